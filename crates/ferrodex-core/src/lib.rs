@@ -1,0 +1,1 @@
+//! The decisions that ferrodex makes, with no I/O.

@@ -1,0 +1,1 @@
+//! The sockets of ferrodex: listeners, upstream transports and the send loop.

@@ -1,0 +1,1 @@
+//! What ferrodex remembers: the custody ledger and the request log.

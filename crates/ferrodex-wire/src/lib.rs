@@ -1,0 +1,1 @@
+//! The protocols that ferrodex speaks, with no I/O.
