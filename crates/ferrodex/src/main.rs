@@ -1,3 +1,63 @@
 //! Run any model in Codex and Claude Code, beside your own ChatGPT login.
+//!
+//! This crate is the command line, and owns what touches the user's files and terminal.
+//!
+//! - [`commands`] is the command tree, with one module for each command.
+//! - [`home`] says where ferrodex keeps its own files, and [`atomic`] is the one way to replace a file.
+//! - [`terminal`] is the one way to print.
+//!
+//! The proxy itself is `ferrodex-server`.
 
-fn main() {}
+#![allow(dead_code)]
+
+mod atomic;
+mod commands;
+mod home;
+mod terminal;
+
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::commands::Cli;
+use crate::home::Home;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Exits with the command's own code, with 1 for an error, and with 2 for a command line that cannot be parsed.
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(code) => code,
+        Err(error) if error.is::<terminal::Closed>() => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::note(format_args!("error: {error}"));
+            for cause in error.chain().skip(1) {
+                terminal::note(format_args!("  cause: {cause}"));
+            }
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(cli: Cli) -> Result<ExitCode> {
+    log_to_stderr(cli.log_level());
+    let home = Home::locate()?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start the async runtime")?;
+    let outcome = runtime.block_on(cli.command.run(&home));
+    // A name lookup that hangs on a blocking thread must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Only our own crates log: at their finer levels, HTTP and SQL libraries print headers and values.
+fn log_to_stderr(level: LevelFilter) {
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("ferrodex", level)).init();
+}
