@@ -1,1 +1,5 @@
-//! The decisions that ferrodex makes, with no I/O.
+//! The decisions that ferrodex makes, with no I/O: time, bytes and what the store knows all come in as arguments.
+
+pub mod custody;
+pub mod record;
+pub mod target;

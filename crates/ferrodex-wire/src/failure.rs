@@ -1,0 +1,237 @@
+//! The one classifier. Every way that a send can go wrong becomes a [`Failure`], and nothing else reads an
+//! upstream's error JSON.
+//!
+//! Gateways wrap errors, quote them and change their status, so the words count first and the status last.
+
+mod delay;
+mod envelope;
+mod rejection;
+
+use std::time::Duration;
+
+use http::HeaderMap;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::json::Json;
+use envelope::Report;
+pub use rejection::{Named, Rejection, Subject};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Failure {
+    pub kind: Kind,
+    /// The upstream's own words, or ferrodex's if `from_upstream` is false.
+    pub message: String,
+    pub from_upstream: bool,
+    /// The HTTP status, or the one that an error frame stated.
+    pub status: Option<u16>,
+    pub code: Option<String>,
+    pub retry_after: Option<Duration>,
+    /// What was rejected, if `kind` is `Rejected`.
+    pub rejection: Option<Rejection>,
+    /// The upstream's error object, whose other members a client of the same protocol may act on.
+    pub members: Map<String, Value>,
+}
+
+/// The serialised names are part of the request log.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    /// Something replayed from the history was refused.
+    Rejected,
+    /// The request is larger than the model or server takes.
+    Overflow,
+    /// `previous_response_id` is not known.
+    UnknownContinuation,
+    /// The key or login is wrong, missing or not allowed.
+    Auth,
+    /// The account has no balance. Waiting does not help.
+    Quota,
+    /// The ChatGPT plan's allowance is used up until a reset.
+    PlanLimit,
+    RateLimited,
+    UnknownModel,
+    /// A policy or safety refusal.
+    Policy,
+    /// Any other fault of the request.
+    Invalid,
+    /// The upstream is overloaded or broken.
+    Server,
+    /// No connection could be made.
+    Unreachable,
+    /// The upstream would not or could not carry this request over a WebSocket.
+    SocketUnusable,
+    /// The reply ended before its terminal event.
+    Cut,
+    /// The upstream went silent.
+    Stalled,
+}
+
+impl Kind {
+    /// Whether the same request may well succeed if it is sent again.
+    pub fn is_transient(self) -> bool {
+        use Kind::*;
+        matches!(self, RateLimited | Server | Unreachable | SocketUnusable | Cut | Stalled)
+    }
+}
+
+impl Failure {
+    /// A failure in ferrodex's own words.
+    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
+        Self {
+            kind,
+            message: message.into(),
+            from_upstream: false,
+            status: None,
+            code: None,
+            retry_after: None,
+            rejection: None,
+            members: Map::new(),
+        }
+    }
+
+    /// An HTTP reply with a status other than success.
+    pub fn from_http(status: u16, headers: &HeaderMap, body: &[u8], now: jiff::Timestamp) -> Self {
+        let mut failure = Self::classify(Some(status), body);
+        failure.retry_after = delay::from_headers(headers, now).or(failure.retry_after);
+        if failure.kind == Kind::Server && headers.get("x-should-retry").is_some_and(|value| value == "false") {
+            failure.kind = Kind::Invalid;
+        }
+        if (300..400).contains(&status) {
+            failure.message = format!("HTTP {status}: a redirect, which ferrodex does not follow; correct `baseUrl`");
+        }
+        failure
+    }
+
+    /// The failure that an event or a socket message reports, if it reports one.
+    pub fn in_event(event: Json<'_>) -> Option<Self> {
+        envelope::is_error(event).then(|| Self::from_payload(event.bytes()))
+    }
+
+    /// A payload that is known to be an error, or that is not JSON at all.
+    pub fn from_payload(payload: &[u8]) -> Self {
+        Self::classify(None, payload)
+    }
+
+    /// A WebSocket close in mid-response.
+    pub fn from_close(code: u16, reason: &str) -> Self {
+        let mut failure = Self::from_payload(reason.as_bytes());
+        if code == 1009 || failure.kind == Kind::Server {
+            failure.kind = if code == 1009 { Kind::SocketUnusable } else { Kind::Cut };
+            failure.message = format!("the socket was closed with code {code} {reason}").trim_end().to_owned();
+        }
+        failure
+    }
+
+    fn classify(http_status: Option<u16>, body: &[u8]) -> Self {
+        let Report { message, codes, status, retry_after, members } = Report::read(body);
+        let status = http_status.or(status);
+        let words = format!("{} {message}", codes.join(" ")).to_lowercase();
+        let kind = kind_of(status, &words);
+        // An overflow or a policy refusal may name a position too, and is no reason to replace what stands there.
+        let is_vague = matches!(kind, Kind::Invalid | Kind::UnknownModel | Kind::Server);
+        let rejection = Rejection::read(&message, &words, members.get("param").and_then(Value::as_str))
+            .filter(|rejection| is_vague || rejection.subject != Subject::Item);
+        let kind = if rejection.is_some() { Kind::Rejected } else { kind };
+        let message = match (message.is_empty(), status) {
+            (false, _) => message,
+            (true, Some(status)) => format!("HTTP {status} with no message"),
+            (true, None) => "an error with no message".to_owned(),
+        };
+        let retry_after = retry_after.or_else(|| delay::in_words(&words));
+        Self {
+            kind,
+            message,
+            from_upstream: true,
+            status,
+            code: codes.into_iter().next(),
+            retry_after,
+            rejection,
+            members,
+        }
+    }
+
+    /// Replaces each of `secrets` wherever the upstream repeated it.
+    pub fn redact<'a>(&mut self, secrets: impl IntoIterator<Item = &'a str>) {
+        // Anything shorter is a placeholder, and replacing it would mangle ordinary words.
+        for secret in secrets.into_iter().filter(|secret| secret.len() >= 6) {
+            self.message = self.message.replace(secret, "[redacted]");
+            self.code.take_if(|code| code.contains(secret));
+            self.members.retain(|_, value| !value.to_string().contains(secret));
+        }
+    }
+}
+
+const OVERFLOW: &[&str] = &[
+    "context_length_exceeded",
+    "context_window_exceeded",
+    "exceed_context_size",
+    "request_too_large",
+    "maximum context length",
+    "maximum prompt length",
+    "exceeds the context window",
+    "context window exceeds",
+    "exceeds the available context",
+    "exceed context limit",
+    "than the context length",
+    "than the model's context length",
+    "exceeded model token limit",
+    "range of input length",
+    "reduce the length of the messages",
+    "prompt exceeds max length",
+    "prompt is too long",
+    "prompt too long",
+    "input is too long",
+    "exceeds the maximum number of tokens",
+];
+const QUOTA: &[&str] = &[
+    "insufficient_quota",
+    "insufficient balance",
+    "insufficient_balance",
+    "insufficient credits",
+    "credit balance is too low",
+    "arrearage",
+    "billing_error",
+    "exceeded_current_quota",
+];
+const AUTH: &[&str] =
+    &["invalid_api_key", "api_key_invalid", "api key not valid", "incorrect api key", "authentication_error"];
+const RATE: &[&str] = &["rate_limit", "rate limit", "resource_exhausted", "too many requests"];
+const POLICY: &[&str] = &["content_policy", "content_filter", "cyber_policy", "content management policy"];
+const BUSY: &[&str] = &["overloaded", "slow_down"];
+
+/// `words` is the codes and the message, in lower case.
+fn kind_of(status: Option<u16>, words: &str) -> Kind {
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+    match status {
+        _ if says(&["previous_response_not_found", "invalid `previous_response_id`", "previous response with id"]) => {
+            Kind::UnknownContinuation
+        }
+        _ if says(&["websocket_connection_limit_reached"]) => Kind::SocketUnusable,
+        _ if says(&["usage_limit_reached", "usage_not_included"]) => Kind::PlanLimit,
+        _ if says(QUOTA) => Kind::Quota,
+        Some(429) => Kind::RateLimited,
+        _ if says(OVERFLOW) => Kind::Overflow,
+        Some(413) => Kind::Overflow,
+        _ if says(POLICY) => Kind::Policy,
+        _ if says(AUTH) => Kind::Auth,
+        _ if says(RATE) => Kind::RateLimited,
+        _ if says(&["model_not_found", "model is not supported when using codex"]) => Kind::UnknownModel,
+        _ if says(BUSY) => Kind::Server,
+        Some(401 | 403) => Kind::Auth,
+        Some(402) => Kind::Quota,
+        Some(404) => Kind::UnknownModel,
+        Some(408 | 409 | 425 | 500..) => Kind::Server,
+        // Groq's way to say that the model wrote a malformed call, which another try may not.
+        _ if says(&["tool_use_failed"]) => Kind::Server,
+        Some(300..) => Kind::Invalid,
+        _ if says(&["invalid_request", "invalid_prompt", "invalid_argument", "invalid-argument", "invalid params"]) => {
+            Kind::Invalid
+        }
+        _ if words.contains("invalid 'input[") => Kind::Invalid,
+        _ => Kind::Server,
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,133 @@
+use serde_json::json;
+
+use super::*;
+use crate::testing::document;
+
+const UNDECRYPTABLE: &str = "Encrypted function output content could not be decrypted or decoded.";
+
+fn http(status: u16, body: Value) -> Failure {
+    Failure::from_http(status, &HeaderMap::new(), body.to_string().as_bytes(), jiff::Timestamp::UNIX_EPOCH)
+}
+
+fn said(status: u16, message: &str) -> Failure {
+    http(status, json!({"error": {"message": message}}))
+}
+
+fn event(event: Value) -> Option<Failure> {
+    Failure::in_event(document(&event.to_string()).root())
+}
+
+#[test]
+fn a_rejection_is_the_same_in_every_envelope() {
+    let error = json!({"type": "invalid_request_error", "code": null, "message": UNDECRYPTABLE});
+    let inner = json!({"error": error}).to_string();
+    let failures = [
+        http(400, json!({"error": error})),
+        http(502, json!({"detail": UNDECRYPTABLE})),
+        http(400, json!([{"error": error}])),
+        http(400, json!({"code": "invalid-argument", "error": UNDECRYPTABLE})),
+        http(400, json!({"error": {"message": "Provider returned error", "metadata": {"raw": inner}}})),
+        said(400, &inner),
+        said(400, &format!("litellm.BadRequestError: OpenAIException - {inner}. Received Model Group=m")),
+        said(500, &json!({"error": {"message": inner}}).to_string()),
+        event(json!({"type": "error", "status_code": 400, "error": error})).unwrap(),
+        event(json!({"type": "error", "code": null, "message": UNDECRYPTABLE})).unwrap(),
+        event(json!({"type": "error", "detail": UNDECRYPTABLE})).unwrap(),
+        event(json!({"detail": UNDECRYPTABLE})).unwrap(),
+        event(json!({"type": "response.failed", "response": {"error": error}})).unwrap(),
+        event(json!({"type": "response.done", "response": {"status": "failed", "error": error}})).unwrap(),
+        Failure::from_payload(UNDECRYPTABLE.as_bytes()),
+        Failure::from_close(1011, UNDECRYPTABLE),
+    ];
+    for (index, failure) in failures.into_iter().enumerate() {
+        assert_eq!(failure.message, UNDECRYPTABLE, "envelope {index}");
+        assert_eq!(failure.rejection.map(|rejection| rejection.subject), Some(Subject::Parts), "envelope {index}");
+    }
+}
+
+#[test]
+fn every_wording_for_a_bad_blob_or_signature_is_known_whatever_its_status() {
+    for (status, message) in [
+        (400, "The encrypted content gAAA...xyz= could not be verified."),
+        (
+            400,
+            "Upstream request failed: [invalid_request_error] reasoning `encrypted_content` was not issued to this caller",
+        ),
+        (400, "Could not decode the compaction blob. Ensure it is unmodified from the compact response."),
+        (422, "Could not decrypt the provided encrypted_content."),
+        (400, "The requested item was created under a different Azure OpenAI resource."),
+        (401, "input item ID does not belong to this connection"),
+        (400, "messages.1.content.0: Invalid `signature` in `thinking` block"),
+        (400, "Invalid `data` in `redacted_thinking` block"),
+        (400, "Corrupted thought signature."),
+        (400, "Unable to submit request because Thought signature is not valid."),
+    ] {
+        assert_eq!(said(status, message).rejection.map(|r| r.subject), Some(Subject::Reasoning), "{message}");
+    }
+}
+
+#[test]
+fn a_rejection_says_what_it_names() {
+    let named = |status, message| said(status, message).rejection.unwrap().named;
+    let ends = named(400, "The encrypted content gAAA...x-z= could not be verified.").ends;
+    assert_eq!(ends, Some(("gAAA".into(), "x-z=".into())));
+    assert_eq!(named(400, "The encrypted content for item rs_1a could not be verified.").ids, ["rs_1a"]);
+    assert_eq!(named(404, "Item with id 'rs_9' not found. Items are not persisted.").ids, ["rs_9"]);
+    assert_eq!(named(400, "No tool output found for function call call_7.").ids, ["call_7"]);
+    assert_eq!(named(400, "Invalid 'input[4].output[2].image_url'. Expected a valid URL").position, Some((4, Some(2))));
+    assert_eq!(named(400, "[ApiIdParam] [input[3].id] [invalid_id_prefix] Invalid").position, Some((3, None)));
+    assert_eq!(named(400, "messages.12.content.1: bad block").position, Some((12, Some(1))));
+}
+
+#[test]
+fn words_outrank_the_status() {
+    for (status, message, kind) in [
+        (400, "Your request exceeded model token limit: 8 (requested: 9)", Kind::Overflow),
+        (400, "messages.3: prompt is too long: 9 tokens > 8 maximum", Kind::Overflow),
+        (500, "request (9 tokens) exceeds the available context size (8 tokens)", Kind::Overflow),
+        (413, "", Kind::Overflow),
+        (400, "API key not valid. Please pass a valid API key.", Kind::Auth),
+        (429, "Insufficient Balance", Kind::Quota),
+        (429, "Slow down.", Kind::RateLimited),
+        (400, "Invalid value for 'reasoning.effort'.", Kind::Invalid),
+        (400, "Previous response with id 'resp_1' not found.", Kind::UnknownContinuation),
+        (529, "Overloaded", Kind::Server),
+    ] {
+        assert_eq!(said(status, message).kind, kind, "{message}");
+    }
+}
+
+#[test]
+fn errors_inside_a_success_are_found_and_ordinary_events_are_not() {
+    let kind = |value| event(value).map(|failure| failure.kind);
+    assert_eq!(kind(json!({"error": {"code": 502, "message": "Down"}})), Some(Kind::Server));
+    assert_eq!(kind(json!({"choices": [{"error": {"code": 429, "message": "Later"}}]})), Some(Kind::RateLimited));
+    assert_eq!(kind(json!({"base_resp": {"status_code": 1008, "status_msg": "no funds"}})), Some(Kind::Quota));
+    assert_eq!(kind(json!({"x_groq": {"error": "over capacity"}})), Some(Kind::Server));
+    assert_eq!(kind(json!({"choices": [], "error": null, "base_resp": {"status_code": 0}})), None);
+    assert_eq!(kind(json!({"type": "response.output_text.delta", "delta": UNDECRYPTABLE})), None);
+}
+
+#[test]
+fn a_delay_is_read_from_headers_details_or_words() {
+    let with_header = |name: &'static str, value: &str| {
+        let headers = HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]);
+        Failure::from_http(429, &headers, b"", jiff::Timestamp::UNIX_EPOCH).retry_after.unwrap().as_millis()
+    };
+    assert_eq!(with_header("retry-after", "1.5"), 1500);
+    assert_eq!(with_header("retry-after", "Thu, 01 Jan 1970 00:01:00 GMT"), 60_000);
+    assert_eq!(with_header("retry-after-ms", "250"), 250);
+    let in_words = |message| said(429, message).retry_after.unwrap().as_millis();
+    assert_eq!(in_words("Please try again in 1m2.5s. Visit"), 62_500);
+    assert_eq!(in_words("Please retry after 20 seconds."), 20_000);
+    let gemini = http(429, json!({"error": {"message": "Quota", "details": [{"retryDelay": "37s"}]}}));
+    assert_eq!(gemini.retry_after, Some(Duration::from_secs(37)));
+}
+
+#[test]
+fn a_repeated_key_is_redacted_everywhere() {
+    let mut failure = said(401, "Incorrect API key: sk-secret-1");
+    failure.redact(["sk-secret-1"]);
+    assert!(!format!("{failure:?}").contains("sk-secret-1"));
+    assert_eq!(failure.message, "Incorrect API key: [redacted]");
+}

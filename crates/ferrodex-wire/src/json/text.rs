@@ -1,0 +1,274 @@
+//! Strings that stay in their JSON spelling.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+use bytes::Bytes;
+use memchr::memchr;
+
+use super::{Json, Raw};
+
+/// The content of a JSON string, without its quotes and still escaped. It never has a lone surrogate.
+///
+/// Cloning shares the bytes. Two texts are equal if they decode alike, however they were spelled.
+#[derive(Clone, Default)]
+pub struct Text(Bytes);
+
+impl Text {
+    pub(super) fn from_escaped(escaped: Bytes) -> Self {
+        Self(escaped)
+    }
+
+    pub fn escaped(&self) -> &Bytes {
+        &self.0
+    }
+
+    /// Borrows when there is nothing to unescape.
+    pub fn decode(&self) -> Cow<'_, str> {
+        unescape(&self.0)
+    }
+
+    /// The decoded text as UTF-8, without the cost of checking it again.
+    pub fn decoded_bytes(&self) -> Cow<'_, [u8]> {
+        unescape_bytes(&self.0)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Empty, or white space only.
+    pub fn is_blank(&self) -> bool {
+        let mut rest = &self.0[..];
+        while let [b' ', after @ ..] | [b'\\', b'n' | b't' | b'r', after @ ..] = rest {
+            rest = after;
+        }
+        match rest {
+            [b'\\', b'u' | b'f', ..] | [0x80..=0xff, ..] => unescape(rest).trim().is_empty(),
+            _ => rest.is_empty(),
+        }
+    }
+
+    /// Whether the text has `needle`, which must be spelled the same escaped or not, such as a word.
+    pub fn contains(&self, needle: &str) -> bool {
+        memchr::memmem::find(&self.0, needle.as_bytes()).is_some()
+    }
+
+    /// The text after `prefix`, which must need no escape.
+    pub fn strip_prefix(&self, prefix: &str) -> Option<Self> {
+        self.0.starts_with(prefix.as_bytes()).then(|| Self(self.0.slice(prefix.len()..)))
+    }
+
+    /// The text on either side of `separator`, which must start with punctuation that no escape has.
+    pub(crate) fn split_once(&self, separator: &str) -> Option<(Self, Self)> {
+        let at = memchr::memmem::find(&self.0, separator.as_bytes())?;
+        Some((Self(self.0.slice(..at)), Self(self.0.slice(at + separator.len()..))))
+    }
+
+    /// Copies `texts` into one, with `separator` between them. A single text is shared, not copied.
+    pub fn join<'a>(texts: impl IntoIterator<Item = &'a Text>, separator: &str) -> Self {
+        match &texts.into_iter().collect::<Vec<_>>()[..] {
+            [only] => (*only).clone(),
+            texts => {
+                let pieces: Vec<&[u8]> = texts.iter().map(|text| &text.0[..]).collect();
+                Self(pieces.join(&Self::from(separator).0[..]).into())
+            }
+        }
+    }
+
+    /// The JSON object that this text spells, as in call arguments.
+    pub fn parse_object(&self) -> Option<Raw> {
+        let document = super::Document::parse(self.decoded_bytes().into_owned().into()).ok()?;
+        document.root().portable().filter(|_| document.root().is_object())
+    }
+}
+
+impl From<&str> for Text {
+    fn from(text: &str) -> Self {
+        let mut escaped = Vec::with_capacity(text.len());
+        escape(text, |piece| escaped.extend_from_slice(piece));
+        Self(escaped.into())
+    }
+}
+
+impl From<String> for Text {
+    fn from(text: String) -> Self {
+        Self::from(&*text)
+    }
+}
+
+impl PartialEq for Text {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0 || self.decoded_bytes() == other.decoded_bytes()
+    }
+}
+
+impl Eq for Text {}
+
+impl PartialEq<&str> for Text {
+    fn eq(&self, other: &&str) -> bool {
+        self.decoded_bytes() == other.as_bytes()
+    }
+}
+
+impl Hash for Text {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.decoded_bytes().hash(state);
+    }
+}
+
+impl fmt::Display for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.decode())
+    }
+}
+
+impl fmt::Debug for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.decode().fmt(f)
+    }
+}
+
+/// Joins the pieces of a streamed string. A provider may end a piece between the two escapes of a surrogate pair.
+#[derive(Default)]
+pub struct TextBuffer(Vec<u8>);
+
+impl TextBuffer {
+    /// Adds a string value; any other value adds nothing.
+    pub fn push(&mut self, piece: Json<'_>) {
+        self.0.extend_from_slice(piece.unquoted().unwrap_or_default());
+    }
+
+    pub fn push_text(&mut self, text: &Text) {
+        self.0.extend_from_slice(&text.0);
+    }
+
+    /// Returns `piece` for immediate use, holding back only a final half of a surrogate pair for the next call.
+    pub fn pass(&mut self, piece: Json<'_>) -> Text {
+        if self.0.is_empty() && piece.kind() != Some(super::Kind::SurrogateString) {
+            return piece.text().unwrap_or_default();
+        }
+        self.push(piece);
+        let half = escapes(&self.0).last().filter(|&(at, unit)| at + 6 == self.0.len() && is_high(unit));
+        let held = self.0.split_off(half.map_or(self.0.len(), |(at, _)| at));
+        Text(mend_surrogates(std::mem::replace(&mut self.0, held).into()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The size of what is held, in escaped bytes.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The last byte that is not a space, as it is spelled.
+    pub fn last_byte(&self) -> Option<u8> {
+        self.0.trim_ascii_end().last().copied()
+    }
+
+    /// A copy of all that was added.
+    pub fn text(&self) -> Text {
+        Text(mend_surrogates(Bytes::copy_from_slice(&self.0)))
+    }
+
+    /// All that was added, leaving the buffer empty.
+    pub fn take(&mut self) -> Text {
+        Text(mend_surrogates(std::mem::take(&mut self.0).into()))
+    }
+}
+
+pub(super) fn escape(text: &str, mut write: impl FnMut(&[u8])) {
+    let mut rest = text.as_bytes();
+    while let Some(at) = rest.iter().position(|&byte| byte < 0x20 || byte == b'"' || byte == b'\\') {
+        write(&rest[..at]);
+        match rest[at] {
+            b'\n' => write(b"\\n"),
+            b'\r' => write(b"\\r"),
+            b'\t' => write(b"\\t"),
+            byte @ (b'"' | b'\\') => write(&[b'\\', byte]),
+            byte => write(format!("\\u{byte:04x}").as_bytes()),
+        }
+        rest = &rest[at + 1..];
+    }
+    write(rest);
+}
+
+pub(super) fn unescape(escaped: &[u8]) -> Cow<'_, str> {
+    match unescape_bytes(escaped) {
+        Cow::Borrowed(bytes) => Cow::Borrowed(str::from_utf8(bytes).unwrap_or_default()),
+        Cow::Owned(bytes) => Cow::Owned(String::from_utf8(bytes).unwrap_or_default()),
+    }
+}
+
+fn unescape_bytes(escaped: &[u8]) -> Cow<'_, [u8]> {
+    if memchr(b'\\', escaped).is_none() {
+        return Cow::Borrowed(escaped);
+    }
+    let (mut decoded, mut rest) = (Vec::with_capacity(escaped.len()), escaped);
+    while let Some(at) = memchr(b'\\', rest) {
+        decoded.extend_from_slice(&rest[..at]);
+        let (character, length) = match &rest[at + 1..] {
+            [b'u', digits @ ..] => unicode_escape(digits),
+            [b'n', ..] => ('\n', 2),
+            [b't', ..] => ('\t', 2),
+            [b'r', ..] => ('\r', 2),
+            [b'b', ..] => ('\u{8}', 2),
+            [b'f', ..] => ('\u{c}', 2),
+            [byte, ..] => (char::from(*byte), 2),
+            [] => ('\\', 1),
+        };
+        decoded.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+        rest = rest.get(at + length..).unwrap_or_default();
+    }
+    decoded.extend_from_slice(rest);
+    Cow::Owned(decoded)
+}
+
+/// The character that follows `\u`, and the length of the one or two escapes that spell it.
+fn unicode_escape(digits: &[u8]) -> (char, usize) {
+    let second = digits.get(4..).and_then(|rest| rest.strip_prefix(b"\\u")).and_then(code_unit);
+    match char::decode_utf16(code_unit(digits).into_iter().chain(second)).next() {
+        Some(Ok(character)) => (character, 6 * character.len_utf16()),
+        _ => (char::REPLACEMENT_CHARACTER, 6),
+    }
+}
+
+pub(super) fn code_unit(digits: &[u8]) -> Option<u16> {
+    let digits = digits.first_chunk::<4>()?;
+    digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)? as u16))
+}
+
+fn is_high(unit: u16) -> bool {
+    (0xd800..0xdc00).contains(&unit)
+}
+
+/// The position and value of each `\u` escape.
+fn escapes(json: &[u8]) -> impl Iterator<Item = (usize, u16)> {
+    let mut from = 0;
+    std::iter::from_fn(move || {
+        loop {
+            let at = from + memchr(b'\\', json.get(from..)?)?;
+            from = at + 2;
+            if let Some(unit) = json.get(at + 1..)?.strip_prefix(b"u").and_then(code_unit) {
+                return Some((at, unit));
+            }
+        }
+    })
+}
+
+/// Replaces each lone surrogate escape in JSON source with U+FFFD. Copies only if there is one.
+pub(super) fn mend_surrogates(json: Bytes) -> Bytes {
+    let mut mended = None;
+    let mut halves = escapes(&json).filter(|(_, unit)| (0xd800..0xe000).contains(unit)).peekable();
+    while let Some((at, unit)) = halves.next() {
+        let paired = is_high(unit) && halves.next_if(|&(next, low)| next == at + 6 && !is_high(low)).is_some();
+        if !paired {
+            mended.get_or_insert_with(|| json.to_vec())[at..at + 6].copy_from_slice(b"\\ufffd");
+        }
+    }
+    drop(halves);
+    mended.map_or(json, Bytes::from)
+}

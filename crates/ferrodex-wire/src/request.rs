@@ -1,0 +1,353 @@
+//! A client's request in neutral form: everything that it said, however damaged, in the order that it said it.
+//!
+//! Each piece remembers its source bytes, so a request that goes on in its own protocol is spliced, not rebuilt.
+
+use bytes::Bytes;
+
+use crate::Protocol;
+use crate::json::{Raw, Text};
+use crate::seal::Seal;
+
+#[derive(Debug, Clone)]
+pub struct Request {
+    /// The protocol that the client spoke.
+    pub protocol: Protocol,
+    pub model: String,
+    pub stream: bool,
+    /// The system prompt, where the protocol keeps it apart from the history.
+    pub instructions: Vec<Text>,
+    pub items: Vec<Item>,
+    /// `None` if the request has no list of tools, so that those declared in its history apply.
+    pub tools: Option<Vec<Tool>>,
+    pub options: Options,
+    /// Asks for no output, only for a response that the next request can continue.
+    pub warm_up: bool,
+    /// The response that `items` follows, if they are not the whole history.
+    pub previous_response_id: Option<String>,
+    /// What the client says of itself and the turn: Codex's `client_metadata`.
+    pub metadata: Vec<(Text, Text)>,
+    /// The body as it came, and its top-level members.
+    pub body: Bytes,
+    pub members: Vec<(Text, Raw)>,
+}
+
+impl Request {
+    pub fn metadata(&self, key: &str) -> Option<&Text> {
+        self.metadata.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
+    }
+
+    pub fn member(&self, key: &str) -> Option<&Raw> {
+        self.members.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
+    }
+
+    /// Every tool that the model may call, in the order declared.
+    ///
+    /// `additional_tools` items are stale once a top-level list exists: they belong to an earlier model of the thread.
+    pub fn callable_tools(&self) -> impl Iterator<Item = &Tool> {
+        let in_history = self.items.iter().flat_map(|item| match &item.kind {
+            ItemKind::Tools(tools) if self.tools.is_none() => &tools[..],
+            ItemKind::Output(output) => &output.tools[..],
+            _ => &[],
+        });
+        self.tools.iter().flatten().chain(in_history)
+    }
+}
+
+/// Why a request could not be read. The message names the field.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("`{field}` {problem}")]
+pub struct RequestError {
+    pub field: String,
+    pub problem: &'static str,
+}
+
+impl RequestError {
+    pub fn new(field: impl Into<String>, problem: &'static str) -> Self {
+        Self { field: field.into(), problem }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    pub tool_choice: ToolChoice<ToolName>,
+    pub parallel_tool_calls: Option<bool>,
+    /// A rung of `none minimal low medium high xhigh max ultra`.
+    pub effort: Option<String>,
+    pub max_output_tokens: Option<u64>,
+    pub temperature: Option<f64>,
+    pub top_p: Option<f64>,
+    pub stop: Vec<Text>,
+    pub format: Option<Format>,
+    pub cache_key: Option<Text>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum ToolChoice<Name> {
+    #[default]
+    Auto,
+    None,
+    Required,
+    Named(Name),
+}
+
+/// Structured output.
+#[derive(Debug, Clone)]
+pub enum Format {
+    AnyJson,
+    Schema { name: Option<Text>, schema: Raw, strict: Option<bool> },
+}
+
+/// A place in [`Request::items`]: an item, or one part of it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Spot {
+    pub item: usize,
+    pub part: Option<usize>,
+}
+
+/// How a piece of the request relates to the bytes that the client sent.
+#[derive(Debug, Clone, Default)]
+pub enum Source {
+    /// It can go on byte for byte.
+    Intact(Raw),
+    /// It was changed; members of the original that the neutral model lacks still belong to it.
+    Edited(Raw),
+    /// ferrodex made it.
+    #[default]
+    Made,
+}
+
+#[derive(Debug, Clone)]
+pub struct Item {
+    pub id: Option<Text>,
+    pub kind: ItemKind,
+    pub source: Source,
+    /// The index in [`Request::items`] of the item that this is, or stands in for.
+    pub position: usize,
+}
+
+impl Item {
+    pub fn made(kind: ItemKind, position: usize) -> Self {
+        Self { id: None, kind, source: Source::Made, position }
+    }
+
+    /// A message of ferrodex's own, in the user's voice, which every protocol takes anywhere.
+    pub fn note(parts: Vec<Part>, position: usize) -> Self {
+        Self::made(ItemKind::Message { role: Role::User, parts }, position)
+    }
+
+    /// Must be called with every change that is to reach a spliced body.
+    pub fn edit(&mut self) -> &mut ItemKind {
+        if let Source::Intact(raw) = &self.source {
+            self.source = Source::Edited(raw.clone());
+        }
+        &mut self.kind
+    }
+
+    pub fn is_intact(&self) -> bool {
+        matches!(self.source, Source::Intact(_))
+    }
+
+    pub fn spot(&self) -> Spot {
+        Spot { item: self.position, part: None }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub enum ItemKind {
+    Message {
+        role: Role,
+        parts: Vec<Part>,
+    },
+    /// A message from another agent of the same Codex session.
+    AgentMessage(Vec<Part>),
+    Reasoning(Reasoning),
+    Call(Call),
+    Output(Output),
+    /// Tools declared in the history.
+    Tools(Vec<Tool>),
+    /// Stands for the history before it; opaque.
+    Compaction(Text),
+    /// Asks for a compaction in place of an answer.
+    CompactionTrigger,
+    /// A change of effort in mid-thread.
+    Effort(String),
+    /// An item that the neutral model has no form for, such as a hosted web search, with what can be read of it.
+    Other {
+        kind: String,
+        readable: Option<Text>,
+    },
+    /// What a model attached to the message or call that follows. Custody restores it from the store.
+    Signature(Seal),
+}
+
+impl ItemKind {
+    pub fn parts(&self) -> &[Part] {
+        match self {
+            Self::Message { parts, .. } | Self::AgentMessage(parts) | Self::Output(Output { parts, .. }) => parts,
+            _ => &[],
+        }
+    }
+
+    pub fn parts_mut(&mut self) -> Option<&mut Vec<Part>> {
+        match self {
+            Self::Message { parts, .. } | Self::AgentMessage(parts) | Self::Output(Output { parts, .. }) => Some(parts),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    System,
+    Developer,
+    User,
+    Assistant,
+}
+
+#[derive(Debug, Clone)]
+pub struct Part {
+    pub content: Content,
+    /// The part as the client wrote it, if it is unchanged.
+    pub source: Option<Raw>,
+    /// Its index among the parts of the client's item.
+    pub position: usize,
+}
+
+impl Part {
+    pub fn made(content: Content, position: usize) -> Self {
+        Self { content, source: None, position }
+    }
+
+    pub fn text(text: impl Into<Text>, position: usize) -> Self {
+        Self::made(Content::Text(text.into()), position)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub enum Content {
+    Text(Text),
+    Media(Media),
+    /// An `encrypted_content` part. Whether it is ciphertext is for custody to say.
+    Opaque(Text),
+    /// A kind of part that the neutral model lacks, by its type name.
+    Other(String),
+}
+
+/// An image or a document.
+#[derive(Debug, Clone)]
+pub struct Media {
+    pub kind: MediaKind,
+    pub location: Location,
+    /// An image's `detail`, or a document's file name.
+    pub label: Option<Text>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MediaKind {
+    Image,
+    Document,
+}
+
+#[derive(Debug, Clone)]
+pub enum Location {
+    Inline {
+        media_type: Text,
+        base64: Text,
+    },
+    Remote(Text),
+    /// Neither a base64 `data:` URL nor a web address.
+    Invalid,
+}
+
+impl Location {
+    /// Reads a `data:` or web URL without copying its payload.
+    pub fn from_url(url: Text) -> Self {
+        // Some writers escape every slash; a URL has no other reason for an escape.
+        let url = if url.contains("\\") { Text::from(&*url.decode()) } else { url };
+        if url.escaped().starts_with(b"https://") || url.escaped().starts_with(b"http://") {
+            return Self::Remote(url);
+        }
+        match url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")) {
+            Some((media_type, base64)) if media_type.contains("/") && !base64.is_empty() && !base64.contains("\\") => {
+                Self::Inline { media_type, base64 }
+            }
+            _ => Self::Invalid,
+        }
+    }
+}
+
+/// As a URL.
+impl crate::json::ToJson for Location {
+    fn write(&self, writer: &mut crate::json::Writer) {
+        match self {
+            Self::Inline { media_type, base64 } => {
+                crate::json::Joined([&Text::from(format!("data:{media_type};base64,")), base64], "").write(writer);
+            }
+            Self::Remote(url) => url.write(writer),
+            Self::Invalid => "".write(writer),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Reasoning {
+    pub summary: Vec<Text>,
+    /// The opaque value that the client holds with it: `encrypted_content`, or a thinking signature.
+    pub blob: Option<Text>,
+    /// Has members that a server writes and OpenAI refuses as input: `status`, or text in `content`.
+    pub has_output_members: bool,
+    /// Set by custody when this reasoning is going back to the endpoint that wrote it.
+    pub seal: Option<Seal>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct ToolName {
+    pub namespace: Option<Text>,
+    pub name: Text,
+}
+
+/// How a tool takes its input, which decides the form of its calls and outputs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ToolKind {
+    /// JSON arguments.
+    Function,
+    /// Raw text, such as a patch.
+    Freeform,
+    /// Codex's search for deferred tools; JSON arguments.
+    Search,
+    /// Run by the provider, such as web search.
+    Hosted,
+}
+
+#[derive(Debug, Clone)]
+pub struct Tool {
+    pub name: ToolName,
+    pub kind: ToolKind,
+    pub description: Option<Text>,
+    pub schema: Option<crate::schema::Schema>,
+    /// The grammar of a freeform tool's input.
+    pub grammar: Option<Text>,
+    /// Parameters whose schema says `encrypted`.
+    pub encrypted_parameters: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Call {
+    pub call_id: Text,
+    pub kind: ToolKind,
+    pub tool: ToolName,
+    /// JSON source, possibly invalid, or a freeform tool's input.
+    pub input: Text,
+    /// Has `"encrypted_function_args":[]`, which tells Codex to deliver its message as text.
+    pub marked_plain: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Output {
+    pub call_id: Text,
+    pub kind: ToolKind,
+    pub parts: Vec<Part>,
+    pub is_error: bool,
+    /// The tools that a search found.
+    pub tools: Vec<Tool>,
+}

@@ -1,0 +1,55 @@
+//! What a model needs back with its own reasoning, messages and calls.
+
+use serde::{Deserialize, Serialize};
+
+/// How one piece of a model's output returns to it. Seals are kept in the store and never shown to the client, so
+/// one must not hold conversation text. The serialised form is a stored format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seal {
+    pub form: Form,
+    /// The signature or blob, which only its issuer can check.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    /// The id that the issuer gave the item or call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+}
+
+impl Seal {
+    /// For reasoning that is plain text.
+    pub fn unsigned(form: Form) -> Self {
+        Self { form, value: None, id: None }
+    }
+
+    pub fn signed(form: Form, value: String) -> Self {
+        Self { form, value: Some(value), id: None }
+    }
+}
+
+/// Where in its protocol the piece arrived, and so where it goes back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Form {
+    /// Chat: the `reasoning_content` field.
+    ReasoningContent,
+    /// Chat: the `reasoning` field.
+    Reasoning,
+    /// Chat: `reasoning_details`. The value is that array, with each text replaced by its length.
+    ReasoningDetails,
+    /// Chat: `<think>` tags at the start of the content.
+    ThinkTags,
+    /// Chat: Mistral's `thinking` content chunk.
+    ThinkingChunk,
+    /// Anthropic: a `thinking` block and its signature.
+    Thinking,
+    /// Anthropic: a `redacted_thinking` block's data.
+    RedactedThinking,
+    /// Gemini, natively or over Chat: a part's thought signature.
+    ThoughtSignature,
+    /// Responses: a reasoning item with its text in `summary`.
+    Summary,
+    /// Responses: a reasoning item with its text in `content`.
+    ReasoningText,
+    /// Responses: a reasoning item whose `encrypted_content` is just its text, as Ollama's is.
+    Echo,
+}

@@ -1,0 +1,136 @@
+//! Server-sent events, read from bytes that may be split anywhere.
+
+use bytes::{Buf, Bytes, BytesMut};
+use memchr::memchr2;
+
+/// Yields the `data` of each event. Names and ids are dropped, since every protocol repeats them in the data.
+pub struct Reader {
+    max_event: usize,
+    /// The start of a line whose end has not arrived.
+    partial: BytesMut,
+    data: Vec<Bytes>,
+    /// Lines that are no SSE field: a server that ignored `stream`, or wrote a bare error into the stream.
+    stray: BytesMut,
+    held: usize,
+    after_carriage_return: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("an event is larger than {0} bytes")]
+pub struct EventTooLarge(pub usize);
+
+impl Reader {
+    /// Holds at most `max_event` bytes, and the chunk at hand.
+    pub fn new(max_event: usize) -> Self {
+        let (partial, stray) = Default::default();
+        Self { max_event, partial, data: Vec::new(), stray, held: 0, after_carriage_return: false }
+    }
+
+    /// Consumes `chunk` up to the end of the next event. `None` means that more input is needed.
+    pub fn next(&mut self, chunk: &mut Bytes) -> Result<Option<Bytes>, EventTooLarge> {
+        while !chunk.is_empty() {
+            if std::mem::take(&mut self.after_carriage_return) && chunk.starts_with(b"\n") {
+                chunk.advance(1);
+                continue;
+            }
+            let end = memchr2(b'\n', b'\r', chunk);
+            let mut line = chunk.split_to(end.unwrap_or(chunk.len()));
+            if self.held + self.partial.len() + line.len() > self.max_event {
+                return Err(EventTooLarge(self.max_event));
+            }
+            if end.is_none() {
+                self.partial.extend_from_slice(&line);
+                break;
+            }
+            self.after_carriage_return = chunk.get_u8() == b'\r';
+            if !self.partial.is_empty() {
+                self.partial.extend_from_slice(&line);
+                line = std::mem::take(&mut self.partial).freeze();
+            }
+            if !line.is_empty() {
+                self.field(line);
+            } else if let Some(data) = self.dispatch() {
+                return Ok(Some(data));
+            }
+        }
+        Ok(None)
+    }
+
+    /// What is left when the body has ended cleanly: an event with no blank line after it, then any stray text.
+    pub fn finish(&mut self) -> impl Iterator<Item = Bytes> + use<> {
+        let line = std::mem::take(&mut self.partial).freeze();
+        self.field(line);
+        let stray = std::mem::take(&mut self.stray).freeze();
+        self.dispatch().into_iter().chain((!stray.trim_ascii().is_empty()).then_some(stray))
+    }
+
+    fn field(&mut self, mut line: Bytes) {
+        const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+        if line.starts_with(BYTE_ORDER_MARK) {
+            line.advance(BYTE_ORDER_MARK.len());
+        }
+        if line.starts_with(b"data:") {
+            // The cost of holding a line counts too, or endless empty ones would be free.
+            self.held += line.len() + size_of::<Bytes>();
+            line.advance(if line.starts_with(b"data: ") { 6 } else { 5 });
+            self.data.push(line);
+        } else if ![&b":"[..], b"event:", b"id:", b"retry:"].iter().any(|field| line.starts_with(field)) {
+            self.held += line.len() + 1;
+            self.stray.extend_from_slice(&line);
+            self.stray.extend_from_slice(b"\n");
+        }
+    }
+
+    fn dispatch(&mut self) -> Option<Bytes> {
+        self.held = self.stray.len();
+        let data = if self.data.len() > 1 { self.data.join(&b'\n').into() } else { self.data.pop()? };
+        self.data.clear();
+        (!data.trim_ascii().is_empty()).then_some(data)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn read(chunks: impl IntoIterator<Item = Vec<u8>>) -> Vec<String> {
+        let (mut reader, mut events) = (Reader::new(1 << 10), Vec::new());
+        for chunk in chunks {
+            let mut chunk = Bytes::from(chunk);
+            events.extend(std::iter::from_fn(|| reader.next(&mut chunk).unwrap()));
+        }
+        events.into_iter().chain(reader.finish()).map(|data| String::from_utf8(data.to_vec()).unwrap()).collect()
+    }
+
+    const STREAM: &str =
+        "\u{feff}data: é\n\n: comment\r\nevent: x\r\ndata:{\r\ndata: }\r\n\r\ndata: cr\r\rdata:\n\ndata: last";
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn any_split_reads_alike(mut cuts in prop::collection::vec(0..=STREAM.len(), 0..20)) {
+            cuts.extend([0, STREAM.len()]);
+            cuts.sort();
+            let chunks = cuts.windows(2).map(|cut| STREAM.as_bytes()[cut[0]..cut[1]].to_vec());
+            prop_assert_eq!(read(chunks), ["é", "{\n}", "cr", "last"]);
+        }
+    }
+
+    #[test]
+    fn a_body_that_is_no_stream_comes_whole_at_the_end() {
+        assert_eq!(read([b"{\n\n \"error\": 1\n}".to_vec()]), ["{\n \"error\": 1\n}\n"]);
+    }
+
+    #[test]
+    fn an_endless_event_is_refused() {
+        for piece in ["x", "data:\n", "stray\n\n"] {
+            let mut reader = Reader::new(100);
+            let refused = (0..200).find_map(|_| reader.next(&mut Bytes::from(piece)).err());
+            assert_eq!(refused, Some(EventTooLarge(100)), "{piece:?}");
+        }
+    }
+}
