@@ -1,0 +1,44 @@
+//! What the tests of ferrodex stand on. It shares no code with the product, so that it can judge it.
+//!
+//! - [`Vendor`]: what each provider refuses, as a plain function on a request body.
+//! - [`Upstream`]: a vendor on a loopback port, answering from a script of [`Part`]s, [`Frame`]s and statuses.
+//! - [`Rig`]: the real binary in a scratch home, with one upstream per [`Route`] and a client that acts as Codex does.
+//! - [`Reply`]: what that client got, and what Codex would make of it.
+//! - [`Codex`] and [`ClaudeCode`]: the real clients, run against a rig.
+//! - [`items`]: Responses items and tools as Codex sends them.
+//!
+//! Nothing here reaches beyond loopback.
+#![expect(clippy::unwrap_used, clippy::panic, reason = "a harness reports a fault by failing the test")]
+#![expect(clippy::collapsible_match, reason = "`refuse!` expands to an `if`")]
+
+mod client;
+mod clients;
+mod envelope;
+pub mod items;
+mod json;
+mod listener;
+mod process;
+mod reply;
+mod rig;
+mod script;
+mod upstream;
+mod vendor;
+
+pub use client::{Caller, Socket, Streaming, Transport, login};
+pub use clients::{ClaudeCode, Codex, CodexRun, skip};
+pub use envelope::Envelope;
+pub use json::strings;
+pub use process::{Output, finish, signal};
+pub use reply::{Reaction, Reply};
+pub use rig::{Rig, Route};
+pub use script::{Answer, Frame, Part, chunk, created, failed, invalid};
+pub use upstream::{Purpose, Sent, Settings, Upstream};
+pub use vendor::{Context, Issued, Profile, Rejection, TURN_STATE, UNDECRYPTABLE, Vendor};
+
+/// How long any wait may last before the test fails. It is generous because it measures nothing.
+pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
+
+/// Awaits `future`, failing the test if `what` never happens.
+pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("timed out waiting for {what}"))
+}

@@ -1,0 +1,26 @@
+//! The real binary, tested from outside, against the strict stand-ins of `ferrodex-testkit`.
+//!
+//! This is the only end-to-end test binary, so that the suite links once. Each module is one topic.
+#![cfg(test)]
+
+mod stand_ins;
+
+use ferrodex_testkit::Rig;
+
+/// The stand-ins and a scratch home, with the proxy not yet started.
+pub async fn idle_rig() -> Rig {
+    Rig::new(env!("CARGO_BIN_EXE_ferrodex")).await
+}
+
+/// A running proxy, after `change` has edited its config.
+pub async fn rig_with(change: impl FnOnce(&mut serde_json::Value)) -> Rig {
+    let mut rig = idle_rig().await;
+    change(&mut rig.config);
+    rig.start().await;
+    rig
+}
+
+/// A running proxy with one provider for each route.
+pub async fn rig() -> Rig {
+    rig_with(|_| {}).await
+}
