@@ -1,11 +1,17 @@
 //! The command tree. Each command is a module with its `Args` and a `run` that returns the exit code.
 
 mod completions;
+mod man;
+mod restart;
+mod restore;
+mod service;
+mod status;
+mod stop;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use crate::home::Home;
@@ -28,17 +34,52 @@ impl Cli {
     }
 }
 
+/// The exit code for a command line that was not run: 0 after help, else 2, but 64 for `ready` as in OpenCodex.
+pub(crate) fn refusal_code(refusal: &clap::Error) -> ExitCode {
+    let lenient = Cli::command().ignore_errors(true).try_get_matches();
+    match lenient.as_ref().ok().and_then(clap::ArgMatches::subcommand_name) {
+        _ if !refusal.use_stderr() => ExitCode::SUCCESS,
+        Some("ready") => ExitCode::from(64),
+        _ => ExitCode::from(2),
+    }
+}
+
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Stop the proxy, once its running turns have finished
+    Stop(status::Target),
+    /// Stop the proxy if it runs, and start it in the background
+    Restart(status::Target),
+    /// Put Codex's config back, as after a power cut
+    #[command(alias = "eject")]
+    Restore(restore::Args),
+    /// Show what is running, and whether Codex is wired to it
+    Status(status::Target),
+    /// Exit with 0 if the proxy answers
+    Health(status::Target),
+    /// Exit with 0 if the proxy is ready for requests
+    Ready(status::ReadyArgs),
+    /// Run ferrodex at every login
+    #[command(subcommand)]
+    Service(service::Command),
     /// Print a completion script for your shell
     Completions(completions::Args),
+    /// Print the manual page
+    Man(man::Args),
 }
 
 impl Command {
     pub(crate) async fn run(self, home: &Home) -> Result<ExitCode> {
-        let _ = home;
         match self {
+            Self::Stop(target) => stop::run(target, home).await,
+            Self::Restart(target) => restart::run(target, home).await,
+            Self::Restore(args) => restore::run(&args, home),
+            Self::Status(target) => status::status(target, home).await,
+            Self::Health(target) => status::health(target, home).await,
+            Self::Ready(args) => status::ready(args, home).await,
+            Self::Service(command) => service::run(command, home).await,
             Self::Completions(args) => completions::run(&args),
+            Self::Man(args) => man::run(&args),
         }
     }
 }

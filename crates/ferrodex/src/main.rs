@@ -4,6 +4,8 @@
 //!
 //! - [`commands`] is the command tree, with one module for each command.
 //! - [`home`] says where ferrodex keeps its own files, and [`atomic`] is the one way to replace a file.
+//! - [`codex`] points Codex at the proxy and back, and [`launch`] runs a client.
+//! - [`instance`] finds and stops running proxies; [`background`] and [`service`] keep one running.
 //! - [`terminal`] is the one way to print.
 //!
 //! The proxy itself is `ferrodex-server`.
@@ -11,8 +13,13 @@
 #![allow(dead_code)]
 
 mod atomic;
+mod background;
+mod codex;
 mod commands;
 mod home;
+mod instance;
+mod launch;
+mod service;
 mod terminal;
 
 use std::io;
@@ -30,9 +37,16 @@ use crate::home::Home;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Exits with the command's own code, with 1 for an error, and with 2 for a command line that cannot be parsed.
+/// Exits with the command's own code, or with 1 for an error.
 fn main() -> ExitCode {
-    match run(Cli::parse()) {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(refusal) => {
+            let _ = refusal.print();
+            return commands::refusal_code(&refusal);
+        }
+    };
+    match run(cli) {
         Ok(code) => code,
         Err(error) if error.is::<terminal::Closed>() => ExitCode::SUCCESS,
         Err(error) => {
@@ -47,6 +61,8 @@ fn main() -> ExitCode {
 
 fn run(cli: Cli) -> Result<ExitCode> {
     log_to_stderr(cli.log_level());
+    #[expect(deprecated, reason = "ring needs only a C compiler to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let home = Home::locate()?;
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start the async runtime")?;

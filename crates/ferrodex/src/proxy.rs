@@ -1,0 +1,90 @@
+//! The proxy, run in this process: for its own sake, or for the length of a client's run.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Result, bail};
+use ferrodex_server::{Options, Server, StartError};
+use tokio::sync::oneshot;
+
+use crate::home::Home;
+use crate::instance::{Instance, Registration, Role};
+use crate::launch;
+
+/// Binds a proxy that other commands can find for as long as the registration lives.
+pub(crate) async fn bind(home: &Home, port: Option<u16>, role: Role, force: bool) -> Result<(Server, Registration)> {
+    let server = bind_unlisted(home, port).await?;
+    let registration = Registration::new(home, local_address(&server), role, force, server.config().shutdown_timeout)?;
+    Ok((server, registration))
+}
+
+async fn bind_unlisted(home: &Home, port: Option<u16>) -> Result<Server> {
+    let options = Options { config_file: home.config_file(), data_dir: home.data_dir().to_owned(), port };
+    match Server::bind(options).await {
+        Err(StartError::PortInUse { port, .. }) => match Instance::on(home, Some(port))?.first() {
+            Some(running) => bail!(already_running(running)),
+            None => bail!("another program uses port {port}; stop it, or choose another port with --port"),
+        },
+        bound => Ok(bound?),
+    }
+}
+
+pub(crate) fn already_running(instance: &Instance) -> String {
+    let (url, pid) = (instance.url(), instance.pid);
+    format!("ferrodex is already running at {url} (pid {pid}); use `ferrodex stop` or `ferrodex restart`")
+}
+
+fn local_address(server: &Server) -> SocketAddr {
+    let mut address = server.address();
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            std::net::Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    address
+}
+
+/// Ends on Ctrl-C, SIGTERM or `ferrodex stop`. The signals are caught from this call on, not from the first poll.
+///
+/// SIGHUP keeps its usual meaning, so that `nohup` works.
+pub(crate) fn stop_signal(registration: &Registration) -> Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    let (mut interrupt, mut terminate) = {
+        use tokio::signal::unix::{SignalKind, signal};
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+    };
+    #[cfg(windows)]
+    let (mut interrupt, mut terminate) = (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_close()?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            () = registration.stop_requested() => {}
+        }
+    })
+}
+
+/// Runs the client that `prepare` makes for a proxy's URL, and returns its exit code.
+///
+/// A running proxy is used if there is one. Otherwise a private one listens on a free port until the client ends; no
+/// other command can find that one, since it may vanish at any moment.
+pub(crate) async fn run_client(home: &Home, prepare: impl AsyncFnOnce(&str) -> Result<Command>) -> Result<ExitCode> {
+    if let Some((running, _)) = Instance::healthy(home, None).await? {
+        return launch::hand_over(prepare(&running.url()).await?).await;
+    }
+    let server = bind_unlisted(home, Some(0)).await?;
+    let url = format!("http://{}", local_address(&server));
+    serve_during(server, async { launch::supervise(prepare(&url).await?).await }).await
+}
+
+/// Serves until `work` is done, then lets running turns finish. `work` runs up to its first wait before any request.
+pub(crate) async fn serve_during<T>(server: Server, work: impl Future<Output = T>) -> T {
+    let (working, done) = oneshot::channel::<()>();
+    let work = async {
+        let _working = working;
+        work.await
+    };
+    tokio::join!(biased; work, server.run(async { _ = done.await })).0
+}

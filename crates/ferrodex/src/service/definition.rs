@@ -1,0 +1,96 @@
+//! The files that tell each service manager to run `PROGRAM service run LAUNCH_FILE` at login.
+//!
+//! systemd and launchd start the proxy again after a crash, but not after `ferrodex stop`.
+
+pub(super) const NAME: &str = "ferrodex";
+const DESCRIPTION: &str = "ferrodex, a local proxy for Codex and Claude Code";
+
+/// `KillMode=mixed` is avoided on purpose: it would kill the watcher before it has restored Codex's config.
+pub(super) fn systemd_unit(program: &str, launch_file: &str) -> String {
+    let quoted = |path: &str| path.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%");
+    // Variables are expanded in the arguments, but not in the program's name.
+    let (program, launch_file) = (quoted(program), quoted(launch_file).replace('$', "$$"));
+    format!(
+        r#"[Unit]
+Description={DESCRIPTION}
+StartLimitIntervalSec=60
+StartLimitBurst=10
+
+[Service]
+ExecStart="{program}" service run "{launch_file}"
+Restart=on-failure
+RestartSec=2
+
+[Install]
+WantedBy=default.target
+"#
+    )
+}
+
+pub(super) fn launch_agent(program: &str, launch_file: &str) -> String {
+    let (program, launch_file) = (xml(program), xml(launch_file));
+    format!(
+        r#"<?xml version="1.0" encoding="UTF-8"?>
+<plist version="1.0">
+<dict>
+  <key>Label</key><string>{NAME}</string>
+  <key>ProgramArguments</key>
+  <array>
+    <string>{program}</string>
+    <string>service</string>
+    <string>run</string>
+    <string>{launch_file}</string>
+  </array>
+  <key>RunAtLoad</key><true/>
+  <key>KeepAlive</key><dict><key>SuccessfulExit</key><false/></dict>
+  <key>ProcessType</key><string>Interactive</string>
+</dict>
+</plist>
+"#
+    )
+}
+
+/// To be saved as UTF-16. By default a task does not run on battery, and runs at a low priority.
+pub(super) fn logon_task(program: &str, launch_file: &str, user: &str) -> String {
+    let (program, launch_file, user) = (xml(program), xml(launch_file), xml(user));
+    format!(
+        r#"<?xml version="1.0" encoding="UTF-16"?>
+<Task version="1.2" xmlns="http://schemas.microsoft.com/windows/2004/02/mit/task">
+  <RegistrationInfo><Description>{DESCRIPTION}</Description></RegistrationInfo>
+  <Triggers><LogonTrigger><UserId>{user}</UserId></LogonTrigger></Triggers>
+  <Principals>
+    <Principal id="User"><UserId>{user}</UserId><LogonType>InteractiveToken</LogonType></Principal>
+  </Principals>
+  <Settings>
+    <DisallowStartIfOnBatteries>false</DisallowStartIfOnBatteries>
+    <StopIfGoingOnBatteries>false</StopIfGoingOnBatteries>
+    <ExecutionTimeLimit>PT0S</ExecutionTimeLimit>
+    <Priority>5</Priority>
+  </Settings>
+  <Actions Context="User">
+    <Exec><Command>"{program}"</Command><Arguments>service run "{launch_file}"</Arguments></Exec>
+  </Actions>
+</Task>
+"#
+    )
+}
+
+fn xml(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_stay_paths_in_each_definition() {
+        let (program, launch_file) = ("/opt/R&D 100%/ferrodex", r#"/data/a "b" $c\<d>/service.json"#);
+        insta::assert_snapshot!("systemd", systemd_unit(program, launch_file));
+        insta::assert_snapshot!("launchd", launch_agent(program, launch_file));
+        insta::assert_snapshot!(
+            "windows",
+            logon_task(r"C:\R&D tools\ferrodex.exe", r"C:\a b\service.json", r"PC\user")
+        );
+    }
+}
