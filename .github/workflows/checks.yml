@@ -1,0 +1,50 @@
+name: Checks
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_call:
+
+permissions:
+  contents: read
+
+jobs:
+  linux:
+    name: Format, lints and every test
+    runs-on: ubuntu-24.04
+    container: rust:1.95
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: .ci/run
+
+  packages:
+    name: Published crates build on their own
+    runs-on: ubuntu-24.04
+    container: rust:1.95
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: cargo package --workspace --exclude ferrodex-testkit --locked
+
+  portability:
+    name: Lints and unit tests on ${{ matrix.os }}
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-15, windows-2025]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 45
+    steps:
+      - run: git config --global core.autocrlf false
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install 1.95 --profile minimal --component clippy
+      - run: cargo +1.95 clippy --locked --package ferrodex -- -D warnings
+      - run: cargo +1.95 test --locked --package ferrodex-wire --package ferrodex-core --package ferrodex --lib --bins
