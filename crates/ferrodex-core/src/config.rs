@@ -1,0 +1,232 @@
+//! The configuration: the types of `config.json` in [`file`], resolved once into a [`Config`] that cannot be invalid.
+
+mod address;
+mod check;
+pub mod file;
+mod preset;
+mod provider;
+mod secret;
+mod source;
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
+use std::time::Duration;
+
+use secrecy::{ExposeSecret, SecretString};
+
+pub use address::{Address, CHATGPT_URL, OPENAI_URL};
+use file::{ClientKeyFile, ConfigFile, Hosts, ProviderFile};
+pub use preset::Preset;
+use provider::Unusable;
+pub use provider::{ADAPTERS, Access, Credential, Provider, protocol_of};
+pub use secret::{Secret, Unresolved};
+pub use source::{ConfigError, Source};
+
+/// The provider of Codex's own models.
+pub const NATIVE: &str = "openai";
+
+const MIB: usize = 1 << 20;
+
+/// Reads an environment variable.
+pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// What the user should hear of, though it stops nothing.
+    pub warnings: Vec<String>,
+    /// The dotted paths of the keys that have no effect.
+    pub unknown_keys: Vec<String>,
+    pub port: u16,
+    pub hostname: String,
+    pub websockets: bool,
+    pub proxy: Option<SecretString>,
+    pub no_proxy: Vec<String>,
+    pub cors_allow_origins: Vec<String>,
+    pub client_keys: Vec<ClientKey>,
+    pub stall_timeout: Duration,
+    pub connect_timeout: Duration,
+    pub shutdown_timeout: Duration,
+    pub send_budget: usize,
+    pub max_body_bytes: usize,
+    pub max_nesting: usize,
+    pub max_event_bytes: usize,
+    pub max_transcript_bytes: usize,
+    pub ledger_retention: Duration,
+    pub log_retention: Duration,
+    pub log_max_rows: u64,
+    pub plaintext_agent_messages: bool,
+    pub model_cache_ttl: Duration,
+    pub default_provider: String,
+    /// Those that the file names, and the native one.
+    pub providers: BTreeMap<String, Provider>,
+    /// Those that the file names but that serve nothing: why, and the fix.
+    pub disabled: BTreeMap<String, String>,
+    /// The presets that the file does not name. Nothing is sent to one until a model id names it.
+    pub presets: BTreeMap<String, Provider>,
+    /// As written and checked, for the keys that need no resolving.
+    pub settings: ConfigFile,
+}
+
+/// A key that a client presents to ferrodex.
+#[derive(Debug, Clone)]
+pub struct ClientKey {
+    /// Safe to show.
+    pub name: String,
+    pub secret: SecretString,
+    pub allowed_providers: Option<Vec<String>>,
+    pub allowed_models: Option<Vec<String>>,
+}
+
+/// No file and no environment: the native route alone.
+impl Default for Config {
+    fn default() -> Self {
+        Self::parse(b"", &|_| None).expect("an empty config is valid")
+    }
+}
+
+impl Config {
+    /// Where there is no file, pass no bytes: presets still find their keys in `env`.
+    pub fn parse(file: &[u8], env: Env<'_>) -> Result<Self, ConfigError> {
+        let source = Source::read(file)?;
+        let (settings, unknown_keys) = source.typed()?;
+        Self::resolve(settings, unknown_keys, env).map_err(|error| source.locate(error))
+    }
+
+    /// The JSON Schema of the file, for editors.
+    pub fn schema() -> serde_json::Value {
+        schemars::schema_for!(ConfigFile).to_value()
+    }
+
+    /// The provider or preset of exactly this name.
+    pub fn provider(&self, name: &str) -> Option<&Provider> {
+        self.providers.get(name).or_else(|| self.presets.get(name))
+    }
+
+    fn resolve(file: ConfigFile, unknown_keys: Vec<String>, env: Env<'_>) -> Result<Self, ConfigError> {
+        let size = |set: Option<NonZeroUsize>, default| set.map_or(default, NonZeroUsize::get);
+        let count = |set: Option<NonZeroU32>, default| u64::from(set.map_or(default, NonZeroU32::get));
+        let days = |set, default| Duration::from_hours(24 * count(set, default).min(36_500));
+        let hosts = match &file.no_proxy {
+            None => String::new(),
+            Some(Hosts::Joined(hosts)) => hosts.clone(),
+            Some(Hosts::List(hosts)) => hosts.join(","),
+        };
+        let mut warnings = Vec::new();
+        if !unknown_keys.is_empty() {
+            warnings.push(format!("these keys are unknown and have no effect: {}", unknown_keys.join(", ")));
+        }
+        let mut config = Self {
+            port: file.port.unwrap_or(10100),
+            hostname: file.hostname.as_deref().map_or("127.0.0.1", str::trim).to_owned(),
+            websockets: file.websockets.unwrap_or(true),
+            proxy: outbound_proxy(file.proxy.as_ref(), env, &mut warnings)?,
+            no_proxy: hosts.split(',').map(str::trim).filter(|host| !host.is_empty()).map(str::to_owned).collect(),
+            cors_allow_origins: file.cors_allow_origins.iter().map(|o| o.trim_end_matches('/').to_owned()).collect(),
+            client_keys: client_keys(&file.api_keys, env, &mut warnings)?,
+            stall_timeout: Duration::from_secs(count(file.stall_timeout_sec, 300)),
+            connect_timeout: Duration::from_millis(count(file.connect_timeout_ms, 200_000)),
+            shutdown_timeout: Duration::from_millis(file.shutdown_timeout_ms.unwrap_or(5000).into()),
+            send_budget: size(file.send_budget, 6),
+            max_body_bytes: size(file.max_body_bytes, 256 * MIB),
+            max_nesting: size(file.max_nesting, 128),
+            max_event_bytes: size(file.max_event_bytes, 64 * MIB),
+            max_transcript_bytes: size(file.max_transcript_bytes, 64 * MIB),
+            ledger_retention: days(file.ledger_retention_days, 180),
+            log_retention: days(file.log_retention_days, 30),
+            log_max_rows: file.log_max_rows.map_or(1_000_000, NonZeroU64::get),
+            plaintext_agent_messages: file.plaintext_v2_agent_messages,
+            model_cache_ttl: Duration::from_millis(file.model_cache_ttl_ms.unwrap_or(300_000)),
+            default_provider: file.default_provider.as_deref().unwrap_or(NATIVE).to_owned(),
+            providers: BTreeMap::new(),
+            disabled: BTreeMap::new(),
+            presets: BTreeMap::new(),
+            warnings,
+            unknown_keys,
+            settings: file,
+        };
+        config.add_providers(env)?;
+        check::references(&config)?;
+        Ok(config)
+    }
+
+    fn add_providers(&mut self, env: Env<'_>) -> Result<(), ConfigError> {
+        let mut entries = self.settings.providers.clone();
+        entries.entry(NATIVE.to_owned()).or_default();
+        for preset in Preset::all().iter().filter(|preset| !entries.contains_key(preset.name)) {
+            if let Ok(provider) = Provider::resolve(preset.name, ProviderFile::default(), env, &mut Vec::new()) {
+                self.presets.insert(preset.name.to_owned(), provider);
+            }
+        }
+        for (name, settings) in entries {
+            if settings.disabled {
+                let why =
+                    format!("the provider `{name}` is disabled; run `ferrodex provider edit {name} --enabled on`");
+                self.disabled.insert(name, why);
+                continue;
+            }
+            match Provider::resolve(&name, settings, env, &mut self.warnings) {
+                Ok(provider) => {
+                    self.warnings.extend(provider.access.as_ref().err().cloned());
+                    let lacking = provider.settings.model_adapters.iter().filter(|(_, a)| protocol_of(a).is_none());
+                    self.warnings.extend(lacking.map(|(model, adapter)| {
+                        format!("`{name}/{model}` uses its provider's adapter, since ferrodex has no `{adapter}`")
+                    }));
+                    self.providers.insert(name, provider);
+                }
+                Err(Unusable::Unsupported(why)) => {
+                    let why = format!("the provider `{name}` is disabled: {why}");
+                    self.warnings.push(why.clone());
+                    self.disabled.insert(name, why);
+                }
+                Err(Unusable::Invalid(error)) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn outbound_proxy(
+    written: Option<&Secret>,
+    env: Env<'_>,
+    warnings: &mut Vec<String>,
+) -> Result<Option<SecretString>, ConfigError> {
+    let proxy = written.filter(|proxy| !proxy.is_blank()).map(|proxy| proxy.resolve(env));
+    let proxy = proxy.and_then(|proxy| proxy.map_err(|why| warnings.push(format!("`proxy` is not used: {why}"))).ok());
+    proxy.iter().try_for_each(check_proxy).map_err(|fix| ConfigError::at(&["proxy"], fix))?;
+    Ok(proxy)
+}
+
+fn check_proxy(proxy: &SecretString) -> Result<(), &'static str> {
+    match url::Url::parse(proxy.expose_secret()) {
+        Ok(url) if url.has_host() && matches!(url.scheme(), "http" | "https" | "socks5" | "socks5h") => Ok(()),
+        _ => Err("write a URL that starts with http://, https:// or socks5://"),
+    }
+}
+
+fn client_keys(
+    written: &[ClientKeyFile],
+    env: Env<'_>,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<ClientKey>, ConfigError> {
+    let mut keys = Vec::new();
+    for (at, entry) in written.iter().cloned().enumerate() {
+        let ClientKeyFile { id, name, key, allowed_providers, allowed_models } = entry;
+        if key.is_blank() {
+            return Err(ConfigError::at(&["apiKeys", &at.to_string(), "key"], "write a key, or remove the entry"));
+        }
+        let name = name.or(id).unwrap_or_else(|| format!("apiKeys.{at}"));
+        match key.resolve(env) {
+            Ok(secret) => keys.push(ClientKey { name, secret, allowed_providers, allowed_models }),
+            Err(why) => warnings.push(format!("the client key `{name}` admits nobody: {why}")),
+        }
+    }
+    Ok(keys)
+}
+
+/// `" (did you mean …?)"` with the nearest of `names`, or nothing if none is near.
+pub fn suggestion<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> String {
+    let typed = typed.to_lowercase();
+    let scored = names.into_iter().map(|name| (strsim::jaro_winkler(&typed, &name.to_lowercase()), name));
+    let nearest = scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0));
+    nearest.map(|(_, name)| format!(" (did you mean `{name}`?)")).unwrap_or_default()
+}

@@ -1,0 +1,96 @@
+//! A provider's `baseUrl`, from any of the forms in which people paste it.
+
+use ferrodex_wire::Protocol;
+use url::{Host, Url};
+
+pub const CHATGPT_URL: &str = "https://chatgpt.com/backend-api/codex";
+pub const OPENAI_URL: &str = "https://api.openai.com/v1";
+
+const ROUTES: [&str; 4] = ["/chat/completions", "/responses", "/v1/messages", "/models"];
+
+#[derive(Debug, Clone)]
+pub struct Address {
+    /// With no route and no trailing slash.
+    base: String,
+    host: Host,
+    /// Goes after the route, as Azure's `api-version` does.
+    pub query: Option<String>,
+}
+
+impl Address {
+    pub(super) fn parse(written: &str) -> Result<Self, &'static str> {
+        const NOT_HTTP: &str = "write a whole URL that starts with https:// or http://";
+        let url = Url::parse(written.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or(NOT_HTTP)?;
+        if written.contains(['{', '}']) {
+            return Err("fill in the part in braces");
+        }
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err("take the credential out of the URL, and put it in `apiKey` or `headers`");
+        }
+        let path = url.path().trim_end_matches('/');
+        let path = ROUTES.iter().find_map(|route| path.strip_suffix(route)).unwrap_or(path);
+        Ok(Self {
+            base: url.origin().ascii_serialization() + path,
+            host: url.host().ok_or(NOT_HTTP)?.to_owned(),
+            query: url.query().filter(|query| !query.is_empty()).map(str::to_owned),
+        })
+    }
+
+    /// Azure shows a resource's address without the path that its API needs.
+    pub(super) fn complete_for_azure(&mut self) {
+        if self.base.matches('/').count() == 2 {
+            self.base.push_str("/openai");
+        }
+        if self.base.ends_with("/openai") {
+            self.base.push_str("/v1");
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.base
+    }
+
+    /// What the protocol's routes follow. Anthropic's and Gemini's routes hold the version themselves.
+    pub fn base_for(&self, protocol: Protocol) -> &str {
+        let versions: &[&str] = match protocol {
+            Protocol::Responses | Protocol::Chat => &[],
+            Protocol::Anthropic => &["/v1"],
+            Protocol::Gemini => &["/v1beta", "/v1"],
+        };
+        versions.iter().find_map(|version| self.base.strip_suffix(version)).unwrap_or(&self.base)
+    }
+
+    fn is_under(&self, domain: &str) -> bool {
+        let Host::Domain(name) = &self.host else { return false };
+        name.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    }
+
+    pub fn is_openai(&self) -> bool {
+        self.is_under("api.openai.com")
+    }
+
+    pub fn is_azure(&self) -> bool {
+        self.is_under("openai.azure.com")
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        match &self.host {
+            Host::Domain(name) => name == "localhost",
+            Host::Ipv4(ip) => ip.is_loopback(),
+            Host::Ipv6(ip) => ip.is_loopback(),
+        }
+    }
+
+    /// Whether it is on this machine or a private network.
+    pub fn is_local(&self) -> bool {
+        self.is_loopback()
+            || match &self.host {
+                Host::Domain(name) => {
+                    !name.contains('.') || ["local", "lan", "internal", "localhost"].iter().any(|d| self.is_under(d))
+                }
+                Host::Ipv4(ip) => ip.is_private() || ip.is_link_local() || ip.is_unspecified(),
+                Host::Ipv6(ip) => ip.is_unique_local() || ip.is_unicast_link_local(),
+            }
+    }
+}

@@ -1,0 +1,94 @@
+//! What the types of the file cannot say: names, ranges, and references from one key to another.
+
+use std::collections::BTreeSet;
+
+use ferrodex_wire::profile::EFFORTS;
+
+use super::{Config, ConfigError, suggestion};
+use crate::routing::is_native_id;
+
+/// Deeper JSON could overflow a thread's stack.
+const NESTING_CEILING: usize = 512;
+
+pub(super) fn references(config: &Config) -> Result<(), ConfigError> {
+    let file = &config.settings;
+    if config.max_nesting > NESTING_CEILING {
+        return Err(ConfigError::at(&["maxNesting"], format!("write at most {NESTING_CEILING}")));
+    }
+    if config.hostname.is_empty() || config.hostname.contains(['/', ' ']) {
+        return Err(ConfigError::at(&["hostname"], "write an address such as 127.0.0.1, with no scheme or port"));
+    }
+    provider_exists(config, &["defaultProvider"], &config.default_provider)?;
+    effort(&["effortCap"], file.effort_cap.as_deref())?;
+    for (model, pinned) in &file.model_pinned_efforts {
+        effort(&["modelPinnedEfforts", model], Some(pinned))?;
+    }
+    providers(config)?;
+    combos(config)
+}
+
+fn providers(config: &Config) -> Result<(), ConfigError> {
+    let providers = &config.settings.providers;
+    let mut prefixes: BTreeSet<_> = providers.keys().map(|name| name.to_lowercase()).collect();
+    prefixes.extend(["combo".to_owned(), super::NATIVE.to_owned()]);
+    for (name, provider) in providers {
+        plain_name(&["providers", name], name)?;
+        if name == "combo" {
+            return Err(ConfigError::at(&["providers", name], "this name is kept for combos; choose another"));
+        }
+        if let Some(alias) = provider.alias.as_ref().filter(|alias| !alias.eq_ignore_ascii_case(name)) {
+            plain_name(&["providers", name, "alias"], alias)?;
+            unique(&["providers", name, "alias"], alias.to_lowercase(), &mut prefixes)?;
+        }
+        let mut aliases = BTreeSet::new();
+        for (model, alias) in &provider.model_aliases {
+            unique(&["providers", name, "modelAliases", model], alias.to_lowercase(), &mut aliases)?;
+        }
+    }
+    Ok(())
+}
+
+fn combos(config: &Config) -> Result<(), ConfigError> {
+    let mut aliases = BTreeSet::new();
+    for (id, combo) in &config.settings.combos {
+        plain_name(&["combos", id], id)?;
+        if combo.targets.is_empty() {
+            return Err(ConfigError::at(&["combos", id, "targets"], "list at least one `provider` and `model`"));
+        }
+        for (at, target) in combo.targets.iter().enumerate() {
+            provider_exists(config, &["combos", id, "targets", &at.to_string(), "provider"], &target.provider)?;
+        }
+        effort(&["combos", id, "defaultEffort"], combo.default_effort.as_deref())?;
+        if let Some(alias) = &combo.alias {
+            unique(&["combos", id, "alias"], alias.clone(), &mut aliases)?;
+            if is_native_id(alias) && !combo.native_alias {
+                let fix = "this is the name of a native model; choose another, or set `nativeAlias` to true";
+                return Err(ConfigError::at(&["combos", id, "alias"], fix));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn provider_exists(config: &Config, path: &[&str], name: &str) -> Result<(), ConfigError> {
+    if config.provider(name).is_some() || config.disabled.contains_key(name) {
+        return Ok(());
+    }
+    let hint = suggestion(name, config.providers.keys().map(String::as_str));
+    Err(ConfigError::at(path, format!("there is no provider `{name}`{hint}; add it, or name another")))
+}
+
+fn plain_name(path: &[&str], name: &str) -> Result<(), ConfigError> {
+    let is_plain = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
+    is_plain.then_some(()).ok_or_else(|| ConfigError::at(path, "write a name of letters, digits, `.`, `_` and `-`"))
+}
+
+fn unique(path: &[&str], name: String, taken: &mut BTreeSet<String>) -> Result<(), ConfigError> {
+    let is_free = !name.trim().is_empty() && taken.insert(name);
+    is_free.then_some(()).ok_or_else(|| ConfigError::at(path, "this name is empty or taken; choose another"))
+}
+
+fn effort(path: &[&str], effort: Option<&str>) -> Result<(), ConfigError> {
+    let is_known = effort.is_none_or(|effort| EFFORTS.contains(&effort));
+    is_known.then_some(()).ok_or_else(|| ConfigError::at(path, format!("write one of {}", EFFORTS.join(", "))))
+}

@@ -1,0 +1,58 @@
+//! The providers that ferrodex knows by name.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+/// What a provider of this name inherits, wherever the config says nothing.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Preset {
+    pub name: &'static str,
+    pub title: &'static str,
+    pub adapter: &'static str,
+    /// A part in braces is the user's to fill in.
+    pub base_url: &'static str,
+    /// By adapter, where the provider serves it somewhere else.
+    #[serde(default)]
+    pub other_urls: BTreeMap<&'static str, &'static str>,
+    /// The environment variables that usually hold its key, the commonest first.
+    #[serde(default)]
+    pub key_variables: Vec<&'static str>,
+    pub has_list: Option<bool>,
+    /// Its model list, if that is not where the protocol has it.
+    pub list_url: Option<&'static str>,
+    /// Its id at models.dev.
+    pub models_dev: Option<&'static str>,
+    pub effort_cap: Option<&'static str>,
+    /// Separated by spaces.
+    #[serde(default)]
+    pub quirks: &'static str,
+}
+
+static PRESETS: LazyLock<Vec<Preset>> =
+    LazyLock::new(|| serde_json::from_str(include_str!("presets.json")).expect("presets.json is valid"));
+
+impl Preset {
+    pub fn all() -> &'static [Self] {
+        &PRESETS
+    }
+
+    pub fn named(name: &str) -> Option<&'static Self> {
+        Self::all().iter().find(|preset| preset.name == name)
+    }
+
+    /// The first of its key variables that is set.
+    pub fn key_variable_in(&self, env: super::Env<'_>) -> Option<&'static str> {
+        self.key_variables.iter().copied().find(|name| env(name).is_some_and(|value| !value.trim().is_empty()))
+    }
+
+    pub fn needs_key(&self) -> bool {
+        !self.quirks.split(' ').any(|quirk| quirk == "key-optional")
+    }
+
+    pub fn needs_url(&self) -> bool {
+        self.base_url.contains('{')
+    }
+}

@@ -1,0 +1,276 @@
+//! One provider: what the file says, over what its preset says.
+
+use std::sync::Arc;
+
+use ferrodex_wire::Protocol;
+use ferrodex_wire::quirks::Quirks;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::file::ProviderFile;
+use super::{Address, CHATGPT_URL, ConfigError, Env, NATIVE, Preset, Secret, check_proxy};
+use crate::target::ApiKey;
+
+/// The adapters that ferrodex has.
+pub const ADAPTERS: [&str; 5] = ["openai-chat", "openai-responses", "anthropic", "google", "azure-openai"];
+
+pub fn protocol_of(adapter: &str) -> Option<Protocol> {
+    Some(match adapter {
+        "openai-chat" => Protocol::Chat,
+        "openai-responses" | "azure" | "azure-openai" => Protocol::Responses,
+        "anthropic" => Protocol::Anthropic,
+        "google" => Protocol::Gemini,
+        _ => return None,
+    })
+}
+
+#[derive(Debug, Clone)]
+pub struct Provider {
+    pub name: String,
+    pub preset: Option<&'static Preset>,
+    pub adapter: String,
+    pub protocol: Protocol,
+    pub address: Address,
+    pub quirks: Quirks,
+    /// The header that the quirk `auth` names.
+    pub key_header: Option<HeaderName>,
+    /// What requests are sent with, or else why none may be sent, and the fix.
+    pub access: Result<Access, String>,
+    /// As written, for the keys that need no resolving.
+    pub settings: ProviderFile,
+}
+
+#[derive(Debug, Clone)]
+pub struct Access {
+    pub credential: Credential,
+    pub headers: HeaderMap,
+    pub proxy: Option<SecretString>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Credential {
+    None,
+    /// The caller's ChatGPT login.
+    Forward,
+    /// The active one first; never empty.
+    Keys(Arc<[ApiKey]>),
+}
+
+/// Why an entry gives no provider.
+pub(super) enum Unusable {
+    Invalid(ConfigError),
+    /// It needs something that ferrodex lacks. The rest of the config still serves.
+    Unsupported(String),
+}
+
+impl Provider {
+    pub(super) fn resolve(
+        name: &str,
+        settings: ProviderFile,
+        env: Env<'_>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, Unusable> {
+        let mode = auth_mode(name, &settings);
+        let preset = Preset::named(if name == NATIVE && mode != "forward" { "openai-apikey" } else { name });
+        let entry = Entry { name, settings: &settings, preset, mode, env };
+        let (adapter, protocol) = entry.adapter()?;
+        let address = entry.address(adapter)?;
+        entry.check_mode(protocol, &address)?;
+        entry.check_routes()?;
+        let quirks = entry.quirks()?;
+        let key_header = match quirks.auth.as_deref() {
+            Some("bearer") => Some(Ok(http::header::AUTHORIZATION)),
+            name => name.map(HeaderName::try_from),
+        };
+        let key_header =
+            key_header.transpose().map_err(|_| entry.invalid(&["quirks"], "give `auth=` the name of a header"))?;
+        let access = entry.access(&address, &quirks, warnings);
+        let adapter = adapter.to_owned();
+        Ok(Self { name: name.to_owned(), preset, adapter, protocol, address, quirks, key_header, access, settings })
+    }
+
+    /// Whether it relays the caller's ChatGPT login.
+    pub fn is_forward(&self) -> bool {
+        auth_mode(&self.name, &self.settings) == "forward"
+    }
+
+    pub fn is_azure(&self) -> bool {
+        self.adapter.starts_with("azure") || self.address.is_azure()
+    }
+
+    /// Its preset, if it is at the preset's own address.
+    pub fn preset_at_home(&self) -> Option<&'static Preset> {
+        self.preset.filter(|preset| preset.base_url == self.address.as_str())
+    }
+}
+
+fn auth_mode<'a>(name: &str, settings: &'a ProviderFile) -> &'a str {
+    let is_built_in = name == NATIVE
+        && settings.api_key.is_none()
+        && settings.api_key_pool.is_empty()
+        && settings.base_url.as_deref().is_none_or(|url| url.trim_end_matches('/') == CHATGPT_URL);
+    settings.auth_mode.as_deref().unwrap_or(if is_built_in { "forward" } else { "key" })
+}
+
+struct Entry<'a> {
+    name: &'a str,
+    settings: &'a ProviderFile,
+    preset: Option<&'static Preset>,
+    mode: &'a str,
+    env: Env<'a>,
+}
+
+impl<'a> Entry<'a> {
+    fn invalid(&self, keys: &[&str], message: impl Into<String>) -> Unusable {
+        Unusable::Invalid(ConfigError::at(&[&["providers", self.name], keys].concat(), message))
+    }
+
+    fn adapter(&self) -> Result<(&'a str, Protocol), Unusable> {
+        let adapter = match (self.settings.adapter.as_deref(), self.preset) {
+            // Ollama serves the same models over Chat Completions.
+            (Some("ollama-native"), Some(preset)) | (None, Some(preset)) => preset.adapter,
+            (Some(adapter), _) => adapter,
+            (None, None) if self.mode == "forward" => "openai-responses",
+            (None, None) => "openai-chat",
+        };
+        let protocol = protocol_of(adapter).ok_or_else(|| {
+            Unusable::Unsupported(format!("ferrodex has no adapter `{adapter}`; use one of {}", ADAPTERS.join(", ")))
+        })?;
+        match self.settings.google_mode.as_deref() {
+            None | Some("ai-studio") => Ok((adapter, protocol)),
+            Some(mode) => Err(Unusable::Unsupported(format!("ferrodex has no googleMode `{mode}`; use `ai-studio`"))),
+        }
+    }
+
+    fn address(&self, adapter: &str) -> Result<Address, Unusable> {
+        let url = match (self.settings.base_url.as_deref(), self.preset) {
+            (Some(url), _) => url,
+            (None, _) if self.mode == "forward" => CHATGPT_URL,
+            (None, Some(preset)) if preset.needs_url() => {
+                return Err(self.invalid(&["baseUrl"], format!("add your own address, as in {}", preset.base_url)));
+            }
+            (None, Some(preset)) => preset.other_urls.get(adapter).unwrap_or(&preset.base_url),
+            (None, None) => {
+                let fix = "add the provider's address, or name the provider after one of `ferrodex provider presets`";
+                return Err(self.invalid(&["baseUrl"], fix));
+            }
+        };
+        let mut address = Address::parse(url).map_err(|fix| self.invalid(&["baseUrl"], fix))?;
+        if self.settings.adapter.as_deref() == Some("ollama-native") {
+            let root = address.base_for(Protocol::Anthropic).trim_end_matches("/api");
+            address = Address::parse(&format!("{root}/v1")).map_err(|fix| self.invalid(&["baseUrl"], fix))?;
+        }
+        if adapter.starts_with("azure") || address.is_azure() {
+            address.complete_for_azure();
+        }
+        Ok(address)
+    }
+
+    fn check_mode(&self, protocol: Protocol, address: &Address) -> Result<(), Unusable> {
+        let may_get_login = self.name == NATIVE
+            && protocol == Protocol::Responses
+            && (address.as_str() == CHATGPT_URL || address.is_loopback());
+        Err(Unusable::Unsupported(match self.mode {
+            "key" | "local" => return Ok(()),
+            "forward" if may_get_login => return Ok(()),
+            "forward" => format!(
+                "the ChatGPT login goes only to the provider `{NATIVE}`, with the adapter `openai-responses`, at \
+                 {CHATGPT_URL}; set `authMode` to `key` and give it an `apiKey`"
+            ),
+            mode => format!("ferrodex has no authMode `{mode}`; set `authMode` to `key` and give it an `apiKey`"),
+        }))
+    }
+
+    fn check_routes(&self) -> Result<(), Unusable> {
+        let ProviderFile { responses_path, chat_completions_path, .. } = self.settings;
+        for (key, path) in [("responsesPath", responses_path), ("chatCompletionsPath", chat_completions_path)] {
+            if path.as_ref().is_some_and(|path| !path.starts_with('/')) {
+                return Err(self.invalid(&[key], "write a path that starts with `/`"));
+            }
+        }
+        match self.settings.headers.keys().find(|name| HeaderName::try_from(*name).is_err()) {
+            Some(_) => Err(self.invalid(&["headers"], "write each header's name with letters, digits and `-` alone")),
+            None => Ok(()),
+        }
+    }
+
+    fn quirks(&self) -> Result<Quirks, Unusable> {
+        let own = self.settings.quirks.iter().map(|quirk| quirk.trim());
+        let (removed, added): (Vec<_>, Vec<_>) = own.partition(|quirk| quirk.starts_with('-'));
+        let stem = |quirk: &'a str| quirk.trim_start_matches('-').split('=').next();
+        let inherited = self.preset.into_iter().flat_map(|preset| preset.quirks.split_whitespace());
+        let mut quirks = Quirks::default();
+        for quirk in inherited.filter(|quirk| !removed.iter().any(|gone| stem(gone) == stem(quirk))).chain(added) {
+            quirks.add(quirk).map_err(|error| self.invalid(&["quirks"], error.to_string()))?;
+        }
+        quirks.no_parallel = self.settings.parallel_tool_calls.map_or(quirks.no_parallel, |parallel| !parallel);
+        quirks.cache_key = self.settings.prompt_cache_key.unwrap_or(quirks.cache_key);
+        Ok(quirks)
+    }
+
+    fn access(&self, address: &Address, quirks: &Quirks, warnings: &mut Vec<String>) -> Result<Access, String> {
+        let mut headers = HeaderMap::new();
+        for (name, value) in &self.settings.headers {
+            let mut value = self.header_value(&format!("headers.{name}"), value)?.1;
+            value.set_sensitive(true);
+            headers.extend(HeaderName::try_from(name).ok().map(|name| (name, value)));
+        }
+        let proxy = self.settings.proxy.as_ref().filter(|proxy| !proxy.is_blank());
+        let proxy = proxy.map(|proxy| proxy.resolve(self.env)).transpose().map_err(|why| self.fault("proxy", why))?;
+        proxy.iter().try_for_each(check_proxy).map_err(|fix| self.fault("proxy", fix))?;
+        let credential = match self.mode {
+            "forward" => Credential::Forward,
+            _ => self.credential(address, quirks, warnings)?,
+        };
+        Ok(Access { credential, headers, proxy })
+    }
+
+    fn credential(&self, address: &Address, quirks: &Quirks, warnings: &mut Vec<String>) -> Result<Credential, String> {
+        let pool = &self.settings.api_key_pool;
+        let active = self.settings.api_key.as_ref().filter(|key| !key.is_blank());
+        let preset = self.preset.filter(|_| active.is_none() && pool.is_empty() && self.mode == "key");
+        let inherited = preset.and_then(|preset| preset.key_variable_in(self.env));
+        let inherited = inherited.map(|variable| Secret::new(format!("${variable}")));
+
+        let mut written: Vec<_> =
+            pool.iter().enumerate().map(|(at, key)| (format!("apiKeyPool.{at}.key"), &key.id, &key.key)).collect();
+        if let Some(active) = active.or(inherited.as_ref()) {
+            match pool.iter().position(|pooled| pooled.key == *active) {
+                Some(at) => written.rotate_left(at),
+                None => written.insert(0, ("apiKey".to_owned(), &None, active)),
+            }
+        }
+        let (mut keys, mut faults) = (Vec::new(), Vec::new());
+        for (place, id, key) in written.into_iter().filter(|(.., key)| !key.is_blank()) {
+            match self.header_value(&place, key) {
+                Ok((secret, _)) => keys.push(ApiKey { id: id.clone(), secret }),
+                Err(fault) => faults.push(fault),
+            }
+        }
+        if !keys.is_empty() {
+            warnings.append(&mut faults);
+            return Ok(Credential::Keys(keys.into()));
+        }
+        let is_keyless = quirks.key_optional || address.is_local() || !self.settings.headers.is_empty();
+        match (faults.into_iter().next(), preset.and_then(|preset| preset.key_variables.first())) {
+            (Some(fault), _) => Err(fault),
+            (None, Some(variable)) if !is_keyless => Err(format!(
+                "the provider `{0}` has no key; export {variable} and start ferrodex again, or run `ferrodex init`",
+                self.name
+            )),
+            (None, _) => Ok(Credential::None),
+        }
+    }
+
+    fn header_value(&self, place: &str, written: &Secret) -> Result<(SecretString, HeaderValue), String> {
+        let secret = written.resolve(self.env).map_err(|why| self.fault(place, why))?;
+        match HeaderValue::try_from(secret.expose_secret()) {
+            Ok(value) if value.to_str().is_ok() => Ok((secret, value)),
+            _ => Err(self.fault(place, "it holds a line break or a character outside ASCII; paste it again")),
+        }
+    }
+
+    fn fault(&self, place: &str, why: impl std::fmt::Display) -> String {
+        format!("`providers.{}.{place}`: {why}", self.name)
+    }
+}
