@@ -15,7 +15,10 @@
 //!
 //! Where a value may go, and what follows a failure, is decided in `ferrodex-core`.
 
+mod chat;
+mod decoding;
 pub mod dialogue;
+mod encoding;
 pub mod event;
 pub mod failure;
 pub mod id;

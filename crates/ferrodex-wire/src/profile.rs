@@ -71,28 +71,38 @@ fn rung(effort: &str) -> Option<usize> {
     EFFORTS.iter().position(|known| *known == effort)
 }
 
+/// The one of `taken` that is nearest to `effort`. A tie goes to the higher rung.
+pub(crate) fn nearest<'a>(effort: &str, mut taken: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let Some(wanted) = rung(effort) else { return taken.find(|taken| *taken == effort) };
+    let distance = |at: usize| (at.abs_diff(wanted), at < wanted);
+    taken.filter(|taken| rung(taken).is_some()).min_by_key(|taken| rung(taken).map(distance))
+}
+
 impl Profile {
     /// The effort to send when the client asks for `asked`: pinned, capped, then mapped or moved to the nearest
     /// that the model takes. `None` means that nothing is to be said about effort.
     pub fn effort<'a>(&'a self, asked: Option<&'a str>) -> Option<&'a str> {
-        let mut effort = self.pinned_effort.as_deref().or(asked).or(self.default_effort.as_deref())?;
-        if let Some(cap) = self.effort_cap.as_deref().filter(|cap| rung(cap) < rung(effort)) {
-            effort = cap;
+        let effort = self.wanted_effort(asked)?;
+        match (self.effort_map.get(effort), &self.efforts) {
+            (Some(mapped), _) => Some(mapped.as_str()).filter(|mapped| *mapped != "__omit__"),
+            (None, None) => Some(effort),
+            (None, Some(taken)) => nearest(effort, taken.iter().map(String::as_str)),
         }
-        match (self.effort_map.get(effort), &self.efforts, rung(effort)) {
-            (Some(mapped), ..) => Some(mapped.as_str()).filter(|mapped| *mapped != "__omit__"),
-            (None, None, _) => Some(effort),
-            (None, Some(taken), None) => taken.iter().any(|taken| taken == effort).then_some(effort),
-            (None, Some(taken), Some(wanted)) => {
-                // A tie goes to the higher rung.
-                let distance = |at: usize| (at.abs_diff(wanted), at < wanted);
-                taken
-                    .iter()
-                    .map(String::as_str)
-                    .filter(|taken| rung(taken).is_some())
-                    .min_by_key(|t| rung(t).map(distance))
-            }
+    }
+
+    /// As [`Self::effort`], but a model of unknown efforts is taken to have `likely`, unless the config has spoken.
+    pub(crate) fn effort_among<'a>(&'a self, asked: Option<&'a str>, likely: &[&'a str]) -> Option<&'a str> {
+        let effort = self.wanted_effort(asked)?;
+        if self.efforts.is_some() || self.pinned_effort.is_some() || self.effort_map.contains_key(effort) {
+            return self.effort(asked);
         }
+        nearest(effort, likely.iter().copied())
+    }
+
+    /// The effort pinned, asked for or usual, and capped, whether or not the model takes it.
+    pub(crate) fn wanted_effort<'a>(&'a self, asked: Option<&'a str>) -> Option<&'a str> {
+        let effort = self.pinned_effort.as_deref().or(asked).or(self.default_effort.as_deref())?;
+        Some(self.effort_cap.as_deref().filter(|cap| rung(cap) < rung(effort)).unwrap_or(effort))
     }
 
     /// The output limit to send: the client's or the configured one, within the model's cap.

@@ -2,8 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::dialogue::Positions;
+use crate::chat;
+use crate::dialogue::{Dialogue, Positions};
+use crate::event::Decoder;
 use crate::json::Rope;
+use crate::profile::Profile;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -12,6 +15,18 @@ pub enum Protocol {
     Chat,
     Anthropic,
     Gemini,
+}
+
+impl Protocol {
+    /// The request, always for a stream, that puts `dialogue` to a model. A longer dialogue only appends to it.
+    pub fn encode(self, dialogue: &Dialogue, profile: &Profile) -> Encoded {
+        chat::encode(dialogue, profile)
+    }
+
+    /// Reads one reply to such a request.
+    pub fn decoder(self, profile: &Profile) -> Box<dyn Decoder> {
+        chat::decoder(profile)
+    }
 }
 
 /// A request for an upstream, less its address and credential.
