@@ -51,6 +51,10 @@ pub struct Config {
     pub max_nesting: usize,
     pub max_event_bytes: usize,
     pub max_transcript_bytes: usize,
+    pub max_in_flight_bytes: usize,
+    pub max_connections: usize,
+    pub header_timeout: Duration,
+    pub body_timeout: Duration,
     pub ledger_retention: Duration,
     pub log_retention: Duration,
     pub log_max_rows: u64,
@@ -106,6 +110,7 @@ impl Config {
         let size = |set: Option<NonZeroUsize>, default| set.map_or(default, NonZeroUsize::get);
         let count = |set: Option<NonZeroU32>, default| u64::from(set.map_or(default, NonZeroU32::get));
         let days = |set, default| Duration::from_hours(24 * count(set, default).min(36_500));
+        let max_body_bytes = size(file.max_body_bytes, 256 * MIB);
         let hosts = match &file.no_proxy {
             None => String::new(),
             Some(Hosts::Joined(hosts)) => hosts.clone(),
@@ -127,10 +132,14 @@ impl Config {
             connect_timeout: Duration::from_millis(count(file.connect_timeout_ms, 200_000)),
             shutdown_timeout: Duration::from_millis(file.shutdown_timeout_ms.unwrap_or(5000).into()),
             send_budget: size(file.send_budget, 6),
-            max_body_bytes: size(file.max_body_bytes, 256 * MIB),
+            max_body_bytes,
             max_nesting: size(file.max_nesting, 128),
             max_event_bytes: size(file.max_event_bytes, 64 * MIB),
             max_transcript_bytes: size(file.max_transcript_bytes, 64 * MIB),
+            max_in_flight_bytes: size(file.max_in_flight_bytes, max_body_bytes.max(256 * MIB).saturating_mul(4)),
+            max_connections: size(file.max_connections, 4096),
+            header_timeout: Duration::from_secs(count(file.header_timeout_sec, 30)),
+            body_timeout: Duration::from_secs(count(file.body_timeout_sec, 300)),
             ledger_retention: days(file.ledger_retention_days, 180),
             log_retention: days(file.log_retention_days, 30),
             log_max_rows: file.log_max_rows.map_or(1_000_000, NonZeroU64::get),

@@ -4,8 +4,12 @@ use std::sync::Arc;
 
 use ferrodex_wire::Protocol;
 use ferrodex_wire::profile::Profile;
-use http::{HeaderMap, HeaderName};
-use secrecy::SecretString;
+use http::header::{AUTHORIZATION, CONNECTION};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use secrecy::{ExposeSecret, SecretString};
+
+/// The headers that hold nothing but a key to ferrodex itself.
+pub const CLIENT_KEY_HEADERS: [&str; 2] = ["x-ferrodex-api-key", "x-opencodex-api-key"];
 
 /// One model at one provider.
 #[derive(Debug, Clone)]
@@ -25,6 +29,53 @@ pub struct Target {
     /// Whether the upstream is tried over a WebSocket when the client uses one.
     pub websockets: bool,
     pub profile: Profile,
+}
+
+impl Target {
+    /// The headers of a send with `key`. Only [`Auth::Forward`] gets any of the caller's.
+    pub fn headers_for(&self, key: Option<&ApiKey>, caller: &HeaderMap) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        match (&self.auth, key) {
+            (Auth::Forward, _) => {
+                headers.reserve(caller.len());
+                for (name, value) in end_to_end(caller).filter(|(name, _)| !ends_at_ferrodex(name)) {
+                    let mut value = value.clone();
+                    value.set_sensitive(name == AUTHORIZATION);
+                    headers.append(name, value);
+                }
+            }
+            (Auth::Keys { header, .. }, Some(key)) => {
+                let scheme = if header == AUTHORIZATION { "Bearer " } else { "" };
+                if let Ok(mut value) = HeaderValue::try_from([scheme, key.secret.expose_secret()].concat()) {
+                    value.set_sensitive(true);
+                    headers.insert(header, value);
+                }
+            }
+            (Auth::Keys { .. } | Auth::None, _) => {}
+        }
+        headers.extend(self.headers.clone());
+        headers
+    }
+}
+
+/// The headers of a request or reply that are not about the one connection that it came over.
+pub fn end_to_end(headers: &HeaderMap) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
+    let listed = headers.get_all(CONNECTION).iter().flat_map(|value| value.to_str().unwrap_or_default().split(','));
+    let listed: Vec<&str> = listed.map(str::trim).collect();
+    headers.iter().filter(move |(name, _)| {
+        let name = name.as_str();
+        !(matches!(name, "connection" | "keep-alive" | "te" | "trailer" | "transfer-encoding" | "upgrade")
+            || name.starts_with("proxy-")
+            || listed.iter().any(|hop| hop.eq_ignore_ascii_case(name)))
+    })
+}
+
+/// Whether a request header describes the way to ferrodex, or a body that ferrodex decodes and frames anew.
+fn ends_at_ferrodex(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    matches!(name, "host" | "content-length" | "content-encoding" | "accept-encoding" | "expect")
+        || name.starts_with("sec-websocket-")
+        || CLIENT_KEY_HEADERS.contains(&name)
 }
 
 #[derive(Debug, Clone)]

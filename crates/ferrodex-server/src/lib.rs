@@ -1,1 +1,23 @@
 //! The sockets of ferrodex: listeners, upstream transports and the send loop.
+//!
+//! - [`Server`] binds the port, accepts connections and stops in good order. `state` is what its requests share.
+//! - `guard` admits a request before anything reads it, and `routes` hands it to the module that answers it.
+//! - `body` reads a request's body within the limits, and `refusal` is how every route says no.
+//! - `outbound` holds the HTTP clients that reach upstreams.
+//!
+//! What to send, and whether to send it again, is decided in `ferrodex-core`.
+
+#![expect(dead_code, reason = "no route reads a body or reaches an upstream yet")]
+
+mod body;
+mod budget;
+mod connection;
+mod guard;
+mod health;
+mod outbound;
+mod refusal;
+mod routes;
+mod server;
+mod state;
+
+pub use server::{Options, Server, StartError};

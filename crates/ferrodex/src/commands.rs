@@ -1,10 +1,13 @@
 //! The command tree. Each command is a module with its `Args` and a `run` that returns the exit code.
 
+mod codex;
 mod completions;
 mod man;
 mod restart;
 mod restore;
+mod serve;
 mod service;
+mod start;
 mod status;
 mod stop;
 
@@ -46,6 +49,12 @@ pub(crate) fn refusal_code(refusal: &clap::Error) -> ExitCode {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Run the proxy, with Codex wired to it for as long as it runs
+    Start(start::Args),
+    /// Run the proxy alone, and touch no client's files
+    Serve(serve::Args),
+    /// Run Codex through the proxy, for this one run
+    Codex(codex::Args),
     /// Stop the proxy, once its running turns have finished
     Stop(status::Target),
     /// Stop the proxy if it runs, and start it in the background
@@ -71,6 +80,9 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) async fn run(self, home: &Home) -> Result<ExitCode> {
         match self {
+            Self::Start(args) => start::run(args, home).await,
+            Self::Serve(args) => serve::run(args, home).await,
+            Self::Codex(args) => codex::run(args, home).await,
             Self::Stop(target) => stop::run(target, home).await,
             Self::Restart(target) => restart::run(target, home).await,
             Self::Restore(args) => restore::run(&args, home),

@@ -39,6 +39,7 @@ impl Home {
         &self.data_dir
     }
 
+    #[expect(dead_code, reason = "no command opens the store yet")]
     pub(crate) fn database_file(&self) -> PathBuf {
         self.data_dir.join("ferrodex.db")
     }

@@ -5,12 +5,11 @@
 //! - [`commands`] is the command tree, with one module for each command.
 //! - [`home`] says where ferrodex keeps its own files, and [`atomic`] is the one way to replace a file.
 //! - [`codex`] points Codex at the proxy and back, and [`launch`] runs a client.
+//! - [`proxy`] runs the proxy in this process.
 //! - [`instance`] finds and stops running proxies; [`background`] and [`service`] keep one running.
 //! - [`terminal`] is the one way to print.
 //!
 //! The proxy itself is `ferrodex-server`.
-
-#![allow(dead_code)]
 
 mod atomic;
 mod background;
@@ -19,6 +18,7 @@ mod commands;
 mod home;
 mod instance;
 mod launch;
+mod proxy;
 mod service;
 mod terminal;
 

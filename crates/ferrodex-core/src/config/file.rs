@@ -52,6 +52,14 @@ pub struct ConfigFile {
     pub max_event_bytes: Option<NonZeroUsize>,
     /// The most history that is kept for one WebSocket. Default: 64 MiB.
     pub max_transcript_bytes: Option<NonZeroUsize>,
+    /// The most bytes held for all requests in flight. Default: 4 times `maxBodyBytes`, and at least 1 GiB.
+    pub max_in_flight_bytes: Option<NonZeroUsize>,
+    /// The most open client connections. Default: 4096.
+    pub max_connections: Option<NonZeroUsize>,
+    /// How long a request's headers may take to arrive. Default: 30.
+    pub header_timeout_sec: Option<NonZeroU32>,
+    /// How long a request's body may take to arrive. Default: 300.
+    pub body_timeout_sec: Option<NonZeroU32>,
     /// How long the ledger keeps an entry. Default: 180.
     pub ledger_retention_days: Option<NonZeroU32>,
     /// How long the request log keeps a row. Default: 30.

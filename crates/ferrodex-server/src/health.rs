@@ -1,0 +1,28 @@
+//! `/healthz` and `/readyz`, in the shapes that scripts written for OpenCodex read.
+
+use std::sync::Arc;
+
+use axum::{Json, extract};
+use serde_json::{Value, json};
+
+use crate::state::State;
+
+pub(crate) async fn healthz(extract::State(state): extract::State<Arc<State>>) -> Json<Value> {
+    report(&state, "ok")
+}
+
+/// Whatever answers is ready: the port opens only once the config is read, and turns go on without the store.
+pub(crate) async fn readyz(extract::State(state): extract::State<Arc<State>>) -> Json<Value> {
+    report(&state, "ready")
+}
+
+fn report(state: &State, status: &str) -> Json<Value> {
+    Json(json!({
+        "status": status,
+        "service": "ferrodex",
+        "version": env!("CARGO_PKG_VERSION"),
+        "uptime": state.started.elapsed().as_secs_f64(),
+        "pid": std::process::id(),
+        "port": state.address.port(),
+    }))
+}

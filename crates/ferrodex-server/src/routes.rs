@@ -1,0 +1,30 @@
+//! Which module answers which route. Handlers take the raw `Request` and read it with [`crate::body::read`].
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::response::Response;
+use axum::routing::get;
+use http::{Method, StatusCode, Uri};
+
+use crate::state::State;
+use crate::{health, refusal};
+
+pub(crate) fn router(state: &Arc<State>) -> Router {
+    Router::new()
+        .route("/healthz", get(health::healthz))
+        .route("/readyz", get(health::readyz))
+        .fallback(unknown)
+        .method_not_allowed_fallback(wrong_method)
+        .with_state(Arc::clone(state))
+}
+
+async fn unknown(method: Method, uri: Uri) -> Response {
+    let message = format!("Unknown endpoint: {method} {}", uri.path());
+    refusal::respond(refusal::new(StatusCode::NOT_FOUND, "not_found", &message))
+}
+
+async fn wrong_method(method: Method, uri: Uri) -> Response {
+    let message = format!("{} does not take {method}", uri.path());
+    refusal::respond(refusal::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", &message))
+}

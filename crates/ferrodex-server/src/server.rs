@@ -1,0 +1,123 @@
+//! The life of the listener: bind, accept, stop.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrodex_core::config::{Config, ConfigError};
+use tokio::net::{TcpListener, lookup_host};
+use tokio::time::{sleep, timeout};
+
+use crate::connection::Connections;
+use crate::state::State;
+
+/// How long to wait after a failed accept, which mostly means that the process is out of file descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// It need not exist.
+    pub config_file: PathBuf,
+    pub data_dir: PathBuf,
+    /// Overrides the config's port; 0 picks a free one.
+    pub port: Option<u16>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot read {}", file.display())]
+    Unreadable { file: PathBuf, source: io::Error },
+    #[error("{}: {error}", file.display())]
+    Invalid { file: PathBuf, error: ConfigError },
+    #[error("`hostname` is {host}, which other machines can reach; add a key to `apiKeys`, or remove `hostname`")]
+    NoClientKey { host: String },
+    #[error("port {port} is in use")]
+    PortInUse { port: u16 },
+    #[error("cannot listen on port {port} of {host}; check `hostname` and `port`")]
+    Listen { host: String, port: u16, source: io::Error },
+}
+
+/// A proxy that holds its port. Connections wait until it runs.
+pub struct Server {
+    listener: TcpListener,
+    state: Arc<State>,
+}
+
+impl Server {
+    pub async fn bind(options: Options) -> Result<Self, StartError> {
+        let config = read_config(&options.config_file)?;
+        for warning in &config.warnings {
+            tracing::warn!("{warning}");
+        }
+        let (listener, address) = listen(&config, options.port.unwrap_or(config.port)).await?;
+        Ok(Self { listener, state: Arc::new(State::new(config, options, address)) })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.state.address
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.state.config.load_full()
+    }
+
+    /// Serves until `shutdown` ends, then lets running turns finish, up to the shutdown timeout.
+    pub async fn run(self, shutdown: impl Future<Output = ()>) {
+        let Self { listener, state } = self;
+        tokio::select! {
+            () = shutdown => {}
+            () = accept(listener, &state) => {}
+        }
+        state.stopping.cancel();
+        state.tasks.close();
+        let patience = state.config.load().shutdown_timeout;
+        if timeout(patience, state.tasks.wait()).await.is_err() {
+            tracing::warn!("some turns were still running after `shutdownTimeoutMs`, and were cut off");
+        }
+    }
+}
+
+/// Reads the config, taking a missing file as an empty one.
+pub(crate) fn read_config(file: &Path) -> Result<Config, StartError> {
+    let bytes = match std::fs::read(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        read => read.map_err(|source| StartError::Unreadable { file: file.to_owned(), source })?,
+    };
+    Config::parse(&bytes, &|name| std::env::var(name).ok())
+        .map_err(|error| StartError::Invalid { file: file.to_owned(), error })
+}
+
+async fn listen(config: &Config, port: u16) -> Result<(TcpListener, SocketAddr), StartError> {
+    let host = match config.hostname.trim_matches(['[', ']']) {
+        // Clients are given an address, not a name, and all of them reach this one.
+        "" | "localhost" => "127.0.0.1",
+        host => host,
+    };
+    let failed = |source: io::Error| match source.kind() {
+        ErrorKind::AddrInUse => StartError::PortInUse { port },
+        _ => StartError::Listen { host: host.to_owned(), port, source },
+    };
+    let addresses: Vec<SocketAddr> = lookup_host((host, port)).await.map_err(failed)?.collect();
+    if config.client_keys.is_empty() && !addresses.iter().all(|address| address.ip().is_loopback()) {
+        return Err(StartError::NoClientKey { host: host.to_owned() });
+    }
+    let listener = TcpListener::bind(&*addresses).await.map_err(failed)?;
+    let address = listener.local_addr().map_err(failed)?;
+    Ok((listener, address))
+}
+
+async fn accept(listener: TcpListener, state: &Arc<State>) {
+    let connections = Connections::new(state);
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => connections.serve(stream),
+            Err(error) if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset) => {}
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! What every request shares.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use arc_swap::ArcSwap;
+use ferrodex_core::config::Config;
+use ferrodex_core::routing::KnownModels;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::Options;
+use crate::budget::Budget;
+use crate::outbound::Outbound;
+
+pub(crate) struct State {
+    /// The last good config. A request loads it once, so that an edit cannot change it midway.
+    pub(crate) config: Arc<ArcSwap<Config>>,
+    pub(crate) known: ArcSwap<KnownModels>,
+    pub(crate) outbound: Outbound,
+    /// The bytes held for requests in flight.
+    pub(crate) budget: Budget,
+    pub(crate) options: Options,
+    /// Where the listener is bound, whatever the config says by now.
+    pub(crate) address: SocketAddr,
+    pub(crate) started: Instant,
+    /// The work that a stop waits for, up to the shutdown timeout.
+    pub(crate) tasks: TaskTracker,
+    /// Fires when a stop begins. Whatever is idle should end then.
+    pub(crate) stopping: CancellationToken,
+}
+
+impl State {
+    pub(crate) fn new(config: Config, options: Options, address: SocketAddr) -> Self {
+        let config = Arc::new(ArcSwap::from_pointee(config));
+        Self {
+            outbound: Outbound::new(Arc::clone(&config)),
+            config,
+            known: ArcSwap::default(),
+            budget: Budget::default(),
+            options,
+            address,
+            started: Instant::now(),
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+        }
+    }
+}
