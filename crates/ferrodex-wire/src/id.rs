@@ -1,4 +1,4 @@
-//! Ids that ferrodex mints.
+//! Ids and names that ferrodex mints or makes fit.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -17,4 +17,29 @@ pub fn mint(prefix: &str) -> Text {
 /// Whether [`mint`] may have made `id`. This saves lookups, and proves nothing.
 pub fn looks_minted(id: &Text) -> bool {
     id.contains(MARK)
+}
+
+fn is_plain_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-'
+}
+
+/// Whether `name` is 1 to `max` letters, digits, `_` and `-`, which every provider takes in a name or an id.
+pub fn is_plain(name: &Text, max: usize) -> bool {
+    (1..=max).contains(&name.escaped().len()) && name.escaped().iter().all(|&byte| is_plain_byte(byte))
+}
+
+/// `name` if it is plain, or else a plain stand-in that depends on it alone.
+pub fn fit(name: &Text, max: usize) -> Text {
+    if is_plain(name, max) { name.clone() } else { tagged(name, &name.decoded_bytes(), max) }
+}
+
+/// A plain name that keeps as much of the start and end of `name` as fits beside a hash of `identity`.
+pub fn tagged(name: &Text, identity: &[u8], max: usize) -> Text {
+    let plain = |&byte: &u8| if is_plain_byte(byte) { char::from(byte) } else { '_' };
+    let mut kept: String = name.decoded_bytes().iter().map(plain).collect();
+    let room = max.saturating_sub(9);
+    if kept.len() > room {
+        kept.replace_range(room / 3..kept.len() - (room - room / 3), "");
+    }
+    Text::from(format!("{kept}_{:.8}", blake3::hash(identity).to_hex()))
 }

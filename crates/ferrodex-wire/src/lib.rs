@@ -28,6 +28,7 @@ mod protocol;
 pub mod quirks;
 pub mod reply;
 pub mod request;
+pub mod responses;
 pub mod schema;
 pub mod seal;
 pub mod sse;

@@ -6,7 +6,7 @@ use bytes::{Bytes, BytesMut};
 use http::HeaderMap;
 
 use crate::event::{Relayed, Stop, Usage};
-use crate::failure::Failure;
+use crate::failure::{Failure, Kind};
 use crate::json::{Text, Writer};
 use crate::request::{Call, Item};
 
@@ -111,6 +111,32 @@ pub struct Notice {
     pub retry: bool,
 }
 
+impl Notice {
+    /// The HTTP status that the failure amounts to. Only the client's own credential ever earns a 401.
+    pub fn status(&self) -> u16 {
+        let stated = self.failure.status.filter(|status| *status >= 400);
+        match (self.failure.kind, stated) {
+            (Kind::Rejected, _) if self.retry => 503,
+            (Kind::Rejected | Kind::Overflow | Kind::UnknownContinuation, _) => 400,
+            (_, Some(status)) if self.own_login => status,
+            (Kind::Auth, _) => {
+                if self.own_login {
+                    401
+                } else {
+                    403
+                }
+            }
+            (Kind::Policy | Kind::Invalid, _) => 400,
+            (Kind::Quota, _) => 402,
+            (Kind::UnknownModel, _) => 404,
+            (Kind::PlanLimit | Kind::RateLimited, _) => 429,
+            (Kind::Server, Some(status @ 500..)) => status,
+            (Kind::Server | Kind::Unreachable | Kind::SocketUnusable | Kind::Cut, _) => 502,
+            (Kind::Stalled, _) => 504,
+        }
+    }
+}
+
 /// A failure that takes the place of the whole HTTP reply.
 #[derive(Debug, Clone)]
 pub struct Refusal {
@@ -136,7 +162,8 @@ pub trait Reply: Send {
 
     fn call(&mut self, call: &Call, outbox: &mut Outbox);
 
-    fn compaction(&mut self, envelope: &Text, outbox: &mut Outbox);
+    /// An item that the client is to keep in place of its history. Only Responses clients ask for a compaction.
+    fn compaction(&mut self, _item: &Item, _outbox: &mut Outbox) {}
 
     fn relay(&mut self, event: &Relayed, outbox: &mut Outbox);
 

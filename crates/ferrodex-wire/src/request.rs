@@ -17,11 +17,15 @@ pub struct Request {
     /// The system prompt, where the protocol keeps it apart from the history.
     pub instructions: Vec<Text>,
     pub items: Vec<Item>,
+    /// How many of `items` are not in the body, but came from the response that it continues.
+    pub continued: usize,
     /// `None` if the request has no list of tools, so that those declared in its history apply.
     pub tools: Option<Vec<Tool>>,
     pub options: Options,
     /// Asks for no output, only for a response that the next request can continue.
     pub warm_up: bool,
+    /// Came to `/responses/compact`, so it asks for a shorter history in place of an answer.
+    pub compact_route: bool,
     /// The response that `items` follows, if they are not the whole history.
     pub previous_response_id: Option<String>,
     /// What the client says of itself and the turn: Codex's `client_metadata`.
@@ -32,6 +36,18 @@ pub struct Request {
 }
 
 impl Request {
+    /// Makes the history whole, given the items that `previous_response_id` covers.
+    pub fn follow(&mut self, mut earlier: Vec<Item>) {
+        self.continued = earlier.len();
+        earlier.append(&mut self.items);
+        earlier.iter_mut().enumerate().for_each(|(position, item)| item.position = position);
+        self.items = earlier;
+    }
+
+    pub fn asks_for_compaction(&self) -> bool {
+        self.compact_route || self.items.last().is_some_and(|item| matches!(item.kind, ItemKind::CompactionTrigger))
+    }
+
     pub fn metadata(&self, key: &str) -> Option<&Text> {
         self.metadata.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
     }

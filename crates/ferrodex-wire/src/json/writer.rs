@@ -5,7 +5,7 @@ use std::fmt::Write as _;
 
 use bytes::{BufMut, Bytes, BytesMut};
 
-use super::{Raw, Text, text};
+use super::{Json, Raw, Text, text};
 
 /// Below this a reference costs about as much as a copy.
 const SHARE_FROM: usize = 256;
@@ -64,6 +64,13 @@ impl Writer {
     pub fn optional(&mut self, key: &str, value: &Option<impl ToJson>) {
         if let Some(value) = value {
             self.field(key, value);
+        }
+    }
+
+    /// Copies the members of `object` as they were written, but for those named in `skipped`.
+    pub fn members_except(&mut self, object: Json<'_>, skipped: &[&str]) {
+        for (key, value) in object.members().filter(|(key, _)| !skipped.iter().any(|name| key.is(name))) {
+            self.key(&key).value(&value);
         }
     }
 
@@ -163,6 +170,13 @@ impl ToJson for String {
 impl ToJson for Raw {
     fn write(&self, writer: &mut Writer) {
         writer.piece(&self.0);
+    }
+}
+
+/// As it was written, or `null` if it is absent.
+impl ToJson for Json<'_> {
+    fn write(&self, writer: &mut Writer) {
+        self.raw().write(writer);
     }
 }
 

@@ -1,0 +1,24 @@
+//! The Responses protocol, which Codex speaks.
+//!
+//! From a client, [`read_request`] gives the neutral request and [`reply`] answers it. To OpenAI that request is
+//! [`conform`]ed and [`Splice`]d, and the reply is passed on by [`relay`]. Any other server gets the portable subset.
+
+mod conform;
+mod error;
+pub mod headers;
+mod item;
+mod plaintext;
+mod relay;
+mod reply;
+mod request;
+mod splice;
+mod tool;
+mod usage;
+
+pub use conform::conform;
+pub use item::{read_item, write_item};
+pub use relay::{Relay, relay};
+pub use reply::reply;
+pub use request::read_request;
+pub use splice::{Carrier, Splice, edits};
+pub use tool::carries_agent_message;
