@@ -81,6 +81,20 @@ pub struct ClientKey {
     pub allowed_models: Option<Vec<String>>,
 }
 
+impl ClientKey {
+    /// Takes the same time wherever the two differ: hashes compare in constant time.
+    pub fn is(&self, shown: &[u8]) -> bool {
+        blake3::hash(shown) == blake3::hash(self.secret.expose_secret().as_bytes())
+    }
+
+    /// `model` is the provider's own id, so that no alias or combo leads around a scope. An empty list allows nothing.
+    pub fn allows(&self, provider: &str, model: &str) -> bool {
+        let is_model = |id: &String| id == model || id.split_once('/') == Some((provider, model));
+        self.allowed_providers.as_ref().is_none_or(|names| names.iter().any(|name| name == provider))
+            && self.allowed_models.as_ref().is_none_or(|ids| ids.iter().any(is_model))
+    }
+}
+
 /// No file and no environment: the native route alone.
 impl Default for Config {
     fn default() -> Self {
@@ -138,7 +152,7 @@ impl Config {
             max_transcript_bytes: size(file.max_transcript_bytes, 64 * MIB),
             max_in_flight_bytes: size(file.max_in_flight_bytes, max_body_bytes.max(256 * MIB).saturating_mul(4)),
             max_connections: size(file.max_connections, 4096),
-            header_timeout: Duration::from_secs(count(file.header_timeout_sec, 30)),
+            header_timeout: Duration::from_secs(count(file.header_timeout_sec, 120)),
             body_timeout: Duration::from_secs(count(file.body_timeout_sec, 300)),
             ledger_retention: days(file.ledger_retention_days, 180),
             log_retention: days(file.log_retention_days, 30),
@@ -227,6 +241,12 @@ fn client_keys(
         match key.resolve(env) {
             Ok(secret) => keys.push(ClientKey { name, secret, allowed_providers, allowed_models }),
             Err(why) => warnings.push(format!("the client key `{name}` admits nobody: {why}")),
+        }
+    }
+    for name in ["FERRODEX_API_AUTH_TOKEN", "OPENCODEX_API_AUTH_TOKEN"] {
+        if let Some(key) = env(name).filter(|key| !key.trim().is_empty()) {
+            let secret = key.trim().into();
+            keys.push(ClientKey { name: name.to_owned(), secret, allowed_providers: None, allowed_models: None });
         }
     }
     Ok(keys)

@@ -22,6 +22,13 @@ pub struct Caller {
     pub is_compaction: bool,
 }
 
+impl Caller {
+    pub fn of(headers: &http::HeaderMap) -> Self {
+        let has_api_key = headers.contains_key("authorization") && !headers.contains_key("chatgpt-account-id");
+        Self { has_api_key, ..Self::default() }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Route {
     /// Never empty. A combo gives its usable targets, in order.

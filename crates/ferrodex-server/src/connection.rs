@@ -1,44 +1,119 @@
 //! One client connection, from its first byte to its close or its upgrade.
 
-use std::pin::pin;
+use std::convert::Infallible;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
+use ferrodex_wire::reply::Refusal;
+use futures_util::TryFutureExt;
 use futures_util::future::{Either, ok};
+use http::StatusCode;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use tokio::io::{self, AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_util::io::InspectReader;
 
+use crate::guard::{self, Verdict};
 use crate::state::State;
-use crate::{guard, refusal, routes};
+use crate::{refusal, routes};
+
+/// How long a closing connection is still read. To close it with a request half sent would reset it, and the client
+/// would lose the answer that says why.
+const LINGER: Duration = Duration::from_secs(5);
+/// How many connections past the limit are told so at one time. Any more are closed unanswered.
+const MAX_TURNED_AWAY: usize = 128;
 
 pub(crate) struct Connections {
     state: Arc<State>,
     router: TowerToHyperService<Router>,
+    /// Each has one owner here, and one more for each connection of its kind.
+    served: Arc<()>,
+    turned_away: Arc<()>,
 }
 
 impl Connections {
     pub(crate) fn new(state: &Arc<State>) -> Self {
-        Self { state: Arc::clone(state), router: TowerToHyperService::new(routes::router(state)) }
+        let router = TowerToHyperService::new(routes::router(state));
+        Self { state: Arc::clone(state), router, served: Arc::default(), turned_away: Arc::default() }
     }
 
-    /// Serves `stream` in a task of its own. At a stop, it closes once its running request is answered.
-    pub(crate) fn serve(&self, stream: TcpStream) {
-        let (state, router) = (Arc::clone(&self.state), self.router.clone());
+    /// Gives `stream` a task of its own, so that a panic ends no other connection.
+    pub(crate) fn take(&self, stream: TcpStream) {
         let _ = stream.set_nodelay(true);
-        self.state.tasks.spawn(async move {
-            let service = service_fn(|mut request| match guard::admit(&mut request, &state) {
-                Ok(()) => Either::Left(router.call(request)),
-                Err(refused) => Either::Right(ok(refusal::respond(refused))),
-            });
-            let mut connection =
-                pin!(http1::Builder::new().serve_connection(TokioIo::new(stream), service).with_upgrades());
-            if state.stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
-                connection.as_mut().graceful_shutdown();
-                let _ = connection.await;
-            }
-        });
+        let limit = self.state.config.load().max_connections;
+        if Arc::strong_count(&self.served) <= limit {
+            self.state.tasks.spawn(serve(counted(stream, &self.served), self.router.clone(), Arc::clone(&self.state)));
+        } else if Arc::strong_count(&self.turned_away) <= MAX_TURNED_AWAY {
+            let message = format!("ferrodex has {limit} connections open; try again, or raise `maxConnections`");
+            let refused = refusal::new(StatusCode::SERVICE_UNAVAILABLE, "too_many_connections", &message);
+            tokio::spawn(turn_away(counted(stream, &self.turned_away), refused));
+        }
     }
+}
+
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
+
+/// The stream itself holds its place in `count`, so that it keeps it through an upgrade.
+fn counted(stream: TcpStream, count: &Arc<()>) -> impl Stream + use<> {
+    let place = Arc::clone(count);
+    InspectReader::new(stream, move |_| _ = &place)
+}
+
+/// At a stop, the connection closes once its running request is answered.
+async fn serve(stream: impl Stream, router: TowerToHyperService<Router>, state: Arc<State>) {
+    let service = service_fn(|mut request| {
+        let Verdict { answer, reader } = guard::judge(&mut request, &state);
+        let response = match answer {
+            None => Either::Left(router.call(request)),
+            Some(answer) => Either::Right(ok::<_, Infallible>(answer)),
+        };
+        response.map_ok(|response| guard::show_to(reader, response))
+    });
+    let patience = state.config.load().header_timeout;
+    let mut connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(patience)
+        .serve_connection(TokioIo::new(stream), service)
+        .with_upgrades();
+    let Some(outcome) = state.stopping.run_until_cancelled(&mut connection).await else {
+        Pin::new(&mut connection).graceful_shutdown();
+        let _ = connection.await;
+        return;
+    };
+    let Some(http1::Parts { io, read_buf, .. }) = connection.into_parts() else { return };
+    match outcome {
+        Ok(()) => _ = tokio::spawn(linger(io.into_inner())),
+        // With nothing read, the connection was only idle.
+        Err(error) if error.is_timeout() && !read_buf.is_empty() => {
+            let seconds = patience.as_secs();
+            let message =
+                format!("the headers took over {seconds} s to arrive; try again, or raise `headerTimeoutSec`");
+            let refused = refusal::new(StatusCode::REQUEST_TIMEOUT, "header_timeout", &message);
+            tokio::spawn(turn_away(io.into_inner(), refused));
+        }
+        Err(_) => {}
+    }
+}
+
+/// Answers without a request to answer, which hyper cannot do.
+async fn turn_away(mut stream: impl Stream, refused: Refusal) {
+    let head = format!(
+        "HTTP/1.1 {}\r\ncontent-type: application/json\r\ncontent-length: {}\r\nconnection: close\r\n\r\n",
+        StatusCode::from_u16(refused.status).unwrap_or_default(),
+        refused.body.len()
+    );
+    let _ = timeout(LINGER, stream.write_all(&[head.as_bytes(), &refused.body].concat())).await;
+    let _ = stream.shutdown().await;
+    linger(stream).await;
+}
+
+async fn linger(mut stream: impl Stream) {
+    let _ = timeout(LINGER, io::copy(&mut stream, &mut io::sink())).await;
 }

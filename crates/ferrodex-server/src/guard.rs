@@ -1,34 +1,78 @@
 //! Who may call. Every request passes here before it is routed, WebSocket upgrades too.
 //!
 //! A web page can make a browser send to a loopback port, but it cannot hide its `Origin`. It can point its own name
-//! at loopback and so become the same origin, but then that name is in `Host`.
+//! at loopback and so become the same origin, but then that name is in `Host`. Beyond loopback any name may be ours,
+//! and a client key is the proof instead.
 
 use std::net::IpAddr;
 
+use axum::response::Response;
+use ferrodex_core::config::ClientKey;
+use ferrodex_core::target::{CLIENT_KEY_HEADERS, Target};
 use ferrodex_wire::reply::Refusal;
 use http::uri::Authority;
-use http::{HeaderMap, Request, StatusCode, header};
+use http::{Extensions, HeaderMap, HeaderValue, Method, Request, StatusCode, header};
 
 use crate::refusal;
 use crate::state::State;
 
-pub(crate) fn admit<B>(request: &mut Request<B>, state: &State) -> Result<(), Refusal> {
+/// The client key that a request came with, if any. It limits where the request may go.
+#[derive(Clone, Default)]
+pub(crate) struct Admitted(Option<ClientKey>);
+
+impl Admitted {
+    pub(crate) fn of(extensions: &Extensions) -> Self {
+        extensions.get().cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn may_use(&self, target: &Target) -> bool {
+        self.0.as_ref().is_none_or(|key| key.allows(&target.provider, &target.profile.model))
+    }
+}
+
+/// What the guard makes of a request.
+pub(crate) struct Verdict {
+    /// The answer, if the request goes no further.
+    pub(crate) answer: Option<Response>,
+    /// The origin of a page that `corsAllowOrigins` lets read the answer.
+    pub(crate) reader: Option<HeaderValue>,
+}
+
+/// Also takes every client key out of the request, so that no route can send one on.
+pub(crate) fn judge<B>(request: &mut Request<B>, state: &State) -> Verdict {
+    let config = state.config.load();
     let headers = request.headers();
-    if !host(headers).is_some_and(is_loopback) {
+    let is_listed = |origin: &&HeaderValue| {
+        config.cors_allow_origins.iter().any(|listed| listed.as_bytes().eq_ignore_ascii_case(origin.as_bytes()))
+    };
+    let reader = headers.get(header::ORIGIN).filter(is_listed).cloned();
+    let answer = if !state.needs_key() && !host(headers).is_some_and(is_loopback) {
         let message = "ferrodex answers only to a loopback name; call it at 127.0.0.1 or localhost";
-        return Err(refusal::new(StatusCode::FORBIDDEN, "host_rejected", message));
-    }
-    if !has_welcome_origin(headers, &state.config.load().cors_allow_origins) {
+        Some(refusal::respond(refusal::new(StatusCode::FORBIDDEN, "host_rejected", message)))
+    } else if reader.is_none() && has_foreign_origin(headers) {
         let message = "ferrodex does not answer other web pages; to allow this origin, add it to `corsAllowOrigins`";
-        return Err(refusal::new(StatusCode::FORBIDDEN, "origin_rejected", message));
+        Some(refusal::respond(refusal::new(StatusCode::FORBIDDEN, "origin_rejected", message)))
+    } else if reader.is_some() && request.method() == Method::OPTIONS {
+        Some(preflight(headers))
+    } else {
+        take_key(request, &config.client_keys, state.needs_key()).err().map(refusal::respond)
+    };
+    Verdict { answer, reader }
+}
+
+pub(crate) fn show_to(reader: Option<HeaderValue>, mut response: Response) -> Response {
+    if let Some(origin) = reader {
+        response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+        response.headers_mut().append(header::VARY, HeaderValue::from_static("origin"));
     }
-    Ok(())
+    response
 }
 
 fn host(headers: &HeaderMap) -> Option<&str> {
     headers.get(header::HOST)?.to_str().ok()
 }
 
+/// `host` may have a port.
 pub(crate) fn is_loopback(host: &str) -> bool {
     host.parse::<Authority>().is_ok_and(|authority| {
         let name = authority.host().trim_matches(['[', ']']);
@@ -36,11 +80,56 @@ pub(crate) fn is_loopback(host: &str) -> bool {
     })
 }
 
-/// No origin, ferrodex's own, or one that the config names. A page on another local port is as foreign as any.
-fn has_welcome_origin(headers: &HeaderMap, allowed: &[String]) -> bool {
-    headers.get_all(header::ORIGIN).iter().all(|origin| {
-        let origin = origin.to_str().unwrap_or_default();
-        let is_own = origin.split_once("://").is_some_and(|(_, authority)| Some(authority) == host(headers));
-        is_own || allowed.iter().any(|allowed| allowed.eq_ignore_ascii_case(origin))
+/// A page on another local port is as foreign as any.
+fn has_foreign_origin(headers: &HeaderMap) -> bool {
+    headers.get_all(header::ORIGIN).iter().any(|origin| {
+        let authority = origin.to_str().ok().and_then(|origin| origin.split_once("://"));
+        authority.is_none_or(|(_, authority)| Some(authority) != host(headers))
     })
+}
+
+fn preflight(asked: &HeaderMap) -> Response {
+    let mut response = Response::default();
+    *response.status_mut() = StatusCode::NO_CONTENT;
+    for (question, answer) in [
+        (header::ACCESS_CONTROL_REQUEST_METHOD, header::ACCESS_CONTROL_ALLOW_METHODS),
+        (header::ACCESS_CONTROL_REQUEST_HEADERS, header::ACCESS_CONTROL_ALLOW_HEADERS),
+    ] {
+        response.headers_mut().extend(asked.get(question).map(|value| (answer, value.clone())));
+    }
+    response
+}
+
+fn take_key<B>(request: &mut Request<B>, keys: &[ClientKey], is_needed: bool) -> Result<(), Refusal> {
+    if keys.is_empty() && !is_needed {
+        return Ok(());
+    }
+    let path = request.uri().path();
+    let is_open = matches!(path, "/healthz" | "/readyz");
+    // As in OpenCodex, Anthropic's header admits only to the routes that Anthropic's clients call.
+    let is_anthropic = path.starts_with("/v1/messages") || path.starts_with("/v1/models");
+    let mut admitted = None;
+    for name in CLIENT_KEY_HEADERS.into_iter().chain(["authorization", "x-api-key"]) {
+        let mut shown = request.headers().get_all(name).iter().map(token);
+        if let Some(key) = shown.find_map(|shown| keys.iter().find(|key| key.is(shown))) {
+            request.headers_mut().remove(name);
+            admitted = admitted.or(Some(key).filter(|_| is_anthropic || name != "x-api-key"));
+        }
+    }
+    match admitted {
+        Some(key) => _ = request.extensions_mut().insert(Admitted(Some(key.clone()))),
+        None if is_needed && !is_open => {
+            let message = "ferrodex needs a key from its `apiKeys`, as a bearer token or in `x-ferrodex-api-key`";
+            return Err(refusal::new(StatusCode::UNAUTHORIZED, "invalid_api_key", message));
+        }
+        None => {}
+    }
+    Ok(())
+}
+
+fn token(value: &HeaderValue) -> &[u8] {
+    match value.as_bytes().split_at_checked(7) {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => token.trim_ascii(),
+        _ => value.as_bytes(),
+    }
 }

@@ -3,6 +3,7 @@
 //! - [`Server`] binds the port, accepts connections and stops in good order. `state` is what its requests share.
 //! - `guard` admits a request before anything reads it, and `routes` hands it to the module that answers it.
 //! - `body` reads a request's body within the limits, and `refusal` is how every route says no.
+//! - `relay` passes Codex's other routes to the native backend.
 //! - `outbound` holds the HTTP clients that reach upstreams.
 //!
 //! What to send, and whether to send it again, is decided in `ferrodex-core`.
@@ -16,6 +17,7 @@ mod guard;
 mod health;
 mod outbound;
 mod refusal;
+mod relay;
 mod routes;
 mod server;
 mod state;

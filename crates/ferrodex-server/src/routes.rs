@@ -3,24 +3,28 @@
 use std::sync::Arc;
 
 use axum::Router;
+use axum::extract::{self, Request};
 use axum::response::Response;
 use axum::routing::get;
 use http::{Method, StatusCode, Uri};
 
 use crate::state::State;
-use crate::{health, refusal};
+use crate::{health, refusal, relay};
 
 pub(crate) fn router(state: &Arc<State>) -> Router {
     Router::new()
         .route("/healthz", get(health::healthz))
         .route("/readyz", get(health::readyz))
-        .fallback(unknown)
+        .fallback(other)
         .method_not_allowed_fallback(wrong_method)
         .with_state(Arc::clone(state))
 }
 
-async fn unknown(method: Method, uri: Uri) -> Response {
-    let message = format!("Unknown endpoint: {method} {}", uri.path());
+async fn other(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
+    if relay::takes(&request) {
+        return relay::answer(&state, request).await.unwrap_or_else(refusal::respond);
+    }
+    let message = format!("Unknown endpoint: {} {}", request.method(), request.uri().path());
     refusal::respond(refusal::new(StatusCode::NOT_FOUND, "not_found", &message))
 }
 

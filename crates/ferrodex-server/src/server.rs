@@ -48,6 +48,21 @@ pub struct Server {
 impl Server {
     pub async fn bind(options: Options) -> Result<Self, StartError> {
         let config = read_config(&options.config_file)?;
+        Self::bind_with(config, options).await
+    }
+
+    /// Binds to loopback whatever `hostname` says, for a client that this process starts.
+    pub async fn bind_private(options: Options) -> Result<Self, StartError> {
+        let config = Config { hostname: "localhost".to_owned(), ..read_config(&options.config_file)? };
+        Self::bind_with(config, options).await
+    }
+
+    /// Whether a start would get as far as asking for its port.
+    pub async fn check(config_file: &Path) -> Result<(), StartError> {
+        listen(&read_config(config_file)?, 0).await.map(drop)
+    }
+
+    async fn bind_with(config: Config, options: Options) -> Result<Self, StartError> {
         for warning in &config.warnings {
             tracing::warn!("{warning}");
         }
@@ -92,7 +107,7 @@ pub(crate) fn read_config(file: &Path) -> Result<Config, StartError> {
 async fn listen(config: &Config, port: u16) -> Result<(TcpListener, SocketAddr), StartError> {
     let host = match config.hostname.trim_matches(['[', ']']) {
         // Clients are given an address, not a name, and all of them reach this one.
-        "" | "localhost" => "127.0.0.1",
+        "localhost" => "127.0.0.1",
         host => host,
     };
     let failed = |source: io::Error| match source.kind() {
@@ -112,7 +127,7 @@ async fn accept(listener: TcpListener, state: &Arc<State>) {
     let connections = Connections::new(state);
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => connections.serve(stream),
+            Ok((stream, _)) => connections.take(stream),
             Err(error) if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset) => {}
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");

@@ -46,4 +46,10 @@ impl State {
             stopping: CancellationToken::new(),
         }
     }
+
+    /// Whether other machines can reach the listener. Then local callers need a key too, as they may be passing on
+    /// another's request.
+    pub(crate) fn needs_key(&self) -> bool {
+        !self.address.ip().is_loopback()
+    }
 }

@@ -6,7 +6,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -43,6 +43,8 @@ pub(crate) struct Instance {
     pub(crate) pid: u32,
     /// Where a client on this machine reaches it.
     pub(crate) address: SocketAddr,
+    /// Whether it listens beyond loopback, and so asks every client for a key.
+    pub(crate) needs_key: bool,
     pub(crate) role: Role,
     /// Whether it was started with `--force`, which a restart repeats.
     pub(crate) force: bool,
@@ -69,7 +71,7 @@ pub(crate) struct Registration {
 impl Registration {
     pub(crate) fn new(
         home: &Home,
-        address: SocketAddr,
+        bound: SocketAddr,
         role: Role,
         force: bool,
         shutdown_timeout: Duration,
@@ -82,7 +84,13 @@ impl Registration {
             .and_then(|file| file.lock().map(|()| file))
             .with_context(|| format!("cannot write to {}", folder(home).display()))?;
         let shutdown_timeout_ms = u64::try_from(shutdown_timeout.as_millis()).unwrap_or(u64::MAX);
-        let instance = Instance { id, pid, address, role, force, shutdown_timeout_ms };
+        let address = match bound {
+            SocketAddr::V4(any) if any.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, bound.port()).into(),
+            SocketAddr::V6(any) if any.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, bound.port()).into(),
+            one => one,
+        };
+        let needs_key = !bound.ip().is_loopback();
+        let instance = Instance { id, pid, address, needs_key, role, force, shutdown_timeout_ms };
         // Written last, so that whoever sees the record also sees the lock.
         atomic::write(&stem.with_extension("json"), &serde_json::to_vec(&instance)?, Mode::Private)?;
         Ok(Self { instance, stem, _lock: lock })

@@ -1,6 +1,5 @@
 //! The proxy, run in this process: for its own sake, or for the length of a client's run.
 
-use std::net::{Ipv4Addr, SocketAddr};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Result, bail};
@@ -13,37 +12,35 @@ use crate::launch;
 
 /// Binds a proxy that other commands can find for as long as the registration lives.
 pub(crate) async fn bind(home: &Home, port: Option<u16>, role: Role, force: bool) -> Result<(Server, Registration)> {
-    let server = bind_unlisted(home, port).await?;
-    let registration = Registration::new(home, local_address(&server), role, force, server.config().shutdown_timeout)?;
-    Ok((server, registration))
-}
-
-async fn bind_unlisted(home: &Home, port: Option<u16>) -> Result<Server> {
-    let options = Options { config_file: home.config_file(), data_dir: home.data_dir().to_owned(), port };
-    match Server::bind(options).await {
-        Err(StartError::PortInUse { port, .. }) => match Instance::on(home, Some(port))?.first() {
+    let server = match Server::bind(options(home, port)).await {
+        Err(StartError::PortInUse { port }) => match Instance::on(home, Some(port))?.first() {
             Some(running) => bail!(already_running(running)),
             None => bail!("another program uses port {port}; stop it, or choose another port with --port"),
         },
-        bound => Ok(bound?),
-    }
+        bound => bound?,
+    };
+    #[cfg(unix)]
+    allow_open_files(server.config().max_connections.saturating_mul(2).saturating_add(256));
+    let registration = Registration::new(home, server.address(), role, force, server.config().shutdown_timeout)?;
+    Ok((server, registration))
+}
+
+fn options(home: &Home, port: Option<u16>) -> Options {
+    Options { config_file: home.config_file(), data_dir: home.data_dir().to_owned(), port }
+}
+
+/// Each turn takes two sockets, and a shell may start us with room for only 256. Failing that, fewer turns fit.
+#[cfg(unix)]
+fn allow_open_files(wanted: usize) {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.map(|now| now.max(wanted as u64).min(maximum.unwrap_or(u64::MAX)));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }
 
 pub(crate) fn already_running(instance: &Instance) -> String {
     let (url, pid) = (instance.url(), instance.pid);
     format!("ferrodex is already running at {url} (pid {pid}); use `ferrodex stop` or `ferrodex restart`")
-}
-
-fn local_address(server: &Server) -> SocketAddr {
-    let mut address = server.address();
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() {
-            Ipv4Addr::LOCALHOST.into()
-        } else {
-            std::net::Ipv6Addr::LOCALHOST.into()
-        });
-    }
-    address
 }
 
 /// Ends on Ctrl-C, SIGTERM or `ferrodex stop`. The signals are caught from this call on, not from the first poll.
@@ -68,14 +65,14 @@ pub(crate) fn stop_signal(registration: &Registration) -> Result<impl Future<Out
 
 /// Runs the client that `prepare` makes for a proxy's URL, and returns its exit code.
 ///
-/// A running proxy is used if there is one. Otherwise a private one listens on a free port until the client ends; no
-/// other command can find that one, since it may vanish at any moment.
+/// A running proxy is used, unless it needs a client key. Otherwise a private one listens on a free port until the
+/// client ends; no other command can find that one, since it may vanish at any moment.
 pub(crate) async fn run_client(home: &Home, prepare: impl AsyncFnOnce(&str) -> Result<Command>) -> Result<ExitCode> {
-    if let Some((running, _)) = Instance::healthy(home, None).await? {
+    if let Some((running, _)) = Instance::healthy(home, None).await?.filter(|(running, _)| !running.needs_key) {
         return launch::hand_over(prepare(&running.url()).await?).await;
     }
-    let server = bind_unlisted(home, Some(0)).await?;
-    let url = format!("http://{}", local_address(&server));
+    let server = Server::bind_private(options(home, Some(0))).await?;
+    let url = format!("http://{}", server.address());
     serve_during(server, async { launch::supervise(prepare(&url).await?).await }).await
 }
 

@@ -56,7 +56,7 @@ pub struct ConfigFile {
     pub max_in_flight_bytes: Option<NonZeroUsize>,
     /// The most open client connections. Default: 4096.
     pub max_connections: Option<NonZeroUsize>,
-    /// How long a request's headers may take to arrive. Default: 30.
+    /// How long a request's headers may take to arrive, and a connection may stay idle. Default: 120.
     pub header_timeout_sec: Option<NonZeroU32>,
     /// How long a request's body may take to arrive. Default: 300.
     pub body_timeout_sec: Option<NonZeroU32>,

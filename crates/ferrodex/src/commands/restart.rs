@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use ferrodex_server::Server;
 use serde_json::json;
 
 use super::status::Target;
@@ -14,7 +15,8 @@ use crate::{background, launch, terminal};
 pub(crate) async fn run(target: Target, home: &Home) -> Result<ExitCode> {
     let earlier = Instance::on(home, target.port)?.into_iter().next();
     let service = Service::locate(home)?;
-    check_config(home).context("ferrodex would not start with this config, so nothing was changed")?;
+    let usable = Server::check(&home.config_file()).await;
+    usable.context("ferrodex would not start with this config, so nothing was changed")?;
     if let Some(earlier) = &earlier {
         earlier.stop(home).await?;
     }
@@ -31,11 +33,6 @@ pub(crate) async fn run(target: Target, home: &Home) -> Result<ExitCode> {
         terminal::say(format_args!("ferrodex is running in the background at {url} (pid {pid})."))?;
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn check_config(home: &Home) -> Result<()> {
-    let _ = home;
-    Ok(())
 }
 
 async fn spawn(home: &Home, role: Role, port: Option<u16>, force: bool) -> Result<Instance> {

@@ -87,6 +87,9 @@ async fn wire(home: &Home, codex: &Codex, instance: &Instance, force: bool) -> R
     if !codex.is_installed() {
         return Ok(format!("Codex was not found, so nothing is wired: {HOW_TO_INSTALL}, then run `ferrodex restart`."));
     }
+    if instance.needs_key {
+        return Ok("With this `hostname` every client needs a key, so Codex is not wired. Run `ferrodex codex`.".into());
+    }
     let (file, url) = (codex.config_file(), instance.url());
     let settings = Settings::load(&file)?;
     let mut situation = Situation::new(home, codex, &settings, codex.login(&settings), &url);
