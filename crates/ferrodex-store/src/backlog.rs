@@ -1,0 +1,117 @@
+//! What waits to be written. It is nearly empty unless the database is away; past a cap, the oldest part is dropped.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
+
+use ferrodex_core::custody::ledger::{Entries, Entry, Key, Knowledge, Query, with_fact};
+use ferrodex_core::record::Record;
+
+use crate::cache::trail_bytes;
+
+const MAX_LEDGER_BYTES: usize = 16 << 20;
+const MAX_RECORDS: usize = 10_000;
+/// A key that does not fit is noted again at a later read.
+const MAX_USED_KEYS: usize = 1 << 16;
+
+/// Counts the calls of `record`.
+pub(crate) type Ticket = u64;
+
+#[derive(Default)]
+pub(crate) struct Backlog {
+    ledger: VecDeque<(Ticket, Arc<Entries>)>,
+    ledger_bytes: usize,
+    pub(crate) last_ticket: Ticket,
+    records: VecDeque<Record>,
+    /// Keys that were read, and whose time of last use is out of date.
+    pub(crate) used: HashSet<Key>,
+    pub(crate) dropped_entries: u64,
+    pub(crate) dropped_records: u64,
+}
+
+impl Backlog {
+    pub(crate) fn push_entries(&mut self, entries: Entries) -> Ticket {
+        let bytes = bytes(&entries);
+        while self.ledger_bytes + bytes > MAX_LEDGER_BYTES
+            && let Some(oldest) = self.pop_entries()
+        {
+            self.dropped_entries += count(&oldest) as u64;
+        }
+        self.last_ticket += 1;
+        self.ledger_bytes += bytes;
+        self.ledger.push_back((self.last_ticket, Arc::new(entries)));
+        self.last_ticket
+    }
+
+    /// All unsaved entries, oldest first, and the ticket of the last. They stay until [`Self::saved`].
+    pub(crate) fn entries(&self) -> (Vec<Arc<Entries>>, Ticket) {
+        (self.ledger.iter().map(|(_, entries)| Arc::clone(entries)).collect(), self.last_ticket)
+    }
+
+    pub(crate) fn saved(&mut self, through: Ticket) {
+        while self.ledger.front().is_some_and(|(ticket, _)| *ticket <= through) {
+            self.pop_entries();
+        }
+    }
+
+    fn pop_entries(&mut self) -> Option<Arc<Entries>> {
+        let (_, entries) = self.ledger.pop_front()?;
+        self.ledger_bytes -= bytes(&entries);
+        Some(entries)
+    }
+
+    /// Adds to `known` what is not saved yet of the keys that were `asked` for.
+    pub(crate) fn overlay(&self, asked: &Query, known: &mut Knowledge) {
+        if self.ledger.is_empty() {
+            return;
+        }
+        let asked: HashSet<&Key> = asked.values.iter().chain(&asked.anchors).collect();
+        for (_, entries) in &self.ledger {
+            for Entry { key, fact, .. } in entries.facts.iter().filter(|entry| asked.contains(&entry.key)) {
+                known.facts.insert(*key, with_fact(known.facts(key), fact));
+            }
+            known.trails.extend(entries.trails.iter().filter(|(key, _)| asked.contains(key)).cloned());
+        }
+    }
+
+    pub(crate) fn note_used(&mut self, keys: Vec<Key>) {
+        self.used.extend(keys.into_iter().take(MAX_USED_KEYS.saturating_sub(self.used.len())));
+    }
+
+    pub(crate) fn push_record(&mut self, record: Record) {
+        self.records.push_back(record);
+        self.trim_records();
+    }
+
+    pub(crate) fn take_records(&mut self, most: usize) -> Vec<Record> {
+        self.records.drain(..most.min(self.records.len())).collect()
+    }
+
+    /// Puts back records that were taken and could not be written.
+    pub(crate) fn return_records(&mut self, records: Vec<Record>) {
+        records.into_iter().rev().for_each(|record| self.records.push_front(record));
+        self.trim_records();
+    }
+
+    fn trim_records(&mut self) {
+        let excess = self.records.len().saturating_sub(MAX_RECORDS);
+        self.records.drain(..excess);
+        self.dropped_records += excess as u64;
+    }
+
+    pub(crate) fn entry_count(&self) -> usize {
+        self.ledger.iter().map(|(_, entries)| count(entries)).sum()
+    }
+
+    pub(crate) fn record_count(&self) -> usize {
+        self.records.len()
+    }
+}
+
+fn count(entries: &Entries) -> usize {
+    entries.facts.len() + entries.trails.len()
+}
+
+fn bytes(entries: &Entries) -> usize {
+    let trails: usize = entries.trails.iter().map(|(_, trail)| trail_bytes(trail)).sum();
+    size_of::<Entries>() + entries.thread.len() + size_of_val(entries.facts.as_slice()) + trails
+}
