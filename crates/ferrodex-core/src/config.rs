@@ -25,6 +25,9 @@ pub use source::{ConfigError, Source};
 /// The provider of Codex's own models.
 pub const NATIVE: &str = "openai";
 
+/// Each may hold a client key with no scope.
+pub const CLIENT_KEY_VARIABLES: [&str; 2] = ["FERRODEX_API_AUTH_TOKEN", "OPENCODEX_API_AUTH_TOKEN"];
+
 const MIB: usize = 1 << 20;
 
 /// Reads an environment variable.
@@ -243,7 +246,7 @@ fn client_keys(
             Err(why) => warnings.push(format!("the client key `{name}` admits nobody: {why}")),
         }
     }
-    for name in ["FERRODEX_API_AUTH_TOKEN", "OPENCODEX_API_AUTH_TOKEN"] {
+    for name in CLIENT_KEY_VARIABLES {
         if let Some(key) = env(name).filter(|key| !key.trim().is_empty()) {
             let secret = key.trim().into();
             keys.push(ClientKey { name: name.to_owned(), secret, allowed_providers: None, allowed_models: None });

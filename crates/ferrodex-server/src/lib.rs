@@ -22,4 +22,4 @@ mod routes;
 mod server;
 mod state;
 
-pub use server::{Options, Server, StartError};
+pub use server::{Options, Server, StartError, read_config};

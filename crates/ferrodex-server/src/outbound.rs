@@ -120,3 +120,22 @@ impl Policy {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loopback_and_listed_hosts_skip_the_proxy_unless_it_is_the_providers_own() {
+        let file = br#"{"proxy": "http://shared:1", "noProxy": ".corp.example, 10.0.0.0/8"}"#;
+        let config = Config::parse(file, &|_| None).unwrap();
+        let way = |url: &str, own: Option<&str>| Way::to(&url.parse().unwrap(), own.map(Into::into).as_ref(), &config);
+        for url in ["http://localhost:1", "http://[::1]:1/v1", "https://llm.corp.example/v1", "http://10.1.2.3"] {
+            assert!(way(url, None) == Way::Direct, "{url}");
+            assert!(way(url, Some("socks5://own:1")) == Way::Own("socks5://own:1".into()), "{url}");
+        }
+        for url in ["https://localhost.example", "https://notcorp.example"] {
+            assert!(way(url, None) == Way::Shared("http://shared:1".into()), "{url}");
+        }
+    }
+}

@@ -95,7 +95,7 @@ impl Server {
 }
 
 /// Reads the config, taking a missing file as an empty one.
-pub(crate) fn read_config(file: &Path) -> Result<Config, StartError> {
+pub fn read_config(file: &Path) -> Result<Config, StartError> {
     let bytes = match std::fs::read(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         read => read.map_err(|source| StartError::Unreadable { file: file.to_owned(), source })?,

@@ -1,13 +1,15 @@
 //! `ferrodex service`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
+use ferrodex_core::config::{CLIENT_KEY_VARIABLES, Secret, Source};
+use ferrodex_server::Server;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::atomic::{self, Mode};
 use crate::home::{Home, folder_from_env};
@@ -77,6 +79,7 @@ async fn install(args: &InstallArgs, home: &Home) -> Result<()> {
             running.url()
         );
     }
+    Server::check(&home.config_file()).await?;
     let keys = named_variables(home)?;
     let mut launch = Launch { args: vec!["start".into(), "--service".into()], env: BTreeMap::new() };
     launch.args.extend(args.port.map(|port| format!("--port={port}")));
@@ -112,9 +115,23 @@ async fn install(args: &InstallArgs, home: &Home) -> Result<()> {
 }
 
 /// The environment variables that the config refers to.
-fn named_variables(home: &Home) -> Result<Vec<String>> {
-    let _ = home;
-    Ok(Vec::new())
+fn named_variables(home: &Home) -> Result<BTreeSet<String>> {
+    fn find(value: &Value, names: &mut BTreeSet<String>) {
+        match value {
+            Value::String(text) => names.extend(Secret::new(text).variable().map(str::to_owned)),
+            Value::Array(values) => values.iter().for_each(|value| find(value, names)),
+            Value::Object(members) => members.values().for_each(|value| find(value, names)),
+            _ => {}
+        }
+    }
+    let mut names = BTreeSet::new();
+    find(&Source::read(&fs::read(home.config_file()).unwrap_or_default())?.value()?, &mut names);
+    // A preset in the config finds its key in a variable that the file need not name.
+    let config = ferrodex_server::read_config(&home.config_file())?;
+    let presets = config.providers.values().filter(|it| it.settings.api_key.is_none()).filter_map(|it| it.preset);
+    let implied = presets.flat_map(|preset| preset.key_variables.iter().copied()).chain(CLIENT_KEY_VARIABLES);
+    names.extend(implied.filter(|name| env::var_os(name).is_some()).map(str::to_owned));
+    Ok(names)
 }
 
 /// Exits with 0 only if the service is running.

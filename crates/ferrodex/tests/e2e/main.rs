@@ -3,6 +3,9 @@
 //! This is the only end-to-end test binary, so that the suite links once. Each module is one topic.
 #![cfg(test)]
 
+mod guards;
+mod lifecycle;
+mod relay;
 mod stand_ins;
 
 use ferrodex_testkit::Rig;

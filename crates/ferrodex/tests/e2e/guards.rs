@@ -1,0 +1,172 @@
+//! Who may call, and the limits on what they send.
+
+use std::io::Write;
+
+use ferrodex_testkit::{Caller, Purpose, Reply, Rig, within};
+use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::{idle_rig, rig, rig_with};
+
+/// A route that reads its body and sends it upstream.
+const SEARCH: &str = "/v1/alpha/search";
+
+pub(crate) async fn connect(rig: &Rig) -> TcpStream {
+    TcpStream::connect(rig.origin().trim_start_matches("http://")).await.unwrap()
+}
+
+/// Sends all of `request` before it reads, as simple clients do, and reads until the proxy closes.
+pub(crate) async fn exchange(mut stream: TcpStream, request: &[u8]) -> String {
+    stream.write_all(request).await.unwrap();
+    let mut reply = String::new();
+    within("the connection to close", stream.read_to_string(&mut reply)).await.unwrap();
+    reply
+}
+
+fn head(length: usize, more: &str) -> String {
+    format!("POST {SEARCH} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {length}\r\n{more}\r\n")
+}
+
+#[track_caller]
+fn assert_refused(reply: &Reply, status: u16, words: &str) {
+    assert_eq!(reply.status, status, "{}", reply.body);
+    assert!(reply.error()["message"].as_str().unwrap().contains(words), "{}", reply.body);
+}
+
+#[tokio::test]
+async fn a_web_page_gets_nowhere_over_http_or_a_socket() {
+    let rig = rig().await;
+    for (name, value) in [
+        ("origin", "https://page.example"),
+        ("origin", "http://localhost:3000"),
+        ("origin", "null"),
+        ("host", "localhost.page.example"),
+        ("host", "127.0.0.1.page.example:80"),
+    ] {
+        let page = rig.caller().header(name, value);
+        let reply = page.post(SEARCH, "{}").await;
+        assert_eq!((reply.status, &reply.error()["code"]), (403, &json!(format!("{name}_rejected"))), "{value}");
+        assert_eq!(reply.header("access-control-allow-origin"), "");
+        assert_eq!(page.try_connect().await.err(), Some(403), "{value}");
+    }
+    assert!(rig.native.requests(Purpose::Other).is_empty());
+    for (name, value) in [("origin", rig.origin()), ("host", "LocalHost:1"), ("host", "[::1]:1")] {
+        assert_eq!(rig.caller().header(name, value).post(SEARCH, "{}").await.status, 200, "{value}");
+    }
+}
+
+#[tokio::test]
+async fn a_listed_origin_may_ask_and_read() {
+    let rig = rig_with(|config| config["corsAllowOrigins"] = json!(["https://mine.example/"])).await;
+    let page = rig.caller().header("origin", "https://mine.example");
+    let asking = page.build(reqwest::Method::OPTIONS, SEARCH).header("access-control-request-headers", "authorization");
+    let allowed = asking.send().await.unwrap();
+    assert_eq!(allowed.headers()["access-control-allow-headers"], "authorization");
+    assert_eq!(allowed.headers()["access-control-allow-origin"], "https://mine.example");
+    assert_eq!(page.post(SEARCH, "{}").await.header("access-control-allow-origin"), "https://mine.example");
+}
+
+#[tokio::test]
+async fn beyond_loopback_every_caller_needs_a_key_and_none_goes_upstream() {
+    let mut rig = idle_rig().await;
+    rig.config["hostname"] = "0.0.0.0".into();
+    rig.write_config();
+    rig.run(&["serve"]).await.failed_with(&["0.0.0.0", "apiKeys"]);
+
+    rig.config["apiKeys"] = json!([{"key": "door-key"}, {"key": "door-chat", "allowedProviders": ["chat"]}]);
+    rig.env.push(("OPENCODEX_API_AUTH_TOKEN".into(), "door-env".into()));
+    rig.start().await;
+    let stranger = Caller::bare(rig.origin()).header("host", "office.example");
+    assert_eq!(stranger.get("/healthz").await.json()["service"], "ferrodex");
+    assert_eq!(stranger.try_connect().await.err(), Some(401));
+    for (name, value) in [("accept", "*/*"), ("authorization", "Bearer door-ke"), ("x-api-key", "door-key")] {
+        assert_refused(&stranger.clone().header(name, value).post(SEARCH, "{}").await, 401, "apiKeys");
+    }
+    assert_refused(&stranger.clone().header("x-ferrodex-api-key", "door-chat").post(SEARCH, "{}").await, 403, "openai");
+    assert!(rig.native.requests(Purpose::Other).is_empty());
+
+    for (name, value) in
+        [("authorization", "bearer door-key"), ("x-opencodex-api-key", "door-env"), ("x-ferrodex-api-key", "door-key")]
+    {
+        let member = stranger.clone().header("x-api-key", "door-key").header(name, value);
+        assert_eq!(member.post(SEARCH, "{}").await.status, 200, "{name}");
+        let sent = rig.native.requests(Purpose::Other).pop().unwrap();
+        assert!(sent.headers.values().all(|value| !value.to_str().unwrap().contains("door")), "{name}");
+    }
+}
+
+#[tokio::test]
+async fn bodies_are_decoded_up_to_the_limit_and_no_further() {
+    const LIMIT: usize = 5 << 20;
+    let rig = rig_with(|config| config["maxBodyBytes"] = LIMIT.into()).await;
+    let pack = |encoding, plain: &[u8]| match encoding {
+        "zstd" => zstd::encode_all(plain, 1).unwrap(),
+        "gzip" => {
+            let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+            packer.write_all(plain).unwrap();
+            packer.finish().unwrap()
+        }
+        _ => plain.to_vec(),
+    };
+    for encoding in ["identity", "zstd", "gzip"] {
+        let caller = rig.caller().header("content-encoding", encoding);
+        for length in [1, LIMIT] {
+            assert_eq!(caller.post(SEARCH, pack(encoding, &vec![b'x'; length])).await.status, 200, "{encoding}");
+            assert_eq!(rig.native.requests(Purpose::Other).pop().unwrap().raw.len(), length, "{encoding}");
+        }
+        assert_refused(&caller.post(SEARCH, pack(encoding, &vec![b'x'; LIMIT + 1])).await, 413, "maxBodyBytes");
+    }
+    for encoding in ["zstd", "gzip"] {
+        let mut cut = pack(encoding, b"some words");
+        cut.pop();
+        assert_refused(&rig.caller().header("content-encoding", encoding).post(SEARCH, cut).await, 400, "Encoding");
+    }
+    assert_refused(&rig.caller().header("content-encoding", "br").post(SEARCH, "{}").await, 415, "zstd, gzip");
+}
+
+#[tokio::test]
+async fn a_client_that_sends_all_before_it_reads_still_learns_the_limit() {
+    let rig = rig_with(|config| config["maxBodyBytes"] = 1000.into()).await;
+    let body = "x".repeat(16 << 20);
+    let chunked = format!("POST {SEARCH} HTTP/1.1\r\nhost: localhost\r\ntransfer-encoding: chunked\r\n\r\n1000000\r\n");
+    for head in [head(body.len(), ""), chunked] {
+        let reply = exchange(connect(&rig).await, (head + &body).as_bytes()).await;
+        assert!(reply.starts_with("HTTP/1.1 413") && reply.contains("maxBodyBytes"), "{reply}");
+    }
+}
+
+#[tokio::test]
+async fn bytes_in_flight_are_capped_and_given_back() {
+    let rig = rig_with(|config| config["maxInFlightBytes"] = 1000.into()).await;
+    let mut holder = connect(&rig).await;
+    holder.write_all(head(600, "expect: 100-continue\r\nconnection: close\r\n").as_bytes()).await.unwrap();
+    // The go-ahead comes once the proxy has made room for the body.
+    holder.read_u8().await.unwrap();
+    assert_refused(&rig.caller().post(SEARCH, [b' '; 600]).await, 503, "maxInFlightBytes");
+    assert_eq!(rig.caller().post(SEARCH, [b' '; 400]).await.status, 200);
+    assert!(exchange(holder, &[b' '; 600]).await.contains("relayed"));
+    assert_eq!(rig.caller().post(SEARCH, [b' '; 1000]).await.status, 200);
+}
+
+#[tokio::test]
+async fn slow_senders_are_told_which_limit_they_met_and_idle_ones_are_just_closed() {
+    let rig = rig_with(|config| (config["headerTimeoutSec"], config["bodyTimeoutSec"]) = (1.into(), 1.into())).await;
+    let send = async |request: &str| exchange(connect(&rig).await, request.as_bytes()).await;
+    let half_a_body = head(2, "") + "{";
+    let (headers, body, idle) = tokio::join!(send("POST / HTTP/1.1\r\nho"), send(&half_a_body), send(""));
+    assert!(headers.starts_with("HTTP/1.1 408") && headers.contains("headerTimeoutSec"), "{headers}");
+    assert!(body.starts_with("HTTP/1.1 408") && body.contains("bodyTimeoutSec"), "{body}");
+    assert_eq!(idle, "");
+}
+
+#[tokio::test]
+async fn connections_past_the_limit_are_turned_away_until_one_closes() {
+    let rig = rig_with(|config| config["maxConnections"] = 1.into()).await;
+    let first = connect(&rig).await;
+    let request = b"GET /healthz HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n";
+    let reply = exchange(connect(&rig).await, request).await;
+    assert!(reply.starts_with("HTTP/1.1 503") && reply.contains("maxConnections"), "{reply}");
+    assert!(exchange(first, request).await.starts_with("HTTP/1.1 200"));
+    within("a free place", async { while rig.caller().get("/healthz").await.status != 200 {} }).await;
+}

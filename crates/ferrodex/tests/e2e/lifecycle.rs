@@ -1,0 +1,232 @@
+//! Starting, finding and stopping the proxy, and what that does to Codex's config.
+#![cfg(unix)]
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ferrodex_testkit::{Caller, Rig, finish, within};
+use serde_json::json;
+
+use crate::{idle_rig, rig};
+
+const MINE: &str = "# my settings\r\nmodel = \"gpt-5.5\"   # keep\r\n\r\n[mcp_servers.docs]\r\ncommand = \"docs\"\r\n";
+
+/// A rig whose Codex is logged in, and that Codex's config.
+async fn with_codex_config() -> (Rig, PathBuf) {
+    let rig = idle_rig().await;
+    let file = rig.codex_home().join("config.toml");
+    fs::write(&file, MINE).unwrap();
+    fs::write(rig.codex_home().join("auth.json"), r#"{"auth_mode":"chatgpt"}"#).unwrap();
+    (rig, file)
+}
+
+fn read(file: &PathBuf) -> String {
+    fs::read_to_string(file).unwrap()
+}
+
+/// For what another process does, with no event to wait on.
+async fn until(what: &str, holds: impl Fn() -> bool) {
+    within(what, async {
+        while !holds() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    })
+    .await;
+}
+
+/// Puts a shell script first on the rig's `PATH`.
+fn install(rig: &mut Rig, name: &str, script: &str) {
+    let folder = rig.dir().join("bin");
+    fs::create_dir_all(&folder).unwrap();
+    // Written by another process: a file that this one has open while another test forks could not be run.
+    let mut write = std::process::Command::new("sh");
+    write.args(["-c", r#"printf '#!/bin/sh\n%s\n' "$1" >"$0" && chmod +x "$0""#]).arg(folder.join(name)).arg(script);
+    assert!(write.status().unwrap().success());
+    rig.env.push(("PATH".into(), format!("{}:{}", folder.display(), std::env::var("PATH").unwrap())));
+}
+
+/// Ends a proxy that is no child of the test, even if the test fails.
+struct StopAtLast(tokio::process::Command);
+
+impl Drop for StopAtLast {
+    fn drop(&mut self) {
+        self.0.as_std_mut().output().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn codex_gets_its_config_back_however_the_proxy_ends() {
+    let (mut rig, file) = with_codex_config().await;
+    for (how, code) in [("TERM", Some(0)), ("INT", Some(0)), ("stop", Some(0)), ("HUP", None), ("KILL", None)] {
+        rig.start_as(&["start"]).await;
+        assert!(read(&file).contains(&format!("openai_base_url = \"{}/v1\"", rig.origin())), "{how}");
+        match how {
+            "stop" => _ = rig.run(&["stop"]).await.ok(),
+            signal => rig.signal(signal),
+        }
+        assert_eq!(rig.ended().await, code, "{how}");
+        until("the config to come back", || read(&file) == MINE).await;
+    }
+}
+
+#[tokio::test]
+async fn edits_stay_but_a_routed_model_does_not() {
+    let (mut rig, file) = with_codex_config().await;
+    rig.config["providers"]["chat"]["modelAliases"] = json!({"m": "quick"});
+    rig.write_config();
+    for (chosen, after) in [("chat/m", "gpt-5.5"), ("quick", "gpt-5.5"), ("gpt-5.6-sol", "gpt-5.6-sol")] {
+        rig.start_as(&["start"]).await;
+        fs::write(&file, read(&file).replace("gpt-5.5", chosen) + "# mine too\r\n").unwrap();
+        rig.stop().await;
+        let text = read(&file);
+        assert!(text.contains(&format!("model = \"{after}\"")) && text.contains("# mine too"), "{chosen}: {text}");
+        assert!(!text.contains("openai_base_url"), "{text}");
+    }
+}
+
+#[tokio::test]
+async fn after_a_power_cut_restore_or_the_next_start_mends_the_config() {
+    let (mut rig, file) = with_codex_config().await;
+    rig.start_as(&["start"]).await;
+    let wired = read(&file);
+    rig.stop().await;
+
+    fs::write(&file, &wired).unwrap();
+    assert_eq!(rig.run(&["status", "--json"]).await.ok().json()["codex"]["wiring"], "stale");
+    rig.run(&["restore"]).await.ok();
+    assert_eq!(read(&file), MINE);
+
+    fs::write(&file, &wired).unwrap();
+    rig.start_as(&["start"]).await;
+    rig.stop().await;
+    assert_eq!(read(&file), MINE);
+}
+
+#[tokio::test]
+async fn start_that_cannot_wire_says_why_and_changes_nothing() {
+    let (rig, file) = with_codex_config().await;
+    let taken = rig.backup.origin().rsplit(':').next().unwrap();
+    rig.run(&["start", "--port", taken]).await.failed_with(&["another program uses port", "--port"]);
+    for (text, words) in [("openai_base_url = \"http://127.0.0.1:1/v1\"\n", "--force"), ("model = \n", "config.toml")] {
+        fs::write(&file, text).unwrap();
+        rig.run(&["start"]).await.failed_with(&[words]);
+        assert_eq!(read(&file), text);
+    }
+    fs::write(&file, MINE).unwrap();
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o444)).unwrap();
+    rig.run(&["start"]).await.failed_with(&["read-only", "ferrodex codex"]);
+    fs::write(rig.home().join("config.json"), "{\n\"port\": \"x\"}").unwrap();
+    rig.run(&["start"]).await.failed_with(&["config.json", "line 2", "`port`"]);
+    assert_eq!(read(&file), MINE);
+}
+
+#[tokio::test]
+async fn start_says_what_it_did_and_a_second_one_is_refused() {
+    let (mut rig, _) = with_codex_config().await;
+    rig.start_as(&["start"]).await;
+    rig.run(&["start"]).await.failed_with(&["already running", rig.origin()]);
+    rig.stop().await;
+    until("the last line", || rig.printed().contains("has stopped")).await;
+    insta::assert_snapshot!(rig.printed().replace(rig.dir().to_str().unwrap(), "~"));
+}
+
+#[tokio::test]
+async fn health_ready_and_status_answer_as_opencodex_does() {
+    let mut rig = rig().await;
+    let health = rig.caller().get("/healthz").await.json();
+    let (pid, port) = (&health["pid"], &health["port"]);
+    assert!(rig.origin().ends_with(&format!(":{port}")) && health["status"] == "ok" && health["uptime"].is_f64());
+    assert_eq!(rig.run(&["health", "--json"]).await.ok().json(), json!({"ok": true, "pid": pid, "port": port}));
+    let ready = rig.run(&["ready", "--json", "--wait"]).await.ok().json();
+    assert_eq!(ready, json!({"ready": true, "status": "ready", "pid": pid, "port": port}));
+    assert!(rig.run(&["status"]).await.ok().stdout.contains(rig.origin()));
+
+    rig.kill().await;
+    let down = rig.run(&["health", "--json"]).await;
+    assert_eq!((down.code, down.json()), (Some(1), json!({"ok": false, "pid": null, "port": null})));
+    let down = rig.run(&["ready", "--json"]).await;
+    assert_eq!((down.code, &down.json()["status"]), (Some(1), &json!("unreachable")));
+    assert_eq!(rig.run(&["ready", "--timeout", "5"]).await.code, Some(64));
+    assert_eq!(rig.run(&["status", "--json"]).await.ok().json()["running"], false);
+    rig.run(&["stop"]).await.ok();
+}
+
+#[tokio::test]
+async fn restart_keeps_the_port_and_the_wiring_and_refuses_a_broken_config() {
+    let (mut rig, file) = with_codex_config().await;
+    rig.start_as(&["start"]).await;
+    let (_last, caller) = (StopAtLast(rig.command(&["stop"])), Caller::bare(rig.origin()));
+    let (wired, before) = (read(&file), rig.caller().get("/healthz").await.json());
+
+    fs::write(rig.home().join("config.json"), "{").unwrap();
+    rig.run(&["restart"]).await.failed_with(&["nothing was changed", "config.json"]);
+    assert_eq!(rig.caller().get("/healthz").await.json()["pid"], before["pid"]);
+
+    rig.write_config();
+    let after = rig.run(&["restart", "--json"]).await.ok().json();
+    assert_eq!(rig.ended().await, Some(0));
+    assert_eq!(caller.get("/healthz").await.json()["pid"], after["pid"]);
+    assert_eq!(read(&file), wired);
+    rig.run(&["stop"]).await.ok();
+    assert_eq!(read(&file), MINE);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn service_runs_with_the_saved_environment_and_leaves_nothing_behind() {
+    let (mut rig, file) = with_codex_config().await;
+    // Stands in for systemd: it runs the unit's command, with none of the caller's variables.
+    let systemctl = r#"[ "$2" = restart ] || exit 0
+        eval "env -i HOME=$HOME $(sed -n 's/^ExecStart=//p' ~/.config/systemd/user/ferrodex.service) >/dev/null 2>&1 &""#;
+    install(&mut rig, "systemctl", systemctl);
+    rig.config["providers"]["chat"]["apiKey"] = "${CHAT_KEY}".into();
+    rig.env.push(("CHAT_KEY".into(), "sk-test-chat".into()));
+    rig.write_config();
+    let _last = StopAtLast(rig.command(&["stop"]));
+    let (unit, saved) = (rig.dir().join(".config/systemd/user/ferrodex.service"), rig.home().join("service.json"));
+
+    assert!(rig.run(&["service", "install"]).await.ok().stderr.contains("may not see CHAT_KEY"));
+    assert!(!read(&saved).contains("sk-test-chat"));
+    assert_eq!(rig.run(&["service", "install", "--save-keys"]).await.ok().stderr, "");
+    assert!(read(&saved).contains("sk-test-chat") && !read(&unit).contains("sk-test-chat"));
+    assert_eq!(fs::metadata(&saved).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(rig.run(&["service", "status", "--json"]).await.ok().json()["running"], true);
+    assert!(read(&file).contains("openai_base_url"));
+
+    rig.run(&["service", "uninstall"]).await.ok();
+    rig.run(&["service", "status"]).await.failed_with(&["not installed"]);
+    assert_eq!((read(&file), unit.exists(), saved.exists()), (MINE.into(), false, false));
+}
+
+#[tokio::test]
+async fn codex_gets_its_arguments_and_signals_and_gives_its_exit_code() {
+    let (mut rig, file) = with_codex_config().await;
+    install(
+        &mut rig,
+        "codex",
+        r#"printf '%s\n' "$@"; trap 'exit 7' TERM; kill -TERM $PPID; while :; do sleep 0.01; done"#,
+    );
+    let run = rig.run(&["codex", "--help", "a b", "--", "--log"]).await;
+    let arguments: Vec<_> = run.stdout.lines().collect();
+    assert_eq!((run.code, &arguments[2..]), (Some(7), &["--help", "a b", "--", "--log"][..]), "{}", run.printed());
+
+    rig.start().await;
+    install(&mut rig, "codex", r#"printf '%s\n' "$@"; exit 3"#);
+    let run = rig.run(&["codex"]).await;
+    assert_eq!((run.code, run.stdout), (Some(3), format!("-c\nopenai_base_url=\"{}/v1\"\n", rig.origin())));
+    assert_eq!(read(&file), MINE);
+    finish(rig.command(&["codex"]).env("PATH", "")).await.failed_with(&["not on your PATH", "npm install"]);
+}
+
+#[tokio::test]
+async fn completions_and_the_manual_know_the_commands() {
+    let rig = idle_rig().await;
+    for shell in ["bash", "zsh", "fish", "powershell", "elvish"] {
+        assert!(rig.run(&["completions", shell]).await.ok().stdout.contains("save-keys"), "{shell}");
+    }
+    assert!(rig.run(&["man"]).await.ok().stdout.contains(".TH ferrodex 1"));
+    rig.run(&["man", "--out", "man pages"]).await.ok();
+    assert!(read(&rig.workspace().join("man pages/ferrodex-service-install.1")).contains("save\\-keys"));
+}
