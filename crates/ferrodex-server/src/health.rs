@@ -17,6 +17,9 @@ pub(crate) async fn readyz(extract::State(state): extract::State<Arc<State>>) ->
 }
 
 fn report(state: &State, status: &str) -> Json<Value> {
+    let mut store = state.store.health();
+    // These routes need no key, and an error may name a path.
+    store.error.take_if(|_| state.needs_key());
     Json(json!({
         "status": status,
         "service": "ferrodex",
@@ -24,5 +27,6 @@ fn report(state: &State, status: &str) -> Json<Value> {
         "uptime": state.started.elapsed().as_secs_f64(),
         "pid": std::process::id(),
         "port": state.address.port(),
+        "store": store,
     }))
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrodex_core::config::{Config, ConfigError};
+use ferrodex_store::{OpenError, Settings, Store};
 use tokio::net::{TcpListener, lookup_host};
 use tokio::time::{sleep, timeout};
 
@@ -25,6 +26,13 @@ pub struct Options {
     pub port: Option<u16>,
 }
 
+impl Options {
+    pub fn store_settings(&self, config: &Config) -> Settings {
+        let Config { ledger_retention, log_retention, log_max_rows, .. } = *config;
+        Settings { file: self.data_dir.join("ferrodex.db"), ledger_retention, log_retention, log_max_rows }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error("cannot read {}", file.display())]
@@ -37,6 +45,8 @@ pub enum StartError {
     PortInUse { port: u16 },
     #[error("cannot listen on port {port} of {host}; check `hostname` and `port`")]
     Listen { host: String, port: u16, source: io::Error },
+    #[error(transparent)]
+    Store(#[from] OpenError),
 }
 
 /// A proxy that holds its port. Connections wait until it runs.
@@ -67,7 +77,8 @@ impl Server {
             tracing::warn!("{warning}");
         }
         let (listener, address) = listen(&config, options.port.unwrap_or(config.port)).await?;
-        Ok(Self { listener, state: Arc::new(State::new(config, options, address)) })
+        let store = Store::open(options.store_settings(&config)).await?;
+        Ok(Self { listener, state: Arc::new(State::new(config, store, options, address)) })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -91,6 +102,7 @@ impl Server {
         if timeout(patience, state.tasks.wait()).await.is_err() {
             tracing::warn!("some turns were still running after `shutdownTimeoutMs`, and were cut off");
         }
+        state.store.close().await;
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Instant;
 use arc_swap::ArcSwap;
 use ferrodex_core::config::Config;
 use ferrodex_core::routing::KnownModels;
+use ferrodex_store::Store;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -19,6 +20,7 @@ pub(crate) struct State {
     pub(crate) config: Arc<ArcSwap<Config>>,
     pub(crate) known: ArcSwap<KnownModels>,
     pub(crate) outbound: Outbound,
+    pub(crate) store: Store,
     /// The bytes held for requests in flight.
     pub(crate) budget: Budget,
     pub(crate) options: Options,
@@ -32,12 +34,13 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub(crate) fn new(config: Config, options: Options, address: SocketAddr) -> Self {
+    pub(crate) fn new(config: Config, store: Store, options: Options, address: SocketAddr) -> Self {
         let config = Arc::new(ArcSwap::from_pointee(config));
         Self {
             outbound: Outbound::new(Arc::clone(&config)),
             config,
             known: ArcSwap::default(),
+            store,
             budget: Budget::default(),
             options,
             address,
