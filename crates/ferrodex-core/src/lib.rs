@@ -1,8 +1,15 @@
 //! The decisions that ferrodex makes, with no I/O: time, bytes and what the store knows all come in as arguments.
+//!
+//! - [`config`] is resolved once, [`routing`] finds a model's [`target`]s in it, and [`catalog`] lists the models.
+//! - [`turn`] is the state machine of one request, and leaves a [`record`] for the log.
+//! - [`custody`] says where each opaque value may go, and `history` makes what remains valid there.
 
 pub mod catalog;
 pub mod config;
 pub mod custody;
+mod history;
+pub mod notes;
 pub mod record;
 pub mod routing;
 pub mod target;
+pub mod turn;

@@ -14,6 +14,8 @@ use crate::seal::Seal;
 pub struct Dialogue {
     pub system: Vec<Text>,
     pub entries: Vec<Entry>,
+    /// Compaction blobs that a Responses server may have issued, each with the index of the entry that follows it.
+    pub compactions: Vec<(usize, Placed<Text>)>,
     pub functions: Vec<Function>,
     /// Takes the place of `options.tool_choice`, with the function's wire name.
     pub choice: ToolChoice<Text>,

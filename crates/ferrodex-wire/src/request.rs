@@ -163,6 +163,14 @@ impl Item {
         matches!(self.source, Source::Intact(_))
     }
 
+    /// The bytes that the client wrote for it.
+    pub fn size(&self) -> usize {
+        match &self.source {
+            Source::Intact(raw) | Source::Edited(raw) => raw.as_bytes().len(),
+            Source::Made => 0,
+        }
+    }
+
     pub fn spot(&self) -> Spot {
         Spot { item: self.position, part: None }
     }

@@ -1,0 +1,232 @@
+//! From a cleared history to a [`Dialogue`].
+
+use std::collections::HashSet;
+
+use ferrodex_wire::dialogue::{Block, Dialogue, Entry, FunctionCall, Placed, Said, ToolResult};
+use ferrodex_wire::id;
+use ferrodex_wire::json::Text;
+use ferrodex_wire::profile::Profile;
+use ferrodex_wire::request::{Call, Content, Item, ItemKind, Output, Part, Request, Role, Spot, ToolChoice, ToolKind};
+use ferrodex_wire::seal::Seal;
+
+use super::mend::{NO_CALL_LOSS, NO_OUTPUT_LOSS, UNKNOWN_ITEM_LOSS, unusable};
+use super::{Toolbox, arguments};
+use crate::notes;
+use crate::record::Losses;
+
+/// The least that any provider allows.
+const MAX_CALL_ID: usize = 40;
+
+pub(crate) fn dialogue(
+    request: &Request,
+    items: &[Item],
+    toolbox: &Toolbox,
+    profile: &Profile,
+    losses: &mut Losses,
+) -> Dialogue {
+    let choice = match &request.options.tool_choice {
+        ToolChoice::Named(name) if toolbox.declares(name) => ToolChoice::Named(toolbox.wire_name(name)),
+        ToolChoice::Auto | ToolChoice::Named(_) => ToolChoice::Auto,
+        ToolChoice::None => ToolChoice::None,
+        ToolChoice::Required => ToolChoice::Required,
+    };
+    let out = Dialogue {
+        system: request.instructions.iter().filter(|text| !text.is_blank()).cloned().collect(),
+        functions: toolbox.functions(),
+        choice,
+        options: request.options.clone(),
+        ..Dialogue::default()
+    };
+    let mut translation =
+        Translation { out, toolbox, profile, losses, response: Response::default(), ids: HashSet::new() };
+    items.iter().for_each(|item| translation.item(item));
+    translation.finish(items.last().map(Item::spot).unwrap_or_default())
+}
+
+struct Translation<'a> {
+    out: Dialogue,
+    toolbox: &'a Toolbox,
+    profile: &'a Profile,
+    losses: &'a mut Losses,
+    response: Response,
+    /// The call ids that are taken.
+    ids: HashSet<Text>,
+}
+
+/// The model's latest response, which stays open for its results until the model speaks again.
+#[derive(Default)]
+struct Response {
+    blocks: Vec<Placed<Block>>,
+    /// For each call, the client's id and the result, whose content is empty until an output comes.
+    results: Vec<(Text, Placed<ToolResult>)>,
+    /// What the user's side said since, which must follow the results.
+    after: Vec<Entry>,
+    is_over: bool,
+    signature: Option<Seal>,
+}
+
+impl Translation<'_> {
+    fn item(&mut self, item: &Item) {
+        let is_leading =
+            self.out.entries.is_empty() && self.response.blocks.is_empty() && self.response.after.is_empty();
+        match &item.kind {
+            ItemKind::Message { role: Role::System | Role::Developer, parts } => {
+                self.instruction(item, parts, is_leading)
+            }
+            ItemKind::Message { role: Role::User, parts } | ItemKind::AgentMessage(parts) => {
+                let said = self.said(item, parts);
+                self.user(said);
+            }
+            ItemKind::Message { role: Role::Assistant, parts } => self.answer(item, parts),
+            ItemKind::Reasoning(reasoning) => match &reasoning.seal {
+                Some(seal) => {
+                    let value = Block::Thought { text: Text::join(&reasoning.summary, ""), seal: seal.clone() };
+                    self.speaking().blocks.push(Placed { value, spot: item.spot() });
+                }
+                None => self.losses.add(notes::REASONING_LOSS),
+            },
+            ItemKind::Signature(seal) => self.speaking().signature = Some(seal.clone()),
+            ItemKind::Call(call) => self.call(call, item.spot()),
+            ItemKind::Output(output) => self.output(item, output),
+            ItemKind::Compaction(blob) => {
+                self.close_response();
+                self.out.compactions.push((self.out.entries.len(), Placed { value: blob.clone(), spot: item.spot() }));
+            }
+            ItemKind::Effort(effort) => self.out.options.effort = Some(effort.clone()),
+            ItemKind::Other { .. } => self.note(item, UNKNOWN_ITEM_LOSS),
+            ItemKind::Tools(_) | ItemKind::CompactionTrigger => {}
+        }
+    }
+
+    fn said(&mut self, item: &Item, parts: &[Part]) -> Vec<Placed<Said>> {
+        let mut said = Vec::with_capacity(parts.len());
+        for part in parts {
+            let value = match (&part.content, unusable(part, self.profile)) {
+                (Content::Text(text), _) if text.is_blank() => continue,
+                (Content::Text(text), _) => Said::Text(text.clone()),
+                (Content::Media(media), None) => Said::Media(media.clone()),
+                (_, unusable) => {
+                    let (note, loss) = unusable.unwrap_or((notes::PART_UNSUPPORTED, "part of another kind left out"));
+                    self.losses.add(loss);
+                    Said::Text(note.into())
+                }
+            };
+            said.push(Placed { value, spot: Spot { item: item.position, part: Some(part.position) } });
+        }
+        said
+    }
+
+    fn user(&mut self, said: Vec<Placed<Said>>) {
+        if !said.is_empty() {
+            self.response.is_over = true;
+            self.response.after.push(Entry::User(said));
+        }
+    }
+
+    fn note(&mut self, item: &Item, loss: &'static str) {
+        self.losses.add(loss);
+        notes::instead_of(item).iter().for_each(|note| self.item(note));
+    }
+
+    /// Many servers take one system message, at the start; and moving a later one there would spoil the prefix.
+    fn instruction(&mut self, item: &Item, parts: &[Part], is_leading: bool) {
+        let mut said = self.said(item, parts);
+        if is_leading {
+            let texts = said.extract_if(.., |said| matches!(said.value, Said::Text(_)));
+            self.out
+                .system
+                .extend(texts.filter_map(|it| if let Said::Text(text) = it.value { Some(text) } else { None }));
+        }
+        for said in &mut said {
+            if let Said::Text(text) = &mut said.value {
+                *text = Text::join([&"<system_message>".into(), &*text, &"</system_message>".into()], "\n");
+            }
+        }
+        self.user(said);
+    }
+
+    fn answer(&mut self, item: &Item, parts: &[Part]) {
+        for Placed { value, spot } in self.said(item, parts) {
+            match value {
+                Said::Text(text) => {
+                    let response = self.speaking();
+                    response
+                        .blocks
+                        .push(Placed { value: Block::Text { text, signature: response.signature.take() }, spot });
+                }
+                Said::Media(_) => self.losses.add("the model's own attachment left out"),
+            }
+        }
+        self.response.signature = None;
+    }
+
+    fn call(&mut self, call: &Call, spot: Spot) {
+        let mut id = id::fit(&call.call_id, MAX_CALL_ID);
+        while !self.ids.insert(id.clone()) {
+            id = id::tagged(&id, &self.ids.len().to_le_bytes(), MAX_CALL_ID);
+        }
+        let (name, arguments) = (self.toolbox.wire_name(&call.tool), arguments::for_provider(call));
+        let result = ToolResult { id: id.clone(), name: name.clone(), content: Vec::new(), is_error: false };
+        let response = self.speaking();
+        let value = Block::Call(FunctionCall { id, name, arguments, signature: response.signature.take() });
+        response.blocks.push(Placed { value, spot });
+        response.results.push((call.call_id.clone(), Placed { value: result, spot }));
+    }
+
+    fn output(&mut self, item: &Item, output: &Output) {
+        // Outputs mostly come in the order of their calls, so the search starts at the first that is unanswered.
+        let results = &self.response.results;
+        let from = results.partition_point(|(_, result)| !result.value.content.is_empty());
+        let awaits = |&at: &usize| results[at].0 == output.call_id && results[at].1.value.content.is_empty();
+        let Some(at) = (from..results.len()).chain(0..from).find(awaits) else { return self.note(item, NO_CALL_LOSS) };
+
+        let mut content: Vec<Said> = self.said(item, &output.parts).into_iter().map(|said| said.value).collect();
+        if output.kind == ToolKind::Search || !output.tools.is_empty() {
+            let names: Vec<Text> = output.tools.iter().map(|tool| self.toolbox.wire_name(&tool.name)).collect();
+            content.push(Said::Text(notes::found_tools(&names)));
+        }
+        if content.is_empty() {
+            content.push(Said::Text(notes::EMPTY_OUTPUT.into()));
+        }
+        self.response.is_over = true;
+        let result = &mut self.response.results[at].1;
+        (result.value.content, result.value.is_error, result.spot) = (content, output.is_error, item.spot());
+    }
+
+    /// The response that the model is writing, which is a new one if anyone else has spoken since its last block.
+    fn speaking(&mut self) -> &mut Response {
+        if self.response.is_over {
+            self.close_response();
+        }
+        &mut self.response
+    }
+
+    fn close_response(&mut self) {
+        let Response { blocks, results, after, .. } = std::mem::take(&mut self.response);
+        if let Some(first) = blocks.iter().find(|block| !matches!(block.value, Block::Thought { .. })) {
+            if self.out.entries.is_empty() {
+                self.out
+                    .entries
+                    .push(Entry::User(vec![Placed { value: Said::Text(notes::START.into()), spot: first.spot }]));
+            }
+            let results = results.into_iter().map(|(_, mut result)| {
+                if result.value.content.is_empty() {
+                    self.losses.add(NO_OUTPUT_LOSS);
+                    (result.value.content, result.value.is_error) = (vec![Said::Text(notes::NO_OUTPUT.into())], true);
+                }
+                result
+            });
+            self.out.entries.push(Entry::Model { results: results.collect(), blocks });
+        }
+        self.out.entries.extend(after);
+    }
+
+    fn finish(mut self, spot: Spot) -> Dialogue {
+        self.close_response();
+        let ends_with_model = |entry: &Entry| matches!(entry, Entry::Model { results, .. } if results.is_empty());
+        if self.out.entries.last().is_none_or(ends_with_model) {
+            self.out.entries.push(Entry::User(vec![Placed { value: Said::Text(notes::GO_ON.into()), spot }]));
+        }
+        self.out
+    }
+}

@@ -1,0 +1,395 @@
+//! One request from its arrival to its terminal event, as a state machine with no I/O.
+//!
+//! The driver asks the store for [`Turn::query`], then loops: it makes each send that [`Turn::next_send`] gives, and
+//! reports what comes back. After each step it stores [`Turn::take_entries`] and only then empties [`Turn::outbox`].
+
+mod answer;
+mod compaction;
+mod journal;
+mod prepare;
+mod resend;
+mod transcript;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ferrodex_wire::event::{Decoder, Event, Meaning, Relayed, Stop, Usage};
+use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::reply::{Framing, Notice, Outbox, Refusal, Reply};
+use ferrodex_wire::request::Request;
+use http::HeaderMap;
+use jiff::Timestamp;
+use secrecy::SecretString;
+
+use crate::config::Config;
+use crate::custody::ledger::{Entries, Issuer, Knowledge, Query};
+use crate::custody::{Held, Survey, witness};
+use crate::record::{Outcome, Reason, Record, Transport};
+use crate::routing::Route;
+use crate::target::{ApiKey, Auth, Target};
+use answer::Answer;
+use journal::Journal;
+pub use prepare::Dispatch;
+use resend::Resends;
+use transcript::Chain;
+pub use transcript::Transcript;
+
+/// More events than this before any output are passed on rather than held.
+const MAX_PREAMBLE: usize = 64;
+
+/// Who is asking.
+#[derive(Debug, Clone, Default)]
+pub struct Client {
+    /// Empty if the client names none.
+    pub thread: String,
+    pub parent_thread: Option<String>,
+    pub agent: Option<String>,
+    /// The ChatGPT account that it is logged in to.
+    pub account: Option<String>,
+    /// Its login or API key.
+    pub credential: Option<SecretString>,
+}
+
+/// A request, with all that its turn needs.
+pub struct Admitted {
+    pub request: Request,
+    pub client: Client,
+    /// A failure here is the reply.
+    pub route: Result<Route, Failure>,
+    pub reply: Box<dyn Reply>,
+    pub framing: Framing,
+    /// What a socket remembers of its last turn.
+    pub transcript: Transcript,
+    pub arrived: Timestamp,
+}
+
+/// What the driver's upstream WebSocket can do for the next send.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Sockets {
+    /// The issuer that one is open to.
+    pub open: Option<Issuer>,
+    /// An issuer that has refused the upgrade.
+    pub refused: Option<Issuer>,
+}
+
+pub struct Turn {
+    request: Request,
+    client: Client,
+    config: Arc<Config>,
+    targets: Vec<Arc<Target>>,
+    survey: Survey,
+    knowledge: Knowledge,
+    phase: Phase,
+    resends: Resends,
+    /// The upstream response that this request continues, and at the end the one that the next may.
+    chain: Option<Chain>,
+    /// The bytes that the history holds in memory.
+    weight: usize,
+    /// The upstream has produced output, so nothing is ever sent again.
+    is_committed: bool,
+    out: Outlet,
+    journal: Journal,
+}
+
+enum Phase {
+    Due(Reason),
+    Listening(Box<Attempt>),
+    Over,
+}
+
+/// The client's side.
+struct Outlet {
+    reply: Box<dyn Reply>,
+    outbox: Outbox,
+    entries: Entries,
+    /// The backend's headers, until they can be passed on.
+    headers: HeaderMap,
+    /// The driver has sent the HTTP head, or there is none to send.
+    is_under_way: bool,
+    refusal: Option<Refusal>,
+}
+
+impl Outlet {
+    fn pass_headers(&mut self) {
+        if self.is_under_way && !self.headers.is_empty() {
+            self.reply.late_headers(&std::mem::take(&mut self.headers), &mut self.outbox);
+        }
+    }
+}
+
+/// Whom a send goes to.
+#[derive(Clone)]
+struct Addressee {
+    target: Arc<Target>,
+    key: Option<ApiKey>,
+    issuer: Issuer,
+}
+
+/// A send whose reply is awaited.
+struct Attempt {
+    to: Addressee,
+    transport: Transport,
+    /// When custody judged the history, so that it can be judged alike again.
+    prepared_at: Timestamp,
+    /// How many items were left out, because the upstream holds them already.
+    skipped: Option<usize>,
+    /// What a later send must match to continue this one.
+    chain: Option<Chain>,
+    held: Vec<Held>,
+    decoder: Box<dyn Decoder>,
+    /// `None` if events are relayed.
+    answer: Option<Answer>,
+    preamble: Vec<Relayed>,
+    usage: Option<Usage>,
+    events: Vec<Event>,
+}
+
+impl Turn {
+    pub fn new(admitted: Admitted, config: Arc<Config>, now: Timestamp) -> Self {
+        let Admitted { mut request, client, route, reply, framing, transcript, arrived } = admitted;
+        let resumed = transcript.resume(&mut request);
+        let (chain, weight) = resumed.as_ref().cloned().unwrap_or_default();
+        let route = resumed.and(route);
+        let targets = route.as_ref().map(|route| route.targets.clone()).unwrap_or_default();
+        let mut turn = Self {
+            survey: Survey::of(&request, &client.thread, targets.iter().map(|target| &*target.profile.model)),
+            knowledge: Knowledge::default(),
+            phase: Phase::Due(Reason::First),
+            resends: Resends::default(),
+            weight: weight + request.body.len(),
+            is_committed: false,
+            journal: Journal::new(&request, &client, framing, arrived),
+            out: Outlet {
+                reply,
+                outbox: Outbox::new(framing),
+                entries: Entries::default(),
+                headers: HeaderMap::new(),
+                is_under_way: framing == Framing::Socket,
+                refusal: None,
+            },
+            chain,
+            targets,
+            request,
+            client,
+            config,
+        };
+        if let Err(failure) = route {
+            turn.give_up(Notice { failure, own_login: false, retry: false }, now);
+        }
+        turn
+    }
+
+    /// What the store must be asked before the first send.
+    pub fn query(&self) -> &Query {
+        &self.survey.query
+    }
+
+    pub fn learn(&mut self, knowledge: Knowledge) {
+        self.knowledge = knowledge;
+    }
+
+    pub fn request(&self) -> &Request {
+        &self.request
+    }
+
+    /// Whether [`Self::next_send`] is to be called. Any earlier upstream reply is to be dropped first.
+    pub fn is_due(&self) -> bool {
+        matches!(self.phase, Phase::Due(_))
+    }
+
+    /// Whether the reply is whole, once the outbox is emptied.
+    pub fn is_over(&self) -> bool {
+        matches!(self.phase, Phase::Over)
+    }
+
+    /// Whether the answer is whole, so that what the upstream still owes is not worth a long wait.
+    pub fn is_answered(&self) -> bool {
+        matches!(&self.phase, Phase::Listening(attempt) if attempt.decoder.is_answered())
+    }
+
+    /// The head of the upstream's HTTP reply, whatever its status. Only the user's own backend is quoted to them.
+    pub fn on_headers(&mut self, headers: &HeaderMap) {
+        let Phase::Listening(attempt) = &self.phase else { return };
+        if attempt.to.is_own_login() {
+            let is_renamed = attempt.to.target.profile.model != self.request.model;
+            let shown = headers
+                .iter()
+                .filter(|(name, _)| ferrodex_wire::responses::headers::is_shown(name.as_str(), is_renamed));
+            self.out.headers = shown.map(|(name, value)| (name.clone(), value.clone())).collect();
+        }
+    }
+
+    /// One SSE payload or socket message, or a whole body that was not a stream.
+    pub fn on_payload(&mut self, payload: Bytes, now: Timestamp) {
+        self.listen(now, |decoder, events| decoder.decode(payload, events));
+    }
+
+    /// The upstream's reply stopped, or never began. `fault` is `None` if its body ended in good order.
+    pub fn on_end(&mut self, fault: Option<Failure>, now: Timestamp) {
+        self.listen(now, |decoder, events| {
+            decoder.end(fault.is_none(), events);
+            let cut = || Failure::new(Kind::Cut, "the reply ended before it was complete");
+            events.push(fault.unwrap_or_else(cut).into());
+        });
+    }
+
+    /// The client has heard nothing for a while.
+    pub fn keep_alive(&mut self) {
+        if let Phase::Listening(attempt) = &mut self.phase {
+            attempt.release_preamble(&mut self.out);
+        }
+        if !self.is_over() {
+            self.out.reply.keep_alive(&mut self.out.outbox);
+        }
+    }
+
+    /// The client wants the answer to stop, and no upstream socket can be told so.
+    pub fn interrupt(&mut self, now: Timestamp) {
+        if !self.is_over() {
+            self.chain = None;
+            self.out.reply.finish(Stop::Interrupted, None, &mut self.out.outbox);
+            self.end(Outcome::Incomplete, None, now);
+        }
+    }
+
+    /// Ends the turn for a reason of the proxy's own.
+    pub fn abort(&mut self, failure: Failure, now: Timestamp) {
+        if !self.is_over() {
+            self.give_up(Notice { retry: failure.kind.is_transient(), own_login: false, failure }, now);
+        }
+    }
+
+    /// What must be stored before the outbox is emptied.
+    pub fn take_entries(&mut self) -> Option<Entries> {
+        (!self.out.entries.is_empty()).then(|| Entries {
+            thread: self.client.thread.clone(),
+            provider: self.journal.provider().to_owned(),
+            ..std::mem::take(&mut self.out.entries)
+        })
+    }
+
+    pub fn outbox(&mut self) -> &mut Outbox {
+        &mut self.out.outbox
+    }
+
+    /// For the head of an HTTP reply: the backend's headers, and the refusal that takes the place of the outbox.
+    pub fn take_head(&mut self) -> (HeaderMap, Option<Refusal>) {
+        self.out.is_under_way = true;
+        (std::mem::take(&mut self.out.headers), self.out.refusal.take())
+    }
+
+    /// What the socket is to remember. It is empty after a failure, or if it is too large to keep.
+    pub fn take_transcript(&mut self) -> Transcript {
+        let Some((id, output)) = self.out.reply.take_transcript() else { return Transcript::default() };
+        let history = std::mem::take(&mut self.request.items);
+        Transcript::new(id, history, output, self.chain.take(), self.weight, self.config.max_transcript_bytes)
+    }
+
+    /// The row for the log, once. A turn that is not over was cancelled; a warm-up that went well has no row.
+    pub fn take_record(&mut self, now: Timestamp) -> Option<Record> {
+        if !self.is_over() {
+            self.end(Outcome::Cancelled, None, now);
+        }
+        self.journal.take().filter(|record| !(self.request.warm_up && record.outcome == Outcome::Completed))
+    }
+
+    fn listen(&mut self, now: Timestamp, decode: impl FnOnce(&mut dyn Decoder, &mut Vec<Event>)) {
+        // Meanwhile the turn is not over, so it can still be aborted after a panic.
+        let mut attempt = match std::mem::replace(&mut self.phase, Phase::Due(Reason::First)) {
+            Phase::Listening(attempt) => attempt,
+            other => return self.phase = other,
+        };
+        let mut events = std::mem::take(&mut attempt.events);
+        decode(&mut *attempt.decoder, &mut events);
+        for event in events.drain(..) {
+            match self.on_event(event, &mut attempt, now) {
+                Ok(None) => {}
+                Ok(Some(stop)) => return self.on_finish(stop, *attempt, now),
+                Err(failure) => return self.on_failure(failure, &attempt, now),
+            }
+        }
+        attempt.events = events;
+        self.phase = Phase::Listening(attempt);
+    }
+
+    /// Returns how the reply stopped, if it did.
+    fn on_event(&mut self, event: Event, attempt: &mut Attempt, now: Timestamp) -> Result<Option<Stop>, Failure> {
+        match event {
+            Event::Failure(failure) => return Err(*failure),
+            Event::Usage(usage) => {
+                attempt.usage = Some(usage);
+                self.journal.used(usage);
+            }
+            Event::Relayed(event) if matches!(event.meaning, Meaning::Start | Meaning::Aside) => {
+                attempt.preamble.push(event);
+                if self.is_committed || attempt.preamble.len() > MAX_PREAMBLE {
+                    attempt.release_preamble(&mut self.out);
+                }
+            }
+            Event::Relayed(event) => {
+                self.commit(attempt, now);
+                if let Meaning::Item(item) = &event.meaning {
+                    witness::issued(item, &self.request, attempt.to.issuer, &mut self.out.entries);
+                }
+                self.out.reply.relay(&event, &mut self.out.outbox);
+                if let Meaning::End { stop, id } = event.meaning {
+                    attempt.chain.take_if(|_| id.is_none());
+                    return Ok(Some(stop));
+                }
+            }
+            event => {
+                // A summary reaches the client only when it is whole, so until then it can be asked for again.
+                if !attempt.answer.as_ref().is_some_and(Answer::is_summary) {
+                    self.commit(attempt, now);
+                }
+                let Some(answer) = &mut attempt.answer else { return Ok(None) };
+                answer.on_event(&event, &self.request, &attempt.to, &mut self.out)?;
+                if let Event::Finish(stop) = event {
+                    self.out.reply.finish(stop, attempt.usage.as_ref(), &mut self.out.outbox);
+                    return Ok(Some(stop));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn commit(&mut self, attempt: &mut Attempt, now: Timestamp) {
+        if !std::mem::replace(&mut self.is_committed, true) {
+            self.journal.first_output(now);
+            self.out.pass_headers();
+            attempt.release_preamble(&mut self.out);
+        }
+    }
+
+    fn on_finish(&mut self, stop: Stop, attempt: Attempt, now: Timestamp) {
+        if stop == Stop::Done && !self.request.warm_up {
+            witness::accepted(&attempt.held, attempt.to.issuer, &mut self.out.entries);
+        }
+        self.chain = attempt.chain;
+        self.end(if stop == Stop::Done { Outcome::Completed } else { Outcome::Incomplete }, None, now);
+    }
+
+    fn give_up(&mut self, notice: Notice, now: Timestamp) {
+        self.out.pass_headers();
+        let may_refuse = !self.out.is_under_way && self.out.outbox.is_empty();
+        self.out.refusal = self.out.reply.fail(&notice, may_refuse, &mut self.out.outbox);
+        self.end(Outcome::Failed, Some(&notice), now);
+    }
+
+    fn end(&mut self, outcome: Outcome, notice: Option<&Notice>, now: Timestamp) {
+        self.phase = Phase::Over;
+        self.journal.ended(outcome, notice, &self.request, now);
+    }
+}
+
+impl Addressee {
+    fn is_own_login(&self) -> bool {
+        matches!(self.target.auth, Auth::Forward)
+    }
+}
+
+impl Attempt {
+    fn release_preamble(&mut self, out: &mut Outlet) {
+        self.preamble.drain(..).for_each(|event| out.reply.relay(&event, &mut out.outbox));
+    }
+}

@@ -1,0 +1,172 @@
+//! From the client's request to one send: custody, then history, then the codec.
+
+use std::sync::Arc;
+
+use ferrodex_wire::dialogue::Dialogue;
+use ferrodex_wire::event::{Decoder, Stop};
+use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::json::Rope;
+use ferrodex_wire::reply::Framing;
+use ferrodex_wire::request::Item;
+use ferrodex_wire::responses::{self, Carrier, Relay, Splice};
+use ferrodex_wire::{Encoded, Protocol};
+use jiff::Timestamp;
+use secrecy::ExposeSecret;
+
+use super::answer::Answer;
+use super::transcript::Chain;
+use super::{Addressee, Attempt, Phase, Sockets, Turn, compaction};
+use crate::custody::ledger::Issuer;
+use crate::custody::{Cleared, Destination, cleared};
+use crate::history::{self, Toolbox};
+use crate::notes;
+use crate::record::{Outcome, Transport};
+use crate::target::{ApiKey, Auth, Target};
+
+/// The backend closes a socket that is sent 16 MiB. This is the most that was seen to pass.
+const MAX_SOCKET_MESSAGE: usize = 16_777_000;
+
+/// A send for the driver to make.
+pub struct Dispatch {
+    pub target: Arc<Target>,
+    pub key: Option<ApiKey>,
+    /// An open socket to any other issuer is of no use to it.
+    pub issuer: Issuer,
+    pub transport: Transport,
+    pub url: String,
+    /// The protocol's own headers.
+    pub headers: Vec<(&'static str, String)>,
+    pub body: Rope,
+}
+
+/// A history made fit for one addressee.
+pub(super) struct Fitted {
+    pub(super) cleared: Cleared,
+    /// `None` if the client's items are spliced.
+    pub(super) translation: Option<(Dialogue, Toolbox)>,
+}
+
+impl Turn {
+    /// `None` if no send is due, or if the turn ended without one.
+    pub fn next_send(&mut self, sockets: Sockets, now: Timestamp) -> Option<Dispatch> {
+        let Phase::Due(reason) = self.phase else { return None };
+        let to = self.addressee()?;
+        let mut fitted = self.fit(&to, now);
+        if fitted.cleared.lacks_task && !to.is_own_login() {
+            self.abort(Failure::new(Kind::Invalid, notes::UNREADABLE_TASK), now);
+            return None;
+        }
+
+        let may_use_socket = self.out.outbox.framing() == Framing::Socket
+            && to.target.websockets
+            && fitted.translation.is_none()
+            && !self.resends.avoids_sockets
+            && sockets.refused != Some(to.issuer);
+        let on_socket = may_use_socket.then(|| self.socket_message(&fitted.cleared.items, &to, sockets));
+        let (transport, encoded, skipped) = match on_socket.filter(|(it, _)| it.body.len() <= MAX_SOCKET_MESSAGE) {
+            Some((encoded, skipped)) => (Transport::Websocket, encoded, skipped),
+            // Only a socket has a cache to warm.
+            None if self.request.warm_up => {
+                self.chain = None;
+                self.out.reply.finish(Stop::Done, None, &mut self.out.outbox);
+                self.end(Outcome::Completed, None, now);
+                return None;
+            }
+            None => (Transport::Http, self.encode(&fitted, &to), None),
+        };
+
+        encoded.losses.iter().for_each(|loss| fitted.cleared.losses.add(loss));
+        let Cleared { items, held, unread, losses, .. } = fitted.cleared;
+        self.journal.sent(reason, &to, transport, losses, now);
+        self.out.headers.clear();
+        self.phase = Phase::Listening(Box::new(Attempt {
+            chain: (transport == Transport::Websocket).then(|| Chain::of(&to, &items, self.request.items.len())),
+            decoder: self.decoder(&to, fitted.translation.is_none()),
+            answer: fitted.translation.map(|(_, toolbox)| {
+                Answer::new(toolbox, self.request.asks_for_compaction().then_some(unread), self.config.max_event_bytes)
+            }),
+            to: to.clone(),
+            transport,
+            prepared_at: now,
+            skipped,
+            held,
+            preamble: Vec::new(),
+            usage: None,
+            events: Vec::new(),
+        }));
+        let path = to.target.path.as_deref().filter(|_| !encoded.path.ends_with("/compact")).unwrap_or(&encoded.path);
+        let url = format!("{}{path}", to.target.base_url);
+        let Addressee { target, key, issuer } = to;
+        Some(Dispatch { target, key, issuer, transport, url, headers: encoded.headers, body: encoded.body })
+    }
+
+    fn addressee(&self) -> Option<Addressee> {
+        let target = Arc::clone(self.targets.first()?);
+        let key = match &target.auth {
+            Auth::Keys { keys, .. } => keys.first().cloned(),
+            Auth::None | Auth::Forward => None,
+        };
+        let login =
+            || self.client.account.as_deref().or(self.client.credential.as_ref().map(ExposeSecret::expose_secret));
+        let account = match &key {
+            Some(key) => Some(key.secret.expose_secret()),
+            None => matches!(target.auth, Auth::Forward).then(login).flatten(),
+        };
+        let issuer = Issuer::new(&target.base_url, account.unwrap_or_default());
+        Some(Addressee { target, key, issuer })
+    }
+
+    pub(super) fn destination<'a>(&'a self, to: &'a Addressee, now: Timestamp) -> Destination<'a> {
+        let Target { protocol, profile, .. } = &*to.target;
+        let is_spliced = self.request.protocol == Protocol::Responses && profile.dialect.is_openai();
+        Destination { issuer: to.issuer, protocol: *protocol, profile, is_spliced, thread: &self.client.thread, now }
+    }
+
+    /// Depends only on the request, the addressee, the ledger's answer and the time.
+    pub(super) fn fit(&self, to: &Addressee, now: Timestamp) -> Fitted {
+        let (destination, profile) = (self.destination(to, now), &to.target.profile);
+        let mut cleared = cleared(&self.request, &self.survey, &self.knowledge, &destination);
+        let items = std::mem::take(&mut cleared.items);
+        if destination.is_spliced {
+            cleared.items = history::mended(items, profile, &mut cleared.losses);
+            responses::conform(&mut cleared.items, profile.dialect);
+            return Fitted { cleared, translation: None };
+        }
+        let toolbox = Toolbox::of(&self.request, &mut cleared.losses);
+        let dialogue = if self.request.asks_for_compaction() {
+            compaction::dialogue(&self.request, items, &toolbox, profile, self.resends.shrinks, &mut cleared.losses)
+        } else {
+            history::dialogue(&self.request, &items, &toolbox, profile, &mut cleared.losses)
+        };
+        Fitted { cleared, translation: Some((dialogue, toolbox)) }
+    }
+
+    /// The whole request, for HTTP.
+    pub(super) fn encode(&self, fitted: &Fitted, to: &Addressee) -> Encoded {
+        match &fitted.translation {
+            Some((dialogue, _)) => to.target.protocol.encode(dialogue, &to.target.profile),
+            None => self.splice(&fitted.cleared.items, to, &Carrier::Http),
+        }
+    }
+
+    /// Also returns how many items the message leaves out, if it continues the socket's last response.
+    fn socket_message(&self, items: &[Item], to: &Addressee, sockets: Sockets) -> (Encoded, Option<usize>) {
+        let covered = self.request.continued;
+        let continues = sockets.open == Some(to.issuer) && self.chain == Some(Chain::of(to, items, covered));
+        let skipped = continues.then(|| items.partition_point(|item| item.position < covered));
+        let previous_response_id = self.request.previous_response_id.clone().filter(|_| continues);
+        (self.splice(&items[skipped.unwrap_or(0)..], to, &Carrier::Socket { previous_response_id }), skipped)
+    }
+
+    fn splice(&self, items: &[Item], to: &Addressee, carrier: &Carrier) -> Encoded {
+        let plaintext_messages = self.config.plaintext_agent_messages;
+        Splice { request: &self.request, items, profile: &to.target.profile, carrier, plaintext_messages }.encode()
+    }
+
+    fn decoder(&self, to: &Addressee, is_spliced: bool) -> Box<dyn Decoder> {
+        let Target { protocol, profile, .. } = &*to.target;
+        let is_renamed = profile.model != self.request.model;
+        let relay = Relay { is_renamed, plaintext_messages: self.config.plaintext_agent_messages };
+        if is_spliced { responses::relay(relay) } else { protocol.decoder(profile) }
+    }
+}
