@@ -134,3 +134,8 @@ pub(crate) fn emit(event: fn(Text) -> Event, text: Text, events: &mut Vec<Event>
 pub(crate) fn filled(value: Json<'_>) -> Option<String> {
     value.string().filter(|text| !text.is_empty())
 }
+
+/// What a gateway says that the reply cost, in US dollars.
+pub(crate) fn cost(usage: Json<'_>) -> Option<f64> {
+    usage.get("cost").f64().filter(|cost| cost.is_finite() && *cost >= 0.0)
+}

@@ -2,17 +2,14 @@
 
 use crate::Encoded;
 use crate::dialogue::{Block, Dialogue, Function, FunctionCall, Placed, Positions, Said, ToolResult};
-use crate::json::{Rope, Text};
+use crate::json::{Raw, Rope, Text, Writer};
 use crate::profile::Profile;
-use crate::request::{Format, Media, Spot, ToolChoice};
+use crate::quirks::Quirks;
+use crate::request::{Format, Media, Options, Spot, ToolChoice};
 use crate::seal::{Form, Seal};
 
 /// The efforts that a model is taken to have when nothing is known of it.
 pub(crate) const PLAIN_EFFORTS: &[&str] = &["none", "low", "medium", "high"];
-
-/// Stands for media that the protocol has no form for.
-pub(crate) const MEDIA_LEFT_OUT: &str =
-    "[An attachment was left out: this model cannot take its type, size or address.]";
 
 /// Stands for reasoning where a provider demands some and there is none.
 pub(crate) const NO_REASONING: &str = " ";
@@ -32,6 +29,12 @@ impl Trail {
         if !self.losses.contains(&what) {
             self.losses.push(what);
         }
+    }
+
+    /// The note that stands for media that the protocol has no form for.
+    pub(crate) fn lose_media(&mut self) -> Text {
+        self.lose("attachment");
+        "[An attachment was left out: this model cannot take its type, size or address.]".into()
     }
 
     pub(crate) fn finish(self, path: impl Into<String>, body: Rope) -> Encoded {
@@ -103,6 +106,20 @@ pub(crate) fn system(dialogue: &Dialogue, unenforced: Option<&Format>, trail: &m
     dialogue.system.iter().cloned().chain(request).collect()
 }
 
+/// The blocks that `is_sent`, with the calls last so that results directly follow them, and no reasoning at the end.
+pub(crate) fn arranged(blocks: &[Placed<Block>], is_sent: impl Fn(&Seal) -> bool) -> Vec<&Placed<Block>> {
+    let is_kept = |block: &&Placed<Block>| !matches!(&block.value, Block::Thought { seal, .. } if !is_sent(seal));
+    let mut blocks: Vec<_> = blocks.iter().filter(is_kept).collect();
+    blocks.sort_by_key(|block| matches!(block.value, Block::Call(_)));
+    while blocks.pop_if(|block| matches!(block.value, Block::Thought { .. })).is_some() {}
+    blocks
+}
+
+/// The arguments as an object, for a protocol that does not quote them.
+pub(crate) fn arguments(call: &FunctionCall) -> Raw {
+    call.arguments.parse_object().unwrap_or_else(|| Raw::written(|writer| writer.object(|_| {})))
+}
+
 pub(crate) fn calls(blocks: &[Placed<Block>]) -> impl Iterator<Item = &FunctionCall> {
     blocks.iter().filter_map(|block| if let Block::Call(call) = &block.value { Some(call) } else { None })
 }
@@ -118,6 +135,22 @@ pub(crate) fn result_texts(result: &ToolResult) -> Vec<Text> {
 pub(crate) fn attachments(result: &ToolResult, spot: Spot) -> impl Iterator<Item = Placed<Said>> {
     let heading = result.media().next().map(|_| Said::Text(format!("Attachments from {}:", result.name).into()));
     heading.into_iter().chain(result.media().cloned().map(Said::Media)).map(move |value| Placed { value, spot })
+}
+
+/// An image's `detail`, if it is one that every server knows.
+pub(crate) fn detail(image: &Media) -> Option<&'static str> {
+    ["low", "high"].into_iter().find(|known| image.label.as_ref().is_some_and(|detail| detail == known))
+}
+
+pub(crate) fn parallel_calls(options: &Options, quirks: &Quirks) -> Option<bool> {
+    options.parallel_tool_calls.filter(|&parallel| !(parallel && quirks.no_parallel))
+}
+
+/// The members of a `json_schema` format, as Chat and Responses both write them.
+pub(crate) fn named_schema(name: Option<&Text>, schema: &Raw, strict: Option<bool>, writer: &mut Writer) {
+    writer.field("name", name.unwrap_or(&"answer".into()));
+    writer.field("schema", schema);
+    writer.optional("strict", &strict);
 }
 
 pub(crate) fn file_name(document: &Media) -> Text {

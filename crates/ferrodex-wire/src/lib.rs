@@ -15,12 +15,14 @@
 //!
 //! Where a value may go, and what follows a failure, is decided in `ferrodex-core`.
 
+mod anthropic;
 mod chat;
 mod decoding;
 pub mod dialogue;
 mod encoding;
 pub mod event;
 pub mod failure;
+mod gemini;
 pub mod id;
 pub mod json;
 pub mod profile;

@@ -32,6 +32,8 @@ pub struct Profile {
     pub output_cap: Option<u64>,
     /// Sent when the client sets no limit.
     pub default_max_output: Option<u64>,
+    /// The model is known not to reason, so nothing may ask it to.
+    pub no_reasoning: bool,
     pub no_images: bool,
     pub no_documents: bool,
     pub cache_retention: CacheRetention,
@@ -97,6 +99,13 @@ impl Profile {
             return self.effort(asked);
         }
         nearest(effort, likely.iter().copied())
+    }
+
+    /// As [`Self::effort_among`], for a switch or a budget, which even a model with no levels of effort may have.
+    pub(crate) fn depth<'a>(&'a self, asked: Option<&'a str>, likely: &[&'a str]) -> Option<&'a str> {
+        let has_no_levels = self.efforts.as_ref().is_some_and(Vec::is_empty);
+        let depth = self.effort_among(asked, likely).or(self.wanted_effort(asked).filter(|_| has_no_levels));
+        depth.filter(|_| !self.no_reasoning)
     }
 
     /// The effort pinned, asked for or usual, and capped, whether or not the model takes it.

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::chat;
 use crate::dialogue::{Dialogue, Positions};
 use crate::event::Decoder;
 use crate::json::Rope;
 use crate::profile::Profile;
+use crate::{anthropic, chat, gemini, responses};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -20,12 +20,22 @@ pub enum Protocol {
 impl Protocol {
     /// The request, always for a stream, that puts `dialogue` to a model. A longer dialogue only appends to it.
     pub fn encode(self, dialogue: &Dialogue, profile: &Profile) -> Encoded {
-        chat::encode(dialogue, profile)
+        match self {
+            Self::Responses => responses::encode(dialogue, profile),
+            Self::Chat => chat::encode(dialogue, profile),
+            Self::Anthropic => anthropic::encode(dialogue, profile),
+            Self::Gemini => gemini::encode(dialogue, profile),
+        }
     }
 
     /// Reads one reply to such a request.
     pub fn decoder(self, profile: &Profile) -> Box<dyn Decoder> {
-        chat::decoder(profile)
+        match self {
+            Self::Responses => responses::decoder(),
+            Self::Chat => chat::decoder(profile),
+            Self::Anthropic => anthropic::decoder(),
+            Self::Gemini => gemini::decoder(),
+        }
     }
 }
 

@@ -4,8 +4,11 @@
 //! [`conform`]ed and [`Splice`]d, and the reply is passed on by [`relay`]. Any other server gets the portable subset.
 
 mod conform;
+mod decode;
+mod encode;
 mod error;
 pub mod headers;
+mod input;
 mod item;
 mod plaintext;
 mod relay;
@@ -16,6 +19,8 @@ mod tool;
 mod usage;
 
 pub use conform::conform;
+pub(crate) use decode::decoder;
+pub(crate) use encode::encode;
 pub use item::{read_item, write_item};
 pub use relay::{Relay, relay};
 pub use reply::reply;

@@ -49,11 +49,11 @@ impl Router<'_> {
             headers,
             proxy,
             websockets: protocol == Protocol::Responses && provider.settings.websockets.unwrap_or(has_sockets),
-            profile: self.profile(provider, model, dialect, facts),
+            profile: self.profile(provider, model, protocol, dialect, facts),
         })
     }
 
-    fn profile(&self, provider: &Provider, model: &str, dialect: Dialect, facts: Facts) -> Profile {
+    fn profile(&self, provider: &Provider, model: &str, protocol: Protocol, dialect: Dialect, facts: Facts) -> Profile {
         let (top, file) = (&self.config.settings, &provider.settings);
         let mut effort_map = file.reasoning_effort_map.clone();
         effort_map.extend(file.model_reasoning_effort_map.get(model).cloned().unwrap_or_default());
@@ -64,6 +64,7 @@ impl Router<'_> {
         let pinned = pins.find(|(id, _)| id.split_once('/') == Some((&provider.name, model))).map(|(_, effort)| effort);
         let default_max_output = file.model_max_output_tokens.get(model).copied().or(file.default_max_output_tokens);
         let caps = [top.effort_cap.as_deref(), provider.preset.and_then(|preset| preset.effort_cap)];
+        let usually_takes_documents = dialect.is_openai() || matches!(protocol, Protocol::Anthropic | Protocol::Gemini);
         let mut profile = Profile {
             model: model.to_owned(),
             dialect,
@@ -79,8 +80,9 @@ impl Router<'_> {
             context_window: facts.context_window,
             output_cap: facts.output_cap,
             default_max_output: default_max_output.map(u64::from),
+            no_reasoning: facts.reasons == Some(false),
             no_images: facts.images == Some(false),
-            no_documents: facts.documents == Some(false),
+            no_documents: !facts.documents.unwrap_or(usually_takes_documents),
             cache_retention: match file.cache_retention.or(top.cache_retention) {
                 Some(file::CacheRetention::None) => CacheRetention::None,
                 Some(file::CacheRetention::Short) | None => CacheRetention::Short,

@@ -61,10 +61,9 @@ impl Reading for Chunks {
     }
 
     fn end(&mut self, ending: Ending, events: &mut Vec<Event>) {
-        let no_call_is_cut = self.calls.find(|call| !call.is_closed() && call.has_arguments()).is_none();
         let calls_are_closed = self.calls.find(|call| !call.is_closed()).is_none();
         let is_whole = match ending {
-            Ending::Marked => self.has_output && no_call_is_cut,
+            Ending::Marked => self.has_output && !self.calls.has_cut_one(),
             Ending::Clean => calls_are_closed && (!self.calls.is_empty() || (self.eof_ok && self.has_output)),
             Ending::Broken => false,
         };
@@ -158,7 +157,7 @@ impl Chunks {
             cache_write: details.get("cache_write_tokens").u64().unwrap_or(0),
             output: if is_extra { with_reasoning } else { output },
             reasoning,
-            cost: usage.get("cost").f64().filter(|cost| cost.is_finite() && *cost >= 0.0),
+            cost: decoding::cost(usage),
         };
         (usage != Usage::default()).then_some(usage)
     }

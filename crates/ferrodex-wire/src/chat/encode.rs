@@ -23,8 +23,7 @@ pub(crate) fn encode(dialogue: &Dialogue, profile: &Profile) -> Encoded {
         body.member("messages", |writer| messages::write(&system, &dialogue.entries, profile, writer, &mut trail));
         if !offer.functions.is_empty() {
             tools(&offer, quirks, body);
-            let parallel = options.parallel_tool_calls.filter(|&parallel| !(parallel && quirks.no_parallel));
-            body.optional("parallel_tool_calls", &parallel);
+            body.optional("parallel_tool_calls", &encoding::parallel_calls(options, quirks));
         }
         body.field("stream", &true);
         if !quirks.no_stream_options {
@@ -95,11 +94,7 @@ fn response_format(format: &Format, writer: &mut Writer) {
         Format::AnyJson => writer.field("type", "json_object"),
         Format::Schema { name, schema, strict } => {
             writer.field("type", "json_schema");
-            writer.key("json_schema").object(|writer| {
-                writer.field("name", &name.clone().unwrap_or_else(|| "answer".into()));
-                writer.field("schema", schema);
-                writer.optional("strict", strict);
-            });
+            writer.key("json_schema").object(|writer| encoding::named_schema(name.as_ref(), schema, *strict, writer));
         }
     });
 }
@@ -109,9 +104,7 @@ fn thinking(asked: Option<&str>, profile: &Profile, body: &mut Body<'_>) {
     let switches = &profile.quirks.think;
     let has_toggle = switches.iter().any(|switch| !matches!(switch, ThinkSwitch::Effort | ThinkSwitch::Object));
     let level = profile.effort_among(asked, PLAIN_EFFORTS);
-    // A model with no levels may still be switched on and off.
-    let has_no_levels = profile.efforts.as_ref().is_some_and(Vec::is_empty);
-    let Some(effort) = level.or(profile.wanted_effort(asked).filter(|_| has_no_levels)) else { return };
+    let Some(effort) = profile.depth(asked, PLAIN_EFFORTS) else { return };
     // A config may map an effort to a toggle's own word.
     let is_on = !matches!(effort, "none" | "disabled");
     let level = level.filter(|level| !matches!(*level, "enabled" | "disabled" | "adaptive"));

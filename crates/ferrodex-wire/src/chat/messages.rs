@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::details;
 use crate::dialogue::{Block, Entry, FunctionCall, Placed, Said, ToolResult};
-use crate::encoding::{self, MEDIA_LEFT_OUT, NO_REASONING, Trail};
+use crate::encoding::{self, NO_REASONING, Trail};
 use crate::json::{Joined, Text, Writer};
 use crate::profile::Profile;
 use crate::request::{Location, Media, MediaKind};
@@ -117,8 +117,7 @@ fn media_part(media: &Media, writer: &mut Writer, trail: &mut Trail) {
             writer.field("type", "image_url");
             writer.key("image_url").object(|writer| {
                 writer.field("url", url);
-                writer
-                    .optional("detail", &media.label.as_ref().filter(|detail| **detail == "low" || **detail == "high"));
+                writer.optional("detail", &encoding::detail(media));
             });
         }),
         (MediaKind::Document, data @ Location::Inline { .. }) => writer.object(|writer| {
@@ -128,10 +127,7 @@ fn media_part(media: &Media, writer: &mut Writer, trail: &mut Trail) {
                 writer.field("file_data", data);
             });
         }),
-        (MediaKind::Document, _) => {
-            trail.lose("attachment");
-            text_part(&MEDIA_LEFT_OUT.into(), writer);
-        }
+        (MediaKind::Document, _) => text_part(&trail.lose_media(), writer),
     }
 }
 

@@ -115,6 +115,11 @@ impl Calls {
         self.drafts.is_empty()
     }
 
+    /// Whether the arguments of some call have begun and not ended.
+    pub(crate) fn has_cut_one(&self) -> bool {
+        self.drafts.iter().any(|draft| draft.has_arguments() && !draft.is_closed())
+    }
+
     pub(crate) fn held(&self) -> usize {
         self.held
     }

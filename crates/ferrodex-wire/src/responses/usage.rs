@@ -11,7 +11,7 @@ pub(super) fn read_usage(usage: Json<'_>) -> Option<Usage> {
         cache_write: count(usage.get("input_tokens_details").get("cache_write_tokens")),
         output: count(usage.get("output_tokens")),
         reasoning: count(usage.get("output_tokens_details").get("reasoning_tokens")),
-        cost: usage.get("cost").f64(),
+        cost: crate::decoding::cost(usage),
     })
 }
 
