@@ -50,3 +50,6 @@ pub struct Encoded {
     /// What the protocol had no form for, in a few fixed words each. Never conversation text.
     pub losses: Vec<&'static str>,
 }
+
+#[cfg(test)]
+mod tests;

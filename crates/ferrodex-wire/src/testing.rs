@@ -1,5 +1,7 @@
 //! What the tests of several modules share.
 
+pub(crate) mod upstream;
+
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::json::Document;

@@ -161,3 +161,6 @@ impl Blocks {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -202,3 +202,6 @@ fn tool_choice(offer: &Offer<'_>, parallel: Option<bool>, body: &mut Body<'_>) {
     }
     body.field("tool_choice", &choice);
 }
+
+#[cfg(test)]
+mod tests;

@@ -174,3 +174,6 @@ fn stop_for(reason: &str) -> Result<Stop, Failure> {
         _ => Ok(Stop::Done),
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -129,3 +129,6 @@ fn thinking(asked: Option<&str>, profile: &Profile, body: &mut Body<'_>) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -37,13 +37,17 @@ fn take(call: Json<'_>, position: usize, calls: &mut Calls, events: &mut Vec<Eve
     };
     let at_index = |draft: &Draft| fragment.index.is_none() || draft.index == fragment.index;
     let known = calls.find(|draft| at_index(draft) && fragment.id.is_some() && draft.id == fragment.id);
-    let found = known.or_else(|| calls.find(at_index));
+    let is_bare = fragment.id.is_none() && fragment.name.is_none();
+    let has_new_index_only = is_bare && !fragment.source.is_empty() && !fragment.source.starts_with('{');
+    let unclosed = || calls.find(|draft| has_new_index_only && !draft.is_closed());
+    let found = known.or_else(|| calls.find(at_index)).or_else(unclosed);
     let (place, fit) = match found.map(|(place, draft)| (place, draft, fragment.fit(draft, position))) {
-        None if fragment.id.is_none() && fragment.name.is_none() && fragment.source.is_empty() => return Ok(()),
+        None if is_bare && fragment.source.is_empty() => return Ok(()),
+        Some((_, _, Fit::Opens)) if fragment.name.is_none() && fragment.source == "{}" => return Ok(()),
         None => (calls.open(fragment.index, events)?, Fit::Opens),
         Some((_, earlier, Fit::Opens)) => {
             // Where its name came in a fragment of its own, that passed for a repeat of the earlier call's.
-            let name = (fragment.name.is_none() && fragment.id.is_none()).then(|| earlier.name.clone());
+            let name = is_bare.then(|| earlier.name.clone());
             let place = calls.open(fragment.index, events)?;
             calls.edit(place, |draft| draft.name = name.unwrap_or_default());
             (place, Fit::Opens)

@@ -98,3 +98,6 @@ fn usage(counts: Json<'_>) -> Option<Usage> {
     };
     (usage != Usage::default()).then_some(usage)
 }
+
+#[cfg(test)]
+mod tests;

@@ -138,3 +138,6 @@ fn without_tuples(schema: Raw) -> Raw {
     });
     Raw::of(&value)
 }
+
+#[cfg(test)]
+mod tests;

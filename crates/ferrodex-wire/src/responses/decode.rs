@@ -195,3 +195,6 @@ fn joined(parts: Json<'_>, separator: &str) -> Text {
         parts.elements().filter_map(|part| part.get("text").or(part.get("refusal")).text()).collect();
     Text::join(&texts, separator)
 }
+
+#[cfg(test)]
+mod tests;

@@ -114,3 +114,6 @@ fn limits(options: &Options, profile: &Profile, body: &mut Body<'_>, trail: &mut
         body.optional("top_p", &options.top_p);
     }
 }
+
+#[cfg(test)]
+mod tests;
