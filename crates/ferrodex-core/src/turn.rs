@@ -192,6 +192,15 @@ impl Turn {
         &self.request
     }
 
+    /// The bytes of the history, which the cost of a send grows with.
+    pub fn size(&self) -> usize {
+        self.weight
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.journal.outcome() == Outcome::Failed
+    }
+
     /// Whether [`Self::next_send`] is to be called. Any earlier upstream reply is to be dropped first.
     pub fn is_due(&self) -> bool {
         matches!(self.phase, Phase::Due(_))

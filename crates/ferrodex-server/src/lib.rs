@@ -3,12 +3,13 @@
 //! - [`Server`] binds the port, accepts connections and stops in good order. `state` is what its requests share.
 //! - `guard` admits a request before anything reads it, and `routes` hands it to the module that answers it.
 //! - `body` reads a request's body within the limits, and `refusal` is how every route says no.
+//! - `turns` answers the routes that take a conversation, with the one loop that sends to an `upstream`.
 //! - `relay` passes Codex's other routes to the native backend.
 //! - `outbound` holds the HTTP clients that reach upstreams.
 //!
 //! What to send, and whether to send it again, is decided in `ferrodex-core`.
 
-#![expect(dead_code, reason = "no route reads a body or reaches an upstream yet")]
+#![expect(dead_code, reason = "the catalog has no route yet")]
 
 mod body;
 mod budget;
@@ -21,5 +22,7 @@ mod relay;
 mod routes;
 mod server;
 mod state;
+mod turns;
+mod upstream;
 
 pub use server::{Options, Server, StartError, read_config};

@@ -121,6 +121,11 @@ impl Policy {
     }
 }
 
+/// The outer causes say little, and quote the URL.
+pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

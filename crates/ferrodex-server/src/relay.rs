@@ -23,6 +23,7 @@ use tokio::time::timeout;
 use url::Url;
 
 use crate::guard::Admitted;
+use crate::outbound::root_cause;
 use crate::state::State;
 use crate::{body, refusal};
 
@@ -124,9 +125,4 @@ async fn tunnel(client: OnUpgrade, backend: reqwest::Response) {
 
 fn unreached(status: StatusCode, cause: &str) -> Refusal {
     refusal::new(status, "upstream_unreachable", &format!("ferrodex could not reach the provider `{NATIVE}`: {cause}"))
-}
-
-/// The outer causes say little, and quote the URL.
-fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

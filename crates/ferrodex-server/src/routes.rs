@@ -5,16 +5,18 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::{self, Request};
 use axum::response::Response;
-use axum::routing::get;
+use axum::routing::{get, post};
 use http::{Method, StatusCode, Uri};
 
 use crate::state::State;
-use crate::{health, refusal, relay};
+use crate::{health, refusal, relay, turns};
 
 pub(crate) fn router(state: &Arc<State>) -> Router {
     Router::new()
         .route("/healthz", get(health::healthz))
         .route("/readyz", get(health::readyz))
+        .route("/v1/responses", get(turns::upgrade).post(turns::responses))
+        .route("/v1/responses/compact", post(turns::compact))
         .fallback(other)
         .method_not_allowed_fallback(wrong_method)
         .with_state(Arc::clone(state))

@@ -60,6 +60,10 @@ impl Journal {
         self.record.provider.as_deref().unwrap_or_default()
     }
 
+    pub(super) fn outcome(&self) -> Outcome {
+        self.record.outcome
+    }
+
     pub(super) fn send_count(&self) -> usize {
         self.record.send_count
     }

@@ -46,6 +46,10 @@ impl Transcript {
         if weight <= cap { Self { id: Some(id), items, chain, weight } } else { Self::default() }
     }
 
+    pub fn size(&self) -> usize {
+        self.weight
+    }
+
     /// Puts the remembered items before those of a request that continues them, and returns their chain and weight.
     pub(super) fn resume(self, request: &mut Request) -> Result<(Option<Chain>, usize), Failure> {
         if request.previous_response_id.is_none() {

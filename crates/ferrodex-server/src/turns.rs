@@ -1,0 +1,97 @@
+//! The routes that take a conversation. Each request is [`admit`]ted, and then an [`Exchange`] drives its turn.
+
+mod admit;
+mod exchange;
+mod socket;
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{self, Request};
+use axum::response::Response;
+use ferrodex_core::target::end_to_end;
+use ferrodex_wire::reply::Framing;
+use futures_util::stream;
+use http::{HeaderMap, HeaderValue, header};
+
+use crate::state::State;
+use crate::{body, refusal};
+use admit::{Door, Visitor};
+use exchange::Exchange;
+pub(crate) use socket::upgrade;
+
+/// Work on a request this large takes milliseconds, so it leaves the thread that serves every stream.
+const LARGE_BODY: usize = 2 << 20;
+
+pub(crate) async fn responses(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
+    answer(state, request, Door::Responses).await
+}
+
+pub(crate) async fn compact(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
+    answer(state, request, Door::Compact).await
+}
+
+/// The head waits for the first output, so that a failure before it can still have an HTTP status. From then on the
+/// reply's body drives the turn: it reads the upstream only as fast as the client reads, and a hang-up drops both.
+async fn answer(state: Arc<State>, request: Request, door: Door) -> Response {
+    let (head, body) = request.into_parts();
+    let body = match body::read(&head.headers, body, &state).await {
+        Ok(body) => body,
+        Err(refused) => return refusal::respond(refused),
+    };
+    let visitor = Visitor::of(head, state);
+    let exchange = match off_thread(body.len(), move || admit::over_http(visitor, door, body)).await {
+        Ok(exchange) => exchange,
+        Err(refused) => return refusal::respond(refused),
+    };
+    let (mut exchange, _) = exchange.advance(pending::<Infallible>()).await;
+    let (theirs, refused) = exchange.turn.take_head();
+    let mut response = match refused {
+        Some(refused) => refusal::respond(refused),
+        None => streamed(exchange),
+    };
+    pass_on(&theirs, response.headers_mut());
+    response
+}
+
+fn streamed(mut exchange: Box<Exchange>) -> Response {
+    let is_json = exchange.turn.outbox().framing() == Framing::Json;
+    let pieces = stream::unfold(exchange, |mut exchange| async move {
+        if exchange.turn.outbox().is_empty() {
+            (exchange, _) = exchange.advance(pending::<Infallible>()).await;
+        }
+        let piece = exchange.turn.outbox().drain().next()?;
+        Some((Ok::<_, Infallible>(piece), exchange))
+    });
+    let mut response = Response::new(Body::from_stream(pieces));
+    let content_type = if is_json { "application/json" } else { "text/event-stream" };
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+    response
+}
+
+/// Adds the backend's headers, but for those about its own body, connection or site.
+fn pass_on(theirs: &HeaderMap, ours: &mut HeaderMap) {
+    let is_its_own = |name: &str| {
+        name.starts_with("content-")
+            || name.starts_with("access-control-")
+            || matches!(name, "set-cookie" | "alt-svc" | "location")
+    };
+    let kept = end_to_end(theirs).filter(|(name, _)| !is_its_own(name.as_str()) && !ours.contains_key(*name));
+    let kept: HeaderMap = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
+    ours.extend(kept);
+}
+
+async fn off_thread<T: Send + 'static>(size: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
+    if size < LARGE_BODY {
+        return work();
+    }
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(done) => done,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and this task goes with it.
+        Err(Err(_)) => pending().await,
+    }
+}

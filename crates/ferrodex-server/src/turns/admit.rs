@@ -1,0 +1,113 @@
+//! From the bytes of a request to a turn: reads it, learns who is asking, and routes it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ferrodex_core::routing::{self, Caller, Route};
+use ferrodex_core::turn::{self, Client, Transcript, Turn};
+use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::json::{self, Document, Json};
+use ferrodex_wire::reply::{Framing, Refusal};
+use ferrodex_wire::request::Request;
+use ferrodex_wire::responses;
+use http::request::Parts;
+use http::{HeaderMap, StatusCode, header};
+use jiff::Timestamp;
+
+use super::Exchange;
+use crate::guard::Admitted;
+use crate::refusal;
+use crate::state::State;
+
+/// The route that a request came to, which says how to read it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Door {
+    Responses,
+    Compact,
+}
+
+/// What is known of a request before its body. All the requests of one socket share it.
+pub(super) struct Visitor {
+    pub(super) state: Arc<State>,
+    pub(super) headers: HeaderMap,
+    key: Admitted,
+}
+
+impl Visitor {
+    pub(super) fn of(head: Parts, state: Arc<State>) -> Arc<Self> {
+        Arc::new(Self { state, key: Admitted::of(&head.extensions), headers: head.headers })
+    }
+
+    fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name).and_then(|value| value.to_str().ok()).filter(|value| !value.is_empty())
+    }
+
+    pub(super) fn parse(&self, body: Bytes) -> Result<Document, Refusal> {
+        Document::parse_to_depth(body, self.state.config.load().max_nesting).map_err(|error| {
+            let fix = if matches!(error, json::Error::TooDeep(_)) { "; raise `maxNesting`" } else { "" };
+            refusal::new(StatusCode::BAD_REQUEST, "invalid_json", &format!("Invalid JSON body: {error}{fix}"))
+        })
+    }
+
+    /// On a socket the body's metadata is fresh, and the headers are those of the upgrade.
+    fn client(&self, request: &Request) -> Client {
+        let stated = |key: &str| request.metadata(key).filter(|it| !it.is_empty()).map(ToString::to_string);
+        let said = |name: &str| stated(name).or_else(|| self.header(name).map(str::to_owned));
+        let turn = said("x-codex-turn-metadata").and_then(|json| Document::parse(json.into()).ok());
+        let of_turn = |key: &str| turn.as_ref().and_then(|turn| turn.root().get(key).string());
+        let thread = ["thread_id", "thread-id", "session-id", "session_id"].into_iter().find_map(said);
+        let bearer =
+            self.header(header::AUTHORIZATION.as_str()).map(|it| it.split_once(' ').map_or(it, |(_, token)| token));
+        Client {
+            thread: thread.or_else(|| request.options.cache_key.as_ref().map(ToString::to_string)).unwrap_or_default(),
+            parent_thread: said("x-codex-parent-thread-id").or_else(|| of_turn("parent_thread_id")),
+            agent: of_turn("agent_name"),
+            account: self.header("chatgpt-account-id").map(str::to_owned),
+            credential: bearer.map(Into::into),
+        }
+    }
+
+    fn route(&self, request: &Request, config: &ferrodex_core::config::Config) -> Result<Route, Failure> {
+        let caller = Caller { is_compaction: request.asks_for_compaction(), ..Caller::of(&self.headers) };
+        let mut route = routing::route(config, &self.state.known.load(), &request.model, &caller)?;
+        route.targets.retain(|target| self.key.may_use(target));
+        if route.targets.is_empty() {
+            let words = "this client key may not use that model; see its `allowedProviders` and `allowedModels`";
+            return Err(Failure::new(Kind::Auth, words));
+        }
+        Ok(route)
+    }
+}
+
+pub(super) fn over_http(visitor: Arc<Visitor>, door: Door, body: Bytes) -> Result<Box<Exchange>, Refusal> {
+    let arrived = Timestamp::now();
+    let mut request = read(visitor.parse(body)?.root())?;
+    request.compact_route = door == Door::Compact;
+    let framing = if request.stream && door != Door::Compact { Framing::Sse } else { Framing::Json };
+    Ok(exchange(visitor, request, framing, Transcript::default(), arrived))
+}
+
+pub(super) fn read(body: Json<'_>) -> Result<Request, Refusal> {
+    responses::read_request(body)
+        .map_err(|error| refusal::new(StatusCode::BAD_REQUEST, "invalid_request", &error.to_string()))
+}
+
+pub(super) fn exchange(
+    visitor: Arc<Visitor>,
+    request: Request,
+    framing: Framing,
+    transcript: Transcript,
+    arrived: Timestamp,
+) -> Box<Exchange> {
+    let config = visitor.state.config.load_full();
+    let admitted = turn::Admitted {
+        client: visitor.client(&request),
+        route: visitor.route(&request, &config),
+        reply: responses::reply(Some(&request), visitor.header("originator").is_some(), arrived),
+        request,
+        framing,
+        transcript,
+        arrived,
+    };
+    Exchange::new(Turn::new(admitted, Arc::clone(&config), Timestamp::now()), visitor, config)
+}

@@ -1,0 +1,258 @@
+//! The one loop that sends. It owns the sockets and the clock of a turn; every decision is the [`Turn`]'s.
+
+use std::borrow::Cow;
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ferrodex_core::config::Config;
+use ferrodex_core::custody::ledger::Issuer;
+use ferrodex_core::record::Transport;
+use ferrodex_core::turn::{Dispatch, Sockets, Turn};
+use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::reply::Framing;
+use ferrodex_wire::responses;
+use futures_util::FutureExt;
+use jiff::Timestamp;
+use tokio::time::{Instant, Sleep, sleep_until, timeout};
+
+use super::{Visitor, off_thread};
+use crate::upstream::{Link, Signal, Upstream};
+
+/// How long a client goes without an event. Codex ignores SSE comments and pings.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
+/// How long a whole answer waits for its usage or its end marker.
+const GRACE: Duration = Duration::from_secs(2);
+/// Events that have already arrived share one write, up to this size.
+const BATCH_BYTES: usize = 32 << 10;
+
+pub(super) struct Exchange {
+    pub(super) turn: Turn,
+    /// What a client's socket keeps of its upstream from turn to turn.
+    pub(super) line: Line,
+    visitor: Arc<Visitor>,
+    config: Arc<Config>,
+    upstream: Upstream,
+    /// The issuer of the latest send.
+    issuer: Option<Issuer>,
+    heard_at: Instant,
+    wrote_at: Instant,
+    /// The client has had the outbox since `wrote_at`.
+    is_writing: bool,
+    /// Never set later than the next thing that is due, and moved only when it fires.
+    timer: Pin<Box<Sleep>>,
+}
+
+#[derive(Default)]
+pub(super) struct Line {
+    pub(super) link: Option<Box<Link>>,
+    refused: Option<Issuer>,
+}
+
+impl Exchange {
+    pub(super) fn new(turn: Turn, visitor: Arc<Visitor>, config: Arc<Config>) -> Box<Self> {
+        let (now, line, upstream) = (Instant::now(), Line::default(), Upstream::Idle);
+        let timer = Box::pin(sleep_until(now + KEEP_ALIVE));
+        Box::new(Self {
+            turn,
+            line,
+            visitor,
+            config,
+            upstream,
+            issuer: None,
+            heard_at: now,
+            wrote_at: now,
+            is_writing: false,
+            timer,
+        })
+    }
+
+    /// Runs until the outbox has something, the turn is over, or `aside` is ready. Whatever is then in the outbox may
+    /// be sent: the ledger has its entries. To drop the future is to cancel the turn.
+    pub(super) async fn advance<T>(mut self: Box<Self>, aside: impl Future<Output = T>) -> (Box<Self>, Option<T>) {
+        let mut aside = pin!(aside);
+        // While a slow client held the loop up, the upstream was not silent but unread.
+        if std::mem::take(&mut self.is_writing) {
+            self.heard_at += self.wrote_at.elapsed();
+        }
+        loop {
+            if let Some(entries) = self.turn.take_entries() {
+                self.visitor.state.store.record(entries).await;
+            }
+            if self.turn.is_over() || !self.turn.outbox().is_empty() {
+                self.settle();
+                return (self, None);
+            }
+            if self.turn.is_due() {
+                self = self.send().await;
+                continue;
+            }
+            let due_at = self.silence_limit();
+            if due_at < self.timer.deadline() {
+                self.timer.as_mut().reset(due_at);
+            }
+            tokio::select! {
+                biased;
+                aside = &mut aside => return (self, Some(aside)),
+                () = &mut self.timer => self.on_timer(),
+                signal = self.upstream.next() => self.on_signals(signal).await,
+            }
+        }
+    }
+
+    /// Passes the client's `response.interrupt` to an upstream that can take it, or else ends the turn here.
+    pub(super) async fn interrupt(&mut self, message: Bytes) {
+        if let Upstream::Socket(link) = &mut self.upstream
+            && let Ok(Ok(())) = timeout(GRACE, link.send(message)).await
+        {
+            return;
+        }
+        self.upstream = Upstream::Idle;
+        self.turn.interrupt(Timestamp::now());
+    }
+
+    async fn send(mut self: Box<Self>) -> Box<Self> {
+        if self.issuer.is_none() {
+            let knowledge = self.visitor.state.store.lookup(self.turn.query()).await;
+            self.turn.learn(knowledge);
+        }
+        self.upstream = Upstream::Idle;
+        self.line.link.take_if(|link| !link.is_fresh());
+        let sockets = Sockets { open: self.line.link.as_deref().map(Link::issuer), refused: self.line.refused };
+        let (mut this, dispatch) = off_thread(self.turn.size(), move || {
+            let dispatch = self.guarded(|turn, now| turn.next_send(sockets, now)).flatten();
+            (self, dispatch)
+        })
+        .await;
+        dispatch.into_iter().for_each(|dispatch| this.open(dispatch));
+        this
+    }
+
+    fn open(&mut self, dispatch: Dispatch) {
+        let mut headers = Cow::Borrowed(&self.visitor.headers);
+        let link = self.line.link.take_if(|_| dispatch.transport == Transport::Websocket);
+        if dispatch.transport == Transport::Http && self.turn.outbox().framing() == Framing::Socket {
+            responses::headers::refresh(
+                headers.to_mut(),
+                &self.turn.request().metadata,
+                &dispatch.target.profile.model,
+            );
+        }
+        (self.issuer, self.heard_at) = (Some(dispatch.issuer), Instant::now());
+        self.upstream = Upstream::send(dispatch, &headers, link, &self.visitor.state);
+    }
+
+    /// Takes `first`, and whatever else has arrived with it.
+    async fn on_signals(&mut self, first: Signal) {
+        self.heard_at = Instant::now();
+        let mut next = Some(first);
+        while let Some(signal) = next {
+            self.on_signal(signal);
+            if self.turn.is_over() || self.turn.is_due() || self.turn.outbox().len() >= BATCH_BYTES {
+                return;
+            }
+            next = self.upstream.next().now_or_never();
+            if next.is_none() {
+                // The HTTP client's own task hands over one chunk each time it runs.
+                run_others().await;
+                next = self.upstream.next().now_or_never();
+            }
+            next.take_if(|signal| matches!(signal, Signal::Alive));
+        }
+    }
+
+    fn on_signal(&mut self, signal: Signal) {
+        if matches!(signal, Signal::NoSockets(_)) {
+            self.line.refused = self.issuer;
+        }
+        if matches!(signal, Signal::End(_)) {
+            self.upstream = Upstream::Idle;
+        }
+        self.guarded(|turn, now| match signal {
+            Signal::Headers(headers) => turn.on_headers(&headers),
+            Signal::Payload(payload) => turn.on_payload(payload, now),
+            Signal::End(fault) => turn.on_end(fault, now),
+            Signal::NoSockets(failure) => turn.on_end(Some(failure), now),
+            Signal::Alive => {}
+        });
+    }
+
+    /// How long the upstream may now be silent, and the config key that says so.
+    fn patience(&self) -> (Duration, &'static str) {
+        let (stall, connect) = (self.config.stall_timeout, self.config.connect_timeout);
+        match self.upstream {
+            Upstream::Opening(_) if connect < stall => (connect, "connectTimeoutMs"),
+            _ => (if self.turn.is_answered() { GRACE.min(stall) } else { stall }, "stallTimeoutSec"),
+        }
+    }
+
+    fn silence_limit(&self) -> Instant {
+        self.heard_at + self.patience().0
+    }
+
+    fn on_timer(&mut self) {
+        let now = Instant::now();
+        if now >= self.silence_limit() {
+            let (patience, key) = self.patience();
+            let words =
+                format!("nothing came for {} s; if the model needs longer, raise `{key}`", patience.as_secs_f64());
+            self.on_signal(Signal::End(Some(Failure::new(Kind::Stalled, words))));
+        }
+        if now >= self.wrote_at + KEEP_ALIVE {
+            self.wrote_at = now;
+            self.turn.keep_alive();
+        }
+        let next = self.silence_limit().min(self.wrote_at + KEEP_ALIVE);
+        self.timer.as_mut().reset(next);
+    }
+
+    /// A panic in one step ends this turn, with a terminal event.
+    fn guarded<T>(&mut self, step: impl FnOnce(&mut Turn, Timestamp) -> T) -> Option<T> {
+        let now = Timestamp::now();
+        let outcome = catch_unwind(AssertUnwindSafe(|| step(&mut self.turn, now))).ok();
+        if outcome.is_none() {
+            self.turn.abort(Failure::new(Kind::Invalid, "ferrodex met a fault of its own; please report it"), now);
+        }
+        outcome
+    }
+
+    /// Before the client gets the outbox.
+    fn settle(&mut self) {
+        (self.wrote_at, self.is_writing) = (Instant::now(), true);
+        if self.turn.is_over() {
+            // After a failure a socket may still owe events, which the next request would take for its own.
+            let whole = Some(std::mem::take(&mut self.upstream)).filter(|_| !self.turn.has_failed());
+            self.line.link = whole.and_then(Upstream::release).or(self.line.link.take());
+            self.log();
+        }
+    }
+
+    fn log(&mut self) {
+        if let Some(record) = self.turn.take_record(Timestamp::now()) {
+            self.visitor.state.store.log(record);
+        }
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        self.log();
+    }
+}
+
+/// Lets the tasks that are ready run once. Unlike `yield_now`, it does not wait for a poll of the operating system.
+async fn run_others() {
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
