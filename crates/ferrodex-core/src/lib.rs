@@ -13,3 +13,5 @@ pub mod record;
 pub mod routing;
 pub mod target;
 pub mod turn;
+pub mod usage;
+pub mod words;

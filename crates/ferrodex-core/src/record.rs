@@ -8,6 +8,8 @@ use ferrodex_wire::failure::Kind;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::usage::Plan;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
@@ -33,6 +35,10 @@ pub struct Record {
     /// The time that ferrodex took before the first send.
     pub added_micros: u64,
     pub usage: Option<Usage>,
+    /// In US dollars, at the prices of the time; see [`crate::usage::cost`]. `None` is unknown, never free.
+    pub cost: Option<f64>,
+    /// Set if the last send went out under a ChatGPT login.
+    pub plan: Option<Plan>,
     pub send_count: usize,
     /// The reason for each send after the first.
     pub recovery_kinds: Vec<Reason>,

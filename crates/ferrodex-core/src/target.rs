@@ -8,6 +8,8 @@ use http::header::{AUTHORIZATION, CONNECTION};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 
+use crate::config::file::Price;
+
 /// The headers that hold nothing but a key to ferrodex itself.
 pub const CLIENT_KEY_HEADERS: [&str; 2] = ["x-ferrodex-api-key", "x-opencodex-api-key"];
 
@@ -29,6 +31,8 @@ pub struct Target {
     /// Whether the upstream is tried over a WebSocket when the client uses one.
     pub websockets: bool,
     pub profile: Profile,
+    /// `None` if it is not known, or if a ChatGPT plan pays and the config names none.
+    pub price: Option<Price>,
 }
 
 impl Target {

@@ -219,6 +219,9 @@ impl Turn {
     /// The head of the upstream's HTTP reply, whatever its status. Only the user's own backend is quoted to them.
     pub fn on_headers(&mut self, headers: &HeaderMap) {
         let Phase::Listening(attempt) = &self.phase else { return };
+        if let Some(plan) = self.journal.plan() {
+            plan.read_headers(headers);
+        }
         if attempt.to.is_own_login() {
             let is_renamed = attempt.to.target.profile.model != self.request.model;
             let shown = headers
@@ -330,6 +333,9 @@ impl Turn {
                 self.journal.used(usage);
             }
             Event::Relayed(event) if matches!(event.meaning, Meaning::Start | Meaning::Aside) => {
+                if let Some(plan) = self.journal.plan() {
+                    plan.read_event(&event);
+                }
                 attempt.preamble.push(event);
                 if self.is_committed || attempt.preamble.len() > MAX_PREAMBLE {
                     attempt.release_preamble(&mut self.out);

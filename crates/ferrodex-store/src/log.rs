@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use sqlx::{AnyConnection, AssertSqlSafe, Connection, Row};
 
 use crate::database::{Database, Error, batch, before};
+use crate::{latest, threads, totals};
 
 /// A record and its place in the log. Places rise in the order that requests ended, and are never reused.
 #[derive(Debug, Clone)]
@@ -21,8 +22,9 @@ pub struct Filter {
     /// The start of the request's id.
     pub id: Option<String>,
     pub thread: Option<String>,
-    /// The provider and the model of the last send.
+    /// The provider of the last send.
     pub provider: Option<String>,
+    /// The model of the last send, as `model` or `provider/model`.
     pub model: Option<String>,
     pub failed: bool,
     /// Only those that took more than one send.
@@ -35,7 +37,8 @@ pub struct Filter {
 }
 
 impl Database {
-    pub(crate) async fn append(&mut self, records: &[Record], max_rows: u64) -> Result<(), Error> {
+    /// Logs `records` and adds them to every sum, all or nothing, keeping about `max_rows` in the log.
+    pub async fn append(&mut self, records: &[Record], max_rows: u64) -> Result<(), Error> {
         let mut rows = Vec::with_capacity(records.len());
         for record in records {
             rows.push((
@@ -55,6 +58,9 @@ impl Database {
             FROM json_each($1)";
         let mut transaction = self.connection.begin().await?;
         sqlx::query(sql).bind(batch(rows)?).execute(&mut *transaction).await?;
+        totals::add(&mut transaction, records).await?;
+        threads::add(&mut transaction, records).await?;
+        latest::add(&mut transaction, records).await?;
         prune_by_size(&mut transaction, max_rows).await?;
         Ok(transaction.commit().await?)
     }
@@ -68,11 +74,20 @@ impl Database {
 
     /// The last `limit` requests that pass `filter`, the latest first.
     pub async fn requests(&mut self, filter: &Filter, limit: u32) -> Result<Vec<Logged>, Error> {
+        let (mut provider, mut model) = (filter.provider.clone(), filter.model.clone());
+        // A model's own name may have a slash too, so the log says which reading is meant.
+        if let Some((prefix, rest)) = filter.model.as_deref().and_then(|model| model.split_once('/')) {
+            let sql = "SELECT seq FROM requests WHERE model = $1 AND provider = $2 LIMIT 1";
+            let found = sqlx::query(sql).bind(rest).bind(prefix).fetch_optional(&mut self.connection).await?;
+            if found.is_some() && provider.as_deref().is_none_or(|provider| provider == prefix) {
+                (provider, model) = (Some(prefix.to_owned()), Some(rest.to_owned()));
+            }
+        }
         let texts = [
             ("substr(id, 1, length($)) = $", &filter.id),
             ("thread = $", &filter.thread),
-            ("provider = $", &filter.provider),
-            ("model = $", &filter.model),
+            ("provider = $", &provider),
+            ("model = $", &model),
         ];
         let numbers = [
             ("started_at >= $", filter.since.map(Timestamp::as_millisecond)),

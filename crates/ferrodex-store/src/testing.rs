@@ -75,7 +75,10 @@ pub(crate) fn record(id: impl ToString) -> Record {
         "id": id.to_string(), "startedAt": Timestamp::now(), "thread": "t", "protocol": ferrodex_wire::Protocol::Responses,
         "transport": "http", "requestedModel": "p/m", "provider": "p", "model": "m", "outcome": "completed",
         "status": 200, "durationMs": 900, "firstOutputMs": 300, "addedMicros": 80, "sendCount": 1,
-        "recoveryKinds": [], "sends": [], "losses": [],
+        "recoveryKinds": [], "losses": [], "sends": [{
+            "reason": "first", "provider": "p", "model": "m", "transport": "http", "atMs": 0, "outcome": "completed",
+            "marked": 0,
+        }],
     }))
     .unwrap()
 }

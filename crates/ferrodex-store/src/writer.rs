@@ -111,6 +111,7 @@ impl Writer {
         let touched = database.touch(&used, now).await;
         touched.inspect_err(|_| self.shared.memory().backlog.note_used(used.into_iter().collect()))?;
         let pruned = database.prune_ledger(settings.ledger_retention, now).await?
+            + database.prune_threads(settings.ledger_retention, now).await?
             + database.prune_log(settings.log_retention, settings.log_max_rows, now).await?;
         // Each step prunes only so much, and leaves room for other processes before the next.
         self.tidy_due = Instant::now() + if pruned > 0 { Duration::from_millis(100) } else { TIDY_INTERVAL };

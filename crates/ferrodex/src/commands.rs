@@ -2,6 +2,8 @@
 
 mod codex;
 mod completions;
+mod custody;
+mod logs;
 mod man;
 mod restart;
 mod restore;
@@ -10,6 +12,7 @@ mod service;
 mod start;
 mod status;
 mod stop;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -68,6 +71,13 @@ pub(crate) enum Command {
     Health(status::Target),
     /// Exit with 0 if the proxy is ready for requests
     Ready(status::ReadyArgs),
+    /// List the latest requests, or show one in full
+    Logs(Box<logs::Args>),
+    /// Sum up tokens and cost
+    Usage(Box<usage::Args>),
+    /// Show what is known of encrypted values, or lift the marks on refused ones
+    #[command(subcommand)]
+    Custody(custody::Command),
     /// Run ferrodex at every login
     #[command(subcommand)]
     Service(service::Command),
@@ -89,6 +99,9 @@ impl Command {
             Self::Status(target) => status::status(target, home).await,
             Self::Health(target) => status::health(target, home).await,
             Self::Ready(args) => status::ready(args, home).await,
+            Self::Logs(args) => logs::run(*args, home).await,
+            Self::Usage(args) => usage::run(*args, home).await,
+            Self::Custody(command) => custody::run(command, home).await,
             Self::Service(command) => service::run(command, home).await,
             Self::Completions(args) => completions::run(&args),
             Self::Man(args) => man::run(&args),

@@ -6,6 +6,7 @@ use std::{env, io};
 
 use anyhow::{Context, Result};
 use etcetera::BaseStrategy;
+use ferrodex_store::Database;
 
 /// `$FERRODEX_HOME`, else a `ferrodex` folder in the platform's config folder and another in its data folder.
 ///
@@ -39,9 +40,23 @@ impl Home {
         &self.data_dir
     }
 
-    #[expect(dead_code, reason = "no command opens the store yet")]
     pub(crate) fn database_file(&self) -> PathBuf {
         self.data_dir.join("ferrodex.db")
+    }
+
+    /// Runs `work` on the database, whether or not a proxy has it open. With no database yet, the answer is empty.
+    pub(crate) async fn with_database<T: Default>(
+        &self,
+        work: impl AsyncFnOnce(&mut Database) -> Result<T, ferrodex_store::Error>,
+    ) -> Result<T> {
+        let file = self.database_file();
+        let outcome = async {
+            let Some(mut database) = Database::open_existing(&file).await? else { return Ok(T::default()) };
+            let outcome = work(&mut database).await;
+            database.close().await;
+            outcome
+        };
+        outcome.await.with_context(|| format!("cannot use {}", file.display()))
     }
 }
 

@@ -18,6 +18,7 @@ mod commands;
 mod home;
 mod instance;
 mod launch;
+mod moment;
 mod proxy;
 mod service;
 mod terminal;

@@ -43,7 +43,6 @@ pub(crate) fn json_line(value: &impl Serialize) -> Result<()> {
 }
 
 /// Prints aligned columns, one line for each row.
-#[expect(dead_code, reason = "no command prints a table yet")]
 pub(crate) fn table<Row>(header: &[&str], rows: impl IntoIterator<Item = Row>) -> Result<()>
 where
     Row: IntoIterator<Item: Display>,

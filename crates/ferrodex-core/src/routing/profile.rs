@@ -49,6 +49,10 @@ impl Router<'_> {
             headers,
             proxy,
             websockets: protocol == Protocol::Responses && provider.settings.websockets.unwrap_or(has_sockets),
+            price: match dialect {
+                Dialect::ChatGpt => provider.settings.model_costs.get(model).copied(),
+                _ => facts.price,
+            },
             profile: self.profile(provider, model, protocol, dialect, facts),
         })
     }

@@ -4,13 +4,16 @@ use ferrodex_wire::event::Usage;
 use ferrodex_wire::failure::Failure;
 use ferrodex_wire::id;
 use ferrodex_wire::json::Text;
+use ferrodex_wire::profile::Dialect;
 use ferrodex_wire::reply::{Framing, Notice};
 use ferrodex_wire::request::{Content, ItemKind, Request};
 use jiff::Timestamp;
 use memchr::memmem::Finder;
 
 use super::{Addressee, Client};
+use crate::config::file::Price;
 use crate::record::{Fault, Losses, Outcome, Reason, Record, Send, Transport, Withheld};
+use crate::usage::{self, Plan};
 
 const MAX_NAME_CHARS: usize = 128;
 const MAX_MESSAGE_CHARS: usize = 300;
@@ -19,6 +22,8 @@ const LONGEST_WORD: usize = 64;
 
 pub(super) struct Journal {
     record: Record,
+    /// Of the last send's target.
+    price: Option<Price>,
     is_taken: bool,
 }
 
@@ -43,13 +48,15 @@ impl Journal {
             first_output_ms: None,
             added_micros: 0,
             usage: None,
+            cost: None,
+            plan: None,
             send_count: 0,
             recovery_kinds: Vec::new(),
             sends: Vec::new(),
             withheld: None,
             losses: Vec::new(),
         };
-        Self { record, is_taken: false }
+        Self { record, price: None, is_taken: false }
     }
 
     fn micros(&self, now: Timestamp) -> u64 {
@@ -85,6 +92,8 @@ impl Journal {
         }
         (record.provider, record.model, record.losses) =
             (Some(provider.clone()), Some(model.clone()), losses.into_vec());
+        self.price = to.target.price;
+        record.plan = (to.target.profile.dialect == Dialect::ChatGpt).then(|| Plan::of(to.issuer));
         record.send_count += 1;
         record.sends.push(Send {
             reason,
@@ -104,7 +113,12 @@ impl Journal {
     }
 
     pub(super) fn used(&mut self, usage: Usage) {
-        self.record.usage = Some(usage);
+        (self.record.usage, self.record.cost) = (Some(usage), usage::cost(&usage, self.price));
+    }
+
+    /// The plan that the current send is under, if any.
+    pub(super) fn plan(&mut self) -> Option<&mut Plan> {
+        self.record.plan.as_mut()
     }
 
     pub(super) fn send_failed(&mut self, failure: &Failure, marked: usize, request: &Request) {

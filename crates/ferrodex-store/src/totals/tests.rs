@@ -1,0 +1,100 @@
+use ferrodex_core::record::Send;
+use ferrodex_core::usage::{Plan, Window};
+use ferrodex_wire::event::Usage;
+
+use super::*;
+use crate::log::Filter;
+use crate::testing::*;
+
+fn priced(thread: &str, cost: Option<f64>) -> Record {
+    let usage = Some(Usage { input: 100, cached: 40, cache_write: 5, output: 10, reasoning: 3, cost: None });
+    Record { thread: thread.into(), usage, cost, ..record("r") }
+}
+
+async fn labelled(database: &mut Database, selection: Selection, by: Dimension) -> Vec<(String, Totals)> {
+    let groups = database.usage(&selection, &[by]).await.unwrap();
+    groups.into_iter().map(|group| (group.labels.concat(), group.totals)).collect()
+}
+
+#[tokio::test]
+async fn totals_add_up_across_batches_and_outlive_the_log() {
+    let home = Home::new();
+    let mut database = home.database().await;
+    database.append(&[priced("a", Some(0.25)), priced("b", None)], 1).await.unwrap();
+    database.append(&[priced("a", Some(0.5))], 1).await.unwrap();
+    assert_eq!(database.requests(&Filter::default(), 10).await.unwrap().len(), 1);
+
+    let (input, cached, cache_write, output, reasoning) = (300, 120, 15, 30, 9);
+    let tokens = Totals { input, cached, cache_write, output, reasoning, ..Totals::default() };
+    let sum = Totals { requests: 3, sends: 3, answered: 3, first_output_ms: 900, ..tokens };
+    let sum = Totals { dollars: 0.75, priced: 2, unpriced: 1, ..sum };
+    assert_eq!(labelled(&mut database, Selection::default(), Dimension::Model).await, [("p/m".into(), sum)]);
+    let threads = labelled(&mut database, Selection::default(), Dimension::Thread).await;
+    assert_eq!(threads.iter().map(|(_, totals)| totals.cost()).collect::<Vec<_>>(), [Some(0.75), None]);
+    let only_b = Selection { threads: Some(vec!["b".into()]), ..Selection::default() };
+    assert_eq!(labelled(&mut database, only_b, Dimension::Provider).await, [("p".into(), threads[1].1)]);
+}
+
+#[tokio::test]
+async fn a_failed_send_counts_against_its_own_provider() {
+    let home = Home::new();
+    let mut database = home.database().await;
+    let mut request = priced("a", Some(1.0));
+    let failed =
+        Send { provider: "first".into(), key: Some("k1".into()), outcome: Outcome::Failed, ..request.sends[0].clone() };
+    request.sends.insert(0, failed.clone());
+    database.append(&[request], 10).await.unwrap();
+
+    let keys = labelled(&mut database, Selection::default(), Dimension::Key).await;
+    let counts: Vec<_> =
+        keys.iter().map(|(key, totals)| (key.as_str(), totals.requests, totals.failed_sends)).collect();
+    assert_eq!(counts, [("first/k1", 0, 1), ("p", 1, 0)]);
+    assert_eq!(database.last_sends().await.unwrap()[1].what, failed);
+}
+
+#[tokio::test]
+async fn old_threads_go_and_their_days_stay() {
+    let home = Home::new();
+    let (mut database, now) = (home.database().await, Timestamp::now());
+    database
+        .append(&[Record { started_at: now - 200 * DAY, ..priced("old", None) }, priced("new", None)], 10)
+        .await
+        .unwrap();
+    database.prune_threads(180 * DAY, now).await.unwrap();
+
+    assert_eq!(labelled(&mut database, Selection::default(), Dimension::Thread).await.len(), 1);
+    assert_eq!(database.recent_threads(10).await.unwrap().len(), 1);
+    assert_eq!(labelled(&mut database, Selection::default(), Dimension::Day).await.len(), 2);
+    let lately = Selection { since: Some(now), ..Selection::default() };
+    assert_eq!(labelled(&mut database, lately, Dimension::Day).await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_family_is_found_from_any_member_even_in_a_circle() {
+    let home = Home::new();
+    let mut database = home.database().await;
+    let child = |id: &str, parent: &str| Record { parent_thread: Some(parent.into()), ..priced(id, None) };
+    let threads = [priced("root", None), child("a", "root"), child("b", "root"), child("x", "y"), child("y", "x")];
+    database.append(&threads, 10).await.unwrap();
+    assert_eq!((database.family("a").await.unwrap().len(), database.family("x").await.unwrap().len()), (3, 2));
+}
+
+#[tokio::test]
+async fn a_slow_request_does_not_bring_back_an_older_plan_window() {
+    let home = Home::new();
+    let mut database = home.database().await;
+    for (age, used_percent) in [(Some(0), 40.0), (Some(1), 10.0), (None, 0.0)] {
+        let windows = age.iter().map(|_| Window { minutes: 300, used_percent, resets_at: None }).collect();
+        let (started_at, plan) =
+            (Timestamp::now() - age.unwrap_or(0) * DAY, Some(Plan { account: "a".into(), windows }));
+        database.append(&[Record { started_at, plan, ..record("r") }], 10).await.unwrap();
+    }
+    assert_eq!(database.plans().await.unwrap()[0].what.windows[0].used_percent, 40.0);
+}
+
+#[test]
+fn hours_begin_on_the_local_clock() {
+    let india = TimeZone::fixed(jiff::tz::Offset::from_seconds(19_800).unwrap());
+    let hour = hour_of("2026-03-31T00:10+05:30".parse().unwrap(), &india);
+    assert_eq!(time(hour), "2026-03-31T00:00+05:30".parse().unwrap());
+}
