@@ -408,3 +408,6 @@ impl Attempt {
         self.preamble.drain(..).for_each(|event| out.reply.relay(&event, &mut out.outbox));
     }
 }
+
+#[cfg(test)]
+mod simulation;

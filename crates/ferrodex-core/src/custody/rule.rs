@@ -108,3 +108,6 @@ pub(crate) fn decide(slot: Slot, value: &[u8], facts: &[Fact], to: &Destination<
         _ => Withhold,
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -51,3 +51,6 @@ pub(super) fn runs(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
         }
     })
 }
+
+#[cfg(test)]
+pub(crate) mod tests;

@@ -224,7 +224,8 @@ impl Translation<'_> {
     fn finish(mut self, spot: Spot) -> Dialogue {
         self.close_response();
         let ends_with_model = |entry: &Entry| matches!(entry, Entry::Model { results, .. } if results.is_empty());
-        if self.out.entries.last().is_none_or(ends_with_model) {
+        let ends_with_compaction = self.out.compactions.last().is_some_and(|(at, _)| *at == self.out.entries.len());
+        if self.out.entries.last().is_none_or(ends_with_model) || ends_with_compaction {
             self.out.entries.push(Entry::User(vec![Placed { value: Said::Text(notes::GO_ON.into()), spot }]));
         }
         self.out

@@ -29,7 +29,7 @@ pub(crate) fn encode(dialogue: &Dialogue, profile: &Profile) -> Encoded {
         if !system.is_empty() {
             body.field("instructions", &Joined(&system, "\n\n"));
         }
-        body.member("input", |writer| input::write(&dialogue.entries, profile, writer, &mut trail));
+        body.member("input", |writer| input::write(dialogue, profile, writer, &mut trail));
         if !offer.functions.is_empty() {
             tools(&offer, profile, body);
             body.optional("parallel_tool_calls", &encoding::parallel_calls(options, quirks));

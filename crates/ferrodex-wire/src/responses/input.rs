@@ -1,16 +1,19 @@
 //! The `input` of a Responses request that is made from a dialogue.
 
-use crate::dialogue::{Block, Entry, Placed, Said, ToolResult};
+use crate::dialogue::{Block, Dialogue, Entry, Placed, Said, ToolResult};
 use crate::encoding::{self, NO_REASONING, Trail};
 use crate::json::{Joined, Text, Writer};
 use crate::profile::Profile;
 use crate::request::{Location, MediaKind, Spot};
 use crate::seal::{Form, Seal};
 
-pub(super) fn write(entries: &[Entry], profile: &Profile, writer: &mut Writer, trail: &mut Trail) {
+pub(super) fn write(dialogue: &Dialogue, profile: &Profile, writer: &mut Writer, trail: &mut Trail) {
     writer.array(|writer| {
         let mut input = Input { profile, writer, trail };
-        for entry in entries {
+        for (index, entry) in dialogue.entries.iter().enumerate() {
+            for (_, blob) in dialogue.compactions.iter().filter(|(before, _)| *before == index) {
+                input.item("compaction", [blob.spot], |writer, _| writer.field("encrypted_content", &blob.value));
+            }
             match entry {
                 Entry::User(parts) => input.user(parts),
                 Entry::Model { blocks, results } => {

@@ -1,0 +1,156 @@
+//! Drives a turn as the server does, and holds each send against the promises.
+
+use std::sync::Arc;
+
+use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::json::Document;
+use ferrodex_wire::reply::Framing;
+use ferrodex_wire::responses;
+use http::HeaderMap;
+use serde_json::{Value, json};
+
+use super::World;
+use super::codex::sealed;
+use super::upstreams::{Fault, Origin, Wire};
+use crate::custody::ledger::{Fact, Issuer, Key, Scope};
+use crate::record::Transport;
+use crate::routing::{self, Caller, KnownModels};
+use crate::turn::{Admitted, Client, Dispatch, Sockets, Transcript, Turn};
+
+const THREAD: &str = "thread";
+
+/// What ends with the client's socket.
+#[derive(Default)]
+pub(super) struct Session {
+    /// The client's view: the last response, its model, and how much of the history it covers.
+    pub(super) continues: Option<(String, &'static str, usize)>,
+    /// The upstream's view: the last response, and all of its input and output.
+    pub(super) upstream: Option<(Value, Vec<Value>)>,
+    transcript: Transcript,
+    sockets: Sockets,
+}
+
+impl World {
+    /// The events that the client gets. A refusal comes as an `error` event.
+    pub(super) fn request(&mut self, body: &Value, on_socket: bool) -> Vec<Value> {
+        let mut turn = self.admit(body, on_socket);
+        let mut known = self.ledger.clone();
+        let query = turn.query();
+        known.facts.retain(|key, _| query.values.contains(key) || query.marks.contains(key));
+        known.trails.retain(|key, _| query.anchors.contains(key));
+        turn.learn(known);
+
+        let (mut events, mut sends, mut rejections, mut has_output) = (Vec::new(), 0, 0, false);
+        while let Some(dispatch) = turn.next_send(self.session.sockets, self.now) {
+            sends += 1;
+            assert!(sends <= self.config.send_budget, "the send budget was overrun");
+            assert!(!has_output, "a request was sent again after output");
+            assert!(rejections <= 1, "a request was repaired twice");
+            let (issuer, is_socket) = (dispatch.issuer, dispatch.transport == Transport::Websocket);
+            for wire in self.send(dispatch) {
+                match wire {
+                    Wire::Event { event, is_output } => {
+                        has_output |= is_output;
+                        turn.on_payload(event.to_string().into(), self.now);
+                    }
+                    Wire::Status(status, body) => {
+                        let failure =
+                            Failure::from_http(status, &HeaderMap::new(), body.to_string().as_bytes(), self.now);
+                        turn.on_end(Some(failure), self.now);
+                    }
+                    Wire::Close(code, reason) => turn.on_end(Some(Failure::from_close(code, &reason)), self.now),
+                    Wire::Cut => turn.on_end(Some(Failure::new(Kind::Cut, "cut")), self.now),
+                    Wire::Rejecting => rejections += 1,
+                }
+                self.deliver(&mut turn, &mut events);
+                if self.fault == Some(Fault::Crash) && self.rng.u8(..4) == 0 {
+                    return events;
+                }
+            }
+            turn.on_end(None, self.now);
+            self.deliver(&mut turn, &mut events);
+            if is_socket {
+                self.session.sockets.open = Some(issuer).filter(|_| turn.is_over() && !turn.has_failed());
+            }
+        }
+        self.deliver(&mut turn, &mut events);
+        let ends = ["response.completed", "response.failed", "error"];
+        assert_eq!(events.iter().filter(|event| ends.iter().any(|end| event["type"] == *end)).count(), 1, "{events:?}");
+        assert_eq!(turn.take_record(self.now).unwrap().send_count, sends);
+        self.session.transcript = turn.take_transcript();
+        events
+    }
+
+    fn admit(&mut self, body: &Value, on_socket: bool) -> Turn {
+        let request = responses::read_request(Document::parse(body.to_string().into()).unwrap().root()).unwrap();
+        let admitted = Admitted {
+            client: Client { thread: THREAD.into(), account: Some(self.codex.account.into()), ..Client::default() },
+            route: routing::route(&self.config, &KnownModels::default(), &request.model, &Caller::default()),
+            reply: responses::reply(Some(&request), true, self.now),
+            framing: if on_socket { Framing::Socket } else { Framing::Sse },
+            transcript: std::mem::take(&mut self.session.transcript),
+            arrived: self.now,
+            request,
+        };
+        Turn::new(admitted, Arc::clone(&self.config), self.now)
+    }
+
+    fn deliver(&mut self, turn: &mut Turn, events: &mut Vec<Value>) {
+        turn.take_entries().iter().for_each(|entries| self.ledger.learn(entries));
+        if turn.outbox().is_empty() && !turn.is_over() {
+            return;
+        }
+        if let (_, Some(refusal)) = turn.take_head() {
+            let body: Value = serde_json::from_slice(&refusal.body).unwrap();
+            events.push(json!({"type": "error", "error": body["error"]}));
+        }
+        for piece in turn.outbox().drain() {
+            let lines = str::from_utf8(&piece).unwrap().lines().map(|line| line.trim_start_matches("data: "));
+            events.extend(
+                lines.filter(|line| line.starts_with('{')).map(|line| serde_json::from_str::<Value>(line).unwrap()),
+            );
+        }
+    }
+
+    fn send(&mut self, dispatch: Dispatch) -> Vec<Wire> {
+        let Dispatch { target, issuer, transport, body, .. } = dispatch;
+        let provider = ["openai", "api", "gateway", "chat"].into_iter().find(|name| *name == target.provider).unwrap();
+        let mut body: Value = serde_json::from_slice(&body.into_bytes()).unwrap();
+        let Value::Array(mut input) = body[if provider == "chat" { "messages" } else { "input" }].take() else {
+            panic!("no input")
+        };
+        if !body["previous_response_id"].is_null() {
+            let (id, mut earlier) = self.session.upstream.take().unwrap();
+            assert!(
+                self.session.sockets.open == Some(issuer) && id == body["previous_response_id"],
+                "a delta went astray"
+            );
+            earlier.append(&mut input);
+            input = earlier;
+        }
+        self.last_input = json!(input).to_string();
+        self.audit(provider, issuer, &input);
+        self.answer(provider, input, transport == Transport::Websocket)
+    }
+
+    fn audit(&self, provider: &str, issuer: Issuer, input: &[Value]) {
+        for (value, origin) in &self.origins {
+            if matches!(origin, Origin::Minted { provider: home, is_seen, .. } if *home != provider && (*is_seen || provider != "api"))
+            {
+                assert!(!self.last_input.contains(value), "{provider} was sent another's ciphertext: {origin:?}");
+            }
+        }
+        for value in input.iter().flat_map(sealed) {
+            assert!(
+                !matches!(self.origins.get(value), Some(Origin::Written)),
+                "a routed model's text went as ciphertext"
+            );
+            let stands = |fact: &Fact| {
+                matches!(fact, Fact::Refused(mark) if mark.issuer == issuer
+                    && mark.lapses.is_none_or(|lapse| lapse > self.now)
+                    && [Scope::Everywhere, Scope::Thread(THREAD.into())].contains(&mark.scope))
+            };
+            assert!(!self.ledger.facts(&Key::of(value.as_bytes())).iter().any(stands), "a refused value was sent");
+        }
+    }
+}
