@@ -32,6 +32,16 @@ jobs:
           persist-credentials: false
       - run: cargo package --workspace --exclude ferrodex-testkit --locked
 
+  dependencies:
+    name: Licences, duplicates and advisories
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: EmbarkStudios/cargo-deny-action@v2
+
   portability:
     name: Lints and unit tests on ${{ matrix.os }}
     strategy:
