@@ -2,10 +2,11 @@
 //!
 //! A turn takes a [`Survey`] of its history to ask the [`ledger`], then has the history [`cleared`] for its
 //! [`Destination`] by the one [`rule`]. What the reply shows is written down by [`witness`], and a rejection goes to
-//! [`recovery`].
+//! [`recovery`]. [`heal`] applies the same rule to a history on disk.
 
 mod clear;
 pub mod envelope;
+pub mod heal;
 pub mod ledger;
 pub(crate) mod recovery;
 pub(crate) mod rule;

@@ -5,6 +5,7 @@ mod completions;
 mod custody;
 mod logs;
 mod man;
+mod repair;
 mod restart;
 mod restore;
 mod serve;
@@ -78,6 +79,8 @@ pub(crate) enum Command {
     /// Show what is known of encrypted values, or lift the marks on refused ones
     #[command(subcommand)]
     Custody(custody::Command),
+    /// Heal Codex's threads on disk, so that they resume with no proxy
+    Repair(repair::Args),
     /// Run ferrodex at every login
     #[command(subcommand)]
     Service(service::Command),
@@ -102,6 +105,7 @@ impl Command {
             Self::Logs(args) => logs::run(*args, home).await,
             Self::Usage(args) => usage::run(*args, home).await,
             Self::Custody(command) => custody::run(command, home).await,
+            Self::Repair(args) => repair::run(args, home).await,
             Self::Service(command) => service::run(command, home).await,
             Self::Completions(args) => completions::run(&args),
             Self::Man(args) => man::run(&args),

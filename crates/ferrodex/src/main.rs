@@ -7,6 +7,7 @@
 //! - [`codex`] points Codex at the proxy and back, and [`launch`] runs a client.
 //! - [`proxy`] runs the proxy in this process.
 //! - [`instance`] finds and stops running proxies; [`background`] and [`service`] keep one running.
+//! - [`repair`] heals Codex's threads on disk.
 //! - [`terminal`] is the one way to print.
 //!
 //! The proxy itself is `ferrodex-server`.
@@ -20,6 +21,7 @@ mod instance;
 mod launch;
 mod moment;
 mod proxy;
+mod repair;
 mod service;
 mod terminal;
 

@@ -25,7 +25,7 @@ pub(crate) async fn bind(home: &Home, port: Option<u16>, role: Role, force: bool
     Ok((server, registration))
 }
 
-fn options(home: &Home, port: Option<u16>) -> Options {
+pub(crate) fn options(home: &Home, port: Option<u16>) -> Options {
     Options { config_file: home.config_file(), data_dir: home.data_dir().to_owned(), port }
 }
 

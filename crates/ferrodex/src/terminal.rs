@@ -4,7 +4,7 @@
 //! characters spelled out: none of it can move the cursor, retitle the window or reorder a line.
 
 use std::fmt::{self, Display};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
@@ -68,6 +68,40 @@ pub(crate) fn raw(bytes: &[u8]) -> Result<()> {
 /// Outside text made safe for a prompt or one field of a line: its line breaks and tabs are spelled out too.
 pub(crate) fn one_line(text: impl Display) -> String {
     spell_out(&text.to_string(), |_| false)
+}
+
+/// A percentage on stderr, if that is a terminal. Dropping it wipes the line.
+pub(crate) struct Progress {
+    label: &'static str,
+    done: u64,
+    total: u64,
+    shown: Option<u64>,
+}
+
+impl Progress {
+    pub(crate) fn new(label: &'static str, total: u64) -> Self {
+        Self { label, done: 0, total, shown: None }
+    }
+
+    pub(crate) fn advance(&mut self, amount: usize) {
+        self.done += amount as u64;
+        let percent = (self.done * 100 / self.total.max(1)).min(100);
+        if self.shown.replace(percent) != Some(percent) {
+            Self::overwrite(format_args!("{}: {percent}%", self.label));
+        }
+    }
+
+    fn overwrite(line: impl Display) {
+        if io::stderr().is_terminal() {
+            let _ = write!(io::stderr(), "{line}\r");
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        Self::overwrite(" ".repeat(self.label.len() + ": 100%".len()));
+    }
 }
 
 fn is_layout(c: char) -> bool {

@@ -6,6 +6,7 @@
 mod guards;
 mod lifecycle;
 mod relay;
+mod repair;
 mod stand_ins;
 
 use ferrodex_testkit::Rig;

@@ -1,0 +1,244 @@
+//! `ferrodex repair`, on files of the test's own making and on those of the real Codex.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use ferrodex_testkit::items::{NATIVE, agent_message, assistant, compaction, forged, lookalike, reasoning, user};
+use ferrodex_testkit::{Answer, Codex, Frame, Part, Purpose, Rig, created, within};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+use crate::idle_rig;
+
+const ID: &str = Rig::THREAD;
+const OTHER: &str = "0199b000-0000-7000-8000-000000000002";
+const THIRD: &str = "0199b000-0000-7000-8000-000000000003";
+
+fn record(kind: &str, payload: Value) -> String {
+    json!({"type": kind, "payload": payload}).to_string() + "\n"
+}
+
+fn item(payload: Value) -> String {
+    record("response_item", payload)
+}
+
+fn envelope(tag: &str, content: impl ToString) -> String {
+    format!("{tag}:{}", STANDARD.encode(content.to_string()))
+}
+
+/// Writes a thread whose first record also has the members of `meta`.
+fn thread(rig: &Rig, id: &str, mut meta: Value, lines: &[String]) -> PathBuf {
+    let file = rig.codex_home().join(format!("sessions/2026/01/02/rollout-2026-01-02T03-04-05-{id}.jsonl"));
+    meta["id"] = id.into();
+    fs::create_dir_all(file.parent().unwrap()).unwrap();
+    fs::write(&file, record("session_meta", meta) + &lines.concat()).unwrap();
+    file
+}
+
+fn poisoned(rig: &Rig, id: &str, meta: Value) -> PathBuf {
+    thread(rig, id, meta, &[item(agent_message("plain words"))])
+}
+
+fn read(file: &Path) -> String {
+    fs::read_to_string(file).unwrap()
+}
+
+async fn ids_reported(rig: &Rig, arguments: &[&str]) -> Vec<Value> {
+    let report = rig.run(&[&["repair", "--json"], arguments].concat()).await.ok().json();
+    report["threads"].as_array().unwrap().iter().map(|thread| thread["id"].clone()).collect()
+}
+
+#[tokio::test]
+async fn only_sick_lines_change_and_each_keeps_its_length() {
+    let rig = idle_rig().await;
+    let (kept, carried) = (forged(), forged());
+    let sealed = envelope("fdx1", json!({"summary": "All done.", "carried": [compaction(&carried)]}));
+    let history =
+        json!({"replacement_history": [user("hi"), compaction(&sealed)], "replacement_history_metadata": [1, 2]});
+    let mut misnamed = assistant("a");
+    misnamed["id"] = "item_1".into();
+    let sick = [
+        item(agent_message(&lookalike())).replace('\n', "\r\n"),
+        item(reasoning(&envelope("ocxr1", r#"{"txt":"thinking"}"#))),
+        item(misnamed),
+        record("compacted", history).replace('\n', &(" ".repeat(100) + "\n")),
+    ];
+    let well = [item(agent_message(&kept)), item(user(&lookalike())), "not json\n".into(), "{\"cut\": \"sho".into()];
+    let file = thread(&rig, ID, json!({}), &[&sick[..], &well].concat());
+    let (before, date) = (read(&file), file.metadata().unwrap().modified().unwrap());
+
+    let mut printed = rig.run(&["repair"]).await.ok().stdout;
+    assert_eq!(read(&file), before);
+    printed += &rig.run(&["repair", &ID[..8], "--write"]).await.ok().stdout;
+    let after = read(&file);
+    let lines: Vec<&str> = after.split_inclusive('\n').skip(1).collect();
+    assert_eq!(lines[4..], well);
+    assert_eq!(lines[..4].iter().map(|line| line.len()).collect::<Vec<_>>(), sick.each_ref().map(String::len));
+    assert!(lines[0].ends_with(" \r\n"));
+    assert_eq!(file.metadata().unwrap().modified().unwrap(), date);
+
+    let payload = |at: usize| serde_json::from_str::<Value>(lines[at]).unwrap()["payload"].take();
+    assert_eq!(payload(0)["content"][1], json!({"type": "input_text", "text": lookalike()}));
+    assert_eq!((&payload(1)["encrypted_content"], &payload(2)["id"]), (&Value::Null, &json!("item-1")));
+    assert_eq!(payload(3)["replacement_history"][1]["encrypted_content"], carried);
+    assert!(payload(3)["replacement_history"][2]["content"][0]["text"].as_str().unwrap().ends_with("All done."));
+    assert_eq!(payload(3)["replacement_history_metadata"], json!([1, 2, 2]));
+
+    printed += &rig.run(&["repair", "--all", "--write"]).await.ok().stdout;
+    printed += &rig.run(&["repair", ID, "--undo"]).await.ok().stdout;
+    assert_eq!(read(&file), before);
+    printed += &rig.run(&["repair", ID, "--undo"]).await.ok().stdout;
+    insta::assert_snapshot!(printed.replace(rig.dir().to_str().unwrap(), "~"));
+}
+
+#[tokio::test]
+async fn undo_keeps_later_turns_and_refuses_a_rewritten_file() {
+    let rig = idle_rig().await;
+    let file = poisoned(&rig, ID, json!({}));
+    let (before, later) = (read(&file), item(agent_message("more words")));
+    rig.run(&["repair", "--all", "--write"]).await.ok();
+    fs::write(&file, read(&file) + &later).unwrap();
+    rig.run(&["repair", "--all", "--write"]).await.ok();
+    rig.run(&["repair", "--all", "--undo"]).await.ok();
+    let once_repaired = read(&file);
+
+    fs::write(&file, once_repaired.replace("plain", "other")).unwrap();
+    rig.run(&["repair", ID, "--undo"]).await.failed_with(&["rewritten since", "1.jsonl"]);
+    fs::write(&file, once_repaired).unwrap();
+    rig.run(&["repair", ID, "--undo"]).await.ok();
+    assert_eq!(read(&file), before + &later);
+}
+
+#[tokio::test]
+async fn archived_and_compressed_threads_are_healed_and_a_damaged_one_stops_no_other() {
+    let rig = idle_rig().await;
+    let archive = rig.codex_home().join("archived_sessions");
+    fs::create_dir(&archive).unwrap();
+    let [(whole, before), (cut, _)] = [(ID, 0), (OTHER, 9)].map(|(id, missing)| {
+        let plain = poisoned(&rig, id, json!({}));
+        let (file, text) = (archive.join(plain.file_name().unwrap()).with_extension("jsonl.zst"), read(&plain));
+        let packed = zstd::encode_all(text.as_bytes(), 1).unwrap();
+        fs::write(&file, &packed[..packed.len() - missing]).unwrap();
+        fs::remove_file(plain).unwrap();
+        (file, text)
+    });
+    let unpacked = || String::from_utf8(zstd::decode_all(&*fs::read(&whole).unwrap()).unwrap()).unwrap();
+    let damaged = fs::read(&cut).unwrap();
+
+    rig.run(&["repair", "--all", "--write"]).await.failed_with(&[&format!("{OTHER} was skipped"), "Repaired 1 of 2"]);
+    assert!(unpacked().contains("plain words") && !unpacked().contains("encrypted_content"));
+    assert_eq!(fs::read(&cut).unwrap(), damaged);
+    rig.run(&["repair", "--all", "--undo"]).await.ok();
+    assert_eq!(unpacked(), before);
+}
+
+#[tokio::test]
+async fn a_named_thread_brings_its_agents_and_its_base_and_other_providers_need_naming() {
+    let rig = idle_rig().await;
+    poisoned(&rig, ID, json!({"model_provider": "azure"}));
+    poisoned(&rig, OTHER, json!({"history_base": {"thread_id": ID}}));
+    poisoned(&rig, THIRD, json!({"session_id": OTHER}));
+    assert_eq!(ids_reported(&rig, &["--all"]).await, [OTHER, THIRD]);
+    assert_eq!(ids_reported(&rig, &[ID]).await, [ID]);
+    assert_eq!(ids_reported(&rig, &[OTHER]).await, [ID, OTHER, THIRD]);
+    rig.run(&["repair", &OTHER[..8]]).await.failed_with(&["several threads", THIRD]);
+    rig.run(&["repair", "0199"]).await.failed_with(&["no thread `0199`"]);
+    rig.run(&["repair", "--write"]).await.failed_with(&["--all"]);
+}
+
+#[tokio::test]
+async fn a_line_grows_only_if_no_fork_counts_on_its_length() {
+    let rig = idle_rig().await;
+    let history = json!({"replacement_history": [compaction(&envelope("ocx1", "Short."))]});
+    let file = thread(&rig, ID, json!({}), &[record("compacted", history)]);
+    let (before, fork) = (read(&file), thread(&rig, OTHER, json!({"history_base": {"thread_id": ID}}), &[]));
+    rig.run(&["repair", ID, "--write"]).await.failed_with(&["forks"]);
+    assert_eq!(read(&file), before);
+    assert_eq!(fs::read_dir(rig.home().join("backups/threads")).unwrap().count(), 0);
+
+    fs::remove_file(fork).unwrap();
+    rig.run(&["repair", ID, "--write"]).await.ok();
+    assert!(read(&file).contains("Short.") && read(&file).len() > before.len());
+}
+
+/// One call to Codex's app server, which is how its apps read and fork threads.
+async fn ask_codex(codex: &Codex, rig: &Rig, method: &str, params: Value) -> Value {
+    let mut command = rig.program(&codex.path);
+    command.arg("app-server").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut server = command.spawn().unwrap();
+    let (mut input, mut lines) = (server.stdin.take().unwrap(), BufReader::new(server.stdout.take().unwrap()).lines());
+    let mut answer = Value::Null;
+    for (method, params) in [("initialize", json!({"clientInfo": {"name": "test", "version": "1"}})), (method, params)]
+    {
+        let call = json!({"id": method, "method": method, "params": params});
+        input.write_all(format!("{call}\n").as_bytes()).await.unwrap();
+        while answer["id"] != method {
+            answer = serde_json::from_str(&within(method, lines.next_line()).await.unwrap().unwrap()).unwrap();
+        }
+    }
+    drop(input);
+    within("the app server to end", server.wait()).await.unwrap();
+    answer["result"]["thread"].take()
+}
+
+#[tokio::test]
+async fn real_codex_resumes_and_shows_a_healed_thread_and_its_fork() {
+    let rig = idle_rig().await;
+    let Some(codex) = Codex::set_up(&rig).await else { return };
+    let reply = |items: &[Value], tokens: u64| {
+        let usage = json!({"input_tokens": tokens, "output_tokens": 0, "total_tokens": tokens});
+        let end = json!({"type": "response.completed", "response": {"id": "", "usage": usage}});
+        let done = items.iter().map(|item| json!({"type": "response.output_item.done", "item": item}));
+        Answer::events([created()].into_iter().chain(done).chain([end]))
+    };
+    // As another proxy would leave it. The first turn fills the window, so the second begins with a compaction.
+    let mut misnamed = assistant("second answer");
+    misnamed["id"] = "item_1".into();
+    rig.native.set(|settings| settings.strict = false);
+    rig.native.script(reply(&[assistant("first answer")], 900_000));
+    rig.native.script(reply(&[compaction(&envelope("ocx1", "The gist."))], 9));
+    rig.native.script(reply(&[reasoning(&envelope("ocxr1", "{}")), agent_message(&lookalike()), misnamed], 9));
+    let id = codex.exec_unwired(&rig, "gpt-5.5", &["One."]).await.ok().thread().to_owned();
+    codex.exec_unwired(&rig, "gpt-5.5", &["resume", &id, "Two."]).await.ok();
+    rig.native.set(|settings| settings.strict = true);
+    let fork = ask_codex(&codex, &rig, "thread/fork", json!({"threadId": id})).await["id"].take();
+    let fork = fork.as_str().unwrap();
+
+    let report = rig.run(&["repair", fork, "--json"]).await.ok().json()["threads"][0].take();
+    assert_eq!(report["faults"], json!({"text": 1, "reasoning": 1, "summary": 1, "id": 1}));
+    let size = || fs::metadata(report["file"].as_str().unwrap()).unwrap().len();
+    let before = size();
+    rig.run(&["repair", fork, "--write"]).await.ok();
+    assert_eq!(size(), before);
+
+    for thread in [&id, fork] {
+        codex.exec_unwired(&rig, "gpt-5.5", &["resume", thread, "Three."]).await.ok();
+        let prose = rig.native.last().prose();
+        assert!(["The gist.", &lookalike(), "second answer"].iter().all(|text| prose.contains(text)), "{prose}");
+    }
+    rig.native.assert_refused_nothing();
+    let shown = ask_codex(&codex, &rig, "thread/read", json!({"threadId": id, "includeTurns": true})).await;
+    let turns = shown["turns"].to_string();
+    assert!(["One.", "first answer", "Two.", "second answer", "Three."].iter().all(|it| turns.contains(it)), "{turns}");
+    assert_eq!(ids_reported(&rig, &[]).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn thread_that_the_real_codex_has_open_is_skipped() {
+    let rig = idle_rig().await;
+    let Some(codex) = Codex::set_up(&rig).await else { return };
+    rig.native.set(|settings| settings.strict = false);
+    rig.native.script([Part::Verbatim(agent_message("plain words")), Part::text("first")]);
+    rig.native.script([Part::Frame(Frame::Hold), Part::text("second")]);
+    let id = codex.exec_unwired(&rig, NATIVE, &["One."]).await.ok().thread().to_owned();
+    let meanwhile = async {
+        rig.native.received(Purpose::Turn, 2).await;
+        rig.run(&["repair", &id, "--write"]).await.failed_with(&["in use"]);
+        rig.native.release();
+    };
+    tokio::join!(meanwhile, async { codex.exec_unwired(&rig, NATIVE, &["resume", &id, "Two."]).await.ok() });
+    assert!(rig.run(&["repair", &id, "--write"]).await.ok().stdout.contains("is repaired"));
+}
