@@ -2,11 +2,14 @@
 
 mod address;
 mod check;
+pub mod edit;
 pub mod file;
 mod preset;
 mod provider;
 mod secret;
 mod source;
+#[cfg(test)]
+pub(crate) mod tests;
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
@@ -19,8 +22,9 @@ use file::{ClientKeyFile, ConfigFile, Hosts, ProviderFile};
 pub use preset::Preset;
 use provider::Unusable;
 pub use provider::{ADAPTERS, Access, Credential, Provider, protocol_of};
-pub use secret::{Secret, Unresolved};
-pub use source::{ConfigError, Source};
+pub use secret::{HIDDEN, Secret, Unresolved, redact};
+pub use source::ConfigError;
+use source::Source;
 
 /// The provider of Codex's own models.
 pub const NATIVE: &str = "openai";
@@ -115,7 +119,9 @@ impl Config {
 
     /// The JSON Schema of the file, for editors.
     pub fn schema() -> serde_json::Value {
-        schemars::schema_for!(ConfigFile).to_value()
+        let mut schema = schemars::schema_for!(ConfigFile);
+        schema.insert("title".to_owned(), "ferrodex config.json".into());
+        schema.to_value()
     }
 
     /// The provider or preset of exactly this name.
@@ -135,7 +141,7 @@ impl Config {
         };
         let mut warnings = Vec::new();
         if !unknown_keys.is_empty() {
-            warnings.push(format!("these keys are unknown and have no effect: {}", unknown_keys.join(", ")));
+            warnings.push(format!("these keys are unknown and have no effect: {}", with_suggestions(&unknown_keys)));
         }
         let mut config = Self {
             port: file.port.unwrap_or(10100),
@@ -209,6 +215,26 @@ impl Config {
         }
         Ok(())
     }
+}
+
+/// Lists key paths, each with the known key that it is a slip for.
+fn with_suggestions(paths: &[String]) -> String {
+    let schema = Config::schema();
+    let objects = [&schema].into_iter().chain(schema["$defs"].as_object().into_iter().flat_map(|types| types.values()));
+    let known: Vec<_> =
+        objects.filter_map(|object| object["properties"].as_object()).flat_map(|keys| keys.keys()).collect();
+    let listed = paths.iter().map(|path| {
+        let key = path.rsplit('.').next().unwrap_or(path);
+        let plain = key.replace(['_', '-'], "").to_lowercase();
+        match known
+            .iter()
+            .find(|known| strsim::osa_distance(&known.to_lowercase(), &plain) <= usize::from(key.len() > 4))
+        {
+            Some(known) if *known != key => format!("{path} (did you mean `{known}`?)"),
+            _ => path.clone(),
+        }
+    });
+    listed.collect::<Vec<_>>().join(", ")
 }
 
 fn outbound_proxy(

@@ -2,6 +2,8 @@
 
 mod model_id;
 mod profile;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

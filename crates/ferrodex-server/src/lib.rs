@@ -5,24 +5,28 @@
 //! - `body` reads a request's body within the limits, and `refusal` is how every route says no.
 //! - `turns` answers the routes that take a conversation, with the one loop that sends to an `upstream`.
 //! - `relay` passes Codex's other routes to the native backend.
+//! - [`config_file`] reads and edits the config, `reload` follows it, and [`atomic`] is the one way to replace a file.
 //! - `outbound` holds the HTTP clients that reach upstreams.
 //!
 //! What to send, and whether to send it again, is decided in `ferrodex-core`.
 
 #![expect(dead_code, reason = "the catalog has no route yet")]
 
+pub mod atomic;
 mod body;
 mod budget;
+pub mod config_file;
 mod connection;
 mod guard;
 mod health;
 mod outbound;
 mod refusal;
 mod relay;
+mod reload;
 mod routes;
 mod server;
 mod state;
 mod turns;
 mod upstream;
 
-pub use server::{Options, Server, StartError, read_config};
+pub use server::{Options, Server, StartError};

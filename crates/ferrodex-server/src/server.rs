@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrodex_core::config::{Config, ConfigError};
+use ferrodex_core::config::Config;
 use ferrodex_store::{OpenError, Settings, Store};
 use tokio::net::{TcpListener, lookup_host};
 use tokio::time::{sleep, timeout};
 
 use crate::connection::Connections;
 use crate::state::State;
+use crate::{config_file, reload};
 
 /// How long to wait after a failed accept, which mostly means that the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
@@ -35,10 +36,8 @@ impl Options {
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[error("cannot read {}", file.display())]
-    Unreadable { file: PathBuf, source: io::Error },
-    #[error("{}: {error}", file.display())]
-    Invalid { file: PathBuf, error: ConfigError },
+    #[error(transparent)]
+    Config(#[from] config_file::Error),
     #[error("`hostname` is {host}, which other machines can reach; add a key to `apiKeys`, or remove `hostname`")]
     NoClientKey { host: String },
     #[error("port {port} is in use")]
@@ -53,32 +52,35 @@ pub enum StartError {
 pub struct Server {
     listener: TcpListener,
     state: Arc<State>,
+    /// The config file as it was read.
+    written: Vec<u8>,
 }
 
 impl Server {
     pub async fn bind(options: Options) -> Result<Self, StartError> {
-        let config = read_config(&options.config_file)?;
-        Self::bind_with(config, options).await
+        Self::bind_to(None, options).await
     }
 
     /// Binds to loopback whatever `hostname` says, for a client that this process starts.
     pub async fn bind_private(options: Options) -> Result<Self, StartError> {
-        let config = Config { hostname: "localhost".to_owned(), ..read_config(&options.config_file)? };
-        Self::bind_with(config, options).await
+        Self::bind_to(Some("localhost"), options).await
     }
 
     /// Whether a start would get as far as asking for its port.
     pub async fn check(config_file: &Path) -> Result<(), StartError> {
-        listen(&read_config(config_file)?, 0).await.map(drop)
+        listen(&config_file::read(config_file)?, 0).await.map(drop)
     }
 
-    async fn bind_with(config: Config, options: Options) -> Result<Self, StartError> {
+    async fn bind_to(hostname: Option<&str>, options: Options) -> Result<Self, StartError> {
+        let written = config_file::bytes(&options.config_file)?;
+        let mut config = config_file::parse(&options.config_file, &written)?;
+        config.hostname = hostname.map_or(config.hostname, str::to_owned);
         for warning in &config.warnings {
             tracing::warn!("{warning}");
         }
         let (listener, address) = listen(&config, options.port.unwrap_or(config.port)).await?;
         let store = Store::open(options.store_settings(&config)).await?;
-        Ok(Self { listener, state: Arc::new(State::new(config, store, options, address)) })
+        Ok(Self { listener, written, state: Arc::new(State::new(config, store, options, address)) })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -91,9 +93,10 @@ impl Server {
 
     /// Serves until `shutdown` ends, then lets running turns finish, up to the shutdown timeout.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let Self { listener, state } = self;
+        let Self { listener, state, written } = self;
         tokio::select! {
             () = shutdown => {}
+            () = reload::follow(&state, written) => {}
             () = accept(listener, &state) => {}
         }
         state.stopping.cancel();
@@ -104,16 +107,6 @@ impl Server {
         }
         state.store.close().await;
     }
-}
-
-/// Reads the config, taking a missing file as an empty one.
-pub fn read_config(file: &Path) -> Result<Config, StartError> {
-    let bytes = match std::fs::read(file) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-        read => read.map_err(|source| StartError::Unreadable { file: file.to_owned(), source })?,
-    };
-    Config::parse(&bytes, &|name| std::env::var(name).ok())
-        .map_err(|error| StartError::Invalid { file: file.to_owned(), error })
 }
 
 async fn listen(config: &Config, port: u16) -> Result<(TcpListener, SocketAddr), StartError> {

@@ -1,12 +1,12 @@
 //! Where ferrodex keeps its own files.
 
-use std::fs::DirBuilder;
+use std::env;
 use std::path::{self, Path, PathBuf};
-use std::{env, io};
 
 use anyhow::{Context, Result};
 use etcetera::BaseStrategy;
 use ferrodex_store::Database;
+pub(crate) use ferrodex_server::atomic::create_private_dir;
 
 /// `$FERRODEX_HOME`, else a `ferrodex` folder in the platform's config folder and another in its data folder.
 ///
@@ -64,12 +64,4 @@ impl Home {
 pub(crate) fn folder_from_env(name: &str) -> Result<Option<PathBuf>> {
     let dir = env::var_os(name).filter(|dir| !dir.is_empty());
     dir.map(path::absolute).transpose().with_context(|| format!("cannot resolve the folder in {name}"))
-}
-
-/// Creates `dir` and its missing parents, open to their owner alone. A folder that exists keeps its mode.
-pub(crate) fn create_private_dir(dir: &Path) -> io::Result<()> {
-    let mut builder = DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(dir)
 }

@@ -3,7 +3,7 @@
 //! This crate is the command line, and owns what touches the user's files and terminal.
 //!
 //! - [`commands`] is the command tree, with one module for each command.
-//! - [`home`] says where ferrodex keeps its own files, and [`atomic`] is the one way to replace a file.
+//! - [`home`] says where ferrodex keeps its own files.
 //! - [`codex`] points Codex at the proxy and back, and [`launch`] runs a client.
 //! - [`proxy`] runs the proxy in this process.
 //! - [`instance`] finds and stops running proxies; [`background`] and [`service`] keep one running.
@@ -12,7 +12,6 @@
 //!
 //! The proxy itself is `ferrodex-server`.
 
-mod atomic;
 mod background;
 mod codex;
 mod commands;
@@ -30,6 +29,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use ferrodex_server::atomic;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;

@@ -134,14 +134,10 @@ impl KnownModels {
 impl Config {
     /// The provider's id at models.dev, if that may be asked about it.
     pub fn models_dev_id(&self, provider: &Provider) -> Option<&'static str> {
-        let at_address = || {
-            let base = provider.address.base_for(provider.protocol);
-            crate::config::Preset::all().iter().find(|preset| preset.base_url == base)
-        };
         // A mirror is the user's own choice, and may describe local servers too.
         let is_private = provider.address.is_local() && self.settings.model_facts_url.is_none();
         let may_ask = self.settings.model_facts != Some(false) && !is_private;
-        may_ask.then(|| provider.preset.or_else(at_address)?.models_dev).flatten()
+        provider.preset.filter(|_| may_ask)?.models_dev
     }
 
     /// The ids that the config itself gives the provider to offer.

@@ -39,12 +39,22 @@ impl Address {
 
     /// Azure shows a resource's address without the path that its API needs.
     pub(super) fn complete_for_azure(&mut self) {
-        if self.base.matches('/').count() == 2 {
-            self.base.push_str("/openai");
-        }
+        self.default_path("/openai");
         if self.base.ends_with("/openai") {
             self.base.push_str("/v1");
         }
+    }
+
+    /// Adds `path` to an address that has none.
+    pub(super) fn default_path(&mut self, path: &str) {
+        if self.base == self.origin() {
+            self.base.push_str(path);
+        }
+    }
+
+    /// The scheme, host and port.
+    pub fn origin(&self) -> &str {
+        self.base.match_indices('/').nth(2).map_or(&self.base, |(at, _)| &self.base[..at])
     }
 
     pub fn as_str(&self) -> &str {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ferrodex_wire::profile::EFFORTS;
 
-use super::{Config, ConfigError, suggestion};
+use super::{Address, Config, ConfigError, suggestion};
 use crate::routing::is_native_id;
 
 /// Deeper JSON could overflow a thread's stack.
@@ -23,6 +23,12 @@ pub(super) fn references(config: &Config) -> Result<(), ConfigError> {
     for (model, pinned) in &file.model_pinned_efforts {
         effort(&["modelPinnedEfforts", model], Some(pinned))?;
     }
+    if let Some(compaction) = &file.compaction_routing {
+        effort(&["compactionRouting", "reasoningEffort"], compaction.reasoning_effort.as_deref())?;
+    }
+    if let Some(url) = &file.model_facts_url {
+        Address::parse(url).map_err(|fix| ConfigError::at(&["modelFactsUrl"], fix))?;
+    }
     providers(config)?;
     combos(config)
 }
@@ -39,6 +45,12 @@ fn providers(config: &Config) -> Result<(), ConfigError> {
         if let Some(alias) = provider.alias.as_ref().filter(|alias| !alias.eq_ignore_ascii_case(name)) {
             plain_name(&["providers", name, "alias"], alias)?;
             unique(&["providers", name, "alias"], alias.to_lowercase(), &mut prefixes)?;
+        }
+        for (model, price) in &provider.model_costs {
+            if [price.input, price.output].into_iter().chain(price.cache_read).chain(price.cache_write).any(|p| p < 0.0)
+            {
+                return Err(ConfigError::at(&["providers", name, "modelCosts", model], "write prices of 0 or more"));
+            }
         }
         let mut aliases = BTreeSet::new();
         for (model, alias) in &provider.model_aliases {

@@ -95,25 +95,42 @@ pub struct ConfigFile {
     /// A mirror of models.dev's `api.json`.
     pub model_facts_url: Option<String>,
     pub model_discovery: ModelDiscovery,
+    /// Tried in order when a sub-agent's model is exhausted or failing.
+    pub subagent_model_fallback: Vec<String>,
+    /// The same, by the sub-agent's model.
+    pub subagent_model_fallback_by_model: BTreeMap<String, Vec<String>>,
+    /// Sends once more when a reply has neither text nor a tool call.
+    pub empty_completion_retry: bool,
+    /// The model to use in place of each of these.
+    pub blocked_model_redirects: BTreeMap<String, String>,
+    pub shadow_call_intercept: Option<ShadowCallIntercept>,
+    pub compaction_routing: Option<CompactionRouting>,
 }
 
-/// Keys that only record an editor's or OpenCodex's own state, and deserve no warning.
-pub const BOOKKEEPING: &[&str] = &[
+/// Keys that deserve no warning: they record an editor's or OpenCodex's own state, or ask for what is always done.
+pub(super) const BOOKKEEPING: &[&str] = &[
     "$schema",
+    "//",
     "addedAt",
     "allowPrivateNetwork",
+    "annotateEmptyToolOutputs",
     "apiKeySelectionRevision",
     "appOwnedMemoryBudgetMb",
     "codexAccountMode",
     "configRebaseProvenance",
     "createdAt",
     "customModelCatalogMigration",
+    "foldDeveloperRoleToSystem",
     "initialModelSelection",
     "managementUsageMaxReadBytes",
     "multiAgentSurfaceAdvisoryVersion",
     "openaiProviderTierVersion",
+    "preserveResponsesReasoningContent",
     "recentArrivals",
     "removed",
+    "requiresAdjacentResponsesToolResults",
+    "responsesItemIdRepair",
+    "statelessResponses",
     "subagentModelsVersion",
     "updatedAt",
 ];
@@ -203,6 +220,63 @@ pub struct ProviderFile {
     /// The tools that Codex gives its models. Default: `shell`.
     pub codex_tool_mode: ToolMode,
     pub model_costs: ByModel<Price>,
+    pub retry_on_429: Option<RateLimitRetry>,
+    #[serde(rename = "transientRetryOn5xx")]
+    pub transient_retry_on_5xx: Option<TransientRetry>,
+    pub request_pacing: Option<RequestPacing>,
+}
+
+/// Waits and sends again after a rate limit. `{}` turns it on.
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", expecting = "an object")]
+pub struct RateLimitRetry {
+    /// Default: true.
+    pub enabled: Option<bool>,
+    /// The sends after the first. Default: 3.
+    pub attempts: Option<u32>,
+    /// The wait when the provider names none. Default: 5000.
+    pub interval_ms: Option<u32>,
+    /// The longest wait. Default: 60000.
+    pub max_interval_ms: Option<u32>,
+}
+
+/// Sends again after a server error. `{}` turns it on.
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(default, expecting = "an object")]
+pub struct TransientRetry {
+    /// Default: true.
+    pub enabled: Option<bool>,
+    /// The sends in all. Default: 3.
+    pub attempts: Option<NonZeroU32>,
+}
+
+/// Spreads out the starts of a provider's requests.
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", expecting = "an object")]
+pub struct RequestPacing {
+    pub enabled: bool,
+    pub requests_per_minute: Option<f64>,
+    pub min_interval_ms: Option<u32>,
+}
+
+/// Sends Codex's own small calls, such as for a thread's title, to another model.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", expecting = "an object")]
+pub struct ShadowCallIntercept {
+    pub enabled: bool,
+    pub model: Option<String>,
+    /// The models that Codex makes those calls to. Default: `gpt-5.6-luna`.
+    pub source_models: Option<Vec<String>>,
+}
+
+/// The model that writes summaries.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", expecting = "an object with `model`")]
+pub struct CompactionRouting {
+    pub model: String,
+    pub reasoning_effort: Option<String>,
+    /// The causes of compaction that it applies to: `manual`, `auto`.
+    pub triggers: Option<Vec<String>>,
 }
 
 /// US dollars per million tokens.

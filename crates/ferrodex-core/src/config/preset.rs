@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+use super::Address;
+
 /// What a provider of this name inherits, wherever the config says nothing.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -23,6 +25,8 @@ pub struct Preset {
     pub has_list: Option<bool>,
     /// Its model list, if that is not where the protocol has it.
     pub list_url: Option<&'static str>,
+    /// A list with more facts, on the provider's own host, that only newer versions serve.
+    pub rich_list_path: Option<&'static str>,
     /// Its id at models.dev.
     pub models_dev: Option<&'static str>,
     pub effort_cap: Option<&'static str>,
@@ -41,6 +45,14 @@ impl Preset {
 
     pub fn named(name: &str) -> Option<&'static Self> {
         Self::all().iter().find(|preset| preset.name == name)
+    }
+
+    /// The hosted preset at this address.
+    pub(super) fn at(address: &Address) -> Option<&'static Self> {
+        let base = address.as_str().trim_end_matches("/v1");
+        let is_here = |url: &&str| url.trim_end_matches("/v1") == base;
+        let mut hosted = Self::all().iter().filter(|_| !address.is_local());
+        hosted.find(|preset| is_here(&preset.base_url) || preset.other_urls.values().any(is_here))
     }
 
     /// The first of its key variables that is set.

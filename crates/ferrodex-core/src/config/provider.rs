@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::file::ProviderFile;
-use super::{Address, CHATGPT_URL, ConfigError, Env, NATIVE, Preset, Secret, check_proxy};
+use super::{Address, CHATGPT_URL, ConfigError, Env, HIDDEN, NATIVE, Preset, Secret, check_proxy};
 use crate::target::ApiKey;
 
 /// The adapters that ferrodex has.
@@ -27,6 +27,7 @@ pub fn protocol_of(adapter: &str) -> Option<Protocol> {
 #[derive(Debug, Clone)]
 pub struct Provider {
     pub name: String,
+    /// The one that it is named after, or else the one at its address.
     pub preset: Option<&'static Preset>,
     pub adapter: String,
     pub protocol: Protocol,
@@ -71,8 +72,13 @@ impl Provider {
         warnings: &mut Vec<String>,
     ) -> Result<Self, Unusable> {
         let mode = auth_mode(name, &settings);
-        let preset = Preset::named(if name == NATIVE && mode != "forward" { "openai-apikey" } else { name });
-        let entry = Entry { name, settings: &settings, preset, mode, env };
+        let named = match name {
+            NATIVE if mode != "forward" => Preset::named("openai-apikey"),
+            "anthropic" if settings.base_url.is_none() => Preset::named("anthropic-apikey"),
+            name => Preset::named(name),
+        };
+        let preset = named.or_else(|| Preset::at(&Address::parse(settings.base_url.as_deref()?).ok()?));
+        let entry = Entry { name, settings: &settings, preset, is_named: named.is_some(), mode, env };
         let (adapter, protocol) = entry.adapter()?;
         let address = entry.address(adapter)?;
         entry.check_mode(protocol, &address)?;
@@ -116,6 +122,8 @@ struct Entry<'a> {
     name: &'a str,
     settings: &'a ProviderFile,
     preset: Option<&'static Preset>,
+    /// Only naming a preset lets its key be taken from the environment; being at its address does not.
+    is_named: bool,
     mode: &'a str,
     env: Env<'a>,
 }
@@ -128,7 +136,12 @@ impl<'a> Entry<'a> {
     fn adapter(&self) -> Result<(&'a str, Protocol), Unusable> {
         let adapter = match (self.settings.adapter.as_deref(), self.preset) {
             // Ollama serves the same models over Chat Completions.
-            (Some("ollama-native"), Some(preset)) | (None, Some(preset)) => preset.adapter,
+            (Some("ollama-native"), Some(preset)) => preset.adapter,
+            (None, Some(preset)) => {
+                let url = self.settings.base_url.as_deref().map(|url| url.trim().trim_end_matches('/'));
+                let elsewhere = preset.other_urls.iter().find(|(_, other)| url == Some(other));
+                elsewhere.map_or(preset.adapter, |(adapter, _)| adapter)
+            }
             (Some(adapter), _) => adapter,
             (None, None) if self.mode == "forward" => "openai-responses",
             (None, None) => "openai-chat",
@@ -162,6 +175,10 @@ impl<'a> Entry<'a> {
         }
         if adapter.starts_with("azure") || address.is_azure() {
             address.complete_for_azure();
+        }
+        // Local servers print their address without the path that their OpenAI routes are under.
+        if adapter.starts_with("openai") && self.preset.is_some_and(|preset| !preset.needs_key()) {
+            address.default_path("/v1");
         }
         Ok(address)
     }
@@ -228,7 +245,7 @@ impl<'a> Entry<'a> {
     fn credential(&self, address: &Address, quirks: &Quirks, warnings: &mut Vec<String>) -> Result<Credential, String> {
         let pool = &self.settings.api_key_pool;
         let active = self.settings.api_key.as_ref().filter(|key| !key.is_blank());
-        let preset = self.preset.filter(|_| active.is_none() && pool.is_empty() && self.mode == "key");
+        let preset = self.preset.filter(|_| self.is_named && active.is_none() && pool.is_empty() && self.mode == "key");
         let inherited = preset.and_then(|preset| preset.key_variable_in(self.env));
         let inherited = inherited.map(|variable| Secret::new(format!("${variable}")));
 
@@ -265,6 +282,7 @@ impl<'a> Entry<'a> {
     fn header_value(&self, place: &str, written: &Secret) -> Result<(SecretString, HeaderValue), String> {
         let secret = written.resolve(self.env).map_err(|why| self.fault(place, why))?;
         match HeaderValue::try_from(secret.expose_secret()) {
+            Ok(value) if value == HIDDEN => Err(self.fault(place, "it was hidden when it was printed; paste it again")),
             Ok(value) if value.to_str().is_ok() => Ok((secret, value)),
             _ => Err(self.fault(place, "it holds a line break or a character outside ASCII; paste it again")),
         }

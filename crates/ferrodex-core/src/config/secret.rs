@@ -5,8 +5,12 @@ use std::fmt;
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::Env;
+
+/// What is shown in place of a secret.
+pub const HIDDEN: &str = "[redacted]";
 
 /// The value itself, or `${NAME}` to read it from the environment.
 #[derive(Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -50,6 +54,39 @@ impl Secret {
 
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("[redacted]")
+        f.write_str(HIDDEN)
+    }
+}
+
+/// Hides whatever may be a credential in a config, known key or not. A reference to a variable stays.
+pub fn redact(config: &mut Value) {
+    redact_member("", config);
+}
+
+fn redact_member(key: &str, value: &mut Value) {
+    let key = key.to_lowercase();
+    let is_secret = ["key", "token", "secret", "password", "authorization"].iter().any(|end| key.ends_with(end));
+    match value {
+        Value::String(text) if Secret::new(&*text).variable().is_some() => {}
+        Value::String(text) if is_secret || key == "apikeys" || key == "apikeypool" => *text = HIDDEN.to_owned(),
+        Value::String(text) if key == "proxy" || key.ends_with("url") => *text = redacted_url(text),
+        Value::Number(_) if is_secret => *value = HIDDEN.into(),
+        Value::Array(items) => items.iter_mut().for_each(|item| redact_member(&key, item)),
+        Value::Object(members) => {
+            for (name, member) in members {
+                redact_member(if key == "headers" { "secret" } else { name }, member);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// The URL without its user and its query.
+fn redacted_url(url: &str) -> String {
+    let (url, query) = url.split_once('?').map_or((url, String::new()), |(url, _)| (url, format!("?{HIDDEN}")));
+    match (url.split_once("://"), url.rsplit_once('@')) {
+        (Some((scheme, _)), Some((_, host))) => format!("{scheme}://{HIDDEN}@{host}{query}"),
+        (None, Some((_, host))) => format!("{HIDDEN}@{host}{query}"),
+        (_, None) => format!("{url}{query}"),
     }
 }

@@ -1,10 +1,12 @@
 //! The text of the file, and errors that point into it.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fmt;
 
+use jsonc_parser::common::Ranged;
+use jsonc_parser::errors::ParseError;
+use jsonc_parser::{CollectOptions, ParseOptions, ast};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use super::file::{BOOKKEEPING, ConfigFile};
 
@@ -23,15 +25,25 @@ impl ConfigError {
         Self { line: None, path: path.iter().map(|&key| key.to_owned()).collect(), message: message.into() }
     }
 
-    fn from_json(error: &serde_json::Error, path: Vec<String>) -> Self {
-        let words = error.to_string();
-        let words = words.rsplit_once(" at line ").map_or(&*words, |(words, _)| words);
-        let message = match words.rsplit_once(", expected ") {
-            _ if !error.is_data() => format!("{words} at column {}; correct the JSON there", error.column()),
-            Some((_, expected)) => format!("write {}", in_plain_words(expected)),
-            None => words.to_owned(),
+    pub(super) fn from_syntax(error: &ParseError) -> Self {
+        let (cause, column) = (error.kind().to_string().to_lowercase(), error.column_display());
+        let message = format!("{cause} at column {column}; correct the JSON there");
+        Self { line: Some(error.line_display()), path: Vec::new(), message }
+    }
+
+    /// Serde's own words quote the value, so only what it expected is kept.
+    fn from_type(error: &serde_path_to_error::Error<serde_json::Error>) -> Self {
+        let words = error.inner().to_string();
+        let message = match (words.rsplit_once(", expected "), words.strip_prefix("missing field ")) {
+            (Some((_, expected)), _) => format!("write {}", in_plain_words(expected)),
+            (None, Some(key)) => format!("add {key}"),
+            (None, None) => words,
         };
-        Self { line: Some(error.line()), path, message }
+        let path = error.path().iter().map(|step| match step {
+            serde_path_to_error::Segment::Seq { index } => index.to_string(),
+            key => key.to_string(),
+        });
+        Self { line: None, path: path.collect(), message }
     }
 }
 
@@ -43,6 +55,8 @@ fn in_plain_words(expected: &str) -> &str {
         "a boolean" => "true or false",
         "a sequence" => "a list",
         "a map" => "an object",
+        "a string" => "text in double quotes",
+        "string or map" => "one of the words that docs/configuration.md lists, in double quotes",
         _ if expected.starts_with("a nonzero") => "a whole number above 0",
         _ => expected,
     }
@@ -60,65 +74,88 @@ impl fmt::Display for ConfigError {
     }
 }
 
-/// Plain JSON, with every token on the line where the user wrote it.
-pub struct Source(String);
+/// JSON as people write it: with comments, trailing commas, and a byte-order mark.
+pub(super) struct Source {
+    pub(super) text: String,
+    /// Every key, known or not. Always an object.
+    pub(super) value: Value,
+}
+
+/// Without its commas, a list with a stray quote in it would still parse, as something else.
+pub(super) fn syntax() -> ParseOptions {
+    ParseOptions { allow_missing_commas: false, allow_non_finite_numbers: false, ..ParseOptions::default() }
+}
+
+fn tree(text: &str) -> Result<Option<ast::Value<'_>>, ConfigError> {
+    let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &syntax());
+    Ok(parsed.map_err(|error| ConfigError::from_syntax(&error))?.value)
+}
 
 impl Source {
-    pub fn read(file: &[u8]) -> Result<Self, ConfigError> {
+    pub(super) fn read(file: &[u8]) -> Result<Self, ConfigError> {
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(file);
         if is_malformed {
-            let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).map(|at| at + 1);
+            let line = text.find(char::REPLACEMENT_CHARACTER).map(|at| line_at(&text, at));
             return Err(ConfigError { line, ..ConfigError::at(&[], "this is not UTF-8; save the file as UTF-8") });
         }
-        let mut text = text.into_owned();
-        json_strip_comments::strip(&mut text)
-            .map_err(|_| ConfigError::at(&[], "a comment or a string is malformed; correct the JSON"))?;
-        Ok(Self(if text.trim().is_empty() { "{}".to_owned() } else { text }))
-    }
-
-    /// Every key, known or not.
-    pub fn value(&self) -> Result<Value, ConfigError> {
-        match serde_json::from_str(&self.0).map_err(|error| ConfigError::from_json(&error, Vec::new()))? {
-            object @ Value::Object(_) => Ok(object),
-            _ => Err(self.locate(ConfigError::at(&[], "write one JSON object, such as {\"providers\": {}}"))),
-        }
+        let refused = |at, path, fix| ConfigError { line: Some(line_at(&text, at)), ..ConfigError::at(path, fix) };
+        let value = match tree(&text)? {
+            None => Value::Object(serde_json::Map::new()),
+            Some(object @ ast::Value::Object(_)) => match repeated_key(&object) {
+                Some((at, key)) => return Err(refused(at, &[key], "this key is written twice; keep one of them")),
+                None => object.into(),
+            },
+            Some(other) => {
+                return Err(refused(other.start(), &[], "write one JSON object, such as {\"providers\": {}}"));
+            }
+        };
+        Ok(Self { text: text.into_owned(), value })
     }
 
     /// The known keys, and the paths of the others.
     pub(super) fn typed(&self) -> Result<(ConfigFile, Vec<String>), ConfigError> {
-        self.value()?;
         let mut unknown = Vec::new();
         let mut note = |path: serde_ignored::Path<'_>| {
             if !matches!(&path, serde_ignored::Path::Map { key, .. } if BOOKKEEPING.contains(&key.as_str())) {
                 unknown.push(path.to_string().replace(".?", ""));
             }
         };
-        let mut json = serde_json::Deserializer::from_str(&self.0);
-        let file = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&mut json, &mut note)).map_err(
-            |error| {
-                let keys = error.path().iter().map(|key| key.to_string().trim_matches(['[', ']']).to_owned());
-                ConfigError::from_json(error.inner(), keys.collect())
-            },
-        )?;
-        Ok((file, unknown))
+        let file = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&self.value, &mut note));
+        Ok((file.map_err(|error| self.locate(ConfigError::from_type(&error)))?, unknown))
     }
 
     /// Adds the line of the error's key, or of the nearest parent that the file has.
     pub(super) fn locate(&self, error: ConfigError) -> ConfigError {
-        let mut value = self.0.trim_start();
+        let Ok(Some(root)) = tree(&self.text) else { return error };
+        let mut value = &root;
         for key in &error.path {
             let Some(inner) = child(value, key) else { break };
             value = inner;
         }
-        let offset = value.as_ptr().addr() - self.0.as_ptr().addr();
-        ConfigError { line: Some(1 + self.0.bytes().take(offset).filter(|&byte| byte == b'\n').count()), ..error }
+        ConfigError { line: Some(line_at(&self.text, value.start())), ..error }
     }
 }
 
-fn child<'a>(json: &'a str, key: &str) -> Option<&'a str> {
-    let child = match serde_json::from_str::<BTreeMap<String, &RawValue>>(json) {
-        Ok(members) => *members.get(key)?,
-        Err(_) => *serde_json::from_str::<Vec<&RawValue>>(json).ok()?.get(key.parse::<usize>().ok()?)?,
-    };
-    Some(child.get())
+fn line_at(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+}
+
+fn child<'a, 't>(value: &'a ast::Value<'t>, key: &str) -> Option<&'a ast::Value<'t>> {
+    match value {
+        ast::Value::Array(list) => list.elements.get(key.parse::<usize>().ok()?),
+        other => Some(&other.as_object()?.get(key)?.value),
+    }
+}
+
+/// The place and name of a key that an object has twice. Taking either one would silently lose the other.
+fn repeated_key<'a>(value: &'a ast::Value<'a>) -> Option<(usize, &'a str)> {
+    if let ast::Value::Array(list) = value {
+        return list.elements.iter().find_map(repeated_key);
+    }
+    let mut seen = BTreeSet::new();
+    value.as_object()?.properties.iter().find_map(|member| {
+        let key = member.name.as_str();
+        // Some people write remarks as members named `//`.
+        if seen.insert(key) || key == "//" { repeated_key(&member.value) } else { Some((member.start(), key)) }
+    })
 }

@@ -86,7 +86,7 @@ impl Wiring {
     pub(crate) fn apply(&self, owner: &str, file: &Path, changes: &[Change]) -> Result<()> {
         let journal = Journal::new(owner, file, settings::read(file)?, changes)?;
         atomic::write(&self.journal_file, &serde_json::to_vec_pretty(&journal)?, Mode::Private)?;
-        atomic::write(file, journal.wired.as_bytes(), Mode::Keep)
+        Ok(atomic::write(file, journal.wired.as_bytes(), Mode::Keep)?)
             .inspect_err(|_| _ = fs::remove_file(&self.journal_file))
     }
 

@@ -127,7 +127,7 @@ fn named_variables(home: &Home) -> Result<BTreeSet<String>> {
     let mut names = BTreeSet::new();
     find(&Source::read(&fs::read(home.config_file()).unwrap_or_default())?.value()?, &mut names);
     // A preset in the config finds its key in a variable that the file need not name.
-    let config = ferrodex_server::read_config(&home.config_file())?;
+    let config = ferrodex_server::config_file::read(&home.config_file())?;
     let presets = config.providers.values().filter(|it| it.settings.api_key.is_none()).filter_map(|it| it.preset);
     let implied = presets.flat_map(|preset| preset.key_variables.iter().copied()).chain(CLIENT_KEY_VARIABLES);
     names.extend(implied.filter(|name| env::var_os(name).is_some()).map(str::to_owned));

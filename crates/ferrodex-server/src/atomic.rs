@@ -1,19 +1,17 @@
 //! The one way to replace a file: a reader, or a crash, finds either all of the old content or all of the new.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{self, Path, PathBuf};
 
-use anyhow::{Context, Result};
-
-use crate::home::create_private_dir;
+use tempfile::NamedTempFile;
 
 /// As many links as Linux follows before it calls them a loop.
 const MAX_LINKS: usize = 40;
 
 /// Who may read the file afterwards. A new file is always its owner's alone.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
+pub enum Mode {
     /// Whoever could before.
     Keep,
     /// Its owner alone (0600), for a file that may hold keys.
@@ -23,40 +21,62 @@ pub(crate) enum Mode {
 /// Replaces the file at `path` with `bytes`, creating its folder if need be.
 ///
 /// A symlink stays one, and its target is replaced. A read-only file is refused, since its owner asked for that.
-pub(crate) fn write(path: &Path, bytes: &[u8], mode: Mode) -> Result<()> {
-    write_with(path, mode, |file| Ok(file.write_all(bytes)?))
+pub fn write(path: &Path, bytes: &[u8], mode: Mode) -> io::Result<()> {
+    write_with(path, mode, |file| file.write_all(bytes).map_err(|error| naming(path, &error)))
 }
 
-/// Like [`write`], for content that is streamed. If `fill` fails, the file stays as it was.
-pub(crate) fn write_with<T>(path: &Path, mode: Mode, fill: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
-    replace(path, mode, fill).with_context(|| format!("cannot write {}", path.display()))
-}
-
-fn replace<T>(path: &Path, mode: Mode, fill: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
-    let target = follow_links(path)?;
-    let folder = target.parent().context("it is not a file")?;
-    let permissions = match fs::metadata(&target) {
-        Ok(metadata) => Some(metadata.permissions()),
-        Err(error) if error.kind() == ErrorKind::NotFound => None,
-        Err(error) => return Err(error.into()),
-    };
-    anyhow::ensure!(!permissions.as_ref().is_some_and(fs::Permissions::readonly), "the file is read-only");
-
-    create_private_dir(folder)?;
-    let mut draft = tempfile::Builder::new().prefix(".ferrodex-").tempfile_in(folder)?;
+/// Like [`write()`], for content that is streamed. If `fill` fails, the file stays as it was.
+pub fn write_with<T, E: From<io::Error>>(
+    path: &Path,
+    mode: Mode,
+    fill: impl FnOnce(&mut File) -> Result<T, E>,
+) -> Result<T, E> {
+    let (target, mut draft) = begin(path, mode).map_err(|error| naming(path, &error))?;
     let filled = fill(draft.as_file_mut())?;
-    if let Some(permissions) = permissions.filter(|_| mode == Mode::Keep) {
-        draft.as_file().set_permissions(permissions)?;
-    }
-    draft.as_file().sync_all()?;
-    draft.persist(&target).map_err(|refused| refused.error)?;
-    // The rename survives a power cut only once its folder is synced. Not every file system can do that.
-    let _ = File::open(folder).and_then(|folder| folder.sync_all());
+    commit(draft, &target).map_err(|error| naming(path, &error))?;
     Ok(filled)
 }
 
+fn naming(path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))
+}
+
+fn begin(path: &Path, mode: Mode) -> io::Result<(PathBuf, NamedTempFile)> {
+    let target = follow_links(path)?;
+    let folder = target.parent().ok_or(ErrorKind::IsADirectory)?;
+    let permissions = match fs::metadata(&target) {
+        Err(error) if error.kind() == ErrorKind::NotFound => None,
+        metadata => Some(metadata?.permissions()),
+    };
+    if permissions.as_ref().is_some_and(fs::Permissions::readonly) {
+        return Err(io::Error::new(ErrorKind::PermissionDenied, "the file is read-only"));
+    }
+    create_private_dir(folder)?;
+    let draft = tempfile::Builder::new().prefix(".ferrodex-").tempfile_in(folder)?;
+    if let Some(permissions) = permissions.filter(|_| mode == Mode::Keep) {
+        draft.as_file().set_permissions(permissions)?;
+    }
+    Ok((target, draft))
+}
+
+fn commit(draft: NamedTempFile, target: &Path) -> io::Result<()> {
+    draft.as_file().sync_all()?;
+    draft.persist(target)?;
+    // The rename survives a power cut only once its folder is synced. Not every file system can do that.
+    let _ = target.parent().map(|folder| File::open(folder)?.sync_all());
+    Ok(())
+}
+
+/// Creates `dir` and its missing parents, open to their owner alone. A folder that exists keeps its mode.
+pub fn create_private_dir(dir: &Path) -> io::Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(dir)
+}
+
 /// The file that `path` leads to. Unlike `canonicalize`, this also follows a link whose target does not exist yet.
-pub(crate) fn follow_links(path: &Path) -> io::Result<PathBuf> {
+pub fn follow_links(path: &Path) -> io::Result<PathBuf> {
     let mut path = path::absolute(path)?;
     for _ in 0..MAX_LINKS {
         if !path.is_symlink() {
@@ -78,9 +98,9 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let file = dir.path().join("new folder/file");
         write(&file, b"old", Mode::Keep).unwrap();
-        let failed: Result<()> = write_with(&file, Mode::Keep, |draft| {
+        let failed: io::Result<()> = write_with(&file, Mode::Keep, |draft| {
             draft.write_all(b"half")?;
-            anyhow::bail!("disk full")
+            Err(ErrorKind::StorageFull.into())
         });
         assert!(failed.is_err());
         assert_eq!(fs::read(&file).unwrap(), b"old");

@@ -1,0 +1,241 @@
+//! The edits that know what a provider, a model and a combo are.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Draft;
+use crate::config::file::{ComboStrategy, Price};
+use crate::config::{ConfigError, NATIVE, Preset, suggestion};
+use crate::routing::is_native_id;
+
+/// Keys of a provider to write. `None` leaves one as it is, and an empty text, list or map removes it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct ProviderChange {
+    pub adapter: Option<String>,
+    pub base_url: Option<String>,
+    pub auth_mode: Option<String>,
+    pub api_key: Option<String>,
+    pub default_model: Option<String>,
+    pub headers: Option<BTreeMap<String, String>>,
+    pub quirks: Option<Vec<String>>,
+    pub selected_models: Option<Vec<String>>,
+    pub alias: Option<String>,
+    pub live_models: Option<bool>,
+    pub disabled: Option<bool>,
+}
+
+/// Keys of an entry of `customModels` to write, in the same way.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct ModelChange {
+    pub display_name: Option<String>,
+    pub context_window: Option<u64>,
+    pub input_modalities: Option<Vec<String>>,
+    pub reasoning_efforts: Option<Vec<String>>,
+}
+
+/// Keys of a combo to write, in the same way.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct ComboChange {
+    /// Each is `provider/model` or a native id, and may end in `:weight`.
+    #[serde(skip_serializing)]
+    pub targets: Option<Vec<String>>,
+    pub strategy: Option<ComboStrategy>,
+    pub sticky_limit: Option<u32>,
+    pub default_effort: Option<String>,
+    pub alias: Option<String>,
+    pub display_name: Option<String>,
+    pub native_alias: Option<bool>,
+}
+
+impl Draft {
+    /// A provider named after a preset needs no more than its name.
+    pub fn add_provider(&mut self, name: &str, change: &ProviderChange) -> Result<(), ConfigError> {
+        let path = ["providers", name];
+        if self.get(&path).is_some() {
+            return Err(ConfigError::at(&path, "this provider exists; edit it, or choose another name"));
+        }
+        self.set(&path, json!({}))?;
+        self.merge(&path, change)
+    }
+
+    pub fn edit_provider(&mut self, name: &str, change: &ProviderChange) -> Result<(), ConfigError> {
+        self.require_provider(name)?;
+        self.merge(&["providers", name], change)
+    }
+
+    /// Also removes it from the lists that name it, but refuses while a combo needs it.
+    pub fn remove_provider(&mut self, name: &str) -> Result<(), ConfigError> {
+        let mut combos = self.get(&["combos"]).and_then(Value::as_object).into_iter().flatten();
+        let uses = |id: &str| self.list(&["combos", id, "targets"]).iter().any(|target| target["provider"] == name);
+        if let Some((id, _)) = combos.find(|(id, _)| uses(id)) {
+            return Err(ConfigError::at(
+                &["combos", id],
+                format!("this combo uses `{name}`; change or remove it first"),
+            ));
+        }
+        self.unset(&["providers", name]).ok_or_else(|| self.missing("providers", "provider", name))?;
+        if self.get(&["defaultProvider"]).is_some_and(|default| default == name) {
+            self.unset(&["defaultProvider"]);
+        }
+        self.unset(&["providerContextCaps", name]);
+        self.unset(&["modelDiscovery", "knownModels", name]);
+        self.retain(&["customModels"], |model| model["provider"] != name);
+        self.forget_models(|id| id.split_once('/').is_some_and(|(provider, _)| provider == name));
+        Ok(())
+    }
+
+    pub fn set_default_provider(&mut self, name: &str) -> Result<(), ConfigError> {
+        self.require_provider(name)?;
+        self.set(&["defaultProvider"], name)
+    }
+
+    /// Adds a key to the provider's pool, and returns its id. The key that is in use stays so.
+    pub fn add_key(&mut self, provider: &str, key: &str, label: Option<&str>) -> Result<String, ConfigError> {
+        self.require_provider(provider)?;
+        let active = ["providers", provider, "apiKey"];
+        match self.get(&active).and_then(Value::as_str).map(str::to_owned) {
+            Some(in_use) => _ = self.pool(provider, in_use.trim(), None)?,
+            None => self.set(&active, key.trim())?,
+        }
+        self.pool(provider, key.trim(), label)
+    }
+
+    fn pool(&mut self, provider: &str, key: &str, label: Option<&str>) -> Result<String, ConfigError> {
+        let path = ["providers", provider, "apiKeyPool"];
+        let mut pool = self.list(&path).to_vec();
+        let at = pool.iter().position(|entry| entry["key"] == key).unwrap_or(pool.len());
+        let id = pool.get(at).and_then(|entry| entry["id"].as_str()).map(str::to_owned);
+        let id = id.unwrap_or_else(|| blake3::hash(key.as_bytes()).to_hex()[..8].to_owned());
+        pool.resize(pool.len().max(at + 1), json!({}));
+        self.set(&path, pool)?;
+        self.merge(&[&path[..], &[&at.to_string()]].concat(), &json!({"id": id, "key": key, "label": label}))?;
+        Ok(id)
+    }
+
+    /// Adds a model to the picker by hand, or changes one that was.
+    pub fn add_model(&mut self, provider: &str, model: &str, change: &ModelChange) -> Result<(), ConfigError> {
+        self.require_provider(provider)?;
+        let models = self.list(&["customModels"]);
+        let (count, at) = (models.len(), models.iter().position(|entry| is_model(entry, provider, model)));
+        if at.is_none() {
+            self.include(&["customModels"], json!({"provider": provider, "modelId": model}))?;
+        }
+        self.merge(&["customModels", &at.unwrap_or(count).to_string()], change)
+    }
+
+    pub fn remove_model(&mut self, provider: &str, model: &str) -> Result<(), ConfigError> {
+        if !self.list(&["customModels"]).iter().any(|entry| is_model(entry, provider, model)) {
+            let fix = format!("`{provider}/{model}` was not added by hand; disable it to hide it");
+            return Err(ConfigError::at(&["customModels"], fix));
+        }
+        self.retain(&["customModels"], |entry| !is_model(entry, provider, model));
+        Ok(())
+    }
+
+    /// Shows or hides a model in the picker. `id` is `provider/model`, `combo/id` or a native id.
+    pub fn show_model(&mut self, id: &str, is_shown: bool) -> Result<(), ConfigError> {
+        if !is_shown {
+            return self.include(&["disabledModels"], id.into());
+        }
+        let flat =
+            |id: &str| id.split_once('/').map(|(provider, model)| format!("{provider}/{}", model.replace('/', "-")));
+        self.retain(&["disabledModels"], |hidden| hidden != id && flat(id).is_none_or(|flat| *hidden != flat));
+        let Some((provider, model)) = id.split_once('/') else { return Ok(()) };
+        for allowed in
+            [&["providers", provider, "selectedModels"][..], &["modelDiscovery", "knownModels", provider, "ids"]]
+        {
+            if !self.list(allowed).is_empty() {
+                self.include(allowed, model.into())?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn set_price(&mut self, provider: &str, model: &str, price: Price) -> Result<(), ConfigError> {
+        self.require_provider(provider)?;
+        let path = ["providers", provider, "modelCosts", model];
+        self.set(&path, json!({}))?;
+        self.merge(&path, &price)
+    }
+
+    /// Gives a provider, or one of its models, a short name. An empty one removes it.
+    pub fn set_alias(&mut self, provider: &str, model: Option<&str>, alias: &str) -> Result<(), ConfigError> {
+        self.require_provider(provider)?;
+        match model {
+            Some(model) => self.merge(&["providers", provider, "modelAliases"], &json!({model: alias})),
+            None => self.merge(&["providers", provider], &json!({"alias": alias})),
+        }
+    }
+
+    /// Makes a combo, or changes one.
+    pub fn set_combo(&mut self, id: &str, change: &ComboChange) -> Result<(), ConfigError> {
+        let path = ["combos", id, "targets"];
+        let targets = match &change.targets {
+            Some(targets) => targets.iter().map(|target| combo_target(target)).collect::<Option<_>>(),
+            None => Some(self.list(&path).to_vec()),
+        };
+        let fix = "write each as `provider/model` or `provider/model:weight`";
+        self.set(&path, targets.ok_or_else(|| ConfigError::at(&path, fix))?)?;
+        self.merge(&["combos", id], change)
+    }
+
+    pub fn remove_combo(&mut self, id: &str) -> Result<(), ConfigError> {
+        let combo = self.unset(&["combos", id]).ok_or_else(|| self.missing("combos", "combo", id))?;
+        self.forget_models(|model| model.strip_prefix("combo/") == Some(id) || combo["alias"] == model);
+        Ok(())
+    }
+
+    fn merge(&mut self, path: &[&str], change: &impl Serialize) -> Result<(), ConfigError> {
+        for (key, value) in json!(change).as_object().into_iter().flatten() {
+            let path = [path, &[key]].concat();
+            match value {
+                Value::Null => {}
+                Value::String(text) if !text.trim().is_empty() => self.set(&path, text.trim())?,
+                _ if value.is_string() || *value == json!([]) || *value == json!({}) => _ = self.unset(&path),
+                _ => self.set(&path, value.clone())?,
+            }
+        }
+        Ok(())
+    }
+
+    fn forget_models(&mut self, is_gone: impl Fn(&str) -> bool) {
+        for list in ["disabledModels", "modelPickerOrder", "subagentModels", "subagentModelFallback"] {
+            self.retain(&[list], |id| !id.as_str().is_some_and(&is_gone));
+        }
+    }
+
+    fn require_provider(&self, name: &str) -> Result<(), ConfigError> {
+        let exists = name == NATIVE || self.get(&["providers", name]).is_some();
+        exists.then_some(()).ok_or_else(|| self.missing("providers", "provider", name))
+    }
+
+    fn missing(&self, map: &str, kind: &str, name: &str) -> ConfigError {
+        let names = self.get(&[map]).and_then(Value::as_object).into_iter().flat_map(|entries| entries.keys());
+        let (hint, fix) = match Preset::named(name).filter(|_| kind == "provider") {
+            Some(_) => (String::new(), format!("`ferrodex provider add {name}` adds it")),
+            None => (suggestion(name, names.map(String::as_str)), format!("`ferrodex {kind} list` shows them")),
+        };
+        ConfigError::at(&[], format!("the config has no {kind} `{name}`{hint}; {fix}"))
+    }
+}
+
+fn is_model(entry: &Value, provider: &str, model: &str) -> bool {
+    entry["provider"] == provider && entry["modelId"] == model
+}
+
+/// Only a whole number after the last colon is a weight: `llama3:8b` is a model.
+fn combo_target(written: &str) -> Option<Value> {
+    let weighted = written.rsplit_once(':').and_then(|(id, weight)| Some((id, weight.trim().parse::<u32>().ok()?)));
+    let id = weighted.map_or(written, |(id, _)| id).trim();
+    let (provider, model) = id.split_once('/').or(is_native_id(id).then_some((NATIVE, id)))?;
+    let mut target = json!({"provider": provider, "model": model});
+    if let Some((_, weight)) = weighted {
+        target["weight"] = weight.into();
+    }
+    (!model.is_empty()).then_some(target)
+}

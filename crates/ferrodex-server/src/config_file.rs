@@ -1,0 +1,81 @@
+//! `config.json` on disk: the one way to read it, and the one way to change it.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use ferrodex_core::config::edit::Draft;
+use ferrodex_core::config::{Config, ConfigError};
+
+use crate::atomic::{self, Mode};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {}: {error}", file.display())]
+    Unreadable { file: PathBuf, error: io::Error },
+    #[error("{}: {error}", file.display())]
+    Invalid { file: PathBuf, error: ConfigError },
+    /// The edit cannot be made, or would leave an invalid config.
+    #[error("{0}. Nothing was changed.")]
+    Refused(ConfigError),
+    #[error(transparent)]
+    Unwritable(#[from] io::Error),
+}
+
+/// The environment of this process, which `${NAME}` refers to.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+/// A missing file counts as an empty one.
+pub fn read(file: &Path) -> Result<Config, Error> {
+    parse(file, &bytes(file)?)
+}
+
+/// The file as it is written, valid config or not.
+pub fn draft(file: &Path) -> Result<Draft, Error> {
+    Draft::open(&bytes(file)?).map_err(|error| Error::Invalid { file: file.to_owned(), error })
+}
+
+/// Saves what `change` makes of the file, if that is a valid config. It blocks while another writer has its turn.
+pub fn edit<T>(file: &Path, change: impl FnOnce(&mut Draft) -> Result<T, ConfigError>) -> Result<(T, Config), Error> {
+    let _turn = lock(file)?;
+    let mut draft = draft(file)?;
+    let outcome = change(&mut draft).map_err(Error::Refused)?;
+    let (text, config) = draft.finish(&variable).map_err(Error::Refused)?;
+    atomic::write(file, text.as_bytes(), Mode::Private)?;
+    Ok((outcome, config))
+}
+
+/// Saves `draft` in place of the file. Whatever the file held is first copied beside it, to the path that is returned.
+pub fn replace(file: &Path, draft: Draft) -> Result<(Option<PathBuf>, Config), Error> {
+    let _turn = lock(file)?;
+    let (text, config) = draft.finish(&variable).map_err(Error::Refused)?;
+    let before = bytes(file)?;
+    let mut copies = (1..).map(|count: u32| file.with_added_extension(format!("{count}.bak")));
+    let copy = copies.find(|copy| !copy.exists()).filter(|_| !before.is_empty() && before != text.as_bytes());
+    if let Some(copy) = &copy {
+        atomic::write(copy, &before, Mode::Private)?;
+    }
+    atomic::write(file, text.as_bytes(), Mode::Private)?;
+    Ok((copy, config))
+}
+
+pub(crate) fn bytes(file: &Path) -> Result<Vec<u8>, Error> {
+    match fs::read(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        read => read.map_err(|error| Error::Unreadable { file: file.to_owned(), error }),
+    }
+}
+
+pub(crate) fn parse(file: &Path, bytes: &[u8]) -> Result<Config, Error> {
+    Config::parse(bytes, &variable).map_err(|error| Error::Invalid { file: file.to_owned(), error })
+}
+
+/// The lock is on a file of its own, since a write puts a new file in the config's place.
+fn lock(file: &Path) -> io::Result<File> {
+    let path = file.with_extension("lock");
+    let locked = path.parent().map_or(Ok(()), atomic::create_private_dir).and_then(|()| File::create(&path));
+    (locked.and_then(|lock| lock.lock().map(|()| lock)))
+        .map_err(|error| io::Error::new(error.kind(), format!("cannot lock {}: {error}", path.display())))
+}
