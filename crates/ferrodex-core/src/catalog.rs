@@ -1,5 +1,15 @@
 //! The models on offer, and what is known of each.
+//!
+//! [`listing`] and [`published`] read what providers and models.dev say into [`Facts`]. [`entries()`] joins that with
+//! the config, and [`shapes`] writes the result for each kind of client.
 
+mod entries;
 mod facts;
+pub mod listing;
+pub mod published;
+pub mod shapes;
+#[cfg(test)]
+mod tests;
 
+pub use entries::{Entry, Visibility, entries};
 pub use facts::{Facts, KnownModels, Models};

@@ -15,7 +15,9 @@ use crate::config::file::{Combo, EffortMode};
 use crate::config::{Config, NATIVE, Preset, Provider, suggestion};
 use crate::target::Target;
 use model_id::ModelId;
+pub(crate) use model_id::flattens_to;
 pub use model_id::{claude_id, is_native_id};
+pub(crate) use profile::quirks;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Caller {

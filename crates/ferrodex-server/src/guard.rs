@@ -26,7 +26,11 @@ impl Admitted {
     }
 
     pub(crate) fn may_use(&self, target: &Target) -> bool {
-        self.0.as_ref().is_none_or(|key| key.allows(&target.provider, &target.profile.model))
+        self.may_see(&target.provider, &target.profile.model)
+    }
+
+    pub(crate) fn may_see(&self, provider: &str, model: &str) -> bool {
+        self.0.as_ref().is_none_or(|key| key.allows(provider, model))
     }
 }
 

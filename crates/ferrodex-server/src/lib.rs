@@ -6,19 +6,20 @@
 //! - `turns` answers the routes that take a conversation, with the one loop that sends to an `upstream`.
 //! - `relay` passes Codex's other routes to the native backend.
 //! - [`config_file`] reads and edits the config, `reload` follows it, and [`atomic`] is the one way to replace a file.
+//! - [`Discovery`] learns what models there are, and `models` lists them.
 //! - `outbound` holds the HTTP clients that reach upstreams.
 //!
 //! What to send, and whether to send it again, is decided in `ferrodex-core`.
-
-#![expect(dead_code, reason = "the catalog has no route yet")]
 
 pub mod atomic;
 mod body;
 mod budget;
 pub mod config_file;
 mod connection;
+mod discovery;
 mod guard;
 mod health;
+mod models;
 mod outbound;
 mod refusal;
 mod relay;
@@ -29,4 +30,5 @@ mod state;
 mod turns;
 mod upstream;
 
+pub use discovery::{Discovery, Probe};
 pub use server::{Options, Server, StartError};

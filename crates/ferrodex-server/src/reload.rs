@@ -48,6 +48,7 @@ fn judge(state: &State, written: &[u8]) -> Result<Config, String> {
 fn adopt(state: &State, config: Config) {
     let config = Arc::new(config);
     let before = state.config.swap(Arc::clone(&config));
+    state.discovery.refresh();
     tracing::info!("the config was reloaded");
     for warning in config.warnings.iter().filter(|warning| !before.warnings.contains(warning)) {
         tracing::warn!("{warning}");

@@ -9,7 +9,7 @@ use axum::routing::{get, post};
 use http::{Method, StatusCode, Uri};
 
 use crate::state::State;
-use crate::{health, refusal, relay, turns};
+use crate::{health, models, refusal, relay, turns};
 
 pub(crate) fn router(state: &Arc<State>) -> Router {
     Router::new()
@@ -17,6 +17,8 @@ pub(crate) fn router(state: &Arc<State>) -> Router {
         .route("/readyz", get(health::readyz))
         .route("/v1/responses", get(turns::upgrade).post(turns::responses))
         .route("/v1/responses/compact", post(turns::compact))
+        .route("/v1/models", get(models::list))
+        .route("/v1/models/{*id}", get(models::one))
         .fallback(other)
         .method_not_allowed_fallback(wrong_method)
         .with_state(Arc::clone(state))

@@ -94,6 +94,7 @@ impl Server {
     /// Serves until `shutdown` ends, then lets running turns finish, up to the shutdown timeout.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
         let Self { listener, state, written } = self;
+        state.discovery.refresh();
         tokio::select! {
             () = shutdown => {}
             () = reload::follow(&state, written) => {}

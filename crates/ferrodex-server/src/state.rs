@@ -6,20 +6,20 @@ use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use ferrodex_core::config::Config;
-use ferrodex_core::routing::KnownModels;
 use ferrodex_store::Store;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Options;
 use crate::budget::Budget;
+use crate::discovery::Discovery;
 use crate::outbound::Outbound;
 
 pub(crate) struct State {
     /// The last good config. A request loads it once, so that an edit cannot change it midway.
     pub(crate) config: Arc<ArcSwap<Config>>,
-    pub(crate) known: ArcSwap<KnownModels>,
-    pub(crate) outbound: Outbound,
+    pub(crate) discovery: Arc<Discovery>,
+    pub(crate) outbound: Arc<Outbound>,
     pub(crate) store: Store,
     /// The bytes held for requests in flight.
     pub(crate) budget: Budget,
@@ -36,10 +36,11 @@ pub(crate) struct State {
 impl State {
     pub(crate) fn new(config: Config, store: Store, options: Options, address: SocketAddr) -> Self {
         let config = Arc::new(ArcSwap::from_pointee(config));
+        let outbound = Arc::new(Outbound::new(Arc::clone(&config)));
         Self {
-            outbound: Outbound::new(Arc::clone(&config)),
+            discovery: Discovery::new(Arc::clone(&config), Arc::clone(&outbound), &options.data_dir),
+            outbound,
             config,
-            known: ArcSwap::default(),
             store,
             budget: Budget::default(),
             options,

@@ -41,6 +41,7 @@ async fn answer(state: Arc<State>, request: Request, door: Door) -> Response {
         Ok(body) => body,
         Err(refused) => return refusal::respond(refused),
     };
+    state.discovery.warmed().await;
     let visitor = Visitor::of(head, state);
     let exchange = match off_thread(body.len(), move || admit::over_http(visitor, door, body)).await {
         Ok(exchange) => exchange,

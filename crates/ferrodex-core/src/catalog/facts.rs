@@ -1,6 +1,6 @@
 //! What is known of a model: from the config, else its provider's list, else models.dev.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
@@ -103,9 +103,36 @@ pub struct KnownModels {
     pub listed: BTreeMap<String, Arc<Models>>,
     /// From models.dev, by its id for the provider.
     pub published: Arc<BTreeMap<String, Models>>,
+    /// The providers and models that clients have named, the latest last. For a preset, that is consent to ask it.
+    pub named: VecDeque<(String, String)>,
 }
 
+/// Past this many named models, the oldest is forgotten.
+const MAX_NAMED: usize = 64;
+
 impl KnownModels {
+    pub fn is_named(&self, provider: &str, model: &str) -> bool {
+        self.named.iter().any(|named| named.0 == provider && named.1 == model)
+    }
+
+    pub fn name(&mut self, provider: &str, model: &str) {
+        if super::listing::is_plain_id(model) && !self.is_named(provider, model) {
+            self.named.drain(..self.named.len().saturating_sub(MAX_NAMED - 1));
+            self.named.push_back((provider.to_owned(), model.to_owned()));
+        }
+    }
+
+    /// The providers whose models are on offer: the configured ones, then the presets that have been named.
+    pub fn providers<'a>(&self, config: &'a Config) -> Vec<&'a Provider> {
+        let combos = config.settings.combos.values().flat_map(|combo| &combo.targets).map(|target| &target.provider);
+        let named: Vec<_> = self.named.iter().map(|(provider, _)| provider).chain(combos).collect();
+        let is_named = |preset: &&Provider| preset.name == config.default_provider || named.contains(&&preset.name);
+        let mut providers: Vec<_> = config.providers.values().chain(config.presets.values().filter(is_named)).collect();
+        providers.retain(|provider| !provider.is_forward());
+        providers.sort_by_key(|provider| provider.name != config.default_provider);
+        providers
+    }
+
     pub fn facts(&self, config: &Config, provider: &Provider, model: &str) -> Facts {
         let listed = self.listed.get(&provider.name).and_then(|models| models.get(model));
         let published = self.published_for(config, provider).and_then(|models| models.get(model));

@@ -55,6 +55,6 @@ pub(super) fn family(id: &str) -> Option<&'static str> {
 }
 
 /// Whether `flat` is `id` with each `/` written as `-`.
-pub(super) fn flattens_to(id: &str, flat: &str) -> bool {
+pub(crate) fn flattens_to(id: &str, flat: &str) -> bool {
     id.len() == flat.len() && id.bytes().map(|byte| if byte == b'/' { b'-' } else { byte }).eq(flat.bytes())
 }

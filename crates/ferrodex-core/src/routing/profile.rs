@@ -133,7 +133,7 @@ fn key_header(provider: &Provider, protocol: Protocol) -> HeaderName {
     })
 }
 
-fn quirks(provider: &Provider, model: &str, facts: &Facts) -> Quirks {
+pub(crate) fn quirks(provider: &Provider, model: &str, facts: &Facts) -> Quirks {
     let file = &provider.settings;
     let is_in = |models: &[String]| models.iter().any(|id| id == model);
     let mut quirks = provider.quirks.clone();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferrodex_core::routing::{self, Caller, Route};
+use ferrodex_core::routing::{Caller, Route};
 use ferrodex_core::turn::{self, Client, Transcript, Turn};
 use ferrodex_wire::failure::{Failure, Kind};
 use ferrodex_wire::json::{self, Document, Json};
@@ -69,7 +69,7 @@ impl Visitor {
 
     fn route(&self, request: &Request, config: &ferrodex_core::config::Config) -> Result<Route, Failure> {
         let caller = Caller { is_compaction: request.asks_for_compaction(), ..Caller::of(&self.headers) };
-        let mut route = routing::route(config, &self.state.known.load(), &request.model, &caller)?;
+        let mut route = self.state.discovery.route(config, &request.model, &caller)?;
         route.targets.retain(|target| self.key.may_use(target));
         if route.targets.is_empty() {
             let words = "this client key may not use that model; see its `allowedProviders` and `allowedModels`";

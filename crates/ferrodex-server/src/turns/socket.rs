@@ -35,6 +35,7 @@ pub(crate) async fn upgrade(extract::State(state): extract::State<Arc<State>>, r
     };
     let limit = config.max_body_bytes;
     let tracked = state.tasks.token();
+    state.discovery.warmed().await;
     let visitor = Visitor::of(head, state);
     upgrade.read_buffer_size(16 << 10).max_message_size(limit).max_frame_size(limit).on_upgrade(async move |socket| {
         let _tracked = tracked;

@@ -24,6 +24,17 @@ struct Catalog {
     models: Vec<Value>,
 }
 
+/// Names a model to the proxy before Codex asks for the list, which then describes it even if its provider is only a
+/// preset. A model that leads nowhere is left for the turn to report.
+pub(crate) async fn announce(proxy_url: &str, model: &str) {
+    let url = reqwest::Url::parse(&format!("{proxy_url}/v1/models")).ok().filter(|_| model.contains('/'));
+    let (Some(mut url), Ok(client)) = (url, local_client()) else { return };
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.push(model);
+    }
+    let _ = client.get(url).timeout(FETCH_TIMEOUT).send().await;
+}
+
 /// Writes the models that Codex and the proxy know now, and returns the file. Turns work without it, so a failure is
 /// only a warning.
 pub(crate) async fn snapshot(home: &Home, codex: &Codex, proxy_url: &str) -> Option<PathBuf> {

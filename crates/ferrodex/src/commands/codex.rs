@@ -30,6 +30,9 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     };
 
     proxy::run_client(home, async |url| {
+        if let Some(model) = chosen_model(&args.args).or(settings.text(&["model"])) {
+            catalog::announce(url, model).await;
+        }
         let mut situation = Situation::new(home, &codex, &settings, login, url);
         // A flag cannot remove OpenCodex's model list, but it can name another.
         if situation.needs_catalog() || situation.has_opencodex_catalog() {
@@ -45,4 +48,17 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
         Ok(command)
     })
     .await
+}
+
+/// The model that Codex's own flags choose.
+fn chosen_model(args: &[OsString]) -> Option<&str> {
+    let args: Vec<&str> =
+        args.iter().map(|arg| arg.to_str().unwrap_or_default()).take_while(|arg| *arg != "--").collect();
+    let before = [""].iter().chain(&args);
+    let chosen = before.zip(&args).filter_map(|(&flag, &arg)| match flag {
+        "-m" | "--model" => Some(arg),
+        "-c" | "--config" => Some(arg.strip_prefix("model=")?.trim_matches(['"', '\''])),
+        _ => arg.strip_prefix("--model=").or(arg.strip_prefix("-m")).filter(|model| !model.is_empty()),
+    });
+    chosen.last()
 }

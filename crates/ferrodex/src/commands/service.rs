@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
-use ferrodex_core::config::{CLIENT_KEY_VARIABLES, Secret, Source};
+use ferrodex_core::config::{CLIENT_KEY_VARIABLES, Secret};
 use ferrodex_server::Server;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -125,7 +125,7 @@ fn named_variables(home: &Home) -> Result<BTreeSet<String>> {
         }
     }
     let mut names = BTreeSet::new();
-    find(&Source::read(&fs::read(home.config_file()).unwrap_or_default())?.value()?, &mut names);
+    find(ferrodex_server::config_file::draft(&home.config_file())?.value(), &mut names);
     // A preset in the config finds its key in a variable that the file need not name.
     let config = ferrodex_server::config_file::read(&home.config_file())?;
     let presets = config.providers.values().filter(|it| it.settings.api_key.is_none()).filter_map(|it| it.preset);

@@ -27,7 +27,7 @@ fn read(file: &PathBuf) -> String {
 }
 
 /// For what another process does, with no event to wait on.
-async fn until(what: &str, holds: impl Fn() -> bool) {
+pub(crate) async fn until(what: &str, holds: impl Fn() -> bool) {
     within(what, async {
         while !holds() {
             tokio::time::sleep(Duration::from_millis(10)).await;

@@ -3,9 +3,11 @@
 //! This is the only end-to-end test binary, so that the suite links once. Each module is one topic.
 #![cfg(test)]
 
+mod catalog;
 mod guards;
 mod lifecycle;
 mod relay;
+mod reload;
 mod repair;
 mod stand_ins;
 

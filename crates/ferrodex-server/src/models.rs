@@ -1,0 +1,150 @@
+//! `GET /v1/models` and `GET /v1/models/{id}`, in the shape that the caller reads.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{self, Path};
+use axum::response::{IntoResponse, Response};
+use ferrodex_core::catalog::shapes::{self, NativeModels};
+use ferrodex_core::catalog::{self, Entry};
+use ferrodex_core::config::{Config, NATIVE};
+use ferrodex_core::routing::{self, Caller};
+use ferrodex_core::target::Auth;
+use ferrodex_wire::failure::{Failure, Kind};
+use http::request::Parts;
+use http::{HeaderMap, StatusCode, header};
+use serde_json::Value;
+use tokio::time::timeout;
+
+use crate::discovery::{Cache, digest, fetch};
+use crate::guard::Admitted;
+use crate::refusal;
+use crate::state::State;
+
+/// Codex gives up on the list after 5 seconds, and would then show no routed model.
+const NATIVE_WAIT: Duration = Duration::from_secs(3);
+
+pub(crate) async fn list(extract::State(state): extract::State<Arc<State>>, head: Parts) -> Response {
+    let config = state.config.load_full();
+    let query = head.uri.query().unwrap_or_default();
+    let is_codex = query.split('&').any(|pair| pair.starts_with("client_version="));
+    let (entries, mut native) = tokio::join!(entries(&state, &config, &head), async {
+        match is_codex {
+            true => live_native(&state, &config, &head).await,
+            false => Ok(kept_native(&state, &head.headers).await.unwrap_or_default()),
+        }
+    });
+    if let Ok(native) = &mut native {
+        native.retain(|slug| Admitted::of(&head.extensions).may_see(NATIVE, slug));
+    }
+    let agent = head.headers.get(header::USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
+    let is_claude_code = agent.starts_with(b"claude-code/") || agent.starts_with(b"claude-cli/");
+    let list = match native {
+        // On an error Codex falls back to its own list, and on a 401 it renews its login.
+        Err(fault) if entries.is_empty() || fault.status == Some(401) => {
+            let status = if fault.status == Some(401) { StatusCode::UNAUTHORIZED } else { StatusCode::BAD_GATEWAY };
+            let message = format!("cannot get the models of the ChatGPT backend: {}", fault.message);
+            return refusal::respond(refusal::new(status, "models_unavailable", &message));
+        }
+        native if is_codex => shapes::codex(&config, &entries, native.unwrap_or_default()),
+        _ if is_claude_code || is_anthropic(&head) => shapes::anthropic(&entries, is_claude_code),
+        native => shapes::openai(&config, &entries, &native.unwrap_or_default()),
+    };
+    tagged(&head.headers, &list)
+}
+
+/// Any id that routes is a model, since a provider may serve more than it lists. From now on the list describes it.
+pub(crate) async fn one(
+    extract::State(state): extract::State<Arc<State>>,
+    Path(id): Path<String>,
+    head: Parts,
+) -> Response {
+    let config = state.config.load_full();
+    let missing = |why: &str| refusal::respond(refusal::new(StatusCode::NOT_FOUND, "model_not_found", why));
+    state.discovery.warmed().await;
+    let route = match state.discovery.route(&config, &id, &Caller::of(&head.headers)) {
+        Ok(route) => route,
+        Err(fault) => return missing(&fault.message),
+    };
+    let Some(target) = route.targets.iter().find(|target| Admitted::of(&head.extensions).may_use(target)) else {
+        return missing("this client key may not use the model");
+    };
+    let (provider, model) = match &route.combo {
+        Some(combo) => ("combo", combo),
+        None if matches!(target.auth, Auth::Forward) => {
+            let has_it = kept_native(&state, &head.headers).await.is_some_and(|native| native.has(&id));
+            return match has_it || routing::is_native_id(&id) {
+                true => tagged(&head.headers, &shapes::openai_native_model(&id)),
+                false => missing("no provider has this model; `ferrodex models list` shows them"),
+            };
+        }
+        None => {
+            state.discovery.name(target);
+            (&*target.provider, &target.profile.model)
+        }
+    };
+    match entries(&state, &config, &head).await.into_iter().find(|it| it.provider == provider && it.model == *model) {
+        Some(entry) if is_anthropic(&head) => tagged(&head.headers, &shapes::anthropic_model(&id, &entry)),
+        Some(entry) => tagged(&head.headers, &shapes::openai_model(&Entry { id, ..entry })),
+        None => missing("this is not the id of a model"),
+    }
+}
+
+fn is_anthropic(head: &Parts) -> bool {
+    head.headers.contains_key("anthropic-version")
+}
+
+async fn entries(state: &State, config: &Config, head: &Parts) -> Vec<Entry> {
+    let admitted = Admitted::of(&head.extensions);
+    let mut entries = catalog::entries(config, &*state.discovery.current().await);
+    entries.retain(|entry| entry.members.iter().any(|(provider, model)| admitted.may_see(provider, model)));
+    entries
+}
+
+/// The backend's list for the caller's login, or else the last that it gave this account. With no login there is none.
+async fn live_native(state: &Arc<State>, config: &Config, head: &Parts) -> Result<NativeModels, Failure> {
+    let target = routing::native(config, &Caller::of(&head.headers));
+    let target = target.filter(|target| matches!(target.auth, Auth::Forward));
+    let Some((target, cache)) = target.zip(native_cache(state, &head.headers)) else {
+        return Ok(NativeModels::default());
+    };
+    let mut headers = target.headers_for(None, &head.headers);
+    headers.remove(header::IF_NONE_MATCH);
+    let url = format!("{}/models?{}", target.base_url, head.uri.query().unwrap_or_default());
+    let request = state.outbound.client(&target).get(url).headers(headers);
+    // In a task, so that an answer that comes too late for this caller is still kept for the next.
+    let asking = tokio::spawn(async move {
+        let body = fetch::in_time(fetch::get(request)).await?;
+        let native = NativeModels::read(&body).ok_or_else(fetch::no_list)?;
+        cache.write(&native).await;
+        Ok(native)
+    });
+    let late = Failure::new(Kind::Stalled, "it did not answer in time");
+    match timeout(NATIVE_WAIT, asking).await.ok().and_then(Result::ok).unwrap_or(Err(late)) {
+        Ok(native) => Ok(native),
+        Err(fault) => {
+            tracing::info!("cannot get the models of the ChatGPT backend: {:?}", fault.message);
+            kept_native(state, &head.headers).await.ok_or(fault)
+        }
+    }
+}
+
+async fn kept_native(state: &State, headers: &HeaderMap) -> Option<NativeModels> {
+    let kept = native_cache(state, headers)?.read().await?;
+    kept.is_for_this_source.then_some(kept.answer)
+}
+
+fn native_cache(state: &State, headers: &HeaderMap) -> Option<Cache> {
+    let account = headers.get("chatgpt-account-id")?.to_str().ok()?;
+    Some(state.discovery.cache("native", &digest([account])))
+}
+
+fn tagged(request: &HeaderMap, body: &Value) -> Response {
+    let body = body.to_string();
+    let tag = format!("\"{}\"", digest([&*body]));
+    let known = request.get(header::IF_NONE_MATCH).and_then(|tags| tags.to_str().ok());
+    match known.is_some_and(|tags| tags.contains(&tag)) {
+        true => (StatusCode::NOT_MODIFIED, [(header::ETAG, tag)]).into_response(),
+        false => ([(header::ETAG, tag), (header::CONTENT_TYPE, "application/json".to_owned())], body).into_response(),
+    }
+}
