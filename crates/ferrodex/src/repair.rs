@@ -54,7 +54,7 @@ pub(crate) async fn with_clinic<T: Send + 'static>(
     work: impl FnOnce(&Clinic) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     // A broken config must not keep anyone from leaving. All that it adds is a native URL other than the usual ones.
-    let config = ferrodex_server::read_config(&home.config_file()).unwrap_or_default();
+    let config = ferrodex_server::config_file::read(&home.config_file()).unwrap_or_default();
     let settings = proxy::options(home, None).store_settings(&config);
     let store = if settings.file.exists() { Some(Store::open(settings).await?) } else { None };
     let threads = Threads::find(&Codex::locate()?)?;
