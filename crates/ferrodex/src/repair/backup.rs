@@ -80,7 +80,7 @@ pub(super) struct Draft {
 impl Draft {
     pub(super) fn take(home: &Home, thread: &Thread) -> Result<Self> {
         let (note, compressed) = (note(home, thread, count(home, thread) + 1), threads::is_compressed(&thread.file));
-        let copy = |file: &mut File| Ok(io::copy(&mut File::open(&thread.file)?, file)?);
+        let copy = |file: &mut File| io::copy(&mut File::open(&thread.file)?, file);
         atomic::write_with(&copy_beside(&note, compressed), Mode::Private, copy)?;
         Ok(Self { note, compressed })
     }
@@ -88,7 +88,7 @@ impl Draft {
     /// Call it before the thread is replaced, so that no crash leaves a repair that cannot be undone.
     pub(super) fn describe(&self, wrote: &Fingerprint, grew: bool) -> Result<()> {
         let repair = Repair { compressed: self.compressed, grew, wrote: wrote.clone() };
-        atomic::write(&self.note, &serde_json::to_vec(&repair)?, Mode::Private)
+        Ok(atomic::write(&self.note, &serde_json::to_vec(&repair)?, Mode::Private)?)
     }
 
     pub(super) fn keep(self) {
