@@ -88,8 +88,9 @@ impl World {
         // Much later, and back where it began, the thread has lost nothing that the backend issued to it.
         self.now += SignedDuration::from_hours(24 * 365);
         (self.codex.model, self.codex.account, self.session) = (NATIVE, ACCOUNTS[0], Session::default());
-        let owed: Vec<String> =
-            self.codex.blobs().filter(|blob| self.origins.get(blob).is_some_and(Origin::is_proven_at_home)).collect();
+        let owed: Vec<String> = codex::blobs(self.codex.history.iter())
+            .filter(|blob| self.origins.get(blob).is_some_and(Origin::is_proven_at_home))
+            .collect();
         assert_eq!(self.converse(false), Ending::Completed, "the thread did not recover");
         for blob in owed {
             assert!(self.last_input.contains(&blob), "a proven value was lost for good: {blob}");

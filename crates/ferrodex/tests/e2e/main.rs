@@ -5,6 +5,7 @@
 
 mod catalog;
 mod guards;
+mod histories;
 mod lifecycle;
 mod relay;
 mod reload;

@@ -32,15 +32,15 @@ impl Codex {
     pub(super) fn new(likes_sockets: bool) -> Self {
         Self { model: NATIVE, account: ACCOUNTS[0], history: Vec::new(), messages: Vec::new(), likes_sockets }
     }
+}
 
-    /// Every `encrypted_content` of the history, those inside an envelope too.
-    pub(super) fn blobs(&self) -> impl Iterator<Item = String> {
-        self.history.iter().flat_map(sealed).flat_map(|blob| {
-            let Some(encoded) = blob.strip_prefix("fdx1:") else { return vec![blob.to_owned()] };
-            let envelope: Value = serde_json::from_slice(&STANDARD.decode(encoded).unwrap()).unwrap();
-            envelope["carried"].as_array().unwrap().iter().flat_map(sealed).map(str::to_owned).collect()
-        })
-    }
+/// Every `encrypted_content` of these items, those inside an envelope too.
+pub(super) fn blobs<'a>(items: impl Iterator<Item = &'a Value>) -> impl Iterator<Item = String> {
+    items.flat_map(sealed).flat_map(|blob| {
+        let Some(encoded) = blob.strip_prefix("fdx1:") else { return vec![blob.to_owned()] };
+        let envelope: Value = serde_json::from_slice(&STANDARD.decode(encoded).unwrap()).unwrap();
+        envelope["carried"].as_array().unwrap().iter().flat_map(sealed).map(str::to_owned).collect()
+    })
 }
 
 /// The values that an item has in `encrypted_content` slots.
@@ -95,6 +95,12 @@ impl World {
         if compacts {
             if completed.is_some() {
                 assert!(matches!(&items[..], [only] if only["type"] == "compaction"), "not one compaction: {items:?}");
+                let compactions = self.codex.history.iter().filter(|item| item["type"] == "compaction");
+                let is_minted = |blob: &String| matches!(self.origins.get(blob), Some(Origin::Minted { .. }));
+                let unread: Vec<String> = blobs(compactions).filter(is_minted).collect();
+                let kept: Vec<String> = blobs(items.iter()).collect();
+                let is_routed = matches!(self.codex.model, "chat/m" | "gateway/m");
+                assert!(!is_routed || unread.iter().all(|blob| kept.contains(blob)), "a summary dropped a compaction");
                 self.codex.history = items;
             }
             return;
