@@ -56,6 +56,11 @@ impl Request {
         self.members.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
     }
 
+    /// A key may be written twice, and an upstream may read the one that ferrodex did not.
+    pub(crate) fn members_named<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a Raw> {
+        self.members.iter().filter(move |(name, _)| *name == key).map(|(_, value)| value)
+    }
+
     /// Every tool that the model may call, in the order declared.
     ///
     /// `additional_tools` items are stale once a top-level list exists: they belong to an earlier model of the thread.

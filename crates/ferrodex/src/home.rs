@@ -5,8 +5,8 @@ use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result};
 use etcetera::BaseStrategy;
-use ferrodex_store::Database;
 pub(crate) use ferrodex_server::atomic::create_private_dir;
+use ferrodex_store::Database;
 
 /// `$FERRODEX_HOME`, else a `ferrodex` folder in the platform's config folder and another in its data folder.
 ///

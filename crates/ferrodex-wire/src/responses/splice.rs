@@ -1,13 +1,15 @@
 //! Writes a client's request for OpenAI, keeping every byte that need not change.
 
-use memchr::memmem;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
 
 use super::item::write_item;
 use super::plaintext;
 use crate::Encoded;
 use crate::dialogue::Positions;
 use crate::json::{Json, Raw, Text, Writer};
-use crate::profile::{Body, Dialect, Profile};
+use crate::profile::{Dialect, Profile};
 use crate::request::{Item, ItemKind, Request, Source, Spot, ToolKind};
 
 /// Parameters that the ChatGPT backend refuses.
@@ -47,35 +49,43 @@ pub struct Splice<'a> {
 }
 
 impl Splice<'_> {
+    /// The body is the client's own bytes if nothing in it has to change.
     pub fn encode(&self) -> Encoded {
-        let mut losses = Vec::new();
-        let body = self.profile.body(|body| {
-            if let Carrier::Socket { previous_response_id } = self.carrier {
-                body.field("type", "response.create");
-                body.optional("previous_response_id", previous_response_id);
-            }
-            body.field("model", &self.profile.model);
-            for (key, value) in &self.request.members {
-                self.member(&key.decode(), value, body, &mut losses);
-            }
-            body.member("input", |writer| self.input(writer));
-            self.reasoning(body);
-            if !self.request.compact_route && *self.carrier == Carrier::Http {
-                body.field("stream", &true);
-            }
-            if !self.request.compact_route && self.is_chatgpt() {
-                body.field("store", &false);
-            }
-        });
+        let (request, profile) = (self.request, self.profile);
+        let mut changes = self.required();
+        changes.retain(|(key, value)| !request.members_named(key).eq(value));
+        let is_changed = |key: &str| changes.iter().any(|(changed, _)| *changed == key);
+        let is_overridden =
+            !profile.extra_body.is_empty() || profile.drop_params.iter().any(|key| request.member(key).is_some());
+        let input = self.input_as_written();
+        let body = if changes.is_empty() && input.is_some() && !is_overridden {
+            request.body.clone().into()
+        } else {
+            profile.body(|body| {
+                changes.iter().for_each(|(key, value)| body.optional(key, value));
+                let members = request.members.iter().map(|(key, value)| (key.decode(), value));
+                members
+                    .filter(|(key, _)| key != "input" && !is_changed(key))
+                    .for_each(|(key, value)| body.field(&key, value));
+                body.member("input", |writer| match input {
+                    Some(written) => writer.value(written),
+                    None => self.input(writer),
+                });
+            })
+        };
         let has_agent_message = || self.items.iter().any(|item| matches!(item.kind, ItemKind::AgentMessage(_)));
         let beta =
             (!self.is_chatgpt() && has_agent_message()).then(|| ("openai-beta", "responses_multi_agent=v1".into()));
         Encoded {
-            path: if self.request.compact_route { "/responses/compact" } else { "/responses" }.to_owned(),
+            path: if request.compact_route { "/responses/compact" } else { "/responses" }.to_owned(),
             headers: beta.into_iter().collect(),
             body,
             positions: positions(self.items),
-            losses,
+            losses: NOT_FOR_CHATGPT
+                .iter()
+                .filter(|key| is_changed(key))
+                .map(|_| "unsupported parameter left out")
+                .collect(),
         }
     }
 
@@ -83,47 +93,68 @@ impl Splice<'_> {
         self.profile.dialect == Dialect::ChatGpt
     }
 
-    fn member(&self, key: &str, value: &Raw, body: &mut Body<'_>, losses: &mut Vec<&'static str>) {
-        match key {
-            "type" | "previous_response_id" | "model" | "input" | "reasoning" => {}
-            "stream" | "generate" if *self.carrier == Carrier::Http => {}
-            "store" if self.is_chatgpt() => {}
-            _ if self.is_chatgpt() && NOT_FOR_CHATGPT.contains(&key) => losses.push("unsupported parameter left out"),
-            "tools" if self.rewrites_tools() => body.member(key, |writer| self.tools(value.reopen().root(), writer)),
-            _ => body.field(key, value),
+    /// The members that must have a certain value, or none.
+    fn required(&self) -> Vec<(&'static str, Option<Raw>)> {
+        let is_turn = !self.request.compact_route;
+        let mut members = vec![("model", Some(Raw::of(&self.profile.model))), ("reasoning", self.reasoning())];
+        members.extend(match self.carrier {
+            Carrier::Http => {
+                let stream = is_turn.then(|| Raw::of(&true));
+                vec![("type", None), ("generate", None), ("previous_response_id", None), ("stream", stream)]
+            }
+            Carrier::Socket { previous_response_id: id } => {
+                vec![("type", Some(Raw::of("response.create"))), ("previous_response_id", id.as_ref().map(Raw::of))]
+            }
+        });
+        if self.is_chatgpt() {
+            members.push(("store", is_turn.then(|| Raw::of(&false))));
+            members.extend(NOT_FOR_CHATGPT.map(|key| (key, None)));
         }
+        if let Some(tools) = self.request.member("tools").filter(|_| self.rewrites_tools()) {
+            members.push(("tools", Some(Raw::written(|writer| self.tools(tools.reopen().root(), writer)))));
+        }
+        members
     }
 
-    fn reasoning(&self, body: &mut Body<'_>) {
+    fn reasoning(&self) -> Option<Raw> {
         let (written, asked) = (self.request.member("reasoning"), self.request.options.effort.as_deref());
         let effort = self.profile.effort(asked).map(|it| if it == "ultra" && !self.is_chatgpt() { "max" } else { it });
         if effort == asked {
-            return body.optional("reasoning", &written);
+            return written.cloned();
         }
-        body.member("reasoning", |writer| {
+        Some(Raw::written(|writer| {
             writer.object(|writer| {
                 written.iter().for_each(|raw| writer.members_except(raw.reopen().root(), &["effort"]));
                 writer.optional("effort", &effort);
             });
-        });
+        }))
+    }
+
+    fn has_passthrough(&self, raw: &Raw) -> bool {
+        static FINDER: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(PASSTHROUGH));
+        !self.is_chatgpt() && FINDER.find(raw.as_bytes()).is_some()
+    }
+
+    /// The client's `input`, if it says just what `items` do.
+    fn input_as_written(&self) -> Option<&Raw> {
+        let own = self.request.continued..self.request.items.len();
+        let is_same = self.items.iter().map(|item| item.position).eq(own)
+            && self.items.iter().all(|item| item.is_intact() && !self.rewrites(item))
+            && self.request.members_named("input").count() == 1;
+        self.request
+            .member("input")
+            .filter(|it| is_same && it.as_bytes().starts_with(b"[") && !self.has_passthrough(it))
     }
 
     fn input(&self, writer: &mut Writer) {
-        let passthrough = (!self.is_chatgpt()).then(|| memmem::Finder::new(PASSTHROUGH));
-        let has_passthrough = |raw: &Raw| passthrough.as_ref().is_some_and(|it| it.find(raw.as_bytes()).is_some());
-        let own = self.request.continued..self.request.items.len();
-        let is_as_written = self.items.iter().map(|item| item.position).eq(own)
-            && self.items.iter().all(|item| item.is_intact() && !self.rewrites(item));
-        let written = self.request.member("input").filter(|written| written.as_bytes().starts_with(b"["));
-        if let Some(written) = written.filter(|written| is_as_written && !has_passthrough(written)) {
-            return writer.value(written);
-        }
         writer.array(|writer| {
             for item in self.items {
                 let renamed = self.plaintext_messages.then(|| plaintext::renamed_call(item)).flatten();
                 let item = renamed.as_ref().unwrap_or(item);
                 match &item.source {
-                    Source::Intact(raw) if self.rewrites(item) || has_passthrough(raw) => self.rewrite(raw, writer),
+                    Source::Intact(raw) if self.rewrites(item) || self.has_passthrough(raw) => {
+                        self.rewrite(raw, writer)
+                    }
                     Source::Edited(_) => self.rewrite(&Raw::written(|writer| write_item(item, writer)), writer),
                     _ => write_item(item, writer),
                 }
@@ -206,4 +237,33 @@ pub fn edits(items: &[Item], covered: usize) -> [u8; 32] {
         hasher.update(&dropped.to_le_bytes());
     }
     *hasher.finalize().as_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::responses::read_request;
+    use crate::testing::document;
+
+    fn spliced(body: &str, carrier: &Carrier) -> String {
+        let request = &read_request(document(body).root()).unwrap();
+        let profile = &Profile { model: "m".into(), dialect: Dialect::ChatGpt, ..Profile::default() };
+        let encoded = Splice { request, items: &request.items, profile, carrier, plaintext_messages: false }.encode();
+        String::from_utf8(encoded.body.into_bytes().into()).unwrap()
+    }
+
+    #[test]
+    fn a_request_that_needs_no_change_goes_byte_for_byte() {
+        let rest = r#""input": [ {"role":"user", "content":"\ud83d\/"} ], "new":1.0, "model":"m", "store":false }"#;
+        let over_http = format!(r#"{{ "stream":true, {rest}"#);
+        assert_eq!(spliced(&over_http, &Carrier::Http), over_http);
+        let on_socket = format!(r#"{{ "type":"response.create", {rest}"#);
+        assert_eq!(spliced(&on_socket, &Carrier::Socket { previous_response_id: None }), on_socket);
+    }
+
+    #[test]
+    fn a_second_model_or_input_does_not_slip_past() {
+        let body = r#"{"model":"m","model":"other","input":[],"input":[{"role":"user"}],"store":false,"stream":true}"#;
+        assert_eq!(spliced(body, &Carrier::Http), r#"{"model":"m","store":false,"stream":true,"input":[]}"#);
+    }
 }
