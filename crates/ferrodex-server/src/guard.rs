@@ -5,32 +5,40 @@
 //! and a client key is the proof instead.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use axum::response::Response;
-use ferrodex_core::config::ClientKey;
+use ferrodex_core::config::{ClientKey, Config};
 use ferrodex_core::target::{CLIENT_KEY_HEADERS, Target};
 use ferrodex_wire::reply::Refusal;
 use http::uri::Authority;
 use http::{Extensions, HeaderMap, HeaderValue, Method, Request, StatusCode, header};
+use secrecy::{ExposeSecret, SecretString};
 
 use crate::refusal;
 use crate::state::State;
 
 /// The client key that a request came with, if any. It limits where the request may go.
 #[derive(Clone, Default)]
-pub(crate) struct Admitted(Option<ClientKey>);
+pub(crate) struct Admitted(Option<(SecretString, Arc<ArcSwap<Config>>)>);
 
 impl Admitted {
     pub(crate) fn of(extensions: &Extensions) -> Self {
         extensions.get().cloned().unwrap_or_default()
     }
 
+    /// By the config of this moment, so that taking a key away also ends its use on a socket that is open.
     pub(crate) fn may_use(&self, target: &Target) -> bool {
         self.may_see(&target.provider, &target.profile.model)
     }
 
     pub(crate) fn may_see(&self, provider: &str, model: &str) -> bool {
-        self.0.as_ref().is_none_or(|key| key.allows(provider, model))
+        self.0.as_ref().is_none_or(|(secret, config)| {
+            let config = config.load();
+            let key = config.client_keys.iter().find(|key| key.is(secret.expose_secret().as_bytes()));
+            key.is_some_and(|key| key.allows(provider, model))
+        })
     }
 }
 
@@ -59,7 +67,7 @@ pub(crate) fn judge<B>(request: &mut Request<B>, state: &State) -> Verdict {
     } else if reader.is_some() && request.method() == Method::OPTIONS {
         Some(preflight(headers))
     } else {
-        take_key(request, &config.client_keys, state.needs_key()).err().map(refusal::respond)
+        take_key(request, &config.client_keys, state).err().map(refusal::respond)
     };
     Verdict { answer, reader }
 }
@@ -104,7 +112,8 @@ fn preflight(asked: &HeaderMap) -> Response {
     response
 }
 
-fn take_key<B>(request: &mut Request<B>, keys: &[ClientKey], is_needed: bool) -> Result<(), Refusal> {
+fn take_key<B>(request: &mut Request<B>, keys: &[ClientKey], state: &State) -> Result<(), Refusal> {
+    let is_needed = state.needs_key();
     if keys.is_empty() && !is_needed {
         return Ok(());
     }
@@ -121,7 +130,9 @@ fn take_key<B>(request: &mut Request<B>, keys: &[ClientKey], is_needed: bool) ->
         }
     }
     match admitted {
-        Some(key) => _ = request.extensions_mut().insert(Admitted(Some(key.clone()))),
+        Some(key) => {
+            _ = request.extensions_mut().insert(Admitted(Some((key.secret.clone(), Arc::clone(&state.config)))))
+        }
         None if is_needed && !is_open => {
             let message = "ferrodex needs a key from its `apiKeys`, as a bearer token or in `x-ferrodex-api-key`";
             return Err(refusal::new(StatusCode::UNAUTHORIZED, "invalid_api_key", message));

@@ -2,7 +2,8 @@
 
 use std::io::Write;
 
-use ferrodex_testkit::{Caller, Purpose, Reply, Rig, within};
+use ferrodex_testkit::items::{NATIVE, user};
+use ferrodex_testkit::{Caller, Purpose, Reply, Rig, Transport, within};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -169,4 +170,56 @@ async fn connections_past_the_limit_are_turned_away_until_one_closes() {
     assert!(reply.starts_with("HTTP/1.1 503") && reply.contains("maxConnections"), "{reply}");
     assert!(exchange(first, request).await.starts_with("HTTP/1.1 200"));
     within("a free place", async { while rig.caller().get("/healthz").await.status != 200 {} }).await;
+}
+
+#[tokio::test]
+async fn an_open_socket_keeps_its_place_among_the_connections() {
+    let rig = rig_with(|config| config["maxConnections"] = 1.into()).await;
+    let mut socket = rig.caller().connect().await;
+    socket.exchange(rig.caller().request("chat/m", &[user("Go.")])).await.ok();
+    assert_eq!(rig.caller().try_connect().await.err(), Some(503));
+}
+
+#[tokio::test]
+async fn no_alias_or_combo_leads_around_a_keys_scope() {
+    let rig = rig_with(|config| {
+        config["apiKeys"] = json!([{"key": "door", "allowedModels": ["backup/m"]}]);
+        config["providers"]["chat"]["modelAliases"] = json!({"m": "quick"});
+        let targets = json!([{"provider": "chat", "model": "m"}, {"provider": "backup", "model": "m"}]);
+        config["combos"] = json!({"main": {"targets": targets}});
+    })
+    .await;
+    let member = rig.caller().header("x-ferrodex-api-key", "door");
+    for via in Transport::ALL {
+        for model in ["chat/m", "quick", "backup/other", NATIVE] {
+            member.turn(via, model, &[user("Go.")]).await.failed_with("allowedModels");
+        }
+        member.turn(via, "combo/main", &[user("Go.")]).await.ok();
+    }
+    assert_eq!([&rig.chat, &rig.native, &rig.backup].map(|upstream| upstream.sends().len()), [0, 0, 3]);
+}
+
+#[tokio::test]
+async fn a_client_that_does_not_read_holds_up_its_upstream_and_no_other_turn() {
+    // Far more than the sockets on the way can hold.
+    const FLOOD: usize = 56 << 20;
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let rig = rig_with(|config| config["providers"]["chat"]["baseUrl"] = url.into()).await;
+    let body = rig.caller().request("chat/m", &[user("Go.")]).to_string();
+    let mut client = connect(&rig).await;
+    client.write_all((head(body.len(), "").replace(SEARCH, "/v1/responses") + &body).as_bytes()).await.unwrap();
+
+    let (mut upstream, _) = within("the send", listener.accept()).await.unwrap();
+    upstream.read_u8().await.unwrap();
+    upstream.write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n").await.unwrap();
+    let event = format!("data: {}\n\n", ferrodex_testkit::chunk(json!({"content": "x".repeat(1 << 16)}), None));
+    let patience = std::time::Duration::from_millis(500);
+    let mut written = 0;
+    while let Ok(sent) = tokio::time::timeout(patience, upstream.write_all(event.as_bytes())).await {
+        sent.unwrap();
+        written += event.len();
+        assert!(written < FLOOD, "the proxy takes what its client does not");
+    }
+    rig.turn("backup/m", &[user("Go.")]).await.ok();
 }

@@ -6,10 +6,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ferrodex_testkit::{Caller, Rig, finish, within};
+use ferrodex_testkit::items::user;
+use ferrodex_testkit::{Caller, Codex, CodexRun, Frame, Part, Purpose, Rig, Transport, finish, within};
 use serde_json::json;
 
-use crate::{idle_rig, rig};
+use crate::{idle_rig, rig, rig_with};
 
 const MINE: &str = "# my settings\r\nmodel = \"gpt-5.5\"   # keep\r\n\r\n[mcp_servers.docs]\r\ncommand = \"docs\"\r\n";
 
@@ -229,4 +230,70 @@ async fn completions_and_the_manual_know_the_commands() {
     assert!(rig.run(&["man"]).await.ok().stdout.contains(".TH ferrodex 1"));
     rig.run(&["man", "--out", "man pages"]).await.ok();
     assert!(read(&rig.workspace().join("man pages/ferrodex-service-install.1")).contains("save\\-keys"));
+}
+
+#[tokio::test]
+async fn a_stop_lets_running_turns_finish_and_waits_for_nothing_idle() {
+    for via in Transport::STREAMS {
+        let mut rig = rig_with(|config| config["shutdownTimeoutMs"] = 600_000.into()).await;
+        rig.chat.script([Part::text("slow"), Part::Frame(Frame::Hold)]);
+        let (caller, history) = (rig.caller(), [user("Go.")]);
+        let (mut idle_socket, _idle_connection) = (caller.connect().await, crate::guards::connect(&rig).await);
+        let stopping = async {
+            rig.chat.received(Purpose::Turn, 1).await;
+            rig.signal("TERM");
+            assert!(idle_socket.finish().await.events.is_empty());
+            rig.chat.release();
+        };
+        assert_eq!(tokio::join!(caller.turn(via, "chat/m", &history), stopping).0.ok().text(), "slow");
+        assert_eq!(rig.ended().await, Some(0));
+    }
+}
+
+#[tokio::test]
+async fn a_stop_waits_no_longer_than_the_shutdown_timeout() {
+    let mut rig = rig_with(|config| config["shutdownTimeoutMs"] = 1.into()).await;
+    rig.chat.script([Part::text("half"), Part::Frame(Frame::Stall)]);
+    let mut socket = rig.caller().connect().await;
+    socket.create(rig.caller().request("chat/m", &[user("Go.")])).await;
+    socket.until("response.output_text.delta").await;
+    rig.stop().await;
+    assert!(socket.finish().await.of("response.completed").is_empty());
+    assert!(rig.printed().contains("shutdownTimeoutMs"));
+}
+
+#[tokio::test]
+async fn real_codex_runs_through_a_private_proxy_with_any_login_or_none() {
+    let mut rig = idle_rig().await;
+    let Some(codex) = Codex::set_up(&rig).await else { return };
+    install(&mut rig, "codex", &format!(r#"exec '{}' "$@""#, codex.path.display()));
+    let (auth, file) = (rig.codex_home().join("auth.json"), rig.codex_home().join("config.toml"));
+    let before = read(&file);
+    for login in [Some(read(&auth)), Some(r#"{"OPENAI_API_KEY":"dummy"}"#.into()), None] {
+        login.as_ref().map_or_else(|| fs::remove_file(&auth), |login| fs::write(&auth, login)).unwrap();
+        rig.chat.script([Part::text("routed")]);
+        let run = rig.run(&[&["codex"], &Codex::EXEC[..], &["-m", "chat/m", "Go."]].concat()).await;
+        assert_eq!(CodexRun::from(run).ok().answer(), "routed", "{login:?}");
+        assert_eq!(rig.chat.last().header("authorization"), "Bearer sk-test-chat");
+    }
+    assert!(read(&file).starts_with(&before) && !read(&file).contains("ferrodex\""));
+    assert!(rig.native.sends().is_empty());
+}
+
+#[tokio::test]
+async fn real_codex_goes_through_start_and_straight_again_after_a_kill() {
+    let mut rig = idle_rig().await;
+    let Some(codex) = Codex::set_up(&rig).await else { return };
+    rig.start_as(&["start", "--force"]).await;
+    rig.chat.script([Part::think("plan"), Part::text("routed")]);
+    let first = codex.exec_unwired(&rig, "chat/m", &["Go."]).await.ok();
+    assert_eq!(first.answer(), "routed");
+
+    rig.kill().await;
+    until("the config to come back", || read(&rig.codex_home().join("config.toml")).contains(&rig.native.base_url()))
+        .await;
+    assert!(rig.run(&["repair"]).await.ok().stdout.contains("Nothing needs repair"));
+    codex.exec_unwired(&rig, "gpt-5.5", &["resume", first.thread(), "Again."]).await.ok();
+    assert!(rig.native.last().holds("routed"));
+    rig.native.assert_refused_nothing();
 }

@@ -11,7 +11,7 @@ use ferrodex_testkit::{Answer, Codex, Frame, Part, Purpose, Rig, created, within
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
-use crate::idle_rig;
+use crate::{idle_rig, rig};
 
 const ID: &str = Rig::THREAD;
 const OTHER: &str = "0199b000-0000-7000-8000-000000000002";
@@ -241,4 +241,20 @@ async fn thread_that_the_real_codex_has_open_is_skipped() {
     };
     tokio::join!(meanwhile, async { codex.exec_unwired(&rig, NATIVE, &["resume", &id, "Two."]).await.ok() });
     assert!(rig.run(&["repair", &id, "--write"]).await.ok().stdout.contains("is repaired"));
+}
+
+#[tokio::test]
+async fn what_the_proxy_saw_refused_goes_and_what_it_saw_issued_stays() {
+    let rig = rig().await;
+    rig.native.script([Part::think("plan"), Part::text("first")]);
+    let mut history = rig.turn(NATIVE, &[user("Go.")]).await.ok().after(&[user("Go.")]);
+    let (issued, refused) = (rig.native.issued().remove(0), forged());
+    history.push(agent_message(&refused));
+    let file = thread(&rig, ID, json!({}), &history.iter().cloned().map(item).collect::<Vec<_>>());
+    assert_eq!(ids_reported(&rig, &[]).await, [""; 0]);
+
+    rig.turn(NATIVE, &history).await.ok();
+    let report = rig.run(&["repair", ID, "--write", "--json"]).await.ok().json();
+    assert_eq!(report["threads"][0]["faults"], json!({"ciphertext": 1}));
+    assert!(read(&file).contains(&issued) && !read(&file).contains(&refused));
 }
