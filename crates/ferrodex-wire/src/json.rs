@@ -36,6 +36,12 @@ impl Document {
         Ok(Self { source, nodes, has_surrogates })
     }
 
+    /// Whether its arrays, at any depth, have more than `limit` elements between them.
+    pub fn has_more_elements_than(&self, limit: usize) -> bool {
+        let mut elements = (0..self.nodes.len()).flat_map(|index| self.root().at(index).elements());
+        self.nodes.len() > limit && elements.nth(limit).is_some()
+    }
+
     pub fn root(&self) -> Json<'_> {
         Json { document: self, index: 0 }
     }

@@ -24,7 +24,6 @@ mod repair;
 mod service;
 mod terminal;
 
-use std::io;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -77,6 +76,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
 
 /// Only our own crates log: at their finer levels, HTTP and SQL libraries print headers and values.
 fn log_to_stderr(level: LevelFilter) {
-    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(terminal::log).with_target(false).log_internal_errors(false);
     tracing_subscriber::registry().with(lines).with(Targets::new().with_target("ferrodex", level)).init();
 }

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 use crate::home::Home;
 use crate::instance::{Instance, Registration, Role};
-use crate::launch;
+use crate::{background, launch, terminal};
 
 /// Binds a proxy that other commands can find for as long as the registration lives.
 pub(crate) async fn bind(home: &Home, port: Option<u16>, role: Role, force: bool) -> Result<(Server, Registration)> {
@@ -73,6 +73,7 @@ pub(crate) async fn run_client(home: &Home, prepare: impl AsyncFnOnce(&str) -> R
     }
     let server = Server::bind_private(options(home, Some(0))).await?;
     let url = format!("http://{}", server.address());
+    terminal::divert_log(background::open_log(home)?);
     serve_during(server, async { launch::supervise(prepare(&url).await?).await }).await
 }
 

@@ -4,7 +4,9 @@
 //! characters spelled out: none of it can move the cursor, retitle the window or reorder a line.
 
 use std::fmt::{self, Display};
+use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
@@ -68,6 +70,21 @@ pub(crate) fn raw(bytes: &[u8]) -> Result<()> {
 /// Outside text made safe for a prompt or one field of a line: its line breaks and tabs are spelled out too.
 pub(crate) fn one_line(text: impl Display) -> String {
     spell_out(&text.to_string(), |_| false)
+}
+
+static LOG_FILE: OnceLock<File> = OnceLock::new();
+
+/// Where the log goes: stderr, until a client takes the terminal.
+pub(crate) fn log() -> Box<dyn Write> {
+    match LOG_FILE.get() {
+        Some(file) => Box::new(file),
+        None => Box::new(io::stderr()),
+    }
+}
+
+/// Sends the log to `file` from now on, since a stray line would tear a client's screen.
+pub(crate) fn divert_log(file: File) {
+    let _ = LOG_FILE.set(file);
 }
 
 /// A percentage on stderr, if that is a terminal. Dropping it wipes the line.

@@ -19,6 +19,9 @@ use crate::guard::Admitted;
 use crate::refusal;
 use crate::state::State;
 
+/// Two bytes can spell an item that takes some 500 to hold, so the size of a body alone does not bound its cost.
+const MAX_ELEMENTS: usize = 500_000;
+
 /// The route that a request came to, which says how to read it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Door {
@@ -43,10 +46,15 @@ impl Visitor {
     }
 
     pub(super) fn parse(&self, body: Bytes) -> Result<Document, Refusal> {
-        Document::parse_to_depth(body, self.state.config.load().max_nesting).map_err(|error| {
+        let document = Document::parse_to_depth(body, self.state.config.load().max_nesting).map_err(|error| {
             let fix = if matches!(error, json::Error::TooDeep(_)) { "; raise `maxNesting`" } else { "" };
             refusal::new(StatusCode::BAD_REQUEST, "invalid_json", &format!("Invalid JSON body: {error}{fix}"))
-        })
+        })?;
+        if document.has_more_elements_than(MAX_ELEMENTS) {
+            let message = format!("the request's lists have over {MAX_ELEMENTS} entries in all; compact the thread");
+            return Err(refusal::new(StatusCode::BAD_REQUEST, "too_many_entries", &message));
+        }
+        Ok(document)
     }
 
     /// On a socket the body's metadata is fresh, and the headers are those of the upgrade.

@@ -223,3 +223,23 @@ async fn a_client_that_does_not_read_holds_up_its_upstream_and_no_other_turn() {
     }
     rig.turn("backup/m", &[user("Go.")]).await.ok();
 }
+
+#[tokio::test]
+async fn a_key_that_is_taken_away_stops_working_on_an_open_socket() {
+    let mut rig = rig_with(|config| config["apiKeys"] = json!([{"key": "door"}])).await;
+    let member = rig.caller().header("x-ferrodex-api-key", "door");
+    let (mut socket, request) = (member.connect().await, member.request("chat/m", &[user("Go.")]));
+    socket.exchange(request.clone()).await.ok();
+    rig.config["apiKeys"] = json!([]);
+    rig.write_config();
+    let refusal = async { while !socket.exchange(request.clone()).await.ending().contains("client key") {} };
+    within("the edit to apply", refusal).await;
+}
+
+#[tokio::test]
+async fn a_request_too_deep_or_too_dense_is_refused_by_name() {
+    let rig = rig().await;
+    let dense = format!(r#"{{"model":"chat/m","input":[{}0]}}"#, "0,".repeat(500_000));
+    assert_refused(&rig.caller().post("/v1/responses", dense).await, 400, "500000 entries");
+    assert_refused(&rig.caller().post("/v1/responses", "[".repeat(129)).await, 400, "maxNesting");
+}
