@@ -2,6 +2,7 @@
 
 mod address;
 mod check;
+pub mod claude_code;
 pub mod edit;
 pub mod file;
 mod preset;

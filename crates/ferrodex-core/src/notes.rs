@@ -26,6 +26,9 @@ pub(crate) const UNREADABLE_TASK: &str = "unreadable_encrypted_agent_task: this 
     model, or do the task yourself. To use routed agents, the user can set \"multiAgentMode\": \"v1\" in ferrodex's \
     config and start a new thread, or set \"plaintextV2AgentMessages\": true.";
 
+pub(crate) const HOSTED_TOOL: &str = "`tools.0` is a tool that only Anthropic has, such as its web search, and this \
+    model is served by another provider. Use another tool, or a Claude model.";
+
 /// The log's words for reasoning that does not go.
 pub(crate) const REASONING_LOSS: &str = "reasoning left out";
 

@@ -1,5 +1,6 @@
 //! From the model id that a client sent to the targets that may serve it.
 
+mod claude_login;
 mod model_id;
 mod profile;
 #[cfg(test)]
@@ -23,13 +24,27 @@ pub(crate) use profile::quirks;
 pub struct Caller {
     /// It sent a bearer token and no `chatgpt-account-id`.
     pub has_api_key: bool,
+    pub has_chatgpt_login: bool,
+    pub has_anthropic_credential: bool,
+    /// It came to `/v1/messages`.
+    pub speaks_messages: bool,
     pub is_compaction: bool,
 }
 
 impl Caller {
     pub fn of(headers: &http::HeaderMap) -> Self {
-        let has_api_key = headers.contains_key("authorization") && !headers.contains_key("chatgpt-account-id");
-        Self { has_api_key, ..Self::default() }
+        let has_chatgpt_login = headers.contains_key("chatgpt-account-id");
+        Self {
+            has_api_key: headers.contains_key("authorization") && !has_chatgpt_login,
+            has_chatgpt_login,
+            has_anthropic_credential: claude_login::has_credential(headers),
+            ..Self::default()
+        }
+    }
+
+    /// Whether its credential is, or may be, meant for Anthropic or a gateway of Anthropic's protocol.
+    fn is_foreign_to_openai(&self) -> bool {
+        self.has_anthropic_credential || (self.speaks_messages && !self.has_chatgpt_login)
     }
 }
 
@@ -42,10 +57,18 @@ pub struct Route {
 }
 
 pub fn route(config: &Config, known: &KnownModels, model: &str, caller: &Caller) -> Result<Route, Failure> {
-    let id = ModelId::read(model);
+    let claude_code = &config.settings.claude_code;
+    if caller.speaks_messages && claude_code.enabled == Some(false) {
+        return Err(Failure::new(Kind::Auth, "`/v1/messages` is turned off; set `claudeCode.enabled` to true"));
+    }
+    let mapped = claude_code.mapped(model).filter(|_| caller.speaks_messages);
+    let id = ModelId::read(mapped.unwrap_or(model));
     let router = Router { config, known, caller, is_fast: id.is_fast };
     if let Some((name, combo)) = router.combo(&id.name)? {
         return Ok(Route { targets: router.combo_targets(combo)?, combo: Some(name.to_owned()) });
+    }
+    if let Some(target) = claude_login::target(config, &id.name, caller) {
+        return Ok(Route { targets: vec![Arc::new(target)], combo: None });
     }
     let (provider, model) = match id.name.split_once('/') {
         Some((prefix, rest)) => router.prefixed(&id.name, prefix, rest)?,

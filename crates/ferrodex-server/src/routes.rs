@@ -19,6 +19,8 @@ pub(crate) fn router(state: &Arc<State>) -> Router {
         .route("/v1/responses/compact", post(turns::compact))
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*id}", get(models::one))
+        .route("/v1/messages", post(turns::messages))
+        .route("/v1/chat/completions", post(turns::chat))
         .fallback(other)
         .method_not_allowed_fallback(wrong_method)
         .with_state(Arc::clone(state))

@@ -33,6 +33,14 @@ pub(crate) async fn compact(extract::State(state): extract::State<Arc<State>>, r
     answer(state, request, Door::Compact).await
 }
 
+pub(crate) async fn messages(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
+    answer(state, request, Door::Messages).await
+}
+
+pub(crate) async fn chat(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
+    answer(state, request, Door::Chat).await
+}
+
 /// The head waits for the first output, so that a failure before it can still have an HTTP status. From then on the
 /// reply's body drives the turn: it reads the upstream only as fast as the client reads, and a hang-up drops both.
 async fn answer(state: Arc<State>, request: Request, door: Door) -> Response {

@@ -156,6 +156,11 @@ impl<'a> Json<'a> {
         Some(Text::from_escaped(if suspect { text::mend_surrogates(escaped) } else { escaped }))
     }
 
+    /// A string, or any other value as its JSON source.
+    pub(crate) fn source_text(self) -> Text {
+        self.text().or_else(|| Some(self.portable()?.to_text())).unwrap_or_default()
+    }
+
     pub fn bool(self) -> Option<bool> {
         self.parsed()
     }

@@ -11,12 +11,12 @@
 //!   provider answered. A [`seal`] is what a model needs back with its own output.
 //! - [`profile`] and [`quirks`] describe the model that is written for.
 //! - [`failure`] is the one classifier of upstream errors.
-//! - Each protocol has one codec module, and [`Protocol`] picks among them.
+//! - Each protocol has one codec module, and [`Protocol`] and [`splice`] pick among them.
 //!
 //! Where a value may go, and what follows a failure, is decided in `ferrodex-core`.
 
-mod anthropic;
-mod chat;
+pub mod anthropic;
+pub mod chat;
 mod decoding;
 pub mod dialogue;
 mod encoding;
@@ -33,6 +33,7 @@ pub mod request;
 pub mod responses;
 pub mod schema;
 pub mod seal;
+pub mod splice;
 pub mod sse;
 #[cfg(test)]
 mod testing;

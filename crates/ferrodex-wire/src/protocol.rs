@@ -20,12 +20,16 @@ pub enum Protocol {
 impl Protocol {
     /// The request, always for a stream, that puts `dialogue` to a model. A longer dialogue only appends to it.
     pub fn encode(self, dialogue: &Dialogue, profile: &Profile) -> Encoded {
-        match self {
+        let mut encoded = match self {
             Self::Responses => responses::encode(dialogue, profile),
             Self::Chat => chat::encode(dialogue, profile),
             Self::Anthropic => anthropic::encode(dialogue, profile),
             Self::Gemini => gemini::encode(dialogue, profile),
+        };
+        if self != Self::Chat && !dialogue.options.chat_members.is_empty() {
+            encoded.losses.push("unsupported parameter left out");
         }
+        encoded
     }
 
     /// Reads one reply to such a request.

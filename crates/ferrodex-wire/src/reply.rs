@@ -112,6 +112,10 @@ pub struct Notice {
 }
 
 impl Notice {
+    pub(crate) fn refusal(&self, status: u16, body: Bytes) -> Refusal {
+        Refusal { status, retry_after: self.failure.retry_after, retry: self.retry, body }
+    }
+
     /// The HTTP status that the failure amounts to. Only the client's own credential ever earns a 401.
     pub fn status(&self) -> u16 {
         let stated = self.failure.status.filter(|status| *status >= 400);
@@ -165,7 +169,8 @@ pub trait Reply: Send {
     /// An item that the client is to keep in place of its history. Only Responses clients ask for a compaction.
     fn compaction(&mut self, _item: &Item, _outbox: &mut Outbox) {}
 
-    fn relay(&mut self, event: &Relayed, outbox: &mut Outbox);
+    /// Only a protocol that is spliced has events to relay.
+    fn relay(&mut self, _event: &Relayed, _outbox: &mut Outbox) {}
 
     /// Passes on the headers of an upstream reply when the client's own reply can no longer carry them.
     fn late_headers(&mut self, _headers: &HeaderMap, _outbox: &mut Outbox) {}

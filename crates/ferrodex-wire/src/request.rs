@@ -2,10 +2,13 @@
 //!
 //! Each piece remembers its source bytes, so a request that goes on in its own protocol is spliced, not rebuilt.
 
+use std::ops::Range;
+
 use bytes::Bytes;
+use serde_json::{Map, Value};
 
 use crate::Protocol;
-use crate::json::{Raw, Text};
+use crate::json::{Json, Raw, Text};
 use crate::seal::Seal;
 
 #[derive(Debug, Clone)]
@@ -17,6 +20,8 @@ pub struct Request {
     /// The system prompt, where the protocol keeps it apart from the history.
     pub instructions: Vec<Text>,
     pub items: Vec<Item>,
+    /// The messages that hold `items`, where the protocol puts several in one.
+    pub envelopes: Vec<Envelope>,
     /// How many of `items` are not in the body, but came from the response that it continues.
     pub continued: usize,
     /// `None` if the request has no list of tools, so that those declared in its history apply.
@@ -28,7 +33,7 @@ pub struct Request {
     pub compact_route: bool,
     /// The response that `items` follows, if they are not the whole history.
     pub previous_response_id: Option<String>,
-    /// What the client says of itself and the turn: Codex's `client_metadata`.
+    /// What the client says of itself and the turn: Codex's `client_metadata`, or Anthropic's own headers.
     pub metadata: Vec<(Text, Text)>,
     /// The body as it came, and its top-level members.
     pub body: Bytes,
@@ -36,6 +41,30 @@ pub struct Request {
 }
 
 impl Request {
+    /// What every protocol says alike, with no history yet.
+    pub(crate) fn bare(protocol: Protocol, body: Json<'_>) -> Result<Self, RequestError> {
+        if !body.is_object() {
+            return Err(RequestError::new("body", "must be a JSON object"));
+        }
+        Ok(Self {
+            protocol,
+            model: body.get("model").string().ok_or(RequestError::new("model", "must be a string"))?,
+            stream: body.get("stream").bool().unwrap_or(false),
+            instructions: Vec::new(),
+            items: Vec::new(),
+            envelopes: Vec::new(),
+            continued: 0,
+            tools: None,
+            options: Options::default(),
+            warm_up: false,
+            compact_route: false,
+            previous_response_id: None,
+            metadata: Vec::new(),
+            body: body.raw().map(|raw| raw.as_bytes().clone()).unwrap_or_default(),
+            members: body.members().filter_map(|(key, value)| Some((key.text()?, value.raw()?))).collect(),
+        })
+    }
+
     /// Makes the history whole, given the items that `previous_response_id` covers.
     pub fn follow(&mut self, mut earlier: Vec<Item>) {
         self.continued = earlier.len();
@@ -86,6 +115,25 @@ impl RequestError {
     pub fn new(field: impl Into<String>, problem: &'static str) -> Self {
         Self { field: field.into(), problem }
     }
+
+    /// The member `field` of `body`, which must be a list if it is set.
+    pub(crate) fn list<'a>(body: Json<'a>, field: &str) -> Result<Json<'a>, Self> {
+        Some(body.get(field)).filter(|it| it.is_array() || !it.is_set()).ok_or(Self::new(field, "must be a list"))
+    }
+
+    pub(crate) fn messages(body: Json<'_>) -> Result<Json<'_>, Self> {
+        let messages = Some(body.get("messages")).filter(|messages| messages.first().exists());
+        messages.ok_or(Self::new("messages", "must be a list of at least one message"))
+    }
+}
+
+/// One message as the client wrote it.
+#[derive(Debug, Clone)]
+pub struct Envelope {
+    pub role: Role,
+    /// The positions of the items that it holds.
+    pub items: Range<usize>,
+    pub source: Raw,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -100,6 +148,8 @@ pub struct Options {
     pub stop: Vec<Text>,
     pub format: Option<Format>,
     pub cache_key: Option<Text>,
+    /// The other members of a Chat request, such as `seed`, which only a Chat server may know.
+    pub chat_members: Map<String, Value>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -116,6 +166,21 @@ pub enum ToolChoice<Name> {
 pub enum Format {
     AnyJson,
     Schema { name: Option<Text>, schema: Raw, strict: Option<bool> },
+}
+
+impl Format {
+    /// As OpenAI writes it: `format` has the type, and `details` the schema.
+    pub(crate) fn read(format: Json<'_>, details: Json<'_>) -> Option<Self> {
+        match &*format.get("type").str()? {
+            "json_object" => Some(Self::AnyJson),
+            "json_schema" => Some(Self::Schema {
+                name: details.get("name").text(),
+                schema: details.get("schema").portable()?,
+                strict: details.get("strict").bool(),
+            }),
+            _ => None,
+        }
+    }
 }
 
 /// A place in [`Request::items`]: an item, or one part of it.
@@ -289,6 +354,16 @@ pub enum Location {
 }
 
 impl Location {
+    pub(crate) fn inline(media_type: Json<'_>, base64: Json<'_>) -> Self {
+        // Some writers escape every slash, and some break base64 into lines.
+        let plain =
+            |text: Text| if text.contains("\\") { text.decode().replace(['\r', '\n'], "").into() } else { text };
+        match media_type.text().zip(base64.text().filter(|base64| !base64.is_empty())) {
+            Some((media_type, base64)) => Self::Inline { media_type: plain(media_type), base64: plain(base64) },
+            None => Self::Invalid,
+        }
+    }
+
     /// Reads a `data:` or web URL without copying its payload.
     pub fn from_url(url: Text) -> Self {
         // Some writers escape every slash; a URL has no other reason for an escape.
@@ -335,6 +410,12 @@ pub struct ToolName {
     pub name: Text,
 }
 
+impl ToolName {
+    pub(crate) fn plain(name: Text) -> Self {
+        Self { namespace: None, name }
+    }
+}
+
 /// How a tool takes its input, which decides the form of its calls and outputs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ToolKind {
@@ -358,6 +439,13 @@ pub struct Tool {
     pub grammar: Option<Text>,
     /// Parameters whose schema says `encrypted`.
     pub encrypted_parameters: Vec<String>,
+}
+
+impl Tool {
+    pub(crate) fn named(name: Text, kind: ToolKind) -> Self {
+        let name = ToolName::plain(name);
+        Self { name, kind, description: None, schema: None, grammar: None, encrypted_parameters: Vec::new() }
+    }
 }
 
 #[derive(Debug, Clone)]

@@ -1,7 +1,7 @@
 //! The Responses protocol, which Codex speaks.
 //!
 //! From a client, [`read_request`] gives the neutral request and [`reply`] answers it. To OpenAI that request is
-//! [`conform`]ed and [`Splice`]d, and the reply is passed on by [`relay`]. Any other server gets the portable subset.
+//! spliced, and the reply is relayed. Any other server gets the portable subset.
 
 mod conform;
 mod decode;
@@ -21,9 +21,10 @@ mod usage;
 pub use conform::conform;
 pub(crate) use decode::decoder;
 pub(crate) use encode::encode;
+pub(crate) use error::error_for_sdk;
 pub use item::{read_item, write_item};
-pub use relay::{Relay, relay};
+pub(crate) use relay::{Relay, relay};
 pub use reply::reply;
 pub use request::read_request;
-pub use splice::{Carrier, Splice, edits};
+pub use splice::edits;
 pub use tool::carries_agent_message;

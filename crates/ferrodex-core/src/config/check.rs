@@ -29,6 +29,7 @@ pub(super) fn references(config: &Config) -> Result<(), ConfigError> {
     if let Some(url) = &file.model_facts_url {
         Address::parse(url).map_err(|fix| ConfigError::at(&["modelFactsUrl"], fix))?;
     }
+    file.claude_code.anthropic_url()?;
     providers(config)?;
     combos(config)
 }

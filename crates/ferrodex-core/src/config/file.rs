@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Secret;
+use super::claude_code::ClaudeCode;
 
 /// A setting for each model, by the id that its provider knows it by.
 pub type ByModel<T> = BTreeMap<String, T>;
@@ -86,6 +87,7 @@ pub struct ConfigFile {
     pub model_pinned_efforts: BTreeMap<String, String>,
     /// True asks OpenAI for the priority tier on every request; false never does.
     pub fast_mode: Option<bool>,
+    pub claude_code: ClaudeCode,
     /// Anthropic prompt caching. Default: `short`.
     pub cache_retention: Option<CacheRetention>,
     /// How long a provider's model list stays fresh. Default: 300000.

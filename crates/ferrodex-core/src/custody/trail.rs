@@ -1,7 +1,7 @@
 //! Gives a routed model back its own reasoning and signatures, which the store has kept in the client's place.
 
 use ferrodex_wire::json::Text;
-use ferrodex_wire::request::{Item, ItemKind, Reasoning, Spot};
+use ferrodex_wire::request::{Item, ItemKind, Reasoning, Role, Spot};
 use ferrodex_wire::seal::Seal;
 
 use super::clear::{Cleared, Held};
@@ -35,8 +35,11 @@ pub(super) fn restore(anchor: Key, spot: Spot, knowledge: &Knowledge, to: &Desti
         }
     };
 
-    let is_shown =
-        |item: &&Item| matches!(&item.kind, ItemKind::Reasoning(it) if it.seal.is_none() && it.blob.is_none());
+    let is_shown = |item: &&Item| match &item.kind {
+        ItemKind::Reasoning(reasoning) => reasoning.seal.is_none() && reasoning.blob.is_none(),
+        // A message with no id can anchor nothing, so the reasoning before it belongs to this trail.
+        kind => item.id.is_none() && matches!(kind, ItemKind::Message { role: Role::Assistant, .. }),
+    };
     let start = out.items.len() - out.items.iter().rev().take_while(is_shown).count();
     let mut shown: Vec<Item> = out.items.drain(start..).collect();
     for thought in &trail.thoughts {

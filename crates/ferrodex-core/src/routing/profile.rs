@@ -16,6 +16,13 @@ use crate::target::{Auth, Target};
 
 impl Router<'_> {
     pub(super) fn target(&self, provider: &Provider, model: &str) -> Result<Target, Failure> {
+        if provider.is_forward() && self.caller.is_foreign_to_openai() {
+            let words = format!(
+                "`{model}` would go to OpenAI, and this client has no ChatGPT login; name a model as PROVIDER/MODEL \
+                 (`ferrodex models list` shows them), or map this id in `claudeCode.modelMap`"
+            );
+            return Err(Failure::new(Kind::UnknownModel, words));
+        }
         let Access { credential, headers, proxy } =
             provider.access.clone().map_err(|fault| Failure::new(Kind::Auth, fault))?;
         let facts = self.known.facts(self.config, provider, model);
@@ -95,6 +102,10 @@ impl Router<'_> {
             extra_body: file.extra_body.clone(),
             drop_params: dropped(provider, model),
         };
+        // Such a client must always state a limit, so the configured one would never apply.
+        if self.caller.speaks_messages {
+            profile.output_cap = profile.output_cap.into_iter().chain(profile.default_max_output).min();
+        }
         if let Some(routing) = &file.open_router_routing {
             let snake = |key: &str| if key == "allowFallbacks" { "allow_fallbacks" } else { key }.to_owned();
             let routing = || routing.iter().map(|(key, value)| (snake(key), value.clone())).collect();

@@ -1,5 +1,6 @@
 //! Turns a routed model's events into the client's items, one open at a time, and keeps their seals for the store.
 
+use ferrodex_wire::Protocol;
 use ferrodex_wire::event::{Event, ModelCall, Stop};
 use ferrodex_wire::failure::{Failure, Kind};
 use ferrodex_wire::id;
@@ -18,6 +19,8 @@ pub(super) struct Answer {
     carried: Option<Vec<Item>>,
     /// How many more bytes the answer may have. All of it is held, for the events that close its items.
     room: usize,
+    /// The client sends a message back with its id. If not, the seals before a message wait for the next call.
+    has_message_ids: bool,
     open: Option<Open>,
     /// The text of the open item.
     text: TextBuffer,
@@ -36,9 +39,21 @@ enum Open {
 }
 
 impl Answer {
-    pub(super) fn new(toolbox: Toolbox, carried: Option<Vec<Item>>, room: usize) -> Self {
+    pub(super) fn new(toolbox: Toolbox, carried: Option<Vec<Item>>, room: usize, client: Protocol) -> Self {
+        let has_message_ids = client == Protocol::Responses;
         let (text, blank) = Default::default();
-        Self { toolbox, carried, room, open: None, text, blank, unsealed: None, thoughts: Vec::new(), signature: None }
+        Self {
+            toolbox,
+            carried,
+            room,
+            has_message_ids,
+            open: None,
+            text,
+            blank,
+            unsealed: None,
+            thoughts: Vec::new(),
+            signature: None,
+        }
     }
 
     pub(super) fn is_summary(&self) -> bool {
@@ -125,7 +140,8 @@ impl Answer {
         let whole = self.text.take();
         match open {
             Open::Thought => self.unsealed = Some(fingerprint(&whole)),
-            Open::Message(id) => self.anchor(&id, to, out),
+            Open::Message(id) if self.has_message_ids => self.anchor(&id, to, out),
+            Open::Message(_) => {}
         }
         out.reply.close(&whole, &mut out.outbox);
     }

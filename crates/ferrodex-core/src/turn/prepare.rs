@@ -7,8 +7,8 @@ use ferrodex_wire::event::{Decoder, Stop};
 use ferrodex_wire::failure::{Failure, Kind};
 use ferrodex_wire::json::Rope;
 use ferrodex_wire::reply::Framing;
-use ferrodex_wire::request::Item;
-use ferrodex_wire::responses::{self, Carrier, Relay, Splice};
+use ferrodex_wire::request::{Item, ToolKind};
+use ferrodex_wire::splice::{self, Carrier, Splice};
 use ferrodex_wire::{Encoded, Protocol};
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
@@ -52,8 +52,8 @@ impl Turn {
         let Phase::Due(reason) = self.phase else { return None };
         let to = self.addressee()?;
         let mut fitted = self.fit(&to, now);
-        if fitted.cleared.lacks_task && !to.is_own_login() {
-            self.abort(Failure::new(Kind::Invalid, notes::UNREADABLE_TASK), now);
+        if let Some(why) = self.unservable(&fitted, &to) {
+            self.abort(Failure::new(Kind::Invalid, why), now);
             return None;
         }
 
@@ -83,7 +83,12 @@ impl Turn {
             chain: (transport == Transport::Websocket).then(|| Chain::of(&to, &items, self.request.items.len())),
             decoder: self.decoder(&to, fitted.translation.is_none()),
             answer: fitted.translation.map(|(_, toolbox)| {
-                Answer::new(toolbox, self.request.asks_for_compaction().then_some(unread), self.config.max_event_bytes)
+                Answer::new(
+                    toolbox,
+                    self.request.asks_for_compaction().then_some(unread),
+                    self.config.max_event_bytes,
+                    self.request.protocol,
+                )
             }),
             to: to.clone(),
             transport,
@@ -98,6 +103,17 @@ impl Turn {
         let url = format!("{}{path}", to.target.base_url);
         let Addressee { target, key, issuer } = to;
         Some(Dispatch { target, key, issuer, transport, url, headers: encoded.headers, body: encoded.body })
+    }
+
+    /// Why no answer of this addressee could be right.
+    fn unservable(&self, fitted: &Fitted, to: &Addressee) -> Option<&'static str> {
+        // Claude Code searches the web by such a request, and would take whatever the model makes up for results.
+        let is_search = self.request.protocol == Protocol::Anthropic
+            && matches!(self.request.tools.as_deref(), Some([only]) if only.kind == ToolKind::Hosted);
+        let lacks_task = fitted.cleared.lacks_task && !to.is_own_login();
+        lacks_task
+            .then_some(notes::UNREADABLE_TASK)
+            .or((is_search && fitted.translation.is_some()).then_some(notes::HOSTED_TOOL))
     }
 
     fn addressee(&self) -> Option<Addressee> {
@@ -118,7 +134,7 @@ impl Turn {
 
     pub(super) fn destination<'a>(&'a self, to: &'a Addressee, now: Timestamp) -> Destination<'a> {
         let Target { protocol, profile, .. } = &*to.target;
-        let is_spliced = self.request.protocol == Protocol::Responses && profile.dialect.is_openai();
+        let is_spliced = splice::applies(self.request.protocol, *protocol, profile);
         Destination { issuer: to.issuer, protocol: *protocol, profile, is_spliced, thread: &self.client.thread, now }
     }
 
@@ -129,7 +145,7 @@ impl Turn {
         let items = std::mem::take(&mut cleared.items);
         if destination.is_spliced {
             cleared.items = history::mended(items, profile, &mut cleared.losses);
-            responses::conform(&mut cleared.items, profile.dialect);
+            splice::conform(&self.request, &mut cleared.items, profile);
             return Fitted { cleared, translation: None };
         }
         let toolbox = Toolbox::of(&self.request, &mut cleared.losses);
@@ -165,8 +181,7 @@ impl Turn {
 
     fn decoder(&self, to: &Addressee, is_spliced: bool) -> Box<dyn Decoder> {
         let Target { protocol, profile, .. } = &*to.target;
-        let is_renamed = profile.model != self.request.model;
-        let relay = Relay { is_renamed, plaintext_messages: self.config.plaintext_agent_messages };
-        if is_spliced { responses::relay(relay) } else { protocol.decoder(profile) }
+        let plaintext_messages = self.config.plaintext_agent_messages;
+        if is_spliced { splice::relay(&self.request, profile, plaintext_messages) } else { protocol.decoder(profile) }
     }
 }

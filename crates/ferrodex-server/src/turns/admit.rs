@@ -7,9 +7,9 @@ use ferrodex_core::routing::{Caller, Route};
 use ferrodex_core::turn::{self, Client, Transcript, Turn};
 use ferrodex_wire::failure::{Failure, Kind};
 use ferrodex_wire::json::{self, Document, Json};
-use ferrodex_wire::reply::{Framing, Refusal};
+use ferrodex_wire::reply::{Framing, Refusal, Reply};
 use ferrodex_wire::request::Request;
-use ferrodex_wire::responses;
+use ferrodex_wire::{Protocol, anthropic, chat, responses};
 use http::request::Parts;
 use http::{HeaderMap, StatusCode, header};
 use jiff::Timestamp;
@@ -27,6 +27,8 @@ const MAX_ELEMENTS: usize = 500_000;
 pub(super) enum Door {
     Responses,
     Compact,
+    Messages,
+    Chat,
 }
 
 /// What is known of a request before its body. All the requests of one socket share it.
@@ -57,6 +59,25 @@ impl Visitor {
         Ok(document)
     }
 
+    pub(super) fn read(&self, door: Door, body: Json<'_>) -> Result<Request, Refusal> {
+        let read = match door {
+            Door::Responses => responses::read_request(body),
+            Door::Compact => responses::read_request(body).map(|request| Request { compact_route: true, ..request }),
+            Door::Messages => anthropic::read_request(body, &self.headers),
+            Door::Chat => chat::read_request(body),
+        };
+        read.map_err(|error| refusal::of_field(&error))
+    }
+
+    fn reply(&self, request: &Request, now: Timestamp) -> Box<dyn Reply> {
+        let is_claude_code = || self.header("user-agent").is_some_and(|agent| agent.starts_with("claude-cli/"));
+        match request.protocol {
+            Protocol::Anthropic => anthropic::reply(request, is_claude_code()),
+            Protocol::Chat => chat::reply(request, now),
+            _ => responses::reply(Some(request), self.header("originator").is_some(), now),
+        }
+    }
+
     /// On a socket the body's metadata is fresh, and the headers are those of the upgrade.
     fn client(&self, request: &Request) -> Client {
         let stated = |key: &str| request.metadata(key).filter(|it| !it.is_empty()).map(ToString::to_string);
@@ -66,17 +87,27 @@ impl Visitor {
         let thread = ["thread_id", "thread-id", "session-id", "session_id"].into_iter().find_map(said);
         let bearer =
             self.header(header::AUTHORIZATION.as_str()).map(|it| it.split_once(' ').map_or(it, |(_, token)| token));
+        // A Claude subscription's token rotates, and no header names its account.
+        let subscription = bearer.filter(|token| token.starts_with("sk-ant-oat")).map(|_| "claude subscription");
         Client {
             thread: thread.or_else(|| request.options.cache_key.as_ref().map(ToString::to_string)).unwrap_or_default(),
             parent_thread: said("x-codex-parent-thread-id").or_else(|| of_turn("parent_thread_id")),
-            agent: of_turn("agent_name"),
-            account: self.header("chatgpt-account-id").map(str::to_owned),
-            credential: bearer.map(Into::into),
+            agent: of_turn("agent_name").or_else(|| said("x-claude-code-agent-id")),
+            account: self.header("chatgpt-account-id").or(subscription).map(str::to_owned),
+            credential: self
+                .header("x-api-key")
+                .filter(|_| request.protocol == Protocol::Anthropic)
+                .or(bearer)
+                .map(Into::into),
         }
     }
 
     fn route(&self, request: &Request, config: &ferrodex_core::config::Config) -> Result<Route, Failure> {
-        let caller = Caller { is_compaction: request.asks_for_compaction(), ..Caller::of(&self.headers) };
+        let caller = Caller {
+            speaks_messages: request.protocol == Protocol::Anthropic,
+            is_compaction: request.asks_for_compaction(),
+            ..Caller::of(&self.headers)
+        };
         let mut route = self.state.discovery.route(config, &request.model, &caller)?;
         route.targets.retain(|target| self.key.may_use(target));
         if route.targets.is_empty() {
@@ -89,15 +120,9 @@ impl Visitor {
 
 pub(super) fn over_http(visitor: Arc<Visitor>, door: Door, body: Bytes) -> Result<Box<Exchange>, Refusal> {
     let arrived = Timestamp::now();
-    let mut request = read(visitor.parse(body)?.root())?;
-    request.compact_route = door == Door::Compact;
+    let request = visitor.read(door, visitor.parse(body)?.root())?;
     let framing = if request.stream && door != Door::Compact { Framing::Sse } else { Framing::Json };
     Ok(exchange(visitor, request, framing, Transcript::default(), arrived))
-}
-
-pub(super) fn read(body: Json<'_>) -> Result<Request, Refusal> {
-    responses::read_request(body)
-        .map_err(|error| refusal::new(StatusCode::BAD_REQUEST, "invalid_request", &error.to_string()))
 }
 
 pub(super) fn exchange(
@@ -111,7 +136,7 @@ pub(super) fn exchange(
     let admitted = turn::Admitted {
         client: visitor.client(&request),
         route: visitor.route(&request, &config),
-        reply: responses::reply(Some(&request), visitor.header("originator").is_some(), arrived),
+        reply: visitor.reply(&request, arrived),
         request,
         framing,
         transcript,

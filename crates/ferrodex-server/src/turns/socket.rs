@@ -15,7 +15,7 @@ use http::StatusCode;
 use jiff::Timestamp;
 
 use super::exchange::{Exchange, Line};
-use super::{Visitor, admit, off_thread};
+use super::{Door, Visitor, admit, off_thread};
 use crate::refusal;
 use crate::state::State;
 
@@ -159,7 +159,7 @@ fn admit(visitor: Arc<Visitor>, message: Bytes, transcript: &mut Transcript) -> 
     let message = visitor.parse(message)?;
     match message.root().get("type").str().as_deref() {
         Some("response.create") => {
-            let request = admit::read(message.root())?;
+            let request = visitor.read(Door::Responses, message.root())?;
             Ok(Some(admit::exchange(visitor, request, Framing::Socket, std::mem::take(transcript), arrived)))
         }
         Some(_) => Ok(None),

@@ -1,7 +1,8 @@
 //! A Messages reply as events.
 
+use super::usage::Tally;
 use crate::decoding::{self, Calls, Ending, Reading, emit, filled, stopped};
-use crate::event::{Decoder, Event, Stop, Usage};
+use crate::event::{Decoder, Event, Stop};
 use crate::failure::{Failure, Kind};
 use crate::json::{Json, TextBuffer};
 use crate::seal::{Form, Seal};
@@ -16,9 +17,7 @@ struct Blocks {
     /// The signature so far of the thinking block that is open.
     thinking: Option<String>,
     calls: Calls,
-    /// Input that was neither read from the cache nor written to it.
-    uncached: u64,
-    usage: Usage,
+    tally: Tally,
     stop: Option<Stop>,
 }
 
@@ -29,15 +28,15 @@ impl Reading for Blocks {
             "content_block_delta" => self.delta(event.get("delta"), index(), events),
             "content_block_start" => self.start(event.get("content_block"), index(), events)?,
             "content_block_stop" => self.end_thinking(events),
-            "message_start" => self.count(event.get("message").get("usage"), events),
+            "message_start" => self.tally.count(event.get("message").get("usage"), events),
             "message_delta" => {
-                self.count(event.get("usage"), events);
+                self.tally.count(event.get("usage"), events);
                 self.note_stop(event.get("delta"))?;
             }
             "message_stop" => self.close(events),
             "message" => {
                 event.get("content").elements().try_for_each(|block| self.start(block, None, events))?;
-                self.count(event.get("usage"), events);
+                self.tally.count(event.get("usage"), events);
                 self.note_stop(event)?;
                 self.close(events);
             }
@@ -140,25 +139,6 @@ impl Blocks {
             _ => Stop::Done,
         });
         Ok(())
-    }
-
-    /// Counts are totals so far. Some servers write 0 for one that they gave earlier.
-    fn count(&mut self, usage: Json<'_>, events: &mut Vec<Event>) {
-        let totals = &mut self.usage;
-        for (total, count) in [
-            (&mut self.uncached, usage.get("input_tokens")),
-            (&mut totals.cached, usage.get("cache_read_input_tokens")),
-            (&mut totals.cache_write, usage.get("cache_creation_input_tokens")),
-            (&mut totals.output, usage.get("output_tokens")),
-            (&mut totals.reasoning, usage.get("output_tokens_details").get("thinking_tokens")),
-        ] {
-            *total = count.u64().filter(|count| *count > 0).unwrap_or(*total);
-        }
-        totals.input = self.uncached.saturating_add(totals.cached).saturating_add(totals.cache_write);
-        totals.cost = decoding::cost(usage).or(totals.cost);
-        if usage.is_object() {
-            events.push(Event::Usage(*totals));
-        }
     }
 }
 

@@ -13,9 +13,9 @@ use crate::quirks::Quirks;
 use crate::request::{Format, ToolChoice};
 use crate::schema::each_schema;
 
-const VERSION: &str = "2023-06-01";
+pub(super) const VERSION: &str = "2023-06-01";
 /// Lets a thinking block whose prefix has changed be dropped, where it would fail the request.
-const BINDING_CONTROLS: &str = "thinking-binding-controls-2026-08-01";
+pub(super) const BINDING_CONTROLS: &str = "thinking-binding-controls-2026-08-01";
 
 pub(crate) fn encode(dialogue: &Dialogue, profile: &Profile) -> Encoded {
     let (options, model) = (&dialogue.options, Model::new(profile));
@@ -85,7 +85,7 @@ fn resumes_without_thinking(entries: &[Entry]) -> bool {
     matches!(entries.last(), Some(Entry::Model { .. })) && !open_loop.flatten().any(|block| has_thinking(&block.value))
 }
 
-fn thinking_member(thinking: Thinking, model: &Model<'_>) -> Option<Value> {
+pub(super) fn thinking_member(thinking: Thinking, model: &Model<'_>) -> Option<Value> {
     let mut member = match thinking {
         Thinking::Unset => return None,
         Thinking::Off(kind) => json!({"type": kind}),

@@ -50,7 +50,12 @@ impl<'a> Model<'a> {
         self.is_from(5, 5)
     }
 
-    fn takes(&self, kind: &str) -> bool {
+    pub(super) fn takes_system_messages(&self) -> bool {
+        self.is_from(5, 5)
+    }
+
+    /// Whether it takes this `thinking.type`.
+    pub(super) fn takes(&self, kind: &str) -> bool {
         if let Some(kinds) = &self.profile.thinking_types {
             return kinds.iter().any(|taken| taken == kind) || (kind == "disabled" && !self.is_from(5, 5));
         }

@@ -1,6 +1,8 @@
 //! A dialogue as a Chat Completions request.
 
-use serde_json::json;
+use std::borrow::Cow;
+
+use serde_json::{Map, Value, json};
 
 use super::messages;
 use crate::Encoded;
@@ -18,7 +20,7 @@ pub(crate) fn encode(dialogue: &Dialogue, profile: &Profile) -> Encoded {
     let unenforced =
         options.format.as_ref().filter(|format| quirks.no_json_schema && matches!(format, Format::Schema { .. }));
     let system = encoding::system(dialogue, unenforced, &mut trail);
-    let body = profile.body(|body| {
+    let body = with_members(profile, &options.chat_members).body(|body| {
         body.field("model", &profile.model);
         body.member("messages", |writer| messages::write(&system, &dialogue.entries, profile, writer, &mut trail));
         if !offer.functions.is_empty() {
@@ -62,6 +64,15 @@ pub(crate) fn encode(dialogue: &Dialogue, profile: &Profile) -> Encoded {
         }
     });
     trail.finish("/chat/completions", body)
+}
+
+/// Adds a Chat client's own members to those of the config, which has the last word.
+fn with_members<'a>(profile: &'a Profile, members: &Map<String, Value>) -> Cow<'a, Profile> {
+    let mut extended = Cow::Borrowed(profile);
+    for (key, value) in members.iter().filter(|(key, _)| !profile.drop_params.contains(key)) {
+        extended.to_mut().extra_body.entry(key).or_insert_with(|| value.clone());
+    }
+    extended
 }
 
 fn tools(offer: &Offer<'_>, quirks: &Quirks, body: &mut Body<'_>) {

@@ -67,6 +67,11 @@ impl Writer {
         }
     }
 
+    /// Writes each of `keys` as null, for a reader that demands them.
+    pub(crate) fn nulls(&mut self, keys: &[&str]) {
+        keys.iter().for_each(|key| self.field(key, &()));
+    }
+
     /// Copies the members of `object` as they were written, but for those named in `skipped`.
     pub fn members_except(&mut self, object: Json<'_>, skipped: &[&str]) {
         for (key, value) in object.members().filter(|(key, _)| !skipped.iter().any(|name| key.is(name))) {

@@ -15,6 +15,11 @@ pub(super) struct Wording {
     pub(super) error: Value,
 }
 
+/// The error object that OpenAI's SDKs read, on any route.
+pub(crate) fn error_for_sdk(notice: &Notice) -> Value {
+    word(notice, false).error
+}
+
 pub(super) fn word(notice: &Notice, is_codex: bool) -> Wording {
     let failure = &notice.failure;
     let is_ours_to_word = matches!(failure.kind, Kind::Rejected | Kind::Overflow | Kind::UnknownContinuation);

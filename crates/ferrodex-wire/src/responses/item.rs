@@ -88,16 +88,11 @@ fn read_call(json: Json<'_>, kind: ToolKind, input: Json<'_>) -> (ItemKind, bool
         call_id: json.get("call_id").text().unwrap_or_default(),
         kind,
         tool,
-        input: source_text(input),
+        input: input.source_text(),
         marked_plain: marker.is_array() && !marker.first().exists(),
     };
     let is_object_kind = matches!(kind, ToolKind::Search | ToolKind::Hosted);
     (ItemKind::Call(call), if is_object_kind { input.is_object() } else { input.is_string() })
-}
-
-/// A string, or any other value as its JSON source.
-fn source_text(value: Json<'_>) -> Text {
-    value.text().or_else(|| Some(value.portable()?.to_text())).unwrap_or_default()
 }
 
 fn read_output(json: Json<'_>, kind: ToolKind) -> (ItemKind, bool) {
@@ -114,7 +109,7 @@ fn read_output(json: Json<'_>, kind: ToolKind) -> (ItemKind, bool) {
 
 fn read_parts(content: Json<'_>) -> Vec<Part> {
     if !content.is_array() {
-        return content.is_set().then(|| Part::text(source_text(content), 0)).into_iter().collect();
+        return content.is_set().then(|| Part::text(content.source_text(), 0)).into_iter().collect();
     }
     let read = |(position, part): (usize, Json<'_>)| Part { content: read_content(part), source: part.raw(), position };
     content.elements().enumerate().map(read).collect()

@@ -12,14 +12,14 @@ use crate::id;
 use crate::json::{Document, Json, Raw, Text, Writer};
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Relay {
+pub(crate) struct Relay {
     /// The upstream knows the model by another name than the client does.
-    pub is_renamed: bool,
+    pub(crate) is_renamed: bool,
     /// The request was spliced with the same option.
-    pub plaintext_messages: bool,
+    pub(crate) plaintext_messages: bool,
 }
 
-pub fn relay(options: Relay) -> Box<dyn Decoder> {
+pub(crate) fn relay(options: Relay) -> Box<dyn Decoder> {
     Box::new(Relaying { options, has_items: false })
 }
 

@@ -321,7 +321,7 @@ impl Reply for Response {
             }
             Some(status) if may_refuse => {
                 let body = Value::from_iter([("error", error)]).to_string().into();
-                return Some(Refusal { status, retry_after: notice.failure.retry_after, retry: notice.retry, body });
+                return Some(notice.refusal(status, body));
             }
             _ => self.end("failed", outbox, |writer| writer.field("error", &error)),
         }

@@ -8,40 +8,29 @@ use crate::request::{Format, Item, Options, Part, Request, RequestError, ToolCho
 
 /// Reads an HTTP body or a `response.create` message. No item of the history, however damaged, makes it fail.
 pub fn read_request(body: Json<'_>) -> Result<Request, RequestError> {
-    if !body.is_object() {
-        return Err(RequestError::new("body", "must be a JSON object"));
-    }
-    let model = body.get("model").string().ok_or(RequestError::new("model", "must be a string"))?;
-    let (input, tools) = (body.get("input"), body.get("tools"));
+    let request = Request::bare(Protocol::Responses, body)?;
+    let (input, tools) = (body.get("input"), RequestError::list(body, "tools")?);
     let items = match input.text() {
         Some(text) => vec![Item::note(vec![Part::text(text, 0)], 0)],
         None if input.is_array() => input.elements().enumerate().map(|(at, item)| read_item(item, at)).collect(),
         None if input.is_set() => return Err(RequestError::new("input", "must be a string or a list of items")),
         None => Vec::new(),
     };
-    if tools.is_set() && !tools.is_array() {
-        return Err(RequestError::new("tools", "must be a list"));
-    }
     let metadata = body.get("client_metadata").members();
     Ok(Request {
-        protocol: Protocol::Responses,
-        model,
-        stream: body.get("stream").bool().unwrap_or(false),
         instructions: body.get("instructions").text().into_iter().collect(),
         items,
-        continued: 0,
         tools: tools.is_array().then(|| read_tools(tools)),
         options: read_options(body),
         warm_up: body.get("generate").bool() == Some(false),
-        compact_route: false,
         previous_response_id: body.get("previous_response_id").string().filter(|id| !id.is_empty()),
         metadata: metadata.filter_map(|(key, value)| Some((key.text()?, value.text()?))).collect(),
-        body: body.raw().map(|raw| raw.as_bytes().clone()).unwrap_or_default(),
-        members: body.members().filter_map(|(key, value)| Some((key.text()?, value.raw()?))).collect(),
+        ..request
     })
 }
 
 fn read_options(body: Json<'_>) -> Options {
+    let format = body.get("text").get("format");
     Options {
         tool_choice: read_choice(body.get("tool_choice")),
         parallel_tool_calls: body.get("parallel_tool_calls").bool(),
@@ -49,9 +38,9 @@ fn read_options(body: Json<'_>) -> Options {
         max_output_tokens: body.get("max_output_tokens").u64(),
         temperature: body.get("temperature").f64(),
         top_p: body.get("top_p").f64(),
-        stop: Vec::new(),
-        format: read_format(body.get("text").get("format")),
+        format: Format::read(format, format),
         cache_key: body.get("prompt_cache_key").text(),
+        ..Options::default()
     }
 }
 
@@ -61,17 +50,5 @@ fn read_choice(choice: Json<'_>) -> ToolChoice<ToolName> {
         Some("required") => ToolChoice::Required,
         None if choice.get("name").is_string() => ToolChoice::Named(read_name(choice.get("namespace"), choice)),
         _ => ToolChoice::Auto,
-    }
-}
-
-fn read_format(format: Json<'_>) -> Option<Format> {
-    match &*format.get("type").str()? {
-        "json_object" => Some(Format::AnyJson),
-        "json_schema" => Some(Format::Schema {
-            name: format.get("name").text(),
-            schema: format.get("schema").portable()?,
-            strict: format.get("strict").bool(),
-        }),
-        _ => None,
     }
 }

@@ -9,8 +9,9 @@ use super::plaintext;
 use crate::Encoded;
 use crate::dialogue::Positions;
 use crate::json::{Json, Raw, Text, Writer};
-use crate::profile::{Dialect, Profile};
-use crate::request::{Item, ItemKind, Request, Source, Spot, ToolKind};
+use crate::profile::Dialect;
+use crate::request::{Item, ItemKind, Source, Spot, ToolKind};
+use crate::splice::{Carrier, Splice};
 
 /// Parameters that the ChatGPT backend refuses.
 const NOT_FOR_CHATGPT: [&str; 9] = [
@@ -28,29 +29,9 @@ const NOT_FOR_CHATGPT: [&str; 9] = [
 /// A member of Codex's items that only the ChatGPT backend knows.
 const PASSTHROUGH: &str = "internal_chat_message_metadata_passthrough";
 
-/// How a request travels to the upstream.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Carrier {
-    Http,
-    /// A `response.create` message, which may continue the socket's last response.
-    Socket {
-        previous_response_id: Option<String>,
-    },
-}
-
-pub struct Splice<'a> {
-    pub request: &'a Request,
-    /// What goes as `input`.
-    pub items: &'a [Item],
-    pub profile: &'a Profile,
-    pub carrier: &'a Carrier,
-    /// Has the model write its messages to other agents as text.
-    pub plaintext_messages: bool,
-}
-
 impl Splice<'_> {
     /// The body is the client's own bytes if nothing in it has to change.
-    pub fn encode(&self) -> Encoded {
+    pub(crate) fn for_openai(&self) -> Encoded {
         let (request, profile) = (self.request, self.profile);
         let mut changes = self.required();
         changes.retain(|(key, value)| !request.members_named(key).eq(value));
@@ -242,6 +223,7 @@ pub fn edits(items: &[Item], covered: usize) -> [u8; 32] {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::profile::Profile;
     use crate::responses::read_request;
     use crate::testing::document;
 
