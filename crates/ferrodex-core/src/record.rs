@@ -105,6 +105,8 @@ pub enum Reason {
     ContinuationLost,
     /// A compaction did not fit the model, so less of it went.
     CompactionShrunk,
+    /// The model cannot reason, so the request goes again with no effort.
+    EffortRefused,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]

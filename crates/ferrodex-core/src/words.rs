@@ -174,6 +174,7 @@ impl Reason {
                 ("resent in full", "Sent again with the whole history, which the upstream had lost")
             }
             Self::CompactionShrunk => ("shortened", "Sent again with less history, so that the compaction fits"),
+            Self::EffortRefused => ("no effort", "Sent again with no effort, since the model cannot reason"),
         }
     }
 }

@@ -139,3 +139,37 @@ pub(crate) fn filled(value: Json<'_>) -> Option<String> {
 pub(crate) fn cost(usage: Json<'_>) -> Option<f64> {
     usage.get("cost").f64().filter(|cost| cost.is_finite() && *cost >= 0.0)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::upstream::transcript;
+
+    /// Each event adds a call with a name of a mebibyte.
+    impl Reading for Calls {
+        fn read(&mut self, _: Json<'_>, events: &mut Vec<Event>) -> Result<(), Failure> {
+            let place = self.open(None, events)?;
+            self.edit(place, |call| call.name = "x".repeat(1 << 20));
+            Ok(())
+        }
+
+        fn end(&mut self, _: Ending, _: &mut Vec<Event>) {}
+
+        fn is_answered(&self) -> bool {
+            false
+        }
+
+        fn held(&self) -> usize {
+            Calls::held(self)
+        }
+    }
+
+    #[test]
+    fn a_reply_that_needs_too_much_held_back_fails_once() {
+        let (mut decoder, mut events) = (decoder(Calls::default()), Vec::new());
+        (0..64).for_each(|_| decoder.decode("{}".into(), &mut events));
+        assert_eq!(transcript(&events), "");
+        (0..2).for_each(|_| decoder.decode("{}".into(), &mut events));
+        assert_eq!(transcript(&events), "failure Invalid");
+    }
+}

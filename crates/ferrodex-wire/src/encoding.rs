@@ -33,7 +33,7 @@ impl Trail {
 
     /// The note that stands for media that the protocol has no form for.
     pub(crate) fn lose_media(&mut self) -> Text {
-        self.lose("attachment");
+        self.lose("attachment left out");
         "[An attachment was left out: this model cannot take its type, size or address.]".into()
     }
 
@@ -71,7 +71,7 @@ impl<'a> Offer<'a> {
         }
         if offer.functions.len() > most {
             offer.functions.truncate(most);
-            trail.lose("tools over the provider's limit");
+            trail.lose("tools over the provider's limit left out");
         }
         if offer.functions.is_empty() {
             offer.choice = ToolChoice::Auto;
@@ -86,7 +86,7 @@ impl<'a> Offer<'a> {
     pub(crate) fn unforce(&mut self, trail: &mut Trail) {
         if self.is_forced() {
             self.choice = ToolChoice::Auto;
-            trail.lose("forced tool choice");
+            trail.lose("tool choice not forced");
         }
     }
 }
@@ -94,7 +94,7 @@ impl<'a> Offer<'a> {
 /// The system prompt. If the provider cannot be made to keep to `unenforced`, the prompt asks for it.
 pub(crate) fn system(dialogue: &Dialogue, unenforced: Option<&Format>, trail: &mut Trail) -> Vec<Text> {
     let request = unenforced.map(|format| {
-        trail.lose("enforced output format");
+        trail.lose("output format not enforced");
         const ONLY_JSON: &str = "Write your final answer as one JSON value, with no other text and no code fence.";
         match format {
             Format::AnyJson => Text::from(ONLY_JSON),

@@ -151,6 +151,12 @@ impl Failure {
         }
     }
 
+    /// Whether the request was refused only for asking a model to reason that cannot.
+    pub fn refuses_effort(&self) -> bool {
+        let words = self.message.to_lowercase();
+        self.kind == Kind::Invalid && NO_EFFORT.iter().any(|phrase| words.contains(phrase))
+    }
+
     /// Replaces each of `secrets` wherever the upstream repeated it.
     pub fn redact<'a>(&mut self, secrets: impl IntoIterator<Item = &'a str>) {
         // Anything shorter is a placeholder, and replacing it would mangle ordinary words.
@@ -198,6 +204,8 @@ const AUTH: &[&str] =
     &["invalid_api_key", "api_key_invalid", "api key not valid", "incorrect api key", "authentication_error"];
 const RATE: &[&str] = &["rate_limit", "rate limit", "resource_exhausted", "too many requests"];
 const POLICY: &[&str] = &["content_policy", "content_filter", "cyber_policy", "content management policy"];
+const NO_EFFORT: &[&str] =
+    &["does not support thinking", "does not support parameter reasoningeffort", "unsupported parameter: 'reasoning"];
 const BUSY: &[&str] = &["overloaded", "slow_down"];
 
 /// `words` is the codes and the message, in lower case.

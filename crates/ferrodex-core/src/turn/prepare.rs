@@ -149,11 +149,15 @@ impl Turn {
             return Fitted { cleared, translation: None };
         }
         let toolbox = Toolbox::of(&self.request, &mut cleared.losses);
-        let dialogue = if self.request.asks_for_compaction() {
+        let mut dialogue = if self.request.asks_for_compaction() {
             compaction::dialogue(&self.request, items, &toolbox, profile, self.resends.shrinks, &mut cleared.losses)
         } else {
             history::dialogue(&self.request, &items, &toolbox, profile, &mut cleared.losses)
         };
+        if self.resends.omits_effort {
+            dialogue.options.effort = None;
+            cleared.losses.add("reasoning effort left out");
+        }
         Fitted { cleared, translation: Some((dialogue, toolbox)) }
     }
 

@@ -21,6 +21,7 @@ const LONGEST_CLIENT_WAIT: Duration = Duration::from_mins(2);
 pub(super) struct Resends {
     is_repaired: bool,
     pub(super) avoids_sockets: bool,
+    pub(super) omits_effort: bool,
     /// How often a compaction's input has been made smaller.
     pub(super) shrinks: usize,
 }
@@ -45,6 +46,7 @@ impl Turn {
                 match reason {
                     Reason::OpaqueBlobRejection | Reason::HistoryItemRejection => self.resends.is_repaired = true,
                     Reason::TransportFallback => self.resends.avoids_sockets = true,
+                    Reason::EffortRefused => self.resends.omits_effort = true,
                     Reason::CompactionShrunk => self.resends.shrinks += 1,
                     Reason::First | Reason::ContinuationLost => {}
                 }
@@ -76,6 +78,7 @@ impl Turn {
             Kind::SocketUnusable | Kind::Cut | Kind::Unreachable if is_on_socket => Reason::TransportFallback,
             Kind::UnknownContinuation if attempt.skipped.is_some() => Reason::ContinuationLost,
             Kind::Overflow if is_summary && self.resends.shrinks < compaction::MAX_SHRINKS => Reason::CompactionShrunk,
+            _ if failure.refuses_effort() && self.can_omit_effort(attempt) => Reason::EffortRefused,
             _ => return Step::GiveUp,
         };
         match reason {
@@ -83,6 +86,12 @@ impl Turn {
             _ if self.journal.send_count() >= self.config.send_budget => Step::Withhold(Withheld::BudgetSpent),
             reason => Step::Resend(reason),
         }
+    }
+
+    /// A client asks every model for the same effort. One that the config sets is the user's to correct.
+    fn can_omit_effort(&self, attempt: &Attempt) -> bool {
+        let is_asked = self.request.options.effort.is_some() && !self.resends.omits_effort;
+        is_asked && attempt.answer.is_some() && attempt.to.target.profile.effort(None).is_none()
     }
 
     /// Marks the suspects of a rejection, unless that would leave the body as it was.

@@ -33,7 +33,7 @@ pub(crate) fn encode(dialogue: &Dialogue, profile: &Profile) -> Encoded {
     };
     if cannot_think {
         thinking = model.off();
-        trail.lose("thinking");
+        trail.lose("thinking turned off");
     }
     let schema = options.format.as_ref().and_then(|format| enforceable(format, &model, &profile.quirks));
     let system = encoding::system(dialogue, options.format.as_ref().filter(|_| schema.is_none()), &mut trail);

@@ -57,7 +57,7 @@ pub(crate) fn encode(dialogue: &Dialogue, profile: &Profile) -> Encoded {
                 body.field("reasoning_effort", "none");
             }
             if profile.effort(options.effort.as_deref()).is_some_and(|effort| effort != "none") {
-                trail.lose("reasoning effort");
+                trail.lose("reasoning effort left out");
             }
         } else {
             thinking(options.effort.as_deref(), profile, body);

@@ -164,11 +164,6 @@ impl TextBuffer {
         self.0.len()
     }
 
-    /// The last byte that is not a space, as it is spelled.
-    pub fn last_byte(&self) -> Option<u8> {
-        self.0.trim_ascii_end().last().copied()
-    }
-
     /// A copy of all that was added.
     pub fn text(&self) -> Text {
         Text(mend_surrogates(Bytes::copy_from_slice(&self.0)))

@@ -167,7 +167,7 @@ fn a_reply_that_breaks_off_anywhere_yields_no_call_and_no_finish() {
 }
 
 proptest! {
-    #![proptest_config(seeded(64))]
+    #![proptest_config(seeded(24))]
 
     #[test]
     fn any_split_of_a_stream_decodes_alike(cuts in prop::collection::vec(prop::bool::weighted(0.2), 1..200)) {

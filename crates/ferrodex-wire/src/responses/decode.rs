@@ -74,14 +74,13 @@ impl Items {
         if text.is_empty() {
             return;
         }
-        if !self.is_writing {
-            // Some servers finish every item only at the end.
-            if self.thought == Some(Form::ReasoningText) {
-                events.push(Event::ThoughtEnd(Seal::unsigned(Form::ReasoningText)));
-            }
-            if self.has_text {
-                events.push(Event::Text("\n\n".into()));
-            }
+        if self.has_text && !self.is_writing {
+            events.push(Event::Text(
+                "
+
+"
+                .into(),
+            ));
         }
         (self.is_writing, self.has_text) = (true, true);
         events.push(Event::Text(text));
@@ -153,7 +152,6 @@ impl Items {
             Some(blob) => {
                 Some(Seal { form: streamed.unwrap_or(form), value: Some(blob.to_string()), id: filled(item.get("id")) })
             }
-            None if streamed.is_some() && self.is_writing => None,
             None => streamed.or((!text.is_empty()).then_some(form)).map(Seal::unsigned),
         };
         events.extend(seal.map(Event::ThoughtEnd));

@@ -99,7 +99,7 @@ fn reasoning(options: &Options, profile: &Profile, body: &mut Body<'_>) {
 
 fn limits(options: &Options, profile: &Profile, body: &mut Body<'_>, trail: &mut Trail) {
     if !options.stop.is_empty() {
-        trail.lose("stop sequences");
+        trail.lose("stop sequences left out");
     }
     if profile.dialect == Dialect::ChatGpt {
         return;

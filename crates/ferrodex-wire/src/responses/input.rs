@@ -11,9 +11,7 @@ pub(super) fn write(dialogue: &Dialogue, profile: &Profile, writer: &mut Writer,
     writer.array(|writer| {
         let mut input = Input { profile, writer, trail };
         for (index, entry) in dialogue.entries.iter().enumerate() {
-            for (_, blob) in dialogue.compactions.iter().filter(|(before, _)| *before == index) {
-                input.item("compaction", [blob.spot], |writer, _| writer.field("encrypted_content", &blob.value));
-            }
+            input.compactions(dialogue, index);
             match entry {
                 Entry::User(parts) => input.user(parts),
                 Entry::Model { blocks, results } => {
@@ -22,6 +20,7 @@ pub(super) fn write(dialogue: &Dialogue, profile: &Profile, writer: &mut Writer,
                 }
             }
         }
+        input.compactions(dialogue, dialogue.entries.len());
     });
 }
 
@@ -44,6 +43,12 @@ impl Input<'_> {
             writer.field("type", kind);
             members(writer, self.trail);
         });
+    }
+
+    fn compactions(&mut self, dialogue: &Dialogue, before: usize) {
+        for (_, blob) in dialogue.compactions.iter().filter(|(entry, _)| *entry == before) {
+            self.item("compaction", [blob.spot], |writer, _| writer.field("encrypted_content", &blob.value));
+        }
     }
 
     fn user(&mut self, parts: &[Placed<Said>]) {

@@ -236,13 +236,9 @@ fn a_body_that_is_no_stream_reads_like_one() {
 }
 
 #[test]
-fn too_many_or_too_large_calls_fail_the_reply() {
+fn too_many_calls_fail_the_reply() {
     let calls: Vec<_> = (0..1025).map(|index| piece(index, (), "run", X)).collect();
     assert_eq!(read("", &calls), "failure Invalid");
-    let (mut decoder, mut events) = (Chat.decoder(&profile("m", "")), Vec::new());
-    let megabyte = bytes::Bytes::from(piece((), (), "x".repeat(1 << 20), X).to_string());
-    (0..65).for_each(|_| decoder.decode(megabyte.clone(), &mut events));
-    assert_eq!(transcript(&events), "failure Invalid");
 }
 
 proptest! {

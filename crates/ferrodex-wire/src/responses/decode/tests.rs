@@ -71,13 +71,6 @@ fn reasoning_is_sealed_by_where_its_text_stood() {
 }
 
 #[test]
-fn reasoning_that_is_finished_only_after_the_answer_is_sealed_before_it() {
-    let reasoning = json!({"type": "reasoning", "content": [{"text": "hm"}]});
-    let said = read(&[delta("reasoning_text", "hm"), delta("output_text", "a"), item("done", &reasoning)]);
-    assert_eq!(said, "thought hm | sealed ReasoningText | text a");
-}
-
-#[test]
 fn parts_of_a_summary_and_messages_do_not_run_together() {
     let part = |index| json!({"type": "response.reasoning_summary_text.delta", "summary_index": index, "delta": "p"});
     let done = item("done", &json!({"type": "message"}));

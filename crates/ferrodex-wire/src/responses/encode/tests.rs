@@ -1,8 +1,9 @@
 use serde_json::{Value, json};
 
 use crate::Protocol::Responses;
-use crate::dialogue::Dialogue;
+use crate::dialogue::{Dialogue, Placed};
 use crate::profile::{Dialect, Profile};
+use crate::request::Spot;
 use crate::seal::{Form, Seal};
 use crate::testing::upstream::{call, profile, thought};
 
@@ -38,4 +39,13 @@ fn each_dialect_gets_only_the_options_that_it_takes() {
             ["max_output_tokens", "temperature", "prompt_cache_key", "instructions"].map(|key| body[key].clone());
         assert_eq!(Value::from(sent), expected, "{dialect:?}");
     }
+}
+
+#[test]
+fn a_compaction_keeps_its_place_among_the_entries() {
+    let mut dialogue = Dialogue::opening().model([call("c", None)]);
+    dialogue.compactions = [1, 2].map(|entry| (entry, Placed { value: "B".into(), spot: Spot::default() })).into();
+    let body = dialogue.body(Responses, &profile("m", ""));
+    let kinds: Value = body["input"].as_array().unwrap().iter().map(|item| item["type"].clone()).collect();
+    assert_eq!(kinds, json!(["message", "compaction", "function_call", "function_call_output", "compaction"]));
 }
