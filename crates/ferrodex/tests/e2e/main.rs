@@ -11,6 +11,7 @@ mod relay;
 mod reload;
 mod repair;
 mod stand_ins;
+mod vendors;
 
 use ferrodex_testkit::Rig;
 
