@@ -227,11 +227,8 @@ fn with_suggestions(paths: &[String]) -> String {
     let listed = paths.iter().map(|path| {
         let key = path.rsplit('.').next().unwrap_or(path);
         let plain = key.replace(['_', '-'], "").to_lowercase();
-        match known
-            .iter()
-            .find(|known| strsim::osa_distance(&known.to_lowercase(), &plain) <= usize::from(key.len() > 4))
-        {
-            Some(known) if *known != key => format!("{path} (did you mean `{known}`?)"),
+        match known.iter().map(|known| (strsim::osa_distance(&known.to_lowercase(), &plain), known)).min() {
+            Some((0..=1, known)) if *known != key && key.len() > 3 => format!("{path} (did you mean `{known}`?)"),
             _ => path.clone(),
         }
     });

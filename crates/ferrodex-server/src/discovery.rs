@@ -84,15 +84,24 @@ impl Discovery {
         Self::new(Arc::clone(&config), Arc::new(Outbound::new(config)), data_dir)
     }
 
-    /// Asks every source and waits for all of them. Also returns why any failed.
-    pub async fn survey(self: &Arc<Self>) -> (Arc<KnownModels>, Vec<(String, Failure)>) {
+    /// What is known once every source has answered or failed.
+    pub async fn settled(self: &Arc<Self>) -> Arc<KnownModels> {
         for job in self.refresh() {
             job.finished.cancelled().await;
         }
-        let jobs = self.jobs();
-        let faults =
-            jobs.iter().filter_map(|(name, job)| Some((name.trim_matches(['(', ')']).to_owned(), job.fault.clone()?)));
-        (self.known(), faults.collect())
+        self.known()
+    }
+
+    /// The sources whose latest asking has given no answer, and why.
+    pub fn missing(&self) -> Vec<(String, String)> {
+        let why = |job: &Job| match &job.fault {
+            Some(fault) => Some(fault.message.clone()),
+            None => (!job.finished.is_cancelled()).then(|| "it has not answered yet".to_owned()),
+        };
+        self.jobs()
+            .iter()
+            .filter_map(|(name, job)| Some((name.trim_matches(['(', ')']).to_owned(), why(job)?)))
+            .collect()
     }
 
     /// Asks a provider for its models now, once with each of its keys.
@@ -110,7 +119,7 @@ impl Discovery {
     }
 
     /// What is known, after a short wait for the sources that are being asked.
-    pub(crate) async fn current(self: &Arc<Self>) -> Arc<KnownModels> {
+    pub async fn current(self: &Arc<Self>) -> Arc<KnownModels> {
         for job in self.refresh() {
             let _ = timeout_at(job.started + job.wait, job.finished.cancelled()).await;
         }

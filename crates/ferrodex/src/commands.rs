@@ -1,10 +1,18 @@
 //! The command tree. Each command is a module with its `Args` and a `run` that returns the exit code.
 
+mod alias;
 mod codex;
+mod combo;
 mod completions;
+mod config;
 mod custody;
+mod doctor;
+mod import;
+mod init;
 mod logs;
 mod man;
+mod models;
+mod provider;
 mod repair;
 mod restart;
 mod restore;
@@ -59,6 +67,23 @@ pub(crate) enum Command {
     Serve(serve::Args),
     /// Run Codex through the proxy, for this one run
     Codex(codex::Args),
+    /// Set up your providers, by a few questions or by flags
+    #[command(alias = "setup")]
+    Init(init::Args),
+    /// Take over OpenCodex's config
+    Import(import::Args),
+    /// Add, change, test and remove providers
+    Provider(provider::Args),
+    /// List the routed models, and choose those that the picker shows
+    Models(models::Args),
+    /// Give providers and models short names
+    Alias(alias::Args),
+    /// Put several models behind one name
+    Combo(combo::Args),
+    /// Show, change and check the config file
+    Config(config::Args),
+    /// Check the whole set-up, and say how to mend what is wrong. Exits with 1 on a failure
+    Doctor(doctor::Args),
     /// Stop the proxy, once its running turns have finished
     Stop(status::Target),
     /// Stop the proxy if it runs, and start it in the background
@@ -96,6 +121,14 @@ impl Command {
             Self::Start(args) => start::run(args, home).await,
             Self::Serve(args) => serve::run(args, home).await,
             Self::Codex(args) => codex::run(args, home).await,
+            Self::Init(args) => init::run(args, home).await,
+            Self::Import(args) => import::run(args, home),
+            Self::Provider(args) => provider::run(args, home).await,
+            Self::Models(args) => models::run(args, home).await,
+            Self::Alias(args) => alias::run(args, home),
+            Self::Combo(args) => combo::run(args, home),
+            Self::Config(args) => config::run(args, home),
+            Self::Doctor(args) => doctor::run(args, home).await,
             Self::Stop(target) => stop::run(target, home).await,
             Self::Restart(target) => restart::run(target, home).await,
             Self::Restore(args) => restore::run(&args, home),

@@ -59,6 +59,7 @@ pub(crate) struct Health {
     pub(crate) status: String,
     pub(crate) version: String,
     pub(crate) uptime: f64,
+    pub(crate) store: Option<ferrodex_store::Health>,
 }
 
 /// This process's own entry, which lasts until it is dropped.

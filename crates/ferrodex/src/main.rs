@@ -8,16 +8,19 @@
 //! - [`proxy`] runs the proxy in this process.
 //! - [`instance`] finds and stops running proxies; [`background`] and [`service`] keep one running.
 //! - [`repair`] heals Codex's threads on disk.
+//! - [`manage`] is shared by the commands that change the config, and [`checkup`] by those that test it.
 //! - [`terminal`] is the one way to print.
 //!
 //! The proxy itself is `ferrodex-server`.
 
 mod background;
+mod checkup;
 mod codex;
 mod commands;
 mod home;
 mod instance;
 mod launch;
+mod manage;
 mod moment;
 mod proxy;
 mod repair;

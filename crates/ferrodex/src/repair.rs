@@ -67,7 +67,6 @@ pub(crate) async fn with_clinic<T: Send + 'static>(
 }
 
 /// How many threads `ferrodex repair --all` would change. It reads them all.
-#[expect(dead_code, reason = "no command gives a check-up yet")]
 pub(crate) async fn count_in_need(home: &Home) -> Result<usize> {
     with_clinic(home, |clinic| {
         let mut progress = Progress::new("Reading threads", clinic.threads.ours().map(|thread| thread.size).sum());

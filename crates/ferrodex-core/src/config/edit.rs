@@ -4,6 +4,7 @@
 //! what did not change stays as it was, with its comments, its order and the keys that ferrodex does not know.
 
 mod entries;
+mod opencodex;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -12,6 +13,7 @@ use serde_json::{Map, Value};
 
 use super::{Config, ConfigError, Env, Source};
 pub use entries::{ComboChange, ModelChange, ProviderChange};
+pub use opencodex::Omission;
 
 /// Under `v1` a native parent's task is plain text, which a routed sub-agent can read.
 const NEW_FILE: &[u8] = b"{\n  \"multiAgentMode\": \"v1\"\n}\n";
@@ -28,9 +30,16 @@ impl Draft {
         Ok(Self { value: source.value.clone(), source })
     }
 
-    /// Every key as written, secrets too: see [`super::redact`].
+    /// Every key as written, secrets too.
     pub fn value(&self) -> &Value {
         &self.value
+    }
+
+    /// The same with every secret hidden, for showing.
+    #[must_use]
+    pub fn redacted(mut self) -> Self {
+        super::redact(&mut self.value);
+        self
     }
 
     pub fn get(&self, path: &[&str]) -> Option<&Value> {

@@ -107,7 +107,7 @@ fn an_error_names_the_line_the_key_and_the_fix_but_no_value() {
 #[test]
 fn unknown_keys_are_named_in_one_warning() {
     let config = config(json!({"prot": 1, "$schema": "x", "future": 1, "providers": {"ollama": {"base_url": "x"}}}));
-    let named = "prot, future, providers.ollama.base_url (did you mean `baseUrl`?)";
+    let named = "prot (did you mean `port`?), future, providers.ollama.base_url (did you mean `baseUrl`?)";
     assert_eq!(config.warnings, [format!("these keys are unknown and have no effect: {named}")]);
 }
 

@@ -44,11 +44,9 @@ pub(crate) async fn snapshot(home: &Home, codex: &Codex, proxy_url: &str) -> Opt
 
 async fn write(home: &Home, codex: &Codex, proxy_url: &str) -> Result<PathBuf> {
     let program = codex.program.as_deref().context("`codex` is not on your PATH")?;
-    let (version, bundled) =
-        tokio::try_join!(ask(program, &["--version"]), ask(program, &["debug", "models", "--bundled"]))?;
+    let (version, bundled) = tokio::try_join!(version(program), ask(program, &["debug", "models", "--bundled"]))?;
     let mut catalog: Catalog = serde_json::from_str(&bundled).context("cannot read Codex's own model list")?;
 
-    let version = version.split_whitespace().last().unwrap_or_default();
     let request = local_client()?.get(format!("{proxy_url}/v1/models?client_version={version}")).timeout(FETCH_TIMEOUT);
     let served: Catalog = serde_json::from_slice(&request.send().await?.error_for_status()?.bytes().await?)?;
     for model in served.models {
@@ -60,6 +58,11 @@ async fn write(home: &Home, codex: &Codex, proxy_url: &str) -> Result<PathBuf> {
     let file = home.data_dir().join("codex-models.json");
     atomic::write(&file, &serde_json::to_vec(&catalog)?, Mode::Private)?;
     Ok(file)
+}
+
+/// The version of Codex, such as `0.177.3`.
+pub(crate) async fn version(program: &Path) -> Result<String> {
+    Ok(ask(program, &["--version"]).await?.split_whitespace().last().unwrap_or_default().to_owned())
 }
 
 async fn ask(program: &Path, args: &[&str]) -> Result<String> {

@@ -91,6 +91,7 @@ pub(crate) async fn status(target: Target, home: &Home) -> Result<ExitCode> {
             }
         });
         lines.push(format!("Config: {}{}", config.display(), if config.exists() { "" } else { " (none yet)" }));
+        lines.extend(crate::manage::read(home).err().map(|fault| format!("        It cannot be used: {fault}")));
         lines.push(format!("Data:   {}", home.data_dir().display()));
         terminal::say(lines.join("\n"))?;
     }

@@ -7,6 +7,7 @@ mod catalog;
 mod guards;
 mod histories;
 mod lifecycle;
+mod manage;
 mod relay;
 mod reload;
 mod repair;

@@ -1,0 +1,111 @@
+//! Takes over a config of OpenCodex, and tells what did not carry over.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Draft;
+use crate::config::{Config, ConfigError, Env};
+
+const POOLS: &str = "ChatGPT account pools are not supported yet; Codex's own login is used";
+const GUIDANCE: &str = "ferrodex adds no delegation advice to prompts; put yours in AGENTS.md";
+const AGENTS: &str = "set sub-agent defaults under [agents] in Codex's own config";
+const WIRING: &str = "`ferrodex start` chooses how to wire Codex";
+const STARTING: &str = "`ferrodex service install` starts ferrodex at each login";
+
+/// OpenCodex's top-level keys for what ferrodex lacks, and what to do in their place.
+const LACKING: &[(&str, &str)] = &[
+    ("accountPoolStrategy", POOLS),
+    ("activeCodexAccountId", POOLS),
+    ("agentTaskRecovery", "ferrodex never tries to decrypt a task; set `multiAgentMode` to `v1`"),
+    ("autoSwitchThreshold", POOLS),
+    ("clientIntegrations", "`ferrodex serve` runs the proxy without wiring Codex"),
+    ("codexAccountNamespaces", POOLS),
+    ("codexAccounts", POOLS),
+    ("codexAutoStart", STARTING),
+    ("codexClientCompaction", WIRING),
+    ("codexDesktopAuthless", WIRING),
+    ("codexShimAutoRestore", STARTING),
+    ("dropCodexSafetyBuffering", "the ChatGPT backend's replies pass through as they are"),
+    ("fastRows", "the picker has no `--fast` rows, but such ids still work"),
+    ("injectionEffort", GUIDANCE),
+    ("injectionModel", GUIDANCE),
+    ("injectionPrompt", GUIDANCE),
+    ("multiAgentGuidanceEnabled", GUIDANCE),
+    ("routingProfiles", "routing profiles are not supported yet; a combo can stand in for one"),
+    ("subagentEffortCap", "use `effortCap`, which holds for every thread"),
+    ("syncCodexSubagentDefaults", AGENTS),
+    ("visionSidecar", "sidecars are not supported yet; a text-only model gets a note in place of an image"),
+    ("webSearchSidecar", "sidecars are not supported yet; routed models have no web search"),
+];
+
+/// Something that does not work here as it did there.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Omission {
+    pub key: String,
+    pub why: String,
+}
+
+impl Draft {
+    /// OpenCodex's config, less what ferrodex lacks or cannot read. Only a file that is not JSON is refused.
+    pub fn from_opencodex(file: &[u8], env: Env<'_>) -> Result<(Self, Vec<Omission>), ConfigError> {
+        let (mut draft, mut omissions) = (Self::open(file)?, Vec::new());
+        let mut omit = |key: &str, why: &str| omissions.push(Omission { key: key.to_owned(), why: why.to_owned() });
+        let config = loop {
+            let error = match Config::parse(draft.value.to_string().as_bytes(), env) {
+                Ok(config) => break config,
+                Err(error) => error,
+            };
+            let path: Vec<_> = error.path.iter().map(String::as_str).collect();
+            let part = smallest_part(&path);
+            let part = (1..=part.len()).rev().map(|length| &part[..length]).find(|part| draft.get(part).is_some());
+            let part = part.ok_or_else(|| error.clone())?;
+            draft.unset(part);
+            let inner = error.path[part.len()..].to_vec();
+            omit(&part.join("."), &ConfigError { line: None, path: inner, message: error.message.clone() }.to_string());
+        };
+        for key in &config.unknown_keys {
+            match LACKING.iter().find(|(lacking, _)| lacking == key) {
+                Some((_, why)) if draft.unset(&[key]).is_some_and(|value| is_on(&value)) => omit(key, why),
+                Some(_) => {}
+                None => omit(key, "ferrodex does not know this key; it is kept, with no effect"),
+            }
+        }
+        for (name, why) in config.disabled.iter().filter(|(name, _)| !config.settings.providers[*name].disabled) {
+            omit(&format!("providers.{name}"), why.split_once(": ").map_or(why, |(_, why)| why));
+        }
+        Ok((draft, omissions))
+    }
+
+    /// Adds the keys, providers and combos of `other` that this lacks. Returns those that both have, and that differ.
+    pub fn absorb(&mut self, other: &Self) -> Result<Vec<String>, ConfigError> {
+        let mut kept = Vec::new();
+        for (key, value) in other.value.as_object().into_iter().flatten() {
+            let parts = match value.as_object().filter(|_| matches!(key.as_str(), "providers" | "combos")) {
+                Some(entries) => entries.iter().map(|(name, entry)| (vec![&**key, name], entry)).collect(),
+                None => vec![(vec![&**key], value)],
+            };
+            for (path, theirs) in parts {
+                match self.get(&path) {
+                    Some(own) => kept.extend((own != theirs).then(|| path.join("."))),
+                    None => self.set(&path, theirs.clone())?,
+                }
+            }
+        }
+        Ok(kept)
+    }
+}
+
+/// What to leave out for a fault at `path`. No part is cut down to something that would send or admit more than it did.
+fn smallest_part<'a>(path: &'a [&'a str]) -> &'a [&'a str] {
+    match path {
+        ["providers", _, "adapter" | "authMode" | "apiKey" | "baseUrl" | "disabled" | "proxy", ..]
+        | ["apiKeys", _, ..]
+        | ["combos", _, "targets", ..] => &path[..2],
+        _ => path,
+    }
+}
+
+fn is_on(value: &Value) -> bool {
+    let is_empty = value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(|it| it.is_empty());
+    !(value.is_null() || *value == false || value["enabled"] == false || is_empty)
+}
