@@ -75,7 +75,9 @@ impl Turn {
             Kind::Rejected if self.resends.is_repaired => return Step::Withhold(Withheld::AlreadyRepaired),
             Kind::Rejected if marks.iter().all(|mark| mark.slot == Slot::Item) => Reason::HistoryItemRejection,
             Kind::Rejected => Reason::OpaqueBlobRejection,
-            Kind::SocketUnusable | Kind::Cut | Kind::Unreachable if is_on_socket => Reason::TransportFallback,
+            Kind::SocketUnusable | Kind::Cut | Kind::Unreachable | Kind::Stalled if is_on_socket => {
+                Reason::TransportFallback
+            }
             Kind::UnknownContinuation if attempt.skipped.is_some() => Reason::ContinuationLost,
             Kind::Overflow if is_summary && self.resends.shrinks < compaction::MAX_SHRINKS => Reason::CompactionShrunk,
             _ if failure.refuses_effort() && self.can_omit_effort(attempt) => Reason::EffortRefused,

@@ -27,6 +27,8 @@ use crate::upstream::{Link, Signal, Upstream};
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 /// How long a whole answer waits for its usage or its end marker.
 const GRACE: Duration = Duration::from_secs(2);
+/// Comments and pings show that an upstream is there, not that it works, so they put a stall off only this many times.
+const PADDED_STALLS: u32 = 3;
 /// Events that have already arrived share one write, up to this size.
 const BATCH_BYTES: usize = 32 << 10;
 
@@ -40,6 +42,8 @@ pub(super) struct Exchange {
     /// The issuer of the latest send.
     issuer: Option<Issuer>,
     heard_at: Instant,
+    /// When the upstream last sent more than padding.
+    spoke_at: Instant,
     wrote_at: Instant,
     /// The client has had the outbox since `wrote_at`.
     is_writing: bool,
@@ -65,6 +69,7 @@ impl Exchange {
             upstream,
             issuer: None,
             heard_at: now,
+            spoke_at: now,
             wrote_at: now,
             is_writing: false,
             timer,
@@ -77,7 +82,8 @@ impl Exchange {
         let mut aside = pin!(aside);
         // While a slow client held the loop up, the upstream was not silent but unread.
         if std::mem::take(&mut self.is_writing) {
-            self.heard_at += self.wrote_at.elapsed();
+            let unread = self.wrote_at.elapsed();
+            (self.heard_at, self.spoke_at) = (self.heard_at + unread, self.spoke_at + unread);
         }
         loop {
             if let Some(entries) = self.turn.take_entries() {
@@ -142,7 +148,8 @@ impl Exchange {
                 &dispatch.target.profile.model,
             );
         }
-        (self.issuer, self.heard_at) = (Some(dispatch.issuer), Instant::now());
+        let now = Instant::now();
+        (self.issuer, self.heard_at, self.spoke_at) = (Some(dispatch.issuer), now, now);
         self.upstream = Upstream::send(dispatch, &headers, link, &self.visitor.state);
     }
 
@@ -166,6 +173,9 @@ impl Exchange {
     }
 
     fn on_signal(&mut self, signal: Signal) {
+        if !matches!(signal, Signal::Alive) {
+            self.spoke_at = self.heard_at;
+        }
         if matches!(signal, Signal::NoSockets(_)) {
             self.line.refused = self.issuer;
         }
@@ -191,7 +201,8 @@ impl Exchange {
     }
 
     fn silence_limit(&self) -> Instant {
-        self.heard_at + self.patience().0
+        let (patience, _) = self.patience();
+        self.heard_at.min(self.spoke_at + patience * PADDED_STALLS) + patience
     }
 
     fn on_timer(&mut self) {
