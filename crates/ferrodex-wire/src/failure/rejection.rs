@@ -12,7 +12,7 @@ pub enum Subject {
     Parts,
     /// A reasoning blob, a compaction or a signature.
     Reasoning,
-    /// An image, which the message does not point to.
+    /// An image, which the message may not point to.
     Image,
     /// The ordinary item that is named.
     Item,
@@ -59,6 +59,10 @@ const IMAGE: &[&str] = &[
     "unknown variant `image_url`",
     "does not support image",
     "support image input",
+    // Paths to an image, which may lie inside a tool's result.
+    ".image.source",
+    ".image_url",
+    ".inline_data",
 ];
 const NAMES_AN_ID: &[&str] = &[
     "item with id",

@@ -1,5 +1,6 @@
 //! Writes the reply to a client: every event that the official SDKs expect, in the order that Codex needs.
 
+use bytes::Bytes;
 use http::HeaderMap;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -42,6 +43,8 @@ struct Response {
     tool_choice: Option<Raw>,
     parallel_tool_calls: bool,
     is_started: bool,
+    /// The upstream's `response.created`, if the client was given that.
+    opening: Option<Bytes>,
     sequence: u64,
     open: Option<Open>,
     /// The finished items.
@@ -130,6 +133,11 @@ impl Response {
 
     fn end(&mut self, status: &str, outbox: &mut Outbox, outcome: impl Fn(&mut Writer)) {
         self.start(outbox);
+        // A response ends under the id that it began with.
+        let opening = self.opening.take().and_then(|event| Document::parse(event).ok());
+        if let Some(id) = opening.and_then(|event| event.root().get("response").get("id").text()) {
+            self.id = id;
+        }
         self.event(&format!("response.{status}"), outbox, |it, writer| {
             it.write(status, writer.key("response"), &outcome)
         });
@@ -263,7 +271,8 @@ impl Reply for Response {
     fn relay(&mut self, event: &Relayed, outbox: &mut Outbox) {
         match &event.meaning {
             Meaning::Start if std::mem::replace(&mut self.is_started, true) => return,
-            Meaning::Start | Meaning::Aside => {}
+            Meaning::Start => self.opening = Some(event.data.clone()),
+            Meaning::Aside => {}
             Meaning::Output => self.start(outbox),
             Meaning::Item(item) => {
                 self.start(outbox);
@@ -301,11 +310,11 @@ impl Reply for Response {
             Stop::Filtered => Some("content_filter"),
             Stop::Interrupted => Some("interrupted"),
         };
-        self.continues_as = Some(self.id.to_string());
         self.end(if reason.is_some() { "incomplete" } else { "completed" }, outbox, |writer| {
             reason.iter().for_each(|reason| writer.key("incomplete_details").object(|it| it.field("reason", reason)));
             usage.iter().for_each(|usage| write_usage(usage, writer.key("usage")));
         });
+        self.continues_as = Some(self.id.to_string());
     }
 
     fn fail(&mut self, notice: &Notice, may_refuse: bool, outbox: &mut Outbox) -> Option<Refusal> {
