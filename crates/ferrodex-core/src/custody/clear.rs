@@ -1,5 +1,6 @@
 //! Applies the rule to every slot of a history.
 
+use ferrodex_wire::Protocol;
 use ferrodex_wire::json::{Raw, Text};
 use ferrodex_wire::request::{Content, Item, ItemKind, Part, Request, Role, Spot};
 
@@ -100,6 +101,9 @@ impl Clearing<'_> {
         let verdict = match decide(slot, &value.decoded_bytes(), self.knowledge.facts(&key), self.to) {
             // A translation has no place for these, even when it goes to their issuer.
             Verdict::Send(_) if !self.to.is_spliced && matches!(slot, Slot::Part | Slot::Reasoning) => {
+                Verdict::Withhold
+            }
+            Verdict::Send(_) if slot == Slot::Compaction && self.to.protocol != Protocol::Responses => {
                 Verdict::Withhold
             }
             verdict => verdict,

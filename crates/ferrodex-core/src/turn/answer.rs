@@ -157,6 +157,10 @@ impl Answer {
     fn summarise(&mut self, event: &Event, request: &Request, out: &mut Outlet) -> Result<(), Failure> {
         match event {
             Event::Text(delta) => self.text.push_text(delta),
+            // Some servers ignore `tool_choice`. The shortened form of the request has no tools to call.
+            Event::Call(_) => {
+                return Err(Failure::new(Kind::Overflow, "the model called a tool in place of a summary"));
+            }
             Event::Finish(stop) => {
                 let summary = self.text.take();
                 let fault = match stop {

@@ -45,7 +45,8 @@ pub(super) fn dialogue(
     let transcript = shortened(&passages, size.min(window.saturating_mul(2)) / share);
     let transcript = Placed { value: Said::Text(transcript), spot: Spot { item: request.items.len(), part: None } };
     let entries = [Entry::User(vec![transcript])].into_iter().chain(ask).collect();
-    Dialogue { entries, options: dialogue.options, ..Dialogue::default() }
+    let compactions = dialogue.compactions.into_iter().map(|(_, blob)| (0, blob)).collect();
+    Dialogue { entries, compactions, options: dialogue.options, ..Dialogue::default() }
 }
 
 struct Passage {

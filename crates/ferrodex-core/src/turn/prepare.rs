@@ -99,8 +99,7 @@ impl Turn {
             usage: None,
             events: Vec::new(),
         }));
-        let path = to.target.path.as_deref().filter(|_| !encoded.path.ends_with("/compact")).unwrap_or(&encoded.path);
-        let url = format!("{}{path}", to.target.base_url);
+        let url = url(&to.target, &encoded.path);
         let Addressee { target, key, issuer } = to;
         Some(Dispatch { target, key, issuer, transport, url, headers: encoded.headers, body: encoded.body })
     }
@@ -188,4 +187,11 @@ impl Turn {
         let plaintext_messages = self.config.plaintext_agent_messages;
         if is_spliced { splice::relay(&self.request, profile, plaintext_messages) } else { protocol.decoder(profile) }
     }
+}
+
+/// A provider's own path takes the place of the protocol's. `/compact` follows either, before any query.
+fn url(target: &Target, usual: &str) -> String {
+    let Some(own) = &target.path else { return format!("{}{usual}", target.base_url) };
+    let (path, query) = own.split_at(own.find('?').unwrap_or(own.len()));
+    format!("{}{path}{}{query}", target.base_url, if usual.ends_with("/compact") { "/compact" } else { "" })
 }
