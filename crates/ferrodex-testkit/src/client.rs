@@ -6,13 +6,14 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout_at};
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_tungstenite::{WebSocketStream, client_async};
 
-use crate::items::{PROMPT, said, tools};
+use crate::items::{PROMPT, new_id, said, tools};
 use crate::reply::ends_turn;
-use crate::{Reply, within};
+use crate::{PATIENCE, Reply, within};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
@@ -71,6 +72,19 @@ impl Caller {
     #[must_use]
     pub fn thread(self, thread: &str) -> Self {
         self.header("session-id", thread).header("thread-id", thread)
+    }
+
+    /// The same caller on a thread that the proxy has never seen.
+    #[must_use]
+    pub fn new_thread(self) -> Self {
+        self.thread(&new_id("thread"))
+    }
+
+    /// A socket request that adds `items` to the response of `earlier`.
+    pub fn continuation(&self, model: &str, earlier: &Reply, items: &[Value]) -> Value {
+        let mut body = self.request(model, &[]);
+        (body["input"], body["previous_response_id"]) = (items.into(), earlier.response()["id"].clone());
+        body
     }
 
     /// A request as Codex builds it: its prompt, then `items`, with the usual tools.
@@ -162,7 +176,7 @@ impl Streaming {
     }
 
     pub async fn finish(mut self) -> Reply {
-        while self.read().await {}
+        within("the reply to end", async { while self.read().await {} }).await;
         let (status, headers) = (self.response.status().as_u16(), self.response.headers().clone());
         Reply::new(status, headers, String::from_utf8(self.body).expect("the reply is not UTF-8"))
     }
@@ -214,8 +228,10 @@ impl Socket {
 
     async fn read(&mut self, last: impl Fn(&Value) -> bool) -> Reply {
         let mut reply = Reply { status: 200, ..Reply::default() };
+        // Keep-alives must not keep a test alive.
+        let deadline = Instant::now() + PATIENCE;
         while !reply.events.last().is_some_and(&last) {
-            match within("the turn to end", self.0.next()).await {
+            match timeout_at(deadline, self.0.next()).await.expect("timed out waiting for the turn to end") {
                 Some(Ok(Message::Text(text))) => reply.events.push(serde_json::from_str(&text).unwrap()),
                 Some(Ok(Message::Binary(_))) => panic!("Codex takes a binary message for a broken socket"),
                 Some(Ok(Message::Close(_)) | Err(_)) | None => break,

@@ -8,6 +8,7 @@ use std::{env, fs};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
+use crate::items::NATIVE;
 use crate::json::Fields;
 use crate::{Answer, Output, Rig, finish, login};
 
@@ -65,7 +66,7 @@ pub struct CodexRun {
 }
 
 impl Codex {
-    /// Logs Codex in, in the rig's home, and has the backend list the models that Codex ships with.
+    /// Logs Codex in, in the rig's home, and has the backend list two of the models that Codex ships with.
     /// `None` means that Codex is not installed and that the test has been reported as skipped.
     pub async fn set_up(rig: &Rig) -> Option<Self> {
         static CATALOG: OnceLock<String> = OnceLock::new();
@@ -80,7 +81,10 @@ impl Codex {
         fs::write(rig.codex_home().join("config.toml"), config).unwrap();
         if CATALOG.get().is_none() {
             let bundled = finish(rig.program(&codex.path).args(["debug", "models", "--bundled"])).await.ok().stdout;
-            CATALOG.get_or_init(|| bundled);
+            // The whole list is a megabyte, and Codex waits only five seconds for it.
+            let mut catalog: Value = serde_json::from_str(&bundled).unwrap();
+            catalog["models"].as_array_mut().unwrap().retain(|model| [NATIVE, "gpt-5.5"].contains(&model.text("slug")));
+            CATALOG.get_or_init(|| catalog.to_string());
         }
         rig.native.set(|settings| settings.models = [Answer::status(200, CATALOG.get().unwrap())].into());
         Some(codex)

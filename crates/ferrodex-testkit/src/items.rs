@@ -126,6 +126,12 @@ pub fn tools() -> Vec<Value> {
     ]
 }
 
+/// `value` with these members added or replaced.
+pub fn with(mut value: Value, members: Value) -> Value {
+    value.as_object_mut().unwrap().extend(members.as_object().unwrap().clone());
+    value
+}
+
 /// What Codex sends on later turns for these output items, with a result for each call.
 pub fn replayed(items: &[Value]) -> Vec<Value> {
     let (mut kept, mut results) = (Vec::new(), Vec::new());

@@ -38,6 +38,12 @@ pub use vendor::{Context, Issued, Profile, Rejection, TURN_STATE, UNDECRYPTABLE,
 /// How long any wait may last before the test fails. It is generous because it measures nothing.
 pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
 
+/// Names the row of a table that a test is at. The runner shows the names if the test fails, and the last one failed.
+#[expect(clippy::print_stderr, reason = "the test runner captures it")]
+pub fn case(row: impl std::fmt::Debug) {
+    eprintln!("case {row:?}");
+}
+
 /// Awaits `future`, failing the test if `what` never happens.
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
     tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("timed out waiting for {what}"))

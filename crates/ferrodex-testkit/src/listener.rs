@@ -1,6 +1,7 @@
 //! The HTTP and WebSocket side of an upstream.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::{Body, to_bytes};
 use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade};
@@ -15,6 +16,7 @@ use crate::json::Fields;
 use crate::upstream::Shared;
 use crate::{Answer, Frame, Purpose, Sent, TURN_STATE, Transport, Vendor, invalid};
 
+const DRIP: Duration = Duration::from_millis(50);
 const MODELS_ETAG: &str = "\"native-models\"";
 const BACKEND_HEADERS: [(&str, &str); 6] = [
     ("x-codex-primary-used-percent", "12.5"),
@@ -50,6 +52,9 @@ fn purpose(vendor: Vendor, path: &str, upgrade: bool) -> Purpose {
     match is_turn {
         true if upgrade => Purpose::Upgrade,
         true => Purpose::Turn,
+        false if route == "/responses/compact" && matches!(vendor, Vendor::ChatGpt | Vendor::OpenAi) => {
+            Purpose::Compact
+        }
         false if route.ends_with("/models") => Purpose::Models,
         false => Purpose::Other,
     }
@@ -72,7 +77,7 @@ async fn route(State(shared): State<Arc<Shared>>, request: Request) -> Response 
         raw: String::from_utf8_lossy(&bytes).into(),
         refused: None,
     };
-    if sent.purpose != Purpose::Turn {
+    if !matches!(sent.purpose, Purpose::Turn | Purpose::Compact) {
         shared.update(|state| state.seen.push(sent.clone()));
     }
     let mut extra: &[_] = &[];
@@ -84,7 +89,7 @@ async fn route(State(shared): State<Arc<Shared>>, request: Request) -> Response 
             }
             status => Answer::error(status.unwrap_or(404), "No socket here."),
         },
-        (Purpose::Turn, _) => {
+        (Purpose::Turn | Purpose::Compact, _) => {
             extra = &BACKEND_HEADERS;
             shared.answer(sent)
         }
@@ -135,7 +140,12 @@ async fn respond(shared: Arc<Shared>, answer: Answer) -> Response {
     let chunks = futures_util::stream::unfold((frames.into_iter(), shared), async |(mut frames, shared)| {
         // Yielding makes the server flush, so each frame is a chunk of its own and none is lost to a cut.
         tokio::task::yield_now().await;
-        let chunk = match frames.next()? {
+        let drips = matches!(frames.as_slice().first(), Some(Frame::Drip));
+        let chunk = match if drips { Frame::Drip } else { frames.next()? } {
+            Frame::Drip => {
+                tokio::time::sleep(DRIP).await;
+                Ok(b": busy\n\n".into())
+            }
             Frame::Json(event) => Ok(Frame::sse(&event).into_bytes()),
             Frame::Raw(bytes) => Ok(bytes),
             Frame::Close(..) | Frame::End => return None,
@@ -234,6 +244,10 @@ async fn play(socket: &mut WebSocket, shared: &Shared, upgrade: &Sent, frames: V
             Frame::Close(code, reason) => close(code, &reason),
             Frame::End => close(1000, ""),
             Frame::Cut => return None,
+            Frame::Drip => loop {
+                tokio::time::sleep(DRIP).await;
+                socket.send(Message::Ping("".into())).await.ok()?;
+            },
             Frame::Hold => {
                 shared.releases.acquire().await.unwrap().forget();
                 continue;

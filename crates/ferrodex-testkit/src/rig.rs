@@ -200,6 +200,13 @@ impl Rig {
         fs::read_to_string(self.dir().join("proxy.log")).unwrap_or_default()
     }
 
+    /// All that the proxies have printed or stored, less the config.
+    pub fn traces(&self) -> String {
+        let files = fs::read_dir(self.home()).unwrap().map(|entry| entry.unwrap().path());
+        let stored = files.filter(|path| path.is_file() && !path.ends_with("config.json"));
+        stored.fold(self.printed(), |all, path| all + &String::from_utf8_lossy(&fs::read(path).unwrap()))
+    }
+
     /// Sends the signal `name`, such as `TERM`, to the proxy.
     pub fn signal(&self, name: &str) {
         signal(&self.running().0, name);

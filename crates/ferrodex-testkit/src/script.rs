@@ -62,6 +62,8 @@ pub enum Frame {
     End,
     /// Says nothing more, until the peer hangs up: see [`crate::Upstream::hung_up`].
     Stall,
+    /// As `Stall`, but with a steady run of SSE comments or socket pings.
+    Drip,
     /// Waits for [`crate::Upstream::release`].
     Hold,
 }

@@ -9,7 +9,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinHandle;
 
-use crate::items::NATIVE;
+use crate::items::{NATIVE, compaction, new_id};
 use crate::json::{Fields, strings};
 use crate::{Answer, Context, Envelope, Issued, Rejection, Transport, Vendor, listener, within};
 
@@ -20,6 +20,8 @@ const LITE: &str = "x-openai-internal-codex-responses-lite";
 pub enum Purpose {
     /// A call of the model.
     Turn,
+    /// A request to `/responses/compact`.
+    Compact,
     /// A socket request with `generate: false`.
     WarmUp,
     /// An attempt to open a socket.
@@ -138,6 +140,13 @@ impl Shared {
 
     fn judge(&self, state: &mut State, sent: &Sent) -> Result<Answer, Rejection> {
         let (account, socket) = (sent.header("chatgpt-account-id"), sent.transport == Transport::Ws);
+        if sent.purpose == Purpose::Compact {
+            Vendor::check_compact(&sent.body, Context { issued: &state.issued, account, socket, lite: false })?;
+            let kept = sent.body.list("input").iter().filter(|item| item["role"] == "user").cloned();
+            let output: Vec<_> = kept.chain([compaction(&state.issued.mint(account))]).collect();
+            let reply = json!({"id": new_id("resp"), "object": "response.compaction", "output": output});
+            return Ok(Answer::status(200, reply));
+        }
         if state.settings.strict {
             if self.vendor == Vendor::Anthropic && sent.header("anthropic-version").is_empty() {
                 return Err(Rejection::new("anthropic-version: header is required"));
@@ -247,6 +256,12 @@ impl Upstream {
     /// The calls of the model, refused ones included.
     pub fn sends(&self) -> Vec<Sent> {
         self.requests(Purpose::Turn)
+    }
+
+    /// The same, and forgets every request so far, so that the next row of a table starts afresh.
+    pub fn take_sends(&self) -> Vec<Sent> {
+        let seen = std::mem::take(&mut self.shared.lock().seen);
+        seen.into_iter().filter(|sent| sent.purpose == Purpose::Turn).collect()
     }
 
     #[track_caller]

@@ -126,6 +126,13 @@ impl Vendor {
         }
     }
 
+    /// What OpenAI's `/responses/compact` takes.
+    pub(crate) fn check_compact(body: &Value, context: Context) -> Verdict {
+        let key = ["stream", "store"].into_iter().find(|key| body.has(key)).unwrap_or_default();
+        refuse!(if !key.is_empty(), "Unknown parameter: '{key}'.");
+        responses::check_items(body, context)
+    }
+
     /// The vendor's usual envelope for a rejection.
     pub fn refusal(self, rejection: &Rejection) -> Answer {
         let Rejection { status, message, code, detail } = rejection;

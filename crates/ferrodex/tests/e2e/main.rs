@@ -4,14 +4,21 @@
 #![cfg(test)]
 
 mod catalog;
+mod compaction;
+mod custody;
+mod errors;
 mod guards;
 mod histories;
 mod lifecycle;
 mod manage;
+mod providers;
+mod recovery;
 mod relay;
 mod reload;
 mod repair;
+mod sockets;
 mod stand_ins;
+mod turns;
 mod vendors;
 
 use ferrodex_testkit::Rig;
