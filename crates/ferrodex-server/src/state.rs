@@ -14,6 +14,7 @@ use crate::Options;
 use crate::budget::Budget;
 use crate::discovery::Discovery;
 use crate::outbound::Outbound;
+use crate::turns::ExpiredLogins;
 
 pub(crate) struct State {
     /// The last good config. A request loads it once, so that an edit cannot change it midway.
@@ -23,6 +24,7 @@ pub(crate) struct State {
     pub(crate) store: Store,
     /// The bytes held for requests in flight.
     pub(crate) budget: Budget,
+    pub(crate) expired_logins: ExpiredLogins,
     pub(crate) options: Options,
     /// Where the listener is bound, whatever the config says by now.
     pub(crate) address: SocketAddr,
@@ -43,6 +45,7 @@ impl State {
             config,
             store,
             budget: Budget::default(),
+            expired_logins: ExpiredLogins::default(),
             options,
             address,
             started: Instant::now(),

@@ -2,6 +2,7 @@
 
 mod admit;
 mod exchange;
+mod expired;
 mod socket;
 
 use std::convert::Infallible;
@@ -20,6 +21,7 @@ use crate::state::State;
 use crate::{body, refusal};
 use admit::{Door, Visitor};
 use exchange::Exchange;
+pub(crate) use expired::ExpiredLogins;
 pub(crate) use socket::upgrade;
 
 /// Work on a request this large takes milliseconds, so it leaves the thread that serves every stream.

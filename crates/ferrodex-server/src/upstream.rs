@@ -35,7 +35,7 @@ pub(crate) enum Signal {
     Alive,
     /// With no failure, the body ended in good order.
     End(Option<Failure>),
-    /// The upstream answered the upgrade with an ordinary status.
+    /// The upstream answered the upgrade with an ordinary status, which the failure has if it was 401.
     NoSockets(Failure),
 }
 

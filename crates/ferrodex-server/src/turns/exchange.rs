@@ -55,6 +55,8 @@ pub(super) struct Exchange {
 pub(super) struct Line {
     pub(super) link: Option<Box<Link>>,
     refused: Option<Issuer>,
+    /// That refusal was a 401.
+    is_unauthorized: bool,
 }
 
 impl Exchange {
@@ -176,8 +178,8 @@ impl Exchange {
         if !matches!(signal, Signal::Alive) {
             self.spoke_at = self.heard_at;
         }
-        if matches!(signal, Signal::NoSockets(_)) {
-            self.line.refused = self.issuer;
+        if let Signal::NoSockets(failure) = &signal {
+            (self.line.refused, self.line.is_unauthorized) = (self.issuer, failure.status == Some(401));
         }
         if matches!(signal, Signal::End(_)) {
             self.upstream = Upstream::Idle;
@@ -244,6 +246,9 @@ impl Exchange {
 
     fn log(&mut self) {
         if let Some(record) = self.turn.take_record(Timestamp::now()) {
+            if record.status == 401 && self.line.is_unauthorized {
+                self.visitor.state.expired_logins.note(&self.visitor.headers);
+            }
             self.visitor.state.store.log(record);
         }
     }

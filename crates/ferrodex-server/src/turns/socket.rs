@@ -33,6 +33,10 @@ pub(crate) async fn upgrade(extract::State(state): extract::State<Arc<State>>, r
             return refusal::respond(refusal::new(StatusCode::UPGRADE_REQUIRED, "upgrade_required", message));
         }
     };
+    if state.expired_logins.refuses(&head.headers) {
+        let message = "the ChatGPT backend refused this login; refresh it, or run `codex login`";
+        return refusal::respond(refusal::new(StatusCode::UNAUTHORIZED, "login_expired", message));
+    }
     let limit = config.max_body_bytes;
     let tracked = state.tasks.token();
     state.discovery.warmed().await;

@@ -62,7 +62,8 @@ async fn open(upgrade: reqwest::RequestBuilder, issuer: Issuer, max_event: usize
     {
         // Whatever the reason, the same request over HTTP gets it in a form that every client knows.
         let words = format!("the WebSocket upgrade was answered with HTTP {}", response.status().as_u16());
-        return Err(Signal::NoSockets(Failure::new(Kind::SocketUnusable, words)));
+        let status = Some(response.status().as_u16()).filter(|status| *status == 401);
+        return Err(Signal::NoSockets(Failure { status, ..Failure::new(Kind::SocketUnusable, words) }));
     }
     let limits = WebSocketConfig::default()
         .read_buffer_size(16 << 10)

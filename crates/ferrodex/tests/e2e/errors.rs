@@ -90,7 +90,7 @@ async fn backends_error_acts_on_codex_as_it_would_without_the_proxy() {
     ];
     for (answer, reaction) in errors {
         rig.native.always(answer.clone());
-        for (via, refusal) in [(Transport::Sse, None), (Transport::Ws, None), (Transport::Ws, Some(401))] {
+        for (via, refusal) in [(Transport::Sse, None), (Transport::Ws, None), (Transport::Ws, Some(426))] {
             case((&answer, via, refusal));
             rig.native.set(|settings| settings.refuse_sockets = refusal);
             let reply = rig.turn_via(via, NATIVE, &[user("Hi.")]).await.failed_with("WORDS");

@@ -160,6 +160,21 @@ async fn refused_upgrade_is_tried_once_and_http_gets_this_turns_headers() {
 }
 
 #[tokio::test]
+async fn upgrade_refused_for_an_expired_login_is_passed_on_twice_to_that_thread_and_token() {
+    let rig = rig().await;
+    rig.native.set(|settings| settings.refuse_sockets = Some(401));
+    rig.native.always(Answer::error(401, "Expired."));
+    let reply = rig.turn_via(Transport::Ws, NATIVE, &[user("Hi.")]).await.failed_with("Expired.");
+    assert_eq!(reply.reaction(), Reaction::RefreshesLogin);
+    let same = rig.caller();
+    let (refreshed, other) = (same.clone().header("authorization", "Bearer new"), same.clone().new_thread());
+    for (caller, refusal) in [(&refreshed, None), (&other, None), (&same, Some(401)), (&same, Some(401)), (&same, None)]
+    {
+        assert_eq!(caller.try_connect().await.err(), refusal);
+    }
+}
+
+#[tokio::test]
 async fn request_too_large_for_the_backends_socket_goes_over_http() {
     let rig = rig().await;
     rig.turn_via(Transport::Ws, NATIVE, &[user(&"x".repeat(16 << 20))]).await.ok();

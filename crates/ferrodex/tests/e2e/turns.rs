@@ -265,8 +265,8 @@ async fn keep_alives_are_events_and_start_before_the_upstreams_first() {
 async fn turn_in_flight_is_finished_before_the_proxy_stops() {
     let mut rig = rig_with(|config| config["shutdownTimeoutMs"] = 60_000.into()).await;
     rig.chat.always([Part::text("early"), Part::Frame(Frame::Hold), Part::text("late")]);
-    let (caller, idle) = (rig.caller(), rig.caller().connect().await);
-    let (request, mut socket, mut idle) = (caller.request("chat/m", &[user("Hi.")]), caller.connect().await, idle);
+    let (caller, request) = (rig.caller(), rig.caller().request("chat/m", &[user("Hi.")]));
+    let (mut socket, mut idle) = (caller.connect().await, caller.connect().await);
     let stream = caller.begin("/v1/responses", request.to_string()).await;
     socket.create(request).await;
     socket.until("response.output_text.delta").await;
