@@ -12,6 +12,7 @@ mod histories;
 mod lifecycle;
 mod manage;
 mod providers;
+mod real_codex;
 mod recovery;
 mod relay;
 mod reload;
