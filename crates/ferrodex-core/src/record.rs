@@ -56,7 +56,7 @@ pub enum Transport {
     Websocket,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     Completed,
@@ -93,7 +93,7 @@ pub struct Fault {
 }
 
 /// Why a send was made.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reason {
     First,
@@ -107,6 +107,13 @@ pub enum Reason {
     CompactionShrunk,
     /// The model cannot reason, so the request goes again with no effort.
     EffortRefused,
+}
+
+impl Reason {
+    /// Whether the send went without something that the upstream had rejected.
+    pub fn is_repair(self) -> bool {
+        matches!(self, Self::OpaqueBlobRejection | Self::HistoryItemRejection)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -93,7 +93,7 @@ pub(crate) fn is_loopback(host: &str) -> bool {
 }
 
 /// A page on another local port is as foreign as any.
-fn has_foreign_origin(headers: &HeaderMap) -> bool {
+pub(crate) fn has_foreign_origin(headers: &HeaderMap) -> bool {
     headers.get_all(header::ORIGIN).iter().any(|origin| {
         let authority = origin.to_str().ok().and_then(|origin| origin.split_once("://"));
         authority.is_none_or(|(_, authority)| Some(authority) != host(headers))
@@ -118,7 +118,7 @@ fn take_key<B>(request: &mut Request<B>, keys: &[ClientKey], state: &State) -> R
         return Ok(());
     }
     let path = request.uri().path();
-    let is_open = matches!(path, "/healthz" | "/readyz");
+    let is_open = matches!(path, "/healthz" | "/readyz") || crate::dashboard::has(path);
     // As in OpenCodex, Anthropic's header admits only to the routes that Anthropic's clients call.
     let is_anthropic = path.starts_with("/v1/messages") || path.starts_with("/v1/models");
     let mut admitted = None;
@@ -142,7 +142,7 @@ fn take_key<B>(request: &mut Request<B>, keys: &[ClientKey], state: &State) -> R
     Ok(())
 }
 
-fn token(value: &HeaderValue) -> &[u8] {
+pub(crate) fn token(value: &HeaderValue) -> &[u8] {
     match value.as_bytes().split_at_checked(7) {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => token.trim_ascii(),
         _ => value.as_bytes(),

@@ -7,6 +7,7 @@
 //! - `relay` passes Codex's other routes to the native backend.
 //! - [`config_file`] reads and edits the config, `reload` follows it, and [`atomic`] is the one way to replace a file.
 //! - [`Discovery`] learns what models there are, and `models` lists them.
+//! - `dashboard` and `metrics` show what happened.
 //! - `outbound` holds the HTTP clients that reach upstreams.
 //!
 //! What to send, and whether to send it again, is decided in `ferrodex-core`.
@@ -16,9 +17,11 @@ mod body;
 mod budget;
 pub mod config_file;
 mod connection;
+mod dashboard;
 mod discovery;
 mod guard;
 mod health;
+mod metrics;
 mod models;
 mod outbound;
 mod refusal;
@@ -30,5 +33,6 @@ mod state;
 mod turns;
 mod upstream;
 
+pub use dashboard::{Wiring, WiringProbe, issue_ticket};
 pub use discovery::{Discovery, Probe};
 pub use server::{Options, Server, StartError};

@@ -45,7 +45,7 @@ fn judge(state: &State, written: &[u8]) -> Result<Config, String> {
     Ok(config)
 }
 
-fn adopt(state: &State, config: Config) {
+pub(crate) fn adopt(state: &State, config: Config) {
     let config = Arc::new(config);
     let before = state.config.swap(Arc::clone(&config));
     state.discovery.refresh();

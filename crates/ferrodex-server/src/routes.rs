@@ -9,7 +9,7 @@ use axum::routing::{get, post};
 use http::{Method, StatusCode, Uri};
 
 use crate::state::State;
-use crate::{health, models, refusal, relay, turns};
+use crate::{dashboard, health, metrics, models, refusal, relay, turns};
 
 pub(crate) fn router(state: &Arc<State>) -> Router {
     Router::new()
@@ -21,6 +21,8 @@ pub(crate) fn router(state: &Arc<State>) -> Router {
         .route("/v1/models/{*id}", get(models::one))
         .route("/v1/messages", post(turns::messages))
         .route("/v1/chat/completions", post(turns::chat))
+        .route("/metrics", get(metrics::answer))
+        .merge(dashboard::router(state))
         .fallback(other)
         .method_not_allowed_fallback(wrong_method)
         .with_state(Arc::clone(state))

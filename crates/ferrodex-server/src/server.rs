@@ -12,6 +12,7 @@ use tokio::net::{TcpListener, lookup_host};
 use tokio::time::{sleep, timeout};
 
 use crate::connection::Connections;
+use crate::dashboard::WiringProbe;
 use crate::state::State;
 use crate::{config_file, reload};
 
@@ -25,6 +26,8 @@ pub struct Options {
     pub data_dir: PathBuf,
     /// Overrides the config's port; 0 picks a free one.
     pub port: Option<u16>,
+    /// For the dashboard.
+    pub wiring: WiringProbe,
 }
 
 impl Options {

@@ -13,6 +13,7 @@ use tokio_util::task::TaskTracker;
 use crate::Options;
 use crate::budget::Budget;
 use crate::discovery::Discovery;
+use crate::metrics::Metrics;
 use crate::outbound::Outbound;
 use crate::turns::ExpiredLogins;
 
@@ -22,6 +23,7 @@ pub(crate) struct State {
     pub(crate) discovery: Arc<Discovery>,
     pub(crate) outbound: Arc<Outbound>,
     pub(crate) store: Store,
+    pub(crate) metrics: Metrics,
     /// The bytes held for requests in flight.
     pub(crate) budget: Budget,
     pub(crate) expired_logins: ExpiredLogins,
@@ -44,6 +46,7 @@ impl State {
             outbound,
             config,
             store,
+            metrics: Metrics::default(),
             budget: Budget::default(),
             expired_logins: ExpiredLogins::default(),
             options,

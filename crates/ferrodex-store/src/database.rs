@@ -16,8 +16,11 @@ use sqlx::{AnyConnection, AssertSqlSafe, Connection, Executor};
 use crate::beacon::Beacon;
 
 /// Applied in order. The database holds how many it has had, so a released one never changes.
-const MIGRATIONS: &[&str] =
-    &[include_str!("../migrations/1-ledger-and-log.sql"), include_str!("../migrations/2-usage.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/1-ledger-and-log.sql"),
+    include_str!("../migrations/2-usage.sql"),
+    include_str!("../migrations/3-filters.sql"),
+];
 
 /// With a write-ahead log, `NORMAL` commits survive the death of the process without waiting for the disk.
 const PRAGMAS: &str = "PRAGMA busy_timeout = 1000; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -1024; \

@@ -77,17 +77,19 @@ impl Database {
         let (mut provider, mut model) = (filter.provider.clone(), filter.model.clone());
         // A model's own name may have a slash too, so the log says which reading is meant.
         if let Some((prefix, rest)) = filter.model.as_deref().and_then(|model| model.split_once('/')) {
-            let sql = "SELECT seq FROM requests WHERE model = $1 AND provider = $2 LIMIT 1";
+            let sql = "SELECT seq FROM requests WHERE model = $1 AND provider || '' = $2 LIMIT 1";
             let found = sqlx::query(sql).bind(rest).bind(prefix).fetch_optional(&mut self.connection).await?;
             if found.is_some() && provider.as_deref().is_none_or(|provider| provider == prefix) {
                 (provider, model) = (Some(prefix.to_owned()), Some(rest.to_owned()));
             }
         }
+        // The planner has no statistics. The `|| ''` keeps it off an index when another is sure to be narrower.
+        let by_thread = filter.thread.is_some();
         let texts = [
             ("substr(id, 1, length($)) = $", &filter.id),
             ("thread = $", &filter.thread),
-            ("provider = $", &provider),
-            ("model = $", &model),
+            (if by_thread || model.is_some() { "provider || '' = $" } else { "provider = $" }, &provider),
+            (if by_thread { "model || '' = $" } else { "model = $" }, &model),
         ];
         let numbers = [
             ("started_at >= $", filter.since.map(Timestamp::as_millisecond)),

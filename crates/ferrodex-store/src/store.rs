@@ -17,8 +17,9 @@ use crate::cache::{Cache, Epoch};
 use crate::database::{Database, Error, OpenError};
 use crate::writer::{LOG_BATCH, Writer};
 
-/// How long a turn waits for the database. The turns after it do not wait.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a turn waits for a disk that does not answer. The turns after it do not wait. It is long enough not to
+/// take a busy machine for a broken one; a locked database fails much sooner, by SQLite's own timeout.
+const PATIENCE: Duration = Duration::from_secs(8);
 /// After a read has failed, reads pause for this many times as long as it took.
 const READ_PAUSE: u32 = 20;
 /// A database that comes and goes is reported no more often than this.
@@ -170,7 +171,7 @@ impl Store {
     pub async fn close(&self) {
         self.shared.memory().closing = true;
         let _ = self.wake.try_send(());
-        let _ = timeout(5 * PATIENCE, self.wake.closed()).await;
+        let _ = timeout(PATIENCE, self.wake.closed()).await;
     }
 }
 
@@ -200,10 +201,8 @@ impl Shared {
         if began < self.memory().reads_resume {
             return None;
         }
-        // A long history takes a while on a healthy database too.
-        let patience = PATIENCE + Duration::from_millis((query.values.len() + query.anchors.len()) as u64);
         // A connection that fails, or whose caller leaves, is not used again.
-        let read = timeout(patience, async {
+        let read = timeout(PATIENCE, async {
             let mut database = match reader.take() {
                 Some(database) => database,
                 None => Database::open(&self.settings.file).await?,

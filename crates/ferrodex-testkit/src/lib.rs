@@ -5,12 +5,14 @@
 //! - [`Rig`]: the real binary in a scratch home, with one upstream per [`Route`] and a client that acts as Codex does.
 //! - [`Reply`]: what that client got, and what Codex would make of it.
 //! - [`Codex`] and [`ClaudeCode`]: the real clients, run against a rig.
+//! - [`Browser`]: Chromium, for the dashboard.
 //! - [`items`]: Responses items and tools as Codex sends them.
 //!
 //! Nothing here reaches beyond loopback.
 #![expect(clippy::unwrap_used, clippy::panic, reason = "a harness reports a fault by failing the test")]
 #![expect(clippy::collapsible_match, reason = "`refuse!` expands to an `if`")]
 
+mod browser;
 mod client;
 mod clients;
 mod envelope;
@@ -24,6 +26,7 @@ mod script;
 mod upstream;
 mod vendor;
 
+pub use browser::Browser;
 pub use client::{Caller, Socket, Streaming, Transport, login};
 pub use clients::{ClaudeCode, Codex, CodexRun, skip};
 pub use envelope::Envelope;

@@ -44,16 +44,19 @@ impl Output {
     }
 }
 
-/// Runs `command` and collects what it prints. If the test gives up first, all that it started is killed.
-pub async fn finish(command: &mut Command) -> Output {
-    struct Group(Option<u32>);
-    impl Drop for Group {
-        fn drop(&mut self) {
-            if let Some(id) = self.0 {
-                kill("KILL", &format!("-{id}"));
-            }
+/// Kills the process group with this id when it is dropped.
+pub(crate) struct Group(pub(crate) Option<u32>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(id) = self.0 {
+            kill("KILL", &format!("-{id}"));
         }
     }
+}
+
+/// Runs `command` and collects what it prints. If the test gives up first, all that it started is killed.
+pub async fn finish(command: &mut Command) -> Output {
     #[cfg(unix)]
     command.process_group(0);
     let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn();

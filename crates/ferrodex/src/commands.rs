@@ -6,6 +6,7 @@ mod combo;
 mod completions;
 mod config;
 mod custody;
+mod dashboard;
 mod doctor;
 mod import;
 mod init;
@@ -97,6 +98,8 @@ pub(crate) enum Command {
     Health(status::Target),
     /// Exit with 0 if the proxy is ready for requests
     Ready(status::ReadyArgs),
+    /// Open the dashboard in a browser
+    Dashboard(dashboard::Args),
     /// List the latest requests, or show one in full
     Logs(Box<logs::Args>),
     /// Sum up tokens and cost
@@ -135,6 +138,7 @@ impl Command {
             Self::Status(target) => status::status(target, home).await,
             Self::Health(target) => status::health(target, home).await,
             Self::Ready(args) => status::ready(args, home).await,
+            Self::Dashboard(args) => dashboard::run(&args, home).await,
             Self::Logs(args) => logs::run(*args, home).await,
             Self::Usage(args) => usage::run(*args, home).await,
             Self::Custody(command) => custody::run(command, home).await,

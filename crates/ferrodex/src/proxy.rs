@@ -1,11 +1,13 @@
 //! The proxy, run in this process: for its own sake, or for the length of a client's run.
 
 use std::process::{Command, ExitCode};
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use ferrodex_server::{Options, Server, StartError};
+use ferrodex_server::{Options, Server, StartError, WiringProbe};
 use tokio::sync::oneshot;
 
+use crate::codex::{Codex, wiring};
 use crate::home::Home;
 use crate::instance::{Instance, Registration, Role};
 use crate::{background, launch, terminal};
@@ -26,7 +28,9 @@ pub(crate) async fn bind(home: &Home, port: Option<u16>, role: Role, force: bool
 }
 
 pub(crate) fn options(home: &Home, port: Option<u16>) -> Options {
-    Options { config_file: home.config_file(), data_dir: home.data_dir().to_owned(), port }
+    let own = home.clone();
+    let wiring = WiringProbe(Arc::new(move || Some(wiring::state(&own, &Codex::locate().ok()?).ok()?.0)));
+    Options { config_file: home.config_file(), data_dir: home.data_dir().to_owned(), port, wiring }
 }
 
 /// Each turn takes two sockets, and a shell may start us with room for only 256. Failing that, fewer turns fit.

@@ -153,7 +153,7 @@ impl KnownModels {
     }
 
     /// The ids that the provider's own list holds.
-    pub(crate) fn ids<'a>(&'a self, provider: &Provider) -> impl Iterator<Item = &'a str> + use<'a> {
+    pub fn ids<'a>(&'a self, provider: &Provider) -> impl Iterator<Item = &'a str> + use<'a> {
         self.listed.get(&provider.name).into_iter().flat_map(|models| models.keys()).map(String::as_str)
     }
 }
@@ -168,7 +168,7 @@ impl Config {
     }
 
     /// The ids that the config itself gives the provider to offer.
-    pub(crate) fn offered_ids<'a>(&'a self, provider: &'a Provider) -> impl Iterator<Item = &'a str> {
+    pub fn offered_ids<'a>(&'a self, provider: &'a Provider) -> impl Iterator<Item = &'a str> {
         let file = &provider.settings;
         let custom = self.settings.custom_models.iter().filter(|custom| custom.provider == provider.name);
         (file.default_model.iter().chain(&file.models).chain(&file.selected_models))

@@ -63,6 +63,7 @@ impl Exchange {
     pub(super) fn new(turn: Turn, visitor: Arc<Visitor>, config: Arc<Config>) -> Box<Self> {
         let (now, line, upstream) = (Instant::now(), Line::default(), Upstream::Idle);
         let timer = Box::pin(sleep_until(now + KEEP_ALIVE));
+        visitor.state.metrics.turn_began();
         Box::new(Self {
             turn,
             line,
@@ -249,6 +250,7 @@ impl Exchange {
             if record.status == 401 && self.line.is_unauthorized {
                 self.visitor.state.expired_logins.note(&self.visitor.headers);
             }
+            self.visitor.state.metrics.observe(&record);
             self.visitor.state.store.log(record);
         }
     }
@@ -256,6 +258,7 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
+        self.visitor.state.metrics.turn_ended();
         self.log();
     }
 }

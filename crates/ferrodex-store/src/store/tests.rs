@@ -140,7 +140,7 @@ async fn survives_an_outage(home: &Home, store: Store, words: &str, mend: impl F
 async fn a_locked_database_is_caught_up_with() {
     let home = Home::new();
     let lock = home.tamper("BEGIN IMMEDIATE").await;
-    survives_an_outage(&home, home.store().await, "database is", lock.close()).await;
+    survives_an_outage(&home, home.store().await, "locked", lock.close()).await;
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+pub(crate) use ferrodex_server::Wiring as State;
 use serde::{Deserialize, Serialize};
 
 use super::Codex;
@@ -38,16 +39,6 @@ pub(crate) struct Journal {
 pub(crate) struct Wiring {
     journal_file: PathBuf,
     _lock: File,
-}
-
-/// What Codex's config says, seen from outside.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum State {
-    Unwired,
-    Wired,
-    /// It names a proxy that has ended.
-    Stale,
 }
 
 /// The state of the config that this home wired, or else of `codex`'s, and the path of that config.

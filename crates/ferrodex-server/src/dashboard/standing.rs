@@ -1,0 +1,82 @@
+//! How each provider is doing, judged only by what was seen: with no evidence, nothing is green.
+
+use ferrodex_core::config::Config;
+use ferrodex_core::record::Send;
+use ferrodex_core::usage::Totals;
+use ferrodex_core::words::{self, counted};
+use ferrodex_store::latest::Seen;
+use ferrodex_store::totals::{Dimension, Selection};
+use ferrodex_store::{Database, Error};
+use ferrodex_wire::failure::Kind;
+use jiff::{SignedDuration, Timestamp};
+
+use super::Tone;
+
+/// A provider whose last send worked is unsteady if more than one in this many failed lately.
+const UNSTEADY: u64 = 10;
+const LATELY: SignedDuration = SignedDuration::from_hours(24);
+
+pub(super) struct Standing {
+    pub(super) name: String,
+    pub(super) tone: Tone,
+    pub(super) label: &'static str,
+    pub(super) detail: String,
+    /// What it said when it last failed.
+    pub(super) quote: Option<String>,
+}
+
+/// For the providers of the config, and the presets that were used without being in it.
+pub(super) async fn of_all(config: &Config, database: &mut Database, now: Timestamp) -> Result<Vec<Standing>, Error> {
+    let last_sends = database.last_sends().await?;
+    let lately = Selection { since: Some(now - LATELY), ..Selection::default() };
+    let lately = database.usage(&lately, &[Dimension::Provider]).await?;
+    let last_send = |name: &str| last_sends.iter().find(|seen| seen.what.provider == name);
+    let presets = config.presets.values().filter(|preset| preset.access.is_ok() && last_send(&preset.name).is_some());
+    let serving = config.providers.values().chain(presets).map(|provider| {
+        let name = &provider.name;
+        let totals = lately.iter().find(|group| group.labels.contains(name)).map(|group| group.totals);
+        match &provider.access {
+            Ok(_) => Standing::by_sends(name, last_send(name), &totals.unwrap_or_default(), now),
+            Err(why) => Standing::new(name, Tone::Bad, "Not usable", why.clone()),
+        }
+    });
+    let disabled = config.disabled.iter().map(|(name, why)| Standing::new(name, Tone::Idle, "Off", why.clone()));
+    Ok(serving.chain(disabled).collect())
+}
+
+impl Standing {
+    fn new(name: &str, tone: Tone, label: &'static str, detail: String) -> Self {
+        Self { name: name.to_owned(), tone, label, detail, quote: None }
+    }
+
+    fn by_sends(name: &str, last: Option<&Seen<Send>>, lately: &Totals, now: Timestamp) -> Self {
+        let Some(Seen { seen_at, what: last }) = last else {
+            return Self::new(name, Tone::Idle, "Not used yet", String::new());
+        };
+        let when = words::relative(*seen_at, now);
+        let share = match (lately.failed_sends, counted(lately.sends, "send")) {
+            _ if lately.sends == 0 => String::new(),
+            (0, sends) => format!(" · {sends} in 24 h"),
+            (failed, sends) => format!(" · {} of {sends} failed in 24 h", words::number(failed)),
+        };
+        let Some(fault) = &last.error else {
+            let (tone, label) = match lately.failed_sends * UNSTEADY {
+                _ if lately.sends == 0 => (Tone::Idle, "Idle"),
+                weight if weight > lately.sends => (Tone::Warn, "Unsteady"),
+                _ => (Tone::Good, "Working"),
+            };
+            return Self::new(name, tone, label, format!("Answered {when}{share}"));
+        };
+        let (tone, label) = match fault.kind {
+            Kind::RateLimited | Kind::PlanLimit => (Tone::Warn, "Limited"),
+            Kind::Auth | Kind::Quota | Kind::Server | Kind::Unreachable | Kind::Cut | Kind::Stalled => {
+                (Tone::Bad, "Failing")
+            }
+            _ if lately.failed_sends == lately.sends => (Tone::Bad, "Failing"),
+            // The fault may be that of one request.
+            _ => (Tone::Warn, "Last send failed"),
+        };
+        let detail = format!("Last send {when}: {}{share}", fault.title());
+        Self { quote: Some(fault.message.clone()), ..Self::new(name, tone, label, detail) }
+    }
+}

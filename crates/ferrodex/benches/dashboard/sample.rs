@@ -1,0 +1,132 @@
+//! Made-up traffic: thirty days of threads with sub-agents, on five models, with a few failures and repairs.
+
+use std::path::Path;
+
+use fastrand::Rng;
+use ferrodex_core::record::{Fault, Loss, Outcome, Reason, Record, Send, Transport, Withheld};
+use ferrodex_core::usage::{Plan, Window};
+use ferrodex_store::Database;
+use ferrodex_wire::Protocol;
+use ferrodex_wire::event::Usage;
+use ferrodex_wire::failure::Kind;
+use jiff::{SignedDuration, Timestamp};
+
+const DAYS: f64 = 30.0;
+/// A parent and its sub-agents take this many turns together.
+const FAMILY_TURNS: u64 = 60;
+const AGENTS: [&str; 3] = ["/root", "/root/explorer", "/root/reviewer"];
+
+/// Each with its dollars for a million input tokens.
+pub(crate) const MODELS: [(&str, &str, Option<f64>); 5] = [
+    ("openai", "gpt-5.6-sol", None),
+    ("anthropic", "claude-sonnet-4-5", Some(3.0)),
+    ("deepseek", "deepseek-chat", Some(0.3)),
+    ("google", "gemini-3-pro", Some(2.0)),
+    ("ollama", "qwen3-coder", Some(0.0)),
+];
+
+/// Logs `rows` requests in the database at `file`, the last of them just now.
+pub(crate) async fn fill(file: &Path, rows: u64) {
+    let mut database = Database::open_existing(file).await.unwrap().unwrap();
+    let (mut rng, now) = (Rng::with_seed(8), Timestamp::now());
+    let mut batch = Vec::new();
+    for n in 0..rows {
+        let days = DAYS * (1.0 - (n + 1) as f64 / rows as f64);
+        // Some hours and days are busier than others.
+        let wave = |per_day: f64, depth: f64| depth * (days * per_day * std::f64::consts::TAU).sin() / (per_day * 6.3);
+        let age =
+            SignedDuration::from_secs_f64((days + wave(1.0, -0.5) + wave(4.3, 0.22) + wave(0.14, 0.25)) * 86_400.0);
+        batch.push(request(n, now - age - SignedDuration::from_secs(20), &mut rng));
+        if batch.len() == 5000 || n + 1 == rows {
+            database.append(&std::mem::take(&mut batch), rows).await.unwrap();
+        }
+    }
+    database.close().await;
+}
+
+/// The id of a family's parent (0) or of one of its sub-agents.
+pub(crate) fn thread(row: u64, agent: usize) -> String {
+    let family = row / FAMILY_TURNS;
+    format!(
+        "0199a{:03x}-52c1-7e40-9d1b-{:012x}",
+        family % 4096,
+        Rng::with_seed(family * 4 + agent as u64).u64(..1 << 48)
+    )
+}
+
+fn request(n: u64, started_at: Timestamp, rng: &mut Rng) -> Record {
+    let (family, turn) = ((n / FAMILY_TURNS) as usize, n % FAMILY_TURNS);
+    let agent = if turn < 5 || rng.bool() { 0 } else { rng.usize(..=family % 3) };
+    let (provider, model, price) = MODELS[match agent {
+        0 if turn < 35 || family % 4 == 0 => 0,
+        0 => 1,
+        agent => 1 + (family + agent) % 4,
+    }];
+    let input = 12_000 + turn * 1500 + rng.u64(..4000);
+    let (cached, output) = (if rng.u8(..8) == 0 { 0 } else { input * rng.u64(80..99) / 100 }, rng.u64(60..1800));
+    let first_output_ms = rng.u64(350..900) + if cached == 0 { rng.u64(..4000) } else { 0 };
+    let window = |minutes, used_percent, left| Window {
+        minutes,
+        used_percent,
+        resets_at: Some(started_at + SignedDuration::from_mins(left)),
+    };
+    let transport = if provider == "openai" { Transport::Websocket } else { Transport::Http };
+    let (reason, outcome) = (Reason::First, Outcome::Completed);
+    let (provider, model) = (provider.to_owned(), model.to_owned());
+    let send = Send { reason, provider, model, key: None, transport, at_ms: 0, outcome, error: None, marked: 0 };
+    let mut record = Record {
+        id: format!("req_fdx{:028x}", rng.u128(..1 << 112)),
+        started_at,
+        thread: thread(n, agent),
+        parent_thread: (agent > 0).then(|| thread(n, 0)),
+        agent: Some(AGENTS[agent].to_owned()),
+        protocol: Protocol::Responses,
+        transport: Transport::Websocket,
+        requested_model: format!("{}/{}", send.provider, send.model).replace("openai/", ""),
+        provider: Some(send.provider.clone()),
+        model: Some(send.model.clone()),
+        outcome,
+        status: 200,
+        error: None,
+        duration_ms: first_output_ms + output * 9,
+        first_output_ms: Some(first_output_ms),
+        added_micros: rng.u64(200..900),
+        usage: Some(Usage { input, cached, cache_write: 0, output, reasoning: output / 3, cost: None }),
+        cost: price.map(|price| price * (input - cached * 9 / 10 + output * 5) as f64 / 1e6),
+        plan: price.is_none().then(|| Plan {
+            account: "5c01ab".to_owned(),
+            windows: vec![window(300, 38.0, 134), window(10_080, 81.0, 3400)],
+        }),
+        send_count: 1,
+        recovery_kinds: Vec::new(),
+        sends: vec![send],
+        withheld: None,
+        losses: Vec::new(),
+    };
+    match (record.sends[0].provider.as_str(), rng.u8(..100)) {
+        ("openai", ..2) => repair(&mut record),
+        ("google", ..20) => fail(&mut record, Kind::Server, 503, "The model is overloaded. Please try again later."),
+        ("anthropic", ..3) => fail(&mut record, Kind::RateLimited, 429, "This request would exceed your rate limit."),
+        _ => {}
+    }
+    record
+}
+
+fn repair(record: &mut Record) {
+    let message = "Encrypted function output content could not be decrypted or decoded.".to_owned();
+    let again = Send { reason: Reason::OpaqueBlobRejection, at_ms: 310, ..record.sends[0].clone() };
+    let first = &mut record.sends[0];
+    (first.outcome, first.marked) = (Outcome::Failed, 1);
+    first.error = Some(Fault { kind: Kind::Rejected, status: Some(400), message });
+    (record.send_count, record.recovery_kinds) = (2, vec![again.reason]);
+    record.sends.push(again);
+    record.losses.push(Loss { what: "message part withheld".to_owned(), count: 1 });
+}
+
+fn fail(record: &mut Record, kind: Kind, status: u16, message: &str) {
+    let error = Some(Fault { kind, status: Some(status), message: message.to_owned() });
+    (record.sends[0].outcome, record.sends[0].error) = (Outcome::Failed, error.clone());
+    (record.outcome, record.status, record.error, record.duration_ms) = (Outcome::Failed, status, error, 420);
+    (record.usage, record.cost, record.first_output_ms, record.withheld) =
+        (None, None, None, Some(Withheld::BudgetSpent));
+}

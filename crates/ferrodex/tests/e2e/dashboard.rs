@@ -1,0 +1,168 @@
+//! The dashboard: who may read and change what, and its pages in a real browser.
+
+use std::fs;
+
+use ferrodex_testkit::items::{NATIVE, agent_message, forged, user};
+use ferrodex_testkit::{Answer, Browser, Caller, Rig, Transport, Upstream, Vendor};
+use serde_json::{Value, json};
+
+use crate::{rig, rig_with};
+
+const PAGES: [&str; 4] = ["/", "/requests", "/threads", "/providers"];
+
+async fn link(rig: &Rig) -> String {
+    rig.run(&["dashboard", "--no-open"]).await.ok().stdout.trim().to_owned()
+}
+
+fn visitor(rig: &Rig) -> Caller {
+    Caller::bare(rig.origin()).header("content-type", "application/json")
+}
+
+async fn admin(rig: &Rig) -> Caller {
+    let ticket = json!({"ticket": link(rig).await.split_once("#ticket=").unwrap().1}).to_string();
+    let token = visitor(rig).post("/api/session", ticket.clone()).await.json()["token"].take();
+    assert_eq!(visitor(rig).post("/api/session", ticket).await.status, 401, "a ticket works once");
+    visitor(rig).header("authorization", &format!("Bearer {}", token.as_str().unwrap()))
+}
+
+fn saved(rig: &Rig) -> Value {
+    serde_json::from_slice(&fs::read(rig.home().join("config.json")).unwrap()).unwrap()
+}
+
+#[tokio::test]
+async fn a_change_needs_the_token_and_the_same_origin_and_a_valid_result() {
+    let rig = rig_with(|config| config["corsAllowOrigins"] = json!(["http://app.example"])).await;
+    let (path, body) = ("/api/providers/new", rig.backup.provider("sk-new", "m"));
+    let body = json!({"adapter": body["adapter"], "baseUrl": body["baseUrl"], "apiKey": "sk-new"}).to_string();
+    assert_eq!(visitor(&rig).header("authorization", "Bearer ").post(path, body.clone()).await.status, 401);
+    let admin = admin(&rig).await;
+    assert_eq!(visitor(&rig).post("/api/session", r#"{"ticket":""}"#).await.status, 401);
+    assert_eq!(visitor(&rig).header("authorization", "Bearer wrong").post(path, body.clone()).await.status, 401);
+    let allowed_elsewhere = admin.clone().header("origin", "http://app.example");
+    assert_eq!(allowed_elsewhere.post(path, body.clone()).await.status, 403);
+    assert_eq!(allowed_elsewhere.get("/requests").await.status, 403);
+    let invalid = admin.post(path, r#"{"adapter":"openai-chat","baseUrl":"nowhere"}"#).await;
+    assert!(invalid.status == 400 && invalid.body.contains("baseUrl"), "{}", invalid.body);
+    assert_eq!(saved(&rig), rig.config);
+
+    assert_eq!(admin.clone().header("origin", rig.origin()).post(path, body).await.status, 200);
+    assert_eq!(saved(&rig)["providers"]["new"]["apiKey"], "sk-new");
+    fs::remove_file(rig.home().join("admin-token")).unwrap();
+    assert_eq!(admin.post("/api/providers/new/test", "{}").await.status, 401);
+}
+
+#[tokio::test]
+async fn no_page_and_no_answer_holds_a_key() {
+    let mut rig = rig().await;
+    let echo = || Answer::error(401, "Incorrect API key provided: sk-test-chat.");
+    rig.chat.script(echo()).set(|settings| settings.models = [echo()].into());
+    rig.turn("chat/m", &[user("Hello.")]).await;
+    rig.stop().await;
+    rig.start().await;
+    let admin = admin(&rig).await;
+    let test = admin.post("/api/providers/chat/test", "{}").await;
+    assert!(test.json()["ok"] == false && !test.body.contains("sk-test"), "{}", test.body);
+    for path in PAGES.into_iter().chain(["/requests/1"]) {
+        let page = admin.get(path).await;
+        assert!(page.status == 200 && !page.body.contains("sk-test"), "{path}: {}", page.body);
+        assert!(page.header("content-security-policy").starts_with("default-src 'none'; script-src 'self';"));
+    }
+}
+
+#[tokio::test]
+async fn beyond_loopback_reading_needs_the_token_and_a_client_key_is_not_it() {
+    let rig = rig_with(|config| {
+        config["hostname"] = "0.0.0.0".into();
+        config["apiKeys"] = json!([{"key": "door-key"}]);
+    })
+    .await;
+    let (member, admin) = (visitor(&rig).header("authorization", "Bearer door-key"), admin(&rig).await);
+    for path in PAGES {
+        for caller in [&visitor(&rig), &member] {
+            let page = caller.get(path).await;
+            assert!(page.status == 401 && !page.body.contains("backup"), "{path}");
+        }
+        assert_eq!(admin.get(path).await.status, 200, "{path}");
+    }
+    assert_eq!((visitor(&rig).get("/metrics").await.status, member.get("/metrics").await.status), (401, 200));
+
+    let Some(browser) = Browser::start().await else { return };
+    browser.open(rig.origin()).await;
+    browser.sees("needs the admin token").await;
+    browser.open(&link(&rig).await).await;
+    browser.sees("No turns yet").await;
+    browser.click("nav [href='/providers']").await;
+    browser.sees("Add a provider").await;
+}
+
+#[tokio::test]
+async fn in_a_browser_a_provider_is_added_and_its_turn_appears_live() {
+    let Some(browser) = Browser::start().await else { return };
+    let (rig, server) = (rig().await, Upstream::start(Vendor::Chat(ferrodex_testkit::Profile::Plain)).await);
+    server.set(|settings| {
+        settings.models = [Answer::status(200, json!({"data": [{"id": "big"}, {"id": "small"}]}))].into()
+    });
+    browser.open(&link(&rig).await).await;
+    browser.sees("Live").await;
+    browser.click("nav [href='/providers']").await;
+    browser.click("[data-presets] [value=deepseek]").await;
+    browser.type_into("#add-provider [name=baseUrl]", &server.base_url()).await;
+    browser.type_into("#add-provider [name=apiKey]", &format!("sk-first{}", Browser::ENTER)).await;
+    browser.sees("Added deepseek.").await;
+
+    browser.click("[aria-controls=key-deepseek]").await;
+    browser.type_into("#key-deepseek input", &format!("sk-second{}", Browser::ENTER)).await;
+    browser.sees("Saved deepseek.").await;
+    browser.click("#provider-deepseek [action$=test] button").await;
+    browser.sees("it lists 2 models").await;
+    browser.open(&format!("{}/providers", rig.origin())).await;
+    browser.click("[aria-controls=models-deepseek]").await;
+    browser.click("#models-deepseek [value=big]").await;
+    browser.click("#models-deepseek button").await;
+    browser.sees("Saved deepseek.").await;
+    browser.click("#new-combo summary").await;
+    browser.type_into("#new-combo input", &format!("duo{}deepseek/big\nchat/m", Browser::TAB)).await;
+    browser.click("#new-combo button").await;
+    browser.sees("Saved combo/duo.").await;
+    let config = saved(&rig);
+    let provider = json!({"baseUrl": server.base_url(), "apiKey": "sk-second", "selectedModels": ["big"]});
+    assert_eq!(config["providers"]["deepseek"], provider);
+    assert_eq!(config["combos"]["duo"]["targets"][1], json!({"provider": "chat", "model": "m"}));
+
+    browser.click("nav [href='/requests']").await;
+    browser.sees("No requests yet").await;
+    rig.turn("deepseek/big", &[user("Hello.")]).await.ok();
+    assert_eq!(server.last().header("authorization"), "Bearer sk-second");
+    assert!(browser.sees("Completed").await.contains("deepseek/big"));
+    assert_eq!(browser.console().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn in_a_browser_a_repair_and_a_failing_provider_are_told_truly_and_outside_text_stays_text() {
+    const MARKUP: &str = "<img src=x onerror=alert(1)>\"'</td>";
+    let Some(browser) = Browser::start().await else { return };
+    let mut rig = rig().await;
+    rig.turn_via(Transport::Ws, NATIVE, &[user("Begin."), agent_message(&forged()), user("Go on.")]).await.ok();
+    rig.chat.always(Answer::error(401, MARKUP));
+    let child = rig.caller().thread("<b>?&/..").header("x-codex-parent-thread-id", Rig::THREAD);
+    child.turn(Transport::Sse, &format!("chat/{MARKUP}"), &[user("Hello.")]).await;
+
+    browser.open(rig.origin()).await;
+    let overview = browser.sees("Failing").await;
+    assert!(overview.contains(MARKUP) && overview.contains("12% used") && overview.contains("not wired"), "{overview}");
+    browser.click("nav [href='/requests']").await;
+    browser.sees(&format!("chat/{MARKUP}")).await;
+    browser.click("[name=only] [value=resent]").await;
+    browser.until("document.querySelectorAll('.cover').length === 1").await;
+    browser.type_into(".cover", Browser::ENTER).await;
+    let request = browser.sees("Send 2 to openai").await;
+    assert!(request.contains("could not be decrypted") && request.contains("message part withheld"), "{request}");
+
+    browser.click(".facts a").await;
+    assert!(browser.sees("openai refused 1 message part").await.contains("it went through"));
+    browser.click(".threads tr + tr .cover").await;
+    browser.sees("Thread <b>?&/..").await;
+    assert_eq!(browser.console().await, [""; 0]);
+    rig.stop().await;
+    browser.sees("ferrodex does not answer").await;
+}
