@@ -35,6 +35,13 @@ impl Database {
         sqlx::query(families("$1")).bind(id).fetch_all(&mut self.connection).await?.iter().map(thread).collect()
     }
 
+    /// The thread with this id, or else the latest one whose id ends so.
+    pub async fn thread_ending(&mut self, end: &str) -> Result<Option<String>, Error> {
+        let sql = "SELECT coalesce((SELECT id FROM threads WHERE id = $1),
+            (SELECT id FROM threads WHERE substr(id, length(id) - length($1) + 1) = $1 ORDER BY last_at DESC LIMIT 1))";
+        Ok(sqlx::query_scalar(sql).bind(end).fetch_one(&mut self.connection).await?)
+    }
+
     /// Deletes some of the threads, and of their totals, that are older than `retention`, and counts the rows.
     pub(crate) async fn prune_threads(&mut self, retention: Duration, now: Timestamp) -> Result<u64, Error> {
         let mut pruned = 0;

@@ -73,7 +73,9 @@ const MEASURES: [Measure; 4] = [
         headline: |totals| if totals.priced > 0 { words::dollars(totals.dollars) } else { totals.cost_words() },
         note: |totals| match (totals.unpriced, totals.on_plan) {
             (0, 0) => format!("for {}", words::counted(totals.priced, "turn")),
-            (0, on_plan) => format!("{} on your plan", words::counted(on_plan, "turn")),
+            (0, on_plan) if totals.priced == 0 => format!("paid for {}", words::counted(on_plan, "turn")),
+            (unpriced, _) if totals.priced == 0 => format!("no price for {}", words::counted(unpriced, "turn")),
+            (0, on_plan) => format!("+ {} on your plan", words::counted(on_plan, "turn")),
             (unpriced, _) => format!("+ {} at an unknown price", words::counted(unpriced, "turn")),
         },
     },

@@ -83,7 +83,12 @@ struct One {
 
 pub(super) async fn list(extract::State(state): Shared, Query(asked): Query<Asked>) -> Page {
     let mut database = state.store.database().await?;
-    let mut rows = database.requests(&asked.filter(), PAGE_ROWS + 1).await?;
+    let mut filter = asked.filter();
+    // The pages show only the end of a thread's id, so that is what people type.
+    if let Some(typed) = &filter.thread {
+        filter.thread = database.thread_ending(typed).await?.or(filter.thread);
+    }
+    let mut rows = database.requests(&filter, PAGE_ROWS + 1).await?;
     let older = rows.drain(rows.len().min(PAGE_ROWS as usize)..).next().map(|next| next.seq + 1);
     let lately = Selection { since: Some(Timestamp::now() - OFFERED), ..Selection::default() };
     let used = database.usage(&lately, &[Dimension::Provider, Dimension::Model]).await?;

@@ -72,7 +72,7 @@ impl Standing {
             Kind::Auth | Kind::Quota | Kind::Server | Kind::Unreachable | Kind::Cut | Kind::Stalled => {
                 (Tone::Bad, "Failing")
             }
-            _ if lately.failed_sends == lately.sends => (Tone::Bad, "Failing"),
+            _ if lately.sends > 0 && lately.failed_sends == lately.sends => (Tone::Bad, "Failing"),
             // The fault may be that of one request.
             _ => (Tone::Warn, "Last send failed"),
         };

@@ -77,6 +77,8 @@ async fn a_family_is_found_from_any_member_even_in_a_circle() {
     let threads = [priced("root", None), child("a", "root"), child("b", "root"), child("x", "y"), child("y", "x")];
     database.append(&threads, 10).await.unwrap();
     assert_eq!((database.family("a").await.unwrap().len(), database.family("x").await.unwrap().len()), (3, 2));
+    assert_eq!(database.thread_ending("oot").await.unwrap().as_deref(), Some("root"));
+    assert_eq!(database.thread_ending("roo").await.unwrap(), None);
 }
 
 #[tokio::test]
