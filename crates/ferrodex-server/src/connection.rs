@@ -9,7 +9,8 @@ use axum::Router;
 use ferrodex_wire::reply::Refusal;
 use futures_util::TryFutureExt;
 use futures_util::future::{Either, ok};
-use http::StatusCode;
+use http::{HeaderValue, Request, StatusCode, header};
+use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -68,13 +69,20 @@ fn counted(stream: TcpStream, count: &Arc<()>) -> impl Stream + use<> {
 
 /// At a stop, the connection closes once its running request is answered.
 async fn serve(stream: impl Stream, router: TowerToHyperService<Router>, state: Arc<State>) {
-    let service = service_fn(|mut request| {
+    let service = service_fn(|mut request: Request<Incoming>| {
+        let has_body = !request.body().is_end_stream();
         let Verdict { answer, reader } = guard::judge(&mut request, &state);
         let response = match answer {
             None => Either::Left(router.call(request)),
             Some(answer) => Either::Right(ok::<_, Infallible>(answer)),
         };
-        response.map_ok(|response| guard::show_to(reader, response))
+        response.map_ok(move |mut response| {
+            // A refused body may be unread, and then hyper closes. Unless told, the client would send on it again.
+            if has_body && response.status().as_u16() >= 400 {
+                response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            guard::show_to(reader, response)
+        })
     });
     let patience = state.config.load().header_timeout;
     let mut connection = http1::Builder::new()

@@ -134,6 +134,7 @@ async fn a_client_that_sends_all_before_it_reads_still_learns_the_limit() {
     for head in [head(body.len(), ""), chunked] {
         let reply = exchange(connect(&rig).await, (head + &body).as_bytes()).await;
         assert!(reply.starts_with("HTTP/1.1 413") && reply.contains("maxBodyBytes"), "{reply}");
+        assert!(reply.contains("connection: close"), "{reply}");
     }
 }
 
