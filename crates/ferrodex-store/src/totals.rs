@@ -116,14 +116,17 @@ impl Database {
         let sums: String =
             COUNTERS.iter().map(|(name, _)| format!(", CAST(sum({name}) AS BIGINT) AS {name}")).collect();
         let groups: String = (1..=by.len()).map(|position| format!(", {position}")).collect();
-        // The `+ 0` keeps the planner from taking the index of hours when that of threads is the narrower.
-        let (hour, threads) = match selection.threads {
-            Some(_) => ("hour + 0", "AND thread IN (SELECT value->>0 FROM json_each($3))"),
-            None => ("hour", ""),
+        // The join's order and the `+ 0` keep the planner on the index of threads, which is the narrower.
+        let (source, hour) = match selection.threads {
+            Some(_) => (
+                "(SELECT DISTINCT value->>0 AS id FROM json_each($3)) AS wanted CROSS JOIN totals WHERE thread = id AND",
+                "hour + 0",
+            ),
+            None => ("totals WHERE", "hour"),
         };
         let sql = format!(
-            "SELECT {columns} min(first_at) AS first_at, sum(dollars) AS dollars{sums} FROM totals
-            WHERE by_thread = {by_thread} AND {hour} >= $1 AND {hour} < $2 {threads} GROUP BY by_thread{groups}"
+            "SELECT {columns} min(first_at) AS first_at, sum(dollars) AS dollars{sums} FROM {source}
+            by_thread = {by_thread} AND {hour} >= $1 AND {hour} < $2 GROUP BY by_thread{groups}"
         );
         let mut query = sqlx::query(AssertSqlSafe(sql))
             .bind(selection.since.map_or(i64::MIN, |since| hour_of(since, &zone)))
