@@ -95,6 +95,10 @@ impl ClientKey {
         blake3::hash(shown) == blake3::hash(self.secret.expose_secret().as_bytes())
     }
 
+    pub fn is_unscoped(&self) -> bool {
+        self.allowed_providers.is_none() && self.allowed_models.is_none()
+    }
+
     /// `model` is the provider's own id, so that no alias or combo leads around a scope. An empty list allows nothing.
     pub fn allows(&self, provider: &str, model: &str) -> bool {
         let is_model = |id: &String| id == model || id.split_once('/') == Some((provider, model));

@@ -2,11 +2,13 @@
 //!
 //! - [`config`] is resolved once, [`routing`] finds a model's [`target`]s in it, and [`catalog`] lists the models.
 //! - [`turn`] is the state machine of one request, and leaves a [`record`] for the log.
+//! - [`failover`] remembers how each target and key has fared, and picks among them.
 //! - [`custody`] says where each opaque value may go, and `history` makes what remains valid there.
 
 pub mod catalog;
 pub mod config;
 pub mod custody;
+pub mod failover;
 mod history;
 pub mod notes;
 pub mod record;

@@ -107,6 +107,13 @@ pub enum Reason {
     CompactionShrunk,
     /// The model cannot reason, so the request goes again with no effort.
     EffortRefused,
+    NextKey,
+    NextTarget,
+    /// Every target was resting, and the request waited for one.
+    CooldownOver,
+    RateLimitRetry,
+    TransientRetry,
+    EmptyCompletion,
 }
 
 impl Reason {

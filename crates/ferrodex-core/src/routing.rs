@@ -1,6 +1,7 @@
 //! From the model id that a client sent to the targets that may serve it.
 
 mod claude_login;
+mod detour;
 mod model_id;
 mod profile;
 #[cfg(test)]
@@ -12,9 +13,10 @@ use ferrodex_wire::Protocol;
 use ferrodex_wire::failure::{Failure, Kind};
 
 pub use crate::catalog::KnownModels;
-use crate::config::file::{Combo, EffortMode};
+use crate::config::file::{Combo, EffortMode, Trigger};
 use crate::config::{Config, NATIVE, Preset, Provider, suggestion};
 use crate::target::Target;
+pub use detour::route;
 use model_id::ModelId;
 pub(crate) use model_id::flattens_to;
 pub use model_id::{claude_id, is_native_id};
@@ -29,6 +31,9 @@ pub struct Caller {
     /// It came to `/v1/messages`.
     pub speaks_messages: bool,
     pub is_compaction: bool,
+    /// What caused the compaction, if the client says.
+    pub trigger: Option<Trigger>,
+    pub is_subagent: bool,
 }
 
 impl Caller {
@@ -48,27 +53,24 @@ impl Caller {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Route {
     /// Never empty. A combo gives its usable targets, in order.
     pub targets: Vec<Arc<Target>>,
     /// The combo's id.
     pub combo: Option<String>,
+    /// The thread's own model could not read a compaction that these targets encrypted, so they are to write text.
+    pub wants_summary: bool,
 }
 
-pub fn route(config: &Config, known: &KnownModels, model: &str, caller: &Caller) -> Result<Route, Failure> {
-    let claude_code = &config.settings.claude_code;
-    if caller.speaks_messages && claude_code.enabled == Some(false) {
-        return Err(Failure::new(Kind::Auth, "`/v1/messages` is turned off; set `claudeCode.enabled` to true"));
-    }
-    let mapped = claude_code.mapped(model).filter(|_| caller.speaks_messages);
-    let id = ModelId::read(mapped.unwrap_or(model));
+fn as_named(config: &Config, known: &KnownModels, model: &str, caller: &Caller) -> Result<Route, Failure> {
+    let id = ModelId::read(model);
     let router = Router { config, known, caller, is_fast: id.is_fast };
     if let Some((name, combo)) = router.combo(&id.name)? {
-        return Ok(Route { targets: router.combo_targets(combo)?, combo: Some(name.to_owned()) });
+        return Ok(Route { targets: router.combo_targets(combo)?, combo: Some(name.to_owned()), ..Route::default() });
     }
     if let Some(target) = claude_login::target(config, &id.name, caller) {
-        return Ok(Route { targets: vec![Arc::new(target)], combo: None });
+        return Ok(Route { targets: vec![Arc::new(target)], ..Route::default() });
     }
     let (provider, model) = match id.name.split_once('/') {
         Some((prefix, rest)) => router.prefixed(&id.name, prefix, rest)?,
@@ -77,7 +79,7 @@ pub fn route(config: &Config, known: &KnownModels, model: &str, caller: &Caller)
     if model.is_empty() {
         return Err(unknown("the request names no model; `ferrodex models list` shows them"));
     }
-    Ok(Route { targets: vec![Arc::new(router.target(provider, model)?)], combo: None })
+    Ok(Route { targets: vec![Arc::new(router.target(provider, model)?)], ..Route::default() })
 }
 
 /// Where Codex's other routes are relayed.
@@ -127,6 +129,7 @@ impl<'a> Router<'a> {
                         EffortMode::Force => &mut target.profile.pinned_effort,
                     };
                     *effort = combo.default_effort.clone().or(effort.take());
+                    target.weight = member.weight.map_or(1, u32::from);
                     targets.push(Arc::new(target));
                 }
                 Err(fault) => first_fault = first_fault.or(Some(fault)),

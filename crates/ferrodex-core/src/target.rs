@@ -31,11 +31,17 @@ pub struct Target {
     /// Whether the upstream is tried over a WebSocket when the client uses one.
     pub websockets: bool,
     pub profile: Profile,
+    /// Its share of a combo's new threads. With 0 it serves only when the others cannot.
+    pub weight: u32,
     /// `None` if it is not known, or if a ChatGPT plan pays and the config names none.
     pub price: Option<Price>,
 }
 
 impl Target {
+    pub(crate) fn has_pool(&self) -> bool {
+        matches!(&self.auth, Auth::Keys { keys, .. } if keys.len() > 1)
+    }
+
     /// The headers of a send with `key`. Only [`Auth::Forward`] gets any of the caller's.
     pub fn headers_for(&self, key: Option<&ApiKey>, caller: &HeaderMap) -> HeaderMap {
         let mut headers = HeaderMap::new();

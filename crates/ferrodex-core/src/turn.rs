@@ -2,17 +2,22 @@
 //!
 //! The driver asks the store for [`Turn::query`], then loops: it makes each send that [`Turn::next_send`] gives, and
 //! reports what comes back. After each step it stores [`Turn::take_entries`] and only then empties [`Turn::outbox`].
+//! Before each call for a send it waits for as long as [`Turn::take_pause`] says.
 
 mod answer;
+mod blame;
 mod compaction;
+mod course;
 mod journal;
 mod prepare;
 mod resend;
 mod transcript;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
+use ferrodex_wire::allowance::Allowance;
 use ferrodex_wire::event::{Decoder, Event, Meaning, Relayed, Stop, Usage};
 use ferrodex_wire::failure::{Failure, Kind};
 use ferrodex_wire::reply::{Framing, Notice, Outbox, Refusal, Reply};
@@ -22,12 +27,15 @@ use jiff::Timestamp;
 use secrecy::SecretString;
 
 use crate::config::Config;
+use crate::config::file::Trigger;
 use crate::custody::ledger::{Entries, Issuer, Knowledge, Query};
 use crate::custody::{Held, Survey, witness};
+use crate::failover::Roster;
 use crate::record::{Outcome, Reason, Record, Transport};
 use crate::routing::Route;
 use crate::target::{ApiKey, Auth, Target};
 use answer::Answer;
+use course::Course;
 use journal::Journal;
 pub use prepare::Dispatch;
 use resend::Resends;
@@ -44,6 +52,8 @@ pub struct Client {
     pub thread: String,
     pub parent_thread: Option<String>,
     pub agent: Option<String>,
+    /// What made it ask for a compaction, if it says.
+    pub trigger: Option<Trigger>,
     /// The ChatGPT account that it is logged in to.
     pub account: Option<String>,
     /// Its login or API key.
@@ -56,6 +66,7 @@ pub struct Admitted {
     pub client: Client,
     /// A failure here is the reply.
     pub route: Result<Route, Failure>,
+    pub roster: Arc<Roster>,
     pub reply: Box<dyn Reply>,
     pub framing: Framing,
     /// What a socket remembers of its last turn.
@@ -76,7 +87,7 @@ pub struct Turn {
     request: Request,
     client: Client,
     config: Arc<Config>,
-    targets: Vec<Arc<Target>>,
+    course: Course,
     survey: Survey,
     knowledge: Knowledge,
     phase: Phase,
@@ -146,13 +157,14 @@ struct Attempt {
 
 impl Turn {
     pub fn new(admitted: Admitted, config: Arc<Config>, now: Timestamp) -> Self {
-        let Admitted { mut request, client, route, reply, framing, transcript, arrived } = admitted;
+        let Admitted { mut request, client, route, roster, reply, framing, transcript, arrived } = admitted;
         let resumed = transcript.resume(&mut request);
         let (chain, weight) = resumed.as_ref().cloned().unwrap_or_default();
         let route = resumed.and(route);
-        let targets = route.as_ref().map(|route| route.targets.clone()).unwrap_or_default();
+        let (route, fault) = route.map_or_else(|failure| (Route::default(), Some(failure)), |route| (route, None));
         let mut turn = Self {
-            survey: Survey::of(&request, &client.thread, targets.iter().map(|target| &*target.profile.model)),
+            survey: Survey::of(&request, &client.thread, route.targets.iter().map(|target| &*target.profile.model)),
+            course: Course::new(route, &client, roster, Arc::clone(&config)),
             knowledge: Knowledge::default(),
             phase: Phase::Due(Reason::First),
             resends: Resends::default(),
@@ -168,12 +180,11 @@ impl Turn {
                 refusal: None,
             },
             chain,
-            targets,
             request,
             client,
             config,
         };
-        if let Err(failure) = route {
+        if let Some(failure) = fault {
             turn.give_up(Notice { failure, own_login: false, retry: false }, now);
         }
         turn
@@ -206,6 +217,11 @@ impl Turn {
         matches!(self.phase, Phase::Due(_))
     }
 
+    /// How long to wait before the send that is due.
+    pub fn take_pause(&mut self) -> Option<Duration> {
+        self.course.pause.take()
+    }
+
     /// Whether the reply is whole, once the outbox is emptied.
     pub fn is_over(&self) -> bool {
         matches!(self.phase, Phase::Over)
@@ -219,6 +235,7 @@ impl Turn {
     /// The head of the upstream's HTTP reply, whatever its status. Only the user's own backend is quoted to them.
     pub fn on_headers(&mut self, headers: &HeaderMap) {
         let Phase::Listening(attempt) = &self.phase else { return };
+        self.course.on_allowance(Allowance::in_headers(headers, attempt.prepared_at));
         if let Some(plan) = self.journal.plan() {
             plan.read_headers(headers);
         }
@@ -328,6 +345,12 @@ impl Turn {
     fn on_event(&mut self, event: Event, attempt: &mut Attempt, now: Timestamp) -> Result<Option<Stop>, Failure> {
         match event {
             Event::Failure(failure) => return Err(*failure),
+            Event::Finish(Stop::Done)
+            | Event::Relayed(Relayed { meaning: Meaning::End { stop: Stop::Done, .. }, .. })
+                if self.retries_if_empty() =>
+            {
+                return Err(resend::empty_reply());
+            }
             Event::Usage(usage) => {
                 attempt.usage = Some(usage);
                 self.journal.used(usage);
@@ -354,7 +377,9 @@ impl Turn {
             }
             event => {
                 // A summary reaches the client only when it is whole, so until then it can be asked for again.
-                if !attempt.answer.as_ref().is_some_and(Answer::is_summary) {
+                // So does white space, once words follow it.
+                let is_blank = !self.is_committed && matches!(&event, Event::Text(text) if text.is_blank());
+                if !is_blank && !attempt.answer.as_ref().is_some_and(Answer::is_summary) {
                     self.commit(attempt, now);
                 }
                 let Some(answer) = &mut attempt.answer else { return Ok(None) };
@@ -379,6 +404,10 @@ impl Turn {
     fn on_finish(&mut self, stop: Stop, attempt: Attempt, now: Timestamp) {
         if stop == Stop::Done && !self.request.warm_up {
             witness::accepted(&attempt.held, attempt.to.issuer, &mut self.out.entries);
+        }
+        self.course.on_allowance(self.journal.plan().and_then(|plan| plan.allowance()));
+        if !self.request.warm_up {
+            self.course.on_success(attempt.prepared_at, now);
         }
         self.chain = attempt.chain;
         self.end(if stop == Stop::Done { Outcome::Completed } else { Outcome::Incomplete }, None, now);

@@ -2,6 +2,7 @@
 
 use std::ops::AddAssign;
 
+use ferrodex_wire::allowance::Allowance;
 use ferrodex_wire::event::{Relayed, Usage};
 use http::HeaderMap;
 use jiff::Timestamp;
@@ -137,6 +138,11 @@ const WINDOWS: [&str; 2] = ["primary", "secondary"];
 impl Plan {
     pub(crate) fn of(issuer: Issuer) -> Self {
         Self { account: format!("{:06x}", issuer.account & 0xff_ffff), windows: Vec::new() }
+    }
+
+    pub(crate) fn allowance(&self) -> Option<Allowance> {
+        let allowance = |it: &Window| Some(Allowance { used_percent: it.used_percent, resets_at: it.resets_at? });
+        Allowance::tightest(self.windows.iter().map(allowance))
     }
 
     pub(crate) fn read_headers(&mut self, headers: &HeaderMap) {

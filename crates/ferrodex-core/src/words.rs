@@ -4,6 +4,7 @@ use ferrodex_wire::failure::Kind;
 use jiff::Timestamp;
 
 use crate::custody::ledger::{Mark, Scope, Slot};
+use crate::failover::{Health, Rest, State};
 use crate::record::{Fault, Outcome, Reason, Record, Transport, Withheld};
 use crate::usage::{Totals, Window};
 
@@ -134,6 +135,25 @@ impl Record {
     }
 }
 
+impl Health {
+    /// `healthy`, `failing`, or `resting` with each model and when it is back.
+    pub fn state_words(&self, now: Timestamp) -> String {
+        let back =
+            |rest: &Rest| format!("{} back {}", rest.model.as_deref().unwrap_or("all"), relative(rest.until, now));
+        match self.state {
+            State::Healthy => "healthy".to_owned(),
+            State::Failing => "failing".to_owned(),
+            State::Resting => format!("resting ({})", self.rests.iter().map(back).collect::<Vec<_>>().join(", ")),
+        }
+    }
+
+    /// `rate limited (429) 5 min ago: Slow down.`
+    pub fn error_words(&self, now: Timestamp) -> String {
+        let words = |(error, at): (&Fault, _)| format!("{} {}: {}", error.title(), relative(at, now), error.message);
+        self.last_error.as_ref().zip(self.last_failure_at).map_or_else(|| NONE.to_owned(), words)
+    }
+}
+
 impl Outcome {
     /// As it is serialised.
     pub fn name(self) -> &'static str {
@@ -175,6 +195,12 @@ impl Reason {
             }
             Self::CompactionShrunk => ("shortened", "Sent again with less history, so that the compaction fits"),
             Self::EffortRefused => ("no effort", "Sent again with no effort, since the model cannot reason"),
+            Self::NextKey => ("next key", "Sent again with another key"),
+            Self::NextTarget => ("failed over", "Sent to the next target"),
+            Self::CooldownOver => ("waited", "Sent again once a resting target was back"),
+            Self::RateLimitRetry => ("waited", "Sent again after waiting out a rate limit"),
+            Self::TransientRetry => ("retried", "Sent again after a passing fault"),
+            Self::EmptyCompletion => ("retried", "Sent again, since the reply was empty"),
         }
     }
 }

@@ -28,16 +28,25 @@ impl Admitted {
         extensions.get().cloned().unwrap_or_default()
     }
 
+    /// Whether a key was shown that may go anywhere.
+    pub(crate) fn is_unscoped(&self) -> bool {
+        self.0.is_some() && self.holds(ClientKey::is_unscoped)
+    }
+
     /// By the config of this moment, so that taking a key away also ends its use on a socket that is open.
     pub(crate) fn may_use(&self, target: &Target) -> bool {
         self.may_see(&target.provider, &target.profile.model)
     }
 
     pub(crate) fn may_see(&self, provider: &str, model: &str) -> bool {
+        self.holds(|key| key.allows(provider, model))
+    }
+
+    fn holds(&self, test: impl FnOnce(&ClientKey) -> bool) -> bool {
         self.0.as_ref().is_none_or(|(secret, config)| {
             let config = config.load();
             let key = config.client_keys.iter().find(|key| key.is(secret.expose_secret().as_bytes()));
-            key.is_some_and(|key| key.allows(provider, model))
+            key.is_some_and(test)
         })
     }
 }

@@ -3,12 +3,19 @@
 use std::sync::Arc;
 
 use axum::{Json, extract};
+use http::Extensions;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::guard::Admitted;
 use crate::state::State;
 
-pub(crate) async fn healthz(extract::State(state): extract::State<Arc<State>>) -> Json<Value> {
-    report(&state, "ok")
+pub(crate) async fn healthz(extract::State(state): extract::State<Arc<State>>, extensions: Extensions) -> Json<Value> {
+    let mut report = report(&state, "ok");
+    if !state.needs_key() || Admitted::of(&extensions).is_unscoped() {
+        report["providers"] = json!(state.roster.health(Timestamp::now()));
+    }
+    report
 }
 
 /// Whatever answers is ready: the port opens only once the config is read, and turns go on without the store.

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use ferrodex_core::config::Config;
+use ferrodex_core::failover::Roster;
 use ferrodex_store::Store;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -24,6 +25,8 @@ pub(crate) struct State {
     pub(crate) outbound: Arc<Outbound>,
     pub(crate) store: Store,
     pub(crate) metrics: Metrics,
+    /// How each target and key has fared.
+    pub(crate) roster: Arc<Roster>,
     /// The bytes held for requests in flight.
     pub(crate) budget: Budget,
     pub(crate) expired_logins: ExpiredLogins,
@@ -45,6 +48,7 @@ impl State {
             discovery: Discovery::new(Arc::clone(&config), Arc::clone(&outbound), &options.data_dir),
             outbound,
             config,
+            roster: Arc::new(Roster::new(fastrand::u64(..))),
             store,
             metrics: Metrics::default(),
             budget: Budget::default(),

@@ -7,15 +7,16 @@ mod socket;
 
 use std::convert::Infallible;
 use std::future::pending;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::{self, Request};
 use axum::response::Response;
 use ferrodex_core::target::end_to_end;
-use ferrodex_wire::reply::Framing;
+use ferrodex_wire::reply::{Framing, Refusal};
 use futures_util::stream;
-use http::{HeaderMap, HeaderValue, header};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
 
 use crate::state::State;
 use crate::{body, refusal};
@@ -26,6 +27,8 @@ pub(crate) use socket::upgrade;
 
 /// Work on a request this large takes milliseconds, so it leaves the thread that serves every stream.
 const LARGE_BODY: usize = 2 << 20;
+/// What a client is told of a panic.
+const OWN_FAULT: &str = "ferrodex met a fault of its own; please report it";
 
 pub(crate) async fn responses(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
     answer(state, request, Door::Responses).await
@@ -53,7 +56,7 @@ async fn answer(state: Arc<State>, request: Request, door: Door) -> Response {
     };
     state.discovery.warmed().await;
     let visitor = Visitor::of(head, state);
-    let exchange = match off_thread(body.len(), move || admit::over_http(visitor, door, body)).await {
+    let exchange = match off_thread(body.len(), move || or_refusal(|| admit::over_http(visitor, door, body))).await {
         Ok(exchange) => exchange,
         Err(refused) => return refusal::respond(refused),
     };
@@ -93,6 +96,12 @@ fn pass_on(theirs: &HeaderMap, ours: &mut HeaderMap) {
     let kept = end_to_end(theirs).filter(|(name, _)| !is_its_own(name.as_str()) && !ours.contains_key(*name));
     let kept: HeaderMap = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
     ours.extend(kept);
+}
+
+/// A panic before there is a turn to end is still answered, with a status at which clients do not try again.
+fn or_refusal<T>(admit: impl FnOnce() -> Result<T, Refusal>) -> Result<T, Refusal> {
+    catch_unwind(AssertUnwindSafe(admit))
+        .unwrap_or_else(|_| Err(refusal::new(StatusCode::BAD_REQUEST, "own_fault", OWN_FAULT)))
 }
 
 async fn off_thread<T: Send + 'static>(size: usize, work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -115,6 +115,29 @@ impl Caller {
         self.post("/v1/responses", body.to_string()).await
     }
 
+    /// As much of a streamed reply as arrives, from a proxy that may die at any moment.
+    pub async fn salvage(&self, via: Transport, mut body: Value) -> Reply {
+        if via == Transport::Ws {
+            let Ok(mut socket) = self.open_socket().await else { return Reply::default() };
+            body["type"] = "response.create".into();
+            // If this fails, so does the first read.
+            let _ = socket.0.send(Message::text(body.to_string())).await;
+            let mut reply = socket.finish().await;
+            reply.events.extend(socket.close().await);
+            return reply;
+        }
+        let request = self.build(reqwest::Method::POST, "/v1/responses").header("content-type", "application/json");
+        let Ok(mut response) = request.body(body.to_string()).send().await else { return Reply::default() };
+        let mut bytes = Vec::new();
+        while let Ok(Some(chunk)) = response.chunk().await {
+            bytes.extend(chunk);
+        }
+        let text = String::from_utf8_lossy(&bytes);
+        let whole =
+            text.rfind("\n\n").map_or(if response.status().is_success() { "" } else { &text }, |end| &text[..end]);
+        Reply::new(response.status().as_u16(), response.headers().clone(), whole.to_owned())
+    }
+
     pub async fn get(&self, path: &str) -> Reply {
         Streaming::open(self.build(reqwest::Method::GET, path)).await.finish().await
     }
@@ -143,17 +166,20 @@ impl Caller {
 
     /// Opens `/v1/responses` as a socket, or returns the status that refused it.
     pub async fn try_connect(&self) -> Result<Socket, u16> {
+        self.open_socket().await.map_err(|error| match error {
+            Error::Http(refusal) => refusal.status().as_u16(),
+            error => panic!("the upgrade failed: {error}"),
+        })
+    }
+
+    async fn open_socket(&self) -> Result<Socket, Error> {
         let address = self.origin.trim_start_matches("http://");
         let mut request = format!("ws://{address}/v1/responses").into_client_request().unwrap();
         request.headers_mut().insert("openai-beta", "responses_websockets=2026-02-06".parse().unwrap());
         request.headers_mut().extend(self.headers.clone());
-        let stream = TcpStream::connect(address).await.unwrap();
-        stream.set_nodelay(true).unwrap();
-        match within("the upgrade", client_async(request, stream)).await {
-            Ok((socket, _)) => Ok(Socket(socket)),
-            Err(Error::Http(refusal)) => Err(refusal.status().as_u16()),
-            Err(error) => panic!("the upgrade failed: {error}"),
-        }
+        let stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        Ok(Socket(within("the upgrade", client_async(request, stream)).await?.0))
     }
 }
 

@@ -71,6 +71,11 @@ impl Reply {
         self.events.iter().filter(|event| among(event.text("type"), kinds)).collect()
     }
 
+    /// How many of the events would end a turn.
+    pub fn endings(&self) -> usize {
+        self.events.iter().filter(|event| ends_turn(event)).count()
+    }
+
     /// The response object of the terminal event, or of a JSON reply.
     pub fn response(&self) -> Value {
         self.of(ENDINGS).last().map_or_else(|| self.json(), |event| event["response"].clone())
@@ -176,8 +181,7 @@ impl Reply {
     pub fn failed(self) -> Self {
         assert_ne!(self.reaction(), Reaction::Accepts, "the turn was reported as completed: {}", self.ending());
         if !self.events.is_empty() {
-            let endings = self.events.iter().filter(|event| ends_turn(event)).count();
-            assert_eq!(endings, 1, "not one terminal event: {}", self.ending());
+            assert_eq!(self.endings(), 1, "not one terminal event: {}", self.ending());
             assert!(self.of("response.created").len() <= 1, "the response was created twice");
         }
         self

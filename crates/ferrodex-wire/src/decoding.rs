@@ -95,11 +95,7 @@ impl<R: Reading> Decoder for Guarded<R> {
                         events.push(Failure::new(Kind::Cut, "the stream ended before the answer was whole").into());
                     }
                 }
-                // Part of an event is conversation text, which must not be quoted as an error's words.
-                [b'{', ..] | [b'[', b'{', ..] => {
-                    self.interrupt(Failure::new(Kind::Cut, "the stream held an event that is not valid JSON"), events);
-                }
-                words => self.interrupt(Failure::from_payload(words), events),
+                words => self.interrupt(unreadable(words), events),
             },
         }
     }
@@ -110,6 +106,14 @@ impl<R: Reading> Decoder for Guarded<R> {
 
     fn is_answered(&self) -> bool {
         self.reading.is_answered()
+    }
+}
+
+/// A payload that is not JSON. Part of an event is conversation text, which must not be quoted as an error's words.
+pub(crate) fn unreadable(payload: &[u8]) -> Failure {
+    match payload.trim_ascii() {
+        [b'{', ..] | [b'[', b'{', ..] => Failure::new(Kind::Cut, "the stream held an event that is not valid JSON"),
+        words => Failure::from_payload(words),
     }
 }
 

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::json::Json;
+pub(crate) use delay::span;
 use envelope::Report;
 pub use rejection::{Named, Rejection, Subject};
 
@@ -157,13 +158,18 @@ impl Failure {
         self.kind == Kind::Invalid && NO_EFFORT.iter().any(|phrase| words.contains(phrase))
     }
 
+    /// When a ChatGPT plan's allowance returns.
+    pub fn resets_at(&self) -> Option<jiff::Timestamp> {
+        jiff::Timestamp::from_second(self.members.get("resets_at")?.as_i64()?).ok()
+    }
+
     /// Replaces each of `secrets` wherever the upstream repeated it.
     pub fn redact<'a>(&mut self, secrets: impl IntoIterator<Item = &'a str>) {
         // Anything shorter is a placeholder, and replacing it would mangle ordinary words.
         for secret in secrets.into_iter().filter(|secret| secret.len() >= 6) {
             self.message = self.message.replace(secret, "[redacted]");
             self.code.take_if(|code| code.contains(secret));
-            self.members.retain(|_, value| !value.to_string().contains(secret));
+            self.members.retain(|name, value| !name.contains(secret) && !value.to_string().contains(secret));
         }
     }
 }

@@ -10,11 +10,12 @@
 //! - [`request`] is what a client said, [`dialogue`] is that made valid for any provider, and [`event`] is what the
 //!   provider answered. A [`seal`] is what a model needs back with its own output.
 //! - [`profile`] and [`quirks`] describe the model that is written for.
-//! - [`failure`] is the one classifier of upstream errors.
+//! - [`failure`] is the one classifier of upstream errors, and [`allowance`] reads how near a rate limit is.
 //! - Each protocol has one codec module, and [`Protocol`] and [`splice`] pick among them.
 //!
 //! Where a value may go, and what follows a failure, is decided in `ferrodex-core`.
 
+pub mod allowance;
 pub mod anthropic;
 pub mod chat;
 mod decoding;

@@ -11,6 +11,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use ferrodex_core::config::ClientKey;
+use ferrodex_core::failover;
+use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
@@ -60,6 +63,9 @@ pub(crate) struct Health {
     pub(crate) version: String,
     pub(crate) uptime: f64,
     pub(crate) store: Option<ferrodex_store::Health>,
+    /// Beyond loopback, only for one who shows a key.
+    #[serde(default)]
+    pub(crate) providers: Vec<failover::Health>,
 }
 
 /// This process's own entry, which lasts until it is dropped.
@@ -161,7 +167,11 @@ impl Instance {
 
     /// Asks `healthz` or `readyz`. An answer from any other process counts as none.
     pub(crate) async fn ask(&self, route: &str) -> Option<Health> {
-        ask(self.address, route).await.filter(|health| health.pid == self.pid)
+        self.ask_with(route, None).await
+    }
+
+    pub(crate) async fn ask_with(&self, route: &str, key: Option<&ClientKey>) -> Option<Health> {
+        ask_with(self.address, route, key).await.filter(|health| health.pid == self.pid)
     }
 
     /// Asks the proxy to stop, and waits until it has let its running turns finish.
@@ -184,7 +194,13 @@ impl Instance {
 
 /// Asks whichever ferrodex listens at `address`, from any home.
 pub(crate) async fn ask(address: SocketAddr, route: &str) -> Option<Health> {
-    let reply = local_client().ok()?.get(format!("http://{address}/{route}")).timeout(PROBE_TIMEOUT).send().await;
+    ask_with(address, route, None).await
+}
+
+async fn ask_with(address: SocketAddr, route: &str, key: Option<&ClientKey>) -> Option<Health> {
+    let request = local_client().ok()?.get(format!("http://{address}/{route}")).timeout(PROBE_TIMEOUT);
+    let reply =
+        key.into_iter().fold(request, |request, key| request.bearer_auth(key.secret.expose_secret())).send().await;
     let health: Health = serde_json::from_slice(&reply.ok()?.bytes().await.ok()?).ok()?;
     (health.service == "ferrodex").then_some(health)
 }

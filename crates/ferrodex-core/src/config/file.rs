@@ -277,8 +277,15 @@ pub struct ShadowCallIntercept {
 pub struct CompactionRouting {
     pub model: String,
     pub reasoning_effort: Option<String>,
-    /// The causes of compaction that it applies to: `manual`, `auto`.
-    pub triggers: Option<Vec<String>>,
+    /// The causes of compaction that it applies to: `manual`, `auto`. Default: `manual` alone.
+    pub triggers: Option<Vec<Trigger>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Trigger {
+    Manual,
+    Auto,
 }
 
 /// US dollars per million tokens.

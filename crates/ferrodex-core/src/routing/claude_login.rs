@@ -35,6 +35,7 @@ pub(super) fn target(config: &Config, model: &str, caller: &Caller) -> Option<Ta
         proxy: None,
         websockets: false,
         profile: Profile { model: model.to_owned(), ..Profile::default() },
+        weight: 1,
         price: None,
     })
 }

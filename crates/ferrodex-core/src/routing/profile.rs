@@ -55,6 +55,7 @@ impl Router<'_> {
             },
             headers,
             proxy,
+            weight: 1,
             websockets: protocol == Protocol::Responses && provider.settings.websockets.unwrap_or(has_sockets),
             price: match dialect {
                 Dialect::ChatGpt => provider.settings.model_costs.get(model).copied(),

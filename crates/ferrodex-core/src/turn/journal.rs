@@ -121,10 +121,13 @@ impl Journal {
         self.record.plan.as_mut()
     }
 
-    pub(super) fn send_failed(&mut self, failure: &Failure, marked: usize, request: &Request) {
+    /// Returns the failure as it is fit to be kept.
+    pub(super) fn send_failed(&mut self, failure: &Failure, marked: usize, request: &Request) -> Fault {
+        let fault = fault(failure, request);
         if let Some(send) = self.record.sends.last_mut() {
-            (send.outcome, send.error, send.marked) = (Outcome::Failed, Some(fault(failure, request)), marked);
+            (send.outcome, send.error, send.marked) = (Outcome::Failed, Some(fault.clone()), marked);
         }
+        fault
     }
 
     pub(super) fn withheld(&mut self, why: Withheld) {

@@ -4,14 +4,12 @@ use std::sync::Arc;
 
 use ferrodex_wire::dialogue::Dialogue;
 use ferrodex_wire::event::{Decoder, Stop};
-use ferrodex_wire::failure::{Failure, Kind};
 use ferrodex_wire::json::Rope;
 use ferrodex_wire::reply::Framing;
 use ferrodex_wire::request::{Item, ToolKind};
 use ferrodex_wire::splice::{self, Carrier, Splice};
 use ferrodex_wire::{Encoded, Protocol};
 use jiff::Timestamp;
-use secrecy::ExposeSecret;
 
 use super::answer::Answer;
 use super::transcript::Chain;
@@ -20,8 +18,8 @@ use crate::custody::ledger::Issuer;
 use crate::custody::{Cleared, Destination, cleared};
 use crate::history::{self, Toolbox};
 use crate::notes;
-use crate::record::{Outcome, Transport};
-use crate::target::{ApiKey, Auth, Target};
+use crate::record::{Outcome, Reason, Transport};
+use crate::target::{ApiKey, Target};
 
 /// The backend closes a socket that is sent 16 MiB. This is the most that was seen to pass.
 const MAX_SOCKET_MESSAGE: usize = 16_777_000;
@@ -47,15 +45,10 @@ pub(super) struct Fitted {
 }
 
 impl Turn {
-    /// `None` if no send is due, or if the turn ended without one.
+    /// `None` if no send is due, if a pause comes first, or if the turn ended without one.
     pub fn next_send(&mut self, sockets: Sockets, now: Timestamp) -> Option<Dispatch> {
         let Phase::Due(reason) = self.phase else { return None };
-        let to = self.addressee()?;
-        let mut fitted = self.fit(&to, now);
-        if let Some(why) = self.unservable(&fitted, &to) {
-            self.abort(Failure::new(Kind::Invalid, why), now);
-            return None;
-        }
+        let (to, mut fitted, reason) = self.addressed(reason, now)?;
 
         let may_use_socket = self.out.outbox.framing() == Framing::Socket
             && to.target.websockets
@@ -115,25 +108,33 @@ impl Turn {
             .or((is_search && fitted.translation.is_some()).then_some(notes::HOSTED_TOOL))
     }
 
-    fn addressee(&self) -> Option<Addressee> {
-        let target = Arc::clone(self.targets.first()?);
-        let key = match &target.auth {
-            Auth::Keys { keys, .. } => keys.first().cloned(),
-            Auth::None | Auth::Forward => None,
+    /// `None` if the turn is to pause first, or has ended for want of anyone to send to.
+    fn addressed(&mut self, mut reason: Reason, now: Timestamp) -> Option<(Addressee, Fitted, Reason)> {
+        let hold = loop {
+            let to = match self.course.address(&self.client.thread, &mut reason, now) {
+                Ok(to) => to,
+                Err(hold) => break hold,
+            };
+            let fitted = self.fit(&to, now);
+            if let Some(why) = self.unservable(&fitted, &to) {
+                self.resends.passed_over = Some(why);
+                self.course.rule_out();
+                self.course.leave();
+                continue;
+            }
+            match if self.request.warm_up { Ok(()) } else { self.course.pace(&to, now) } {
+                Ok(()) => return Some((to, fitted, reason)),
+                Err(hold) => break hold,
+            }
         };
-        let login =
-            || self.client.account.as_deref().or(self.client.credential.as_ref().map(ExposeSecret::expose_secret));
-        let account = match &key {
-            Some(key) => Some(key.secret.expose_secret()),
-            None => matches!(target.auth, Auth::Forward).then(login).flatten(),
-        };
-        let issuer = Issuer::new(&target.base_url, account.unwrap_or_default());
-        Some(Addressee { target, key, issuer })
+        self.phase = Phase::Due(reason);
+        self.on_hold(hold, now);
+        None
     }
 
     pub(super) fn destination<'a>(&'a self, to: &'a Addressee, now: Timestamp) -> Destination<'a> {
         let Target { protocol, profile, .. } = &*to.target;
-        let is_spliced = splice::applies(self.request.protocol, *protocol, profile);
+        let is_spliced = splice::applies(self.request.protocol, *protocol, profile) && !self.course.route.wants_summary;
         Destination { issuer: to.issuer, protocol: *protocol, profile, is_spliced, thread: &self.client.thread, now }
     }
 

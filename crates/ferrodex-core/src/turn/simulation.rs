@@ -1,9 +1,11 @@
 //! Random threads against upstreams that know the truth about every value, with no I/O and simulated time.
 //!
 //! A thread changes model, account and transport, meets forged and foreign values, and suffers restarts, cuts and
-//! rejections in any envelope at any moment. `FERRODEX_SIMULATED_THREADS` says how many run, and each is its own seed.
+//! rejections in any envelope at any moment. Its combos and key pools meet limits, outages and empty balances.
+//! `FERRODEX_SIMULATED_THREADS` says how many run, and each is its own seed.
 
 mod codex;
+mod outages;
 mod proxy;
 mod upstreams;
 
@@ -17,12 +19,25 @@ use serde_json::{Value, json};
 use crate::config::Config;
 use crate::custody::ledger::Knowledge;
 use crate::custody::token::tests::token;
+use crate::failover::Roster;
 use codex::{Codex, Ending};
+use outages::Outages;
 use proxy::Session;
 use upstreams::{Fault, Origin};
 
 const NATIVE: &str = "gpt-5.5";
 const MODELS: [&str; 6] = [NATIVE, NATIVE, NATIVE, "api/m", "gateway/m", "chat/m"];
+/// Each is named after its strategy.
+const COMBOS: [(&str, [&str; 3]); 5] = [
+    ("failover", ["openai", "chat", "api"]),
+    ("round-robin", ["gateway", "openai", "chat"]),
+    ("random", ["api", "gateway", "openai"]),
+    ("least-used", ["chat", "api", "gateway"]),
+    ("reset-window", ["openai", "api", "gateway"]),
+];
+const COMBO_IDS: [&str; 5] =
+    ["combo/failover", "combo/round-robin", "combo/random", "combo/least-used", "combo/reset-window"];
+const KEYS: [&str; 2] = ["first-key", "second-key"];
 const ACCOUNTS: [&str; 2] = ["a", "b"];
 
 struct World {
@@ -35,6 +50,8 @@ struct World {
     origins: HashMap<String, Origin>,
     codex: Codex,
     session: Session,
+    roster: Arc<Roster>,
+    outages: Outages,
     /// What goes wrong with the current request, whatever it holds.
     fault: Option<Fault>,
     /// The whole input of the latest send, as its upstream saw it.
@@ -42,11 +59,24 @@ struct World {
 }
 
 fn config(send_budget: usize) -> Arc<Config> {
-    let provider = |adapter: &str, name: &str| json!({"adapter": adapter, "baseUrl": format!("https://{name}.example/v1"), "apiKey": format!("key-of-{name}")});
+    let provider = |adapter: &str, name: &str| json!({"adapter": adapter, "baseUrl": format!("https://{name}.example/v1"), "apiKey": KEYS[0]});
     let mut api = provider("openai-responses", "api");
     api["quirks"] = json!(["openai-backed"]);
-    let providers = json!({"api": api, "gateway": provider("openai-responses", "gateway"), "chat": provider("openai-chat", "chat")});
-    let file = json!({"sendBudget": send_budget, "providers": providers}).to_string();
+    let mut providers = json!({"api": api, "gateway": provider("openai-responses", "gateway"), "chat": provider("openai-chat", "chat")});
+    for (name, strategy) in [("api", "fill-first"), ("gateway", "round-robin")] {
+        providers[name]["apiKeyPool"] = KEYS.map(|key| json!({"key": key})).into();
+        providers[name]["apiKeyPoolStrategy"] = strategy.into();
+    }
+    let target = |provider| json!({"provider": provider, "model": if provider == "openai" { NATIVE } else { "m" }});
+    let combo = |(strategy, providers): (&str, [&'static str; 3])| {
+        let patience = if send_budget == 3 { 5000 } else { 0 };
+        (
+            strategy.to_owned(),
+            json!({"strategy": strategy, "targets": providers.map(target), "waitForCooldownMs": patience}),
+        )
+    };
+    let combos: Value = COMBOS.into_iter().map(combo).collect();
+    let file = json!({"sendBudget": send_budget, "providers": providers, "combos": combos}).to_string();
     Arc::new(Config::parse(file.as_bytes(), &|_| None).unwrap())
 }
 
@@ -61,6 +91,8 @@ impl World {
             ledger: Knowledge::default(),
             origins: HashMap::new(),
             session: Session::default(),
+            roster: Arc::new(Roster::new(seed)),
+            outages: Outages::default(),
             fault: None,
             last_input: String::new(),
         }
@@ -68,19 +100,27 @@ impl World {
 
     fn live(&mut self) {
         for _ in 0..self.rng.usize(2..8) {
-            match self.rng.u8(..10) {
+            let change = self.rng.u8(..14);
+            if matches!(change, 3 | 5) {
+                self.outages.set_warm(None);
+            }
+            match change {
                 0..3 => self.codex.model = self.rng.choice(MODELS).unwrap(),
                 3 => (self.codex.account, self.session) = (self.rng.choice(ACCOUNTS).unwrap(), Session::default()),
                 4 => self.session = Session::default(),
                 5 => self.now += SignedDuration::from_mins(self.rng.i64(0..30)),
+                6..10 => self.codex.model = self.rng.choice(COMBO_IDS).unwrap(),
                 _ => {}
             }
             for _ in 0..self.rng.usize(..3) {
                 let item = self.stray_item();
                 self.codex.history.push(item);
             }
+            while self.rng.u8(..3) == 0 {
+                self.begin_outage();
+            }
             self.fault = (self.rng.u8(..3) == 0).then(|| Fault::any(&mut self.rng));
-            let (is_disturbed, compacts) = (self.fault.is_some(), self.rng.u8(..12) == 0);
+            let (is_disturbed, compacts) = (self.fault.is_some() || !self.can_be_served(), self.rng.u8(..12) == 0);
             let ending = self.converse(compacts);
             assert!(is_disturbed || ending == Ending::Completed, "an undisturbed turn ended as {ending:?}");
         }
@@ -122,14 +162,15 @@ impl World {
 
 #[test]
 fn every_thread_survives() {
-    let threads: u64 = std::env::var("FERRODEX_SIMULATED_THREADS").map_or(2000, |count| count.parse().unwrap());
+    let number = |name, default: u64| std::env::var(name).map_or(default, |number| number.parse().unwrap());
+    let (start, threads) = (number("FERRODEX_FIRST_SEED", 0), number("FERRODEX_SIMULATED_THREADS", 2000));
     let configs = [2, 3, 6].map(config);
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     std::thread::scope(|scope| {
         for first in 0..cores as u64 {
             let configs = &configs;
             scope.spawn(move || {
-                for seed in (first..threads).step_by(cores) {
+                for seed in (start + first..start + threads).step_by(cores) {
                     let life = std::panic::AssertUnwindSafe(|| World::new(seed, configs).live());
                     assert!(std::panic::catch_unwind(life).is_ok(), "the thread with seed {seed} failed");
                 }

@@ -84,6 +84,7 @@ impl Visitor {
         let said = |name: &str| stated(name).or_else(|| self.header(name).map(str::to_owned));
         let turn = said("x-codex-turn-metadata").and_then(|json| Document::parse(json.into()).ok());
         let of_turn = |key: &str| turn.as_ref().and_then(|turn| turn.root().get(key).string());
+        let trigger = turn.as_ref().map(|turn| turn.root().get("compaction").get("trigger")).filter(|it| it.is_set());
         let thread = ["thread_id", "thread-id", "session-id", "session_id"].into_iter().find_map(said);
         let bearer =
             self.header(header::AUTHORIZATION.as_str()).map(|it| it.split_once(' ').map_or(it, |(_, token)| token));
@@ -93,6 +94,7 @@ impl Visitor {
             thread: thread.or_else(|| request.options.cache_key.as_ref().map(ToString::to_string)).unwrap_or_default(),
             parent_thread: said("x-codex-parent-thread-id").or_else(|| of_turn("parent_thread_id")),
             agent: of_turn("agent_name").or_else(|| said("x-claude-code-agent-id")),
+            trigger: trigger.and_then(|trigger| serde_json::from_slice(trigger.bytes()).ok()),
             account: self.header("chatgpt-account-id").or(subscription).map(str::to_owned),
             credential: self
                 .header("x-api-key")
@@ -102,10 +104,20 @@ impl Visitor {
         }
     }
 
-    fn route(&self, request: &Request, config: &ferrodex_core::config::Config) -> Result<Route, Failure> {
+    fn route(
+        &self,
+        request: &Request,
+        client: &Client,
+        config: &ferrodex_core::config::Config,
+    ) -> Result<Route, Failure> {
         let caller = Caller {
             speaks_messages: request.protocol == Protocol::Anthropic,
             is_compaction: request.asks_for_compaction(),
+            trigger: client.trigger,
+            // Codex's approval reviews have a parent too, but no other model may stand in for their judgement.
+            is_subagent: self
+                .header("x-openai-subagent")
+                .map_or(client.parent_thread.is_some(), |it| it == "collab_spawn"),
             ..Caller::of(&self.headers)
         };
         let mut route = self.state.discovery.route(config, &request.model, &caller)?;
@@ -133,9 +145,11 @@ pub(super) fn exchange(
     arrived: Timestamp,
 ) -> Box<Exchange> {
     let config = visitor.state.config.load_full();
+    let client = visitor.client(&request);
     let admitted = turn::Admitted {
-        client: visitor.client(&request),
-        route: visitor.route(&request, &config),
+        route: visitor.route(&request, &client, &config),
+        client,
+        roster: Arc::clone(&visitor.state.roster),
         reply: visitor.reply(&request, arrived),
         request,
         framing,

@@ -20,7 +20,7 @@ use futures_util::FutureExt;
 use jiff::Timestamp;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
-use super::{Visitor, off_thread};
+use super::{OWN_FAULT, Visitor, off_thread};
 use crate::upstream::{Link, Signal, Upstream};
 
 /// How long a client goes without an event. Codex ignores SSE comments and pings.
@@ -41,6 +41,8 @@ pub(super) struct Exchange {
     upstream: Upstream,
     /// The issuer of the latest send.
     issuer: Option<Issuer>,
+    /// The next send waits until then.
+    paused_until: Option<Instant>,
     heard_at: Instant,
     /// When the upstream last sent more than padding.
     spoke_at: Instant,
@@ -71,6 +73,7 @@ impl Exchange {
             config,
             upstream,
             issuer: None,
+            paused_until: None,
             heard_at: now,
             spoke_at: now,
             wrote_at: now,
@@ -96,7 +99,10 @@ impl Exchange {
                 self.settle();
                 return (self, None);
             }
-            if self.turn.is_due() {
+            if let Some(pause) = self.turn.take_pause() {
+                (self.upstream, self.paused_until) = (Upstream::Idle, Some(Instant::now() + pause));
+            }
+            if self.turn.is_due() && self.paused_until.is_none() {
                 self = self.send().await;
                 continue;
             }
@@ -121,7 +127,7 @@ impl Exchange {
             return;
         }
         self.upstream = Upstream::Idle;
-        self.turn.interrupt(Timestamp::now());
+        self.guarded(Turn::interrupt);
     }
 
     async fn send(mut self: Box<Self>) -> Box<Self> {
@@ -203,14 +209,17 @@ impl Exchange {
         }
     }
 
+    /// When a pause ends, or else the upstream's time to answer.
     fn silence_limit(&self) -> Instant {
         let (patience, _) = self.patience();
-        self.heard_at.min(self.spoke_at + patience * PADDED_STALLS) + patience
+        self.paused_until.unwrap_or_else(|| self.heard_at.min(self.spoke_at + patience * PADDED_STALLS) + patience)
     }
 
     fn on_timer(&mut self) {
         let now = Instant::now();
-        if now >= self.silence_limit() {
+        if self.paused_until.take_if(|until| now >= *until).is_some() {
+            (self.heard_at, self.spoke_at) = (now, now);
+        } else if now >= self.silence_limit() {
             let (patience, key) = self.patience();
             let words =
                 format!("nothing came for {} s; if the model needs longer, raise `{key}`", patience.as_secs_f64());
@@ -218,7 +227,7 @@ impl Exchange {
         }
         if now >= self.wrote_at + KEEP_ALIVE {
             self.wrote_at = now;
-            self.turn.keep_alive();
+            self.guarded(|turn, _| turn.keep_alive());
         }
         let next = self.silence_limit().min(self.wrote_at + KEEP_ALIVE);
         self.timer.as_mut().reset(next);
@@ -229,7 +238,7 @@ impl Exchange {
         let now = Timestamp::now();
         let outcome = catch_unwind(AssertUnwindSafe(|| step(&mut self.turn, now))).ok();
         if outcome.is_none() {
-            self.turn.abort(Failure::new(Kind::Invalid, "ferrodex met a fault of its own; please report it"), now);
+            self.turn.abort(Failure::new(Kind::Invalid, OWN_FAULT), now);
         }
         outcome
     }
@@ -275,3 +284,6 @@ async fn run_others() {
     })
     .await;
 }
+
+#[cfg(test)]
+mod tests;

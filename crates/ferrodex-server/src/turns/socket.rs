@@ -15,7 +15,7 @@ use http::StatusCode;
 use jiff::Timestamp;
 
 use super::exchange::{Exchange, Line};
-use super::{Door, Visitor, admit, off_thread};
+use super::{Door, Visitor, admit, off_thread, or_refusal};
 use crate::refusal;
 use crate::state::State;
 
@@ -97,7 +97,7 @@ impl Session {
         let size = message.len() + transcript.size();
         let admitted;
         (admitted, self.transcript) =
-            off_thread(size, move || (admit(visitor, message, &mut transcript), transcript)).await;
+            off_thread(size, move || (or_refusal(|| admit(visitor, message, &mut transcript)), transcript)).await;
         match admitted {
             Ok(Some(exchange)) => self.drive(exchange).await,
             Ok(None) => Ok(()),

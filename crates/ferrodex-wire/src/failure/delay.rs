@@ -26,7 +26,7 @@ pub(super) fn in_words(words: &str) -> Option<Duration> {
 }
 
 /// The length of time that `text` starts with: "37s", "6m0.5s", "20 seconds", "120ms".
-pub(super) fn span(mut text: &str) -> Option<Duration> {
+pub(crate) fn span(mut text: &str) -> Option<Duration> {
     let mut total = None;
     loop {
         let (digits, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));

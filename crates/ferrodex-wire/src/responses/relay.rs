@@ -6,6 +6,7 @@ use super::headers::is_shown;
 use super::item::read_item;
 use super::plaintext::restored_call;
 use super::usage::{read_usage, write_usage};
+use crate::decoding::unreadable;
 use crate::event::{Decoder, Event, Meaning, Relayed, Stop};
 use crate::failure::Failure;
 use crate::id;
@@ -33,7 +34,7 @@ impl Decoder for Relaying {
         match Document::parse(payload.clone()) {
             Ok(document) => self.event(document.root(), events),
             Err(_) if matches!(payload.trim_ascii(), b"" | b"[DONE]") => {}
-            Err(_) => events.push(Failure::from_payload(&payload).into()),
+            Err(_) => events.push(unreadable(&payload).into()),
         }
     }
 

@@ -4,7 +4,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use jiff::SignedDuration;
+use ferrodex_core::failover::Health;
+use ferrodex_core::words;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -54,9 +56,12 @@ pub(crate) struct ReadyArgs {
 }
 
 pub(crate) async fn status(target: Target, home: &Home) -> Result<ExitCode> {
-    let (mut lines, mut proxies) = (Vec::new(), Vec::new());
+    let (mut lines, mut proxies, mut providers) = (Vec::new(), Vec::new(), Vec::new());
+    let keys =
+        ferrodex_server::config_file::read(&home.config_file()).map(|config| config.client_keys).unwrap_or_default();
+    let key = keys.iter().find(|key| key.is_unscoped());
     for instance in Instance::on(home, target.port)? {
-        let (url, pid, health) = (instance.url(), instance.pid, instance.ask("healthz").await);
+        let (url, pid, health) = (instance.url(), instance.pid, instance.ask_with("healthz", key).await);
         lines.push(match &health {
             Some(health) => {
                 let uptime = SignedDuration::try_from_secs_f64(health.uptime.floor()).unwrap_or_default();
@@ -67,7 +72,9 @@ pub(crate) async fn status(target: Target, home: &Home) -> Result<ExitCode> {
         proxies.push(json!({
             "ok": health.is_some(), "pid": pid, "port": instance.address.port(), "url": url, "role": instance.role,
             "version": health.as_ref().map(|health| &health.version), "uptime": health.as_ref().map(|health| health.uptime),
+            "providers": health.as_ref().map(|health| &health.providers),
         }));
+        providers.extend(health.map(|health| health.providers).filter(|rows| !rows.is_empty()));
     }
     if lines.is_empty() {
         lines.push(format!("{} Start it with `ferrodex start`.", target.not_running()));
@@ -79,6 +86,7 @@ pub(crate) async fn status(target: Target, home: &Home) -> Result<ExitCode> {
         let first = |key| proxies.first().map(|proxy| &proxy[key]);
         terminal::json(&json!({
             "running": !proxies.is_empty(), "pid": first("pid"), "port": first("port"), "proxies": proxies,
+            "providers": first("providers"),
             "config": config.to_string_lossy(), "data": home.data_dir().to_string_lossy(),
             "codex": {"wiring": state, "config": file.to_string_lossy()},
         }))?;
@@ -94,8 +102,20 @@ pub(crate) async fn status(target: Target, home: &Home) -> Result<ExitCode> {
         lines.extend(crate::manage::read(home).err().map(|fault| format!("        It cannot be used: {fault}")));
         lines.push(format!("Data:   {}", home.data_dir().display()));
         terminal::say(lines.join("\n"))?;
+        providers.iter().try_for_each(|rows| show_providers(rows))?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn show_providers(rows: &[Health]) -> Result<()> {
+    let now = Timestamp::now();
+    let cells = |row: &Health| {
+        let key = row.key.as_deref().unwrap_or(words::NONE).to_owned();
+        let [answered, failed] = [row.successes, row.failures].map(words::number);
+        [row.provider.clone(), key, row.state_words(now), answered, failed, row.error_words(now)]
+    };
+    terminal::say("")?;
+    terminal::table(&["PROVIDER", "KEY", "STATE", "ANSWERED", "FAILED", "LAST ERROR"], rows.iter().map(cells))
 }
 
 pub(crate) async fn health(target: Target, home: &Home) -> Result<ExitCode> {

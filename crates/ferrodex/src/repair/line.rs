@@ -24,7 +24,7 @@ pub(super) fn heal(
     }
     let stored = Some(items(record)).filter(|items| !items.is_empty())?;
     // This list runs beside the items, so an entry is repeated for each item that takes its item's place.
-    let mut details = payload.get("replacement_history_metadata").elements();
+    let mut details = payload.get("replacement_history_metadata").elements().filter(|_| is_list);
     let (mut edits, mut faults) = (Vec::new(), Vec::new());
     for (item, cure) in stored.iter().zip(healer.heal(&stored, lookup)) {
         let (detail, Some(cure)) = (details.next(), cure) else { continue };

@@ -6,6 +6,7 @@ mod random;
 use std::sync::Arc;
 
 use ferrodex_core::config::Config;
+use ferrodex_core::failover::Roster;
 use ferrodex_core::routing::{self, Caller, KnownModels};
 use ferrodex_core::turn::{Admitted, Client, Sockets, Transcript, Turn};
 use ferrodex_testkit::{Context, Issued, Profile, Vendor, items};
@@ -49,6 +50,7 @@ fn sent(config: &Arc<Config>, model: &str, input: &[Value], tools: &[Value]) -> 
     let request = responses::read_request(Document::parse(body.into()).unwrap().root()).unwrap();
     let admitted = Admitted {
         route: routing::route(config, &KnownModels::default(), model, &Caller::default()),
+        roster: Arc::new(Roster::new(0)),
         reply: responses::reply(Some(&request), true, NOW),
         request,
         client: Client::default(),

@@ -8,6 +8,8 @@ mod compaction;
 mod custody;
 mod dashboard;
 mod errors;
+mod failover;
+mod faults;
 mod guards;
 mod histories;
 mod lifecycle;

@@ -95,6 +95,16 @@ async fn only_sick_lines_change_and_each_keeps_its_length() {
 }
 
 #[tokio::test]
+async fn an_item_with_a_compactions_metadata_is_healed_like_any_other() {
+    let rig = idle_rig().await;
+    let mut sick = agent_message("plain words");
+    sick["replacement_history_metadata"] = json!([{}]);
+    let file = thread(&rig, "0199a000-0000-7000-8000-0000000000aa", json!({}), &[item(sick)]);
+    rig.run(&["repair", "--all", "--write"]).await.ok();
+    assert!(read(&file).contains("plain words") && !read(&file).contains("encrypted_content"));
+}
+
+#[tokio::test]
 async fn undo_keeps_later_turns_and_refuses_a_rewritten_file() {
     let rig = idle_rig().await;
     let file = poisoned(&rig, ID, json!({}));

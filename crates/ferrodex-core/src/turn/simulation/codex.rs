@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use super::proxy::Session;
@@ -82,6 +83,8 @@ impl World {
             if completed.is_some() {
                 return Ending::Completed;
             }
+            // Codex backs off, and the proxy tells by the clock which target has rested longest.
+            self.now += SignedDuration::from_secs(1);
             self.session = Session::default();
             let error = events.last().map(|event| event.get("error").unwrap_or(&event["response"]["error"]));
             if let Some(error) = error.filter(|error| error["code"] == "invalid_prompt") {

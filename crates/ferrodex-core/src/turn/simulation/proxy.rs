@@ -7,12 +7,15 @@ use ferrodex_wire::json::Document;
 use ferrodex_wire::reply::Framing;
 use ferrodex_wire::responses;
 use http::HeaderMap;
+use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::World;
 use super::codex::sealed;
+use super::outages::Seat;
 use super::upstreams::{Fault, Origin, Wire};
+use super::{KEYS, World};
 use crate::custody::ledger::{Fact, Issuer, Key, Scope};
+use crate::failover::Roster;
 use crate::record::Transport;
 use crate::routing::{self, Caller, KnownModels};
 use crate::turn::{Admitted, Client, Dispatch, Sockets, Transcript, Turn};
@@ -41,13 +44,20 @@ impl World {
         turn.learn(known);
 
         let (mut events, mut sends, mut rejections, mut has_output) = (Vec::new(), 0, 0, false);
-        while let Some(dispatch) = turn.next_send(self.session.sockets, self.now) {
+        let mut seat = None;
+        self.outages.on_request();
+        while turn.is_due() {
+            if let Some(pause) = turn.take_pause() {
+                self.now += pause;
+                self.outages.on_pause();
+            }
+            let Some(dispatch) = turn.next_send(self.session.sockets, self.now) else { continue };
             sends += 1;
             assert!(sends <= self.config.send_budget, "the send budget was overrun");
             assert!(!has_output, "a request was sent again after output");
             assert!(rejections <= 1, "a request was repaired twice");
             let (issuer, is_socket) = (dispatch.issuer, dispatch.transport == Transport::Websocket);
-            for wire in self.send(dispatch) {
+            for wire in self.send(*seat.insert(self.seat_of(&dispatch)), dispatch) {
                 match wire {
                     Wire::Event { event, is_output } => {
                         has_output |= is_output;
@@ -64,6 +74,8 @@ impl World {
                 }
                 self.deliver(&mut turn, &mut events);
                 if self.fault == Some(Fault::Crash) && self.rng.u8(..4) == 0 {
+                    self.roster = Arc::new(Roster::new(self.rng.u64(..)));
+                    self.outages.on_restart();
                     return events;
                 }
             }
@@ -77,6 +89,7 @@ impl World {
         let ends = ["response.completed", "response.failed", "error"];
         assert_eq!(events.iter().filter(|event| ends.iter().any(|end| event["type"] == *end)).count(), 1, "{events:?}");
         assert_eq!(turn.take_record(self.now).unwrap().send_count, sends);
+        self.outages.set_warm(seat.filter(|_| !turn.has_failed()).map(|seat| (self.codex.model, seat)));
         self.session.transcript = turn.take_transcript();
         events
     }
@@ -86,6 +99,7 @@ impl World {
         let admitted = Admitted {
             client: Client { thread: THREAD.into(), account: Some(self.codex.account.into()), ..Client::default() },
             route: routing::route(&self.config, &KnownModels::default(), &request.model, &Caller::default()),
+            roster: Arc::clone(&self.roster),
             reply: responses::reply(Some(&request), true, self.now),
             framing: if on_socket { Framing::Socket } else { Framing::Sse },
             transcript: std::mem::take(&mut self.session.transcript),
@@ -112,9 +126,14 @@ impl World {
         }
     }
 
-    fn send(&mut self, dispatch: Dispatch) -> Vec<Wire> {
-        let Dispatch { target, issuer, transport, body, .. } = dispatch;
+    fn seat_of(&self, Dispatch { target, key, .. }: &Dispatch) -> Seat {
         let provider = ["openai", "api", "gateway", "chat"].into_iter().find(|name| *name == target.provider).unwrap();
+        let key = key.as_ref().and_then(|key| KEYS.into_iter().find(|it| *it == key.secret.expose_secret()));
+        (provider, key.unwrap_or(self.codex.account))
+    }
+
+    fn send(&mut self, seat @ (provider, _): Seat, dispatch: Dispatch) -> Vec<Wire> {
+        let Dispatch { issuer, transport, body, .. } = dispatch;
         let mut body: Value = serde_json::from_slice(&body.into_bytes()).unwrap();
         let Value::Array(mut input) = body[if provider == "chat" { "messages" } else { "input" }].take() else {
             panic!("no input")
@@ -130,7 +149,8 @@ impl World {
         }
         self.last_input = json!(input).to_string();
         self.audit(provider, issuer, &input);
-        self.answer(provider, input, transport == Transport::Websocket)
+        let on_socket = transport == Transport::Websocket;
+        self.turned_away(seat, on_socket).map_or_else(|| self.answer(seat, input, on_socket), |wire| vec![wire])
     }
 
     fn audit(&self, provider: &str, issuer: Issuer, input: &[Value]) {

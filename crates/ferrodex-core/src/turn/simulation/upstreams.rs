@@ -4,6 +4,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::codex::sealed;
+use super::outages::Seat;
 use super::{ACCOUNTS, World};
 use crate::custody::token::tests::token;
 
@@ -35,12 +36,14 @@ pub(super) enum Fault {
     Cuts(u8),
     /// The proxy is killed somewhere in the reply.
     Crash,
+    /// The ChatGPT login has expired, until the client refreshes it.
+    Expired,
 }
 
 impl Fault {
     pub(super) fn any(rng: &mut Rng) -> Self {
         let sends = rng.u8(1..5);
-        rng.choice([Self::Rejects(sends), Self::Rejects(1), Self::Cuts(sends), Self::Crash]).unwrap()
+        rng.choice([Self::Rejects(sends), Self::Rejects(1), Self::Cuts(sends), Self::Crash, Self::Expired]).unwrap()
     }
 }
 
@@ -67,8 +70,7 @@ impl World {
         value
     }
 
-    pub(super) fn answer(&mut self, provider: &'static str, mut input: Vec<Value>, on_socket: bool) -> Vec<Wire> {
-        let account = if provider == "openai" { self.codex.account } else { "" };
+    pub(super) fn answer(&mut self, (provider, account): Seat, mut input: Vec<Value>, on_socket: bool) -> Vec<Wire> {
         let (rejects, cuts) = match &mut self.fault {
             Some(Fault::Rejects(left @ 1..)) => (std::mem::replace(left, *left - 1) > 0, false),
             Some(Fault::Cuts(left @ 1..)) => (false, std::mem::replace(left, *left - 1) > 0),

@@ -1,0 +1,34 @@
+//! Any error body becomes a failure that can be told to a client, with no key in it.
+#![no_main]
+
+use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::reply::{Framing, Notice, Outbox};
+use ferrodex_wire::responses;
+use http::{HeaderMap, HeaderValue};
+use jiff::Timestamp;
+use serde_json::Value;
+
+const KEY: &str = "sk-fuzz-key";
+
+// The input is a status, a line for `Retry-After`, and a body.
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let mut lines = input.splitn(3, |&byte| byte == b'\n');
+    let (Some(status), Some(delay), Some(body)) = (lines.next(), lines.next(), lines.next()) else { return };
+    let status: Option<u16> = String::from_utf8_lossy(status).parse().ok();
+    let mut headers = HeaderMap::new();
+    headers.extend(HeaderValue::from_bytes(delay).ok().map(|delay| (http::header::RETRY_AFTER, delay)));
+    let mut failure = match status {
+        Some(status @ 300..1000) => Failure::from_http(status, &headers, body, Timestamp::UNIX_EPOCH),
+        Some(code) => Failure::from_close(code, &String::from_utf8_lossy(body)),
+        None => Failure::from_payload(body),
+    };
+    assert!(!failure.message.is_empty());
+    assert!(failure.kind != Kind::Rejected || failure.rejection.is_some());
+
+    failure.redact([KEY]);
+    let notice = Notice { retry: failure.kind.is_transient(), own_login: input.len() % 2 == 0, failure };
+    let mut reply = responses::reply(None, input.len() % 3 != 0, Timestamp::UNIX_EPOCH);
+    let refusal = reply.fail(&notice, true, &mut Outbox::new(Framing::Json)).expect("no refusal");
+    let told: Value = serde_json::from_slice(&refusal.body).expect("the refusal is not JSON");
+    assert!(!told.to_string().contains(KEY), "the key was passed on");
+});
