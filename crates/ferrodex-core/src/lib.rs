@@ -8,6 +8,7 @@
 pub mod catalog;
 pub mod config;
 pub mod custody;
+mod estimate;
 pub mod failover;
 mod history;
 pub mod notes;

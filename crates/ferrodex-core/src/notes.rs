@@ -29,6 +29,9 @@ pub(crate) const UNREADABLE_TASK: &str = "unreadable_encrypted_agent_task: this 
 pub(crate) const HOSTED_TOOL: &str = "`tools.0` is a tool that only Anthropic has, such as its web search, and this \
     model is served by another provider. Use another tool, or a Claude model.";
 
+pub(crate) const STORED_AT_OPENAI: &str = "`conversation` and `prompt` name what OpenAI stores, and this model is \
+    served by another provider. Send the whole history and the instructions in the request.";
+
 /// The log's words for reasoning that does not go.
 pub(crate) const REASONING_LOSS: &str = "reasoning left out";
 

@@ -107,6 +107,8 @@ pub enum Reason {
     CompactionShrunk,
     /// The model cannot reason, so the request goes again with no effort.
     EffortRefused,
+    /// The output limit was above the model's cap, so a lower one went.
+    LimitLowered,
     NextKey,
     NextTarget,
     /// Every target was resting, and the request waited for one.

@@ -7,6 +7,7 @@
 mod answer;
 mod blame;
 mod compaction;
+mod count;
 mod course;
 mod journal;
 mod prepare;
@@ -385,7 +386,8 @@ impl Turn {
                 let Some(answer) = &mut attempt.answer else { return Ok(None) };
                 answer.on_event(&event, &self.request, &attempt.to, &mut self.out)?;
                 if let Event::Finish(stop) = event {
-                    self.out.reply.finish(stop, attempt.usage.as_ref(), &mut self.out.outbox);
+                    let usage = attempt.usage.or_else(|| self.guessed_usage());
+                    self.out.reply.finish(stop, usage.as_ref(), &mut self.out.outbox);
                     return Ok(Some(stop));
                 }
             }

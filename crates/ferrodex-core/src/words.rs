@@ -194,6 +194,7 @@ impl Reason {
                 ("resent in full", "Sent again with the whole history, which the upstream had lost")
             }
             Self::CompactionShrunk => ("shortened", "Sent again with less history, so that the compaction fits"),
+            Self::LimitLowered => ("lower limit", "Sent again with an output limit that the model takes"),
             Self::EffortRefused => ("no effort", "Sent again with no effort, since the model cannot reason"),
             Self::NextKey => ("next key", "Sent again with another key"),
             Self::NextTarget => ("failed over", "Sent to the next target"),

@@ -20,6 +20,7 @@ pub(crate) fn router(state: &Arc<State>) -> Router {
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*id}", get(models::one))
         .route("/v1/messages", post(turns::messages))
+        .route("/v1/messages/count_tokens", post(turns::count_tokens))
         .route("/v1/chat/completions", post(turns::chat))
         .route("/metrics", get(metrics::answer))
         .merge(dashboard::router(state))

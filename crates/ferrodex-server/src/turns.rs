@@ -10,13 +10,15 @@ use std::future::pending;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use axum::Json;
 use axum::body::Body;
 use axum::extract::{self, Request};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use ferrodex_core::target::end_to_end;
 use ferrodex_wire::reply::{Framing, Refusal};
 use futures_util::stream;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
+use serde_json::json;
 
 use crate::state::State;
 use crate::{body, refusal};
@@ -46,17 +48,23 @@ pub(crate) async fn chat(extract::State(state): extract::State<Arc<State>>, requ
     answer(state, request, Door::Chat).await
 }
 
+pub(crate) async fn count_tokens(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
+    let counted = async { admitted(state, request, Door::Messages).await?.count().await };
+    counted.await.map_or_else(refusal::respond, |count| Json(json!({"input_tokens": count})).into_response())
+}
+
+async fn admitted(state: Arc<State>, request: Request, door: Door) -> Result<Box<Exchange>, Refusal> {
+    let (head, body) = request.into_parts();
+    let body = body::read(&head.headers, body, &state).await?;
+    state.discovery.warmed().await;
+    let visitor = Visitor::of(head, state);
+    off_thread(body.len(), move || or_refusal(|| admit::over_http(visitor, door, body))).await
+}
+
 /// The head waits for the first output, so that a failure before it can still have an HTTP status. From then on the
 /// reply's body drives the turn: it reads the upstream only as fast as the client reads, and a hang-up drops both.
 async fn answer(state: Arc<State>, request: Request, door: Door) -> Response {
-    let (head, body) = request.into_parts();
-    let body = match body::read(&head.headers, body, &state).await {
-        Ok(body) => body,
-        Err(refused) => return refusal::respond(refused),
-    };
-    state.discovery.warmed().await;
-    let visitor = Visitor::of(head, state);
-    let exchange = match off_thread(body.len(), move || or_refusal(|| admit::over_http(visitor, door, body))).await {
+    let exchange = match admitted(state, request, door).await {
         Ok(exchange) => exchange,
         Err(refused) => return refusal::respond(refused),
     };

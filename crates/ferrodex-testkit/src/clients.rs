@@ -39,13 +39,13 @@ pub fn skip(missing: &str) {
     .unwrap();
 }
 
-/// The program that `variable` names, else the one that `scripts/test` installed.
+/// The path that `variable` names, else that of `name` among what `scripts/test` installed.
 fn locate(variable: &str, name: &str) -> Option<PathBuf> {
     if let Some(path) = env::var_os(variable) {
         return Some(std::path::absolute(path).unwrap());
     }
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap();
-    let path = workspace.join("target/clients/node_modules/.bin").join(name);
+    let path = workspace.join("target/clients/node_modules").join(name);
     if !path.exists() {
         skip(&format!("the client `{name}` (scripts/test installs it with npm)"));
         return None;
@@ -70,7 +70,7 @@ impl Codex {
     /// `None` means that Codex is not installed and that the test has been reported as skipped.
     pub async fn set_up(rig: &Rig) -> Option<Self> {
         static CATALOG: OnceLock<String> = OnceLock::new();
-        let codex = Self { path: locate("CODEX", "codex")? };
+        let codex = Self { path: locate("CODEX", ".bin/codex")? };
         let token = login(Rig::ACCOUNT);
         let auth = json!({"auth_mode": "chatgpt", "last_refresh": "2099-01-01T00:00:00Z", "tokens": {
             "id_token": token, "access_token": token, "refresh_token": "dummy", "account_id": Rig::ACCOUNT}});
@@ -150,7 +150,7 @@ impl ClaudeCode {
 
     /// `None` means that Claude Code is not installed and that the test has been reported as skipped.
     pub fn find() -> Option<Self> {
-        Some(Self { path: locate("CLAUDE", "claude")? })
+        Some(Self { path: locate("CLAUDE", ".bin/claude")? })
     }
 
     /// `claude -p PROMPT` through the proxy, allowed to run commands. It prints one JSON object, with
@@ -165,5 +165,29 @@ impl ClaudeCode {
 
     pub async fn print(&self, rig: &Rig, model: &str, prompt: &str) -> Output {
         finish(&mut self.command(rig, model, prompt)).await
+    }
+}
+
+/// The official `openai` and `@anthropic-ai/sdk` packages for Node.js.
+#[derive(Clone, Debug)]
+pub struct Sdks {
+    modules: PathBuf,
+}
+
+impl Sdks {
+    /// `None` means that they are not installed and that the test has been reported as skipped.
+    pub fn find() -> Option<Self> {
+        Some(Self { modules: locate("OPENAI_SDK", "openai")?.parent().unwrap().into() })
+    }
+
+    /// Runs `script`, which can `require` both. They are pointed at the proxy, with dummy keys.
+    pub async fn run(&self, rig: &Rig, script: &str, arguments: &[&str]) -> Output {
+        let mut command = rig.program("node");
+        command.env("NODE_PATH", &self.modules).env("OPENAI_BASE_URL", format!("{}/v1", rig.origin()));
+        command
+            .env("ANTHROPIC_BASE_URL", rig.origin())
+            .env("OPENAI_API_KEY", "dummy")
+            .env("ANTHROPIC_API_KEY", "dummy");
+        finish(command.args(["-e", script, "--"]).args(arguments)).await
     }
 }

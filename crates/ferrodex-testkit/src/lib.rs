@@ -4,8 +4,8 @@
 //! - [`Upstream`]: a vendor on a loopback port, answering from a script of [`Part`]s, [`Frame`]s and statuses.
 //! - [`Rig`]: the real binary in a scratch home, with one upstream per [`Route`] and a client that acts as Codex does.
 //! - [`Reply`]: what that client got, and what Codex would make of it.
-//! - [`Codex`] and [`ClaudeCode`]: the real clients, run against a rig.
 //! - [`Browser`]: Chromium, for the dashboard.
+//! - [`Codex`], [`ClaudeCode`] and [`Sdks`]: the real clients, run against a rig.
 //! - [`items`]: Responses items and tools as Codex sends them.
 //!
 //! Nothing here reaches beyond loopback.
@@ -28,7 +28,7 @@ mod vendor;
 
 pub use browser::Browser;
 pub use client::{Caller, Socket, Streaming, Transport, login};
-pub use clients::{ClaudeCode, Codex, CodexRun, skip};
+pub use clients::{ClaudeCode, Codex, CodexRun, Sdks, skip};
 pub use envelope::Envelope;
 pub use json::strings;
 pub use process::{Output, finish, signal};

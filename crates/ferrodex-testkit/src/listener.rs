@@ -102,6 +102,7 @@ async fn route(State(shared): State<Arc<Shared>>, request: Request) -> Response 
         }
         _ if backend && head.uri.path().starts_with("/codex/") => Answer::status(200, json!({"output": "relayed"})),
         _ if head.uri.path() == "/v1/messages/count_tokens" => Answer::status(200, json!({"input_tokens": 100})),
+        _ if head.uri.path().ends_with(":countTokens") => Answer::status(200, json!({"totalTokens": 100})),
         _ => Answer::error(404, "No such route."),
     };
     let mut response = respond(shared, answer).await;

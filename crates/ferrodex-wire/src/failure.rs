@@ -158,6 +158,20 @@ impl Failure {
         self.kind == Kind::Invalid && NO_EFFORT.iter().any(|phrase| words.contains(phrase))
     }
 
+    /// If the request was refused only for an output limit of `asked`, the one to ask for instead: the model's cap if
+    /// the words state it, and else none.
+    pub fn lower_limit(&self, asked: u64) -> Option<Option<u64>> {
+        let words = self.message.to_lowercase().replace([' ', '_'], "");
+        let names_limit = ["maxtokens", "maxoutputtokens", "maxcompletiontokens"].iter().any(|it| words.contains(it));
+        let is_too_high =
+            [">", "range", "toolarge", "lessthan", "atmost", "exceed"].iter().any(|it| words.contains(it));
+        let numbers = self.message.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
+        let cap = numbers.filter(|number| (1024..asked).contains(number)).max();
+        // Gemini states the first number that is too high.
+        let cap = cap.map(|cap| cap - u64::from(words.contains("(exclusive)")));
+        (self.kind == Kind::Invalid && names_limit && is_too_high).then_some(cap)
+    }
+
     /// When a ChatGPT plan's allowance returns.
     pub fn resets_at(&self) -> Option<jiff::Timestamp> {
         jiff::Timestamp::from_second(self.members.get("resets_at")?.as_i64()?).ok()

@@ -18,6 +18,7 @@
 pub mod allowance;
 pub mod anthropic;
 pub mod chat;
+pub mod count;
 mod decoding;
 pub mod dialogue;
 mod encoding;

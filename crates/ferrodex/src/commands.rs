@@ -1,6 +1,7 @@
 //! The command tree. Each command is a module with its `Args` and a `run` that returns the exit code.
 
 mod alias;
+mod claude;
 mod codex;
 mod combo;
 mod completions;
@@ -68,6 +69,8 @@ pub(crate) enum Command {
     Serve(serve::Args),
     /// Run Codex through the proxy, for this one run
     Codex(codex::Args),
+    /// Run Claude Code through the proxy, for this one run
+    Claude(claude::Args),
     /// Set up your providers, by a few questions or by flags
     #[command(alias = "setup")]
     Init(init::Args),
@@ -124,6 +127,7 @@ impl Command {
             Self::Start(args) => start::run(args, home).await,
             Self::Serve(args) => serve::run(args, home).await,
             Self::Codex(args) => codex::run(args, home).await,
+            Self::Claude(args) => claude::run(args, home).await,
             Self::Init(args) => init::run(args, home).await,
             Self::Import(args) => import::run(args, home),
             Self::Provider(args) => provider::run(args, home).await,

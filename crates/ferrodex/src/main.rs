@@ -15,6 +15,7 @@
 
 mod background;
 mod checkup;
+mod claude;
 mod codex;
 mod commands;
 mod home;

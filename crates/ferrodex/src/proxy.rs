@@ -2,6 +2,7 @@
 
 use std::process::{Command, ExitCode};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use ferrodex_server::{Options, Server, StartError, WiringProbe};
@@ -9,8 +10,11 @@ use tokio::sync::oneshot;
 
 use crate::codex::{Codex, wiring};
 use crate::home::Home;
-use crate::instance::{Instance, Registration, Role};
+use crate::instance::{Instance, Registration, Role, local_client};
 use crate::{background, launch, terminal};
+
+/// How long the proxy may take to list its models.
+pub(crate) const FETCH_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Binds a proxy that other commands can find for as long as the registration lives.
 pub(crate) async fn bind(home: &Home, port: Option<u16>, role: Role, force: bool) -> Result<(Server, Registration)> {
@@ -79,6 +83,14 @@ pub(crate) async fn run_client(home: &Home, prepare: impl AsyncFnOnce(&str) -> R
     let url = format!("http://{}", server.address());
     terminal::divert_log(background::open_log(home)?);
     serve_during(server, async { launch::supervise(prepare(&url).await?).await }).await
+}
+
+/// What the proxy at `url` says of one model, or its list of them all.
+pub(crate) async fn describe(url: &str, model: Option<&str>) -> Option<serde_json::Value> {
+    let mut url = reqwest::Url::parse(&format!("{url}/v1/models")).ok()?;
+    url.path_segments_mut().ok()?.extend(model);
+    let reply = local_client().ok()?.get(url).timeout(FETCH_TIMEOUT).send().await.ok()?;
+    serde_json::from_slice(&reply.error_for_status().ok()?.bytes().await.ok()?).ok()
 }
 
 /// Serves until `work` is done, then lets running turns finish. `work` runs up to its first wait before any request.

@@ -103,9 +103,11 @@ impl Router<'_> {
             extra_body: file.extra_body.clone(),
             drop_params: dropped(provider, model),
         };
-        // Such a client must always state a limit, so the configured one would never apply.
+        // Such a client must state a limit, so the configured one would never apply; and many servers count the limit
+        // against the window.
         if self.caller.speaks_messages {
-            profile.output_cap = profile.output_cap.into_iter().chain(profile.default_max_output).min();
+            let cap = profile.output_cap.into_iter().chain(profile.default_max_output).min();
+            profile.output_cap = cap.or(profile.context_window.map(|window| window / 3));
         }
         if let Some(routing) = &file.open_router_routing {
             let snake = |key: &str| if key == "allowFallbacks" { "allow_fallbacks" } else { key }.to_owned();

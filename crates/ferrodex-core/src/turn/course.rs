@@ -78,6 +78,11 @@ impl Course {
         Self { roster, config, route, seats, at, is_leaving: true, is_booked: false, waited, pause }
     }
 
+    /// The first in the order of the config, whatever its health.
+    pub(super) fn first(&self) -> Option<&Addressee> {
+        self.seats.first().map(|seat| &seat.to)
+    }
+
     fn combo(&self) -> Option<&Combo> {
         self.config.settings.combos.get(self.route.combo.as_ref()?)
     }

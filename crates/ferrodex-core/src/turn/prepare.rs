@@ -102,10 +102,13 @@ impl Turn {
         // Claude Code searches the web by such a request, and would take whatever the model makes up for results.
         let is_search = self.request.protocol == Protocol::Anthropic
             && matches!(self.request.tools.as_deref(), Some([only]) if only.kind == ToolKind::Hosted);
-        let lacks_task = fitted.cleared.lacks_task && !to.is_own_login();
-        lacks_task
-            .then_some(notes::UNREADABLE_TASK)
-            .or((is_search && fitted.translation.is_some()).then_some(notes::HOSTED_TOOL))
+        let refers = |key: &str| self.request.member(key).is_some_and(|value| value.as_bytes() != "null");
+        match fitted.translation {
+            _ if fitted.cleared.lacks_task && !to.is_own_login() => Some(notes::UNREADABLE_TASK),
+            Some(_) if is_search => Some(notes::HOSTED_TOOL),
+            Some(_) if refers("conversation") || refers("prompt") => Some(notes::STORED_AT_OPENAI),
+            _ => None,
+        }
     }
 
     /// `None` if the turn is to pause first, or has ended for want of anyone to send to.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ferrodex_wire::Protocol;
 use ferrodex_wire::failure::{Failure, Kind, Rejection};
 use ferrodex_wire::reply::Notice;
 use ferrodex_wire::request::Spot;
@@ -71,6 +72,7 @@ impl Turn {
             None => {}
         }
 
+        let lower_limit = self.lower_limit(&failure);
         let step = self.next_step(&failure, attempt, &marks, blame, now);
         let is_soon = failure.retry_after.is_none_or(|delay| delay <= LONGEST_CLIENT_WAIT);
         let retry = !marks.is_empty() || (failure.kind.is_transient() && is_soon);
@@ -94,6 +96,7 @@ impl Turn {
                         self.course.leave();
                     }
                     Reason::EffortRefused => resends.omits_effort = true,
+                    Reason::LimitLowered => self.request.options.max_output_tokens = lower_limit.flatten(),
                     Reason::First | Reason::ContinuationLost => {}
                 }
                 (self.phase, self.course.pause) = (Phase::Due(reason), Some(pause).filter(|it| !it.is_zero()));
@@ -133,6 +136,7 @@ impl Turn {
             Kind::UnknownContinuation if attempt.skipped.is_some() => Reason::ContinuationLost,
             Kind::Overflow if is_summary && self.resends.shrinks < compaction::MAX_SHRINKS => Reason::CompactionShrunk,
             _ if failure.refuses_effort() && self.can_omit_effort(attempt) => Reason::EffortRefused,
+            _ if self.lower_limit(failure).is_some() => Reason::LimitLowered,
             Kind::Server if is_empty_reply(failure) => Reason::EmptyCompletion,
             Kind::RateLimited if retry.is_some() => Reason::RateLimitRetry,
             Kind::Server | Kind::Cut | Kind::Unreachable if retry.is_some() => Reason::TransientRetry,
@@ -207,6 +211,12 @@ impl Turn {
     fn can_omit_effort(&self, attempt: &Attempt) -> bool {
         let is_asked = self.request.options.effort.is_some() && !self.resends.omits_effort;
         is_asked && attempt.answer.is_some() && attempt.to.target.profile.effort(None).is_none()
+    }
+
+    /// A Messages client must state a limit, and for a model that it does not know it guesses.
+    fn lower_limit(&self, failure: &Failure) -> Option<Option<u64>> {
+        let asked = self.request.options.max_output_tokens.filter(|_| self.request.protocol == Protocol::Anthropic);
+        failure.lower_limit(asked?)
     }
 
     /// Marks the suspects of a rejection, unless that would leave the body as it was.

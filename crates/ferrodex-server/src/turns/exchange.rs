@@ -1,5 +1,7 @@
 //! The one loop that sends. It owns the sockets and the clock of a turn; every decision is the [`Turn`]'s.
 
+mod count;
+
 use std::borrow::Cow;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -176,3 +176,18 @@ impl Reply for Message {
         may_refuse.then(|| notice.refusal(status, event.as_bytes().clone()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ping_does_not_take_the_place_of_the_upstreams_own_start() {
+        let (mut reply, mut outbox) = (Message::default(), Outbox::new(Framing::Sse));
+        reply.keep_alive(&mut outbox);
+        let start = Relayed { name: "message_start".into(), data: "{}".into(), meaning: Meaning::Start };
+        (0..2).for_each(|_| reply.relay(&start, &mut outbox));
+        let expected = "event: ping\ndata: {\"type\":\"ping\"}\n\nevent: message_start\ndata: {}\n\n";
+        assert_eq!(outbox.drain().next().unwrap(), expected);
+    }
+}

@@ -84,7 +84,7 @@ fn other_thinking(request: &Request, profile: &Profile, max_tokens: u64) -> Opti
     let kind = written.root().get("type").str()?;
     let is_refused = request.model != profile.model && !model.takes(&kind);
     let is_overruled = asked.is_some() && profile.wanted_effort(asked) != asked;
-    let is_over_limit = Some(max_tokens) < request.options.max_output_tokens
+    let is_over_limit = request.member("max_tokens") != Some(&Raw::of(&max_tokens))
         && written.root().get("budget_tokens").u64() >= Some(max_tokens);
     (is_refused || is_overruled || is_over_limit).then(|| model.thinking(asked.or(Some("high")), max_tokens))
 }

@@ -59,7 +59,8 @@ fn read_message(json: Json<'_>) -> (ItemKind, bool) {
     let mut is_well_formed = content.is_array() || content.is_string();
     let foreign = if role == Role::Assistant { "input_text" } else { "output_text" };
     for (part, written) in parts.iter_mut().zip(content.elements()) {
-        if written.is_string() || written.get("type").is(foreign) || written.get("type").is("text") {
+        let is_from_sdk = role == Role::Assistant && written.get("parsed").exists();
+        if written.is_string() || written.get("type").is(foreign) || written.get("type").is("text") || is_from_sdk {
             (part.source, is_well_formed) = (None, false);
         }
     }
@@ -92,7 +93,9 @@ fn read_call(json: Json<'_>, kind: ToolKind, input: Json<'_>) -> (ItemKind, bool
         marked_plain: marker.is_array() && !marker.first().exists(),
     };
     let is_object_kind = matches!(kind, ToolKind::Search | ToolKind::Hosted);
-    (ItemKind::Call(call), if is_object_kind { input.is_object() } else { input.is_string() })
+    // OpenAI's own SDKs add this member to a call, and OpenAI refuses it.
+    let is_from_sdk = json.get("parsed_arguments").exists();
+    (ItemKind::Call(call), !is_from_sdk && if is_object_kind { input.is_object() } else { input.is_string() })
 }
 
 fn read_output(json: Json<'_>, kind: ToolKind) -> (ItemKind, bool) {
@@ -183,7 +186,7 @@ fn rewritten(kind: &ItemKind) -> &'static [&'static str] {
         ItemKind::Reasoning(_) => &["id", "summary", "content", "status", "encrypted_content"],
         ItemKind::Call(Call { kind: ToolKind::Hosted, .. }) => &["id", "call_id"],
         ItemKind::Call(Call { marked_plain: false, .. }) => {
-            &["id", "call_id", "name", "namespace", "arguments", "input", "execution"]
+            &["id", "call_id", "name", "namespace", "arguments", "parsed_arguments", "input", "execution"]
         }
         ItemKind::Call(_) => {
             &["id", "call_id", "name", "namespace", "arguments", "input", "execution", "encrypted_function_args"]

@@ -15,6 +15,11 @@ use crate::json::{Document, Raw, Text, Writer};
 use crate::reply::{Framing, Notice, Outbox, Refusal, Reply};
 use crate::request::{Call, Item, ItemKind, Part, Request, Role, ToolKind};
 
+/// The other members of a request that a response must repeat, if only as null.
+const REPEATED: [&str; 4] = ["instructions", "metadata", "temperature", "top_p"];
+/// The events besides output that the SDKs know. Their stream helpers fail at any other.
+const KNOWN_ASIDES: [&str; 3] = ["response.in_progress", "response.queued", "keepalive"];
+
 /// The reply to `request`, or to one that could not be read.
 pub fn reply(request: Option<&Request>, is_codex: bool, now: Timestamp) -> Box<dyn Reply> {
     // Codex reads none of what a response repeats of its request, and its tools run to many kilobytes.
@@ -27,6 +32,7 @@ pub fn reply(request: Option<&Request>, is_codex: bool, now: Timestamp) -> Box<d
         is_compaction: request.is_some_and(|request| request.compact_route),
         tools: echoed("tools"),
         tool_choice: echoed("tool_choice"),
+        settings: if is_codex { Vec::new() } else { REPEATED.map(|key| (key, echoed(key))).into() },
         parallel_tool_calls: request.and_then(|request| request.options.parallel_tool_calls).unwrap_or(true),
         ..Response::default()
     })
@@ -41,6 +47,7 @@ struct Response {
     is_compaction: bool,
     tools: Option<Raw>,
     tool_choice: Option<Raw>,
+    settings: Vec<(&'static str, Option<Raw>)>,
     parallel_tool_calls: bool,
     is_started: bool,
     /// The upstream's `response.created`, if the client was given that.
@@ -110,6 +117,12 @@ impl Response {
                 Some(tools) => writer.field("tools", tools),
                 None => writer.key("tools").array(|_| {}),
             }
+            self.settings.iter().for_each(|(key, value)| writer.field(key, value));
+            writer.nulls(match status {
+                "failed" => &["incomplete_details"],
+                "incomplete" => &["error"],
+                _ => &["error", "incomplete_details"],
+            });
             outcome(writer);
         });
     }
@@ -144,15 +157,18 @@ impl Response {
         outbox.body(|writer| self.write(status, writer, &outcome));
     }
 
-    /// The body of a reply that is not streamed. The backend's terminal event may leave `output` empty.
-    fn relay_body(&self, terminal: &Relayed, outbox: &mut Outbox) {
+    /// The backend's terminal event may leave `output` empty, and only Codex goes by the events before it.
+    fn relay_whole(&self, terminal: &Relayed, outbox: &mut Outbox) {
         let Ok(event) = Document::parse(terminal.data.clone()) else { return };
-        outbox.body(|writer| {
-            writer.object(|writer| {
-                writer.members_except(event.root().get("response"), &["output"]);
-                writer.field("output", &self.output[..]);
-            });
+        let response = |writer: &mut Writer| {
+            writer.members_except(event.root().get("response"), &["output"]);
+            writer.field("output", &self.output[..]);
+        };
+        outbox.event(&terminal.name.decode(), |writer| {
+            writer.members_except(event.root(), &["response"]);
+            writer.key("response").object(response);
         });
+        outbox.body(|writer| writer.object(response));
     }
 }
 
@@ -272,19 +288,21 @@ impl Reply for Response {
         match &event.meaning {
             Meaning::Start if std::mem::replace(&mut self.is_started, true) => return,
             Meaning::Start => self.opening = Some(event.data.clone()),
+            Meaning::Aside if !self.is_codex && !KNOWN_ASIDES.iter().any(|name| event.name == *name) => return,
+            Meaning::Aside if !self.is_codex => self.start(outbox),
             Meaning::Aside => {}
             Meaning::Output => self.start(outbox),
             Meaning::Item(item) => {
                 self.start(outbox);
-                if outbox.framing() != Framing::Sse {
+                if outbox.framing() != Framing::Sse || !self.is_codex {
                     self.output.push(Raw::written(|writer| write_item(item, writer)));
                 }
             }
             Meaning::End { id, .. } => {
                 self.start(outbox);
                 self.continues_as.clone_from(id);
-                if outbox.framing() == Framing::Json {
-                    self.relay_body(event, outbox);
+                if outbox.framing() == Framing::Json || !self.is_codex {
+                    return self.relay_whole(event, outbox);
                 }
             }
         }

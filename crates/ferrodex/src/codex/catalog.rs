@@ -4,7 +4,6 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -15,9 +14,8 @@ use super::Codex;
 use crate::atomic::{self, Mode};
 use crate::home::Home;
 use crate::instance::local_client;
+use crate::proxy::{self, FETCH_TIMEOUT};
 use crate::terminal;
-
-const FETCH_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Serialize, Deserialize)]
 struct Catalog {
@@ -27,12 +25,9 @@ struct Catalog {
 /// Names a model to the proxy before Codex asks for the list, which then describes it even if its provider is only a
 /// preset. A model that leads nowhere is left for the turn to report.
 pub(crate) async fn announce(proxy_url: &str, model: &str) {
-    let url = reqwest::Url::parse(&format!("{proxy_url}/v1/models")).ok().filter(|_| model.contains('/'));
-    let (Some(mut url), Ok(client)) = (url, local_client()) else { return };
-    if let Ok(mut path) = url.path_segments_mut() {
-        path.push(model);
+    if model.contains('/') {
+        proxy::describe(proxy_url, Some(model)).await;
     }
-    let _ = client.get(url).timeout(FETCH_TIMEOUT).send().await;
 }
 
 /// Writes the models that Codex and the proxy know now, and returns the file. Turns work without it, so a failure is

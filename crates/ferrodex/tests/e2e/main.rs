@@ -4,6 +4,8 @@
 #![cfg(test)]
 
 mod catalog;
+mod chat_clients;
+mod claude_code;
 mod compaction;
 mod custody;
 mod dashboard;
@@ -14,6 +16,7 @@ mod guards;
 mod histories;
 mod lifecycle;
 mod manage;
+mod messages;
 mod providers;
 mod real_codex;
 mod records;
@@ -21,6 +24,7 @@ mod recovery;
 mod relay;
 mod reload;
 mod repair;
+mod sdks;
 mod sockets;
 mod stand_ins;
 mod turns;
