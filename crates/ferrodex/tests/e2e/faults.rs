@@ -14,7 +14,7 @@ use ferrodex_testkit::items::{NATIVE, user};
 use ferrodex_testkit::{Answer, Caller, Frame, PATIENCE, Part, Reaction, Reply, Rig, Route, Transport, Upstream};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
 
@@ -251,7 +251,15 @@ async fn a_client_that_does_not_read_holds_its_upstream_back() {
     .await;
     let flood = async {
         let (mut stream, _) = listener.accept().await.unwrap();
-        stream.readable().await.unwrap();
+        // An HTTP client drops a connection whose reply comes before its request has gone.
+        let is_whole = |request: &[u8]| {
+            let request = String::from_utf8_lossy(request);
+            request.split_once("\r\n\r\n").is_some_and(|(_, body)| serde_json::from_str::<Value>(body).is_ok())
+        };
+        let mut request = Vec::new();
+        while !is_whole(&request) {
+            assert_ne!(stream.read_buf(&mut request).await.unwrap(), 0, "the request was cut off");
+        }
         stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n").await.unwrap();
         let event = Frame::sse(&json!({"type": "response.output_text.delta", "delta": "a".repeat(1 << 16)}));
         let mut written = 0;
