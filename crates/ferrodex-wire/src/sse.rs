@@ -59,7 +59,9 @@ impl Reader {
     /// What is left when the body has ended cleanly: an event with no blank line after it, then any stray text.
     pub fn finish(&mut self) -> impl Iterator<Item = Bytes> + use<> {
         let line = std::mem::take(&mut self.partial).freeze();
-        self.field(line);
+        if !line.is_empty() {
+            self.field(line);
+        }
         let stray = std::mem::take(&mut self.stray).freeze();
         self.dispatch().into_iter().chain((!stray.trim_ascii().is_empty()).then_some(stray))
     }
@@ -123,6 +125,11 @@ mod tests {
     #[test]
     fn a_body_that_is_no_stream_comes_whole_at_the_end() {
         assert_eq!(read([b"{\n\n \"error\": 1\n}".to_vec()]), ["{\n \"error\": 1\n}\n"]);
+    }
+
+    #[test]
+    fn the_end_of_a_body_adds_no_line() {
+        assert_eq!(read([b"stray\n".to_vec()]), ["stray\n"]);
     }
 
     #[test]
