@@ -29,6 +29,8 @@ use crate::{refusal, routes};
 const LINGER: Duration = Duration::from_secs(5);
 /// How many connections past the limit are told so at one time. Any more are closed unanswered.
 const MAX_TURNED_AWAY: usize = 128;
+/// A connection keeps its buffer at the largest size that it has reached. This also bounds a request's headers.
+const BUFFER_BYTES: usize = 64 << 10;
 
 pub(crate) struct Connections {
     state: Arc<State>,
@@ -88,6 +90,7 @@ async fn serve(stream: impl Stream, router: TowerToHyperService<Router>, state: 
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(patience)
+        .max_buf_size(BUFFER_BYTES)
         .serve_connection(TokioIo::new(stream), service)
         .with_upgrades();
     let Some(outcome) = state.stopping.run_until_cancelled(&mut connection).await else {

@@ -19,6 +19,8 @@ use ferrodex_wire::reply::{Framing, Refusal};
 use futures_util::stream;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use serde_json::json;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::state::State;
 use crate::{body, refusal};
@@ -80,18 +82,33 @@ async fn answer(state: Arc<State>, request: Request, door: Door) -> Response {
 
 fn streamed(mut exchange: Box<Exchange>) -> Response {
     let is_json = exchange.turn.outbox().framing() == Framing::Json;
-    let pieces = stream::unfold(exchange, |mut exchange| async move {
-        if exchange.turn.outbox().is_empty() {
-            (exchange, _) = exchange.advance(pending::<Infallible>()).await;
-        }
-        let piece = exchange.turn.outbox().drain().next()?;
-        Some((Ok::<_, Infallible>(piece), exchange))
-    });
-    let mut response = Response::new(Body::from_stream(pieces));
+    let body = if exchange.turn.is_over() {
+        exchange.turn.outbox().drain().next().unwrap_or_default().into()
+    } else {
+        rest(exchange)
+    };
+    let mut response = Response::new(body);
     let content_type = if is_json { "application/json" } else { "text/event-stream" };
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
     response
+}
+
+/// The turn gets a task of its own, which ends with the body. The HTTP server polls a body again as soon as it yields,
+/// so inside one the upstream's connection would get no chance to add to a batch.
+fn rest(mut exchange: Box<Exchange>) -> Body {
+    let (sender, mut pieces) = mpsc::channel(1);
+    let driver = AbortOnDropHandle::new(tokio::spawn(async move {
+        while let Some(piece) = exchange.turn.outbox().drain().next()
+            && sender.send(piece).await.is_ok()
+        {
+            (exchange, _) = exchange.advance(pending::<Infallible>()).await;
+        }
+    }));
+    Body::from_stream(stream::poll_fn(move |context| {
+        let _driver = &driver;
+        pieces.poll_recv(context).map(|piece| piece.map(Ok::<_, Infallible>))
+    }))
 }
 
 /// Adds the backend's headers, but for those about its own body, connection or site.

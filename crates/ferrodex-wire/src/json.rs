@@ -80,7 +80,15 @@ impl<'a> Json<'a> {
 
     /// The first member named `key`.
     pub fn get(self, key: &str) -> Self {
-        self.members().find(|(name, _)| name.is(key)).map_or(self.at(usize::MAX), |(_, value)| value)
+        let end = self.node().filter(|node| node.kind == Kind::Object).map_or(0, |node| node.next as usize);
+        let mut at = self.index.saturating_add(1);
+        while let Some([name, value, ..]) = self.document.nodes.get(at..end) {
+            if self.spells(name, key) {
+                return self.at(at + 1);
+            }
+            at = value.next as usize;
+        }
+        self.at(usize::MAX)
     }
 
     /// The first element of an array.
@@ -124,10 +132,22 @@ impl<'a> Json<'a> {
     }
 
     /// Whether this is a string that decodes to `expected`.
+    #[inline]
     pub fn is(self, expected: &str) -> bool {
-        match self.kind() {
-            Some(Kind::PlainString) => self.unquoted() == Some(expected.as_bytes()),
-            _ => self.str().is_some_and(|text| text == expected),
+        self.node().is_some_and(|node| self.spells(node, expected))
+    }
+
+    /// Nearly every comparison is settled by the length alone.
+    #[inline]
+    fn spells(self, node: &Node, expected: &str) -> bool {
+        let content = || &self.document.source[node.range().start + 1..node.range().end - 1];
+        match node.kind {
+            Kind::PlainString => node.range().len() == expected.len() + 2 && content() == expected.as_bytes(),
+            // An escape spells at least one byte with at most six.
+            Kind::EscapedString | Kind::SurrogateString => {
+                content().len() <= 6 * expected.len() && text::unescape(content()) == expected
+            }
+            _ => false,
         }
     }
 
