@@ -77,8 +77,8 @@ impl Wiring {
     pub(crate) fn apply(&self, owner: &str, file: &Path, changes: &[Change]) -> Result<()> {
         let journal = Journal::new(owner, file, settings::read(file)?, changes)?;
         atomic::write(&self.journal_file, &serde_json::to_vec_pretty(&journal)?, Mode::Private)?;
-        Ok(atomic::write(file, journal.wired.as_bytes(), Mode::Keep)?)
-            .inspect_err(|_| _ = fs::remove_file(&self.journal_file))
+        let written = atomic::write(file, journal.wired.as_bytes(), Mode::Keep);
+        Ok(written.inspect_err(|_| _ = fs::remove_file(&self.journal_file))?)
     }
 
     /// Undoes the wiring that `journal` records. If the file cannot be written, the journal stays for another try.
