@@ -22,6 +22,15 @@ const STEP: usize = 2 << 20;
 
 /// The decoded body. It counts against `maxInFlightBytes` until its last slice is dropped.
 pub(crate) async fn read(headers: &HeaderMap, body: Body, state: &State) -> Result<Bytes, Refusal> {
+    Ok(read_keeping_zstd(headers, body, state).await?.0)
+}
+
+/// Also returns the body as it was sent, if that was zstd.
+pub(crate) async fn read_keeping_zstd(
+    headers: &HeaderMap,
+    body: Body,
+    state: &State,
+) -> Result<(Bytes, Option<Bytes>), Refusal> {
     let config = state.config.load_full();
     let buffer = || Buffer::new(&config, state);
     let Ok(sent) = timeout(config.body_timeout, collect(body, buffer())).await else {
@@ -31,7 +40,8 @@ pub(crate) async fn read(headers: &HeaderMap, body: Body, state: &State) -> Resu
     };
     let sent = sent?;
     let encoding = headers.get(header::CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase());
-    match encoding.as_deref() {
+    let packed = (encoding.as_deref() == Some(b"zstd")).then(|| sent.clone());
+    let decoded = match encoding.as_deref() {
         None | Some(b"" | b"identity") => Ok(sent),
         Some(b"zstd") => decode(zstd::Decoder::with_buffer(sent.reader()).map_err(undecodable)?, buffer()).await,
         Some(b"gzip" | b"x-gzip") => decode(MultiGzDecoder::new(sent.reader()), buffer()).await,
@@ -39,7 +49,8 @@ pub(crate) async fn read(headers: &HeaderMap, body: Body, state: &State) -> Resu
             let message = "ferrodex cannot read this Content-Encoding; send zstd, gzip or none";
             Err(refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_encoding", message))
         }
-    }
+    };
+    Ok((decoded?, packed))
 }
 
 async fn collect(mut body: Body, mut buffer: Buffer) -> Result<Bytes, Refusal> {

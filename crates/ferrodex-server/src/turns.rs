@@ -57,9 +57,9 @@ pub(crate) async fn count_tokens(extract::State(state): extract::State<Arc<State
 
 async fn admitted(state: Arc<State>, request: Request, door: Door) -> Result<Box<Exchange>, Refusal> {
     let (head, body) = request.into_parts();
-    let body = body::read(&head.headers, body, &state).await?;
+    let (body, packed) = body::read_keeping_zstd(&head.headers, body, &state).await?;
     state.discovery.warmed().await;
-    let visitor = Visitor::of(head, state);
+    let visitor = Visitor::of(head, packed, state);
     off_thread(body.len(), move || or_refusal(|| admit::over_http(visitor, door, body))).await
 }
 

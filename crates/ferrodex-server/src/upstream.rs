@@ -159,7 +159,9 @@ async fn read_short(mut response: reqwest::Response) -> Vec<u8> {
 
 fn failure_of(error: &reqwest::Error) -> Failure {
     let cause = root_cause(error);
-    if error.is_connect() || error.is_builder() {
+    if cause.contains("UnknownIssuer") {
+        Failure::new(Kind::Unreachable, format!("{cause}; if your network has its own CA, name it in SSL_CERT_FILE"))
+    } else if error.is_connect() || error.is_builder() {
         Failure::new(Kind::Unreachable, format!("cannot connect: {cause}; check that it is up, and its `baseUrl`"))
     } else {
         Failure::new(Kind::Cut, format!("the connection broke: {cause}"))

@@ -130,7 +130,9 @@ impl Failure {
         let words = format!("{} {message}", codes.join(" ")).to_lowercase();
         let kind = kind_of(status, &words);
         // An overflow or a policy refusal may name a position too, and is no reason to replace what stands there.
-        let is_vague = matches!(kind, Kind::Invalid | Kind::UnknownModel | Kind::Server);
+        // Nor is a server's own fault, unless a gateway has put that status on a complaint.
+        let is_outage = status >= Some(500) && !["invalid", "found", "missing"].iter().any(|word| words.contains(word));
+        let is_vague = matches!(kind, Kind::Invalid | Kind::UnknownModel | Kind::Server) && !is_outage;
         let rejection = Rejection::read(&message, &words, members.get("param").and_then(Value::as_str))
             .filter(|rejection| is_vague || rejection.subject != Subject::Item);
         let kind = if rejection.is_some() { Kind::Rejected } else { kind };

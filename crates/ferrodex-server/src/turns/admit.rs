@@ -35,12 +35,14 @@ pub(super) enum Door {
 pub(super) struct Visitor {
     pub(super) state: Arc<State>,
     pub(super) headers: HeaderMap,
+    /// The body of an HTTP request as it came, if that was zstd.
+    pub(super) packed: Option<Bytes>,
     key: Admitted,
 }
 
 impl Visitor {
-    pub(super) fn of(head: Parts, state: Arc<State>) -> Arc<Self> {
-        Arc::new(Self { state, key: Admitted::of(&head.extensions), headers: head.headers })
+    pub(super) fn of(head: Parts, packed: Option<Bytes>, state: Arc<State>) -> Arc<Self> {
+        Arc::new(Self { state, key: Admitted::of(&head.extensions), headers: head.headers, packed })
     }
 
     fn header(&self, name: &str) -> Option<&str> {

@@ -16,6 +16,7 @@ use ferrodex_core::custody::ledger::Issuer;
 use ferrodex_core::record::Transport;
 use ferrodex_core::turn::{Dispatch, Sockets, Turn};
 use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::profile::Dialect;
 use ferrodex_wire::reply::Framing;
 use ferrodex_wire::responses;
 use futures_util::FutureExt;
@@ -141,12 +142,27 @@ impl Exchange {
         self.line.link.take_if(|link| !link.is_fresh());
         let sockets = Sockets { open: self.line.link.as_deref().map(Link::issuer), refused: self.line.refused };
         let (mut this, dispatch) = off_thread(self.turn.size(), move || {
-            let dispatch = self.guarded(|turn, now| turn.next_send(sockets, now)).flatten();
+            let dispatch = self.guarded(|turn, now| turn.next_send(sockets, now)).flatten().map(|it| self.packed(it));
             (self, dispatch)
         })
         .await;
         dispatch.into_iter().for_each(|dispatch| this.open(dispatch));
         this
+    }
+
+    /// Codex compresses what it sends to the backend, since a home's uplink is slow. So the proxy does as it did.
+    fn packed(&self, mut dispatch: Dispatch) -> Dispatch {
+        let takes_zstd = dispatch.target.profile.dialect == Dialect::ChatGpt && dispatch.transport == Transport::Http;
+        let packed = match self.visitor.packed.as_ref().filter(|_| takes_zstd) {
+            Some(as_sent) if dispatch.body.is(&self.turn.request().body) => Some(as_sent.clone()),
+            Some(_) => zstd::bulk::compress(&dispatch.body.clone().into_bytes(), 1).ok().map(Bytes::from),
+            None => None,
+        };
+        if let Some(packed) = packed {
+            dispatch.body = packed.into();
+            dispatch.headers.push(("content-encoding", "zstd".to_owned()));
+        }
+        dispatch
     }
 
     fn open(&mut self, dispatch: Dispatch) {

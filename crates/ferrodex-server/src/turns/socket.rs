@@ -40,7 +40,7 @@ pub(crate) async fn upgrade(extract::State(state): extract::State<Arc<State>>, r
     let limit = config.max_body_bytes;
     let tracked = state.tasks.token();
     state.discovery.warmed().await;
-    let visitor = Visitor::of(head, state);
+    let visitor = Visitor::of(head, None, state);
     upgrade.read_buffer_size(16 << 10).max_message_size(limit).max_frame_size(limit).on_upgrade(async move |socket| {
         let _tracked = tracked;
         Session { socket, visitor, transcript: Transcript::default(), line: Line::default(), waiting: None }

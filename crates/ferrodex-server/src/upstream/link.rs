@@ -6,7 +6,7 @@ use bytes::Bytes;
 use ferrodex_core::custody::ledger::Issuer;
 use ferrodex_wire::failure::{Failure, Kind};
 use futures_util::{SinkExt, StreamExt};
-use http::{HeaderValue, StatusCode, header};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
@@ -33,20 +33,24 @@ pub(super) async fn send(
     message: Bytes,
     max_event: usize,
 ) -> (Signal, Upstream) {
-    let mut link = match link.filter(|link| link.issuer == issuer) {
-        Some(link) => link,
+    let (mut link, greeting) = match link.filter(|link| link.issuer == issuer) {
+        Some(link) => (link, Signal::Alive),
         None => match open(upgrade, issuer, max_event).await {
-            Ok(link) => link,
+            Ok((link, headers)) => (link, Signal::Headers(headers)),
             Err(signal) => return (signal, Upstream::Idle),
         },
     };
     match link.send(message).await {
-        Ok(()) => (Signal::Alive, Upstream::Socket(link)),
+        Ok(()) => (greeting, Upstream::Socket(link)),
         Err(error) => (broken(&error), Upstream::Idle),
     }
 }
 
-async fn open(upgrade: reqwest::RequestBuilder, issuer: Issuer, max_event: usize) -> Result<Box<Link>, Signal> {
+async fn open(
+    upgrade: reqwest::RequestBuilder,
+    issuer: Issuer,
+    max_event: usize,
+) -> Result<(Box<Link>, HeaderMap), Signal> {
     let unreached = |error| Signal::End(Some(failure_of(&error)));
     let key = generate_key();
     let upgrade = upgrade.header(header::CONNECTION, "Upgrade").header(header::UPGRADE, "websocket");
@@ -65,6 +69,7 @@ async fn open(upgrade: reqwest::RequestBuilder, issuer: Issuer, max_event: usize
         let status = Some(response.status().as_u16()).filter(|status| *status == 401);
         return Err(Signal::NoSockets(Failure { status, ..Failure::new(Kind::SocketUnusable, words) }));
     }
+    let headers = response.headers().clone();
     let limits = WebSocketConfig::default()
         .read_buffer_size(16 << 10)
         .max_message_size(Some(max_event))
@@ -72,7 +77,7 @@ async fn open(upgrade: reqwest::RequestBuilder, issuer: Issuer, max_event: usize
     let socket =
         WebSocketStream::from_raw_socket(response.upgrade().await.map_err(unreached)?, Role::Client, Some(limits))
             .await;
-    Ok(Box::new(Link { socket, issuer, opened: Instant::now() }))
+    Ok((Box::new(Link { socket, issuer, opened: Instant::now() }), headers))
 }
 
 fn broken(error: &Error) -> Signal {

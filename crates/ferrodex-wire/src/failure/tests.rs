@@ -145,3 +145,11 @@ fn an_output_limit_that_is_too_high_comes_down_to_the_stated_cap() {
         assert_eq!(Failure::new(Kind::Invalid, message).lower_limit(32_000), lower, "{message}");
     }
 }
+
+#[test]
+fn an_outage_that_names_an_item_does_not_blame_it() {
+    let kind =
+        |words: &str| Failure::from_http(502, &HeaderMap::new(), words.as_bytes(), jiff::Timestamp::UNIX_EPOCH).kind;
+    assert_eq!(kind("Timed out while fetching input[3].content[0]"), Kind::Server);
+    assert_eq!(kind("Invalid 'input[3].id': string too long."), Kind::Rejected);
+}

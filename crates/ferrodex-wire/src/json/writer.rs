@@ -248,6 +248,11 @@ impl Rope {
         self.len == 0
     }
 
+    /// Whether this is that very buffer, and not merely equal to it.
+    pub fn is(&self, whole: &Bytes) -> bool {
+        self.len == whole.len() && self.pieces.front().is_some_and(|piece| std::ptr::eq(&**piece, &**whole))
+    }
+
     pub fn into_chunks(self) -> Chunks {
         Chunks(self)
     }

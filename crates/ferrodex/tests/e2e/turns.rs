@@ -183,6 +183,18 @@ async fn compressed_bodies_of_megabytes_arrive_whole() {
 }
 
 #[tokio::test]
+async fn what_codex_compressed_reaches_the_backend_compressed() {
+    let rig = rig().await;
+    // The second history must be mended, so it cannot go as it came.
+    for history in [vec![user("Go.")], vec![user("Go."), call("unanswered")]] {
+        let body = rig.caller().request(Route::Native.model(), &history).to_string();
+        let packed = zstd::encode_all(body.as_bytes(), 1).unwrap();
+        rig.caller().header("content-encoding", "zstd").post("/v1/responses", packed).await.ok();
+        assert_eq!(rig.upstream(Route::Native).last().header("content-encoding"), "zstd");
+    }
+}
+
+#[tokio::test]
 async fn odd_but_whole_streams_are_complete_answers() {
     let rig = rig_with(|config| config["stallTimeoutSec"] = 1.into()).await;
     let (text, stop) = (chunk(json!({"content": "é😀"}), None), chunk(json!({}), Some("stop")));

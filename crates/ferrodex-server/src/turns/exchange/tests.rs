@@ -57,7 +57,7 @@ async fn a_panic_ends_its_turn_with_a_terminal_event() {
         transcript: Transcript::default(),
         arrived: now,
     };
-    let visitor = Visitor::of(http::Request::new(()).into_parts().0, state);
+    let visitor = Visitor::of(http::Request::new(()).into_parts().0, None, state);
     let exchange = Exchange::new(Turn::new(admitted, Arc::clone(&config), now), visitor, config);
     let (mut exchange, _) = exchange.advance(pending::<Infallible>()).await;
 
