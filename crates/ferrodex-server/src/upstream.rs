@@ -76,7 +76,13 @@ impl Upstream {
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.entry(header::ACCEPT).or_insert(HeaderValue::from_static("text/event-stream"));
         let request = state.outbound.client(&target).post(url).headers(headers);
-        Self::Opening(post(request.body(reqwest::Body::wrap(Pieces(body.into_chunks()))), max_event).boxed())
+        Self::Opening(
+            post(
+                request.body(reqwest::Body::wrap(Pieces { chunks: body.into_chunks(), is_unflushed: false })),
+                max_event,
+            )
+            .boxed(),
+        )
     }
 
     /// Loses nothing if it is cancelled.
@@ -176,21 +182,33 @@ fn too_large(limit: usize) -> Failure {
 }
 
 /// A request body of known length that is never joined in memory.
-struct Pieces(Chunks);
+struct Pieces {
+    chunks: Chunks,
+    is_unflushed: bool,
+}
 
 impl http_body::Body for Pieces {
     type Data = Bytes;
     type Error = Infallible;
 
-    fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        Poll::Ready(self.0.next().map(|chunk| Ok(Frame::data(chunk))))
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        // A pause makes the client write each chunk before the next is gathered, so one buffer serves them all.
+        if std::mem::take(&mut self.is_unflushed) {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        self.is_unflushed = true;
+        Poll::Ready(self.chunks.next().map(|chunk| Ok(Frame::data(chunk))))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.remaining() == 0
+        self.chunks.remaining() == 0
     }
 
     fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact(self.0.remaining() as u64)
+        SizeHint::with_exact(self.chunks.remaining() as u64)
     }
 }
