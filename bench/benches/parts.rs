@@ -1,0 +1,111 @@
+//! The parts of a turn, one at a time: `cargo bench -p ferrodex-bench`.
+#![expect(clippy::unwrap_used, reason = "a benchmark that cannot do its work must fail")]
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
+use ferrodex_bench::wire::{Protocol, Wire};
+use ferrodex_bench::workload::{Conversation, Script};
+use ferrodex_core::config::Config;
+use ferrodex_core::custody::ledger::{Entries, Entry, Fact, Key, Query, Slot};
+use ferrodex_core::failover::Roster;
+use ferrodex_core::routing::{self, Caller, KnownModels};
+use ferrodex_core::turn::{Admitted, Client, Sockets, Transcript, Turn};
+use ferrodex_store::{Settings, Store};
+use ferrodex_wire::json::Document;
+use ferrodex_wire::reply::Framing;
+use ferrodex_wire::responses;
+use jiff::Timestamp;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+const DELTAS: usize = 1000;
+
+fn request(history_bytes: usize) -> Bytes {
+    Conversation::new(0, history_bytes, true, 0).body(&Script::default()).concat().into()
+}
+
+fn walk(criterion: &mut Criterion) {
+    let (body, mut group) = (request(1_000_000), criterion.benchmark_group("walk"));
+    group.throughput(Throughput::Bytes(body.len() as u64));
+    group.bench_function("ferrodex", |bench| bench.iter(|| Document::parse(body.clone()).unwrap()));
+    group.bench_function("serde_json", |bench| bench.iter(|| serde_json::from_slice::<&RawValue>(&body).unwrap()));
+}
+
+/// A turn that has encoded `body` and awaits its reply.
+fn sent(config: &Arc<Config>, body: &Bytes) -> Turn {
+    let request = responses::read_request(Document::parse(body.clone()).unwrap().root()).unwrap();
+    let admitted = Admitted {
+        route: routing::route(config, &KnownModels::default(), &request.model, &Caller::default()),
+        roster: Arc::new(Roster::new(0)),
+        reply: responses::reply(Some(&request), true, NOW),
+        request,
+        client: Client::default(),
+        framing: Framing::Sse,
+        transcript: Transcript::default(),
+        arrived: NOW,
+    };
+    let mut turn = Turn::new(admitted, Arc::clone(config), NOW);
+    turn.next_send(Sockets::default(), NOW).unwrap().body.into_chunks().for_each(drop);
+    turn
+}
+
+fn codecs(criterion: &mut Criterion) {
+    let providers = [
+        ("spliced", Protocol::Responses, json!({"adapter": "openai-responses", "quirks": ["openai-backed"]})),
+        ("responses", Protocol::Responses, json!({"adapter": "openai-responses"})),
+        ("chat", Protocol::Chat, json!({"adapter": "openai-chat"})),
+        ("anthropic", Protocol::Anthropic, json!({"adapter": "anthropic"})),
+        ("gemini", Protocol::Gemini, json!({"adapter": "google"})),
+    ];
+    let (large, small) = (request(1_000_000), request(0));
+    for (name, protocol, mut provider) in providers {
+        provider["baseUrl"] = "http://127.0.0.1:9".into();
+        let config = json!({"providers": {"p": provider}}).to_string();
+        let config = Arc::new(Config::parse(config.as_bytes(), &|_| None).unwrap());
+        let script = Script { deltas: DELTAS, ..Script::default() };
+        let mut wire = Wire::new(protocol, &script);
+        let events = [wire.start(), script.reply().map(|delta| wire.delta(delta)).collect(), wire.finish()].concat();
+        let payloads: Vec<Bytes> = events.into_iter().map(|(_, data)| data.into()).collect();
+
+        let mut group = criterion.benchmark_group(name);
+        group.throughput(Throughput::Bytes(large.len() as u64));
+        group.bench_function("request", |bench| bench.iter(|| sent(&config, &large)));
+        group.throughput(Throughput::Elements(DELTAS as u64));
+        let answer = |mut turn: Turn| {
+            payloads.iter().for_each(|payload| turn.on_payload(payload.clone(), NOW));
+            turn.on_end(None, NOW);
+            assert!(!turn.has_failed());
+        };
+        group.bench_function("reply", |bench| {
+            bench.iter_batched(|| sent(&config, &small), answer, BatchSize::SmallInput)
+        });
+    }
+}
+
+fn ledger(criterion: &mut Criterion) {
+    let (folder, year) = (tempfile::tempdir().unwrap(), Duration::from_hours(24 * 365));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let file = folder.path().join("ferrodex.db");
+    let settings = Settings { file, ledger_retention: year, log_retention: year, log_max_rows: 1 };
+    let store = runtime.block_on(Store::open(settings)).unwrap();
+    let keys = |count| (0..count).map(|_| Key::of(&fastrand::u128(..).to_le_bytes())).collect::<Vec<_>>();
+    let record = |keys: &[Key]| {
+        let facts = keys.iter().map(|&key| Entry { key, slot: Slot::Part, fact: Fact::Written }).collect();
+        runtime.block_on(store.record(Entries { facts, ..Entries::default() }));
+    };
+    let look_up = |values| runtime.block_on(store.lookup(&Query { values, ..Query::default() }));
+    let known = keys(200);
+    record(&known);
+
+    let mut group = criterion.benchmark_group("ledger");
+    group.bench_function("200 known keys", |bench| bench.iter(|| assert_eq!(look_up(known.clone()).facts.len(), 200)));
+    group.bench_function("200 new keys", |bench| bench.iter_batched(|| keys(200), look_up, BatchSize::SmallInput));
+    group.bench_function("one entry", |bench| bench.iter(|| record(&keys(1))));
+}
+
+criterion_group!(benches, walk, codecs, ledger);
+criterion_main!(benches);

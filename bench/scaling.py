@@ -1,0 +1,118 @@
+"""The workloads that hold ferrodex against itself, or against nginx, as the load grows or takes another path."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from statistics import median
+
+from harness import KB, MB, Proxy, Row, log, running, tally, upstream_stats
+from targets import FERRODEX, MOCK, MOCK_TLS, NGINX
+
+# name: (the provider's keys, the request), each on a history of 1 MB
+Paths = dict[str, tuple[Row, Row]]
+PATHS: Paths = {
+    "plain": ({}, {}),
+    "zstd": ({}, {"via": "zstd"}),
+    "socket": ({"websockets": True}, {"via": "socket"}),
+    "calls": ({}, {"calls": 2, "new_blobs": 1}),
+    "tls": ({"baseUrl": f"{MOCK_TLS}/v1"}, {}),
+}
+PROTOCOLS: Paths = {
+    "anthropic": ({"adapter": "anthropic", "baseUrl": MOCK}, {}),
+    "gemini": ({"adapter": "google", "baseUrl": MOCK}, {}),
+}
+UNHURRIED = {"budget_ms": 900_000}
+
+
+def row(workload: str, mode: str, verdicts: list[Row], target: str = "ferrodex", **figures: object) -> Row:
+    return {"workload": workload, "mode": mode, "target": target, **tally(verdicts), **figures}
+
+
+def in_turns(cases: dict[str, tuple[Proxy, Row]], count: int, rounds: int = 5) -> Iterator[Row]:
+    """CPU per request for each workload. They take turns, so machine noise hits all alike."""
+    seen: dict[str, list[Row]] = {name: [] for name in cases}
+    cpu = dict.fromkeys(cases, 0.0)
+    for proxy, request in cases.values():
+        proxy.load(**request)  # the first turn of a thread has its blobs to record
+    for _ in range(rounds):
+        for name, (proxy, request) in cases.items():
+            verdicts, cost = proxy.timed(count=count, tag=f"{proxy.mode}-{name}", **request, **UNHURRIED)
+            seen[name] += verdicts
+            cpu[name] += cost
+    for name, (proxy, _) in cases.items():
+        yield row(
+            name,
+            proxy.mode,
+            seen[name],
+            upstream=upstream_stats(f"{proxy.mode}-{name}"),
+            cpu_ms_per_request=cpu[name] / len(seen[name]),
+            peak_rss_mb=proxy.memory_mb("VmHWM"),
+        )
+
+
+def sizes(mode: str) -> Iterator[Row]:
+    log(mode, "sizes")
+    with ExitStack() as stack:
+        cases = {
+            f"size/{n}MB": (stack.enter_context(running(FERRODEX, mode)), {"history": n * MB}) for n in (1, 10, 100)
+        }
+        yield from in_turns(cases, count=3, rounds=3)
+
+
+def paths(mode: str) -> Iterator[Row]:
+    log(mode, "paths")
+    with ExitStack() as stack:
+        cases = {
+            f"path/{name}": (stack.enter_context(running(FERRODEX, mode, provider)), {"history": MB} | request)
+            for name, (provider, request) in (PATHS | (PROTOCOLS if mode == "translate" else {})).items()
+        }
+        yield from in_turns(cases, count=20)
+
+
+def bystander(mode: str) -> Iterator[Row]:
+    """The longest pause of a stream with a delta every 10 ms, while a 100 MB request passes."""
+    log(mode, "bystander")
+    for target in (NGINX, FERRODEX):
+        with running(target, mode) as proxy, ThreadPoolExecutor() as pool:
+            large, beside = [], []
+            for _ in range(3):
+                stream = pool.submit(proxy.load, deltas=300, pace_ms=10)
+                time.sleep(0.2)
+                large += proxy.load(history=100 * MB)
+                beside += stream.result()
+            yield row("bystander", mode, large + beside, target.name, gap_ms=median(v["max_gap_ms"] for v in beside))
+
+
+def throng(mode: str) -> Iterator[Row]:
+    log(mode, "2,000 streams")
+    with running(FERRODEX, mode) as proxy:
+        verdicts = proxy.load(streams=2000, sessions=2000, deltas=20, pace_ms=500, tag=f"{mode}-throng", **UNHURRIED)
+        yield row(
+            "throng",
+            mode,
+            verdicts,
+            open_at_once=upstream_stats(f"{mode}-throng")["peak_open"],
+            peak_rss_mb=proxy.memory_mb("VmHWM"),
+        )
+
+
+def soak() -> Iterator[Row]:
+    """Every reply has a new blob, so the ledger and the log both grow."""
+    log("soak")
+    with running(FERRODEX, "passthrough") as proxy:
+        for name, turns in (("soak/10k", 10_000), ("soak/100k", 90_000)):
+            verdicts = proxy.load(
+                streams=4, sessions=4, count=turns // 4, history=KB, deltas=2, new_blobs=1, **UNHURRIED
+            )
+            proxy.settled_cpu_ms()
+            yield row(name, proxy.mode, verdicts, rss_mb=proxy.memory_mb("VmRSS"))
+
+
+def ledger() -> Iterator[Row]:
+    """The ledger is filled as a user would fill it: by replies with new blobs."""
+    log("ledger")
+    with running(FERRODEX, "passthrough") as empty, running(FERRODEX, "passthrough") as full:
+        yield row("ledger/fill", full.mode, full.load(count=1000, history=KB, new_blobs=1000, **UNHURRIED))
+        request = {"history": MB, "calls": 1, "new_blobs": 1}
+        yield from in_turns({"ledger/empty": (empty, request), "ledger/1M": (full, request)}, count=40)
