@@ -121,6 +121,7 @@ async fn stall<T>(shared: &Shared) -> T {
         }
     }
     let _hang_up = HangUp(shared);
+    shared.update(|state| state.stalls += 1);
     std::future::pending().await
 }
 
@@ -254,6 +255,7 @@ async fn play(socket: &mut WebSocket, shared: &Shared, upgrade: &Sent, frames: V
                 continue;
             }
             Frame::Stall => {
+                shared.update(|state| state.stalls += 1);
                 let Some(interrupt) = receive(socket, shared, upgrade).await else {
                     shared.update(|state| state.hang_ups += 1);
                     return None;

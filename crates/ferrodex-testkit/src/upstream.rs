@@ -101,6 +101,7 @@ pub(crate) struct State {
     pub settings: Settings,
     pub seen: Vec<Sent>,
     pub hang_ups: usize,
+    pub stalls: usize,
     script: VecDeque<Answer>,
     rule: Rule,
     issued: Issued,
@@ -181,6 +182,7 @@ impl Upstream {
             settings: Settings { strict: true, envelope: None, refuse_sockets: None, socket_limit: 16 << 20, models },
             seen: Vec::new(),
             hang_ups: 0,
+            stalls: 0,
             script: VecDeque::new(),
             rule: Box::new(|_| Answer::text("ok")),
             issued: Issued::default(),
@@ -289,6 +291,12 @@ impl Upstream {
     pub async fn received(&self, purpose: Purpose, count: usize) {
         self.until("a request", |state| state.seen.iter().filter(|sent| sent.purpose == purpose).count() >= count)
             .await;
+    }
+
+    /// Waits until an answer has reached its stall; an earlier hang-up is not counted. Each stall satisfies one wait.
+    pub async fn stalled(&self) {
+        self.until("an answer to stall", |state| state.stalls > 0).await;
+        self.shared.lock().stalls -= 1;
     }
 
     /// Waits until a peer has hung up on a stalled answer. Each hang-up satisfies one wait.

@@ -193,6 +193,7 @@ async fn interrupt_ends_the_turn_as_a_success_and_the_thread_goes_on() {
         socket.create(caller.request(model, &[user("ASKED")])).await;
         let id = socket.until("response.output_text.delta").await.of("response.created")[0]["response"]["id"].clone();
         let interrupt = json!({"type": "response.interrupt", "response_id": id, "mode": "discard_partial_items"});
+        upstream.stalled().await;
         socket.say(&interrupt).await;
         let reply = socket.finish().await;
         assert_eq!((reply.reaction(), &reply.response()["id"]), (Reaction::Accepts, &id));

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use ferrodex_testkit::items::*;
-use ferrodex_testkit::{Answer, Caller, Frame, Part, Purpose, Rig, Route, TURN_STATE, Transport, case, chunk, login};
+use ferrodex_testkit::{Answer, Caller, Frame, Part, Rig, Route, TURN_STATE, Transport, case, chunk, login};
 use serde_json::{Value, json};
 
 use crate::{idle_rig, rig, rig_with};
@@ -241,16 +241,15 @@ async fn hanging_up_cancels_the_upstream_before_or_after_output() {
             case((route, &answer));
             let (upstream, caller) = (rig.upstream(route), rig.caller());
             upstream.always(answer);
-            upstream.take_sends();
             tokio::select! {
                 reply = caller.turn(Transport::Sse, route.model(), &[]) => panic!("it ended: {}", reply.ending()),
-                () = upstream.received(Purpose::Turn, 1) => {}
+                () = upstream.stalled() => {}
             }
             upstream.hung_up().await;
 
             let mut socket = caller.connect().await;
             socket.create(caller.request(route.model(), &[])).await;
-            upstream.received(Purpose::Turn, 2).await;
+            upstream.stalled().await;
             drop(socket);
             upstream.hung_up().await;
         }
