@@ -2,15 +2,17 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 use std::sync::OnceLock;
 use std::{env, fs};
 
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
 
 use crate::items::NATIVE;
 use crate::json::Fields;
-use crate::{Answer, Output, Rig, finish, login};
+use crate::{Answer, Output, Rig, finish, login, within};
 
 const QUIET_CODEX: &str = r#"check_for_update_on_startup = false
 cli_auth_credentials_store = "file"
@@ -98,6 +100,28 @@ impl Codex {
     pub async fn exec(&self, rig: &Rig, model: &str, arguments: &[&str]) -> CodexRun {
         let wiring = format!("openai_base_url=\"{}/v1\"", rig.origin());
         self.exec_unwired(rig, model, &[&["-c", &wiring], arguments].concat()).await
+    }
+
+    /// One call to Codex's app server, which is how its apps list, read and fork threads.
+    pub async fn ask(&self, rig: &Rig, method: &str, params: Value) -> Value {
+        let mut command = rig.program(&self.path);
+        command.arg("app-server").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut server = command.spawn().unwrap();
+        let (mut input, mut lines) =
+            (server.stdin.take().unwrap(), BufReader::new(server.stdout.take().unwrap()).lines());
+        let mut answer = Value::Null;
+        for (method, params) in
+            [("initialize", json!({"clientInfo": {"name": "test", "version": "1"}})), (method, params)]
+        {
+            let call = json!({"id": method, "method": method, "params": params});
+            input.write_all(format!("{call}\n").as_bytes()).await.unwrap();
+            while answer["id"] != method {
+                answer = serde_json::from_str(&within(method, lines.next_line()).await.unwrap().unwrap()).unwrap();
+            }
+        }
+        drop(input);
+        within("the app server to end", server.wait()).await.unwrap();
+        answer["result"].take()
     }
 
     /// Runs a turn as Codex's own config says: at first, straight to the backend.

@@ -1,7 +1,8 @@
 //! Codex as it is installed on this machine, and how it is pointed at the proxy.
 //!
 //! - [`plan`] decides which settings Codex needs. `ferrodex codex` passes them as flags.
-//! - [`wiring`] writes them to Codex's `config.toml` and takes them out again, and [`watcher`] makes sure that it does.
+//! - [`wiring`] writes them to Codex's `config.toml` and takes them out again, for a proxy on this machine and for a
+//!   team's gateway alike. For the first, [`watcher`] makes sure that it does.
 //! - [`settings`] edits that file without disturbing the rest of it.
 
 pub(crate) mod catalog;

@@ -6,8 +6,10 @@ mod codex;
 mod combo;
 mod completions;
 mod config;
+mod connect;
 mod custody;
 mod dashboard;
+mod disconnect;
 mod doctor;
 mod import;
 mod init;
@@ -71,6 +73,10 @@ pub(crate) enum Command {
     Codex(codex::Args),
     /// Run Claude Code through the proxy, for this one run
     Claude(claude::Args),
+    /// Point Codex and Claude Code at your team's gateway, until you disconnect
+    Connect(connect::Args),
+    /// Put Codex's and Claude Code's settings back as they were before `connect`
+    Disconnect,
     /// Set up your providers, by a few questions or by flags
     #[command(alias = "setup")]
     Init(init::Args),
@@ -128,6 +134,8 @@ impl Command {
             Self::Serve(args) => serve::run(args, home).await,
             Self::Codex(args) => codex::run(args, home).await,
             Self::Claude(args) => claude::run(args, home).await,
+            Self::Connect(args) => connect::run(args, home).await,
+            Self::Disconnect => disconnect::run(home),
             Self::Init(args) => init::run(args, home).await,
             Self::Import(args) => import::run(args, home),
             Self::Provider(args) => provider::run(args, home).await,

@@ -1,9 +1,12 @@
 //! Runs another program as if the user had run it: with our terminal, our signals and its own exit code.
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Context, Result};
+
+use crate::terminal;
 
 /// Becomes `command`, so that nothing stands between it and the user. Windows cannot, and waits for it.
 pub(crate) async fn hand_over(command: Command) -> Result<ExitCode> {
@@ -15,6 +18,14 @@ pub(crate) async fn hand_over(command: Command) -> Result<ExitCode> {
     }
     #[cfg(not(unix))]
     supervise(command).await
+}
+
+/// Hands over to a client that its own settings connect to the gateway at `url`.
+pub(crate) async fn connected(program: &Path, args: &[OsString], url: &str) -> Result<ExitCode> {
+    terminal::note(format_args!("Using the gateway at {url}. For your own providers, run `ferrodex disconnect`."));
+    let mut command = Command::new(program);
+    command.args(args);
+    hand_over(command).await
 }
 
 /// Runs `command` to its end, passing on the signals that are sent to this process.

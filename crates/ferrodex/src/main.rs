@@ -5,6 +5,8 @@
 //! - [`commands`] is the command tree, with one module for each command.
 //! - [`home`] says where ferrodex keeps its own files.
 //! - [`codex`] points Codex at the proxy and back, and [`launch`] runs a client.
+//! - [`claude`] does so for Claude Code, and a [`journal`] lets either edit be undone.
+//! - [`gateway`] is a team's proxy, as one of its members sees it.
 //! - [`proxy`] runs the proxy in this process.
 //! - [`instance`] finds and stops running proxies; [`background`] and [`service`] keep one running.
 //! - [`repair`] heals Codex's threads on disk.
@@ -18,8 +20,10 @@ mod checkup;
 mod claude;
 mod codex;
 mod commands;
+mod gateway;
 mod home;
 mod instance;
+mod journal;
 mod launch;
 mod manage;
 mod moment;

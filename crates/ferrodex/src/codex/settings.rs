@@ -1,12 +1,13 @@
 //! Codex's `config.toml`, edited so that the user's comments, order and line endings survive.
 
 use std::fmt::{self, Display};
-use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use toml_edit::{Document, DocumentMut, Item, Table, TableLike, Value};
+
+use crate::journal::read;
 
 const BOM: char = '\u{feff}';
 
@@ -16,14 +17,6 @@ pub(crate) struct Settings {
     document: DocumentMut,
     crlf: bool,
     bom: bool,
-}
-
-/// The text of the file, or `None` if there is no file.
-pub(crate) fn read(file: &Path) -> Result<Option<String>> {
-    match std::fs::read_to_string(file) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        text => text.map(Some).with_context(|| format!("cannot read {}", file.display())),
-    }
 }
 
 impl Settings {
@@ -131,6 +124,7 @@ pub(crate) fn same(left: Option<&Item>, right: Option<&Item>) -> bool {
         (Some(left), Some(right)) => {
             left.len() == right.len() && left.iter().all(|(key, item)| same(Some(item), right.get(key)))
         }
+        _ if left.is_bool() => left.as_bool() == right.as_bool(),
         _ => left.as_str().is_some_and(|text| right.as_str() == Some(text)),
     }
 }

@@ -5,11 +5,11 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 
-use crate::codex::plan::{Change, Situation};
+use crate::codex::plan::{self, Change, Situation};
 use crate::codex::settings::Settings;
-use crate::codex::{Codex, HOW_TO_INSTALL, Login, catalog};
+use crate::codex::{Codex, HOW_TO_INSTALL, Login, catalog, wiring};
 use crate::home::Home;
-use crate::proxy;
+use crate::{launch, proxy};
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
@@ -24,6 +24,9 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     let program = codex.program.as_ref().with_context(|| format!("`codex` is not on your PATH; {HOW_TO_INSTALL}"))?;
     // Codex reports a fault in its own config best, and some of its commands are there to mend one.
     let settings = Settings::load(&codex.config_file()).unwrap_or_default();
+    if let Some(url) = plan::gateway(&settings).filter(|_| wiring::is_connected(home, &codex)) {
+        return launch::connected(program, &args.args, url).await;
+    }
     let login = match codex.login(&settings) {
         Login::None if std::env::var_os("CODEX_API_KEY").is_some_and(|key| !key.is_empty()) => Login::ApiKey,
         stored => stored,

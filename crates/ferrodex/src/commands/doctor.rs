@@ -12,21 +12,22 @@ use ferrodex_server::{Discovery, config_file};
 use futures_util::future::join_all;
 
 use crate::checkup::{self, Finding, Level};
-use crate::codex::plan::Situation;
+use crate::codex::plan::{self, Situation};
 use crate::codex::settings::Settings;
 use crate::codex::wiring::{self, State};
 use crate::codex::{Codex, HOW_TO_INSTALL, Login, catalog};
+use crate::gateway::{self, Connection};
 use crate::home::Home;
 use crate::instance::Instance;
 use crate::manage::Format;
-use crate::repair;
+use crate::{claude, journal, repair};
 
 /// The version of Codex that the tests run.
 const TESTED_CODEX: [u32; 3] = [0, 177, 3];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Do not contact the providers
+    /// Do not contact the providers or the gateway
     #[arg(long)]
     offline: bool,
 
@@ -49,6 +50,7 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
         found.unwrap_or_else(|error| vec![Finding::fail(subject, format!("{error:#}"), fix)])
     };
     findings.extend(or_fail("proxy", "make that folder readable", proxies(home).await));
+    findings.extend(connection(home, args.offline).await);
     findings.extend(or_fail("codex", "correct Codex's config.toml", codex(home).await));
     let store = home.with_database(async |_| Ok(true)).await.map(|exists| {
         vec![Finding::ok(
@@ -90,16 +92,41 @@ fn config_findings(config: &Config, file: &Path) -> Vec<Finding> {
     findings
 }
 
-#[cfg(unix)]
 fn is_exposed(file: &Path) -> bool {
-    use std::os::unix::fs::PermissionsExt;
     let has_keys = || config_file::draft(file).is_ok_and(|draft| draft.value().clone() != *draft.redacted().value());
-    file.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o044 != 0) && has_keys()
+    journal::is_shared(file) && has_keys()
 }
 
-#[cfg(not(unix))]
-fn is_exposed(_: &Path) -> bool {
-    false
+/// Whether the gateway still takes the key, and each client's file still names the gateway.
+async fn connection(home: &Home, offline: bool) -> Vec<Finding> {
+    let Some(Connection { gateway, .. }) = Connection::load(home) else { return Vec::new() };
+    let (url, mut findings) = (&gateway.url, Vec::new());
+    if !offline {
+        let answer = async {
+            gateway::ensure_ferrodex(url).await?;
+            gateway.models().await
+        };
+        findings.push(match answer.await {
+            Ok(_) => Finding::ok("gateway", format!("{url} takes your key")),
+            Err(error) => {
+                Finding::of(Level::Fail, "gateway", &error.to_string(), "for a new key, run `ferrodex connect --key -`")
+            }
+        });
+    }
+    let in_codex: fn(&Path) -> Option<String> = |file| Some(plan::gateway(&Settings::load(file).ok()?)?.to_owned());
+    let clients = [(wiring::connection(home), in_codex), (claude::wiring::journal(home), claude::wiring::gateway)];
+    for (journal, gateway_in) in clients {
+        let Some(path) = journal.map(|journal| journal.file) else { continue };
+        let file = path.display();
+        findings.push(if gateway_in(&path).as_ref() != Some(url) {
+            Finding::fail("gateway", format!("{file} no longer names {url}"), "run `ferrodex connect`")
+        } else if journal::is_shared(&path) {
+            Finding::warn("gateway", format!("other users can read your key in {file}"), format!("chmod 600 {file}"))
+        } else {
+            Finding::ok("gateway", format!("{file} names {url}"))
+        });
+    }
+    findings
 }
 
 async fn providers(config: Arc<Config>, home: &Home, offline: bool) -> Vec<Finding> {
@@ -126,7 +153,7 @@ async fn proxies(home: &Home) -> Result<Vec<Finding>> {
             },
         });
     }
-    if findings.is_empty() {
+    if findings.is_empty() && Connection::load(home).is_none() {
         findings.push(Finding::ok("proxy", "not running; `ferrodex start` starts it"));
     }
     Ok(findings)
@@ -143,12 +170,16 @@ async fn codex(home: &Home) -> Result<Vec<Finding>> {
         Login::None => Finding::warn("login", "Codex has none, so only routed models work", "run `codex login`"),
     });
     let (state, file) = wiring::state(home, &codex)?;
-    let file = file.display();
+    let (file, is_connected) = (file.display(), wiring::is_connected(home, &codex));
     findings.push(match (state, situation.conflict()) {
         (State::Wired, _) => Finding::ok("wiring", "Codex goes through ferrodex"),
         (State::Stale, _) => {
             Finding::fail("wiring", format!("{file} names a ferrodex that has ended"), "run `ferrodex restore`")
         }
+        (State::Unwired, _) if is_connected && situation.has_outdated_login() => {
+            Finding::warn("wiring", "Codex's login has changed since it was connected", "run `ferrodex connect`")
+        }
+        (State::Unwired, _) if is_connected => Finding::ok("wiring", "Codex is connected to a gateway"),
         (State::Unwired, _) if situation.has_opencodex_wiring() => {
             Finding::warn("wiring", format!("{file} still names OpenCodex"), "run `ferrodex restore --opencodex`")
         }

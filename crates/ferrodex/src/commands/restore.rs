@@ -7,9 +7,10 @@ use anyhow::{Context, Result};
 use ferrodex_core::config::NATIVE;
 use ferrodex_core::routing::{self, Caller, KnownModels, Route};
 
-use crate::codex::wiring::{Journal, Wiring};
+use crate::codex::wiring::{self, Wiring};
 use crate::codex::{Codex, watcher};
 use crate::home::Home;
+use crate::journal::Journal;
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -40,6 +41,9 @@ pub(crate) fn run(args: &Args, home: &Home) -> Result<ExitCode> {
     }
     if lines.is_empty() {
         lines.push(format!("Nothing to restore in {}.", file.display()));
+    }
+    if wiring::is_connected(home, &codex) {
+        lines.push("Codex stays connected to a gateway; `ferrodex disconnect` undoes that.".into());
     }
     terminal::say(lines.join("\n"))?;
     Ok(ExitCode::SUCCESS)

@@ -17,6 +17,9 @@ use crate::{proxy, terminal};
 
 const WITHOUT_WIRING: &str = "`ferrodex codex` runs Codex through ferrodex with no edit to that file";
 
+const CONNECTED: &str =
+    "Codex stays connected to a gateway. To wire it here, run `ferrodex disconnect`, then `ferrodex restart`.";
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The port to listen on, instead of the config's; 0 picks a free one
@@ -87,6 +90,9 @@ async fn wire(home: &Home, codex: &Codex, instance: &Instance, force: bool) -> R
     if !codex.is_installed() {
         return Ok(format!("Codex was not found, so nothing is wired: {HOW_TO_INSTALL}, then run `ferrodex restart`."));
     }
+    if wiring::is_connected(home, codex) {
+        return Ok(CONNECTED.into());
+    }
     if instance.needs_key {
         return Ok("With this `hostname` every client needs a key, so Codex is not wired. Run `ferrodex codex`.".into());
     }
@@ -108,6 +114,9 @@ async fn wire(home: &Home, codex: &Codex, instance: &Instance, force: bool) -> R
     let wiring = Wiring::lock(home)?;
     if wiring.journal().is_some() {
         bail!("another `ferrodex start` has just wired Codex; see `ferrodex status`");
+    }
+    if wiring::is_connected(home, codex) {
+        return Ok(CONNECTED.into());
     }
     situation.remember_provider(home)?;
     wiring.apply(&instance.id, &file, &changes).with_context(|| format!("cannot wire Codex; {WITHOUT_WIRING}"))?;

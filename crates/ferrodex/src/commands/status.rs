@@ -10,8 +10,10 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
+use crate::claude;
 use crate::codex::Codex;
 use crate::codex::wiring::{self, State};
+use crate::gateway::Connection;
 use crate::home::Home;
 use crate::instance::{Instance, WAIT_POLL};
 use crate::terminal;
@@ -76,11 +78,17 @@ pub(crate) async fn status(target: Target, home: &Home) -> Result<ExitCode> {
         }));
         providers.extend(health.map(|health| health.providers).filter(|rows| !rows.is_empty()));
     }
-    if lines.is_empty() {
-        lines.push(format!("{} Start it with `ferrodex start`.", target.not_running()));
+    let gateway = Connection::load(home).map(|connection| connection.gateway.url);
+    match &gateway {
+        Some(url) => lines.push(format!("Connected to the gateway at {url}. To undo: ferrodex disconnect")),
+        None if lines.is_empty() => lines.push(format!("{} Start it with `ferrodex start`.", target.not_running())),
+        None => {}
     }
 
-    let (state, file) = wiring::state(home, &Codex::locate()?)?;
+    let codex = Codex::locate()?;
+    let (state, file) = wiring::state(home, &codex)?;
+    let is_connected = state == State::Unwired && wiring::is_connected(home, &codex);
+    let claude = claude::wiring::journal(home).map(|journal| journal.file);
     let config = home.config_file();
     if target.json {
         let first = |key| proxies.first().map(|proxy| &proxy[key]);
@@ -88,16 +96,20 @@ pub(crate) async fn status(target: Target, home: &Home) -> Result<ExitCode> {
             "running": !proxies.is_empty(), "pid": first("pid"), "port": first("port"), "proxies": proxies,
             "providers": first("providers"),
             "config": config.to_string_lossy(), "data": home.data_dir().to_string_lossy(),
-            "codex": {"wiring": state, "config": file.to_string_lossy()},
+            "codex": {"wiring": if is_connected { json!("connected") } else { json!(state) }, "config": file.to_string_lossy()},
+            "claude": claude.map(|file| json!({"wiring": "connected", "config": file.to_string_lossy()})),
+            "gateway": gateway,
         }))?;
     } else {
         lines.push(match state {
             State::Wired => format!("Codex:  wired in {}", file.display()),
+            State::Unwired if is_connected => format!("Codex:  connected in {}", file.display()),
             State::Unwired => "Codex:  not wired".to_owned(),
             State::Stale => {
                 format!("Codex:  {} still names an earlier ferrodex. Run `ferrodex restore`.", file.display())
             }
         });
+        lines.extend(claude.map(|file| format!("Claude: connected in {}", file.display())));
         lines.push(format!("Config: {}{}", config.display(), if config.exists() { "" } else { " (none yet)" }));
         lines.extend(crate::manage::read(home).err().map(|fault| format!("        It cannot be used: {fault}")));
         lines.push(format!("Data:   {}", home.data_dir().display()));

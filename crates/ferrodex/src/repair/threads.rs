@@ -117,6 +117,13 @@ impl Threads {
     }
 }
 
+/// How many threads Codex has pinned to `provider`, sub-agents' apart, and the id of the latest.
+pub(crate) fn made_with(codex: &Codex, provider: &str) -> Option<(u64, String)> {
+    let mut threads = Threads::find(codex).ok()?.all;
+    threads.retain(|it| it.provider.as_deref() == Some(provider) && it.session.as_ref().is_none_or(|id| *id == it.id));
+    Some((threads.len() as u64, threads.pop()?.id))
+}
+
 /// Adds the threads under `folder`. Links to folders are not followed, so there is no loop.
 fn collect(folder: &Path, threads: &mut Vec<Thread>) -> io::Result<()> {
     let entries = match fs::read_dir(folder) {

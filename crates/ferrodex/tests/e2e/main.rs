@@ -7,6 +7,7 @@ mod catalog;
 mod chat_clients;
 mod claude_code;
 mod compaction;
+mod connect;
 mod custody;
 mod dashboard;
 mod errors;

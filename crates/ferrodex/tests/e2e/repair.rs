@@ -2,14 +2,12 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ferrodex_testkit::items::{NATIVE, agent_message, assistant, compaction, forged, lookalike, reasoning, user};
-use ferrodex_testkit::{Answer, Codex, Frame, Part, Purpose, Rig, created, within};
+use ferrodex_testkit::{Answer, Codex, Frame, Part, Purpose, Rig, created};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::{idle_rig, rig};
 
@@ -174,24 +172,9 @@ async fn a_line_grows_only_if_no_fork_counts_on_its_length() {
     assert!(read(&file).contains("Short.") && read(&file).len() > before.len());
 }
 
-/// One call to Codex's app server, which is how its apps read and fork threads.
+/// The thread that Codex's app server answers with.
 async fn ask_codex(codex: &Codex, rig: &Rig, method: &str, params: Value) -> Value {
-    let mut command = rig.program(&codex.path);
-    command.arg("app-server").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut server = command.spawn().unwrap();
-    let (mut input, mut lines) = (server.stdin.take().unwrap(), BufReader::new(server.stdout.take().unwrap()).lines());
-    let mut answer = Value::Null;
-    for (method, params) in [("initialize", json!({"clientInfo": {"name": "test", "version": "1"}})), (method, params)]
-    {
-        let call = json!({"id": method, "method": method, "params": params});
-        input.write_all(format!("{call}\n").as_bytes()).await.unwrap();
-        while answer["id"] != method {
-            answer = serde_json::from_str(&within(method, lines.next_line()).await.unwrap().unwrap()).unwrap();
-        }
-    }
-    drop(input);
-    within("the app server to end", server.wait()).await.unwrap();
-    answer["result"]["thread"].take()
+    codex.ask(rig, method, params).await["thread"].take()
 }
 
 #[tokio::test]

@@ -1,3 +1,5 @@
+use std::fs;
+
 use super::*;
 use crate::codex::Login;
 use crate::codex::plan::Situation;
@@ -59,6 +61,18 @@ impl Rig {
         let settings = Settings::load(&self.codex.config_file())?;
         let changes = Situation::new(&self.home, &self.codex, &settings, login, PROXY).changes();
         Wiring::lock(&self.home)?.apply("owner", &self.codex.config_file(), &changes)
+    }
+
+    fn connect(&self, login: Login, key: &str) {
+        let (wiring, file) = (Wiring::lock(&self.home).unwrap().of_connection(), self.codex.config_file());
+        wiring.disconnect(&self.codex).unwrap();
+        let settings = Settings::load(&file).unwrap();
+        let changes = Situation::new(&self.home, &self.codex, &settings, login, PROXY).gateway_changes(key, None);
+        wiring.apply(PROXY, &file, &changes).unwrap();
+    }
+
+    fn disconnected(&self) -> Result<String> {
+        Wiring::lock(&self.home)?.of_connection().disconnect(&self.codex).map(|_| self.text())
     }
 
     fn text(&self) -> String {
@@ -224,4 +238,47 @@ fn threads_made_with_no_login_keep_their_provider_after_one() {
     Situation::new(&rig.home, &rig.codex, &settings, Login::None, PROXY).remember_provider(&rig.home).unwrap();
     let changes = Situation::new(&rig.home, &rig.codex, &settings, Login::ChatGpt, PROXY).changes();
     assert_eq!(changes.iter().map(Change::key).collect::<Vec<_>>(), ["openai_base_url", "model_providers.ferrodex"]);
+}
+
+#[test]
+fn every_layout_is_connected_twice_and_comes_back_with_its_edits() {
+    let with_credentials = "[model_providers.ferrodex]\nname = \"a\"\nenv_key = \"OLD\"\n\n\
+        [model_providers.ferrodex.http_headers]\nx-team = \"a\"\nx-ferrodex-api-key = \"by hand\"\n";
+    for layout in LAYOUTS.into_iter().chain([with_credentials]) {
+        let newline = if layout.contains('\r') { "\r\n" } else { "\n" };
+        let edit = "\n[projects.new]\ntrusted = true\n".replace('\n', newline);
+        for edit in ["", &edit].into_iter().filter(|edit| edit.is_empty() || layout.ends_with('\n')) {
+            let rig = Rig::new(Some(layout));
+            rig.connect(Login::None, "first-key");
+            rig.edit(|text| text + edit);
+            rig.connect(Login::ChatGpt, "second-key");
+            let text = rig.text();
+            assert_eq!(plan::gateway(&Settings::parse(&text).unwrap()), Some(PROXY), "{text}");
+            assert!(text.contains("second-key") && !text.contains("first-key") && !text.contains("OLD"), "{text}");
+            assert!(is_connected(&rig.home, &rig.codex) && state(&rig.home, &rig.codex).unwrap().0 == State::Unwired);
+            let (after, expected) = (rig.disconnected().unwrap(), format!("{layout}{edit}"));
+            assert_eq!(after, expected);
+        }
+    }
+}
+
+#[test]
+fn key_goes_even_from_a_table_that_the_user_changed() {
+    let rig = Rig::new(Some(MINE));
+    rig.connect(Login::ChatGpt, "the-key");
+    rig.edit(|text| text.replace("supports_websockets = true", "supports_websockets = false") + "[half\n");
+    assert!(rig.disconnected().unwrap_err().to_string().contains("not valid TOML"));
+    rig.edit(|text| text.replace("[half\n", ""));
+    let text = rig.disconnected().unwrap();
+    assert!(text.contains("supports_websockets = false") && !text.contains("the-key"), "{text}");
+    assert_eq!(plan::provider_of(&Settings::parse(&text).unwrap()), "openai");
+}
+
+#[test]
+fn connection_is_seen_and_removed_without_its_journal() {
+    let rig = Rig::new(Some(MINE));
+    rig.connect(Login::ChatGpt, "the-key");
+    fs::remove_dir_all(rig.home.data_dir()).unwrap();
+    assert!(is_connected(&rig.home, &rig.codex));
+    assert!(!rig.disconnected().unwrap().contains("ferrodex"));
 }

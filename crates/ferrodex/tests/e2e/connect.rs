@@ -1,0 +1,336 @@
+//! `ferrodex connect` and `disconnect`: one rig is the team's gateway, and another, with no proxy, is a laptop.
+#![cfg(unix)]
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use ferrodex_testkit::items::NATIVE;
+use ferrodex_testkit::{Caller, ClaudeCode, Codex, Output, Purpose, Rig, Route, Transport, case, finish, login};
+use serde_json::{Value, json};
+
+use crate::{idle_rig, rig_with};
+
+const KEY: &str = "fdx_0123456789abcdef0123456789abcdef0123456789abcdef";
+const NEW_KEY: &str = "another-key";
+const CONFIG: &str =
+    "\u{feff}# mine\r\nmodel = \"gpt-5.5\"   # keep\r\n\r\n[mcp_servers.docs]\r\ncommand = \"docs\"\r\n";
+const SETTINGS: &str = "\u{feff}{\r\n\t\"theme\": \"dark\"\r\n}\r\n";
+
+/// Beyond loopback, so that it answers nobody without a key.
+async fn gateway() -> Rig {
+    let mut rig = idle_rig().await;
+    rig.config["hostname"] = "0.0.0.0".into();
+    rig.config["apiKeys"] = json!([{"key": KEY}, {"key": NEW_KEY}]);
+    rig.config["claudeCode"] = json!({"anthropicBaseUrl": rig.claude.origin()});
+    rig.config["providers"]["backup"]["contextWindow"] = 150_000.into();
+    rig.start().await;
+    rig
+}
+
+/// A laptop with Codex's config and Claude Code's settings, both open to other users.
+async fn laptop() -> (Rig, [PathBuf; 2]) {
+    let rig = idle_rig().await;
+    let files = [rig.codex_home().join("config.toml"), rig.dir().join(".claude/settings.json")];
+    fs::create_dir(rig.dir().join(".claude")).unwrap();
+    for (file, text) in files.iter().zip([CONFIG, SETTINGS]) {
+        fs::write(file, text).unwrap();
+        set_mode(file, 0o644);
+    }
+    (rig, files)
+}
+
+async fn connect(laptop: &Rig, gateway: &Rig) -> Output {
+    let output = laptop.run(&["connect", gateway.origin(), "--key", KEY]).await;
+    assert!(!output.printed().contains(KEY));
+    output
+}
+
+fn read(file: &PathBuf) -> String {
+    fs::read_to_string(file).unwrap()
+}
+
+fn mode(file: &Path) -> u32 {
+    file.metadata().unwrap().permissions().mode() & 0o777
+}
+
+fn set_mode(file: &Path, mode: u32) {
+    fs::set_permissions(file, fs::Permissions::from_mode(mode)).unwrap();
+}
+
+fn files_holding(folder: &Path, text: &str) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).filter(|path| !path.is_symlink());
+    let holds = |path: &PathBuf| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).contains(text);
+    let within = |path: PathBuf| match path.is_dir() {
+        true => files_holding(&path, text),
+        false => Vec::from_iter(Some(path).filter(holds)),
+    };
+    paths.flat_map(within).collect()
+}
+
+/// No upstream got the key, and ferrodex kept `login` on neither machine.
+async fn assert_secrets_stayed_put(gateway: &mut Rig, laptop: &Rig, login: &str) {
+    let purposes = [Purpose::Turn, Purpose::WarmUp, Purpose::Upgrade, Purpose::Models, Purpose::Other];
+    for (route, purpose) in Route::ALL.into_iter().flat_map(|route| purposes.map(|purpose| (route, purpose))) {
+        for sent in gateway.upstream(route).requests(purpose) {
+            let headers: Vec<_> = sent.headers.values().map(|value| value.to_str().unwrap()).collect();
+            let all = format!("{} {headers:?} {}", sent.path, sent.raw);
+            assert!(!all.contains(KEY) && (route != Route::Chat || !all.contains(login)), "{route:?} {purpose:?}");
+        }
+    }
+    gateway.stop().await;
+    for folder in [gateway.home(), laptop.home()] {
+        assert_eq!(files_holding(&folder, login), [""; 0].map(PathBuf::from));
+    }
+    assert!(!gateway.traces().contains(KEY) && !gateway.traces().contains(login));
+}
+
+async fn listed(codex: &Codex, laptop: &Rig, method: &str, params: Value) -> Vec<String> {
+    let list = codex.ask(laptop, method, params).await;
+    list["data"].as_array().unwrap().iter().map(|it| it["id"].as_str().unwrap().to_owned()).collect()
+}
+
+#[tokio::test]
+async fn plain_codex_uses_the_gateway_with_its_own_login_and_its_threads_go_on_either_way() {
+    let (mut gateway, laptop) = (gateway().await, idle_rig().await);
+    let Some(codex) = Codex::set_up(&laptop).await else { return };
+    Codex::set_up(&gateway).await;
+    let threads = async || listed(&codex, &laptop, "thread/list", json!({"sourceKinds": ["exec"]})).await;
+    let earlier = codex.exec_unwired(&laptop, NATIVE, &["EARLIER"]).await.ok();
+
+    let printed = connect(&laptop, &gateway).await.ok().stdout;
+    assert!(printed.contains(&format!("codex fork {}", earlier.thread())), "{printed}");
+    let models = listed(&codex, &laptop, "model/list", json!({})).await;
+    assert!([NATIVE, "chat/m"].iter().all(|id| models.iter().any(|model| model == id)), "{models:?}");
+    let run = codex.exec_unwired(&laptop, NATIVE, &["fork", earlier.thread(), "CONNECTED"]).await.ok();
+    let sent = gateway.native.last();
+    assert!(sent.transport == Transport::Ws && sent.holds("EARLIER"));
+    assert_eq!(sent.header("authorization"), format!("Bearer {}", login(Rig::ACCOUNT)));
+    codex.exec_unwired(&laptop, "chat/m", &["resume", run.thread(), "Again."]).await.ok();
+    assert!(gateway.chat.last().holds("CONNECTED"));
+    assert_eq!((laptop.native.sends().len(), threads().await), (1, vec![run.thread().to_owned()]));
+    gateway.native.assert_refused_nothing();
+    assert_secrets_stayed_put(&mut gateway, &laptop, &login(Rig::ACCOUNT)).await;
+
+    let printed = laptop.run(&["disconnect"]).await.ok().stdout;
+    assert!(printed.contains(&format!("codex fork {}", run.thread())), "{printed}");
+    assert_eq!(threads().await, [earlier.thread()]);
+    codex.exec_unwired(&laptop, NATIVE, &["resume", earlier.thread(), "Back."]).await.ok();
+    codex.exec_unwired(&laptop, NATIVE, &["fork", run.thread(), "Alone."]).await.ok();
+    assert!(laptop.native.last().holds("CONNECTED"));
+    assert_eq!(files_holding(laptop.dir(), KEY), [""; 0].map(PathBuf::from));
+}
+
+#[tokio::test]
+async fn plain_codex_needs_no_login_and_gains_one_by_connecting_again() {
+    let (gateway, laptop) = (gateway().await, idle_rig().await);
+    let Some(codex) = Codex::set_up(&laptop).await else { return };
+    let (auth, aside) = (laptop.codex_home().join("auth.json"), laptop.dir().join("aside"));
+    fs::rename(&auth, &aside).unwrap();
+    connect(&laptop, &gateway).await.ok();
+    assert_eq!(codex.ask(&laptop, "account/read", json!({})).await["requiresOpenaiAuth"], false);
+    assert!(listed(&codex, &laptop, "model/list", json!({})).await.contains(&"chat/m".into()));
+    let run = codex.exec_unwired(&laptop, "chat/m", &["Go."]).await.ok();
+    assert_eq!((run.answer(), gateway.chat.sends().len()), ("ok", 1));
+
+    fs::rename(&aside, &auth).unwrap();
+    assert!(laptop.run(&["doctor", "--offline"]).await.stdout.contains("login has changed"));
+    laptop.run(&["connect"]).await.ok();
+    codex.exec_unwired(&laptop, NATIVE, &["resume", run.thread(), "Again."]).await.ok();
+    assert_eq!(gateway.native.last().header("chatgpt-account-id"), Rig::ACCOUNT);
+}
+
+/// `claude -p`, with nothing in its environment that names a server or a credential.
+fn plain(claude: &ClaudeCode, laptop: &Rig) -> tokio::process::Command {
+    let mut command = laptop.program(&claude.path);
+    command.envs(ClaudeCode::QUIET).args(["-p", "--no-session-persistence"]);
+    command
+}
+
+async fn usage(claude: &ClaudeCode, laptop: &Rig, arguments: &[&str]) -> Value {
+    let mut command = plain(claude, laptop);
+    finish(command.args(["Go.", "--output-format", "json"]).args(arguments)).await.ok().json()["modelUsage"].take()
+}
+
+#[tokio::test]
+async fn plain_claude_code_with_no_login_runs_on_the_gateways_models() {
+    let Some(claude) = ClaudeCode::find() else { return };
+    let (gateway, (laptop, _)) = (gateway().await, laptop().await);
+    connect(&laptop, &gateway).await.ok();
+    assert_eq!(usage(&claude, &laptop, &[]).await["backup/m"]["contextWindow"], 150_000);
+    assert_eq!(gateway.backup.last().header("authorization"), "Bearer sk-test-backup");
+    assert!(read(&laptop.dir().join(".claude/cache/gateway-models.json")).contains("claude-ocx-chat--m"));
+}
+
+#[tokio::test]
+async fn plain_claude_code_keeps_its_subscription_beside_routed_models() {
+    const TOKEN: &str = "sk-ant-oat01-dummy";
+    let Some(claude) = ClaudeCode::find() else { return };
+    let (mut gateway, (laptop, [_, settings])) = (gateway().await, laptop().await);
+    let login = json!({"claudeAiOauth": {"accessToken": TOKEN, "expiresAt": 4_102_444_800_000_u64,
+        "scopes": ["user:inference"], "subscriptionType": "max"}});
+    fs::write(laptop.dir().join(".claude/.credentials.json"), login.to_string()).unwrap();
+    let earlier = json!({"env": {"ANTHROPIC_BASE_URL": laptop.claude.origin(), "ANTHROPIC_AUTH_TOKEN": "another's"}});
+    fs::write(&settings, earlier.to_string()).unwrap();
+    connect(&laptop, &gateway).await.ok();
+
+    usage(&claude, &laptop, &["--model", "claude-sonnet-4-5"]).await;
+    assert_eq!(gateway.claude.last().header("authorization"), format!("Bearer {TOKEN}"));
+    usage(&claude, &laptop, &["--model", "chat/m"]).await;
+    assert_eq!(gateway.chat.last().header("authorization"), "Bearer sk-test-chat");
+    let question = laptop.dir().join("question.json");
+    let request = json!({"type": "control_request", "request_id": "1", "request": {"subtype": "initialize"}});
+    fs::write(&question, format!("{request}\n")).unwrap();
+    let mut command = plain(&claude, &laptop);
+    command.args(["--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]);
+    let picker = finish(command.stdin(fs::File::open(question).unwrap())).await.ok().stdout;
+    assert!([r#""value":"opus""#, r#""value":"chat/m""#].iter().all(|entry| picker.contains(entry)), "{picker}");
+    assert_secrets_stayed_put(&mut gateway, &laptop, TOKEN).await;
+
+    laptop.run(&["disconnect"]).await.ok();
+    usage(&claude, &laptop, &["--model", "claude-sonnet-4-5"]).await;
+    assert_eq!(laptop.claude.last().header("authorization"), "Bearer another's");
+    assert_eq!(files_holding(laptop.dir(), KEY), [""; 0].map(PathBuf::from));
+}
+
+#[tokio::test]
+async fn key_comes_by_flag_pipe_or_variable_and_lies_only_in_private_files() {
+    let (gateway, (laptop, files)) = (gateway().await, laptop().await);
+    assert!(laptop.run(&["disconnect"]).await.ok().stdout.contains("not connected"));
+    let (url, piped) = (gateway.origin().replace("http://", "") + "/v1/", gateway.dir().join("key"));
+    for (how, key, other) in
+        [("flag", KEY, NEW_KEY), ("-", NEW_KEY, KEY), ("pipe", KEY, NEW_KEY), ("env", NEW_KEY, KEY)]
+    {
+        case(how);
+        fs::write(&piped, format!("\u{feff}{key}\r\n")).unwrap();
+        let (mut command, input) = (laptop.command(&["connect", &url]), fs::File::open(&piped).unwrap());
+        let command = match how {
+            "flag" => command.args(["--key", key]).env("FERRODEX_API_KEY", other),
+            "-" => command.args(["--key", "-"]).stdin(input),
+            "pipe" => command.stdin(input),
+            _ => command.env("FERRODEX_API_KEY", key),
+        };
+        assert!(!finish(command).await.ok().printed().contains(key));
+        let holders = files_holding(laptop.dir(), key);
+        assert!(files.iter().all(|file| holders.contains(file)) && holders.iter().all(|file| mode(file) == 0o600));
+        assert!(files_holding(laptop.dir(), other).is_empty());
+    }
+    laptop.run(&["disconnect"]).await.ok();
+    assert_eq!(
+        (files.each_ref().map(read), files.each_ref().map(|file| mode(file))),
+        ([CONFIG, SETTINGS].map(String::from), [0o644; 2])
+    );
+    assert!(files_holding(laptop.dir(), NEW_KEY).is_empty());
+    laptop.run(&["connect"]).await.failed_with(&["name the gateway"]);
+}
+
+#[tokio::test]
+async fn another_gateway_replaces_the_first_and_edits_outlast_both() {
+    let (first, second, (laptop, files)) = (gateway().await, rig_with(|_| {}).await, laptop().await);
+    connect(&laptop, &first).await.ok();
+    fs::write(&files[0], read(&files[0]).replace("gpt-5.5", "quick").replace("# mine", "# ours")).unwrap();
+    fs::write(&files[1], read(&files[1]).replace("dark", "light")).unwrap();
+    connect(&laptop, &second).await.ok();
+    for text in files.each_ref().map(read) {
+        assert!(text.contains(second.origin()) && !text.contains(first.origin()), "{text}");
+    }
+    assert!(read(&files[0]).contains("quick"));
+    laptop.run(&["connect", "--only", "codex"]).await.ok();
+    assert_eq!(read(&files[1]), SETTINGS.replace("dark", "light"));
+    laptop.run(&["disconnect"]).await.ok();
+    assert_eq!(read(&files[0]), CONFIG.replace("# mine", "# ours"));
+}
+
+#[tokio::test]
+async fn wrong_url_or_key_changes_nothing() {
+    let (mut gateway, (laptop, files)) = (gateway().await, laptop().await);
+    let (url, stranger) = (gateway.origin().to_owned(), laptop.chat.origin());
+    let refusal = Caller::bare(&url).header("x-ferrodex-api-key", "wrong-secret").get("/v1/models").await.json();
+    let refused = format!("refuses the key: {}", refusal["error"]["message"].as_str().unwrap());
+    for (arguments, words) in [
+        (&[&url, "--key", "wrong-secret"][..], &*refused),
+        (&[&url, "--key", "secret\nand more"], "one line"),
+        (&[&url], "FERRODEX_API_KEY"),
+        (&[&url, "secret"], "--key"),
+        (&[stranger, "--key", "secret"], "is not a ferrodex"),
+    ] {
+        let output = laptop.run(&[&["connect"], arguments].concat()).await.failed_with(&[words]);
+        assert!(!output.printed().contains("secret"));
+    }
+    let asked = laptop.chat.requests(Purpose::Other);
+    assert!(asked.len() == 1 && asked[0].header("x-ferrodex-api-key").is_empty());
+    gateway.stop().await;
+    laptop.run(&["connect", &url, "--key", KEY]).await.failed_with(&["cannot reach"]);
+    assert_eq!(files.each_ref().map(read), [CONFIG, SETTINGS]);
+    assert_eq!(laptop.run(&["status", "--json"]).await.json()["gateway"], Value::Null);
+}
+
+#[tokio::test]
+async fn file_that_cannot_be_edited_stops_both_clients_until_it_is_left_out() {
+    let (gateway, (laptop, files)) = (gateway().await, laptop().await);
+    for (file, text, mode, words) in [
+        (&files[0], "[half\n", 0o644, ["not valid TOML", "--only claude"]),
+        (&files[0], CONFIG, 0o444, ["read-only", "--only claude"]),
+        (&files[1], "{} // mine\n", 0o644, ["comments", "--only codex"]),
+        (&files[1], SETTINGS, 0o444, ["read-only", "--only codex"]),
+    ] {
+        fs::write(file, text).unwrap();
+        set_mode(file, mode);
+        let before = files.each_ref().map(read);
+        connect(&laptop, &gateway).await.failed_with(&words);
+        assert_eq!(files.each_ref().map(read), before);
+        laptop.run(&["connect", gateway.origin(), "--key", KEY, "--only", &words[1][7..]]).await.ok();
+        assert_eq!(files.iter().filter(|file| read(file).contains(KEY)).count(), 1);
+        laptop.run(&["disconnect"]).await.ok();
+        assert_eq!(files.each_ref().map(read), before);
+        set_mode(file, 0o644);
+    }
+}
+
+#[tokio::test]
+async fn link_stays_a_link_and_a_missing_file_goes_again() {
+    let (gateway, (laptop, [config, settings])) = (gateway().await, laptop().await);
+    let target = laptop.dir().join("dotfile");
+    fs::rename(&config, &target).unwrap();
+    symlink(&target, &config).unwrap();
+    fs::remove_file(&settings).unwrap();
+    assert!(connect(&laptop, &gateway).await.ok().stdout.contains("dotfile now holds your key"));
+    assert_eq!([mode(&target), mode(&settings)], [0o600; 2]);
+    laptop.run(&["disconnect"]).await.ok();
+    assert!(config.is_symlink() && read(&target) == CONFIG && !settings.exists());
+}
+
+#[tokio::test]
+async fn other_commands_tell_of_the_connection_and_leave_it_standing() {
+    let (mut gateway, (mut laptop, files)) = (gateway().await, laptop().await);
+    laptop.start_as(&["start"]).await;
+    connect(&laptop, &gateway).await.failed_with(&["ferrodex stop"]);
+    laptop.stop().await;
+    connect(&laptop, &gateway).await.ok();
+    let connected = files.each_ref().map(read);
+
+    laptop.start_as(&["start", "--force"]).await;
+    assert_eq!(files.each_ref().map(read), connected);
+    laptop.run(&["stop"]).await.ok();
+    laptop.ended().await;
+    assert!(laptop.run(&["restore"]).await.ok().stdout.contains("stays connected"));
+    assert!(laptop.run(&["status"]).await.ok().stdout.contains(gateway.origin()));
+    let status = laptop.run(&["status", "--json"]).await.json();
+    assert_eq!([&status["gateway"], &status["codex"]["wiring"]], [gateway.origin(), "connected"]);
+    assert!(laptop.run(&["doctor"]).await.stdout.contains("takes your key"));
+
+    // Each is run as the user would run it, so `echo` shows every argument that it gets.
+    let bin = laptop.dir().join("bin");
+    fs::create_dir(&bin).unwrap();
+    for client in ["codex", "claude"] {
+        symlink("/bin/echo", bin.join(client)).unwrap();
+        let output = finish(laptop.command(&[client, "hello"]).env("PATH", &bin)).await.ok();
+        assert!(output.stdout == "hello\n" && output.stderr.contains(gateway.origin()), "{}", output.printed());
+    }
+    assert_eq!(files.each_ref().map(read), connected);
+
+    fs::write(&files[1], SETTINGS).unwrap();
+    gateway.stop().await;
+    let output = laptop.run(&["doctor"]).await.failed_with(&["cannot reach", "settings.json no longer names"]);
+    assert!(!output.printed().contains(KEY));
+}
