@@ -1,0 +1,19 @@
+# Build from the root of the repository: docker build -f deploy/Dockerfile .
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN cargo build --release --locked -p ferrodex
+
+FROM debian:bookworm-slim
+RUN apt-get update \
+ && apt-get install -y --no-install-recommends ca-certificates \
+ && rm -rf /var/lib/apt/lists/* \
+ && useradd --system --uid 10100 --create-home --home-dir /var/lib/ferrodex ferrodex
+COPY --from=build /src/target/release/ferrodex /usr/local/bin/ferrodex
+USER ferrodex
+# It holds config.json, which is mounted, and caches. With PostgreSQL, nothing in it needs to outlive the container.
+ENV FERRODEX_HOME=/var/lib/ferrodex
+EXPOSE 10100
+HEALTHCHECK --interval=5s --start-period=15s CMD ["ferrodex", "ready"]
+ENTRYPOINT ["ferrodex"]
+CMD ["serve"]
