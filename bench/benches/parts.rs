@@ -89,8 +89,8 @@ fn codecs(criterion: &mut Criterion) {
 fn ledger(criterion: &mut Criterion) {
     let (folder, year) = (tempfile::tempdir().unwrap(), Duration::from_hours(24 * 365));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let file = folder.path().join("ferrodex.db");
-    let settings = Settings { file, ledger_retention: year, log_retention: year, log_max_rows: 1 };
+    let location = ferrodex_store::Location::File(folder.path().join("ferrodex.db"));
+    let settings = Settings { location, ledger_retention: year, log_retention: year, log_max_rows: 1 };
     let store = runtime.block_on(Store::open(settings)).unwrap();
     let keys = |count| (0..count).map(|_| Key::of(&fastrand::u128(..).to_le_bytes())).collect::<Vec<_>>();
     let record = |keys: &[Key]| {

@@ -5,6 +5,7 @@ mod check;
 pub mod claude_code;
 pub mod edit;
 pub mod file;
+mod gateway;
 mod preset;
 mod provider;
 mod secret;
@@ -19,7 +20,8 @@ use std::time::Duration;
 use secrecy::{ExposeSecret, SecretString};
 
 pub use address::{Address, CHATGPT_URL, OPENAI_URL};
-use file::{ClientKeyFile, ConfigFile, Hosts, ProviderFile};
+use file::{ConfigFile, Hosts, ProviderFile};
+pub use gateway::{CLIENT_KEY_VARIABLES, ClientKey};
 pub use preset::Preset;
 use provider::Unusable;
 pub use provider::{ADAPTERS, Access, Credential, Provider, protocol_of};
@@ -29,9 +31,6 @@ use source::Source;
 
 /// The provider of Codex's own models.
 pub const NATIVE: &str = "openai";
-
-/// Each may hold a client key with no scope.
-pub const CLIENT_KEY_VARIABLES: [&str; 2] = ["FERRODEX_API_AUTH_TOKEN", "OPENCODEX_API_AUTH_TOKEN"];
 
 const MIB: usize = 1 << 20;
 
@@ -46,6 +45,10 @@ pub struct Config {
     pub unknown_keys: Vec<String>,
     pub port: u16,
     pub hostname: String,
+    /// The names under which other machines call ferrodex, in lower case and with no port.
+    pub public_hosts: Vec<String>,
+    /// Of PostgreSQL. Without one, the store is a SQLite file.
+    pub database_url: Option<SecretString>,
     pub websockets: bool,
     pub proxy: Option<SecretString>,
     pub no_proxy: Vec<String>,
@@ -53,6 +56,7 @@ pub struct Config {
     pub client_keys: Vec<ClientKey>,
     pub stall_timeout: Duration,
     pub connect_timeout: Duration,
+    pub drain_delay: Duration,
     pub shutdown_timeout: Duration,
     pub send_budget: usize,
     pub max_body_bytes: usize,
@@ -77,34 +81,6 @@ pub struct Config {
     pub presets: BTreeMap<String, Provider>,
     /// As written and checked, for the keys that need no resolving.
     pub settings: ConfigFile,
-}
-
-/// A key that a client presents to ferrodex.
-#[derive(Debug, Clone)]
-pub struct ClientKey {
-    /// Safe to show.
-    pub name: String,
-    pub secret: SecretString,
-    pub allowed_providers: Option<Vec<String>>,
-    pub allowed_models: Option<Vec<String>>,
-}
-
-impl ClientKey {
-    /// Takes the same time wherever the two differ: hashes compare in constant time.
-    pub fn is(&self, shown: &[u8]) -> bool {
-        blake3::hash(shown) == blake3::hash(self.secret.expose_secret().as_bytes())
-    }
-
-    pub fn is_unscoped(&self) -> bool {
-        self.allowed_providers.is_none() && self.allowed_models.is_none()
-    }
-
-    /// `model` is the provider's own id, so that no alias or combo leads around a scope. An empty list allows nothing.
-    pub fn allows(&self, provider: &str, model: &str) -> bool {
-        let is_model = |id: &String| id == model || id.split_once('/') == Some((provider, model));
-        self.allowed_providers.as_ref().is_none_or(|names| names.iter().any(|name| name == provider))
-            && self.allowed_models.as_ref().is_none_or(|ids| ids.iter().any(is_model))
-    }
 }
 
 /// No file and no environment: the native route alone.
@@ -139,11 +115,6 @@ impl Config {
         let count = |set: Option<NonZeroU32>, default| u64::from(set.map_or(default, NonZeroU32::get));
         let days = |set, default| Duration::from_hours(24 * count(set, default).min(36_500));
         let max_body_bytes = size(file.max_body_bytes, 256 * MIB);
-        let hosts = match &file.no_proxy {
-            None => String::new(),
-            Some(Hosts::Joined(hosts)) => hosts.clone(),
-            Some(Hosts::List(hosts)) => hosts.join(","),
-        };
         let mut warnings = Vec::new();
         if !unknown_keys.is_empty() {
             warnings.push(format!("these keys are unknown and have no effect: {}", with_suggestions(&unknown_keys)));
@@ -151,13 +122,16 @@ impl Config {
         let mut config = Self {
             port: file.port.unwrap_or(10100),
             hostname: file.hostname.as_deref().map_or("127.0.0.1", str::trim).to_owned(),
+            public_hosts: gateway::public_hosts(file.public_host.as_ref(), env)?,
+            database_url: gateway::database_url(file.database_url.as_ref(), env)?,
             websockets: file.websockets.unwrap_or(true),
             proxy: outbound_proxy(file.proxy.as_ref(), env, &mut warnings)?,
-            no_proxy: hosts.split(',').map(str::trim).filter(|host| !host.is_empty()).map(str::to_owned).collect(),
+            no_proxy: file.no_proxy.as_ref().map(Hosts::each).unwrap_or_default(),
             cors_allow_origins: file.cors_allow_origins.iter().map(|o| o.trim_end_matches('/').to_owned()).collect(),
-            client_keys: client_keys(&file.api_keys, env, &mut warnings)?,
+            client_keys: gateway::client_keys(&file.api_keys, env, &mut warnings)?,
             stall_timeout: Duration::from_secs(count(file.stall_timeout_sec, 300)),
             connect_timeout: Duration::from_millis(count(file.connect_timeout_ms, 200_000)),
+            drain_delay: Duration::from_millis(file.drain_delay_ms.unwrap_or(0).into()),
             shutdown_timeout: Duration::from_millis(file.shutdown_timeout_ms.unwrap_or(5000).into()),
             send_budget: size(file.send_budget, 6),
             max_body_bytes,
@@ -255,32 +229,6 @@ fn check_proxy(proxy: &SecretString) -> Result<(), &'static str> {
         Ok(url) if url.has_host() && matches!(url.scheme(), "http" | "https" | "socks5" | "socks5h") => Ok(()),
         _ => Err("write a URL that starts with http://, https:// or socks5://"),
     }
-}
-
-fn client_keys(
-    written: &[ClientKeyFile],
-    env: Env<'_>,
-    warnings: &mut Vec<String>,
-) -> Result<Vec<ClientKey>, ConfigError> {
-    let mut keys = Vec::new();
-    for (at, entry) in written.iter().cloned().enumerate() {
-        let ClientKeyFile { id, name, key, allowed_providers, allowed_models } = entry;
-        if key.is_blank() {
-            return Err(ConfigError::at(&["apiKeys", &at.to_string(), "key"], "write a key, or remove the entry"));
-        }
-        let name = name.or(id).unwrap_or_else(|| format!("apiKeys.{at}"));
-        match key.resolve(env) {
-            Ok(secret) => keys.push(ClientKey { name, secret, allowed_providers, allowed_models }),
-            Err(why) => warnings.push(format!("the client key `{name}` admits nobody: {why}")),
-        }
-    }
-    for name in CLIENT_KEY_VARIABLES {
-        if let Some(key) = env(name).filter(|key| !key.trim().is_empty()) {
-            let secret = key.trim().into();
-            keys.push(ClientKey { name: name.to_owned(), secret, allowed_providers: None, allowed_models: None });
-        }
-    }
-    Ok(keys)
 }
 
 /// `" (did you mean …?)"` with the nearest of `names`, or nothing if none is near.

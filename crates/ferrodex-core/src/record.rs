@@ -19,6 +19,8 @@ pub struct Record {
     pub parent_thread: Option<String>,
     /// Codex's name for the agent, such as `/root/worker`.
     pub agent: Option<String>,
+    /// The name of the client key that it came with.
+    pub client_key: Option<String>,
     pub protocol: Protocol,
     pub transport: Transport,
     /// The id that the client asked for.

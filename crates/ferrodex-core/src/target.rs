@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferrodex_wire::Protocol;
 use ferrodex_wire::profile::Profile;
-use http::header::{AUTHORIZATION, CONNECTION};
+use http::header::{AUTHORIZATION, CONNECTION, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 
@@ -53,6 +53,9 @@ impl Target {
                     value.set_sensitive(name == AUTHORIZATION);
                     headers.append(name, value);
                 }
+                if let Some(version) = codex_version(caller) {
+                    headers.entry("version").or_insert(version);
+                }
             }
             (Auth::Keys { header, .. }, Some(key)) => {
                 let scheme = if header == AUTHORIZATION { "Bearer " } else { "" };
@@ -66,6 +69,12 @@ impl Target {
         headers.extend(self.headers.clone());
         headers
     }
+}
+
+/// Codex states its version to its built-in provider alone, so one that is connected to a gateway leaves it out.
+fn codex_version(caller: &HeaderMap) -> Option<HeaderValue> {
+    let agent = caller.get(USER_AGENT)?.as_bytes().strip_prefix(caller.get("originator")?.as_bytes())?;
+    HeaderValue::from_bytes(agent.strip_prefix(b"/")?.split(|byte| *byte == b' ').next()?).ok()
 }
 
 /// The headers of a request or reply that are not about the one connection that it came over.
@@ -85,6 +94,8 @@ fn ends_at_ferrodex(name: &HeaderName) -> bool {
     let name = name.as_str();
     matches!(name, "host" | "content-length" | "content-encoding" | "accept-encoding" | "expect")
         || name.starts_with("sec-websocket-")
+        || name.starts_with("x-forwarded-")
+        || matches!(name, "forwarded" | "x-real-ip")
         || CLIENT_KEY_HEADERS.contains(&name)
 }
 

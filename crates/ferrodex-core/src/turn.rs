@@ -27,11 +27,12 @@ use http::HeaderMap;
 use jiff::Timestamp;
 use secrecy::SecretString;
 
+use crate::access::Reached;
 use crate::config::Config;
 use crate::config::file::Trigger;
 use crate::custody::ledger::{Entries, Issuer, Knowledge, Query};
 use crate::custody::{Held, Survey, witness};
-use crate::failover::Roster;
+use crate::failover::{Roster, SeatId};
 use crate::record::{Outcome, Reason, Record, Transport};
 use crate::routing::Route;
 use crate::target::{ApiKey, Auth, Target};
@@ -53,6 +54,8 @@ pub struct Client {
     pub thread: String,
     pub parent_thread: Option<String>,
     pub agent: Option<String>,
+    /// The name of its client key.
+    pub key: Option<String>,
     /// What made it ask for a compaction, if it says.
     pub trigger: Option<Trigger>,
     /// The ChatGPT account that it is logged in to.
@@ -287,6 +290,20 @@ impl Turn {
         if !self.is_over() {
             self.give_up(Notice { retry: failure.kind.is_transient(), own_login: false, failure }, now);
         }
+    }
+
+    /// Before the first send: its key has reached a limit. The client is told not to try again.
+    pub fn limit(&mut self, reached: Reached, now: Timestamp) {
+        let failure = match reached {
+            Reached::Budget(_) if self.course.keep_to_own_plan() => return,
+            Reached::Budget(failure) | Reached::Rate(failure) => failure,
+        };
+        self.give_up(Notice { failure, own_login: false, retry: false }, now);
+    }
+
+    /// The keys and logins whose rests decide where this turn goes. It is empty if there is no choice to make.
+    pub fn rivals(&self) -> Vec<SeatId> {
+        self.course.rivals()
     }
 
     /// What must be stored before the outbox is emptied.

@@ -3,6 +3,7 @@
 use ferrodex_wire::failure::Kind;
 use jiff::Timestamp;
 
+use crate::access::Spent;
 use crate::custody::ledger::{Mark, Scope, Slot};
 use crate::failover::{Health, Rest, State};
 use crate::record::{Fault, Outcome, Reason, Record, Transport, Withheld};
@@ -151,6 +152,22 @@ impl Health {
     pub fn error_words(&self, now: Timestamp) -> String {
         let words = |(error, at): (&Fault, _)| format!("{} {}: {}", error.title(), relative(at, now), error.message);
         self.last_error.as_ref().zip(self.last_failure_at).map_or_else(|| NONE.to_owned(), words)
+    }
+}
+
+impl Rest {
+    /// `m on key #2: rate limited (429), back in 5 min`.
+    pub fn words(&self, key: Option<&str>, now: Timestamp) -> String {
+        let key = key.map(|key| format!(" on key {key}")).unwrap_or_default();
+        let model = self.model.as_deref().unwrap_or("Every model");
+        format!("{model}{key}: {}, back {}", self.cause.title(), relative(self.until, now))
+    }
+}
+
+impl Spent {
+    pub fn month_words(&self) -> String {
+        let unknown = if self.unpriced_this_month == 0 { "" } else { " + unknown" };
+        format!("{}{unknown}", dollars(self.spent_this_month))
     }
 }
 

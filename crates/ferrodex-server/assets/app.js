@@ -50,6 +50,11 @@ async function signIn() {
   const ticket = new URLSearchParams(location.hash.slice(1)).get("ticket");
   if (!ticket) return;
   history.replaceState(null, "", location.pathname + location.search);
+  await redeem(ticket);
+}
+
+/** @param {string} ticket */
+async function redeem(ticket) {
   const answer = await (await call("/api/session", "POST", { ticket })).json();
   if (answer.token) keepToken(answer.token);
   else if (!localStorage.getItem(TOKEN)) tell(answer.error.message, false);
@@ -156,6 +161,7 @@ function choosePreset(select) {
 document.addEventListener("submit", (event) => {
   event.preventDefault();
   if (event.target.dataset.call) send(event.target);
+  else if (event.target.id === "sign-in") redeem(bodyOf(event.target).ticket).then(() => redraw());
   else filter(event.target);
 });
 

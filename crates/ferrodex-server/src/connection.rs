@@ -7,8 +7,6 @@ use std::time::Duration;
 
 use axum::Router;
 use ferrodex_wire::reply::Refusal;
-use futures_util::TryFutureExt;
-use futures_util::future::{Either, ok};
 use http::{HeaderValue, Request, StatusCode, header};
 use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
@@ -19,6 +17,7 @@ use tokio::io::{self, AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::io::InspectReader;
+use tokio_util::sync::CancellationToken;
 
 use crate::guard::{self, Verdict};
 use crate::state::State;
@@ -51,7 +50,12 @@ impl Connections {
         let _ = stream.set_nodelay(true);
         let limit = self.state.config.load().max_connections;
         if Arc::strong_count(&self.served) <= limit {
-            self.state.tasks.spawn(serve(counted(stream, &self.served), self.router.clone(), Arc::clone(&self.state)));
+            let served = serve(counted(stream, &self.served), self.router.clone(), Arc::clone(&self.state));
+            // A stop does not wait for one that came after it, which can only be a probe or be refused.
+            match self.state.stopping.is_cancelled() {
+                true => tokio::spawn(served),
+                false => self.state.tasks.spawn(served),
+            };
         } else if Arc::strong_count(&self.turned_away) <= MAX_TURNED_AWAY {
             let message = format!("ferrodex has {limit} connections open; try again, or raise `maxConnections`");
             let refused = refusal::new(StatusCode::SERVICE_UNAVAILABLE, "too_many_connections", &message);
@@ -69,31 +73,37 @@ fn counted(stream: TcpStream, count: &Arc<()>) -> impl Stream + use<> {
     InspectReader::new(stream, move |_| _ = &place)
 }
 
-/// At a stop, the connection closes once its running request is answered.
+/// At a stop, the connection closes once its running request is answered. One that opens later gets one answer.
 async fn serve(stream: impl Stream, router: TowerToHyperService<Router>, state: Arc<State>) {
-    let service = service_fn(|mut request: Request<Incoming>| {
-        let has_body = !request.body().is_end_stream();
-        let Verdict { answer, reader } = guard::judge(&mut request, &state);
-        let response = match answer {
-            None => Either::Left(router.call(request)),
-            Some(answer) => Either::Right(ok::<_, Infallible>(answer)),
-        };
-        response.map_ok(move |mut response| {
+    let is_late = state.stopping.is_cancelled();
+    let shared = Arc::new((router, Arc::clone(&state)));
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        let shared = Arc::clone(&shared);
+        async move {
+            let (router, state) = &*shared;
+            let has_body = !request.body().is_end_stream();
+            let Verdict { answer, reader } = guard::judge(&mut request, state).await;
+            let mut response = match answer {
+                None => router.call(request).await?,
+                Some(answer) => answer,
+            };
             // A refused body may be unread, and then hyper closes. Unless told, the client would send on it again.
             if has_body && response.status().as_u16() >= 400 {
                 response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
             }
-            guard::show_to(reader, response)
-        })
+            Ok::<_, Infallible>(guard::show_to(reader, response))
+        }
     });
     let patience = state.config.load().header_timeout;
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
+        .keep_alive(!is_late)
         .header_read_timeout(patience)
         .max_buf_size(BUFFER_BYTES)
         .serve_connection(TokioIo::new(stream), service)
         .with_upgrades();
-    let Some(outcome) = state.stopping.run_until_cancelled(&mut connection).await else {
+    let stopping = if is_late { CancellationToken::new() } else { state.stopping.clone() };
+    let Some(outcome) = stopping.run_until_cancelled(&mut connection).await else {
         Pin::new(&mut connection).graceful_shutdown();
         let _ = connection.await;
         return;

@@ -6,6 +6,7 @@
 mod access;
 mod api;
 mod chart;
+mod keys;
 mod overview;
 mod providers;
 mod requests;
@@ -26,6 +27,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 pub use access::issue_ticket;
+pub(crate) use access::token_warning;
 pub use overview::{Wiring, WiringProbe};
 
 use crate::state::State;
@@ -39,7 +41,7 @@ type Page = Result<Html<String>, Trouble>;
 
 /// Whether `path` is the dashboard's, where the admin token takes the place of a client key.
 pub(crate) fn has(path: &str) -> bool {
-    matches!(path.split('/').nth(1), Some("" | "requests" | "threads" | "providers" | "assets" | "api"))
+    matches!(path.split('/').nth(1), Some("" | "requests" | "threads" | "keys" | "providers" | "assets" | "api"))
 }
 
 pub(crate) fn router(state: &Arc<State>) -> Router<Arc<State>> {
@@ -50,6 +52,7 @@ pub(crate) fn router(state: &Arc<State>) -> Router<Arc<State>> {
         .route("/requests/{seq}", get(requests::one))
         .route("/threads", get(threads::list))
         .route("/threads/one", get(threads::one))
+        .route("/keys", get(keys::page))
         .route("/providers", get(providers::page))
         .route("/api/providers/{name}", post(api::add_provider).patch(api::edit_provider).delete(api::remove_provider))
         .route("/api/providers/{name}/test", post(api::test_provider))
@@ -111,7 +114,7 @@ impl Trouble {
 
 impl From<ferrodex_store::Error> for Trouble {
     fn from(error: ferrodex_store::Error) -> Self {
-        let detail = format!("ferrodex.db: {error}. Turns go on from memory, and are saved once the file is usable.");
+        let detail = format!("{error}. Turns go on from memory, and are saved once it is usable.");
         Self { status: StatusCode::SERVICE_UNAVAILABLE, title: "The database cannot be read", detail }
     }
 }

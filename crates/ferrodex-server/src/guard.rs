@@ -2,54 +2,18 @@
 //!
 //! A web page can make a browser send to a loopback port, but it cannot hide its `Origin`. It can point its own name
 //! at loopback and so become the same origin, but then that name is in `Host`. Beyond loopback any name may be ours,
-//! and a client key is the proof instead.
+//! unless `publicHost` says which, and a client key is the proof instead.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
 use axum::response::Response;
-use ferrodex_core::config::{ClientKey, Config};
-use ferrodex_core::target::{CLIENT_KEY_HEADERS, Target};
 use ferrodex_wire::reply::Refusal;
 use http::uri::Authority;
-use http::{Extensions, HeaderMap, HeaderValue, Method, Request, StatusCode, header};
-use secrecy::{ExposeSecret, SecretString};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, header};
 
-use crate::refusal;
 use crate::state::State;
-
-/// The client key that a request came with, if any. It limits where the request may go.
-#[derive(Clone, Default)]
-pub(crate) struct Admitted(Option<(SecretString, Arc<ArcSwap<Config>>)>);
-
-impl Admitted {
-    pub(crate) fn of(extensions: &Extensions) -> Self {
-        extensions.get().cloned().unwrap_or_default()
-    }
-
-    /// Whether a key was shown that may go anywhere.
-    pub(crate) fn is_unscoped(&self) -> bool {
-        self.0.is_some() && self.holds(ClientKey::is_unscoped)
-    }
-
-    /// By the config of this moment, so that taking a key away also ends its use on a socket that is open.
-    pub(crate) fn may_use(&self, target: &Target) -> bool {
-        self.may_see(&target.provider, &target.profile.model)
-    }
-
-    pub(crate) fn may_see(&self, provider: &str, model: &str) -> bool {
-        self.holds(|key| key.allows(provider, model))
-    }
-
-    fn holds(&self, test: impl FnOnce(&ClientKey) -> bool) -> bool {
-        self.0.as_ref().is_none_or(|(secret, config)| {
-            let config = config.load();
-            let key = config.client_keys.iter().find(|key| key.is(secret.expose_secret().as_bytes()));
-            key.is_some_and(test)
-        })
-    }
-}
+use crate::{keys, refusal};
 
 /// What the guard makes of a request.
 pub(crate) struct Verdict {
@@ -60,15 +24,18 @@ pub(crate) struct Verdict {
 }
 
 /// Also takes every client key out of the request, so that no route can send one on.
-pub(crate) fn judge<B>(request: &mut Request<B>, state: &State) -> Verdict {
-    let config = state.config.load();
+pub(crate) async fn judge<B>(request: &mut Request<B>, state: &Arc<State>) -> Verdict {
+    let config = state.config.load_full();
     let headers = request.headers();
     let is_listed = |origin: &&HeaderValue| {
         config.cors_allow_origins.iter().any(|listed| listed.as_bytes().eq_ignore_ascii_case(origin.as_bytes()))
     };
     let reader = headers.get(header::ORIGIN).filter(is_listed).cloned();
-    let answer = if !state.needs_key() && !host(headers).is_some_and(is_loopback) {
-        let message = "ferrodex answers only to a loopback name; call it at 127.0.0.1 or localhost";
+    let answer = if !names_us(request, &config.public_hosts, state) {
+        let message = match config.public_hosts.is_empty() {
+            true => "ferrodex answers only to a loopback name; call it at 127.0.0.1 or localhost, or set `publicHost`",
+            false => "ferrodex does not answer to this name; call it by one that is in its `publicHost`",
+        };
         Some(refusal::respond(refusal::new(StatusCode::FORBIDDEN, "host_rejected", message)))
     } else if reader.is_none() && has_foreign_origin(headers) {
         let message = "ferrodex does not answer other web pages; to allow this origin, add it to `corsAllowOrigins`";
@@ -76,9 +43,29 @@ pub(crate) fn judge<B>(request: &mut Request<B>, state: &State) -> Verdict {
     } else if reader.is_some() && request.method() == Method::OPTIONS {
         Some(preflight(headers))
     } else {
-        take_key(request, &config.client_keys, state).err().map(refusal::respond)
+        keys::admit(request, state).await.and_then(|()| takes_work(request, state)).err().map(refusal::respond)
     };
     Verdict { answer, reader }
+}
+
+fn names_us<B>(request: &Request<B>, public_hosts: &[String], state: &State) -> bool {
+    let host = host(request.headers()).unwrap_or_default();
+    let is_public = |host: Authority| public_hosts.iter().any(|name| name.eq_ignore_ascii_case(host.host()));
+    let takes_any = !state.address.ip().is_loopback() && (public_hosts.is_empty() || is_probe(request));
+    takes_any || is_loopback(host) || host.parse().is_ok_and(is_public)
+}
+
+/// These are asked of each replica by its own address.
+fn is_probe<B>(request: &Request<B>) -> bool {
+    matches!(request.uri().path(), "/healthz" | "/readyz" | "/metrics")
+}
+
+/// A turn that began now might be cut off, so the client or its balancer is sent elsewhere.
+fn takes_work<B>(request: &Request<B>, state: &State) -> Result<(), Refusal> {
+    match state.stopping.is_cancelled() && !is_probe(request) {
+        true => Err(refusal::new(StatusCode::SERVICE_UNAVAILABLE, "draining", "this ferrodex is stopping; try again")),
+        false => Ok(()),
+    }
 }
 
 pub(crate) fn show_to(reader: Option<HeaderValue>, mut response: Response) -> Response {
@@ -119,41 +106,4 @@ fn preflight(asked: &HeaderMap) -> Response {
         response.headers_mut().extend(asked.get(question).map(|value| (answer, value.clone())));
     }
     response
-}
-
-fn take_key<B>(request: &mut Request<B>, keys: &[ClientKey], state: &State) -> Result<(), Refusal> {
-    let is_needed = state.needs_key();
-    if keys.is_empty() && !is_needed {
-        return Ok(());
-    }
-    let path = request.uri().path();
-    let is_open = matches!(path, "/healthz" | "/readyz") || crate::dashboard::has(path);
-    // As in OpenCodex, Anthropic's header admits only to the routes that Anthropic's clients call.
-    let is_anthropic = path.starts_with("/v1/messages") || path.starts_with("/v1/models");
-    let mut admitted = None;
-    for name in CLIENT_KEY_HEADERS.into_iter().chain(["authorization", "x-api-key"]) {
-        let mut shown = request.headers().get_all(name).iter().map(token);
-        if let Some(key) = shown.find_map(|shown| keys.iter().find(|key| key.is(shown))) {
-            request.headers_mut().remove(name);
-            admitted = admitted.or(Some(key).filter(|_| is_anthropic || name != "x-api-key"));
-        }
-    }
-    match admitted {
-        Some(key) => {
-            _ = request.extensions_mut().insert(Admitted(Some((key.secret.clone(), Arc::clone(&state.config)))))
-        }
-        None if is_needed && !is_open => {
-            let message = "ferrodex needs a key from its `apiKeys`, as a bearer token or in `x-ferrodex-api-key`";
-            return Err(refusal::new(StatusCode::UNAUTHORIZED, "invalid_api_key", message));
-        }
-        None => {}
-    }
-    Ok(())
-}
-
-pub(crate) fn token(value: &HeaderValue) -> &[u8] {
-    match value.as_bytes().split_at_checked(7) {
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => token.trim_ascii(),
-        _ => value.as_bytes(),
-    }
 }

@@ -3,24 +3,29 @@
 use std::sync::Arc;
 
 use axum::{Json, extract};
-use http::Extensions;
+use http::{Extensions, StatusCode};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::guard::Admitted;
+use crate::keys::Admitted;
 use crate::state::State;
 
 pub(crate) async fn healthz(extract::State(state): extract::State<Arc<State>>, extensions: Extensions) -> Json<Value> {
-    let mut report = report(&state, "ok");
+    let mut report = report(&state, if state.stopping.is_cancelled() { "draining" } else { "ok" });
     if !state.needs_key() || Admitted::of(&extensions).is_unscoped() {
         report["providers"] = json!(state.roster.health(Timestamp::now()));
     }
     report
 }
 
-/// Whatever answers is ready: the port opens only once the config is read, and turns go on without the store.
-pub(crate) async fn readyz(extract::State(state): extract::State<Arc<State>>) -> Json<Value> {
-    report(&state, "ready")
+/// Turns go on without the store, so its outage does not make a replica unready, once that has read the keys.
+pub(crate) async fn readyz(extract::State(state): extract::State<Arc<State>>) -> (StatusCode, Json<Value>) {
+    let (code, status) = match (state.draining.is_cancelled(), state.knows_its_keys()) {
+        (true, _) => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
+        (_, false) => (StatusCode::SERVICE_UNAVAILABLE, "pending"),
+        _ => (StatusCode::OK, "ready"),
+    };
+    (code, report(&state, status))
 }
 
 fn report(state: &State, status: &str) -> Json<Value> {

@@ -1,7 +1,7 @@
 //! The sockets of ferrodex: listeners, upstream transports and the send loop.
 //!
 //! - [`Server`] binds the port, accepts connections and stops in good order. `state` is what its requests share.
-//! - `guard` admits a request before anything reads it, and `routes` hands it to the module that answers it.
+//! - `guard` admits a request by its `keys` before anything reads it, and `routes` hands it to the module that answers it.
 //! - `body` reads a request's body within the limits, and `refusal` is how every route says no.
 //! - `turns` answers the routes that take a conversation, with the one loop that sends to an `upstream`.
 //! - `relay` passes Codex's other routes to the native backend.
@@ -21,6 +21,7 @@ mod dashboard;
 mod discovery;
 mod guard;
 mod health;
+mod keys;
 mod metrics;
 mod models;
 mod outbound;
@@ -35,4 +36,5 @@ mod upstream;
 
 pub use dashboard::{Wiring, WiringProbe, issue_ticket};
 pub use discovery::{Discovery, Probe};
+pub use keys::new_secret;
 pub use server::{Options, Server, StartError};

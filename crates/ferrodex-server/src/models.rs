@@ -17,7 +17,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::discovery::{Cache, digest, fetch};
-use crate::guard::Admitted;
+use crate::keys::Admitted;
 use crate::refusal;
 use crate::state::State;
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::response::Response;
+use ferrodex_core::access::Reached;
 use ferrodex_core::config::NATIVE;
 use ferrodex_core::routing::{self, Caller};
 use ferrodex_core::target::{Auth, Target, end_to_end};
@@ -22,7 +23,7 @@ use tokio::io::copy_bidirectional;
 use tokio::time::timeout;
 use url::Url;
 
-use crate::guard::Admitted;
+use crate::keys::Admitted;
 use crate::outbound::root_cause;
 use crate::state::State;
 use crate::{body, refusal};
@@ -33,10 +34,13 @@ const KNOWN: [&str; 6] = ["alpha", "audio", "images", "live", "memories", "realt
 /// Whether a request that no other route takes is relayed. A Codex with a ChatGPT login may also call routes that are
 /// newer than ferrodex, but never one under `/responses`: that would hold a history, which custody must see.
 pub(crate) fn takes(request: &Request) -> bool {
-    let family = request.uri().path().strip_prefix("/v1/").and_then(|route| route.split('/').next());
-    family.is_some_and(|family| {
+    family(request.uri()).is_some_and(|family| {
         KNOWN.contains(&family) || family != "responses" && request.headers().contains_key("chatgpt-account-id")
     })
+}
+
+fn family(uri: &Uri) -> Option<&str> {
+    uri.path().strip_prefix("/v1/")?.split('/').next()
 }
 
 pub(crate) async fn answer(state: &Arc<State>, request: Request) -> Result<Response, Refusal> {
@@ -46,10 +50,7 @@ pub(crate) async fn answer(state: &Arc<State>, request: Request) -> Result<Respo
         let message = format!("only the provider `{NATIVE}` serves {}, and it is not in use", head.uri.path());
         refusal::new(StatusCode::NOT_FOUND, "not_found", &message)
     })?;
-    if !Admitted::of(&head.extensions).may_use(&target) {
-        let message = format!("this client key may not use every model of `{NATIVE}`, which this route needs");
-        return Err(refusal::new(StatusCode::FORBIDDEN, "scope_denied", &message));
-    }
+    permit(&Admitted::of(&head.extensions), &target, &head.uri, state).await?;
 
     let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| wants_socket(&head.headers));
     let client = if upgrade.is_some() { state.outbound.socket_client(&target) } else { state.outbound.client(&target) };
@@ -76,6 +77,31 @@ pub(crate) async fn answer(state: &Arc<State>, request: Request) -> Result<Respo
         }
     }
     Ok(response)
+}
+
+/// On the caller's own login these routes cost nothing. On the operator's key their cost is not reported, so no budget
+/// could hold them, and an unknown one might read what that key has stored for someone else.
+async fn permit(key: &Admitted, target: &Target, uri: &Uri, state: &State) -> Result<(), Refusal> {
+    let Some(grant) = key.grant().transpose() else { return Ok(()) };
+    let denied = |why: &str| Err(refusal::new(StatusCode::FORBIDDEN, "scope_denied", why));
+    let grant = match grant {
+        Ok(grant) if key.may_use(target) => grant,
+        Ok(_) => {
+            return denied(&format!("this client key may not use every model of `{NATIVE}`, which this route needs"));
+        }
+        Err(lapse) => return denied(&lapse),
+    };
+    let is_known = family(uri).is_some_and(|family| KNOWN.contains(&family));
+    if !matches!(target.auth, Auth::Forward) && !grant.name.is_empty() && (grant.has_budget() || !is_known) {
+        return denied("this client key may use this route only on its holder's own ChatGPT login");
+    }
+    match state.store.meter(&grant).await {
+        Some(Reached::Rate(failure)) => Err(Refusal {
+            retry_after: failure.retry_after,
+            ..refusal::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", &failure.message)
+        }),
+        Some(Reached::Budget(_)) | None => Ok(()),
+    }
 }
 
 /// A path that a URL parser would rewrite, as `..` makes it, is refused: it could lead out of the base URL.

@@ -39,7 +39,8 @@ fn judge(state: &State, written: &[u8]) -> Result<Config, String> {
         return Err(format!("{} is empty or gone; write {{}} in it for the defaults", file.display()));
     }
     let config = config_file::parse(file, written).map_err(|error| error.to_string())?;
-    if config.client_keys.is_empty() && state.needs_key() {
+    let may_have_keys = state.store.location().is_shared() || state.store.has_keys() == Some(true);
+    if config.client_keys.is_empty() && !may_have_keys && !state.address.ip().is_loopback() {
         return Err(format!("{}: other machines can reach this proxy; keep a key in `apiKeys`", file.display()));
     }
     Ok(config)
@@ -53,7 +54,8 @@ pub(crate) fn adopt(state: &State, config: Config) {
     for warning in config.warnings.iter().filter(|warning| !before.warnings.contains(warning)) {
         tracing::warn!("{warning}");
     }
-    if (config.port, &config.settings.hostname) != (before.port, &before.settings.hostname) {
-        tracing::warn!("a change to `port` or `hostname` takes effect after `ferrodex restart`");
+    let (new, old) = (&config.settings, &before.settings);
+    if (config.port, &new.hostname, &new.database_url) != (before.port, &old.hostname, &old.database_url) {
+        tracing::warn!("a change to `port`, `hostname` or `databaseUrl` takes effect after `ferrodex restart`");
     }
 }

@@ -2,19 +2,20 @@
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ferrodex_core::config::Config;
-use ferrodex_store::{OpenError, Settings, Store};
+use ferrodex_store::{Database, Location, OpenError, Settings, Store};
+use jiff::Timestamp;
 use tokio::net::{TcpListener, lookup_host};
 use tokio::time::{sleep, timeout};
 
 use crate::connection::Connections;
 use crate::dashboard::WiringProbe;
 use crate::state::State;
-use crate::{config_file, reload};
+use crate::{config_file, dashboard, reload};
 
 /// How long to wait after a failed accept, which mostly means that the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
@@ -33,7 +34,9 @@ pub struct Options {
 impl Options {
     pub fn store_settings(&self, config: &Config) -> Settings {
         let Config { ledger_retention, log_retention, log_max_rows, .. } = *config;
-        Settings { file: self.data_dir.join("ferrodex.db"), ledger_retention, log_retention, log_max_rows }
+        let file = || Location::File(self.data_dir.join("ferrodex.db"));
+        let location = config.database_url.clone().map_or_else(file, Location::Postgres);
+        Settings { location, ledger_retention, log_retention, log_max_rows }
     }
 }
 
@@ -41,7 +44,9 @@ impl Options {
 pub enum StartError {
     #[error(transparent)]
     Config(#[from] config_file::Error),
-    #[error("`hostname` is {host}, which other machines can reach; add a key to `apiKeys`, or remove `hostname`")]
+    #[error(
+        "`hostname` is {host}, which other machines can reach; run `ferrodex key create`, add a key to `apiKeys`, or remove `hostname`"
+    )]
     NoClientKey { host: String },
     #[error("port {port} is in use")]
     PortInUse { port: u16 },
@@ -70,18 +75,18 @@ impl Server {
     }
 
     /// Whether a start would get as far as asking for its port.
-    pub async fn check(config_file: &Path) -> Result<(), StartError> {
-        listen(&config_file::read(config_file)?, 0).await.map(drop)
+    pub async fn check(options: &Options) -> Result<(), StartError> {
+        listen(&config_file::read(&options.config_file)?, options, 0).await.map(drop)
     }
 
     async fn bind_to(hostname: Option<&str>, options: Options) -> Result<Self, StartError> {
         let written = config_file::bytes(&options.config_file)?;
         let mut config = config_file::parse(&options.config_file, &written)?;
         config.hostname = hostname.map_or(config.hostname, str::to_owned);
-        for warning in &config.warnings {
+        for warning in config.warnings.iter().chain(&dashboard::token_warning()) {
             tracing::warn!("{warning}");
         }
-        let (listener, address) = listen(&config, options.port.unwrap_or(config.port)).await?;
+        let (listener, address) = listen(&config, &options, options.port.unwrap_or(config.port)).await?;
         let store = Store::open(options.store_settings(&config)).await?;
         Ok(Self { listener, written, state: Arc::new(State::new(config, store, options, address)) })
     }
@@ -90,30 +95,42 @@ impl Server {
         self.state.address
     }
 
+    pub fn needs_key(&self) -> bool {
+        self.state.needs_key()
+    }
+
     pub fn config(&self) -> Arc<Config> {
         self.state.config.load_full()
     }
 
-    /// Serves until `shutdown` ends, then lets running turns finish, up to the shutdown timeout.
+    /// Serves until `shutdown` ends, then lets running turns finish, up to the shutdown timeout. The port stays open
+    /// meanwhile, so that a balancer can ask `/readyz`.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
         let Self { listener, state, written } = self;
         state.discovery.refresh();
         tokio::select! {
-            () = shutdown => {}
+            () = async { shutdown.await; drain(&state).await } => {}
             () = reload::follow(&state, written) => {}
             () = accept(listener, &state) => {}
-        }
-        state.stopping.cancel();
-        state.tasks.close();
-        let patience = state.config.load().shutdown_timeout;
-        if timeout(patience, state.tasks.wait()).await.is_err() {
-            tracing::warn!("some turns were still running after `shutdownTimeoutMs`, and were cut off");
         }
         state.store.close().await;
     }
 }
 
-async fn listen(config: &Config, port: u16) -> Result<(TcpListener, SocketAddr), StartError> {
+async fn drain(state: &State) {
+    let config = state.config.load_full();
+    state.draining.cancel();
+    if !config.drain_delay.is_zero() {
+        sleep(config.drain_delay).await;
+    }
+    state.stopping.cancel();
+    state.tasks.close();
+    if timeout(config.shutdown_timeout, state.tasks.wait()).await.is_err() {
+        tracing::warn!("some turns were still running after `shutdownTimeoutMs`, and were cut off");
+    }
+}
+
+async fn listen(config: &Config, options: &Options, port: u16) -> Result<(TcpListener, SocketAddr), StartError> {
     let host = match config.hostname.trim_matches(['[', ']']) {
         // Clients are given an address, not a name, and all of them reach this one.
         "localhost" => "127.0.0.1",
@@ -124,12 +141,21 @@ async fn listen(config: &Config, port: u16) -> Result<(TcpListener, SocketAddr),
         _ => StartError::Listen { host: host.to_owned(), port, source },
     };
     let addresses: Vec<SocketAddr> = lookup_host((host, port)).await.map_err(failed)?.collect();
-    if config.client_keys.is_empty() && !addresses.iter().all(|address| address.ip().is_loopback()) {
+    if !addresses.iter().all(|address| address.ip().is_loopback()) && admits_nobody(config, options).await {
         return Err(StartError::NoClientKey { host: host.to_owned() });
     }
     let listener = TcpListener::bind(&*addresses).await.map_err(failed)?;
     let address = listener.local_addr().map_err(failed)?;
     Ok((listener, address))
+}
+
+/// Replicas may start before their first key is issued.
+async fn admits_nobody(config: &Config, options: &Options) -> bool {
+    let location = options.store_settings(config).location;
+    let issued = async { Database::open(&location).await?.keys(1, Timestamp::now()).await };
+    config.client_keys.is_empty()
+        && !location.is_shared()
+        && !(location.may_exist() && issued.await.is_ok_and(|keys| !keys.is_empty()))
 }
 
 async fn accept(listener: TcpListener, state: &Arc<State>) {

@@ -36,7 +36,9 @@ pub(crate) struct State {
     pub(crate) started: Instant,
     /// The work that a stop waits for, up to the shutdown timeout.
     pub(crate) tasks: TaskTracker,
-    /// Fires when a stop begins. Whatever is idle should end then.
+    /// Fires when a stop is asked for, which `/readyz` then shows.
+    pub(crate) draining: CancellationToken,
+    /// Fires when no more work is taken. Whatever is idle should end then.
     pub(crate) stopping: CancellationToken,
 }
 
@@ -57,13 +59,24 @@ impl State {
             address,
             started: Instant::now(),
             tasks: TaskTracker::new(),
+            draining: CancellationToken::new(),
             stopping: CancellationToken::new(),
         }
     }
 
-    /// Whether other machines can reach the listener. Then local callers need a key too, as they may be passing on
-    /// another's request.
+    /// Whether other machines can call, straight or through a proxy on this one.
+    pub(crate) fn is_exposed(&self) -> bool {
+        !self.address.ip().is_loopback() || !self.config.load().public_hosts.is_empty()
+    }
+
+    /// Local callers then need a key too, as they may be passing on another's request. So it is with a shared
+    /// database from its first key on, even if nobody said what stands in front of the replicas.
     pub(crate) fn needs_key(&self) -> bool {
-        !self.address.ip().is_loopback()
+        self.is_exposed() || (self.store.location().is_shared() && self.store.has_keys() != Some(false))
+    }
+
+    /// False while a shared database has been away since the start.
+    pub(crate) fn knows_its_keys(&self) -> bool {
+        !self.store.location().is_shared() || self.store.has_keys().is_some()
     }
 }

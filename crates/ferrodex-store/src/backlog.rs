@@ -1,27 +1,37 @@
 //! What waits to be written. It is nearly empty unless the database is away; past a cap, the oldest part is dropped.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use ferrodex_core::custody::ledger::{Entries, Entry, Key, Knowledge, Query, with_fact};
+use ferrodex_core::failover::{Rests, SeatId};
 use ferrodex_core::record::Record;
 
 use crate::cache::trail_bytes;
 
 const MAX_LEDGER_BYTES: usize = 16 << 20;
 const MAX_RECORDS: usize = 10_000;
+const MAX_RESTS: usize = 1024;
 /// A key that does not fit is noted again at a later read.
 const MAX_USED_KEYS: usize = 1 << 16;
 
-/// Counts the calls of `record`.
+/// A place in a queue, counted from the start of the process.
 pub(crate) type Ticket = u64;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tickets {
+    pub(crate) entries: Ticket,
+    pub(crate) records: Ticket,
+}
 
 #[derive(Default)]
 pub(crate) struct Backlog {
     ledger: VecDeque<(Ticket, Arc<Entries>)>,
     ledger_bytes: usize,
-    pub(crate) last_ticket: Ticket,
     records: VecDeque<Record>,
+    /// The last of each queue.
+    pub(crate) issued: Tickets,
+    pub(crate) rests: BTreeMap<SeatId, Rests>,
     /// Keys that were read, and whose time of last use is out of date.
     pub(crate) used: HashSet<Key>,
     pub(crate) dropped_entries: u64,
@@ -36,15 +46,15 @@ impl Backlog {
         {
             self.dropped_entries += count(&oldest) as u64;
         }
-        self.last_ticket += 1;
+        self.issued.entries += 1;
         self.ledger_bytes += bytes;
-        self.ledger.push_back((self.last_ticket, Arc::new(entries)));
-        self.last_ticket
+        self.ledger.push_back((self.issued.entries, Arc::new(entries)));
+        self.issued.entries
     }
 
     /// All unsaved entries, oldest first, and the ticket of the last. They stay until [`Self::saved`].
     pub(crate) fn entries(&self) -> (Vec<Arc<Entries>>, Ticket) {
-        (self.ledger.iter().map(|(_, entries)| Arc::clone(entries)).collect(), self.last_ticket)
+        (self.ledger.iter().map(|(_, entries)| Arc::clone(entries)).collect(), self.issued.entries)
     }
 
     pub(crate) fn saved(&mut self, through: Ticket) {
@@ -78,12 +88,20 @@ impl Backlog {
     }
 
     pub(crate) fn push_record(&mut self, record: Record) {
+        self.issued.records += 1;
         self.records.push_back(record);
         self.trim_records();
     }
 
-    pub(crate) fn take_records(&mut self, most: usize) -> Vec<Record> {
-        self.records.drain(..most.min(self.records.len())).collect()
+    pub(crate) fn push_rests(&mut self, news: Vec<Rests>) {
+        let room = MAX_RESTS.saturating_sub(self.rests.len());
+        self.rests.extend(news.into_iter().take(room).map(|rests| (rests.seat, rests)));
+    }
+
+    /// The oldest records, and the ticket of the last of them.
+    pub(crate) fn take_records(&mut self, most: usize) -> (Vec<Record>, Ticket) {
+        let records = self.records.drain(..most.min(self.records.len())).collect();
+        (records, self.issued.records - self.records.len() as u64)
     }
 
     /// Puts back records that were taken and could not be written.

@@ -53,11 +53,12 @@ pub(crate) struct Cache {
     shared: VecDeque<Arc<[Fact]>>,
     epoch: Epoch,
     epoch_began: Timestamp,
-    beacon: Sighting,
+    /// `None` among replicas, which signal nothing. Then only a trail that was found stays true.
+    beacon: Option<Sighting>,
 }
 
 impl Cache {
-    pub(crate) fn new(beacon: Sighting, now: Timestamp) -> Self {
+    pub(crate) fn new(beacon: Option<Sighting>, now: Timestamp) -> Self {
         Self {
             facts: unsync::Cache::new(MAX_KEYS),
             trails: unsync::Cache::with_weighter(MAX_TRAIL_BYTES, TrailBytes),
@@ -69,7 +70,7 @@ impl Cache {
     }
 
     /// Begins a new epoch if another process has written, or the old one has had its time.
-    pub(crate) fn observe(&mut self, beacon: Sighting, now: Timestamp) -> Epoch {
+    pub(crate) fn observe(&mut self, beacon: Option<Sighting>, now: Timestamp) -> Epoch {
         if beacon != self.beacon || self.epoch_began.as_millisecond() < before(now, MAX_EPOCH) {
             (self.beacon, self.epoch_began) = (beacon, now);
             self.expire();
@@ -79,8 +80,8 @@ impl Cache {
 
     /// Takes note of this process's own signal, unless another's came with it.
     pub(crate) fn signalled(&mut self, beacon: Sighting) {
-        if beacon.follows(self.beacon) {
-            self.beacon = beacon;
+        if self.beacon.is_some_and(|earlier| beacon.follows(earlier)) {
+            self.beacon = Some(beacon);
         }
     }
 
@@ -91,16 +92,19 @@ impl Cache {
     /// What memory has for `query`, stale or not, and the keys for which the database may know better.
     pub(crate) fn answer(&self, query: &Query) -> (Knowledge, Query) {
         let (mut known, mut doubtful) = (Knowledge::default(), Query::default());
+        let is_told = self.beacon.is_some();
         known.facts.reserve(query.values.len());
         for key in query.values.iter().chain(&query.marks) {
             let answer = self.facts.get(key);
             known.facts.extend(answer.and_then(|answer| Some((*key, answer.value.clone()?))));
-            doubtful.values.extend(answer.is_none_or(|answer| answer.epoch != self.epoch).then_some(key));
+            let holds = is_told && answer.is_some_and(|answer| answer.epoch == self.epoch);
+            doubtful.values.extend((!holds).then_some(key));
         }
         for key in &query.anchors {
             let answer = self.trails.get(key);
             known.trails.extend(answer.and_then(|answer| Some((*key, answer.value.clone()?))));
-            doubtful.anchors.extend(answer.is_none_or(|answer| answer.epoch != self.epoch).then_some(key));
+            let holds = answer.is_some_and(|answer| answer.epoch == self.epoch && (is_told || answer.value.is_some()));
+            doubtful.anchors.extend((!holds).then_some(key));
         }
         (known, doubtful)
     }

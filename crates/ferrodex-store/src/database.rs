@@ -1,49 +1,83 @@
-//! One connection, and all that is particular to SQLite.
+//! One connection to either database, and the schema that both have.
 //!
-//! The statements in the other modules keep to SQL that PostgreSQL shares, given two functions of SQLite's:
-//! `json_each` and `unhex`. A batch travels as one JSON array of rows, so that a statement is prepared once and runs
-//! once however many rows there are.
+//! The statements in the other modules are the same for both. A batch travels as one JSON array of rows, which
+//! `json_each` takes apart, so that a statement is prepared once and runs once however many rows there are.
 
-use std::fs::{DirBuilder, OpenOptions};
-use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+mod postgres;
+mod sqlite;
+
+use std::path::PathBuf;
 use std::time::Duration;
+use std::{fmt, io};
 
 use jiff::Timestamp;
+use secrecy::SecretString;
 use serde::Serialize;
-use sqlx::{AnyConnection, AssertSqlSafe, Connection, Executor};
+use serde_json::ser::{CharEscape, CompactFormatter, Formatter};
+use sqlx::{Any, AnyConnection, AssertSqlSafe, Connection, Executor, Transaction};
 
 use crate::beacon::Beacon;
+pub(crate) use sqlite::private;
 
 /// Applied in order. The database holds how many it has had, so a released one never changes.
-const MIGRATIONS: &[&str] = &[
+pub(crate) const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/1-ledger-and-log.sql"),
     include_str!("../migrations/2-usage.sql"),
     include_str!("../migrations/3-filters.sql"),
+    include_str!("../migrations/4-team.sql"),
 ];
 
-/// With a write-ahead log, `NORMAL` commits survive the death of the process without waiting for the disk.
-const PRAGMAS: &str = "PRAGMA busy_timeout = 1000; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -1024; \
-                       PRAGMA journal_size_limit = 8388608";
+/// Where the store is. It is displayed without its credentials.
+#[derive(Debug, Clone)]
+pub enum Location {
+    /// SQLite, for the processes of one machine.
+    File(PathBuf),
+    /// The URL of a PostgreSQL database, for replicas.
+    Postgres(SecretString),
+}
 
-/// The database was written by a newer ferrodex.
+impl Location {
+    pub fn is_shared(&self) -> bool {
+        matches!(self, Self::Postgres(_))
+    }
+
+    /// False only if it is certain that nothing has been stored.
+    pub fn may_exist(&self) -> bool {
+        !matches!(self, Self::File(file) if matches!(file.try_exists(), Ok(false)))
+    }
+
+    pub(crate) fn beacon(&self) -> Option<Beacon> {
+        if let Self::File(file) = self { Some(Beacon::beside(file)) } else { None }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(file) => file.display().fmt(f),
+            Self::Postgres(url) => f.write_str(&postgres::describe(url)),
+        }
+    }
+}
+
+/// A fault that will not pass by waiting.
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "{} was written by a newer ferrodex (its format is {found}, and this one knows up to {}); \
-     upgrade ferrodex, or set FERRODEX_HOME to another folder",
-    file.display(),
-    MIGRATIONS.len()
-)]
-pub struct OpenError {
-    file: PathBuf,
-    found: i64,
+pub enum OpenError {
+    #[error(
+        "{location} was written by a newer ferrodex (its format is {found}, and this one knows up to {}); \
+         upgrade ferrodex, or give it another database",
+        MIGRATIONS.len()
+    )]
+    Newer { location: Location, found: i64 },
+    #[error("{location} refuses ferrodex: {words}; check `databaseUrl` or FERRODEX_DATABASE_URL")]
+    Refused { location: Location, words: String },
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Newer(#[from] OpenError),
-    #[error("{}", .0.as_database_error().map_or_else(|| .0.to_string(), |error| error.message().to_owned()))]
+    Open(#[from] OpenError),
+    #[error("{}", words(.0))]
     Sql(sqlx::Error),
     #[error(transparent)]
     File(#[from] io::Error),
@@ -60,85 +94,102 @@ impl From<sqlx::Error> for Error {
     }
 }
 
+fn words(error: &sqlx::Error) -> String {
+    error.as_database_error().map_or_else(|| error.to_string(), |error| error.message().to_owned())
+}
+
+/// Work that only one process does at a time. The numbers name advisory locks, so they never change.
+#[derive(Clone, Copy)]
+pub(crate) enum Lock {
+    Schema = 1,
+    /// So that places in the log become visible in order.
+    Log = 2,
+    /// Likewise for revisions.
+    Keys = 3,
+}
+
 /// A connection to a database that has the current schema.
 pub struct Database {
     pub(crate) connection: AnyConnection,
-    pub(crate) beacon: Beacon,
+    pub(crate) location: Location,
 }
 
 impl Database {
-    /// `None` if ferrodex has stored nothing yet.
-    pub async fn open_existing(file: &Path) -> Result<Option<Self>, Error> {
-        if file.try_exists()? { Self::open(file).await.map(Some) } else { Ok(None) }
+    /// Creates a file if there is none. One that is there but does not open is left as it is.
+    pub async fn open(location: &Location) -> Result<Self, Error> {
+        // Fails only when the drivers are installed already.
+        let _ = sqlx::any::install_drivers(&[sqlx::sqlite::any::DRIVER, sqlx::postgres::any::DRIVER]);
+        let opened = async {
+            let connection = match location {
+                Location::File(file) => sqlite::connect(file).await?,
+                Location::Postgres(url) => postgres::connect(url).await?,
+            };
+            let mut database = Self { connection, location: location.clone() };
+            if applied(&mut database.connection, location).await? < MIGRATIONS.len() {
+                database.migrate().await?;
+            }
+            Ok(database)
+        };
+        opened.await.map_err(|error| match error {
+            Error::Sql(error) if location.is_shared() && postgres::is_refusal(&error) => {
+                OpenError::Refused { location: location.clone(), words: words(&error) }.into()
+            }
+            error => error,
+        })
     }
 
-    /// Creates the file if there is none. One that is there but does not open is left as it is.
-    pub(crate) async fn open(file: &Path) -> Result<Self, Error> {
-        create_private(file)?;
-        // Fails only when the driver is installed already.
-        let _ = sqlx::any::install_drivers(&[sqlx::sqlite::any::DRIVER]);
-        let path: String = file.as_os_str().as_encoded_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
-        let mut connection = AnyConnection::connect(&format!("sqlite:{path}")).await?;
-        connection.execute(PRAGMAS).await?;
-        if !missing_migrations(&mut connection, file).await?.is_empty() {
-            migrate(&mut connection, file).await?;
-        }
-        Ok(Self { connection, beacon: Beacon::beside(file) })
-    }
-
-    /// The last connection to close folds the write-ahead log into the file.
+    /// The last connection to close folds SQLite's write-ahead log into the file.
     pub async fn close(self) {
         let _ = self.connection.close().await;
     }
-}
 
-async fn missing_migrations(connection: &mut AnyConnection, file: &Path) -> Result<&'static [&'static str], Error> {
-    let found: i64 = sqlx::query_scalar("PRAGMA user_version").fetch_one(connection).await?;
-    let missing = usize::try_from(found).ok().and_then(|applied| MIGRATIONS.get(applied..));
-    Ok(missing.ok_or_else(|| OpenError { file: file.to_owned(), found })?)
-}
-
-async fn migrate(connection: &mut AnyConnection, file: &Path) -> Result<(), Error> {
-    // When two processes switch the journal at once, SQLite fails one without waiting for the other.
-    let mut tries = 0..5;
-    while let Err(error) = connection.execute("PRAGMA journal_mode = WAL").await {
-        tries.next().ok_or(error)?;
-        tokio::time::sleep(Duration::from_millis(20)).await;
+    /// Begins a transaction once no other holds `lock`.
+    pub(crate) async fn begin(&mut self, lock: Lock) -> Result<Transaction<'_, Any>, Error> {
+        let begin = if self.location.is_shared() { postgres::begin(lock) } else { "BEGIN IMMEDIATE".to_owned() };
+        Ok(self.connection.begin_with(AssertSqlSafe(begin)).await?)
     }
-    let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await?;
-    // Asked again under the lock, since another process may have been first.
-    for migration in missing_migrations(&mut transaction, file).await? {
-        transaction.execute(*migration).await?;
-    }
-    transaction.execute(AssertSqlSafe(format!("PRAGMA user_version = {}", MIGRATIONS.len()))).await?;
-    Ok(transaction.commit().await?)
-}
 
-/// SQLite gives its other files the mode of this one. An existing file is not opened, since closing it would release
-/// the locks of every connection in the process.
-fn create_private(file: &Path) -> io::Result<()> {
-    let mut folder = DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
-    file.parent().map_or(Ok(()), |parent| folder.recursive(true).create(parent))?;
-    match private().create_new(true).open(file) {
-        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
-        _ => Ok(()),
+    async fn migrate(&mut self) -> Result<(), Error> {
+        let location = self.location.clone();
+        if !location.is_shared() {
+            sqlite::use_write_ahead_log(&mut self.connection).await?;
+        }
+        let mut transaction = self.begin(Lock::Schema).await?;
+        // Asked again under the lock, since another process may have been first.
+        let applied = applied(&mut transaction, &location).await?;
+        let script = if location.is_shared() { postgres::script } else { sqlite::script };
+        transaction.execute(AssertSqlSafe(script(&MIGRATIONS[applied..].concat(), MIGRATIONS.len()))).await?;
+        Ok(transaction.commit().await?)
     }
 }
 
-/// Appends to a file that only its owner can read.
-pub(crate) fn private() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    options.append(true);
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options
+/// How many migrations the database has had.
+async fn applied(connection: &mut AnyConnection, location: &Location) -> Result<usize, Error> {
+    let found = match location {
+        Location::File(_) => sqlite::version(connection).await?,
+        Location::Postgres(_) => postgres::version(connection).await?,
+    };
+    let applied = usize::try_from(found).ok().filter(|applied| *applied <= MIGRATIONS.len());
+    Ok(applied.ok_or_else(|| OpenError::Newer { location: location.clone(), found })?)
 }
 
 /// The argument of `json_each`. Each row is a tuple, and the statement reads its members as `value->>0` and so on.
 pub(crate) fn batch<Row: Serialize>(rows: impl IntoIterator<Item = Row>) -> Result<String, Error> {
-    Ok(serde_json::to_string(&rows.into_iter().collect::<Vec<_>>())?)
+    let mut json = Vec::new();
+    serde::Serializer::collect_seq(&mut serde_json::Serializer::with_formatter(&mut json, WithoutNul), rows)?;
+    Ok(String::from_utf8(json).map_err(io::Error::other)?)
+}
+
+/// PostgreSQL's text cannot hold U+0000, and one name that had it would fail its whole batch for good.
+struct WithoutNul;
+
+impl Formatter for WithoutNul {
+    fn write_char_escape<W: ?Sized + io::Write>(&mut self, writer: &mut W, escape: CharEscape) -> io::Result<()> {
+        match escape {
+            CharEscape::AsciiControl(0) => writer.write_all("\u{fffd}".as_bytes()),
+            escape => CompactFormatter.write_char_escape(writer, escape),
+        }
+    }
 }
 
 /// The time that a column holds.

@@ -48,7 +48,7 @@ impl Database {
             Ok(key)
         };
         let facts = "SELECT key, kind, endpoint, account, scope, lapses_at, renewals, used_at FROM facts
-            WHERE key IN (SELECT unhex(value->>0) FROM json_each($1)) ORDER BY recorded_at";
+            WHERE key IN (SELECT unhex(value->>0) FROM json_each($1)) ORDER BY recorded_at, kind";
         for row in rows_of(&mut self.connection, facts, &query.values).await? {
             let key = key_of(&row)?;
             known.facts.insert(key, with_fact(known.facts(&key), &fact(&row)?));
@@ -161,7 +161,7 @@ impl Database {
     pub async fn forget(&mut self, thread: Option<&str>) -> Result<u64, Error> {
         let sql = "DELETE FROM facts WHERE kind = 'refused' AND ($1 IS NULL OR thread = $1)";
         let lifted = sqlx::query(sql).bind(thread).execute(&mut self.connection).await?.rows_affected();
-        self.beacon.signal()?;
+        self.location.beacon().map(|beacon| beacon.signal()).transpose()?;
         Ok(lifted)
     }
 }
@@ -194,7 +194,7 @@ fn scope_text(scope: &Scope) -> String {
     }
 }
 
-fn key(row: &AnyRow) -> Result<Key, Error> {
+pub(crate) fn key(row: &AnyRow) -> Result<Key, Error> {
     row.try_get::<&[u8], _>("key")?.try_into().map(Key).map_err(|_| malformed("key"))
 }
 

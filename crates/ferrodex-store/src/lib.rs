@@ -1,8 +1,9 @@
-//! What ferrodex remembers: the custody ledger and the request log.
+//! What ferrodex remembers: the custody ledger, the request log and client keys, in SQLite or PostgreSQL.
 //!
 //! - [`Store`] serves turns. It answers from memory where it can, writes from one background task, and never fails.
 //! - [`Database`] is one plain connection, for commands and pages. It has no cache, and reports its errors.
 //! - [`ledger`] and [`log`] hold the SQL of their tables. [`totals`], [`threads`] and [`latest`] sum the log up.
+//! - `keys` and `meters` hold that of client keys, and `inbox` and `rests` that of what replicas leave for each other.
 //!
 //! Nothing here decides what a fact means: that is `ferrodex_core::custody`.
 
@@ -10,9 +11,18 @@ mod backlog;
 mod beacon;
 mod cache;
 mod database;
+mod inbox;
+mod keeper;
+mod keyring;
+mod keys;
 pub mod latest;
 pub mod ledger;
 pub mod log;
+mod meters;
+mod pool;
+mod realm;
+mod rests;
+mod shared;
 mod store;
 #[cfg(test)]
 mod testing;
@@ -20,5 +30,5 @@ pub mod threads;
 pub mod totals;
 mod writer;
 
-pub use database::{Database, Error, OpenError};
+pub use database::{Database, Error, Location, OpenError};
 pub use store::{Health, Settings, Store};

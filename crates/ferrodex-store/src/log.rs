@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use ferrodex_core::record::{Outcome, Record};
 use jiff::Timestamp;
-use sqlx::{AnyConnection, AssertSqlSafe, Connection, Row};
+use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
-use crate::database::{Database, Error, batch, before};
-use crate::{latest, threads, totals};
+use crate::database::{Database, Error, Lock, batch, before};
+use crate::{latest, meters, threads, totals};
 
 /// A record and its place in the log. Places rise in the order that requests ended, and are never reused.
 #[derive(Debug, Clone)]
@@ -22,6 +22,8 @@ pub struct Filter {
     /// The start of the request's id.
     pub id: Option<String>,
     pub thread: Option<String>,
+    /// The name of the client key.
+    pub key: Option<String>,
     /// The provider of the last send.
     pub provider: Option<String>,
     /// The model of the last send, as `model` or `provider/model`.
@@ -39,29 +41,8 @@ pub struct Filter {
 impl Database {
     /// Logs `records` and adds them to every sum, all or nothing, keeping about `max_rows` in the log.
     pub async fn append(&mut self, records: &[Record], max_rows: u64) -> Result<(), Error> {
-        let mut rows = Vec::with_capacity(records.len());
-        for record in records {
-            rows.push((
-                &record.id,
-                record.started_at.as_millisecond(),
-                &record.thread,
-                record.provider.as_deref().unwrap_or_default(),
-                record.model.as_ref().unwrap_or(&record.requested_model),
-                u8::from(record.outcome == Outcome::Failed),
-                u8::from(record.send_count > 1),
-                serde_json::to_string(record)?,
-            ));
-        }
-        let sql = "INSERT INTO requests (id, started_at, thread, provider, model, failed, resent, record)
-            SELECT value->>0, CAST(value->>1 AS BIGINT), value->>2, value->>3, value->>4, CAST(value->>5 AS BIGINT),
-                CAST(value->>6 AS BIGINT), value->>7
-            FROM json_each($1)";
-        let mut transaction = self.connection.begin().await?;
-        sqlx::query(sql).bind(batch(rows)?).execute(&mut *transaction).await?;
-        totals::add(&mut transaction, records).await?;
-        threads::add(&mut transaction, records).await?;
-        latest::add(&mut transaction, records).await?;
-        prune_by_size(&mut transaction, max_rows).await?;
+        let mut transaction = self.begin(Lock::Log).await?;
+        add(&mut transaction, records, max_rows).await?;
         Ok(transaction.commit().await?)
     }
 
@@ -88,6 +69,7 @@ impl Database {
         let texts = [
             ("substr(id, 1, length($)) = $", &filter.id),
             ("thread = $", &filter.thread),
+            ("client <> '' AND client = $", &filter.key),
             (if by_thread || model.is_some() { "provider || '' = $" } else { "provider = $" }, &provider),
             (if by_thread { "model || '' = $" } else { "model = $" }, &model),
         ];
@@ -113,6 +95,34 @@ impl Database {
             .map(|row| Ok(Logged { seq: row.try_get(0)?, record: serde_json::from_str(row.try_get(1)?)? }))
             .collect()
     }
+}
+
+/// The caller holds [`Lock::Log`].
+pub(crate) async fn add(connection: &mut AnyConnection, records: &[Record], max_rows: u64) -> Result<(), Error> {
+    let mut rows = Vec::with_capacity(records.len());
+    for record in records {
+        rows.push((
+            &record.id,
+            record.started_at.as_millisecond(),
+            &record.thread,
+            record.provider.as_deref().unwrap_or_default(),
+            record.model.as_ref().unwrap_or(&record.requested_model),
+            u8::from(record.outcome == Outcome::Failed),
+            u8::from(record.send_count > 1),
+            record.client_key.as_deref().unwrap_or_default(),
+            serde_json::to_string(record)?,
+        ));
+    }
+    let sql = "INSERT INTO requests (id, started_at, thread, provider, model, failed, resent, client, record)
+        SELECT value->>0, CAST(value->>1 AS BIGINT), value->>2, value->>3, value->>4, CAST(value->>5 AS BIGINT),
+            CAST(value->>6 AS BIGINT), value->>7, value->>8
+        FROM json_each($1)";
+    sqlx::query(sql).bind(batch(rows)?).execute(&mut *connection).await?;
+    totals::add(connection, records).await?;
+    meters::add(connection, records).await?;
+    threads::add(connection, records).await?;
+    latest::add(connection, records).await?;
+    prune_by_size(connection, max_rows).await.map(drop)
 }
 
 async fn prune_by_size(connection: &mut AnyConnection, max_rows: u64) -> Result<u64, Error> {

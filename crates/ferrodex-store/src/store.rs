@@ -1,33 +1,27 @@
 //! The store as a turn sees it.
 
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
-use ferrodex_core::custody::ledger::{Entries, Knowledge, Query};
+use ferrodex_core::access::{Grant, Reached};
+use ferrodex_core::custody::ledger::{Entries, Key, Knowledge, Query};
+use ferrodex_core::failover::{Rests, SeatId};
 use ferrodex_core::record::Record;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, timeout};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
 
-use crate::backlog::{Backlog, Ticket};
+use crate::backlog::Tickets;
 use crate::beacon::Beacon;
-use crate::cache::{Cache, Epoch};
-use crate::database::{Database, Error, OpenError};
+use crate::database::{Database, Error, Location, OpenError};
+use crate::realm::Realm;
+use crate::shared::{PATIENCE, Shared};
 use crate::writer::{LOG_BATCH, Writer};
-
-/// How long a turn waits for a disk that does not answer. The turns after it do not wait. It is long enough not to
-/// take a busy machine for a broken one; a locked database fails much sooner, by SQLite's own timeout.
-const PATIENCE: Duration = Duration::from_secs(8);
-/// After a read has failed, reads pause for this many times as long as it took.
-const READ_PAUSE: u32 = 20;
-/// A database that comes and goes is reported no more often than this.
-const WARNING_GAP: Duration = Duration::from_mins(10);
 
 #[derive(Debug, Clone)]
 pub struct Settings {
-    pub file: PathBuf,
+    pub location: Location,
     /// How long a ledger entry is kept after its last use.
     pub ledger_retention: Duration,
     pub log_retention: Duration,
@@ -49,45 +43,31 @@ pub struct Health {
     pub dropped_requests: u64,
 }
 
-/// The ledger and the request log. Clones share everything.
+/// The ledger, the request log and the client keys. Clones share everything.
 ///
-/// No method fails. While the database is locked, full, read-only or corrupt, the store answers from memory, says so
-/// in its [`Health`], and writes what it has kept once the database is back.
+/// No method fails. While the database is down, locked, full, read-only or corrupt, the store answers from memory,
+/// says so in its [`Health`], and writes what it has kept once the database is back.
 #[derive(Clone)]
 pub struct Store {
     shared: Arc<Shared>,
     /// Wakes the writer, which ends when the last of these is dropped.
     wake: mpsc::Sender<()>,
-}
-
-pub(crate) struct Shared {
-    pub(crate) settings: Settings,
-    beacon: Beacon,
-    memory: Mutex<Memory>,
-    /// Held from a read until its answer is cached. Entries leave the backlog only under this lock, so a read finds
-    /// each of them in the one place or the other.
-    pub(crate) reader: tokio::sync::Mutex<Option<Database>>,
-    /// Nobody waits any longer for the tickets up to this one: they are saved, or the database is away.
-    pub(crate) released: watch::Sender<Ticket>,
-}
-
-pub(crate) struct Memory {
-    pub(crate) cache: Cache,
-    pub(crate) backlog: Backlog,
-    pub(crate) write_fault: Option<String>,
-    pub(crate) read_fault: Option<String>,
-    pub(crate) reads_resume: Instant,
-    pub(crate) closing: bool,
-    warned: Option<Instant>,
+    realm: Option<Realm>,
 }
 
 impl Store {
-    /// Must run inside a Tokio runtime, on which it starts its writer.
+    /// Must run inside a Tokio runtime, on which it starts its tasks.
     pub async fn open(settings: Settings) -> Result<Self, OpenError> {
-        let shared = Shared::new(settings);
-        let database = match timeout(PATIENCE, Database::open(&shared.settings.file)).await {
-            Ok(Err(Error::Newer(refusal))) => return Err(refusal),
-            opened => opened.unwrap_or(Err(Error::Slow)).inspect_err(|error| shared.write_failed(error)).ok(),
+        let shared = Shared::new(settings, PATIENCE);
+        let opened = timeout(PATIENCE, async {
+            let mut database = Database::open(&shared.settings.location).await?;
+            let revisions = database.revisions(0).await?;
+            shared.memory().keyring.learn(0, revisions);
+            Ok(database)
+        });
+        let database = match opened.await.unwrap_or(Err(Error::Slow)) {
+            Err(Error::Open(refusal)) => return Err(refusal),
+            opened => opened.inspect_err(|error| shared.write_failed(error)).ok(),
         };
         Ok(Self::start(shared, database))
     }
@@ -95,58 +75,145 @@ impl Store {
     fn start(shared: Shared, database: Option<Database>) -> Self {
         let (shared, (wake, woken)) = (Arc::new(shared), mpsc::channel(1));
         tokio::spawn(Writer::new(Arc::clone(&shared), database).run(woken));
-        Self { shared, wake }
+        Self { shared, wake, realm: None }
     }
 
-    /// Runs no SQL for keys that were seen lately, unless another process has changed the ledger since.
+    pub fn location(&self) -> &Location {
+        &self.shared.settings.location
+    }
+
+    /// The same store, with the ledger of the client key that has this name. No other name's entries are in it.
+    pub fn of_key(&self, name: &str) -> Self {
+        Self { realm: Some(Realm::of(name)), ..self.clone() }
+    }
+
+    /// With a file, it runs no SQL for keys that were seen lately, unless another process has changed the ledger
+    /// since. With replicas it always asks for facts, so that no cached answer can hide a newer one.
     pub async fn lookup(&self, query: &Query) -> Knowledge {
+        match self.realm {
+            None => self.find(query).await,
+            Some(realm) => realm.knowledge(self.find(&realm.query(query)).await),
+        }
+    }
+
+    async fn find(&self, query: &Query) -> Knowledge {
+        let shared = &*self.shared;
         let (epoch, (mut known, doubtful)) = {
-            let mut memory = self.shared.memory();
-            (memory.cache.observe(self.shared.beacon.look(), Timestamp::now()), memory.cache.answer(query))
+            let mut memory = shared.memory();
+            (
+                memory.cache.observe(shared.beacon.as_ref().map(Beacon::look), Timestamp::now()),
+                memory.cache.answer(query),
+            )
         };
         if doubtful.values.is_empty() && doubtful.anchors.is_empty() {
             return known;
         }
-        match self.shared.read(&doubtful, epoch).await {
-            Some(found) => {
-                doubtful.values.iter().for_each(|key| _ = known.facts.remove(key));
-                known.facts.extend(found.facts);
-                known.trails.extend(found.trails);
-            }
-            None => self.shared.memory().backlog.overlay(&doubtful, &mut known),
-        }
+        let (_running, doubtful) = (shared.lookups.read().await, &doubtful);
+        let read =
+            shared.ask(|mut database| async move { Ok((database.read(doubtful, Timestamp::now()).await?, database)) });
+        let read = read.await;
+        let mut memory = shared.memory();
+        let Some((mut found, used)) = read else {
+            memory.backlog.overlay(doubtful, &mut known);
+            return known;
+        };
+        memory.backlog.overlay(doubtful, &mut found);
+        memory.backlog.note_used(used);
+        memory.cache.fill(doubtful, &found, epoch);
+        doubtful.values.iter().for_each(|key| _ = known.facts.remove(key));
+        known.facts.extend(found.facts);
+        known.trails.extend(found.trails);
         known
     }
 
     /// When this returns, the entries survive the death of the process, unless the database is away. Calls that
     /// overlap share a transaction. Once polled, it takes effect even if it is dropped.
-    pub async fn record(&self, entries: Entries) {
+    pub async fn record(&self, mut entries: Entries) {
         if entries.is_empty() {
             return;
         }
+        self.realm.inspect(|realm| realm.entries(&mut entries));
         let ticket = {
             let mut memory = self.shared.memory();
             memory.cache.learn(&entries);
-            let ticket = memory.backlog.push_entries(entries);
-            if memory.write_fault.is_some() || self.wake.is_closed() {
-                return;
-            }
-            ticket
+            memory.backlog.push_entries(entries)
         };
-        let _ = self.wake.try_send(());
-        let mut released = self.shared.released.subscribe();
-        if timeout(PATIENCE, released.wait_for(|through| *through >= ticket)).await.is_err() {
-            self.shared.write_failed(&Error::Slow);
-        }
+        self.saved(|released| released.entries >= ticket).await;
     }
 
     /// Queues a row of the request log, which is written within a second.
     pub fn log(&self, record: Record) {
         let mut memory = self.shared.memory();
+        memory.keyring.charge(&record);
         memory.backlog.push_record(record);
-        if matches!(memory.backlog.record_count(), 1 | LOG_BATCH) {
+        if matches!(memory.backlog.record_count(), 1 | LOG_BATCH) && memory.write_fault.is_none() {
             let _ = self.wake.try_send(());
         }
+    }
+
+    /// Where replicas or budgets depend on the log, waits until the rows and rests that are queued have been written.
+    pub async fn logged(&self) {
+        if self.shared.is_for_a_team() {
+            let ticket = self.shared.memory().backlog.issued.records;
+            self.saved(|released| released.records >= ticket).await;
+        }
+    }
+
+    async fn saved(&self, is_released: impl Fn(&Tickets) -> bool) {
+        if self.shared.memory().write_fault.is_some() || self.wake.is_closed() {
+            return;
+        }
+        let _ = self.wake.try_send(());
+        let mut released = self.shared.released.subscribe();
+        if timeout(self.shared.patience, released.wait_for(is_released)).await.is_err() {
+            self.shared.write_failed(&Error::Slow);
+        }
+    }
+
+    /// Tells the other replicas, if there can be any.
+    pub fn share(&self, news: Vec<Rests>) {
+        if self.location().is_shared() && !news.is_empty() {
+            self.shared.memory().backlog.push_rests(news);
+            let _ = self.wake.try_send(());
+        }
+    }
+
+    /// What replicas have shared of these seats.
+    pub async fn rests(&self, seats: &[SeatId]) -> Vec<Rests> {
+        if seats.is_empty() || !self.location().is_shared() {
+            return Vec::new();
+        }
+        let read = self.shared.ask(|mut database| async move { Ok((database.rests_of(seats).await?, database)) });
+        read.await.unwrap_or_default()
+    }
+
+    /// Whether any client key was ever issued. `None` if the database has been away since the start.
+    pub fn has_keys(&self) -> Option<bool> {
+        self.shared.memory().keyring.has_keys()
+    }
+
+    /// The terms of the issued key with this hash, about a second old at most while the database answers.
+    pub fn grant(&self, hash: &Key) -> Option<Arc<Grant>> {
+        self.shared.memory().keyring.grant(hash)
+    }
+
+    /// Reads the keys now, for one that may have been issued a moment ago.
+    pub async fn read_keys(&self) {
+        if !self.shared.reads_are_paused() {
+            self.shared.read_keys().await;
+        }
+    }
+
+    /// Counts one request of a key, and says which limit it has reached. While the database is away, each process
+    /// counts on by itself from its last reading.
+    pub async fn meter(&self, grant: &Grant) -> Option<Reached> {
+        if grant.requests_per_minute.is_none() && !grant.has_budget() {
+            return None;
+        }
+        let now = Timestamp::now();
+        let reading = self.shared.ask(|mut database| async move { Ok((database.meter(grant, now).await?, database)) });
+        let reading = reading.await;
+        grant.reached(&self.shared.memory().keyring.meter(&grant.name, reading, now), now)
     }
 
     pub fn health(&self) -> Health {
@@ -164,7 +231,7 @@ impl Store {
 
     /// A connection of the caller's own, so that no report holds up a turn.
     pub async fn database(&self) -> Result<Database, Error> {
-        Database::open(&self.shared.settings.file).await
+        timeout(PATIENCE, Database::open(self.location())).await.unwrap_or(Err(Error::Slow))
     }
 
     /// Writes what is waiting, in one attempt. Nothing is written after it.
@@ -175,80 +242,9 @@ impl Store {
     }
 }
 
-impl Shared {
-    fn new(settings: Settings) -> Self {
-        let beacon = Beacon::beside(&settings.file);
-        let memory = Mutex::new(Memory {
-            cache: Cache::new(beacon.look(), Timestamp::now()),
-            backlog: Backlog::default(),
-            write_fault: None,
-            read_fault: None,
-            reads_resume: Instant::now(),
-            closing: false,
-            warned: None,
-        });
-        Self { settings, beacon, memory, reader: None.into(), released: watch::Sender::new(0) }
-    }
-
-    pub(crate) fn memory(&self) -> MutexGuard<'_, Memory> {
-        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// All that is known of the keys in `query`, or `None` if the database cannot say.
-    async fn read(&self, query: &Query, epoch: Epoch) -> Option<Knowledge> {
-        let mut reader = self.reader.lock().await;
-        let began = Instant::now();
-        if began < self.memory().reads_resume {
-            return None;
-        }
-        // A connection that fails, or whose caller leaves, is not used again.
-        let read = timeout(PATIENCE, async {
-            let mut database = match reader.take() {
-                Some(database) => database,
-                None => Database::open(&self.settings.file).await?,
-            };
-            let found = database.read(query, Timestamp::now()).await?;
-            *reader = Some(database);
-            Ok(found)
-        });
-        let read = read.await.unwrap_or(Err(Error::Slow));
-        let mut memory = self.memory();
-        match read {
-            Ok((mut found, used)) => {
-                memory.backlog.overlay(query, &mut found);
-                memory.backlog.note_used(used);
-                memory.cache.fill(query, &found, epoch);
-                memory.read_fault = None;
-                Some(found)
-            }
-            Err(error) => {
-                self.warn(&mut memory, &error);
-                memory.read_fault = Some(error.to_string());
-                memory.reads_resume = Instant::now() + began.elapsed() * READ_PAUSE;
-                None
-            }
-        }
-    }
-
-    pub(crate) fn write_failed(&self, error: &Error) {
-        let mut memory = self.memory();
-        self.warn(&mut memory, error);
-        memory.write_fault = Some(error.to_string());
-        self.released.send_replace(memory.backlog.last_ticket);
-    }
-
-    fn warn(&self, memory: &mut Memory, error: &Error) {
-        let is_news = memory.write_fault.is_none() && memory.read_fault.is_none();
-        if is_news && memory.warned.is_none_or(|warned| warned.elapsed() > WARNING_GAP) {
-            memory.warned = Some(Instant::now());
-            tracing::warn!(
-                "cannot use {}: {error}. Turns go on from memory, and are saved once the file is usable. \
-                 If it is damaged, move it away and ferrodex starts a new one",
-                self.settings.file.display()
-            );
-        }
-    }
-}
-
+#[cfg(test)]
+mod key_tests;
+#[cfg(all(test, unix))]
+mod server_tests;
 #[cfg(test)]
 mod tests;

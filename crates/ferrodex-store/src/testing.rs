@@ -1,7 +1,8 @@
 //! Scratch homes and sample entries for the tests of this crate.
 
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ferrodex_core::custody::ledger::{Entries, Entry, Fact, Issuer, Key, Mark, Query, Scope, Slot, Trail};
 use ferrodex_core::record::Record;
@@ -11,13 +12,37 @@ use serde_json::json;
 use sqlx::{AssertSqlSafe, Executor};
 use tempfile::TempDir;
 
-use crate::{Database, Settings, Store};
+use crate::log::Filter;
+use crate::{Database, Location, Settings, Store};
 
 pub(crate) const DAY: Duration = Duration::from_hours(24);
 pub(crate) const ISSUER: Issuer = Issuer { endpoint: i64::MIN + 1, account: i64::MAX - 1 };
 
+/// Makes a test on each database of every function named, which takes a [`Home`].
+macro_rules! on_both {
+    ($($test:ident),+ $(,)?) => {
+        mod sqlite {
+            $(#[tokio::test]
+            async fn $test() {
+                super::$test(crate::testing::Home::new()).await;
+            })+
+        }
+        #[cfg(unix)]
+        mod postgres {
+            $(#[tokio::test]
+            async fn $test() {
+                let Some(server) = ferrodex_testkit::Postgres::common() else { return };
+                super::$test(crate::testing::Home::at(&server.database())).await;
+            })+
+        }
+    };
+}
+pub(crate) use on_both;
+
 pub(crate) struct Home {
     _folder: TempDir,
+    /// It is the database, unless the home is [`Home::at`] a URL.
+    pub(crate) file: PathBuf,
     pub(crate) settings: Settings,
 }
 
@@ -25,8 +50,15 @@ impl Home {
     pub(crate) fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let file = folder.path().join("my hömé #1 100%").join("ferrodex.db");
-        let settings = Settings { file, ledger_retention: 180 * DAY, log_retention: 30 * DAY, log_max_rows: 1000 };
-        Self { _folder: folder, settings }
+        let location = Location::File(file.clone());
+        let settings = Settings { location, ledger_retention: 180 * DAY, log_retention: 30 * DAY, log_max_rows: 1000 };
+        Self { _folder: folder, file, settings }
+    }
+
+    pub(crate) fn at(url: &str) -> Self {
+        let mut home = Self::new();
+        home.settings.location = Location::Postgres(url.into());
+        home
     }
 
     pub(crate) async fn store(&self) -> Store {
@@ -34,7 +66,13 @@ impl Home {
     }
 
     pub(crate) async fn database(&self) -> Database {
-        Database::open(&self.settings.file).await.unwrap()
+        Database::open_up_to_date(&self.settings.location).await.unwrap()
+    }
+
+    /// The ids in the log, oldest first.
+    pub(crate) async fn logged(&self) -> Vec<String> {
+        let rows = self.database().await.requests(&Filter::default(), 100_000).await.unwrap();
+        rows.into_iter().rev().map(|row| row.record.id).collect()
     }
 
     /// Runs `sql` as a program that knows nothing of the beacon, and returns its connection.
@@ -81,13 +119,4 @@ pub(crate) fn record(id: impl ToString) -> Record {
         }],
     }))
     .unwrap()
-}
-
-/// Waits for what the writer does in its own time.
-pub(crate) async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
-    let began = Instant::now();
-    while !holds().await {
-        assert!(began.elapsed() < Duration::from_secs(30), "it never happened");
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
 }

@@ -46,8 +46,8 @@ impl Database {
     pub(crate) async fn prune_threads(&mut self, retention: Duration, now: Timestamp) -> Result<u64, Error> {
         let mut pruned = 0;
         for sql in [
-            "DELETE FROM totals WHERE by_thread = 1 AND hour < $1
-                AND hour = (SELECT min(hour) FROM totals WHERE by_thread = 1)",
+            "DELETE FROM totals WHERE grain = 1 AND hour < $1
+                AND hour = (SELECT min(hour) FROM totals WHERE grain = 1)",
             "DELETE FROM threads WHERE id IN (SELECT id FROM threads WHERE last_at < $1 LIMIT 500)",
         ] {
             pruned +=

@@ -41,14 +41,19 @@ static ADD: LazyLock<String> = LazyLock::new(|| {
         let _ = write!(sums, ", {name} = totals.{name} + excluded.{name}");
     }
     format!(
-        "INSERT INTO totals (by_thread, hour, thread, provider, model, key_id, first_at, dollars{names})
+        "INSERT INTO totals (grain, hour, client, thread, provider, model, key_id, first_at, dollars{names})
         SELECT CAST(value->0->>0 AS BIGINT), CAST(value->0->>1 AS BIGINT), value->0->>2, value->0->>3, value->0->>4,
-            value->0->>5, CAST(value->>1 AS BIGINT), CAST(value->>2 AS DOUBLE PRECISION){values}
+            value->0->>5, value->0->>6, CAST(value->>1 AS BIGINT), CAST(value->>2 AS DOUBLE PRECISION){values}
         FROM json_each($1) WHERE true
-        ON CONFLICT (by_thread, hour, thread, provider, model, key_id)
+        ON CONFLICT (grain, hour, client, thread, provider, model, key_id)
         DO UPDATE SET dollars = totals.dollars + excluded.dollars{sums}"
     )
 });
+
+/// Each request is summed three times, so that a question reads no more rows than its answer needs.
+const BY_TARGET: u8 = 0;
+const BY_THREAD: u8 = 1;
+const BY_KEY: u8 = 2;
 
 /// What usage can be grouped by.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -63,6 +68,8 @@ pub enum Dimension {
     /// Labelled `provider/model`.
     Model,
     /// Labelled `provider/id` for a key of a pool, and else by the provider alone.
+    ProviderKey,
+    /// The name of the client key.
     Key,
     Thread,
 }
@@ -74,7 +81,7 @@ impl Dimension {
             Self::Hour => Some("%F %H:00"),
             Self::Day => Some("%F"),
             Self::Month => Some("%Y-%m"),
-            Self::Provider | Self::Model | Self::Key | Self::Thread => None,
+            Self::Provider | Self::Model | Self::ProviderKey | Self::Key | Self::Thread => None,
         }
     }
 
@@ -83,7 +90,8 @@ impl Dimension {
             Self::Hour | Self::Day | Self::Month => "hour",
             Self::Provider => "provider",
             Self::Model => "CASE WHEN provider = '' THEN '' ELSE provider || '/' || model END",
-            Self::Key => "CASE WHEN key_id = '' THEN provider ELSE provider || '/' || key_id END",
+            Self::Key => "client",
+            Self::ProviderKey => "CASE WHEN key_id = '' THEN provider ELSE provider || '/' || key_id END",
             Self::Thread => "thread",
         }
     }
@@ -101,7 +109,7 @@ pub struct Selection {
 /// The usage of the requests that have the same labels.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Group {
-    /// One for each dimension. A request that was never sent has an empty provider, model and key.
+    /// One for each dimension. A request that was never sent has an empty provider, model and provider key.
     pub labels: Vec<String>,
     pub first_at: Timestamp,
     pub totals: Totals,
@@ -111,7 +119,12 @@ impl Database {
     /// In the order of their labels.
     pub async fn usage(&mut self, selection: &Selection, by: &[Dimension]) -> Result<Vec<Group>, Error> {
         let zone = TimeZone::system();
-        let by_thread = u8::from(selection.threads.is_some() || by.contains(&Dimension::Thread));
+        let grain = match (selection.threads.is_some() || by.contains(&Dimension::Thread), by.contains(&Dimension::Key))
+        {
+            (true, _) => BY_THREAD,
+            (_, true) => BY_KEY,
+            _ => BY_TARGET,
+        };
         let columns: String = by.iter().map(|dimension| format!("{}, ", dimension.column())).collect();
         let sums: String =
             COUNTERS.iter().map(|(name, _)| format!(", CAST(sum({name}) AS BIGINT) AS {name}")).collect();
@@ -126,7 +139,7 @@ impl Database {
         };
         let sql = format!(
             "SELECT {columns} min(first_at) AS first_at, sum(dollars) AS dollars{sums} FROM {source}
-            by_thread = {by_thread} AND {hour} >= $1 AND {hour} < $2 GROUP BY by_thread{groups}"
+            grain = {grain} AND {hour} >= $1 AND {hour} < $2 GROUP BY grain{groups}"
         );
         let mut query = sqlx::query(AssertSqlSafe(sql))
             .bind(selection.since.map_or(i64::MIN, |since| hour_of(since, &zone)))
@@ -156,6 +169,7 @@ pub(crate) async fn add(connection: &mut AnyConnection, records: &[Record]) -> R
     let (zone, mut sums) = (TimeZone::system(), BTreeMap::new());
     for record in records {
         let (hour, started) = (hour_of(record.started_at, &zone), record.started_at.as_millisecond());
+        let client = record.client_key.as_deref().unwrap_or_default();
         let targets =
             record.sends.iter().map(|send| (&*send.provider, &*send.model, send.key.as_deref().unwrap_or("")));
         let sends = record.sends.iter().map(|send| {
@@ -164,8 +178,10 @@ pub(crate) async fn add(connection: &mut AnyConnection, records: &[Record]) -> R
         });
         let request = (targets.clone().next_back().unwrap_or_default(), Totals::of(record));
         for ((provider, model, key), totals) in targets.zip(sends).chain([request]) {
-            for (by_thread, thread) in [(0, ""), (1, &record.thread)] {
-                let row = sums.entry((by_thread, hour, thread, provider, model, key));
+            for (grain, client, thread) in
+                [(BY_TARGET, "", ""), (BY_THREAD, client, &record.thread), (BY_KEY, client, "")]
+            {
+                let row = sums.entry((grain, hour, client, thread, provider, model, key));
                 row.or_insert((started, Totals::default())).1 += &totals;
             }
         }

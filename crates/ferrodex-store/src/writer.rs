@@ -10,27 +10,36 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use crate::database::{Database, Error};
-use crate::store::Shared;
+use crate::keeper;
+use crate::pool::Pool;
+use crate::shared::Shared;
 
-/// Log rows are written when this many wait, or the first has waited for [`LOG_DELAY`].
+/// Log rows are written when this many wait, or the first has waited for [`LOG_DELAY`]. For a team, at once.
 pub(crate) const LOG_BATCH: usize = 256;
 const LOG_DELAY: Duration = Duration::from_millis(400);
-const RETRY_DELAY: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_millis(500);
 const TIDY_INTERVAL: Duration = Duration::from_mins(1);
+/// After this long a server's silence is taken for a lost connection. A file is waited for without end.
+const SERVER_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(crate) struct Writer {
     shared: Arc<Shared>,
-    database: Option<Database>,
+    /// Of one connection, so a file that was mended or moved away is opened anew after a failure.
+    pool: Pool,
     log_due: Option<Instant>,
     tidy_due: Instant,
 }
 
 impl Writer {
     pub(crate) fn new(shared: Arc<Shared>, database: Option<Database>) -> Self {
-        Self { shared, database, log_due: None, tidy_due: Instant::now() }
+        let location = &shared.settings.location;
+        let pool = Pool::new(location.clone(), 1, if location.is_shared() { SERVER_PATIENCE } else { Duration::MAX });
+        database.into_iter().for_each(|database| pool.add(database));
+        Self { shared, pool, log_due: None, tidy_due: Instant::now() }
     }
 
     pub(crate) async fn run(mut self, mut woken: mpsc::Receiver<()>) {
+        let keeper = tokio::spawn(keeper::run(Arc::clone(&self.shared)));
         let mut failed = false;
         loop {
             let due = match failed {
@@ -44,51 +53,68 @@ impl Writer {
                 break;
             }
         }
-        let reader = self.shared.reader.lock().await.take();
-        for database in [reader, self.database].into_iter().flatten() {
-            database.close().await;
-        }
+        keeper.abort();
+        self.shared.readers.close_idle().await;
+        self.pool.close_idle().await;
     }
 
-    /// A connection that fails is not used again, so a file that was mended or moved away is opened anew.
     async fn step(&mut self, closing: bool) -> Result<(), Error> {
         let recovering = self.shared.memory().write_fault.is_some();
-        let mut database = match self.database.take() {
-            Some(database) => database,
-            None => Database::open(&self.shared.settings.file).await?,
-        };
-        self.save_ledger(&mut database).await?;
-        while self.log_is_due(closing || recovering) {
-            self.save_log(&mut database).await?;
-            self.save_ledger(&mut database).await?;
-        }
+        self.catch_up(closing || recovering).await?;
         // Tidying always writes, so it also shows whether a database that failed is back.
         if closing || recovering || self.tidy_due <= Instant::now() {
-            self.tidy(&mut database).await?;
+            self.tidy().await?;
         }
         if self.shared.memory().write_fault.is_some() {
             self.recover().await;
             // The turns that came meanwhile did not wake the writer.
-            self.save_ledger(&mut database).await?;
+            self.catch_up(true).await?;
         }
         // Nor does a row that joins others in the queue.
         self.log_is_due(false);
-        self.database = Some(database);
         Ok(())
     }
 
-    async fn save_ledger(&mut self, database: &mut Database) -> Result<(), Error> {
+    async fn catch_up(&mut self, hurry: bool) -> Result<(), Error> {
+        self.save_ledger().await?;
+        self.save_rests().await?;
+        while self.log_is_due(hurry || self.shared.is_for_a_team()) {
+            self.save_log().await?;
+            self.save_ledger().await?;
+            // Under a steady load the log is always due.
+            if !hurry && self.tidy_due <= Instant::now() {
+                self.tidy().await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn save_ledger(&self) -> Result<(), Error> {
         let (entries, through) = self.shared.memory().backlog.entries();
         if entries.is_empty() {
             return Ok(());
         }
-        database.write(&entries, Timestamp::now()).await?;
-        let sighting = database.beacon.signal()?;
-        self.shared.memory().cache.signalled(sighting);
-        self.shared.released.send_modify(|released| *released = through.max(*released));
-        let _no_read_is_running = self.shared.reader.lock().await;
+        let entries = &entries;
+        self.pool
+            .run(|mut database| async move { Ok((database.write(entries, Timestamp::now()).await?, database)) })
+            .await?;
+        if let Some(beacon) = &self.shared.beacon {
+            let sighting = beacon.signal()?;
+            self.shared.memory().cache.signalled(sighting);
+        }
+        self.shared.released.send_modify(|released| released.entries = through.max(released.entries));
+        let _no_lookup_is_running = self.shared.lookups.write().await;
         self.shared.memory().backlog.saved(through);
         Ok(())
+    }
+
+    /// Rests that cannot be written are dropped: a replica that has not heard of one finds out by a single send.
+    async fn save_rests(&self) -> Result<(), Error> {
+        let news = &mem::take(&mut self.shared.memory().backlog.rests);
+        if news.is_empty() {
+            return Ok(());
+        }
+        self.pool.run(|mut database| async move { Ok((database.put_rests(news).await?, database)) }).await
     }
 
     /// Starts the clock for rows that have just begun to wait.
@@ -98,31 +124,55 @@ impl Writer {
         self.log_due.is_some_and(|due| hurry || waiting >= LOG_BATCH || due <= now)
     }
 
-    async fn save_log(&mut self, database: &mut Database) -> Result<(), Error> {
-        let records = self.shared.memory().backlog.take_records(LOG_BATCH);
-        let appended = database.append(&records, self.shared.settings.log_max_rows).await;
+    async fn save_log(&mut self) -> Result<(), Error> {
+        let (records, through) = self.shared.memory().backlog.take_records(LOG_BATCH);
+        let (rows, max_rows) = (&records, self.shared.settings.log_max_rows);
+        let saved = async {
+            // Whoever waits for these rows waits for the rests that came before them.
+            self.save_rests().await?;
+            let save = |mut database: Database| async move {
+                match database.location.is_shared() {
+                    true => database.post(rows).await?,
+                    false => database.append(rows, max_rows).await?,
+                }
+                Ok(((), database))
+            };
+            self.pool.run(save).await
+        };
+        saved.await.inspect_err(|_| self.shared.memory().backlog.return_records(records))?;
+        self.shared.released.send_modify(|released| released.records = through.max(released.records));
         self.log_due = None;
-        appended.inspect_err(|_| self.shared.memory().backlog.return_records(records))
+        Ok(())
     }
 
-    async fn tidy(&mut self, database: &mut Database) -> Result<(), Error> {
+    async fn tidy(&mut self) -> Result<(), Error> {
         let (settings, now) = (&self.shared.settings, Timestamp::now());
-        let used = mem::take(&mut self.shared.memory().backlog.used);
-        let touched = database.touch(&used, now).await;
-        touched.inspect_err(|_| self.shared.memory().backlog.note_used(used.into_iter().collect()))?;
-        let pruned = database.prune_ledger(settings.ledger_retention, now).await?
-            + database.prune_threads(settings.ledger_retention, now).await?
-            + database.prune_log(settings.log_retention, settings.log_max_rows, now).await?;
+        let used = &mem::take(&mut self.shared.memory().backlog.used);
+        let pruned = self.pool.run(|mut database| async move {
+            database.touch(used, now).await?;
+            let pruned = database.prune_ledger(settings.ledger_retention, now).await?
+                + database.prune_threads(settings.ledger_retention, now).await?
+                + database.prune_spending(now).await?
+                + database.prune_rests(now).await?
+                + database.prune_log(settings.log_retention, settings.log_max_rows, now).await?;
+            Ok((pruned, database))
+        });
+        let pruned =
+            pruned.await.inspect_err(|_| self.shared.memory().backlog.note_used(used.iter().copied().collect()))?;
         // Each step prunes only so much, and leaves room for other processes before the next.
         self.tidy_due = Instant::now() + if pruned > 0 { Duration::from_millis(100) } else { TIDY_INTERVAL };
         Ok(())
     }
 
-    async fn recover(&mut self) {
-        let mut reader = self.shared.reader.lock().await;
+    async fn recover(&self) {
+        {
+            let _no_lookup_is_running = self.shared.lookups.write().await;
+            self.shared.readers.close_idle().await;
+        }
+        self.shared.read_keys().await;
         let mut memory = self.shared.memory();
-        (*reader, memory.write_fault, memory.read_fault, memory.reads_resume) = (None, None, None, Instant::now());
+        (memory.write_fault, memory.read_fault, memory.reads_resume) = (None, None, Instant::now());
         memory.cache.expire();
-        tracing::info!("{} is usable again", self.shared.settings.file.display());
+        tracing::info!("{} is usable again", self.shared.settings.location);
     }
 }

@@ -196,7 +196,10 @@ impl Streaming {
 
     /// Reads until the body so far contains `text`.
     pub async fn until(&mut self, text: &str) {
+        // Keep-alives must not keep a test alive.
+        let deadline = Instant::now() + PATIENCE;
         while !String::from_utf8_lossy(&self.body).contains(text) {
+            assert!(Instant::now() < deadline, "timed out waiting for {text:?}");
             assert!(self.read().await, "the reply ended without {text:?}: {}", String::from_utf8_lossy(&self.body));
         }
     }

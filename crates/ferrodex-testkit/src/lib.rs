@@ -6,6 +6,7 @@
 //! - [`Reply`]: what that client got, and what Codex would make of it.
 //! - [`Browser`]: Chromium, for the dashboard.
 //! - [`Codex`], [`ClaudeCode`] and [`Sdks`]: the real clients, run against a rig.
+//! - [`Team`]: two replicas on a real [`Postgres`], behind the real [`Nginx`]. A [`Cable`] to it can fail.
 //! - [`items`]: Responses items and tools as Codex sends them.
 //!
 //! Nothing here reaches beyond loopback.
@@ -13,28 +14,40 @@
 #![expect(clippy::collapsible_match, reason = "`refuse!` expands to an `if`")]
 
 mod browser;
+#[cfg(unix)]
+mod cable;
 mod client;
 mod clients;
 mod envelope;
 pub mod items;
 mod json;
 mod listener;
+#[cfg(unix)]
+mod postgres;
 mod process;
 mod reply;
 mod rig;
 mod script;
+#[cfg(unix)]
+mod team;
 mod upstream;
 mod vendor;
 
 pub use browser::Browser;
+#[cfg(unix)]
+pub use cable::Cable;
 pub use client::{Caller, Socket, Streaming, Transport, login};
 pub use clients::{ClaudeCode, Codex, CodexRun, Sdks, skip};
 pub use envelope::Envelope;
 pub use json::strings;
+#[cfg(unix)]
+pub use postgres::Postgres;
 pub use process::{Output, finish, signal};
 pub use reply::{Reaction, Reply};
 pub use rig::{Rig, Route};
 pub use script::{Answer, Frame, Part, chunk, created, failed, invalid};
+#[cfg(unix)]
+pub use team::{Nginx, Team, certify};
 pub use upstream::{Purpose, Sent, Settings, Upstream};
 pub use vendor::{Context, Issued, Profile, Rejection, TURN_STATE, UNDECRYPTABLE, Vendor};
 
@@ -45,6 +58,16 @@ pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
 #[expect(clippy::print_stderr, reason = "the test runner captures it")]
 pub fn case(row: impl std::fmt::Debug) {
     eprintln!("case {row:?}");
+}
+
+/// Asks again and again until `holds`, for what another process does in its own time.
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    within(what, async {
+        while !holds().await {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+    })
+    .await;
 }
 
 /// Awaits `future`, failing the test if `what` never happens.

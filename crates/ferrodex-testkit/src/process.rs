@@ -68,6 +68,22 @@ pub async fn finish(command: &mut Command) -> Output {
     Output { code: output.status.code(), stdout, stderr }
 }
 
+/// Runs a short `command`, which must succeed, and returns its output.
+#[cfg(unix)]
+pub(crate) fn run(command: &mut std::process::Command) -> String {
+    let output =
+        command.stdin(Stdio::null()).output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    assert!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+/// A free port from below those that the system hands out, so that it stays free while its server restarts.
+#[cfg(unix)]
+pub(crate) fn spare_port() -> u16 {
+    let ports = std::iter::repeat_with(|| fastrand::u16(15_000..32_000));
+    ports.take(1000).find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
 /// Sends the signal `name`, such as `TERM`, to a child of the test.
 pub fn signal(child: &tokio::process::Child, name: &str) {
     assert!(kill(name, &child.id().expect("the process has ended").to_string()), "cannot send SIG{name}");

@@ -64,7 +64,8 @@ impl Rig {
     /// The thread of [`Rig::caller`].
     pub const THREAD: &str = "0199a000-0000-7000-8000-000000000001";
 
-    /// Starts the upstreams, but not yet the proxy. `binary` is `env!("CARGO_BIN_EXE_ferrodex")`.
+    /// Starts the upstreams, but not yet the proxy. With `FERRODEX_TEST_STORE=postgres`, its store is a database of
+    /// its own there. `binary` is `env!("CARGO_BIN_EXE_ferrodex")`.
     pub async fn new(binary: impl Into<PathBuf>) -> Self {
         let binary = binary.into();
         // Codex refuses to set itself up inside the system's temporary folder.
@@ -96,6 +97,11 @@ impl Rig {
             "gateway": rig.gateway.provider("sk-test-gateway", "m"),
         }});
         rig.write_config();
+        #[cfg(unix)]
+        if std::env::var("FERRODEX_TEST_STORE").as_deref() == Ok("postgres") {
+            let url = crate::Postgres::common().map(crate::Postgres::database);
+            rig.env.extend(url.map(|url| ("FERRODEX_DATABASE_URL".into(), url)));
+        }
         rig
     }
 
@@ -176,9 +182,12 @@ impl Rig {
 
     /// Starts a proxy on this home and waits until it prints its address. Dropping the child kills it.
     pub async fn spawn(&self, arguments: &[&str]) -> (Child, Caller) {
+        self.spawn_as(&mut self.command(arguments)).await
+    }
+
+    pub(crate) async fn spawn_as(&self, command: &mut Command) -> (Child, Caller) {
         let log = fs::File::options().create(true).append(true).open(self.dir().join("proxy.log")).unwrap();
-        let mut child =
-            self.command(arguments).stdout(Stdio::piped()).stderr(log.try_clone().unwrap()).spawn().unwrap();
+        let mut child = command.stdout(Stdio::piped()).stderr(log.try_clone().unwrap()).spawn().unwrap();
         let (mut stdout, mut line) = (BufReader::new(child.stdout.take().unwrap()), String::new());
         within("the proxy to start", stdout.read_line(&mut line)).await.unwrap();
         let Some((_, rest)) = line.split_once("http://127.0.0.1:") else {
@@ -190,9 +199,11 @@ impl Rig {
             tokio::io::copy(&mut stdout, &mut log).await?;
             log.flush().await
         });
-        let caller =
-            Caller::bare(&origin).account(Self::ACCOUNT).thread(Self::THREAD).header("originator", "codex_exec");
-        (child, caller)
+        (child, Self::codex_at(&origin))
+    }
+
+    pub(crate) fn codex_at(origin: &str) -> Caller {
+        Caller::bare(origin).account(Self::ACCOUNT).thread(Self::THREAD).header("originator", "codex_exec")
     }
 
     /// All that the proxies have printed, less their first lines.

@@ -13,6 +13,7 @@ mod disconnect;
 mod doctor;
 mod import;
 mod init;
+mod key;
 mod logs;
 mod man;
 mod models;
@@ -43,13 +44,25 @@ pub(crate) struct Cli {
     #[arg(long, env = "FERRODEX_LOG", value_name = "LEVEL")]
     log: Option<LevelFilter>,
 
+    /// The form of those lines
+    #[arg(long, env = "FERRODEX_LOG_FORMAT", value_name = "FORMAT", global = true, ignore_case = true)]
+    #[arg(default_value = "text", hide_short_help = true)]
+    pub(crate) log_format: LogFormat,
+
     #[command(subcommand)]
     pub(crate) command: Command,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    /// One JSON object on each line, by default from the level `info` up
+    Json,
+}
+
 impl Cli {
     pub(crate) fn log_level(&self) -> LevelFilter {
-        self.log.unwrap_or(LevelFilter::WARN)
+        self.log.unwrap_or(if self.log_format == LogFormat::Json { LevelFilter::INFO } else { LevelFilter::WARN })
     }
 }
 
@@ -113,6 +126,8 @@ pub(crate) enum Command {
     Logs(Box<logs::Args>),
     /// Sum up tokens and cost
     Usage(Box<usage::Args>),
+    /// Issue, list and revoke the keys with which other people call this proxy
+    Key(Box<key::Args>),
     /// Show what is known of encrypted values, or lift the marks on refused ones
     #[command(subcommand)]
     Custody(custody::Command),
@@ -153,6 +168,7 @@ impl Command {
             Self::Dashboard(args) => dashboard::run(&args, home).await,
             Self::Logs(args) => logs::run(*args, home).await,
             Self::Usage(args) => usage::run(*args, home).await,
+            Self::Key(args) => key::run(*args, home).await,
             Self::Custody(command) => custody::run(command, home).await,
             Self::Repair(args) => repair::run(args, home).await,
             Self::Service(command) => service::run(command, home).await,

@@ -5,8 +5,12 @@ use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result};
 use etcetera::BaseStrategy;
+use ferrodex_core::config::Config;
 pub(crate) use ferrodex_server::atomic::create_private_dir;
-use ferrodex_store::Database;
+use ferrodex_server::config_file;
+use ferrodex_store::{Database, Settings};
+
+use crate::proxy;
 
 /// `$FERRODEX_HOME`, else a `ferrodex` folder in the platform's config folder and another in its data folder.
 ///
@@ -40,8 +44,14 @@ impl Home {
         &self.data_dir
     }
 
-    pub(crate) fn database_file(&self) -> PathBuf {
-        self.data_dir.join("ferrodex.db")
+    /// A broken config does not hide a database file that is there.
+    pub(crate) fn store_settings(&self) -> Result<Settings> {
+        let options = proxy::options(self, None);
+        let config = config_file::read(&options.config_file).or_else(|fault| {
+            let bare = Config::parse(b"", &config_file::variable).ok();
+            bare.filter(|bare| options.store_settings(bare).location.may_exist()).ok_or(fault)
+        })?;
+        Ok(options.store_settings(&config))
     }
 
     /// Runs `work` on the database, whether or not a proxy has it open. With no database yet, the answer is empty.
@@ -49,14 +59,22 @@ impl Home {
         &self,
         work: impl AsyncFnOnce(&mut Database) -> Result<T, ferrodex_store::Error>,
     ) -> Result<T> {
-        let file = self.database_file();
+        if self.store_settings()?.location.may_exist() { self.with_new_database(work).await } else { Ok(T::default()) }
+    }
+
+    /// The same, but it creates the database if there is none.
+    pub(crate) async fn with_new_database<T>(
+        &self,
+        work: impl AsyncFnOnce(&mut Database) -> Result<T, ferrodex_store::Error>,
+    ) -> Result<T> {
+        let location = self.store_settings()?.location;
         let outcome = async {
-            let Some(mut database) = Database::open_existing(&file).await? else { return Ok(T::default()) };
+            let mut database = Database::open_up_to_date(&location).await?;
             let outcome = work(&mut database).await;
             database.close().await;
             outcome
         };
-        outcome.await.with_context(|| format!("cannot use {}", file.display()))
+        outcome.await.with_context(|| format!("cannot use {location}"))
     }
 }
 

@@ -79,6 +79,7 @@ impl Registration {
     pub(crate) fn new(
         home: &Home,
         bound: SocketAddr,
+        needs_key: bool,
         role: Role,
         force: bool,
         shutdown_timeout: Duration,
@@ -96,7 +97,6 @@ impl Registration {
             SocketAddr::V6(any) if any.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, bound.port()).into(),
             one => one,
         };
-        let needs_key = !bound.ip().is_loopback();
         let instance = Instance { id, pid, address, needs_key, role, force, shutdown_timeout_ms };
         // Written last, so that whoever sees the record also sees the lock.
         atomic::write(&stem.with_extension("json"), &serde_json::to_vec(&instance)?, Mode::Private)?;
@@ -147,10 +147,10 @@ impl Instance {
         Ok(live)
     }
 
-    /// The first live proxy that answers `/healthz`.
+    /// The first live proxy that answers `/healthz`, and is not stopping.
     pub(crate) async fn healthy(home: &Home, port: Option<u16>) -> Result<Option<(Self, Health)>> {
         for instance in Self::on(home, port)? {
-            if let Some(health) = instance.ask("healthz").await {
+            if let Some(health) = instance.ask("healthz").await.filter(|health| health.status == "ok") {
                 return Ok(Some((instance, health)));
             }
         }
@@ -235,7 +235,7 @@ mod tests {
     use super::*;
 
     fn register(home: &Home, port: u16, role: Role) -> Registration {
-        Registration::new(home, ([127, 0, 0, 1], port).into(), role, false, Duration::ZERO).unwrap()
+        Registration::new(home, ([127, 0, 0, 1], port).into(), false, role, false, Duration::ZERO).unwrap()
     }
 
     #[test]

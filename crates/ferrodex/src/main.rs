@@ -41,7 +41,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::commands::Cli;
+use crate::commands::{Cli, LogFormat};
 use crate::home::Home;
 
 #[global_allocator]
@@ -56,9 +56,14 @@ fn main() -> ExitCode {
             return commands::refusal_code(&refusal);
         }
     };
+    let log_format = cli.log_format;
     match run(cli) {
         Ok(code) => code,
         Err(error) if error.is::<terminal::Closed>() => ExitCode::SUCCESS,
+        Err(error) if log_format == LogFormat::Json => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
         Err(error) => {
             terminal::note(format_args!("error: {error}"));
             for cause in error.chain().skip(1) {
@@ -70,7 +75,7 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<ExitCode> {
-    log_to_stderr(cli.log_level());
+    log_to_stderr(cli.log_level(), cli.log_format);
     #[expect(deprecated, reason = "ring needs only a C compiler to build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let home = Home::locate()?;
@@ -83,8 +88,12 @@ fn run(cli: Cli) -> Result<ExitCode> {
 }
 
 /// Only our own crates log: at their finer levels, HTTP and SQL libraries print headers and values.
-fn log_to_stderr(level: LevelFilter) {
+fn log_to_stderr(level: LevelFilter, format: LogFormat) {
     let lines =
         tracing_subscriber::fmt::layer().with_writer(terminal::log).with_target(false).log_internal_errors(false);
+    let lines = match format {
+        LogFormat::Text => lines.boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
     tracing_subscriber::registry().with(lines).with(Targets::new().with_target("ferrodex", level)).init();
 }

@@ -18,6 +18,17 @@ impl Moment {
             .map_err(|_| "write today, yesterday, an age such as 90m or 7d, or a date such as 2026-03-31".to_owned())
     }
 
+    /// A time to come: a span from now, a point, or the end of a day.
+    pub(crate) fn deadline(text: &str) -> Result<Timestamp, String> {
+        let (text, now) = (text.to_lowercase(), ZonedDateTime::now());
+        let end = match text.parse::<Span>() {
+            Ok(span) => now.checked_add(span),
+            Err(_) => Self::read(&text, &now).map(|moment| moment.end),
+        };
+        let end = end.map_err(|_| "write a time such as 12h or 90d, a date such as 2027-03-31, or none")?;
+        (end > now).then(|| end.timestamp()).ok_or_else(|| "that time has passed; write a later one".to_owned())
+    }
+
     fn read(text: &str, now: &ZonedDateTime) -> Result<Self, jiff::Error> {
         let zone = || now.time_zone().clone();
         let day = |date: Date| {

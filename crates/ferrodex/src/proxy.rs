@@ -27,7 +27,8 @@ pub(crate) async fn bind(home: &Home, port: Option<u16>, role: Role, force: bool
     };
     #[cfg(unix)]
     allow_open_files(server.config().max_connections.saturating_mul(2).saturating_add(256));
-    let registration = Registration::new(home, server.address(), role, force, server.config().shutdown_timeout)?;
+    let longest_stop = server.config().drain_delay + server.config().shutdown_timeout;
+    let registration = Registration::new(home, server.address(), server.needs_key(), role, force, longest_stop)?;
     Ok((server, registration))
 }
 

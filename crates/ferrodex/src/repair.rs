@@ -56,7 +56,7 @@ pub(crate) async fn with_clinic<T: Send + 'static>(
     // A broken config must not keep anyone from leaving. All that it adds is a native URL other than the usual ones.
     let config = ferrodex_server::config_file::read(&home.config_file()).unwrap_or_default();
     let settings = proxy::options(home, None).store_settings(&config);
-    let store = if settings.file.exists() { Some(Store::open(settings).await?) } else { None };
+    let store = if settings.location.may_exist() { Some(Store::open(settings).await?) } else { None };
     let threads = Threads::find(&Codex::locate()?)?;
     let clinic = Clinic { home: home.clone(), threads, config, store: store.clone(), runtime: Handle::current() };
     let outcome = tokio::task::spawn_blocking(move || work(&clinic)).await;

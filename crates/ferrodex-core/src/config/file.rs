@@ -21,6 +21,10 @@ pub struct ConfigFile {
     pub port: Option<u16>,
     /// The address to listen on. Default: 127.0.0.1.
     pub hostname: Option<String>,
+    /// The names under which other machines call ferrodex. With one, every caller needs a key.
+    pub public_host: Option<Hosts>,
+    /// A `postgres://` URL, for a store that replicas share. Default: a SQLite file.
+    pub database_url: Option<Secret>,
     /// By name. A model is called `name/model`.
     pub providers: BTreeMap<String, ProviderFile>,
     /// Gets the model ids that name no provider. Default: `openai`.
@@ -41,6 +45,8 @@ pub struct ConfigFile {
     pub stall_timeout_sec: Option<NonZeroU32>,
     /// How long to wait for an upstream's headers. Default: 200000.
     pub connect_timeout_ms: Option<NonZeroU32>,
+    /// How long new turns are still taken after a stop, while `/readyz` says no. Default: 0.
+    pub drain_delay_ms: Option<u32>,
     /// How long running turns may go on after a stop. Default: 5000.
     pub shutdown_timeout_ms: Option<u32>,
     /// The most sends for one request. Default: 6.
@@ -385,6 +391,17 @@ pub struct SeenModels {
 pub enum Hosts {
     Joined(String),
     List(Vec<String>),
+}
+
+impl Hosts {
+    pub(super) fn each(&self) -> Vec<String> {
+        let written = match self {
+            Self::Joined(hosts) => std::slice::from_ref(hosts),
+            Self::List(hosts) => hosts,
+        };
+        let hosts = written.iter().flat_map(|hosts| hosts.split(',')).map(str::trim);
+        hosts.filter(|host| !host.is_empty()).map(str::to_owned).collect()
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -127,6 +127,10 @@ impl Source {
     /// Adds the line of the error's key, or of the nearest parent that the file has.
     pub(super) fn locate(&self, error: ConfigError) -> ConfigError {
         let Ok(Some(root)) = tree(&self.text) else { return error };
+        // What is at fault may be a variable, or a default.
+        if error.path.first().is_some_and(|key| child(&root, key).is_none()) {
+            return error;
+        }
         let mut value = &root;
         for key in &error.path {
             let Some(inner) = child(value, key) else { break };

@@ -18,6 +18,10 @@ impl<V> Recent<V> {
         self.new.get(&id).or_else(|| self.old.get(&id))
     }
 
+    pub(super) fn get_mut(&mut self, id: u64) -> Option<&mut V> {
+        self.new.get_mut(&id).or_else(|| self.old.get_mut(&id))
+    }
+
     pub(super) fn entry(&mut self, id: u64, make: impl FnOnce() -> V) -> &mut V {
         let kept = self.old.remove(&id);
         if self.new.len() >= self.room && !self.new.contains_key(&id) {

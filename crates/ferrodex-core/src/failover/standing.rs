@@ -4,6 +4,7 @@ use ferrodex_wire::allowance::Allowance;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::SeatId;
 use crate::record::Fault;
 
 /// Clients choose model ids, so there is no end to them. The oldest rest of a key makes room.
@@ -59,48 +60,79 @@ impl Rest {
     }
 }
 
-pub(crate) struct Standing(Health);
+/// All the rests of one key or login, as replicas share them. The later of two wins whole. A stored format.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rests {
+    pub seat: SeatId,
+    pub provider: String,
+    pub key: Option<String>,
+    pub changed_at: Timestamp,
+    pub rests: Vec<Rest>,
+}
+
+pub(crate) struct Standing {
+    health: Health,
+    rests_changed_at: Timestamp,
+    /// That change was made here, and nobody has been told.
+    is_news: bool,
+}
 
 impl Standing {
     pub(super) fn new(provider: &str, key: Option<String>) -> Self {
-        Self(Health { provider: provider.to_owned(), key, ..Health::default() })
+        let health = Health { provider: provider.to_owned(), key, ..Health::default() };
+        Self { health, rests_changed_at: Timestamp::MIN, is_news: false }
+    }
+
+    pub(super) fn take_news(&mut self, seat: SeatId) -> Option<Rests> {
+        let Health { provider, key, rests, .. } = std::mem::take(&mut self.is_news).then(|| self.health.clone())?;
+        Some(Rests { seat, provider, key, changed_at: self.rests_changed_at, rests })
+    }
+
+    pub(super) fn adopt(&mut self, news: Rests) {
+        if news.changed_at > self.rests_changed_at {
+            (self.rests_changed_at, self.health.rests, self.is_news) = (news.changed_at, news.rests, false);
+        }
     }
 
     /// The rest that binds most.
     pub(crate) fn rest(&self, model: &str, now: Timestamp) -> Option<&Rest> {
-        let rests = self.0.rests.iter().filter(|rest| rest.until > now && rest.covers(model));
+        let rests = self.health.rests.iter().filter(|rest| rest.until > now && rest.covers(model));
         rests.max_by_key(|rest| (rest.firm, rest.until))
     }
 
     pub(crate) fn allowance(&self, now: Timestamp) -> Option<Allowance> {
-        self.0.allowance.filter(|allowance| allowance.resets_at > now)
+        self.health.allowance.filter(|allowance| allowance.resets_at > now)
     }
 
     pub(crate) fn last_failure_at(&self) -> Option<Timestamp> {
-        self.0.last_failure_at
+        self.health.last_failure_at
     }
 
     pub(crate) fn allow(&mut self, allowance: Allowance) {
-        self.0.allowance = Some(allowance);
+        self.health.allowance = Some(allowance);
     }
 
     /// An answer says nothing against a rest that began after its request was sent.
     pub(crate) fn succeed(&mut self, model: &str, sent_at: Timestamp, now: Timestamp) {
-        let health = &mut self.0;
-        health.rests.retain(|rest| !rest.covers(model) || rest.since > sent_at);
+        let health = &mut self.health;
+        if health.rests.extract_if(.., |rest| rest.covers(model) && rest.since <= sent_at).count() > 0 {
+            (self.rests_changed_at, self.is_news) = (now, true);
+        }
         (health.state, health.last_success_at) = (State::Healthy, Some(now));
         health.successes += 1;
     }
 
     pub(crate) fn fail(&mut self, cause: &Fault, now: Timestamp) {
-        let health = &mut self.0;
+        let health = &mut self.health;
         (health.state, health.last_failure_at, health.last_error) = (State::Failing, Some(now), Some(cause.clone()));
         health.failures += 1;
     }
 
     /// A firm rest stands beside a later guess, and gives way only to the provider's next word.
     pub(crate) fn begin_rest(&mut self, rest: Rest) {
-        let rests = &mut self.0.rests;
+        (self.rests_changed_at, self.is_news) = (rest.since, true);
+        let rests = &mut self.health.rests;
         rests.retain(|older| older.until > rest.since && (older.model != rest.model || (older.firm && !rest.firm)));
         if rests.len() == MAX_RESTS {
             rests.remove(0);
@@ -109,7 +141,7 @@ impl Standing {
     }
 
     pub(super) fn health(&self, now: Timestamp) -> Health {
-        let mut health = Health { allowance: self.allowance(now), ..self.0.clone() };
+        let mut health = Health { allowance: self.allowance(now), ..self.health.clone() };
         health.rests.retain(|rest| rest.until > now);
         if !health.rests.is_empty() {
             health.state = State::Resting;

@@ -15,7 +15,7 @@ use super::{Addressee, Client};
 use crate::config::Config;
 use crate::config::file::{Combo, RequestPacing};
 use crate::custody::ledger::Issuer;
-use crate::failover::{Candidate, Group, Rest, Roster, Standing, Strategy, Tables, id, until};
+use crate::failover::{Candidate, Group, Rest, Roster, SeatId, Standing, Strategy, Tables, id, until};
 use crate::record::{Fault, Reason};
 use crate::routing::Route;
 use crate::target::{ApiKey, Auth, Target};
@@ -81,6 +81,17 @@ impl Course {
     /// The first in the order of the config, whatever its health.
     pub(super) fn first(&self) -> Option<&Addressee> {
         self.seats.first().map(|seat| &seat.to)
+    }
+
+    /// Leaves only the seats that cost a client key nothing, and says whether there is one.
+    pub(super) fn keep_to_own_plan(&mut self) -> bool {
+        self.seats.retain(|seat| seat.to.is_own_login() && seat.to.target.price.is_none());
+        !self.seats.is_empty()
+    }
+
+    pub(super) fn rivals(&self) -> Vec<SeatId> {
+        let seats = self.seats.iter().filter(|_| self.seats.len() > 1);
+        seats.map(|seat| SeatId::of(&seat.to.target.provider, seat.to.issuer)).collect()
     }
 
     fn combo(&self) -> Option<&Combo> {

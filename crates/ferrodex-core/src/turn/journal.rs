@@ -36,6 +36,7 @@ impl Journal {
             thread: name(&client.thread),
             parent_thread: client.parent_thread.as_ref().map(name),
             agent: client.agent.as_ref().map(name),
+            client_key: client.key.as_ref().map(name),
             protocol: request.protocol,
             transport: if framing == Framing::Socket { Transport::Websocket } else { Transport::Http },
             requested_model: name(&request.model),

@@ -42,7 +42,8 @@ pub(super) struct SignIn {
 
 pub(super) async fn sign_in(extract::State(state): Shared, sent: Sent<SignIn>) -> Answer {
     let token = access::redeem(&state.options.data_dir, &sent?.ticket).await.ok_or_else(|| {
-        let message = "This link was used already, or is too old. Run `ferrodex dashboard` for a new one.";
+        let message =
+            "This token is wrong, or this link was used already or is too old. `ferrodex dashboard` makes a new link.";
         Refused(StatusCode::UNAUTHORIZED, "invalid_ticket", message.to_owned())
     })?;
     Ok(Json(json!({"token": token})))
@@ -96,6 +97,10 @@ async fn save(
     message: String,
     change: impl FnOnce(&mut Draft) -> Result<(), ConfigError> + Send + 'static,
 ) -> Answer {
+    if state.store.location().is_shared() {
+        let why = "This would change one replica only. Edit config.json where all of them get it from.";
+        return Err(Refused(StatusCode::CONFLICT, "config_is_per_replica", why.to_owned()));
+    }
     let file = state.options.config_file.clone();
     let failed = |why: String| Refused(StatusCode::INTERNAL_SERVER_ERROR, "config_not_saved", why);
     match tokio::task::spawn_blocking(move || config_file::edit(&file, change)).await {

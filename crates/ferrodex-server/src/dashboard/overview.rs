@@ -19,6 +19,8 @@ use super::standing::{self, Standing};
 use super::{Page, Shared, Tone, show};
 
 const MAX_MODELS: usize = 12;
+/// On a team's gateway each person has one. Those that were used last are shown.
+const MAX_PLANS: usize = 4;
 
 /// Whether Codex's config sends it through a proxy of this home.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
@@ -110,6 +112,8 @@ struct Overview {
     now: Timestamp,
     range: &'static Range,
     wiring: Option<Wiring>,
+    /// It serves other machines, so this one's Codex is beside the point.
+    is_gateway: bool,
     in_flight: u64,
     store: Health,
     has_traffic: bool,
@@ -145,8 +149,9 @@ pub(super) async fn page(extract::State(state): Shared, Query(asked): Query<Aske
         has_traffic,
         has_providers: config.providers.values().any(|provider| !provider.is_forward()),
         charts: MEASURES.iter().map(|measure| Chart::new(measure, &periods)).collect(),
-        providers: standing::of_all(&config, &mut database, now.timestamp()).await?,
-        plans: database.plans().await?,
+        providers: standing::of_all(&state, &config, &mut database, now.timestamp()).await?,
+        plans: database.plans().await?.into_iter().take(MAX_PLANS).collect(),
+        is_gateway: state.needs_key(),
         models,
     };
     show(&overview)

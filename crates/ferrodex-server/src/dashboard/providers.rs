@@ -54,7 +54,7 @@ struct Providers {
 
 pub(super) async fn page(extract::State(state): Shared) -> Page {
     let (config, known) = (state.config.load_full(), state.discovery.current().await);
-    let standings = standing::of_all(&config, &mut state.store.database().await?, Timestamp::now()).await?;
+    let standings = standing::of_all(&state, &config, &mut state.store.database().await?, Timestamp::now()).await?;
     let card = |standing: Standing| Card {
         serving: config.provider(&standing.name).map(|provider| Serving::of(provider, &config, &known)),
         is_written: standing.name == NATIVE || config.settings.providers.contains_key(&standing.name),

@@ -27,6 +27,8 @@ pub(super) struct Asked {
     /// `failed` or `resent`.
     only: String,
     thread: String,
+    /// The name of a client key.
+    key: String,
     before: Option<i64>,
 }
 
@@ -38,6 +40,7 @@ impl Asked {
             provider: given(provider),
             model: given(model),
             thread: given(&self.thread),
+            key: given(&self.key),
             failed: self.only == "failed",
             resent: self.only == "resent",
             before: self.before,
@@ -47,12 +50,12 @@ impl Asked {
 
     /// The first page with the same filters.
     fn link(&self) -> String {
-        let pairs = [("target", &self.target), ("only", &self.only), ("thread", &self.thread)];
+        let pairs = [("target", &self.target), ("only", &self.only), ("thread", &self.thread), ("key", &self.key)];
         format!("/requests?{}", url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
     }
 
     fn is_filtered(&self) -> bool {
-        !(self.target.is_empty() && self.only.is_empty() && self.thread.is_empty())
+        !(self.target.is_empty() && self.only.is_empty() && self.thread.is_empty() && self.key.is_empty())
     }
 }
 

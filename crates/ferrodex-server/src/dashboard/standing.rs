@@ -11,9 +11,11 @@ use ferrodex_wire::failure::Kind;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Tone;
+use crate::state::State;
 
 /// A provider whose last send worked is unsteady if more than one in this many failed lately.
 const UNSTEADY: u64 = 10;
+const MAX_RESTS: usize = 5;
 const LATELY: SignedDuration = SignedDuration::from_hours(24);
 
 pub(super) struct Standing {
@@ -23,10 +25,19 @@ pub(super) struct Standing {
     pub(super) detail: String,
     /// What it said when it last failed.
     pub(super) quote: Option<String>,
+    /// Which of its keys and models are being avoided, why, and until when.
+    pub(super) rests: Vec<String>,
 }
 
 /// For the providers of the config, and the presets that were used without being in it.
-pub(super) async fn of_all(config: &Config, database: &mut Database, now: Timestamp) -> Result<Vec<Standing>, Error> {
+pub(super) async fn of_all(
+    state: &State,
+    config: &Config,
+    database: &mut Database,
+    now: Timestamp,
+) -> Result<Vec<Standing>, Error> {
+    state.roster.adopt(database.latest_rests().await?);
+    let seats = state.roster.health(now);
     let last_sends = database.last_sends().await?;
     let lately = Selection { since: Some(now - LATELY), ..Selection::default() };
     let lately = database.usage(&lately, &[Dimension::Provider]).await?;
@@ -36,7 +47,11 @@ pub(super) async fn of_all(config: &Config, database: &mut Database, now: Timest
         let name = &provider.name;
         let totals = lately.iter().find(|group| group.labels.contains(name)).map(|group| group.totals);
         match &provider.access {
-            Ok(_) => Standing::by_sends(name, last_send(name), &totals.unwrap_or_default(), now),
+            Ok(_) => {
+                let seats = seats.iter().filter(|seat| seat.provider == *name);
+                let rests = seats.flat_map(|seat| seat.rests.iter().map(|rest| rest.words(seat.key.as_deref(), now)));
+                Standing::by_sends(name, last_send(name), &totals.unwrap_or_default(), now).with_rests(rests)
+            }
             Err(why) => Standing::new(name, Tone::Bad, "Not usable", why.clone()),
         }
     });
@@ -46,7 +61,16 @@ pub(super) async fn of_all(config: &Config, database: &mut Database, now: Timest
 
 impl Standing {
     fn new(name: &str, tone: Tone, label: &'static str, detail: String) -> Self {
-        Self { name: name.to_owned(), tone, label, detail, quote: None }
+        Self { name: name.to_owned(), tone, label, detail, quote: None, rests: Vec::new() }
+    }
+
+    /// One key may work while another rests, and then the provider is not simply well.
+    fn with_rests(self, rests: impl Iterator<Item = String>) -> Self {
+        let rests: Vec<String> = rests.take(MAX_RESTS).collect();
+        match self.tone {
+            Tone::Good if !rests.is_empty() => Self { rests, tone: Tone::Warn, label: "Partly resting", ..self },
+            _ => Self { rests, ..self },
+        }
     }
 
     fn by_sends(name: &str, last: Option<&Seen<Send>>, lately: &Totals, now: Timestamp) -> Self {

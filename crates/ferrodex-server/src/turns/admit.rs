@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ferrodex_core::custody::ledger::Key;
 use ferrodex_core::routing::{Caller, Route};
 use ferrodex_core::turn::{self, Client, Transcript, Turn};
+use ferrodex_store::Store;
 use ferrodex_wire::failure::{Failure, Kind};
 use ferrodex_wire::json::{self, Document, Json};
 use ferrodex_wire::reply::{Framing, Refusal, Reply};
@@ -15,12 +17,13 @@ use http::{HeaderMap, StatusCode, header};
 use jiff::Timestamp;
 
 use super::Exchange;
-use crate::guard::Admitted;
+use crate::keys::Admitted;
 use crate::refusal;
 use crate::state::State;
 
 /// Two bytes can spell an item that takes some 500 to hold, so the size of a body alone does not bound its cost.
 const MAX_ELEMENTS: usize = 500_000;
+const MAX_THREAD_BYTES: usize = 128;
 
 /// The route that a request came to, which says how to read it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,12 +40,16 @@ pub(super) struct Visitor {
     pub(super) headers: HeaderMap,
     /// The body of an HTTP request as it came, if that was zstd.
     pub(super) packed: Option<Bytes>,
-    key: Admitted,
+    pub(super) key: Admitted,
+    /// The store, with the ledger of that key.
+    pub(super) store: Store,
 }
 
 impl Visitor {
     pub(super) fn of(head: Parts, packed: Option<Bytes>, state: Arc<State>) -> Arc<Self> {
-        Arc::new(Self { state, key: Admitted::of(&head.extensions), headers: head.headers, packed })
+        let key = Admitted::of(&head.extensions);
+        let store = key.name().map_or_else(|| state.store.clone(), |name| state.store.of_key(&name));
+        Arc::new(Self { state, key, store, headers: head.headers, packed })
     }
 
     fn header(&self, name: &str) -> Option<&str> {
@@ -92,9 +99,11 @@ impl Visitor {
             self.header(header::AUTHORIZATION.as_str()).map(|it| it.split_once(' ').map_or(it, |(_, token)| token));
         // A Claude subscription's token rotates, and no header names its account.
         let subscription = bearer.filter(|token| token.starts_with("sk-ant-oat")).map(|_| "claude subscription");
+        let thread = thread.or_else(|| request.options.cache_key.as_ref().map(ToString::to_string));
         Client {
-            thread: thread.or_else(|| request.options.cache_key.as_ref().map(ToString::to_string)).unwrap_or_default(),
-            parent_thread: said("x-codex-parent-thread-id").or_else(|| of_turn("parent_thread_id")),
+            thread: thread.map(storable).unwrap_or_default(),
+            parent_thread: said("x-codex-parent-thread-id").or_else(|| of_turn("parent_thread_id")).map(storable),
+            key: self.key.name(),
             agent: of_turn("agent_name").or_else(|| said("x-claude-code-agent-id")),
             trigger: trigger.and_then(|trigger| serde_json::from_slice(trigger.bytes()).ok()),
             account: self.header("chatgpt-account-id").or(subscription).map(str::to_owned),
@@ -123,13 +132,24 @@ impl Visitor {
             ..Caller::of(&self.headers)
         };
         let mut route = self.state.discovery.route(config, &request.model, &caller)?;
-        route.targets.retain(|target| self.key.may_use(target));
-        if route.targets.is_empty() {
-            let words = "this client key may not use that model; see its `allowedProviders` and `allowedModels`";
-            return Err(Failure::new(Kind::Auth, words));
+        if let Some(grant) = self.key.grant().map_err(|lapse| Failure::new(Kind::Auth, lapse))? {
+            route.targets.retain(|target| grant.allows(&target.provider, &target.profile.model));
+            if route.targets.is_empty() {
+                let words = format!(
+                    "this client key may not use that model, only {}, by its `allowedProviders` and `allowedModels`",
+                    grant.scope_words()
+                );
+                return Err(Failure::new(Kind::Auth, words));
+            }
         }
         Ok(route)
     }
+}
+
+/// A thread's id goes into indexes, which take neither any length nor every character. A hash stands for such an id.
+fn storable(thread: String) -> String {
+    let fits = thread.len() <= MAX_THREAD_BYTES && !thread.contains('\0');
+    if fits { thread } else { Key::derive("thread", [thread.as_bytes()]).to_string() }
 }
 
 pub(super) fn over_http(visitor: Arc<Visitor>, door: Door, body: Bytes) -> Result<Box<Exchange>, Refusal> {

@@ -20,6 +20,7 @@ use ferrodex_wire::profile::Dialect;
 use ferrodex_wire::reply::Framing;
 use ferrodex_wire::responses;
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
@@ -44,6 +45,7 @@ pub(super) struct Exchange {
     upstream: Upstream,
     /// The issuer of the latest send.
     issuer: Option<Issuer>,
+    has_consulted: bool,
     /// The next send waits until then.
     paused_until: Option<Instant>,
     heard_at: Instant,
@@ -76,6 +78,7 @@ impl Exchange {
             config,
             upstream,
             issuer: None,
+            has_consulted: false,
             paused_until: None,
             heard_at: now,
             spoke_at: now,
@@ -86,7 +89,7 @@ impl Exchange {
     }
 
     /// Runs until the outbox has something, the turn is over, or `aside` is ready. Whatever is then in the outbox may
-    /// be sent: the ledger has its entries. To drop the future is to cancel the turn.
+    /// be sent: the ledger has its entries, and a team's log its row. To drop the future is to cancel the turn.
     pub(super) async fn advance<T>(mut self: Box<Self>, aside: impl Future<Output = T>) -> (Box<Self>, Option<T>) {
         let mut aside = pin!(aside);
         // While a slow client held the loop up, the upstream was not silent but unread.
@@ -96,10 +99,13 @@ impl Exchange {
         }
         loop {
             if let Some(entries) = self.turn.take_entries() {
-                self.visitor.state.store.record(entries).await;
+                self.visitor.store.record(entries).await;
             }
             if self.turn.is_over() || !self.turn.outbox().is_empty() {
                 self.settle();
+                if self.turn.is_over() {
+                    self.visitor.store.logged().await;
+                }
                 return (self, None);
             }
             if let Some(pause) = self.turn.take_pause() {
@@ -134,10 +140,10 @@ impl Exchange {
     }
 
     async fn send(mut self: Box<Self>) -> Box<Self> {
-        if self.issuer.is_none() {
-            let knowledge = self.visitor.state.store.lookup(self.turn.query()).await;
-            self.turn.learn(knowledge);
+        if !std::mem::replace(&mut self.has_consulted, true) {
+            self.consult().await;
         }
+        self.share_rests();
         self.upstream = Upstream::Idle;
         self.line.link.take_if(|link| !link.is_fresh());
         let sockets = Sockets { open: self.line.link.as_deref().map(Link::issuer), refused: self.line.refused };
@@ -148,6 +154,24 @@ impl Exchange {
         .await;
         dispatch.into_iter().for_each(|dispatch| this.open(dispatch));
         this
+    }
+
+    /// Asks the store all that the turn needs, at once: its ledger, others' rests, and the limits of its key.
+    async fn consult(&mut self) {
+        let Visitor { state, store, key, .. } = &*self.visitor;
+        let grant = key.grant().ok().flatten().filter(|_| !self.turn.request().warm_up);
+        let meter = OptionFuture::from(grant.as_deref().map(|grant| store.meter(grant)));
+        let rivals = self.turn.rivals();
+        let (knowledge, rests, reached) = tokio::join!(store.lookup(self.turn.query()), store.rests(&rivals), meter);
+        self.turn.learn(knowledge);
+        state.roster.adopt(rests);
+        if let Some(reached) = reached.flatten() {
+            self.guarded(|turn, now| turn.limit(reached, now));
+        }
+    }
+
+    fn share_rests(&self) {
+        self.visitor.store.share(self.visitor.state.roster.take_news());
     }
 
     /// Codex compresses what it sends to the backend, since a home's uplink is slow. So the proxy does as it did.
@@ -278,7 +302,19 @@ impl Exchange {
                 self.visitor.state.expired_logins.note(&self.visitor.headers);
             }
             self.visitor.state.metrics.observe(&record);
-            self.visitor.state.store.log(record);
+            self.share_rests();
+            tracing::info!(
+                id = record.id,
+                key = record.client_key,
+                thread = record.thread,
+                model = record.target(),
+                status = record.status,
+                sends = record.send_count,
+                ms = record.duration_ms,
+                cost = record.cost,
+                "a request ended"
+            );
+            self.visitor.store.log(record);
         }
     }
 }

@@ -2,28 +2,36 @@ use std::fs;
 use std::slice;
 
 use ferrodex_core::custody::ledger::{Fact, Scope};
+use ferrodex_testkit::eventually;
 use tokio::task::JoinSet;
 
 use super::*;
-use crate::log::Filter;
 use crate::testing::*;
 
 const ISSUED: Fact = Fact::Issued(ISSUER);
 
-async fn logged(home: &Home) -> Vec<String> {
-    let rows = home.database().await.requests(&Filter::default(), 100_000).await.unwrap();
-    rows.into_iter().rev().map(|row| row.record.id).collect()
-}
+on_both!(
+    what_was_recorded_is_stored_before_the_call_returns,
+    a_renewed_mark_replaces_the_old_one_and_keeps_other_facts,
+    a_cached_answer_hides_no_change_by_another_process,
+    a_read_that_overlaps_a_write_does_not_cache_the_past,
+    a_history_larger_than_the_cache_is_answered_whole,
+    entries_are_pruned_unless_they_were_used,
+    the_log_is_written_in_the_background_and_at_the_close,
+    the_log_is_pruned_by_size_and_age,
+    a_name_that_has_a_nul_costs_no_other_row,
+    each_key_has_a_ledger_of_its_own,
+    processes_that_start_together_migrate_once,
+    a_newer_database_is_refused,
+);
 
-#[tokio::test]
-async fn what_was_recorded_is_stored_before_the_call_returns() {
-    let home = Home::new();
+async fn what_was_recorded_is_stored_before_the_call_returns(home: Home) {
     let all = [
         ISSUED,
         Fact::Accepted(ISSUER),
         Fact::Written,
         refused(Scope::Everywhere, 0),
-        refused(Scope::Thread("a:b\"\0é".into()), 1),
+        refused(Scope::Thread("a:b\"\u{1}é".into()), 1),
         refused(Scope::Content(key(9)), 2),
     ];
     let entries = Entries { trails: trail(7, "sig").trails, ..facts(all.iter().cloned().enumerate()) };
@@ -38,9 +46,7 @@ async fn what_was_recorded_is_stored_before_the_call_returns() {
     assert_eq!(known.trails.into_iter().collect::<Vec<_>>(), entries.trails);
 }
 
-#[tokio::test]
-async fn a_renewed_mark_replaces_the_old_one_and_keeps_other_facts() {
-    let home = Home::new();
+async fn a_renewed_mark_replaces_the_old_one_and_keeps_other_facts(home: Home) {
     home.store().await.record(facts([(0, ISSUED), (0, refused(Scope::Everywhere, 0))])).await;
     let store = home.store().await;
     store.record(facts([(0, refused(Scope::Everywhere, 1)), (0, refused(Scope::Everywhere, 2))])).await;
@@ -68,9 +74,7 @@ async fn a_turn_whose_keys_were_seen_runs_no_sql() {
     assert_eq!(store.health().error.as_deref(), Some("no such table: facts"));
 }
 
-#[tokio::test]
-async fn a_cached_answer_hides_no_change_by_another_process() {
-    let home = Home::new();
+async fn a_cached_answer_hides_no_change_by_another_process(home: Home) {
     let (here, there) = tokio::join!(home.store(), home.store());
     let asked = Query { values: vec![key(0)], marks: vec![key(1)], anchors: Vec::new() };
     here.record(facts([(0, ISSUED)])).await;
@@ -89,9 +93,7 @@ async fn a_cached_answer_hides_no_change_by_another_process() {
     assert_eq!((known.facts(&key(0)), known.facts(&key(1))), (&[ISSUED][..], &[][..]));
 }
 
-#[tokio::test]
-async fn a_read_that_overlaps_a_write_does_not_cache_the_past() {
-    let home = Home::new();
+async fn a_read_that_overlaps_a_write_does_not_cache_the_past(home: Home) {
     let store = home.store().await;
     let mut turns = JoinSet::new();
     for n in 0..200 {
@@ -106,9 +108,7 @@ async fn a_read_that_overlaps_a_write_does_not_cache_the_past() {
     assert_eq!(home.store().await.lookup(&query(0..200)).await.facts.len(), 200);
 }
 
-#[tokio::test]
-async fn a_history_larger_than_the_cache_is_answered_whole() {
-    let home = Home::new();
+async fn a_history_larger_than_the_cache_is_answered_whole(home: Home) {
     let store = home.store().await;
     for n in 0..20 {
         store.record(trail(n, &"s".repeat(1 << 19))).await;
@@ -119,7 +119,7 @@ async fn a_history_larger_than_the_cache_is_answered_whole() {
 }
 
 /// Sends a turn through `store` while its database is away, lets `mend` bring it back, and finds the turn saved.
-async fn survives_an_outage(home: &Home, store: Store, words: &str, mend: impl Future<Output = ()>) {
+pub(super) async fn survives_an_outage(home: &Home, store: Store, words: &str, mend: impl Future<Output = ()>) {
     store.record(facts((0..300).map(|n| (n, Fact::Written)))).await;
     store.log(record("during"));
     assert!(store.health().error.is_some_and(|error| error.contains(words)), "{:?}", store.health());
@@ -129,11 +129,11 @@ async fn survives_an_outage(home: &Home, store: Store, words: &str, mend: impl F
     assert_eq!((known.facts.len(), known.trails.len(), store.health().unsaved_entries), (2, 1, 301));
 
     mend.await;
-    eventually(async || store.health().ok).await;
+    eventually("the database", async || store.health().ok).await;
     assert_eq!((store.health().unsaved_entries, store.health().unsaved_requests), (0, 0));
     let known = home.store().await.lookup(&query(0..300)).await;
     assert_eq!((known.facts.len(), known.trails.len()), (300, 1));
-    assert_eq!(logged(home).await, ["during"]);
+    assert_eq!(home.logged().await, ["during"]);
 }
 
 #[tokio::test]
@@ -146,7 +146,7 @@ async fn a_locked_database_is_caught_up_with() {
 #[tokio::test]
 async fn a_corrupt_database_is_left_alone_until_it_is_moved_away() {
     let home = Home::new();
-    let (file, garbage) = (&home.settings.file, "not a database ".repeat(1000));
+    let (file, garbage) = (&home.file, "not a database ".repeat(1000));
     fs::create_dir_all(file.parent().unwrap()).unwrap();
     fs::write(file, &garbage).unwrap();
     let move_away = async {
@@ -161,7 +161,7 @@ async fn a_corrupt_database_is_left_alone_until_it_is_moved_away() {
 async fn a_full_or_read_only_database_is_caught_up_with() {
     for (limit, words) in [("PRAGMA max_page_count = 1", "full"), ("PRAGMA query_only = ON", "readonly")] {
         let home = Home::new();
-        let store = Store::start(Shared::new(home.settings.clone()), Some(home.tamper(limit).await));
+        let store = Store::start(Shared::new(home.settings.clone(), PATIENCE), Some(home.tamper(limit).await));
         survives_an_outage(&home, store, words, async {}).await;
     }
 }
@@ -169,7 +169,7 @@ async fn a_full_or_read_only_database_is_caught_up_with() {
 #[tokio::test]
 async fn a_long_outage_drops_the_oldest_and_says_so() {
     let home = Home::new();
-    fs::create_dir_all(&home.settings.file).unwrap();
+    fs::create_dir_all(&home.file).unwrap();
     let store = home.store().await;
     for n in 0..20 {
         store.record(trail(n, &"s".repeat(1 << 20))).await;
@@ -181,16 +181,6 @@ async fn a_long_outage_drops_the_oldest_and_says_so() {
     assert_eq!(store.lookup(&query(5..20)).await.trails.len(), 15);
 }
 
-#[tokio::test]
-async fn a_newer_database_is_refused_and_not_changed() {
-    let home = Home::new();
-    home.tamper("PRAGMA user_version = 99").await.close().await;
-    let before = fs::read(&home.settings.file).unwrap();
-    let refusal = Store::open(home.settings.clone()).await.err().unwrap().to_string();
-    assert!(refusal.contains("written by a newer ferrodex") && refusal.contains("upgrade"), "{refusal}");
-    assert_eq!(fs::read(&home.settings.file).unwrap(), before);
-}
-
 #[cfg(unix)]
 #[tokio::test]
 async fn every_file_is_private() {
@@ -198,14 +188,12 @@ async fn every_file_is_private() {
     let home = Home::new();
     let store = home.store().await;
     store.record(facts([(0, ISSUED)])).await;
-    let files = fs::read_dir(home.settings.file.parent().unwrap()).unwrap();
+    let files = fs::read_dir(home.file.parent().unwrap()).unwrap();
     let modes: Vec<u32> = files.map(|file| file.unwrap().metadata().unwrap().permissions().mode() & 0o777).collect();
     assert_eq!(modes, [0o600; 4]);
 }
 
-#[tokio::test]
-async fn entries_are_pruned_unless_they_were_used() {
-    let home = Home::new();
+async fn entries_are_pruned_unless_they_were_used(home: Home) {
     let entries = [facts([(0, ISSUED), (1, ISSUED)]), trail(0, "a"), trail(1, "b")].map(Arc::new);
     home.database().await.write(&entries, Timestamp::now() - 100 * DAY).await.unwrap();
     let store = home.store().await;
@@ -217,23 +205,66 @@ async fn entries_are_pruned_unless_they_were_used() {
     assert!(known.facts.keys().eq([&key(0)]) && known.trails.keys().eq([&key(0)]), "{known:?}");
 }
 
-#[tokio::test]
-async fn the_log_is_written_in_the_background_and_at_the_close() {
-    let home = Home::new();
+async fn the_log_is_written_in_the_background_and_at_the_close(home: Home) {
     let store = home.store().await;
     store.log(record("a"));
-    eventually(async || logged(&home).await == ["a"]).await;
+    eventually("the row", async || home.logged().await == ["a"]).await;
     store.log(record("b"));
     store.close().await;
-    assert_eq!(logged(&home).await, ["a", "b"]);
+    assert_eq!(home.logged().await, ["a", "b"]);
 }
 
-#[tokio::test]
-async fn the_log_is_pruned_by_size_and_age() {
-    let home = Home::new();
+async fn the_log_is_pruned_by_size_and_age(home: Home) {
     let store = home.store().await;
-    (0..1700).for_each(|n| store.log(record(n)));
+    (0..1600).for_each(|n| store.log(record(n)));
     store.log(Record { started_at: Timestamp::now() - 31 * DAY, ..record("old") });
+    (1600..1700).for_each(|n| store.log(record(n)));
     store.close().await;
-    assert_eq!(logged(&home).await, (701..1700).map(|n| n.to_string()).collect::<Vec<_>>());
+    // Among replicas the rows reach the log only now, and the next start prunes them.
+    home.database().await;
+    for _ in 0..2 {
+        home.store().await.close().await;
+    }
+    assert_eq!(home.logged().await, (701..1700).map(|n| n.to_string()).collect::<Vec<_>>());
+}
+
+async fn a_name_that_has_a_nul_costs_no_other_row(home: Home) {
+    let store = home.store().await;
+    let odd = Record { thread: "t\0".into(), agent: Some("\0".into()), model: Some("m\0".into()), ..record("odd") };
+    [odd.clone(), record("plain")].into_iter().for_each(|record| store.log(record));
+    store.record(Entries { thread: "t\0".into(), ..facts([(0, ISSUED)]) }).await;
+    store.close().await;
+    assert_eq!((store.health().error, home.logged().await), (None, vec!["odd".to_owned(), "plain".to_owned()]));
+    assert_eq!(home.database().await.requests(&Default::default(), 2).await.unwrap()[1].record, odd);
+}
+
+async fn each_key_has_a_ledger_of_its_own(home: Home) {
+    let store = home.store().await;
+    store.of_key("a").record(Entries { trails: trail(0, "sig").trails, ..facts([(0, ISSUED)]) }).await;
+    for store in [store, home.store().await] {
+        for (store, count) in [(store.of_key("a"), 1), (store.of_key("b"), 0), (store, 0)] {
+            let known = store.lookup(&query([0])).await;
+            assert_eq!(
+                (known.facts(&key(0)).len(), known.trails.keys().filter(|it| **it == key(0)).count()),
+                (count, count)
+            );
+        }
+    }
+}
+
+async fn processes_that_start_together_migrate_once(home: Home) {
+    let starts: JoinSet<_> = (0..4).map(|_| Store::open(home.settings.clone())).collect();
+    for store in starts.join_all().await {
+        assert_eq!(store.unwrap().has_keys(), Some(false));
+    }
+}
+
+async fn a_newer_database_is_refused(home: Home) {
+    let is_shared = home.settings.location.is_shared();
+    let newer = if is_shared { "INSERT INTO ferrodex_format VALUES (99)" } else { "PRAGMA user_version = 99" };
+    home.tamper(newer).await.close().await;
+    let before = fs::read(&home.file).ok();
+    let refusal = Store::open(home.settings.clone()).await.err().unwrap().to_string();
+    assert!(refusal.contains("written by a newer ferrodex") && refusal.contains("upgrade"), "{refusal}");
+    assert_eq!(fs::read(&home.file).ok(), before);
 }

@@ -2,9 +2,21 @@ use ferrodex_core::record::Send;
 use ferrodex_core::usage::{Plan, Window};
 use ferrodex_wire::event::Usage;
 
+use sqlx::Connection;
+use sqlx::sqlite::SqliteConnectOptions;
+
 use super::*;
+use crate::database::MIGRATIONS;
 use crate::log::Filter;
 use crate::testing::*;
+
+on_both!(
+    totals_add_up_across_batches_and_outlive_the_log,
+    a_failed_send_counts_against_its_own_provider,
+    old_threads_go_and_their_days_stay,
+    a_family_is_found_from_any_member_even_in_a_circle,
+    a_slow_request_does_not_bring_back_an_older_plan_window,
+);
 
 fn priced(thread: &str, cost: Option<f64>) -> Record {
     let usage = Some(Usage { input: 100, cached: 40, cache_write: 5, output: 10, reasoning: 3, cost: None });
@@ -16,9 +28,7 @@ async fn labelled(database: &mut Database, selection: Selection, by: Dimension) 
     groups.into_iter().map(|group| (group.labels.concat(), group.totals)).collect()
 }
 
-#[tokio::test]
-async fn totals_add_up_across_batches_and_outlive_the_log() {
-    let home = Home::new();
+async fn totals_add_up_across_batches_and_outlive_the_log(home: Home) {
     let mut database = home.database().await;
     database.append(&[priced("a", Some(0.25)), priced("b", None)], 1).await.unwrap();
     database.append(&[priced("a", Some(0.5))], 1).await.unwrap();
@@ -35,9 +45,7 @@ async fn totals_add_up_across_batches_and_outlive_the_log() {
     assert_eq!(labelled(&mut database, only_b, Dimension::Provider).await, [("p".into(), threads[1].1)]);
 }
 
-#[tokio::test]
-async fn a_failed_send_counts_against_its_own_provider() {
-    let home = Home::new();
+async fn a_failed_send_counts_against_its_own_provider(home: Home) {
     let mut database = home.database().await;
     let mut request = priced("a", Some(1.0));
     let failed =
@@ -45,16 +53,14 @@ async fn a_failed_send_counts_against_its_own_provider() {
     request.sends.insert(0, failed.clone());
     database.append(&[request], 10).await.unwrap();
 
-    let keys = labelled(&mut database, Selection::default(), Dimension::Key).await;
+    let keys = labelled(&mut database, Selection::default(), Dimension::ProviderKey).await;
     let counts: Vec<_> =
         keys.iter().map(|(key, totals)| (key.as_str(), totals.requests, totals.failed_sends)).collect();
     assert_eq!(counts, [("first/k1", 0, 1), ("p", 1, 0)]);
     assert_eq!(database.last_sends().await.unwrap()[1].what, failed);
 }
 
-#[tokio::test]
-async fn old_threads_go_and_their_days_stay() {
-    let home = Home::new();
+async fn old_threads_go_and_their_days_stay(home: Home) {
     let (mut database, now) = (home.database().await, Timestamp::now());
     database
         .append(&[Record { started_at: now - 200 * DAY, ..priced("old", None) }, priced("new", None)], 10)
@@ -69,9 +75,7 @@ async fn old_threads_go_and_their_days_stay() {
     assert_eq!(labelled(&mut database, lately, Dimension::Day).await.len(), 1);
 }
 
-#[tokio::test]
-async fn a_family_is_found_from_any_member_even_in_a_circle() {
-    let home = Home::new();
+async fn a_family_is_found_from_any_member_even_in_a_circle(home: Home) {
     let mut database = home.database().await;
     let child = |id: &str, parent: &str| Record { parent_thread: Some(parent.into()), ..priced(id, None) };
     let threads = [priced("root", None), child("a", "root"), child("b", "root"), child("x", "y"), child("y", "x")];
@@ -81,9 +85,7 @@ async fn a_family_is_found_from_any_member_even_in_a_circle() {
     assert_eq!(database.thread_ending("roo").await.unwrap(), None);
 }
 
-#[tokio::test]
-async fn a_slow_request_does_not_bring_back_an_older_plan_window() {
-    let home = Home::new();
+async fn a_slow_request_does_not_bring_back_an_older_plan_window(home: Home) {
     let mut database = home.database().await;
     for (age, used_percent) in [(Some(0), 40.0), (Some(1), 10.0), (None, 0.0)] {
         let windows = age.iter().map(|_| Window { minutes: 300, used_percent, resets_at: None }).collect();
@@ -92,6 +94,32 @@ async fn a_slow_request_does_not_bring_back_an_older_plan_window() {
         database.append(&[Record { started_at, plan, ..record("r") }], 10).await.unwrap();
     }
     assert_eq!(database.plans().await.unwrap()[0].what.windows[0].used_percent, 40.0);
+}
+
+#[tokio::test]
+async fn sums_from_before_there_were_keys_open_whole() {
+    let home = Home::new();
+    std::fs::create_dir_all(home.file.parent().unwrap()).unwrap();
+    let mut old =
+        sqlx::SqliteConnection::connect_with(&SqliteConnectOptions::new().filename(&home.file).create_if_missing(true))
+            .await
+            .unwrap();
+    let row = |by_thread, thread| {
+        format!("({by_thread}, 0, '{thread}', 'p', 'm', '', 0, 1.5, 2, 0, 2, 0, 9, 0, 0, 0, 0, 2, 0, 0, 0, 0)")
+    };
+    let script = format!(
+        "{} INSERT INTO totals VALUES {}, {}; PRAGMA user_version = 3",
+        MIGRATIONS[..3].concat(),
+        row(0, ""),
+        row(1, "t")
+    );
+    sqlx::raw_sql(AssertSqlSafe(script)).execute(&mut old).await.unwrap();
+    old.close().await.unwrap();
+
+    let sum = Totals { dollars: 1.5, requests: 2, sends: 2, input: 9, priced: 2, ..Totals::default() };
+    for (by, label) in [(Dimension::Model, "p/m"), (Dimension::Thread, "t"), (Dimension::Key, "")] {
+        assert_eq!(labelled(&mut home.database().await, Selection::default(), by).await, [(label.into(), sum)]);
+    }
 }
 
 #[test]

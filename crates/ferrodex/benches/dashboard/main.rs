@@ -41,11 +41,20 @@ async fn proxy(rows: u64) -> Rig {
     }
     rig.write_config();
     rig.start_as(&[if rows > 0 { "start" } else { "serve" }, "--port", "0"]).await;
+    let terms: [&[&str]; 4] = [
+        &["--monthly-budget", "200"],
+        &[],
+        &["--models", "deepseek/*,ollama/qwen3-coder", "--rpm", "60", "--daily-budget", "0.5"],
+        &["--expires", "45d"],
+    ];
+    for (name, terms) in sample::KEYS.into_iter().zip(terms).filter(|_| rows > 0) {
+        rig.run(&[&["key", "create", name], terms].concat()).await.ok();
+    }
     sample::fill(&rig.home().join("ferrodex.db"), rows).await;
     rig
 }
 
-fn pages(rows: u64) -> [(&'static str, String); 12] {
+fn pages(rows: u64) -> [(&'static str, String); 14] {
     let thread = sample::thread(rows - 100, 0);
     [
         ("Overview, 24 hours", "/".to_owned()),
@@ -56,9 +65,11 @@ fn pages(rows: u64) -> [(&'static str, String); 12] {
         ("Requests that failed", "/requests?only=failed".to_owned()),
         ("Requests, no match", "/requests?target=openai&only=failed".to_owned()),
         ("Requests of a thread", format!("/requests?thread={thread}&target=openai")),
+        ("Requests of a key", "/requests?key=ci".to_owned()),
         ("One request", format!("/requests/{}", rows / 2)),
         ("Threads", "/threads".to_owned()),
         ("One thread", format!("/threads/one?id={thread}")),
+        ("Keys", "/keys".to_owned()),
         ("Providers", "/providers".to_owned()),
     ]
 }
@@ -91,7 +102,8 @@ async fn screenshots(folder: &Path) -> ExitCode {
         let rig = proxy(rows).await;
         browser.open(rig.run(&["dashboard", "--no-open"]).await.ok().stdout.trim()).await;
         browser.sees("Live").await;
-        let mut pages = ["", "requests", "threads", "providers"].map(|page| (page, format!("/{page}"))).to_vec();
+        let mut pages =
+            ["", "requests", "threads", "keys", "providers"].map(|page| (page, format!("/{page}"))).to_vec();
         if rows > 0 {
             pages.extend([("month", "/?range=30d".to_owned())]);
             for (name, only) in [("repaired", "resent"), ("failed", "failed")] {

@@ -5,7 +5,7 @@ use std::path::Path;
 use fastrand::Rng;
 use ferrodex_core::record::{Fault, Loss, Outcome, Reason, Record, Send, Transport, Withheld};
 use ferrodex_core::usage::{Plan, Window};
-use ferrodex_store::Database;
+use ferrodex_store::{Database, Location};
 use ferrodex_wire::Protocol;
 use ferrodex_wire::event::Usage;
 use ferrodex_wire::failure::Kind;
@@ -15,6 +15,7 @@ const DAYS: f64 = 30.0;
 /// A parent and its sub-agents take this many turns together.
 const FAMILY_TURNS: u64 = 60;
 const AGENTS: [&str; 3] = ["/root", "/root/explorer", "/root/reviewer"];
+pub(crate) const KEYS: [&str; 4] = ["laptop", "desktop", "ci", "nightly-review"];
 
 /// Each with its dollars for a million input tokens.
 pub(crate) const MODELS: [(&str, &str, Option<f64>); 5] = [
@@ -27,7 +28,7 @@ pub(crate) const MODELS: [(&str, &str, Option<f64>); 5] = [
 
 /// Logs `rows` requests in the database at `file`, the last of them just now.
 pub(crate) async fn fill(file: &Path, rows: u64) {
-    let mut database = Database::open_existing(file).await.unwrap().unwrap();
+    let mut database = Database::open(&Location::File(file.to_owned())).await.unwrap();
     let (mut rng, now) = (Rng::with_seed(8), Timestamp::now());
     let mut batch = Vec::new();
     for n in 0..rows {
@@ -80,6 +81,7 @@ fn request(n: u64, started_at: Timestamp, rng: &mut Rng) -> Record {
         thread: thread(n, agent),
         parent_thread: (agent > 0).then(|| thread(n, 0)),
         agent: Some(AGENTS[agent].to_owned()),
+        client_key: Some(KEYS[family % KEYS.len()].to_owned()),
         protocol: Protocol::Responses,
         transport: Transport::Websocket,
         requested_model: format!("{}/{}", send.provider, send.model).replace("openai/", ""),

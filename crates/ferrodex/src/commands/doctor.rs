@@ -52,14 +52,18 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     findings.extend(or_fail("proxy", "make that folder readable", proxies(home).await));
     findings.extend(connection(home, args.offline).await);
     findings.extend(or_fail("codex", "correct Codex's config.toml", codex(home).await));
+    let Ok(ferrodex_store::Settings { location, .. }) = home.store_settings() else {
+        return checkup::report(&findings, args.format);
+    };
     let store = home.with_database(async |_| Ok(true)).await.map(|exists| {
-        vec![Finding::ok(
-            "store",
-            if exists { format!("{} opens", home.database_file().display()) } else { "empty so far".into() },
-        )]
+        vec![Finding::ok("store", if exists { format!("{location} opens") } else { "empty so far".into() })]
     });
     let is_usable = store.is_ok();
-    findings.extend(or_fail("store", "make the file writable, or stop ferrodex and move it away", store));
+    let fix = match location.is_shared() {
+        true => "start PostgreSQL, or correct its URL",
+        false => "make the file writable, or stop ferrodex and move it away",
+    };
+    findings.extend(or_fail("store", fix, store));
     if is_usable {
         findings.extend(or_fail("threads", "make Codex's sessions folder readable", threads(home).await));
     }

@@ -38,6 +38,10 @@ pub(crate) struct Args {
     #[arg(long)]
     thread: Option<String>,
 
+    /// Only the client key with this name
+    #[arg(long, value_name = "NAME")]
+    key: Option<String>,
+
     /// Only requests whose last send went to this provider
     #[arg(long)]
     provider: Option<String>,
@@ -64,9 +68,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
-    let Args { id, limit, follow, json, thread, provider, model, failed, resent, since, until } = args;
+    let Args { id, limit, follow, json, thread, key, provider, model, failed, resent, since, until } = args;
     let (since, until) = (since.map(|since| since.start.timestamp()), until.map(|until| until.end.timestamp()));
-    let filter = Filter { id, thread, provider, model, failed, resent, since, until, ..Filter::default() };
+    let filter = Filter { id, thread, key, provider, model, failed, resent, since, until, ..Filter::default() };
     let shown = limit.unwrap_or(if json && !follow { 1000 } else { 30 });
     if let Some(id) = &filter.id {
         match &read(home, &filter, 2).await?[..] {
@@ -146,6 +150,7 @@ fn story(record: &Record) -> String {
         ("Request", Some(record.id.clone())),
         ("Started", Some(moment::local(record.started_at))),
         ("Thread", Some(record.thread.clone()).filter(|thread| !thread.is_empty())),
+        ("Key", record.client_key.clone()),
         ("Parent", record.parent_thread.clone()),
         ("Agent", record.agent.clone()),
         ("Asked for", Some(format!("{} over {}", record.requested_model, record.transport.name()))),

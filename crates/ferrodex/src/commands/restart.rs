@@ -15,7 +15,7 @@ use crate::{background, launch, terminal};
 pub(crate) async fn run(target: Target, home: &Home) -> Result<ExitCode> {
     let earlier = Instance::on(home, target.port)?.into_iter().next();
     let service = Service::locate(home)?;
-    let usable = Server::check(&home.config_file()).await;
+    let usable = Server::check(&crate::proxy::options(home, None)).await;
     usable.context("ferrodex would not start with this config, so nothing was changed")?;
     if let Some(earlier) = &earlier {
         earlier.stop(home).await?;

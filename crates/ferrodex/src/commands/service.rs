@@ -79,7 +79,7 @@ async fn install(args: &InstallArgs, home: &Home) -> Result<()> {
             running.url()
         );
     }
-    Server::check(&home.config_file()).await?;
+    Server::check(&crate::proxy::options(home, None)).await?;
     let keys = named_variables(home)?;
     let mut launch = Launch { args: vec!["start".into(), "--service".into()], env: BTreeMap::new() };
     launch.args.extend(args.port.map(|port| format!("--port={port}")));

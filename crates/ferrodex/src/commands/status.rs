@@ -61,7 +61,7 @@ pub(crate) async fn status(target: Target, home: &Home) -> Result<ExitCode> {
     let (mut lines, mut proxies, mut providers) = (Vec::new(), Vec::new(), Vec::new());
     let keys =
         ferrodex_server::config_file::read(&home.config_file()).map(|config| config.client_keys).unwrap_or_default();
-    let key = keys.iter().find(|key| key.is_unscoped());
+    let key = keys.iter().find(|key| key.grant.is_unscoped());
     for instance in Instance::on(home, target.port)? {
         let (url, pid, health) = (instance.url(), instance.pid, instance.ask_with("healthz", key).await);
         lines.push(match &health {

@@ -53,7 +53,10 @@ enum By {
     Month,
     Provider,
     Model,
+    /// The client key
     Key,
+    /// The key of a provider's pool
+    ProviderKey,
     Thread,
 }
 
@@ -66,6 +69,7 @@ impl By {
             Self::Provider => ("provider", Dimension::Provider),
             Self::Model => ("model", Dimension::Model),
             Self::Key => ("key", Dimension::Key),
+            Self::ProviderKey => ("providerKey", Dimension::ProviderKey),
             Self::Thread => ("thread", Dimension::Thread),
         }
     }
@@ -153,7 +157,7 @@ fn print_table(names: &[&str], groups: &[Group], total: &Totals, range: &str) ->
     if groups.is_empty() {
         return terminal::say(format_args!("No usage {range}."));
     }
-    let names: Vec<String> = names.iter().map(|name| name.to_uppercase()).collect();
+    let names: Vec<String> = names.iter().map(|name| name.replace("Key", " key").to_uppercase()).collect();
     let figures = ["REQUESTS", "FAILED", "INPUT", "CACHED", "HITS", "OUTPUT", "REASONING", "COST"];
     let header: Vec<&str> = names.iter().map(String::as_str).chain(figures).collect();
     let row = |labels: Vec<&str>, totals: &Totals| -> Vec<String> {

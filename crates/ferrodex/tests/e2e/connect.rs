@@ -9,7 +9,7 @@ use ferrodex_testkit::items::NATIVE;
 use ferrodex_testkit::{Caller, ClaudeCode, Codex, Output, Purpose, Rig, Route, Transport, case, finish, login};
 use serde_json::{Value, json};
 
-use crate::{idle_rig, rig_with};
+use crate::idle_rig;
 
 const KEY: &str = "fdx_0123456789abcdef0123456789abcdef0123456789abcdef";
 const NEW_KEY: &str = "another-key";
@@ -226,7 +226,7 @@ async fn key_comes_by_flag_pipe_or_variable_and_lies_only_in_private_files() {
 
 #[tokio::test]
 async fn another_gateway_replaces_the_first_and_edits_outlast_both() {
-    let (first, second, (laptop, files)) = (gateway().await, rig_with(|_| {}).await, laptop().await);
+    let (first, second, (laptop, files)) = (gateway().await, gateway().await, laptop().await);
     connect(&laptop, &first).await.ok();
     fs::write(&files[0], read(&files[0]).replace("gpt-5.5", "quick").replace("# mine", "# ours")).unwrap();
     fs::write(&files[1], read(&files[1]).replace("dark", "light")).unwrap();

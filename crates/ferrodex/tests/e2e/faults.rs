@@ -179,7 +179,8 @@ fn upstreams(rig: &Rig) -> [&Upstream; 6] {
 /// Reads the ledger of a proxy that was killed, so that nothing was flushed for the occasion.
 async fn lost_entries(rig: &Rig, seen: &Query) -> usize {
     let Config { ledger_retention, log_retention, log_max_rows, .. } = Config::default();
-    let settings = Settings { file: rig.home().join("ferrodex.db"), ledger_retention, log_retention, log_max_rows };
+    let location = ferrodex_store::Location::File(rig.home().join("ferrodex.db"));
+    let settings = Settings { location, ledger_retention, log_retention, log_max_rows };
     let store = Store::open(settings).await.unwrap();
     let known = store.lookup(seen).await;
     store.close().await;

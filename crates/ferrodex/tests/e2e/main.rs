@@ -15,6 +15,7 @@ mod failover;
 mod faults;
 mod guards;
 mod histories;
+mod keys;
 mod lifecycle;
 mod manage;
 mod messages;
@@ -28,6 +29,8 @@ mod repair;
 mod sdks;
 mod sockets;
 mod stand_ins;
+#[cfg(unix)]
+mod team;
 mod turns;
 mod vendors;
 

@@ -19,7 +19,7 @@ impl Exchange {
         let (_, refused) = self.turn.take_head();
         self.turn.take_record(Timestamp::now());
         refused.map_or(Ok(()), Err)?;
-        let knowledge = self.visitor.state.store.lookup(self.turn.query()).await;
+        let knowledge = self.visitor.store.lookup(self.turn.query()).await;
         self.turn.learn(knowledge);
         let (this, question) = off_thread(self.turn.size(), move || {
             let question = self.turn.count_send(Timestamp::now());

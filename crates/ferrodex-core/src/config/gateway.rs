@@ -1,0 +1,101 @@
+//! The settings of a proxy that serves other people: their keys, its public names and its database.
+
+use std::sync::Arc;
+
+use secrecy::{ExposeSecret, SecretString};
+use url::Url;
+
+use super::file::{ClientKeyFile, Hosts};
+use super::{ConfigError, Env, Secret};
+use crate::access::Grant;
+use crate::custody::ledger::Key;
+
+/// Each may hold the operator's own key, which has no scope and no name.
+pub const CLIENT_KEY_VARIABLES: [&str; 2] = ["FERRODEX_API_AUTH_TOKEN", "OPENCODEX_API_AUTH_TOKEN"];
+
+/// Each overrides the config key of the same meaning.
+const DATABASE_VARIABLE: &str = "FERRODEX_DATABASE_URL";
+const PUBLIC_HOST_VARIABLE: &str = "FERRODEX_PUBLIC_HOST";
+
+/// A key to ferrodex that the config or the environment holds.
+#[derive(Debug, Clone)]
+pub struct ClientKey {
+    pub secret: SecretString,
+    /// Keys are compared by their hashes, so that the time taken tells nothing of a secret.
+    pub hash: Key,
+    pub grant: Arc<Grant>,
+}
+
+impl ClientKey {
+    fn new(secret: SecretString, grant: Grant) -> Self {
+        Self { hash: Key::of(secret.expose_secret().as_bytes()), secret, grant: Arc::new(grant) }
+    }
+}
+
+pub(super) fn client_keys(
+    written: &[ClientKeyFile],
+    env: Env<'_>,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<ClientKey>, ConfigError> {
+    let mut keys = Vec::new();
+    for (at, entry) in written.iter().cloned().enumerate() {
+        let ClientKeyFile { id, name, key, allowed_providers, allowed_models } = entry;
+        if key.is_blank() {
+            return Err(ConfigError::at(&["apiKeys", &at.to_string(), "key"], "write a key, or remove the entry"));
+        }
+        let name = name.into_iter().chain(id).find(|name| !name.trim().is_empty());
+        match key.resolve(env) {
+            Ok(secret) => {
+                // Not by its place in the list, which would pass to another key along with its threads.
+                let unnamed = || format!("key-{:.8}", Key::of(secret.expose_secret().as_bytes()).to_string());
+                let name = name.unwrap_or_else(unnamed);
+                keys.push(ClientKey::new(
+                    secret,
+                    Grant { name, allowed_providers, allowed_models, ..Grant::default() },
+                ));
+            }
+            Err(why) => {
+                let name = name.unwrap_or_else(|| format!("apiKeys.{at}"));
+                warnings.push(format!("the client key `{name}` admits nobody: {why}"));
+            }
+        }
+    }
+    let tokens = CLIENT_KEY_VARIABLES.into_iter().filter_map(|name| set(env, name));
+    keys.extend(tokens.map(|token| ClientKey::new(token.into(), Grant::default())));
+    Ok(keys)
+}
+
+/// A name may be pasted as a URL.
+pub(super) fn public_hosts(written: Option<&Hosts>, env: Env<'_>) -> Result<Vec<String>, ConfigError> {
+    let (source, hosts) = match set(env, PUBLIC_HOST_VARIABLE) {
+        Some(hosts) => (PUBLIC_HOST_VARIABLE, Hosts::Joined(hosts).each()),
+        None => ("publicHost", written.map(Hosts::each).unwrap_or_default()),
+    };
+    let name = |host: &String| {
+        let url = Url::parse(&format!("http://{}", host.split_once("://").map_or(&**host, |(_, rest)| rest))).ok();
+        let name = url.as_ref().and_then(Url::host_str).filter(|name| !name.contains('*')).map(str::to_owned);
+        name.ok_or_else(|| ConfigError::at(&[source], "write whole host names, such as gateway.example.com"))
+    };
+    hosts.iter().map(name).collect()
+}
+
+/// One that cannot be used is an error, since a replica that went on with a file of its own would seem to work.
+pub(super) fn database_url(written: Option<&Secret>, env: Env<'_>) -> Result<Option<SecretString>, ConfigError> {
+    let (source, url) = match (set(env, DATABASE_VARIABLE), written.filter(|url| !url.is_blank())) {
+        (Some(url), _) => (DATABASE_VARIABLE, Ok(url.into())),
+        (None, Some(url)) => ("databaseUrl", url.resolve(env)),
+        (None, None) => return Ok(None),
+    };
+    let url = url.map_err(|why| ConfigError::at(&[source], why.to_string()))?;
+    let is_postgres = |url: Url| matches!(url.scheme(), "postgres" | "postgresql") && url.fragment().is_none();
+    if !Url::parse(url.expose_secret()).is_ok_and(is_postgres) {
+        let fix = "write postgres://USER:PASSWORD@HOST/DATABASE, with any `/`, `?` or `#` of the password \
+                   percent-encoded; leave it out to use SQLite";
+        return Err(ConfigError::at(&[source], fix));
+    }
+    Ok(Some(url))
+}
+
+fn set(env: Env<'_>, name: &str) -> Option<String> {
+    env(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}

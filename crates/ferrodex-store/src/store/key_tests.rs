@@ -1,0 +1,73 @@
+use std::num::NonZeroU32;
+
+use ferrodex_testkit::eventually;
+
+use super::*;
+use crate::testing::*;
+use crate::totals::{Dimension, Selection};
+
+on_both!(
+    a_key_is_found_at_once_and_its_revocation_soon,
+    a_rate_holds_across_processes,
+    a_budget_counts_each_request_that_has_ended_anywhere,
+);
+
+fn named(name: &str) -> Grant {
+    Grant { name: name.into(), ..Grant::default() }
+}
+
+async fn a_key_is_found_at_once_and_its_revocation_soon(home: Home) {
+    let (store, mut database) = (home.store().await, home.database().await);
+    assert!(database.create_key(key(1), &named("a")).await.unwrap());
+    assert!(!database.create_key(key(2), &named("a")).await.unwrap());
+    store.read_keys().await;
+    assert_eq!((store.grant(&key(1)).as_deref(), store.grant(&key(2))), (Some(&named("a")), None));
+
+    database.change_key("a", |grant| grant.revoked_at = Some(Timestamp::now())).await.unwrap().unwrap();
+    assert!(database.create_key(key(2), &named("a")).await.unwrap());
+    eventually("the new key", async || store.grant(&key(2)).is_some()).await;
+    assert_eq!(store.grant(&key(1)).unwrap().state(Timestamp::now()), "revoked");
+
+    // As after a restore from a backup.
+    home.tamper("DELETE FROM client_keys WHERE revoked = 0").await;
+    store.read_keys().await;
+    assert_eq!(store.grant(&key(2)), None);
+}
+
+async fn a_rate_holds_across_processes(home: Home) {
+    let stores = [home.store().await, home.store().await];
+    let grant = Grant { requests_per_minute: NonZeroU32::new(3), ..named("a") };
+    let mut refused = Vec::new();
+    for store in stores.iter().cycle().take(5) {
+        refused.push(store.meter(&grant).await.is_some());
+    }
+    assert_eq!(refused, [false, false, false, true, true]);
+    assert!(stores[0].meter(&Grant { name: "b".into(), ..grant.clone() }).await.is_none());
+    home.tamper("UPDATE rates SET began_at = began_at - 60000").await;
+    assert!(stores[0].meter(&grant).await.is_none());
+}
+
+async fn a_budget_counts_each_request_that_has_ended_anywhere(home: Home) {
+    let grant = Grant { daily_budget: Some(1.0), ..named("a") };
+    home.database().await.create_key(key(1), &grant).await.unwrap();
+    let (here, there) = (home.store().await, home.store().await);
+    let costing = |id, name: &str, cost| Record { client_key: Some(name.into()), cost, ..record(id) };
+    let earlier = Record { started_at: Timestamp::now() - 40 * DAY, ..costing(0, "a", Some(9.0)) };
+    for (record, is_spent) in [
+        (earlier, false),
+        (costing(1, "b", Some(5.0)), false),
+        (costing(2, "a", Some(0.75)), false),
+        (costing(3, "a", None), false),
+        (costing(4, "a", Some(0.25)), true),
+    ] {
+        there.log(record);
+        there.logged().await;
+        assert_eq!(matches!(here.meter(&grant).await, Some(Reached::Budget(_))), is_spent);
+    }
+    let mut database = home.database().await;
+    let [(_, spent)] = &database.keys(10, Timestamp::now()).await.unwrap()[..] else { panic!("not one key") };
+    assert_eq!((spent.spent_today, spent.requests_this_month, spent.unpriced_this_month), (1.0, 3, 1));
+    let groups = database.usage(&Selection::default(), &[Dimension::Key]).await.unwrap();
+    let by_key: Vec<_> = groups.iter().map(|group| (group.labels.concat(), group.totals.dollars)).collect();
+    assert_eq!(by_key, [("a".into(), 10.0), ("b".into(), 5.0)]);
+}

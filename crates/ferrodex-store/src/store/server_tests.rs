@@ -1,0 +1,140 @@
+//! The ways in which only a server can fail.
+
+use std::num::NonZeroU32;
+
+use ferrodex_core::custody::ledger::{Fact, Scope};
+use ferrodex_testkit::{Cable, Postgres, certify};
+
+use super::tests::survives_an_outage;
+use super::*;
+use crate::testing::*;
+
+#[tokio::test]
+async fn a_server_that_is_down_is_caught_up_with_and_limits_hold_meanwhile() {
+    let Some(server) = Postgres::start("fsync = off") else { return };
+    let home = Home::at(&server.database());
+    let store = home.store().await;
+    let grant = |name: &str, rate| Grant {
+        name: name.into(),
+        requests_per_minute: NonZeroU32::new(rate),
+        daily_budget: Some(1.0),
+        ..Grant::default()
+    };
+    assert!(store.meter(&grant("a", 2)).await.is_none());
+    server.crash();
+    survives_an_outage(&home, store.clone(), "refused", async {
+        assert!(store.meter(&grant("a", 2)).await.is_none());
+        assert!(matches!(store.meter(&grant("a", 2)).await, Some(Reached::Rate(_))));
+        server.resume();
+    })
+    .await;
+
+    server.crash();
+    assert!(store.meter(&grant("b", 9)).await.is_none());
+    store.log(Record { client_key: Some("b".into()), cost: Some(1.0), ..record("dear") });
+    assert!(matches!(store.meter(&grant("b", 9)).await, Some(Reached::Budget(_))));
+}
+
+#[tokio::test]
+async fn connections_from_before_a_restart_hide_nothing() {
+    let Some(server) = Postgres::common() else { return };
+    let url = server.database();
+    let home = Home::at(&url);
+    let (here, there) = (home.store().await, home.store().await);
+    here.lookup(&query([0])).await;
+    let others = "pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()";
+    server.sql(&url, &format!("SELECT pg_terminate_backend(pid, 10000) FROM {others}"));
+
+    let mark = refused(Scope::Everywhere, 0);
+    there.record(facts([(0, mark.clone())])).await;
+    assert_eq!(here.lookup(&query([0])).await.facts(&key(0)), [mark]);
+}
+
+#[tokio::test]
+async fn a_request_whose_answer_was_lost_counts_once() {
+    let Some(server) = Postgres::common() else { return };
+    let cable = Cable::to(server, &server.database()).await;
+    let home = Home::at(&cable.url);
+    let store = home.store().await;
+    cable.lose_answer_to("INSERT INTO inbox");
+    let row = record("once");
+    store.log(row.clone());
+    store.logged().await;
+    assert_eq!(cable.take_statements().iter().filter(|sql| sql.contains("INSERT INTO inbox")).count(), 2);
+    assert_eq!(home.logged().await, ["once"]);
+    // Even if its first copy has reached the log by then.
+    home.database().await.post(&[row]).await.unwrap();
+    assert_eq!(home.database().await.usage(&Default::default(), &[]).await.unwrap()[0].totals.requests, 1);
+}
+
+#[tokio::test]
+async fn a_server_that_goes_silent_holds_up_one_turn() {
+    let Some(server) = Postgres::common() else { return };
+    let cable = Cable::to(server, &server.database()).await;
+    cable.silence(true);
+    let store = Store::start(Shared::new(Home::at(&cable.url).settings, Duration::from_millis(300)), None);
+    let asked = query(0..2);
+    tokio::join!(store.lookup(&asked), store.record(facts([(0, Fact::Written)])));
+    assert!(!store.health().ok);
+    let next = timeout(Duration::ZERO, async {
+        store.record(facts([(1, Fact::Written)])).await;
+        store.lookup(&asked).await.facts.len()
+    });
+    assert_eq!(next.await, Ok(2));
+}
+
+#[tokio::test]
+async fn a_lookup_is_two_statements_however_long_the_history() {
+    let Some(server) = Postgres::common() else { return };
+    let cable = Cable::to(server, &server.database()).await;
+    let store = Home::at(&cable.url).store().await;
+    for keys in [1, 5000] {
+        cable.take_statements();
+        store.lookup(&query(0..keys)).await;
+        let is_lookup = |sql: &&String| sql.starts_with("SELECT key, ");
+        assert_eq!(cable.take_statements().iter().filter(is_lookup).count(), 2);
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_url_is_refused_without_its_password() {
+    let Some(server) = Postgres::common() else { return };
+    let good = server.database();
+    server.sql(&good, "CREATE DATABASE latin ENCODING LATIN1 TEMPLATE template0");
+    for (url, words) in [
+        (good.replace(Postgres::PASSWORD, "wrong-password"), "authentication failed"),
+        (server.url("absent"), "does not exist"),
+        (server.url("latin"), "needs UTF8"),
+        (format!("{good}?sslmode=require"), "TLS"),
+        (format!("{good}?sslmode=always"), "ssl_mode"),
+    ] {
+        let refusal = Store::open(Home::at(&url).settings).await.err().expect(words).to_string();
+        assert!(refusal.contains(words) && !refusal.contains("-password"), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn tls_is_used_and_verified_if_the_url_asks() {
+    let Some(server) = Postgres::start("fsync = off") else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let [ours, other] = ["ours", "other"].map(|name| certify(&folder.path().join(name)));
+    server.put("data/server.crt", &std::fs::read(&ours).unwrap());
+    server.put("data/server.key", &std::fs::read(ours.with_file_name("privkey.pem")).unwrap());
+    let plain = server.database();
+    server.sql(&plain, "ALTER SYSTEM SET ssl = on");
+    server.put("data/pg_hba.conf", b"hostssl all all 127.0.0.1/32 md5\n");
+    server.crash();
+    server.resume();
+
+    let url = plain.replace("127.0.0.1", "localhost");
+    let trusting = |file: &std::path::Path| format!("{url}?sslmode=verify-full&sslrootcert={}", file.display());
+    for (url, opens) in [
+        (trusting(&ours), true),
+        (format!("{url}?sslmode=require"), true),
+        (trusting(&other), false),
+        (format!("{url}?sslmode=disable"), false),
+    ] {
+        let opened = Store::open(Home::at(&url).settings).await.map(|store| store.health().error);
+        assert_eq!(opened.as_ref().ok(), opens.then_some(&None), "{url}: {opened:?}");
+    }
+}
