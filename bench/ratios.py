@@ -31,6 +31,7 @@ TARGETS: list[tuple[str, tuple[str, ...], str, dict[str, float]]] = [
     ("ledger/1M", PASSTHROUGH, CPU, {"ledger/empty": 1.2}),
     ("path/anthropic", TRANSLATE, CPU, {"path/plain": 1.5}),
     ("path/gemini", TRANSLATE, CPU, {"path/plain": 1.5}),
+    ("limited/10MB", PASSTHROUGH, "statements_per_request", {"limited/30KB": 1}),
 ]
 
 

@@ -16,10 +16,11 @@ from pathlib import Path
 import peers
 import report
 import scaling
+import team
 from harness import PATH, RIG, Row, log, server
 from targets import CACHE, CERTIFICATE, FERRODEX, MOCK_PORT, MODES, NGINX, TARGETS, Target
 
-PARTS = ("peers", "scaling")
+PARTS = ("peers", "scaling", "team")
 
 
 def set_up(targets: list[Target], builds_ferrodex: bool) -> None:
@@ -81,6 +82,8 @@ def measure(targets: list[Target], parts: list[str], quick: bool) -> Iterator[Ro
                 yield from workload(mode)
         yield from scaling.ledger()
         yield from scaling.soak()
+    if "team" in parts:
+        yield from team.measure()
 
 
 def main() -> None:

@@ -36,6 +36,9 @@ pub struct Spec {
     reasoning: bool,
     nest: usize,
     via: Via,
+    /// A client key of ferrodex.
+    #[serde(default)]
+    key: Option<String>,
     script: Script,
 }
 
@@ -112,7 +115,10 @@ impl Client {
     fn headers(&self) -> [(&'static str, &str); 4] {
         let session = &self.session;
         [
-            ("authorization", "Bearer sk-rig-dummy-key"),
+            self.spec
+                .key
+                .as_deref()
+                .map_or(("authorization", "Bearer sk-rig-dummy-key"), |key| ("x-ferrodex-api-key", key)),
             ("originator", "codex_cli_rs"),
             ("session-id", session),
             ("thread-id", session),

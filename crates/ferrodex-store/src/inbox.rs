@@ -21,6 +21,7 @@ impl Database {
     pub async fn open_up_to_date(location: &Location) -> Result<Self, Error> {
         let mut database = timeout(PATIENCE, Self::open(location)).await.unwrap_or(Err(Error::Slow))?;
         if location.is_shared() {
+            // The size of the log is the replicas' to keep, whose config this machine may not have.
             database.collect(u64::MAX).await?;
         }
         Ok(database)

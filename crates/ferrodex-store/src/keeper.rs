@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use crate::database::Error;
 use crate::shared::Shared;
 
 /// A revocation reaches every replica within about this.
@@ -27,14 +28,19 @@ async fn follow_keys(shared: &Shared) {
 }
 
 async fn empty_inbox(shared: &Shared) {
-    let max_rows = shared.settings.log_max_rows;
     while shared.settings.location.is_shared() {
         sleep(INBOX_PERIOD).await;
-        let collected =
-            shared.readers.run(|mut database| async move { Ok((database.collect(max_rows).await?, database)) });
         // The rows stay where they are, for the next try or another replica.
-        if let Err(error) = collected.await {
+        if let Err(error) = collect(shared).await {
             shared.warn(&mut shared.memory(), &error);
         }
     }
+}
+
+pub(crate) async fn collect(shared: &Shared) -> Result<(), Error> {
+    let max_rows = shared.settings.log_max_rows;
+    if !shared.settings.location.is_shared() {
+        return Ok(());
+    }
+    shared.readers.run(|mut database| async move { Ok((database.collect(max_rows).await?, database)) }).await
 }

@@ -61,6 +61,9 @@ impl Writer {
     async fn step(&mut self, closing: bool) -> Result<(), Error> {
         let recovering = self.shared.memory().write_fault.is_some();
         self.catch_up(closing || recovering).await?;
+        if closing {
+            keeper::collect(&self.shared).await?;
+        }
         // Tidying always writes, so it also shows whether a database that failed is back.
         if closing || recovering || self.tidy_due <= Instant::now() {
             self.tidy().await?;

@@ -220,11 +220,6 @@ async fn the_log_is_pruned_by_size_and_age(home: Home) {
     store.log(Record { started_at: Timestamp::now() - 31 * DAY, ..record("old") });
     (1600..1700).for_each(|n| store.log(record(n)));
     store.close().await;
-    // Among replicas the rows reach the log only now, and the next start prunes them.
-    home.database().await;
-    for _ in 0..2 {
-        home.store().await.close().await;
-    }
     assert_eq!(home.logged().await, (701..1700).map(|n| n.to_string()).collect::<Vec<_>>());
 }
 
