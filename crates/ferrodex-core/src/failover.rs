@@ -1,8 +1,9 @@
 //! What all turns remember of targets and keys: how each has fared, which rest, and where each thread was last sent.
 //!
-//! It lives in memory, in tables of a fixed size; replicas tell each other of [`Rests`]. Time and the seed of its
+//! It lives in memory, in tables of a fixed size; replicas tell each other of [`News`]. Time and the seed of its
 //! randomness come from the caller.
 
+mod news;
 mod recent;
 mod standing;
 mod strategy;
@@ -13,35 +14,25 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use crate::custody::ledger::{Issuer, Key};
+use crate::custody::ledger::Issuer;
+use news::What;
+pub use news::{News, Topic};
 use recent::Recent;
 pub(crate) use standing::Standing;
-pub use standing::{Health, Rest, Rests, State};
+pub use standing::{Health, Rest, State};
 use strategy::Picker;
 pub(crate) use strategy::{Candidate, Group, Strategy};
 
 /// How many keys and logins have their health kept, at least.
 const ACCOUNTS: usize = 1024;
 
-/// Stands for one key or login at one provider, alike on every replica.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct SeatId(u64);
-
-impl SeatId {
-    pub fn of(provider: &str, issuer: Issuer) -> Self {
-        let fields = [provider.as_bytes(), &issuer.endpoint.to_le_bytes(), &issuer.account.to_le_bytes()];
-        Self(Key::derive("seat", fields).short().unsigned_abs() >> 1)
-    }
-}
-
 pub struct Roster(Mutex<Tables>);
 
 pub(crate) struct Tables {
     standings: Recent<Standing>,
     /// The seats that may have news, since it was last taken.
-    touched: BTreeSet<SeatId>,
+    touched: BTreeSet<Topic>,
     /// By provider, when its next send may start.
     starts: Recent<Timestamp>,
     pub(crate) picker: Picker,
@@ -60,18 +51,24 @@ impl Roster {
         rows
     }
 
-    /// The rests that turns here have begun or ended since the last call.
-    pub fn take_news(&self) -> Vec<Rests> {
+    /// The rests that turns here have begun or ended since the last call, and the threads that they have moved.
+    pub fn take_news(&self) -> Vec<News> {
         let mut tables = self.lock();
-        let touched = std::mem::take(&mut tables.touched);
-        touched.into_iter().filter_map(|seat| tables.standings.get_mut(seat.0)?.take_news(seat)).collect()
+        let (touched, mut news) = (std::mem::take(&mut tables.touched), std::mem::take(&mut tables.picker.news));
+        news.extend(touched.into_iter().filter_map(|seat| tables.standings.get_mut(seat.0)?.take_news(seat)));
+        news
     }
 
     /// Takes over what other replicas have seen, unless something later was seen here.
-    pub fn adopt(&self, news: Vec<Rests>) {
+    pub fn adopt(&self, news: Vec<News>) {
         let mut tables = self.lock();
-        for rests in news {
-            tables.standings.entry(rests.seat.0, || Standing::new(&rests.provider, rests.key.clone())).adopt(rests);
+        for News { topic, changed_at, what } in news {
+            match what {
+                What::Rests { provider, key, rests } => {
+                    tables.standings.entry(topic.0, || Standing::new(&provider, key)).adopt(rests, changed_at);
+                }
+                What::Tie { to, was_on_plan } => tables.picker.adopt(topic, to, was_on_plan, changed_at),
+            }
         }
     }
 
@@ -83,7 +80,7 @@ impl Roster {
 
 impl Tables {
     pub(crate) fn standing(&self, provider: &str, issuer: Issuer) -> Option<&Standing> {
-        self.standings.get(SeatId::of(provider, issuer).0)
+        self.standings.get(Topic::seat(provider, issuer).0)
     }
 
     /// `key` gives the name to show for the key, if it is new here.
@@ -93,7 +90,7 @@ impl Tables {
         issuer: Issuer,
         key: impl FnOnce() -> Option<String>,
     ) -> &mut Standing {
-        let seat = SeatId::of(provider, issuer);
+        let seat = Topic::seat(provider, issuer);
         self.touched.extend((self.touched.len() < ACCOUNTS).then_some(seat));
         self.standings.entry(seat.0, || Standing::new(provider, key()))
     }
@@ -116,7 +113,7 @@ impl Tables {
     }
 }
 
-/// Stands for names of any length in a table.
+/// Stands for names of any length in a table. Builds may differ in it, which only costs a thread its tie.
 pub(crate) fn id(parts: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     parts.hash(&mut hasher);

@@ -32,7 +32,7 @@ use crate::config::Config;
 use crate::config::file::Trigger;
 use crate::custody::ledger::{Entries, Issuer, Knowledge, Query};
 use crate::custody::{Held, Survey, witness};
-use crate::failover::{Roster, SeatId};
+use crate::failover::{Roster, Topic};
 use crate::record::{Outcome, Reason, Record, Transport};
 use crate::routing::Route;
 use crate::target::{ApiKey, Auth, Target};
@@ -301,9 +301,9 @@ impl Turn {
         self.give_up(Notice { failure, own_login: false, retry: false }, now);
     }
 
-    /// The keys and logins whose rests decide where this turn goes. It is empty if there is no choice to make.
-    pub fn rivals(&self) -> Vec<SeatId> {
-        self.course.rivals()
+    /// What of the roster decides where this turn goes. It is empty if there is no choice to make.
+    pub fn topics(&self) -> Vec<Topic> {
+        self.course.topics(&self.client.thread)
     }
 
     /// What must be stored before the outbox is emptied.

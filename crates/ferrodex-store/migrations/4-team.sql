@@ -74,11 +74,13 @@ CREATE TABLE inbox (
 );
 CREATE INDEX inbox_by_client ON inbox (client) WHERE client <> '';
 
--- The rests of each provider key or login, as JSON. `changed_at` is in microseconds.
-CREATE TABLE rests (
-    seat BIGINT NOT NULL PRIMARY KEY,
+-- The rests of each provider key or login, and the target of each thread, as JSON. `changed_at` is in microseconds.
+CREATE TABLE roster (
+    topic BIGINT NOT NULL PRIMARY KEY,
+    of_rests BIGINT NOT NULL,
     changed_at BIGINT NOT NULL,
-    ends_at BIGINT NOT NULL,
-    rests TEXT NOT NULL
+    kept_until BIGINT NOT NULL,
+    news TEXT NOT NULL
 );
-CREATE INDEX rests_by_end ON rests (ends_at);
+CREATE INDEX roster_by_end ON roster (kept_until);
+CREATE INDEX rests_by_time ON roster (changed_at) WHERE of_rests = 1;

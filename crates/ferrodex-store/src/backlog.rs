@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use ferrodex_core::custody::ledger::{Entries, Entry, Key, Knowledge, Query, with_fact};
-use ferrodex_core::failover::{Rests, SeatId};
+use ferrodex_core::failover::{News, Topic};
 use ferrodex_core::record::Record;
 
 use crate::cache::trail_bytes;
 
 const MAX_LEDGER_BYTES: usize = 16 << 20;
 const MAX_RECORDS: usize = 10_000;
-const MAX_RESTS: usize = 1024;
+const MAX_NEWS: usize = 1024;
 /// A key that does not fit is noted again at a later read.
 const MAX_USED_KEYS: usize = 1 << 16;
 
@@ -31,7 +31,7 @@ pub(crate) struct Backlog {
     records: VecDeque<Record>,
     /// The last of each queue.
     pub(crate) issued: Tickets,
-    pub(crate) rests: BTreeMap<SeatId, Rests>,
+    pub(crate) news: BTreeMap<Topic, News>,
     /// Keys that were read, and whose time of last use is out of date.
     pub(crate) used: HashSet<Key>,
     pub(crate) dropped_entries: u64,
@@ -93,9 +93,9 @@ impl Backlog {
         self.trim_records();
     }
 
-    pub(crate) fn push_rests(&mut self, news: Vec<Rests>) {
-        let room = MAX_RESTS.saturating_sub(self.rests.len());
-        self.rests.extend(news.into_iter().take(room).map(|rests| (rests.seat, rests)));
+    pub(crate) fn push_news(&mut self, news: Vec<News>) {
+        let room = MAX_NEWS.saturating_sub(self.news.len());
+        self.news.extend(news.into_iter().take(room).map(|news| (news.topic, news)));
     }
 
     /// The oldest records, and the ticket of the last of them.

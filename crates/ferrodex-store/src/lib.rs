@@ -3,7 +3,7 @@
 //! - [`Store`] serves turns. It answers from memory where it can, writes from one background task, and never fails.
 //! - [`Database`] is one plain connection, for commands and pages. It has no cache, and reports its errors.
 //! - [`ledger`] and [`log`] hold the SQL of their tables. [`totals`], [`threads`] and [`latest`] sum the log up.
-//! - `keys` and `meters` hold that of client keys, and `inbox` and `rests` that of what replicas leave for each other.
+//! - `keys` and `meters` hold that of client keys, and `inbox` and `roster` that of what replicas leave for each other.
 //!
 //! Nothing here decides what a fact means: that is `ferrodex_core::custody`.
 
@@ -21,7 +21,7 @@ pub mod log;
 mod meters;
 mod pool;
 mod realm;
-mod rests;
+mod roster;
 mod shared;
 mod store;
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ferrodex_core::access::{Grant, Reached};
 use ferrodex_core::custody::ledger::{Entries, Key, Knowledge, Query};
-use ferrodex_core::failover::{Rests, SeatId};
+use ferrodex_core::failover::{News, Topic};
 use ferrodex_core::record::Record;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -151,7 +151,7 @@ impl Store {
         }
     }
 
-    /// Where replicas or budgets depend on the log, waits until the rows and rests that are queued have been written.
+    /// Where replicas or budgets depend on the log, waits until the rows and news that are queued have been written.
     pub async fn logged(&self) {
         if self.shared.is_for_a_team() {
             let ticket = self.shared.memory().backlog.issued.records;
@@ -171,19 +171,19 @@ impl Store {
     }
 
     /// Tells the other replicas, if there can be any.
-    pub fn share(&self, news: Vec<Rests>) {
+    pub fn share(&self, news: Vec<News>) {
         if self.location().is_shared() && !news.is_empty() {
-            self.shared.memory().backlog.push_rests(news);
+            self.shared.memory().backlog.push_news(news);
             let _ = self.wake.try_send(());
         }
     }
 
-    /// What replicas have shared of these seats.
-    pub async fn rests(&self, seats: &[SeatId]) -> Vec<Rests> {
-        if seats.is_empty() || !self.location().is_shared() {
+    /// What replicas have shared on these topics.
+    pub async fn news(&self, topics: &[Topic]) -> Vec<News> {
+        if topics.is_empty() || !self.location().is_shared() {
             return Vec::new();
         }
-        let read = self.shared.ask(|mut database| async move { Ok((database.rests_of(seats).await?, database)) });
+        let read = self.shared.ask(|mut database| async move { Ok((database.news(topics).await?, database)) });
         read.await.unwrap_or_default()
     }
 

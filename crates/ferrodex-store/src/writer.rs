@@ -80,7 +80,7 @@ impl Writer {
 
     async fn catch_up(&mut self, hurry: bool) -> Result<(), Error> {
         self.save_ledger().await?;
-        self.save_rests().await?;
+        self.save_news().await?;
         while self.log_is_due(hurry || self.shared.is_for_a_team()) {
             self.save_log().await?;
             self.save_ledger().await?;
@@ -111,13 +111,13 @@ impl Writer {
         Ok(())
     }
 
-    /// Rests that cannot be written are dropped: a replica that has not heard of one finds out by a single send.
-    async fn save_rests(&self) -> Result<(), Error> {
-        let news = &mem::take(&mut self.shared.memory().backlog.rests);
+    /// News that cannot be written is dropped: it costs another replica one send, or a warm prompt cache.
+    async fn save_news(&self) -> Result<(), Error> {
+        let news = &mem::take(&mut self.shared.memory().backlog.news);
         if news.is_empty() {
             return Ok(());
         }
-        self.pool.run(|mut database| async move { Ok((database.put_rests(news).await?, database)) }).await
+        self.pool.run(|mut database| async move { Ok((database.put_news(news).await?, database)) }).await
     }
 
     /// Starts the clock for rows that have just begun to wait.
@@ -131,8 +131,8 @@ impl Writer {
         let (records, through) = self.shared.memory().backlog.take_records(LOG_BATCH);
         let (rows, max_rows) = (&records, self.shared.settings.log_max_rows);
         let saved = async {
-            // Whoever waits for these rows waits for the rests that came before them.
-            self.save_rests().await?;
+            // Whoever waits for these rows waits for the news that came before them.
+            self.save_news().await?;
             let save = |mut database: Database| async move {
                 match database.location.is_shared() {
                     true => database.post(rows).await?,
@@ -156,7 +156,7 @@ impl Writer {
             let pruned = database.prune_ledger(settings.ledger_retention, now).await?
                 + database.prune_threads(settings.ledger_retention, now).await?
                 + database.prune_spending(now).await?
-                + database.prune_rests(now).await?
+                + database.prune_news(now).await?
                 + database.prune_log(settings.log_retention, settings.log_max_rows, now).await?;
             Ok((pruned, database))
         });

@@ -4,7 +4,7 @@ use ferrodex_wire::allowance::Allowance;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::SeatId;
+use super::{News, Topic, What};
 use crate::record::Fault;
 
 /// Clients choose model ids, so there is no end to them. The oldest rest of a key makes room.
@@ -60,17 +60,6 @@ impl Rest {
     }
 }
 
-/// All the rests of one key or login, as replicas share them. The later of two wins whole. A stored format.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Rests {
-    pub seat: SeatId,
-    pub provider: String,
-    pub key: Option<String>,
-    pub changed_at: Timestamp,
-    pub rests: Vec<Rest>,
-}
-
 pub(crate) struct Standing {
     health: Health,
     rests_changed_at: Timestamp,
@@ -84,14 +73,14 @@ impl Standing {
         Self { health, rests_changed_at: Timestamp::MIN, is_news: false }
     }
 
-    pub(super) fn take_news(&mut self, seat: SeatId) -> Option<Rests> {
+    pub(super) fn take_news(&mut self, topic: Topic) -> Option<News> {
         let Health { provider, key, rests, .. } = std::mem::take(&mut self.is_news).then(|| self.health.clone())?;
-        Some(Rests { seat, provider, key, changed_at: self.rests_changed_at, rests })
+        Some(News { topic, changed_at: self.rests_changed_at, what: What::Rests { provider, key, rests } })
     }
 
-    pub(super) fn adopt(&mut self, news: Rests) {
-        if news.changed_at > self.rests_changed_at {
-            (self.rests_changed_at, self.health.rests, self.is_news) = (news.changed_at, news.rests, false);
+    pub(super) fn adopt(&mut self, rests: Vec<Rest>, changed_at: Timestamp) {
+        if changed_at > self.rests_changed_at {
+            (self.rests_changed_at, self.health.rests, self.is_news) = (changed_at, rests, false);
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use ferrodex_wire::allowance::Allowance;
 use jiff::Timestamp;
 
-use super::{Recent, id, until};
+use super::{News, Recent, Topic, What, id, until};
 use crate::config::file::{ComboStrategy, PoolStrategy};
 
 /// How many threads have their target or key kept, at least.
@@ -14,6 +14,8 @@ const TIES: usize = 16_384;
 const MEMBERS: usize = 4096;
 /// After this long no provider's prompt cache is still warm, so a thread has no reason to stay.
 const TIE_LASTS: Duration = Duration::from_hours(1);
+/// Other replicas hear this often of a thread that stays where it is.
+const TIE_RETOLD: Duration = Duration::from_mins(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Strategy {
@@ -69,6 +71,8 @@ pub(crate) struct Picker {
     ties: Recent<Tie>,
     shares: Recent<Share>,
     random: fastrand::Rng,
+    /// The ties that other replicas have yet to hear of.
+    pub(super) news: Vec<News>,
 }
 
 /// Where a thread was last sent within a group.
@@ -77,6 +81,8 @@ struct Tie {
     to: u64,
     at: Timestamp,
     was_on_plan: bool,
+    /// When it was last news, here or elsewhere.
+    told_at: Timestamp,
 }
 
 /// What a member has had of its group's traffic.
@@ -91,21 +97,40 @@ struct Share {
 
 impl Picker {
     pub(super) fn new(seed: u64) -> Self {
-        Self { ties: Recent::new(TIES), shares: Recent::new(MEMBERS), random: fastrand::Rng::with_seed(seed) }
+        Self {
+            ties: Recent::new(TIES),
+            shares: Recent::new(MEMBERS),
+            random: fastrand::Rng::with_seed(seed),
+            news: Vec::new(),
+        }
+    }
+
+    pub(super) fn adopt(&mut self, topic: Topic, to: u64, was_on_plan: bool, told_at: Timestamp) {
+        let told = Tie { to, at: told_at, was_on_plan, told_at };
+        let tie = self.ties.entry(topic.0, || told);
+        if told_at > tie.told_at {
+            *tie = Tie { at: tie.at.max(told_at), ..told };
+        }
     }
 
     /// The place of the pick among `candidates`, of which there must be one. A request with no `thread` has no tie.
     pub(crate) fn pick(&mut self, group: &Group, candidates: &[Candidate], thread: &str, now: Timestamp) -> usize {
-        let tie_id = id((group.id, thread));
-        let tie = self.ties.get(tie_id).copied().filter(|tie| until(now, tie.at) < TIE_LASTS);
+        let topic = Topic::tie(group.id, thread);
+        let tie = self.ties.get(topic.0).copied().filter(|tie| until(now, tie.at) < TIE_LASTS);
         let kept = tie.and_then(|tie| tie.kept(group, candidates));
         let at = kept.unwrap_or_else(|| self.by_strategy(group, candidates));
         let picked = &candidates[at];
         self.share(group, picked).picks += 1;
         if !thread.is_empty() {
             let was_on_plan = picked.is_plan || tie.is_some_and(|tie| tie.was_on_plan);
-            let tie = Tie { to: picked.id, at: now, was_on_plan };
-            *self.ties.entry(tie_id, || tie) = tie;
+            let is_same = |tie: &Tie| (tie.to, tie.was_on_plan) == (picked.id, was_on_plan);
+            let told_at =
+                tie.filter(is_same).map(|tie| tie.told_at).filter(|told_at| until(now, *told_at) < TIE_RETOLD);
+            if told_at.is_none() && self.news.len() < MEMBERS {
+                self.news.push(News { topic, changed_at: now, what: What::Tie { to: picked.id, was_on_plan } });
+            }
+            let tie = Tie { to: picked.id, at: now, was_on_plan, told_at: told_at.unwrap_or(now) };
+            *self.ties.entry(topic.0, || tie) = tie;
         }
         at
     }

@@ -15,7 +15,7 @@ use super::{Addressee, Client};
 use crate::config::Config;
 use crate::config::file::{Combo, RequestPacing};
 use crate::custody::ledger::Issuer;
-use crate::failover::{Candidate, Group, Rest, Roster, SeatId, Standing, Strategy, Tables, id, until};
+use crate::failover::{Candidate, Group, Rest, Roster, Standing, Strategy, Tables, Topic, id, until};
 use crate::record::{Fault, Reason};
 use crate::routing::Route;
 use crate::target::{ApiKey, Auth, Target};
@@ -89,9 +89,29 @@ impl Course {
         !self.seats.is_empty()
     }
 
-    pub(super) fn rivals(&self) -> Vec<SeatId> {
-        let seats = self.seats.iter().filter(|_| self.seats.len() > 1);
-        seats.map(|seat| SeatId::of(&seat.to.target.provider, seat.to.issuer)).collect()
+    pub(super) fn topics(&self, thread: &str) -> Vec<Topic> {
+        if self.seats.len() < 2 {
+            return Vec::new();
+        }
+        let seats = self.seats.iter().map(|seat| Topic::seat(&seat.to.target.provider, seat.to.issuer));
+        let pools = self.route.targets.iter().filter_map(|target| self.pool(target));
+        seats.chain(self.targets().into_iter().chain(pools).map(|group| Topic::tie(group.id, thread))).collect()
+    }
+
+    /// `None` unless there are several.
+    fn targets(&self) -> Option<Group> {
+        let [first, _, ..] = &self.route.targets[..] else { return None };
+        Some(Group {
+            id: self.route.combo.as_ref().map_or_else(|| name(first), id),
+            strategy: self.combo().map_or(Strategy::InOrder, |combo| combo.strategy.into()),
+            run: self.combo().and_then(|combo| combo.sticky_limit).unwrap_or(NonZeroU32::MIN),
+        })
+    }
+
+    fn pool(&self, target: &Target) -> Option<Group> {
+        let strategy = self.config.provider(&target.provider).and_then(|it| it.settings.api_key_pool_strategy);
+        let strategy = strategy.map_or(Strategy::InOrder, Strategy::from);
+        target.has_pool().then(|| Group { id: id(("keys", &target.provider)), strategy, run: NonZeroU32::MIN })
     }
 
     fn combo(&self) -> Option<&Combo> {
@@ -151,13 +171,7 @@ impl Course {
     }
 
     fn pick_target(&self, by_target: &[&[usize]], thread: &str, tables: &mut Tables, now: Timestamp) -> usize {
-        let [first, _, ..] = &self.route.targets[..] else { return 0 };
-        let name = |target: &Target| id((&target.provider, &target.profile.model));
-        let group = Group {
-            id: self.route.combo.as_ref().map_or_else(|| name(first), id),
-            strategy: self.combo().map_or(Strategy::InOrder, |combo| combo.strategy.into()),
-            run: self.combo().and_then(|combo| combo.sticky_limit).unwrap_or(NonZeroU32::MIN),
-        };
+        let Some(group) = self.targets() else { return 0 };
         let candidate = |seats: &&[usize]| {
             let to = &self.seats[seats[0]].to;
             let allowances = seats.iter().filter_map(|&at| self.seats[at].standing(tables)?.allowance(now));
@@ -169,10 +183,7 @@ impl Course {
     }
 
     fn pick_key(&self, seats: &[usize], thread: &str, tables: &mut Tables, now: Timestamp) -> usize {
-        let Some(target) = Some(&self.seats[seats[0]].to.target).filter(|target| target.has_pool()) else { return 0 };
-        let strategy = self.config.provider(&target.provider).and_then(|it| it.settings.api_key_pool_strategy);
-        let strategy = strategy.map_or(Strategy::InOrder, Strategy::from);
-        let group = Group { id: id(("keys", &target.provider)), strategy, run: NonZeroU32::MIN };
+        let Some(group) = self.pool(&self.seats[seats[0]].to.target) else { return 0 };
         let candidate = |seat: &Seat| {
             let allowance = seat.standing(tables).and_then(|standing| standing.allowance(now));
             Candidate { id: id(seat.to.issuer), weight: 1, is_plan: false, allowance }
@@ -287,6 +298,10 @@ impl Course {
             }
         }
     }
+}
+
+fn name(target: &Target) -> u64 {
+    id((&target.provider, &target.profile.model))
 }
 
 /// The least time between two starts, by the stricter of the two settings, and at most a day.

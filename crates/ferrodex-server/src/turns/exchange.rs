@@ -143,7 +143,7 @@ impl Exchange {
         if !std::mem::replace(&mut self.has_consulted, true) {
             self.consult().await;
         }
-        self.share_rests();
+        self.share_news();
         self.upstream = Upstream::Idle;
         self.line.link.take_if(|link| !link.is_fresh());
         let sockets = Sockets { open: self.line.link.as_deref().map(Link::issuer), refused: self.line.refused };
@@ -156,21 +156,21 @@ impl Exchange {
         this
     }
 
-    /// Asks the store all that the turn needs, at once: its ledger, others' rests, and the limits of its key.
+    /// Asks the store all that the turn needs, at once: its ledger, other replicas' news, and the limits of its key.
     async fn consult(&mut self) {
         let Visitor { state, store, key, .. } = &*self.visitor;
         let grant = key.grant().ok().flatten().filter(|_| !self.turn.request().warm_up);
         let meter = OptionFuture::from(grant.as_deref().map(|grant| store.meter(grant)));
-        let rivals = self.turn.rivals();
-        let (knowledge, rests, reached) = tokio::join!(store.lookup(self.turn.query()), store.rests(&rivals), meter);
+        let topics = self.turn.topics();
+        let (knowledge, news, reached) = tokio::join!(store.lookup(self.turn.query()), store.news(&topics), meter);
         self.turn.learn(knowledge);
-        state.roster.adopt(rests);
+        state.roster.adopt(news);
         if let Some(reached) = reached.flatten() {
             self.guarded(|turn, now| turn.limit(reached, now));
         }
     }
 
-    fn share_rests(&self) {
+    fn share_news(&self) {
         self.visitor.store.share(self.visitor.state.roster.take_news());
     }
 
@@ -302,7 +302,7 @@ impl Exchange {
                 self.visitor.state.expired_logins.note(&self.visitor.headers);
             }
             self.visitor.state.metrics.observe(&record);
-            self.share_rests();
+            self.share_news();
             tracing::info!(
                 id = record.id,
                 key = record.client_key,

@@ -245,6 +245,30 @@ async fn limits_revocations_and_cooldowns_hold_on_the_other_replica() {
 }
 
 #[tokio::test]
+async fn a_thread_keeps_its_target_and_its_key_whichever_replica_it_meets() {
+    let Some(server) = Postgres::common() else { return };
+    let team = team_with(&server.database(), |rig| {
+        let targets = json!([{"provider": "chat", "model": "m"}, {"provider": "backup", "model": "m"}]);
+        rig.config["combos"] = json!({"main": {"strategy": "round-robin", "targets": targets}});
+        let pool = json!({"apiKeyPool": [{"key": "sk-test-spare"}], "apiKeyPoolStrategy": "round-robin"});
+        rig.config["providers"]["gateway"] = with(rig.config["providers"]["gateway"].take(), pool);
+    })
+    .await;
+    let key = team.issue("a", &[]).await;
+    for model in ["combo/main", "gateway/m"] {
+        // The first thread puts the two replicas' rotations out of step.
+        for (replica, thread) in [(0, "first"), (0, "second"), (1, "second"), (1, "first")] {
+            team.at(replica, &key).thread(thread).turn(Transport::Sse, model, &[user(thread)]).await.ok();
+        }
+    }
+    let is_first = |upstream: &Upstream| upstream.sends().iter().map(|sent| sent.holds("first")).collect::<Vec<_>>();
+    assert_eq!([&team.rig.chat, &team.rig.backup].map(is_first), [[true, true], [false, false]]);
+    let keys: Vec<String> =
+        team.rig.gateway.sends().iter().map(|sent| sent.header("authorization").to_owned()).collect();
+    assert!(keys[0] == keys[3] && keys[1] == keys[2] && keys[0] != keys[1], "{keys:?}");
+}
+
+#[tokio::test]
 async fn a_draining_replica_says_so_finishes_its_turns_and_loses_no_request() {
     let Some(server) = Postgres::common() else { return };
     let mut team = team_with(&server.database(), |rig| {
