@@ -6,9 +6,10 @@ use ferrodex_testkit::items::{NATIVE, agent_message, forged, user};
 use ferrodex_testkit::{Answer, Browser, Caller, Rig, Transport, Upstream, Vendor};
 use serde_json::{Value, json};
 
-use crate::{rig, rig_with};
+use crate::keys::a_dollar_a_turn;
+use crate::{idle_rig, rig, rig_with};
 
-const PAGES: [&str; 4] = ["/", "/requests", "/threads", "/providers"];
+const PAGES: [&str; 5] = ["/", "/requests", "/threads", "/keys", "/providers"];
 
 async fn link(rig: &Rig) -> String {
     rig.run(&["dashboard", "--no-open"]).await.ok().stdout.trim().to_owned()
@@ -165,4 +166,26 @@ async fn in_a_browser_a_repair_and_a_failing_provider_are_told_truly_and_outside
     assert_eq!(browser.console().await, [""; 0]);
     rig.stop().await;
     browser.sees("ferrodex does not answer").await;
+}
+
+#[tokio::test]
+async fn in_a_browser_a_pasted_token_opens_a_gateways_spend_and_its_resting_keys() {
+    let Some(browser) = Browser::start().await else { return };
+    let (mut rig, token) = (idle_rig().await, "the-operators-admin-token");
+    rig.env.push(("FERRODEX_ADMIN_TOKEN".into(), token.into()));
+    rig.config["publicHost"] = "gateway.example.com".into();
+    rig.config["providers"]["chat"]["modelCosts"]["m"] = a_dollar_a_turn();
+    rig.config["providers"]["chat"]["apiKeyPool"] = json!([{"id": "spare", "key": "sk-test-spare"}]);
+    rig.start().await;
+    let key = rig.run(&["key", "create", "nightly", "--daily-budget", "1"]).await.ok().stdout;
+    rig.chat.script(Answer::error(429, "Slow down."));
+    rig.caller().header("x-ferrodex-api-key", key.trim()).turn(Transport::Sse, "chat/m", &[user("Go.")]).await.ok();
+
+    browser.open(&format!("{}/keys", rig.origin())).await;
+    assert!(!browser.sees("Sign in").await.contains("nightly"));
+    browser.type_into("[name=ticket]", &format!("{token}{}", Browser::ENTER)).await;
+    let keys = browser.sees("Budget spent").await;
+    assert!(keys.contains("nightly") && keys.contains("$1.00/day") && !keys.contains(key.trim()), "{keys}");
+    browser.open(rig.origin()).await;
+    browser.sees("m on key #1: rate limited (429), back in").await;
 }
