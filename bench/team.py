@@ -24,7 +24,7 @@ SIZES = {"30KB": (30 * KB, 100), "1MB": (MB, 40), "10MB": (10 * MB, 6)}
 LIMITS = ["--rpm", "100000000", "--monthly-budget", "1000"]
 LEDGER_ROWS = 1_000_000
 # The statements that a turn waits for. The others run by the clock.
-OF_A_TURN = "^(SELECT key, |INSERT INTO (facts|trails|inbox|rates) |SELECT coalesce.sum|SELECT news )"
+OF_A_TURN = r"^(SELECT (key,|news|coalesce\(sum\(CASE)|INSERT INTO (facts|trails|inbox|rates|roster))"
 
 
 @dataclass
