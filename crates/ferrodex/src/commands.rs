@@ -44,9 +44,8 @@ pub(crate) struct Cli {
     #[arg(long, env = "FERRODEX_LOG", value_name = "LEVEL")]
     log: Option<LevelFilter>,
 
-    /// The form of those lines
-    #[arg(long, env = "FERRODEX_LOG_FORMAT", value_name = "FORMAT", global = true, ignore_case = true)]
-    #[arg(default_value = "text", hide_short_help = true)]
+    /// The form of those lines. With json, the level is info unless one is given
+    #[arg(long, env = "FERRODEX_LOG_FORMAT", value_name = "FORMAT", default_value = "text", ignore_case = true)]
     pub(crate) log_format: LogFormat,
 
     #[command(subcommand)]
@@ -56,7 +55,6 @@ pub(crate) struct Cli {
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum LogFormat {
     Text,
-    /// One JSON object on each line, by default from the level `info` up
     Json,
 }
 

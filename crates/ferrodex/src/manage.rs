@@ -21,6 +21,16 @@ pub(crate) struct Format {
     pub(crate) json: bool,
 }
 
+/// The arguments of a command with several verbs, one of which is its default.
+#[derive(clap::Args)]
+pub(crate) struct Verbs<Verb: clap::Subcommand> {
+    #[command(flatten)]
+    pub(crate) format: Format,
+
+    #[command(subcommand)]
+    pub(crate) verb: Option<Verb>,
+}
+
 impl Format {
     /// Prints `rows` as a table of the cells that `cells` gives, or says `if_none`.
     pub(crate) fn list<Row: Serialize, const N: usize>(

@@ -6,19 +6,12 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::home::Home;
-use crate::manage::{self, Format};
+use crate::manage;
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    #[command(flatten)]
-    format: Format,
-
-    #[command(subcommand)]
-    verb: Option<Verb>,
-}
+pub(crate) type Args = manage::Verbs<Verb>;
 
 #[derive(clap::Subcommand)]
-enum Verb {
+pub(crate) enum Verb {
     /// List the short names
     List,
     /// Give a provider or a model a short name

@@ -9,20 +9,13 @@ use ferrodex_core::config::suggestion;
 use serde_json::{Value, json};
 
 use crate::home::Home;
-use crate::manage::{self, Format, items, or_dash};
+use crate::manage::{self, items, or_dash};
 use crate::terminal;
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    #[command(flatten)]
-    format: Format,
-
-    #[command(subcommand)]
-    verb: Option<Verb>,
-}
+pub(crate) type Args = manage::Verbs<Verb>;
 
 #[derive(clap::Subcommand)]
-enum Verb {
+pub(crate) enum Verb {
     /// List the combos
     List,
     /// Show one combo

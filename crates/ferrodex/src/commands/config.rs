@@ -15,17 +15,10 @@ use crate::home::Home;
 use crate::manage::Format;
 use crate::terminal;
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    #[command(flatten)]
-    format: Format,
-
-    #[command(subcommand)]
-    verb: Option<Verb>,
-}
+pub(crate) type Args = crate::manage::Verbs<Verb>;
 
 #[derive(clap::Subcommand)]
-enum Verb {
+pub(crate) enum Verb {
     /// Print the config, with its keys hidden
     Show,
     /// Print one value, such as providers.groq.baseUrl. Exits with 1 if the file does not set it

@@ -19,17 +19,10 @@ use crate::terminal;
 
 const MAX_NAME_CHARS: usize = 64;
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    #[command(subcommand)]
-    command: Option<Command>,
-
-    #[command(flatten)]
-    format: Format,
-}
+pub(crate) type Args = manage::Verbs<Verb>;
 
 #[derive(clap::Subcommand)]
-enum Command {
+pub(crate) enum Verb {
     /// Issue a key. It is printed this once, and only its hash is kept
     Create(Terms),
     /// List the keys, with their limits and what they have spent (the default)
@@ -44,7 +37,7 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct Terms {
+pub(crate) struct Terms {
     /// Whose key it is, such as `ci` or an email address. Threads and spend belong to the name
     name: String,
 
@@ -86,16 +79,16 @@ struct Row {
     spent: Spent,
 }
 
-pub(crate) async fn run(Args { command, format }: Args, home: &Home) -> Result<ExitCode> {
-    match command.unwrap_or(Command::List) {
-        Command::Create(terms) => create(&terms, format, home).await,
-        Command::List => list(format, home).await,
-        Command::Edit(terms) => {
+pub(crate) async fn run(Args { format, verb }: Args, home: &Home) -> Result<ExitCode> {
+    match verb.unwrap_or(Verb::List) {
+        Verb::Create(terms) => create(&terms, format, home).await,
+        Verb::List => list(format, home).await,
+        Verb::Edit(terms) => {
             terms.check()?;
             let grant = change(&terms.name, home, |grant| terms.apply(grant)).await?;
             format.done(&format!("Saved {}.", describe(&grant)), &[])
         }
-        Command::Revoke { name } => {
+        Verb::Revoke { name } => {
             let grant = change(&name, home, |grant| grant.revoked_at = Some(Timestamp::now())).await?;
             format.done(&format!("Revoked the key `{}`.", grant.name), &[])
         }

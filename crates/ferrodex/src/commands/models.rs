@@ -15,17 +15,10 @@ use crate::home::Home;
 use crate::manage::{self, Format, items, or_dash};
 use crate::terminal;
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    #[command(flatten)]
-    format: Format,
-
-    #[command(subcommand)]
-    verb: Option<Verb>,
-}
+pub(crate) type Args = manage::Verbs<Verb>;
 
 #[derive(clap::Subcommand)]
-enum Verb {
+pub(crate) enum Verb {
     /// List the routed models. For a slow provider, its last list is used
     List(Filter),
     /// The same, after waiting for every provider. Exits with 1 if one gave no list
@@ -72,7 +65,7 @@ enum Verb {
 }
 
 #[derive(Default, clap::Args)]
-struct Filter {
+pub(crate) struct Filter {
     /// Only this provider's, or this preset's
     #[arg(long)]
     provider: Option<String>,

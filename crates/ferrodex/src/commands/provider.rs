@@ -15,17 +15,10 @@ use crate::home::Home;
 use crate::manage::{self, Format, items, or_dash};
 use crate::terminal;
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    #[command(flatten)]
-    format: Format,
-
-    #[command(subcommand)]
-    verb: Option<Verb>,
-}
+pub(crate) type Args = manage::Verbs<Verb>;
 
 #[derive(clap::Subcommand)]
-enum Verb {
+pub(crate) enum Verb {
     /// List the configured providers
     List,
     /// Show one provider, with its keys hidden
@@ -76,7 +69,7 @@ enum Verb {
 }
 
 #[derive(clap::Args)]
-struct Keys {
+pub(crate) struct Keys {
     /// The protocol that it speaks [default: the preset's, else openai-chat]
     #[arg(long, value_parser = adapter)]
     adapter: Option<String>,
