@@ -63,14 +63,14 @@ def serial(targets: list[Target], mode: str, quick: bool) -> Iterator[Row]:
 
 
 def crowd(targets: list[Target], mode: str, quick: bool) -> Iterator[Row]:
-    """200 paced streams at once through a fresh process, as 50 Codex sessions."""
-    for target in targets:
-        log(mode, "crowd", target.name)
+    """200 paced streams at once through a fresh process, as 50 Codex sessions and as 200."""
+    for target, sessions in itertools.product(targets, (50,) if quick else (50, 200)):
+        log(mode, "crowd", target.name, sessions)
         with running(target, mode) as proxy:
-            tag = f"{target.name}-{mode}-crowd"
-            verdicts, cost = proxy.timed(sessions=50, deltas=40 if quick else 200, tag=tag, **CROWD)
+            tag = f"{target.name}-{mode}-crowd{sessions}"
+            verdicts, cost = proxy.timed(sessions=sessions, deltas=40 if quick else 200, tag=tag, **CROWD)
             yield {
-                "workload": "crowd/50",
+                "workload": f"crowd/{sessions}",
                 "mode": mode,
                 "target": target.name,
                 **tally(verdicts),
