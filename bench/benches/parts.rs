@@ -41,7 +41,7 @@ fn sent(config: &Arc<Config>, body: &Bytes) -> Turn {
     let admitted = Admitted {
         route: routing::route(config, &KnownModels::default(), &request.model, &Caller::default()),
         roster: Arc::new(Roster::new(0)),
-        reply: responses::reply(Some(&request), true, NOW),
+        reply: responses::reply(&request, true, NOW),
         request,
         client: Client::default(),
         framing: Framing::Sse,

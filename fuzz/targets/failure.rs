@@ -2,6 +2,7 @@
 #![no_main]
 
 use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::json::Document;
 use ferrodex_wire::reply::{Framing, Notice, Outbox};
 use ferrodex_wire::responses;
 use http::{HeaderMap, HeaderValue};
@@ -27,7 +28,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     failure.redact([KEY]);
     let notice = Notice { retry: failure.kind.is_transient(), own_login: input.len() % 2 == 0, failure };
-    let mut reply = responses::reply(None, input.len() % 3 != 0, Timestamp::UNIX_EPOCH);
+    let body = Document::parse(r#"{"model":"m"}"#.into()).expect("it is JSON");
+    let request = responses::read_request(body.root()).expect("a model is all that a request needs");
+    let mut reply = responses::reply(&request, input.len() % 3 != 0, Timestamp::UNIX_EPOCH);
     let refusal = reply.fail(&notice, true, &mut Outbox::new(Framing::Json)).expect("no refusal");
     let told: Value = serde_json::from_slice(&refusal.body).expect("the refusal is not JSON");
     assert!(!told.to_string().contains(KEY), "the key was passed on");

@@ -15,7 +15,7 @@ pub mod token;
 mod trail;
 pub(crate) mod witness;
 
-pub(crate) use clear::{Cleared, Held, cleared};
+pub(crate) use clear::{Cleared, cleared};
 pub(crate) use rule::Destination;
 pub(crate) use slots::Survey;
 pub(crate) use trail::fingerprint;

@@ -12,6 +12,7 @@ mod course;
 mod journal;
 mod prepare;
 mod resend;
+mod shelf;
 mod transcript;
 
 use std::sync::Arc;
@@ -30,8 +31,8 @@ use secrecy::SecretString;
 use crate::access::Reached;
 use crate::config::Config;
 use crate::config::file::Trigger;
-use crate::custody::ledger::{Entries, Issuer, Knowledge, Query};
-use crate::custody::{Held, Survey, witness};
+use crate::custody::ledger::{Entries, Entry, Issuer, Knowledge, Query};
+use crate::custody::{Survey, witness};
 use crate::failover::{Roster, Topic};
 use crate::record::{Outcome, Reason, Record, Transport};
 use crate::routing::Route;
@@ -88,7 +89,9 @@ pub struct Sockets {
 }
 
 pub struct Turn {
+    /// Only its outline while `recall` is set.
     request: Request,
+    recall: Option<shelf::Recall>,
     client: Client,
     config: Arc<Config>,
     course: Course,
@@ -150,7 +153,8 @@ struct Attempt {
     skipped: Option<usize>,
     /// What a later send must match to continue this one.
     chain: Option<Chain>,
-    held: Vec<Held>,
+    /// What the ledger learns if the reply is completed.
+    if_accepted: Vec<Entry>,
     decoder: Box<dyn Decoder>,
     /// `None` if events are relayed.
     answer: Option<Answer>,
@@ -185,6 +189,7 @@ impl Turn {
             },
             chain,
             request,
+            recall: None,
             client,
             config,
         };
@@ -422,7 +427,7 @@ impl Turn {
 
     fn on_finish(&mut self, stop: Stop, attempt: Attempt, now: Timestamp) {
         if stop == Stop::Done && !self.request.warm_up {
-            witness::accepted(&attempt.held, attempt.to.issuer, &mut self.out.entries);
+            self.out.entries.facts.extend(attempt.if_accepted);
         }
         self.course.on_allowance(self.journal.plan().and_then(|plan| plan.allowance()));
         if !self.request.warm_up {

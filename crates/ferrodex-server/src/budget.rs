@@ -16,6 +16,10 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
+    pub(crate) fn held(&self) -> usize {
+        self.held.load(Ordering::Relaxed)
+    }
+
     /// An empty share, which may grow while all shares together stay within `limit`.
     pub(crate) fn share(&self, limit: usize) -> Share {
         Share { held: Arc::clone(&self.held), bytes: 0, limit }

@@ -2,7 +2,7 @@
 //!
 //! - [`Server`] binds the port, accepts connections and stops in good order. `state` is what its requests share.
 //! - `guard` admits a request by its `keys` before anything reads it, and `routes` hands it to the module that answers it.
-//! - `body` reads a request's body within the limits, and `refusal` is how every route says no.
+//! - `intake` lets a few turns in at a time, `body` reads within the limits, and `refusal` is how every route says no.
 //! - `turns` answers the routes that take a conversation, with the one loop that sends to an `upstream`.
 //! - `relay` passes Codex's other routes to the native backend.
 //! - [`config_file`] reads and edits the config, `reload` follows it, and [`atomic`] is the one way to replace a file.
@@ -21,6 +21,7 @@ mod dashboard;
 mod discovery;
 mod guard;
 mod health;
+mod intake;
 mod keys;
 mod metrics;
 mod models;

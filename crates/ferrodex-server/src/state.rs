@@ -14,6 +14,7 @@ use tokio_util::task::TaskTracker;
 use crate::Options;
 use crate::budget::Budget;
 use crate::discovery::Discovery;
+use crate::intake::Intake;
 use crate::metrics::Metrics;
 use crate::outbound::Outbound;
 use crate::turns::ExpiredLogins;
@@ -29,6 +30,7 @@ pub(crate) struct State {
     pub(crate) roster: Arc<Roster>,
     /// The bytes held for requests in flight.
     pub(crate) budget: Budget,
+    pub(crate) intake: Intake,
     pub(crate) expired_logins: ExpiredLogins,
     pub(crate) options: Options,
     /// Where the listener is bound, whatever the config says by now.
@@ -54,6 +56,7 @@ impl State {
             store,
             metrics: Metrics::default(),
             budget: Budget::default(),
+            intake: Intake::default(),
             expired_logins: ExpiredLogins::default(),
             options,
             address,

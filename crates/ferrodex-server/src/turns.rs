@@ -63,10 +63,16 @@ async fn admitted(state: Arc<State>, request: Request, door: Door) -> Result<Box
     off_thread(body.len(), move || or_refusal(|| admit::over_http(visitor, door, body))).await
 }
 
-/// The head waits for the first output, so that a failure before it can still have an HTTP status. From then on the
-/// reply's body drives the turn: it reads the upstream only as fast as the client reads, and a hang-up drops both.
+/// The head waits for the first output, so that a failure before it can still have an HTTP status. From then on a
+/// task that ends with the reply's body drives the turn: it reads the upstream only as fast as the client reads, and a
+/// hang-up drops both.
 async fn answer(state: Arc<State>, request: Request, door: Door) -> Response {
-    let exchange = match admitted(state, request, door).await {
+    let taken_in = async {
+        let mut exchange = admitted(Arc::clone(&state), request, door).await?;
+        exchange.consult().await;
+        Ok(exchange)
+    };
+    let exchange = match state.intake.pass(taken_in).await {
         Ok(exchange) => exchange,
         Err(refused) => return refusal::respond(refused),
     };

@@ -25,7 +25,9 @@ fn is_plain_byte(byte: u8) -> bool {
 
 /// Whether `name` is 1 to `max` letters, digits, `_` and `-`, which every provider takes in a name or an id.
 pub fn is_plain(name: &Text, max: usize) -> bool {
-    (1..=max).contains(&name.escaped().len()) && name.escaped().iter().all(|&byte| is_plain_byte(byte))
+    // With no early exit the loop has no branch to mispredict.
+    let name = name.escaped();
+    (1..=max).contains(&name.len()) && name.iter().fold(true, |all, &byte| all & is_plain_byte(byte))
 }
 
 /// `name` if it is plain, or else a plain stand-in that depends on it alone.

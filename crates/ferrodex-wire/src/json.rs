@@ -56,10 +56,12 @@ pub struct Json<'a> {
 }
 
 impl<'a> Json<'a> {
+    #[inline]
     fn node(self) -> Option<&'a Node> {
         self.document.nodes.get(self.index)
     }
 
+    #[inline]
     fn kind(self) -> Option<Kind> {
         self.node().map(|node| node.kind)
     }
@@ -79,16 +81,21 @@ impl<'a> Json<'a> {
     }
 
     /// The first member named `key`.
+    #[inline]
     pub fn get(self, key: &str) -> Self {
-        let end = self.node().filter(|node| node.kind == Kind::Object).map_or(0, |node| node.next as usize);
-        let mut at = self.index.saturating_add(1);
+        let object = self.node().filter(|node| node.keys & walk::key_bit(key.as_bytes()) != 0);
+        self.at(object.and_then(|object| self.find(key, object.next as usize)).unwrap_or(usize::MAX))
+    }
+
+    fn find(self, key: &str, end: usize) -> Option<usize> {
+        let mut at = self.index + 1;
         while let Some([name, value, ..]) = self.document.nodes.get(at..end) {
             if self.spells(name, key) {
-                return self.at(at + 1);
+                return Some(at + 1);
             }
             at = value.next as usize;
         }
-        self.at(usize::MAX)
+        None
     }
 
     /// The first element of an array.
@@ -143,15 +150,13 @@ impl<'a> Json<'a> {
         let content = || &self.document.source[node.range().start + 1..node.range().end - 1];
         match node.kind {
             Kind::PlainString => node.range().len() == expected.len() + 2 && content() == expected.as_bytes(),
-            // An escape spells at least one byte with at most six.
-            Kind::EscapedString | Kind::SurrogateString => {
-                content().len() <= 6 * expected.len() && text::unescape(content()) == expected
-            }
+            Kind::EscapedString | Kind::SurrogateString => text::spells(content(), expected),
             _ => false,
         }
     }
 
     /// The value as it was written; empty if it is absent.
+    #[inline]
     pub fn bytes(self) -> &'a [u8] {
         self.node().and_then(|node| self.document.source.get(node.range())).unwrap_or_default()
     }
@@ -162,7 +167,11 @@ impl<'a> Json<'a> {
 
     /// A string, decoded. For names and codes; conversation text stays a [`Text`].
     pub fn str(self) -> Option<Cow<'a, str>> {
-        self.unquoted().map(text::unescape)
+        let content = self.unquoted()?;
+        if self.kind() == Some(Kind::PlainString) {
+            return str::from_utf8(content).ok().map(Cow::Borrowed);
+        }
+        Some(text::unescape(content))
     }
 
     pub fn string(self) -> Option<String> {
@@ -230,11 +239,16 @@ impl Raw {
     pub fn written(write: impl FnOnce(&mut Writer)) -> Self {
         let mut writer = Writer::contiguous();
         write(&mut writer);
-        Self(writer.finish().into_bytes())
+        Self(std::mem::take(writer.between_values()).into())
     }
 
     pub fn as_bytes(&self) -> &Bytes {
         &self.0
+    }
+
+    /// A copy that does not keep its buffer in memory.
+    pub(crate) fn detached(&self) -> Self {
+        Self(Bytes::copy_from_slice(&self.0))
     }
 
     /// Indexes the value again, for the rare item that must be edited.

@@ -124,7 +124,7 @@ impl Profile {
         let mut writer = Writer::default();
         writer.object(|writer| {
             members(&mut Body { writer, profile: self });
-            self.extra_body.iter().for_each(|(key, value)| writer.field(key, value));
+            self.extra_body.iter().for_each(|(key, value)| writer.key(key).value(value));
         });
         writer.finish()
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http::HeaderMap;
 
 use crate::event::{Relayed, Stop, Usage};
@@ -95,7 +95,7 @@ impl Outbox {
 
     /// Takes what waits: one piece of an HTTP body, or the socket messages in order.
     pub fn drain(&mut self) -> impl Iterator<Item = Bytes> + use<> {
-        let mut all = BytesMut::split(self.writer.between_values()).freeze();
+        let mut all = Bytes::from(std::mem::take(self.writer.between_values()));
         let mut lengths = std::mem::take(&mut self.lengths).into_iter();
         std::iter::from_fn(move || (!all.is_empty()).then(|| all.split_to(lengths.next().unwrap_or(all.len()))))
     }

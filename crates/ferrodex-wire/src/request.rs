@@ -46,10 +46,19 @@ impl Request {
         if !body.is_object() {
             return Err(RequestError::new("body", "must be a JSON object"));
         }
+        let model = body.get("model").string().ok_or(RequestError::new("model", "must be a string"))?;
         Ok(Self {
+            body: body.raw().map(|raw| raw.as_bytes().clone()).unwrap_or_default(),
+            members: body.members().filter_map(|(key, value)| Some((key.text()?, value.raw()?))).collect(),
+            ..Self::empty(protocol, model, body.get("stream").bool().unwrap_or(false))
+        })
+    }
+
+    fn empty(protocol: Protocol, model: String, stream: bool) -> Self {
+        Self {
             protocol,
-            model: body.get("model").string().ok_or(RequestError::new("model", "must be a string"))?,
-            stream: body.get("stream").bool().unwrap_or(false),
+            model,
+            stream,
             instructions: Vec::new(),
             items: Vec::new(),
             envelopes: Vec::new(),
@@ -60,9 +69,9 @@ impl Request {
             compact_route: false,
             previous_response_id: None,
             metadata: Vec::new(),
-            body: body.raw().map(|raw| raw.as_bytes().clone()).unwrap_or_default(),
-            members: body.members().filter_map(|(key, value)| Some((key.text()?, value.raw()?))).collect(),
-        })
+            body: Bytes::new(),
+            members: Vec::new(),
+        }
     }
 
     /// Makes the history whole, given the items that `previous_response_id` covers.
@@ -71,6 +80,22 @@ impl Request {
         earlier.append(&mut self.items);
         earlier.iter_mut().enumerate().for_each(|(position, item)| item.position = position);
         self.items = earlier;
+    }
+
+    /// As much as it takes to read a reply: the model, and the names and kinds of the tools. It has no history, and
+    /// shares no bytes with the body.
+    pub fn outline(&self) -> Self {
+        let outlined = |Tool { name, kind, encrypted_parameters, .. }: &Tool| Tool {
+            name: ToolName { namespace: name.namespace.as_ref().map(Text::detached), name: name.name.detached() },
+            encrypted_parameters: encrypted_parameters.clone(),
+            ..Tool::named(Text::default(), *kind)
+        };
+        Self {
+            tools: Some(self.callable_tools().map(outlined).collect()),
+            warm_up: self.warm_up,
+            compact_route: self.compact_route,
+            ..Self::empty(self.protocol, self.model.clone(), self.stream)
+        }
     }
 
     pub fn asks_for_compaction(&self) -> bool {
@@ -209,11 +234,13 @@ pub struct Item {
     pub source: Source,
     /// The index in [`Request::items`] of the item that this is, or stands in for.
     pub position: usize,
+    /// Its source has the member that Codex writes for the ChatGPT backend alone.
+    pub has_passthrough: bool,
 }
 
 impl Item {
     pub fn made(kind: ItemKind, position: usize) -> Self {
-        Self { id: None, kind, source: Source::Made, position }
+        Self { id: None, kind, source: Source::Made, position, has_passthrough: false }
     }
 
     /// A message of ferrodex's own, in the user's voice, which every protocol takes anywhere.
@@ -275,6 +302,11 @@ pub enum ItemKind {
 }
 
 impl ItemKind {
+    /// Whether it is what a model's reasoning leads to: its message, or its call.
+    pub fn is_models(&self) -> bool {
+        matches!(self, Self::Call(_) | Self::Message { role: Role::Assistant, .. })
+    }
+
     pub fn parts(&self) -> &[Part] {
         match self {
             Self::Message { parts, .. } | Self::AgentMessage(parts) | Self::Output(Output { parts, .. }) => parts,

@@ -56,7 +56,8 @@ pub(crate) fn cleared(request: &Request, survey: &Survey, knowledge: &Knowledge,
                 clearing.out.lacks_task |= !is_whole && task == Some(item.position);
                 clearing.arguments(&mut item);
                 // OpenAI refuses an item that it can tell has lost its reasoning. Ciphertext is bound to the id.
-                if std::mem::take(&mut follows_dropped_blob) && clearing.out.held.len() == held && is_models(&item) {
+                let is_orphan = std::mem::take(&mut follows_dropped_blob) && item.kind.is_models();
+                if is_orphan && item.id.is_some() && clearing.out.held.len() == held {
                     item.id = None;
                     item.edit();
                 }
@@ -69,10 +70,6 @@ pub(crate) fn cleared(request: &Request, survey: &Survey, knowledge: &Knowledge,
     }
     recovery::replace_refused_items(request, knowledge, to, &mut clearing.out);
     clearing.out
-}
-
-fn is_models(item: &Item) -> bool {
-    item.id.is_some() && matches!(item.kind, ItemKind::Call(_) | ItemKind::Message { role: Role::Assistant, .. })
 }
 
 /// The position of a `NEW_TASK` that is followed only by developer and agent messages.
@@ -98,7 +95,7 @@ struct Clearing<'a> {
 impl Clearing<'_> {
     /// Decides on a value, and notes it as held if it goes.
     fn judge(&mut self, slot: Slot, value: &Text, key: Key, item: &Item, part: Option<usize>) -> Verdict {
-        let verdict = match decide(slot, &value.decoded_bytes(), self.knowledge.facts(&key), self.to) {
+        let verdict = match decide(slot, value, self.knowledge.facts(&key), self.to) {
             // A translation has no place for these, even when it goes to their issuer.
             Verdict::Send(_) if !self.to.is_spliced && matches!(slot, Slot::Part | Slot::Reasoning) => {
                 Verdict::Withhold

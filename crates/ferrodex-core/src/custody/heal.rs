@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use ferrodex_wire::Protocol;
 use ferrodex_wire::json::{Json, Raw, Text};
 use ferrodex_wire::profile::{Dialect, Profile};
-use ferrodex_wire::request::{Content, Item, ItemKind, Request, Role, Source, ToolKind};
+use ferrodex_wire::request::{Content, Item, ItemKind, Request, Source, ToolKind};
 use ferrodex_wire::responses::{conform, read_item, read_request, write_item};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -143,19 +143,15 @@ impl Healer {
 
     /// What [`cleared`] and [`conform`] do between neighbours, for neighbours that come in separate calls.
     fn mend_ids(&mut self, item: &Item, items: &mut [Item]) {
-        let is_models = match &item.kind {
-            ItemKind::Reasoning(reasoning) => {
-                let is_token = reasoning.blob.as_ref().is_some_and(|blob| token::is_canonical(&blob.decoded_bytes()));
-                self.follows_lost_token = is_token && items.is_empty();
-                return;
-            }
-            ItemKind::Message { role, .. } => *role == Role::Assistant,
-            // Ciphertext is bound to its item's id.
-            ItemKind::Call(call) => !call.input.contains(token::START),
-            _ => false,
-        };
+        if let ItemKind::Reasoning(reasoning) = &item.kind {
+            let is_token = reasoning.blob.as_ref().is_some_and(|blob| token::is_canonical(&blob.decoded_bytes()));
+            self.follows_lost_token = is_token && items.is_empty();
+            return;
+        }
+        // Ciphertext is bound to its item's id.
+        let is_bound = matches!(&item.kind, ItemKind::Call(call) if call.input.contains(token::START));
         let is_orphan = std::mem::take(&mut self.follows_lost_token);
-        let ([item], true) = (items, is_models) else { return };
+        let ([item], true) = (items, item.kind.is_models() && !is_bound) else { return };
         let Some(id) = item.id.as_ref().map(|id| Key::of_text(id).short()) else { return };
         if is_orphan || self.ids.contains(&id) {
             item.id = None;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use ferrodex_wire::failure::{Named, Subject};
 use ferrodex_wire::json::{Raw, Text};
-use ferrodex_wire::request::{Content, Item, ItemKind, Part, Request, Role, Spot};
+use ferrodex_wire::request::{Content, Item, ItemKind, Part, Request, Spot};
 use jiff::SignedDuration;
 
 use super::clear::{Cleared, Held};
@@ -185,9 +185,7 @@ impl Case<'_> {
     /// The images that came since the model last wrote, which it has never got past; failing that, all of them.
     fn unnamed_images(&self) -> Vec<Key> {
         let (items, refused) = (&self.request.items, refused_contents(self.knowledge, self.to));
-        let is_models =
-            |item: &&Item| matches!(item.kind, ItemKind::Call(_) | ItemKind::Message { role: Role::Assistant, .. });
-        let recent = items.iter().rev().take_while(|item| !is_models(item)).flat_map(media_keys);
+        let recent = items.iter().rev().take_while(|item| !item.kind.is_models()).flat_map(media_keys);
         let recent: Vec<Key> = recent.filter(|key| !refused.contains(key)).collect();
         if recent.is_empty() { items.iter().flat_map(media_keys).collect() } else { recent }
     }

@@ -1,6 +1,7 @@
 //! The one rule that says how an opaque value goes to a destination.
 
 use ferrodex_wire::Protocol;
+use ferrodex_wire::json::Text;
 use ferrodex_wire::profile::{Dialect, Profile};
 use jiff::Timestamp;
 
@@ -86,20 +87,20 @@ pub(crate) enum Standing {
 /// | compaction that is not canonical, to another Responses server | on trial |
 /// | a thinking signature, spliced to an Anthropic server | on trial |
 /// | anything else | not at all |
-pub(crate) fn decide(slot: Slot, value: &[u8], facts: &[Fact], to: &Destination<'_>) -> Verdict {
+pub(crate) fn decide(slot: Slot, value: &Text, facts: &[Fact], to: &Destination<'_>) -> Verdict {
     use Verdict::{AsText, Open, Send, Withhold};
     let dialect = to.profile.dialect;
     let issued = |by: &dyn Fn(&Issuer) -> bool| facts.iter().any(|fact| matches!(fact, Fact::Issued(it) if by(it)));
-    let is_canonical = || token::is_canonical(value);
+    let is_canonical = || token::is_canonical(&value.decoded_bytes());
     match slot {
         _ if to.refuses(facts) => Withhold,
         _ if issued(&|by| *by == to.issuer) || facts.contains(&Fact::Accepted(to.issuer)) => Send(Standing::Proven),
         _ if issued(&|by| by.endpoint == to.issuer.endpoint) => Send(Standing::OtherAccount),
         _ if issued(&|_| true) => Withhold,
         Slot::Part | Slot::Argument if facts.contains(&Fact::Written) => AsText,
-        Slot::Reasoning | Slot::Compaction if envelope::is_envelope(value) => Open,
+        Slot::Reasoning | Slot::Compaction if envelope::is_envelope(&value.decoded_bytes()) => Open,
         Slot::Part if dialect.is_openai() && is_canonical() => Send(Standing::OnTrial),
-        Slot::Part if dialect.is_openai() || !token::may_be_piece(value) => AsText,
+        Slot::Part if dialect.is_openai() || !token::may_be_piece(&value.decoded_bytes()) => AsText,
         Slot::Argument if dialect.is_openai() || !is_canonical() => Send(Standing::Unchecked),
         Slot::Reasoning if dialect == Dialect::ChatGpt && !is_canonical() => Withhold,
         Slot::Reasoning | Slot::Compaction if dialect.is_openai() => Send(Standing::OnTrial),

@@ -19,7 +19,7 @@ pub(super) fn restore(anchor: Key, spot: Spot, knowledge: &Knowledge, to: &Desti
         return;
     };
     let facts = [knowledge.facts(&anchor), &[Fact::Issued(trail.issuer)]].concat();
-    let standing = match decide(Slot::Signature, b"", &facts, to) {
+    let standing = match decide(Slot::Signature, &Text::default(), &facts, to) {
         Verdict::Send(standing) if trail.model == to.profile.model => Some(standing),
         _ => None,
     };

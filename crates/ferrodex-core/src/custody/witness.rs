@@ -45,11 +45,11 @@ pub(crate) fn trail(id: &Text, trail: Trail, entries: &mut Entries) {
     }
 }
 
-/// A turn that had these values was completed.
-pub(crate) fn accepted(held: &[Held], issuer: Issuer, entries: &mut Entries) {
+/// What it shows if a turn that had these values is completed.
+pub(crate) fn accepted(held: &[Held], issuer: Issuer) -> Vec<Entry> {
     let on_trial = held.iter().filter(|held| {
         matches!(held.standing, Standing::OnTrial | Standing::OtherAccount)
             && matches!(held.slot, Slot::Part | Slot::Reasoning | Slot::Compaction)
     });
-    entries.facts.extend(on_trial.map(|held| Entry { key: held.key, slot: held.slot, fact: Fact::Accepted(issuer) }));
+    on_trial.map(|held| Entry { key: held.key, slot: held.slot, fact: Fact::Accepted(issuer) }).collect()
 }

@@ -12,12 +12,7 @@ pub(super) fn for_provider(call: &Call) -> Text {
     match call.kind {
         ToolKind::Freeform => wrapped(FREEFORM_PARAMETER),
         _ if call.input.is_blank() => Text::from("{}"),
-        _ => match call.input.parse_object() {
-            // An escape inside the arguments can spell a lone surrogate, which parsing has replaced.
-            Some(object) if call.input.contains("\\\\u") => object.to_text(),
-            Some(_) => call.input.clone(),
-            None => wrapped("invalid_arguments"),
-        },
+        _ => call.input.valid_object().unwrap_or_else(|| wrapped("invalid_arguments")),
     }
 }
 

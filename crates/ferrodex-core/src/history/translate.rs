@@ -32,13 +32,14 @@ pub(crate) fn dialogue(
     };
     let out = Dialogue {
         system: request.instructions.iter().filter(|text| !text.is_blank()).cloned().collect(),
+        entries: Vec::with_capacity(items.len() / 2),
         functions: toolbox.functions(),
         choice,
         options: request.options.clone(),
         ..Dialogue::default()
     };
-    let mut translation =
-        Translation { out, toolbox, profile, losses, response: Response::default(), ids: HashSet::new() };
+    let ids = HashSet::with_capacity(items.len() / 2);
+    let mut translation = Translation { out, toolbox, profile, losses, response: Response::default(), ids };
     items.iter().for_each(|item| translation.item(item));
     translation.finish(items.last().map(Item::spot).unwrap_or_default())
 }

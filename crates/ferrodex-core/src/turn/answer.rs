@@ -12,6 +12,7 @@ use super::{Addressee, Outlet, compaction};
 use crate::custody::ledger::{Thought, Trail};
 use crate::custody::{fingerprint, witness};
 use crate::history::Toolbox;
+use crate::record::Losses;
 
 pub(super) struct Answer {
     toolbox: Toolbox,
@@ -54,6 +55,11 @@ impl Answer {
             thoughts: Vec::new(),
             signature: None,
         }
+    }
+
+    /// `outline` has the same tools as the request had, so they get the same names.
+    pub(super) fn take_tools_from(&mut self, outline: &Request) {
+        self.toolbox = Toolbox::of(outline, &mut Losses::default());
     }
 
     pub(super) fn is_summary(&self) -> bool {

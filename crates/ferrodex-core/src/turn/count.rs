@@ -25,7 +25,10 @@ impl Turn {
     }
 
     /// For a provider that gave no counts. Claude Code would never compact without them; the log shows none.
-    pub(super) fn guessed_usage(&self) -> Option<Usage> {
-        (self.request.protocol == Protocol::Anthropic).then(|| Usage { input: self.estimate(), ..Usage::default() })
+    pub(super) fn guessed_usage(&mut self) -> Option<Usage> {
+        (self.request.protocol == Protocol::Anthropic).then(|| {
+            self.unshelve();
+            Usage { input: self.estimate(), ..Usage::default() }
+        })
     }
 }

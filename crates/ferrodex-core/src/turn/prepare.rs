@@ -15,7 +15,7 @@ use super::answer::Answer;
 use super::transcript::Chain;
 use super::{Addressee, Attempt, Phase, Sockets, Turn, compaction};
 use crate::custody::ledger::Issuer;
-use crate::custody::{Cleared, Destination, cleared};
+use crate::custody::{Cleared, Destination, cleared, witness};
 use crate::history::{self, Toolbox};
 use crate::notes;
 use crate::record::{Outcome, Reason, Transport};
@@ -87,7 +87,7 @@ impl Turn {
             transport,
             prepared_at: now,
             skipped,
-            held,
+            if_accepted: witness::accepted(&held, to.issuer),
             preamble: Vec::new(),
             usage: None,
             events: Vec::new(),

@@ -56,6 +56,7 @@ fn is_empty_reply(failure: &Failure) -> bool {
 
 impl Turn {
     pub(super) fn on_failure(&mut self, mut failure: Failure, attempt: &Attempt, now: Timestamp) {
+        self.unshelve();
         let Attempt { to, .. } = attempt;
         let keys = to.key.iter().map(|key| &key.secret).chain(&self.client.credential).map(|it| it.expose_secret());
         failure.redact(keys.chain(to.target.headers.values().filter_map(|value| value.to_str().ok())));

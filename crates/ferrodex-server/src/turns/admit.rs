@@ -83,7 +83,7 @@ impl Visitor {
         match request.protocol {
             Protocol::Anthropic => anthropic::reply(request, is_claude_code()),
             Protocol::Chat => chat::reply(request, now),
-            _ => responses::reply(Some(request), self.header("originator").is_some(), now),
+            _ => responses::reply(request, self.header("originator").is_some(), now),
         }
     }
 

@@ -1,6 +1,7 @@
 //! The one loop that sends. It owns the sockets and the clock of a turn; every decision is the [`Turn`]'s.
 
 mod count;
+mod shelf;
 
 use std::borrow::Cow;
 use std::future::poll_fn;
@@ -54,6 +55,8 @@ pub(super) struct Exchange {
     wrote_at: Instant,
     /// The client has had the outbox since `wrote_at`.
     is_writing: bool,
+    /// The request is shelved at most once.
+    may_shelve: bool,
     /// Never set later than the next thing that is due, and moved only when it fires.
     timer: Pin<Box<Sleep>>,
 }
@@ -84,6 +87,7 @@ impl Exchange {
             spoke_at: now,
             wrote_at: now,
             is_writing: false,
+            may_shelve: true,
             timer,
         })
     }
@@ -107,6 +111,9 @@ impl Exchange {
                     self.visitor.store.logged().await;
                 }
                 return (self, None);
+            }
+            if self.should_shelve() {
+                self = self.shelve().await;
             }
             if let Some(pause) = self.turn.take_pause() {
                 (self.upstream, self.paused_until) = (Upstream::Idle, Some(Instant::now() + pause));
@@ -140,9 +147,7 @@ impl Exchange {
     }
 
     async fn send(mut self: Box<Self>) -> Box<Self> {
-        if !std::mem::replace(&mut self.has_consulted, true) {
-            self.consult().await;
-        }
+        self.consult().await;
         self.share_news();
         self.upstream = Upstream::Idle;
         self.line.link.take_if(|link| !link.is_fresh());
@@ -157,7 +162,10 @@ impl Exchange {
     }
 
     /// Asks the store all that the turn needs, at once: its ledger, other replicas' news, and the limits of its key.
-    async fn consult(&mut self) {
+    pub(super) async fn consult(&mut self) {
+        if !self.turn.is_due() || std::mem::replace(&mut self.has_consulted, true) {
+            return;
+        }
         let Visitor { state, store, key, .. } = &*self.visitor;
         let grant = key.grant().ok().flatten().filter(|_| !self.turn.request().warm_up);
         let meter = OptionFuture::from(grant.as_deref().map(|grant| store.meter(grant)));

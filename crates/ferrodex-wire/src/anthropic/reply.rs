@@ -80,7 +80,7 @@ impl Message {
         }
     }
 
-    fn delta(&mut self, type_name: &str, member: &str, piece: &Text, outbox: &mut Outbox) {
+    fn delta(&mut self, type_name: &str, member: &'static str, piece: &Text, outbox: &mut Outbox) {
         self.block_event("content_block_delta", outbox, |writer| write_delta(type_name, member, piece, writer));
     }
 

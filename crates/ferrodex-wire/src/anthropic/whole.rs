@@ -143,7 +143,7 @@ pub(super) fn event(name: &str, members: impl FnOnce(&mut Writer)) -> Raw {
     })
 }
 
-pub(super) fn write_delta(type_name: &str, member: &str, piece: &Text, writer: &mut Writer) {
+pub(super) fn write_delta(type_name: &str, member: &'static str, piece: &Text, writer: &mut Writer) {
     writer.key("delta").object(|writer| {
         writer.field("type", type_name);
         writer.field(member, piece);

@@ -121,18 +121,18 @@ pub(super) fn write(stored: &str, texts: &[Text], writer: &mut Writer) {
             writer.object(|writer| {
                 for (key, value) in entry {
                     let Some(length) = length(key, value) else {
-                        writer.field(key, value);
+                        writer.key(key).value(value);
                         continue;
                     };
                     slots -= 1;
                     // The last takes all that is left, so the usual single text is never decoded.
                     if slots == 0 {
-                        writer.field(key, &rest);
+                        writer.key(key).value(&rest);
                         continue;
                     }
                     let decoded = rest.decode();
                     let (head, tail) = decoded.split_at(decoded.floor_char_boundary(length as usize));
-                    writer.field(key, head);
+                    writer.key(key).value(head);
                     rest = tail.into();
                 }
             });

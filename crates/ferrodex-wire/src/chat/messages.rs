@@ -1,5 +1,7 @@
 //! The `messages` of a Chat Completions request.
 
+use std::borrow::Cow;
+
 use serde_json::json;
 
 use super::details;
@@ -93,7 +95,7 @@ impl Messages<'_> {
             let id = call_id(&result.id, self.profile);
             self.message("tool", |writer, trail| {
                 trail.positions.push(*spot);
-                writer.field("tool_call_id", &id);
+                writer.field("tool_call_id", &*id);
                 writer.field("content", &Joined(&encoding::result_texts(result), "\n"));
             });
             attachments.extend(encoding::attachments(result, *spot));
@@ -133,7 +135,7 @@ fn media_part(media: &Media, writer: &mut Writer, trail: &mut Trail) {
 
 fn tool_call(call: &FunctionCall, is_first: bool, profile: &Profile, writer: &mut Writer) {
     writer.object(|writer| {
-        writer.field("id", &call_id(&call.id, profile));
+        writer.field("id", &*call_id(&call.id, profile));
         writer.field("type", "function");
         writer.key("function").object(|writer| {
             writer.field("name", &call.name);
@@ -151,14 +153,14 @@ fn tool_call(call: &FunctionCall, is_first: bool, profile: &Profile, writer: &mu
     });
 }
 
-fn call_id(id: &Text, profile: &Profile) -> Text {
+fn call_id<'a>(id: &'a Text, profile: &Profile) -> Cow<'a, Text> {
     const ALPHABET: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
     if !profile.quirks.id9 {
-        return id.clone();
+        return Cow::Borrowed(id);
     }
     let hash = blake3::hash(&id.decoded_bytes());
     let letters = hash.as_bytes().iter().take(9).map(|byte| char::from(ALPHABET[usize::from(*byte) % ALPHABET.len()]));
-    letters.collect::<String>().into()
+    Cow::Owned(letters.collect::<String>().into())
 }
 
 /// The reasoning of one assistant message, and the field that it goes back in.

@@ -74,6 +74,25 @@ proptest! {
     }
 
     #[test]
+    fn broken_utf8_is_found_wherever_it_falls(
+        padding in 0..140usize,
+        tail in prop::collection::vec(prop::sample::select(b"a\xc3\xa9\xe2\x82\xf0\x9f".to_vec()), 0..5),
+        after in 0..70usize,
+    ) {
+        let source = [b"[\"", &b"a".repeat(padding)[..], &tail, "\",\"é".as_bytes(), &b"a".repeat(after), b"\"]"].concat();
+        let expected = str::from_utf8(&tail).is_err().then_some(Error::NotUtf8);
+        prop_assert_eq!(Document::parse(source.into()).err(), expected);
+    }
+
+    #[test]
+    fn every_member_is_found_by_its_key(keys in prop::collection::btree_set("[a-z\"é]{0,40}", 0..8)) {
+        let object: Value = keys.iter().zip(0..).map(|(key, n)| (key.clone(), n)).collect();
+        let parsed = document(&object.to_string());
+        prop_assert!(keys.iter().zip(0..).all(|(key, n)| parsed.root().get(key).u64() == Some(n)));
+        prop_assert!(!parsed.root().get("Absent").exists());
+    }
+
+    #[test]
     fn a_rope_is_the_same_bytes_in_chunks(sizes in prop::collection::vec(prop_oneof![0..600usize, 60_000..70_000usize], 0..6)) {
         let texts: Vec<String> = sizes.iter().map(|&size| "x".repeat(size)).collect();
         let mut writer = Writer::default();
@@ -115,7 +134,7 @@ fn text_and_keys_compare_as_decoded() {
 
 #[test]
 fn blank_text_is_any_white_space() {
-    for (text, blank) in [("", true), (" \n\t", true), ("\u{a0}\u{c}", true), ("\n é", false), ("\\n", false)] {
-        assert_eq!(Text::from(text).is_blank(), blank, "{text:?}");
+    for text in ["", " \n\t", "\u{a0}\u{c}", "\u{b}\u{3000}", "\n é", "\\n", "\u{1b}[0m", "\u{3000}é", "\u{c}a"] {
+        assert_eq!(Text::from(text).is_blank(), text.trim().is_empty(), "{text:?}");
     }
 }

@@ -5,8 +5,9 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 
 use bytes::Bytes;
-use memchr::memchr;
+use memchr::{memchr, memchr_iter};
 
+use super::walk::{self, DEFAULT_MAX_DEPTH, Kind};
 use super::{Json, Raw};
 
 /// The content of a JSON string, without its quotes and still escaped. It never has a lone surrogate.
@@ -22,6 +23,11 @@ impl Text {
 
     pub fn escaped(&self) -> &Bytes {
         &self.0
+    }
+
+    /// A copy that does not keep its buffer in memory.
+    pub(crate) fn detached(&self) -> Self {
+        Self(Bytes::copy_from_slice(&self.0))
     }
 
     /// Borrows when there is nothing to unescape.
@@ -44,15 +50,22 @@ impl Text {
         while let [b' ', after @ ..] | [b'\\', b'n' | b't' | b'r', after @ ..] = rest {
             rest = after;
         }
-        match rest {
-            [b'\\', b'u' | b'f', ..] | [0x80..=0xff, ..] => unescape(rest).trim().is_empty(),
-            _ => rest.is_empty(),
-        }
+        // Only a text that may still be blank is decoded whole.
+        let first = match rest {
+            [] => return true,
+            [b'\\', b'u', digits @ ..] => unicode_escape(digits).0,
+            [b'\\', b'f', ..] => '\u{c}',
+            [..0x80, ..] => return false,
+            _ => String::from_utf8_lossy(&rest[..rest.len().min(4)]).chars().next().unwrap_or_default(),
+        };
+        first.is_whitespace() && unescape(rest).trim().is_empty()
     }
 
     /// Whether the text has `needle`, which must be spelled the same escaped or not, such as a word.
     pub fn contains(&self, needle: &str) -> bool {
-        memchr::memmem::find(&self.0, needle.as_bytes()).is_some()
+        // Most texts are shorter than what a substring searcher takes to set up.
+        let starts = |&first| memchr_iter(first, &self.0).any(|at| self.0[at..].starts_with(needle.as_bytes()));
+        needle.as_bytes().first().is_none_or(starts)
     }
 
     /// The text after `prefix`, which must need no escape.
@@ -81,6 +94,15 @@ impl Text {
     pub fn parse_object(&self) -> Option<Raw> {
         let document = super::Document::parse(self.decoded_bytes().into_owned().into()).ok()?;
         document.root().portable().filter(|_| document.root().is_object())
+    }
+
+    /// This text if it spells a JSON object, with any lone surrogate that an escape inside that spells replaced.
+    pub fn valid_object(&self) -> Option<Self> {
+        let nodes = walk::index(&self.decoded_bytes(), DEFAULT_MAX_DEPTH).ok()?;
+        if nodes.iter().any(|node| node.kind == Kind::SurrogateString) {
+            return self.parse_object().map(|object| object.to_text());
+        }
+        (nodes.first()?.kind == Kind::Object).then(|| self.clone())
     }
 }
 
@@ -146,7 +168,7 @@ impl TextBuffer {
 
     /// Returns `piece` for immediate use, holding back only a final half of a surrogate pair for the next call.
     pub fn pass(&mut self, piece: Json<'_>) -> Text {
-        if self.0.is_empty() && piece.kind() != Some(super::Kind::SurrogateString) {
+        if self.0.is_empty() && piece.kind() != Some(Kind::SurrogateString) {
             return piece.text().unwrap_or_default();
         }
         self.push(piece);
@@ -198,27 +220,37 @@ pub(super) fn unescape(escaped: &[u8]) -> Cow<'_, str> {
     }
 }
 
+/// An escape spells at least one byte with at most six.
+#[cold]
+pub(super) fn spells(escaped: &[u8], expected: &str) -> bool {
+    escaped.len() <= 6 * expected.len() && unescape_bytes(escaped) == expected.as_bytes()
+}
+
 fn unescape_bytes(escaped: &[u8]) -> Cow<'_, [u8]> {
-    if memchr(b'\\', escaped).is_none() {
-        return Cow::Borrowed(escaped);
-    }
-    let (mut decoded, mut rest) = (Vec::with_capacity(escaped.len()), escaped);
-    while let Some(at) = memchr(b'\\', rest) {
-        decoded.extend_from_slice(&rest[..at]);
-        let (character, length) = match &rest[at + 1..] {
-            [b'u', digits @ ..] => unicode_escape(digits),
-            [b'n', ..] => ('\n', 2),
-            [b't', ..] => ('\t', 2),
-            [b'r', ..] => ('\r', 2),
-            [b'b', ..] => ('\u{8}', 2),
-            [b'f', ..] => ('\u{c}', 2),
-            [byte, ..] => (char::from(*byte), 2),
-            [] => ('\\', 1),
+    let Some(first) = memchr(b'\\', escaped) else { return Cow::Borrowed(escaped) };
+    // Where there is one escape there are many, so bytes are moved singly. No escape is shorter than its character.
+    let (mut decoded, mut length, mut rest) = (escaped.to_vec(), first, &escaped[first..]);
+    loop {
+        let byte;
+        (byte, rest) = match rest {
+            [] => break,
+            [b'\\', b'u', digits @ ..] => {
+                let (character, spelled) = unicode_escape(digits);
+                length += character.encode_utf8(&mut decoded[length..]).len();
+                rest = rest.get(spelled..).unwrap_or_default();
+                continue;
+            }
+            [b'\\', b'n', rest @ ..] => (b'\n', rest),
+            [b'\\', b't', rest @ ..] => (b'\t', rest),
+            [b'\\', b'r', rest @ ..] => (b'\r', rest),
+            [b'\\', b'b', rest @ ..] => (0x08, rest),
+            [b'\\', b'f', rest @ ..] => (0x0c, rest),
+            [b'\\', byte, rest @ ..] | [byte, rest @ ..] => (*byte, rest),
         };
-        decoded.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
-        rest = rest.get(at + length..).unwrap_or_default();
+        decoded[length] = byte;
+        length += 1;
     }
-    decoded.extend_from_slice(rest);
+    decoded.truncate(length);
     Cow::Owned(decoded)
 }
 

@@ -1,11 +1,13 @@
 //! The one walk over a JSON buffer: it validates everything and decodes nothing.
 //!
 //! A Codex request is almost all string content, so the cost is in finding where strings end. That is done 64 bytes
-//! at a time with vector compares.
+//! at a time with vector compares, compiled for each instruction set and chosen at run time. A function gets the
+//! instructions of its caller only by being inlined into it, hence `inline(always)`.
 
 use std::ops::Range;
 
-use wide::u8x16;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x32, u8x64};
 
 pub const DEFAULT_MAX_DEPTH: usize = 128;
 
@@ -46,6 +48,14 @@ pub(super) struct Node {
     /// The index of the first node after this value and all that it contains.
     pub(super) next: u32,
     pub(super) kind: Kind,
+    /// For an object, the [`key_bit`] of each key. Most lookups are for a member that is absent, and end here.
+    pub(super) keys: u16,
+}
+
+/// One of 16 bits, by the length and the first letter of a key. For a literal it is a constant.
+#[inline]
+pub(super) fn key_bit(key: &[u8]) -> u16 {
+    1 << ((key.len() + key.first().map_or(0, |&first| usize::from(first))) % 16)
 }
 
 impl Node {
@@ -58,20 +68,26 @@ pub(super) fn index(source: &[u8], max_depth: usize) -> Result<Vec<Node>, Error>
     if u32::try_from(source.len()).is_err() {
         return Err(Error::TooLarge);
     }
-    simdutf8::basic::from_utf8(source).map_err(|_| Error::NotUtf8)?;
-    let mut walk = Walk { source, at: 0, nodes: Vec::with_capacity(40 + source.len() / 256) };
-    walk.document(max_depth)?;
-    Ok(walk.nodes)
+    let nodes = Vec::with_capacity(40 + source.len() / 128);
+    let nodes = dispatch!(Level::new(), simd => Walk { simd, source, at: 0, nodes }.document(max_depth));
+    // Text in another encoding may well break the syntax first, and its encoding is the better thing to be told of.
+    nodes.map_err(|error| utf8(source).err().unwrap_or(error))
 }
 
-struct Walk<'a> {
+fn utf8(bytes: &[u8]) -> Result<(), Error> {
+    simdutf8::basic::from_utf8(bytes).map(drop).map_err(|_| Error::NotUtf8)
+}
+
+struct Walk<'a, S> {
+    simd: S,
     source: &'a [u8],
     at: usize,
     nodes: Vec<Node>,
 }
 
-impl Walk<'_> {
-    fn document(&mut self, max_depth: usize) -> Result<(), Error> {
+impl<S: Simd> Walk<'_, S> {
+    #[inline(always)]
+    fn document(mut self, max_depth: usize) -> Result<Vec<Node>, Error> {
         // While a container is open, its `next` holds the index of the container around it.
         let (mut open, mut depth) = (u32::MAX, 0);
         loop {
@@ -82,17 +98,17 @@ impl Walk<'_> {
                     }
                     let (kind, closer) = if bracket == b'{' { (Kind::Object, b'}') } else { (Kind::Array, b']') };
                     let parent = std::mem::replace(&mut open, self.nodes.len() as u32);
-                    self.push(Node { start: self.at as u32, end: 0, next: parent, kind })?;
+                    self.push(Node { start: self.at as u32, end: 0, next: parent, kind, keys: 0 })?;
                     depth += 1;
                     self.at += 1;
                     if self.peek() != Some(closer) {
                         if kind == Kind::Object {
-                            self.key()?;
+                            self.key(open)?;
                         }
                         continue;
                     }
                 }
-                Some(b'"') => self.string()?,
+                Some(b'"') => _ = self.string()?,
                 Some(b't') => self.literal(b"true", Kind::Bool)?,
                 Some(b'f') => self.literal(b"false", Kind::Bool)?,
                 Some(b'n') => self.literal(b"null", Kind::Null)?,
@@ -101,13 +117,13 @@ impl Walk<'_> {
             loop {
                 let (byte, count) = (self.peek(), self.nodes.len() as u32);
                 let Some(container) = self.nodes.get_mut(open as usize) else {
-                    return if byte.is_none() { Ok(()) } else { Err(self.unexpected()) };
+                    return if byte.is_none() { Ok(self.nodes) } else { Err(self.unexpected()) };
                 };
                 match (byte, container.kind) {
                     (Some(b','), kind) => {
                         self.at += 1;
                         if kind == Kind::Object {
-                            self.key()?;
+                            self.key(open)?;
                         }
                         break;
                     }
@@ -150,15 +166,17 @@ impl Walk<'_> {
 
     #[inline]
     fn leaf(&mut self, start: usize, kind: Kind) -> Result<(), Error> {
-        self.push(Node { start: start as u32, end: self.at as u32, next: self.nodes.len() as u32 + 1, kind })
+        self.push(Node { start: start as u32, end: self.at as u32, next: self.nodes.len() as u32 + 1, kind, keys: 0 })
     }
 
-    #[inline]
-    fn key(&mut self) -> Result<(), Error> {
+    #[inline(always)]
+    fn key(&mut self, object: u32) -> Result<(), Error> {
         if self.peek() != Some(b'"') {
             return Err(self.unexpected());
         }
-        self.string()?;
+        let start = self.at;
+        let is_plain = self.string()? == Kind::PlainString;
+        self.nodes[object as usize].keys |= if is_plain { key_bit(&self.source[start + 1..self.at - 1]) } else { !0 };
         if self.peek() != Some(b':') {
             return Err(self.unexpected());
         }
@@ -201,15 +219,18 @@ impl Walk<'_> {
         self.leaf(start, Kind::Number)
     }
 
-    #[inline]
-    fn string(&mut self) -> Result<(), Error> {
-        let start = self.at;
-        let (quote, kind) = match short_string_end(self.source, start + 1) {
+    #[inline(always)]
+    fn string(&mut self) -> Result<Kind, Error> {
+        let (simd, source, start) = (self.simd, self.source, self.at);
+        let (quote, kind) = match short_string_end(simd, source, start + 1) {
             Some(quote) => (quote, Kind::PlainString),
-            None => string_end(self.source, start + 1)?,
+            None => simd.vectorize(
+                #[inline(always)]
+                || string_end(simd, source, start + 1),
+            )?,
         };
         self.at = quote + 1;
-        self.leaf(start, kind)
+        self.leaf(start, kind).map(|()| kind)
     }
 }
 
@@ -217,69 +238,57 @@ fn error_at(source: &[u8], at: usize) -> Error {
     if at < source.len() { Error::Syntax(at) } else { Error::Truncated }
 }
 
-#[inline]
-fn equal(lane: u8x16, byte: u8) -> u8x16 {
-    lane.simd_eq(u8x16::splat(byte))
-}
-
-#[inline]
-fn control(lane: u8x16) -> u8x16 {
-    equal(lane & u8x16::splat(0xe0), 0)
-}
-
-/// Most keys and names end within 16 bytes and have no escape.
-#[inline]
-fn short_string_end(source: &[u8], at: usize) -> Option<usize> {
-    let bytes = source.get(at..)?.first_chunk::<16>()?;
-    let lane = u8x16::from_array(*bytes);
-    let first = (equal(lane, b'"') | equal(lane, b'\\') | control(lane)).to_bitmask().trailing_zeros() as usize;
+/// Most keys, names and ids end within 32 bytes, and are ASCII with no escape.
+#[inline(always)]
+fn short_string_end(simd: impl Simd, source: &[u8], at: usize) -> Option<usize> {
+    let bytes = source.get(at..)?.first_chunk::<32>()?;
+    let block = u8x32::load_array_ref(simd, bytes);
+    let special = block.simd_eq(b'"') | block.simd_eq(b'\\') | (block - b' ').simd_ge(0x80 - b' ');
+    let first = special.to_bitmask().trailing_zeros() as usize;
     (bytes.get(first) == Some(&b'"')).then_some(at + first)
 }
 
-struct Block([u8x16; 4]);
-
-impl Block {
-    /// Past the end of the input the block is zeros, which as control characters end the search.
-    #[inline]
-    fn load(source: &[u8], at: usize) -> Self {
-        let rest = source.get(at..).unwrap_or_default();
-        let bytes = rest.first_chunk::<64>().copied().unwrap_or_else(|| {
-            let mut padded = [0; 64];
-            padded[..rest.len()].copy_from_slice(rest);
-            padded
-        });
-        let (lanes, _) = bytes.as_chunks::<16>();
-        Self(std::array::from_fn(|lane| u8x16::from_array(lanes[lane])))
+/// Past the end of the input the block is zeros, which as control characters end the search.
+#[inline(always)]
+fn block_at<S: Simd>(simd: S, source: &[u8], at: usize) -> u8x64<S> {
+    let rest = source.get(at..).unwrap_or_default();
+    if let Some(bytes) = rest.first_chunk() {
+        return u8x64::load_array_ref(simd, bytes);
     }
-
-    /// One bit for each byte that passes `test`.
-    #[inline]
-    fn mask(&self, test: impl Fn(u8x16) -> u8x16) -> u64 {
-        self.0.iter().rev().fold(0, |mask, &lane| mask << 16 | u64::from(test(lane).to_bitmask()))
-    }
+    let mut padded = [0; 64];
+    padded[..rest.len()].copy_from_slice(rest);
+    u8x64::load_array(simd, padded)
 }
 
-/// The position of the quote that closes the string whose content starts at `at`.
-fn string_end(source: &[u8], mut at: usize) -> Result<(usize, Kind), Error> {
-    let (mut kind, mut carry) = (Kind::PlainString, 0);
+/// The position of the quote that closes the string whose content starts at `start`.
+///
+/// Only a string can hold a byte that is not ASCII, so UTF-8 is checked here, while the bytes are in the cache.
+#[inline(always)]
+fn string_end(simd: impl Simd, source: &[u8], start: usize) -> Result<(usize, Kind), Error> {
+    let (mut at, mut kind, mut carry, mut any_escaped) = (start, Kind::PlainString, 0, 0);
+    let mut all_bits = u8x64::splat(simd, 0);
     loop {
-        let block = Block::load(source, at);
-        let (quotes, slashes) = (block.mask(|lane| equal(lane, b'"')), block.mask(|lane| equal(lane, b'\\')));
+        let block = block_at(simd, source, at);
+        let (quotes, slashes) = (block.simd_eq(b'"').to_bitmask(), block.simd_eq(b'\\').to_bitmask());
         let escaped = escaped_bytes(slashes, &mut carry);
-        let stops = quotes & !escaped | block.mask(control);
-        let before_stop = stops.wrapping_sub(1) & !stops;
-        if escaped & before_stop != 0 {
-            kind = kind.max(Kind::EscapedString);
-            let usual = quotes | slashes | block.mask(|lane| equal(lane, b'n') | equal(lane, b't') | equal(lane, b'r'));
-            let mut unusual = escaped & before_stop & !usual;
-            while unusual != 0 {
-                kind = kind.max(unusual_escape(source, at + unusual.trailing_zeros() as usize)?);
-                unusual &= unusual - 1;
-            }
+        let stops = quotes & !escaped | block.simd_lt(b' ').to_bitmask();
+        let escaped = escaped & stops.wrapping_sub(1) & !stops;
+        let letters = block.simd_eq(b'n') | block.simd_eq(b't') | block.simd_eq(b'r');
+        let mut unusual = escaped & !(quotes | slashes | letters.to_bitmask());
+        while unusual != 0 {
+            kind = kind.max(unusual_escape(source, at + unusual.trailing_zeros() as usize)?);
+            unusual &= unusual - 1;
         }
+        (any_escaped, all_bits) = (any_escaped | escaped, all_bits | block);
         if stops != 0 {
             let stop = at + stops.trailing_zeros() as usize;
-            return if source.get(stop) == Some(&b'"') { Ok((stop, kind)) } else { Err(error_at(source, stop)) };
+            if source.get(stop) != Some(&b'"') {
+                return Err(error_at(source, stop));
+            }
+            if all_bits.simd_ge(0x80).any_true() {
+                utf8(&source[start..stop])?;
+            }
+            return Ok((stop, if any_escaped == 0 { kind } else { kind.max(Kind::EscapedString) }));
         }
         at += 64;
     }
@@ -299,6 +308,7 @@ fn escaped_bytes(slashes: u64, carry: &mut u64) -> u64 {
     escaped
 }
 
+#[inline]
 fn unusual_escape(source: &[u8], at: usize) -> Result<Kind, Error> {
     match source.get(at..).unwrap_or_default() {
         [b'/' | b'b' | b'f', ..] => Ok(Kind::EscapedString),

@@ -1,9 +1,8 @@
 //! Writing JSON around borrowed pieces.
 
 use std::collections::VecDeque;
-use std::fmt::Write as _;
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::Bytes;
 
 use super::{Json, Raw, Text, text};
 
@@ -15,7 +14,7 @@ const CHUNK: usize = 64 << 10;
 
 /// Writes JSON, placing commas itself. Long strings are referenced, not copied.
 pub struct Writer {
-    own: BytesMut,
+    own: Vec<u8>,
     /// Each borrowed piece, with the offset in `own` at which it belongs.
     shared: Vec<(usize, Bytes)>,
     share_from: usize,
@@ -31,7 +30,7 @@ impl Default for Writer {
 impl Writer {
     /// A writer that copies everything into one buffer, for small outputs.
     pub fn contiguous() -> Self {
-        Self { own: BytesMut::new(), shared: Vec::new(), share_from: usize::MAX, after_value: false }
+        Self { own: Vec::with_capacity(128), shared: Vec::new(), share_from: usize::MAX, after_value: false }
     }
 
     pub fn value(&mut self, value: &(impl ToJson + ?Sized)) {
@@ -51,24 +50,35 @@ impl Writer {
     /// Starts a member; write its value next.
     pub fn key(&mut self, key: &(impl ToJson + ?Sized)) -> &mut Self {
         self.value(key);
-        self.own.put_u8(b':');
+        self.own.push(b':');
         self.after_value = false;
         self
     }
 
-    pub fn field(&mut self, key: &str, value: &(impl ToJson + ?Sized)) {
-        self.key(key).value(value);
+    /// A member whose key is a literal, which must need no escape. Any other goes through [`Self::key`].
+    pub fn field(&mut self, key: &'static str, value: &(impl ToJson + ?Sized)) {
+        self.literal_key(key);
+        value.write(self);
+        self.after_value = true;
+    }
+
+    #[inline]
+    fn literal_key(&mut self, key: &'static str) {
+        debug_assert_eq!(Text::from(key).escaped(), key);
+        self.separate();
+        self.quoted(|writer| writer.own.extend_from_slice(key.as_bytes()));
+        self.own.push(b':');
     }
 
     /// Writes the member only if it has a value.
-    pub fn optional(&mut self, key: &str, value: &Option<impl ToJson>) {
+    pub fn optional(&mut self, key: &'static str, value: &Option<impl ToJson>) {
         if let Some(value) = value {
             self.field(key, value);
         }
     }
 
     /// Writes each of `keys` as null, for a reader that demands them.
-    pub(crate) fn nulls(&mut self, keys: &[&str]) {
+    pub(crate) fn nulls(&mut self, keys: &[&'static str]) {
         keys.iter().for_each(|key| self.field(key, &()));
     }
 
@@ -80,7 +90,7 @@ impl Writer {
     }
 
     pub fn finish(self) -> Rope {
-        let (mut own, mut taken) = (self.own.freeze(), 0);
+        let (mut own, mut taken) = (Bytes::from(self.own), 0);
         let mut pieces = VecDeque::with_capacity(2 * self.shared.len() + 1);
         for (at, piece) in self.shared {
             pieces.extend([own.split_to(at - taken), piece]);
@@ -91,7 +101,7 @@ impl Writer {
     }
 
     /// The buffer of a contiguous writer, for the framing between values.
-    pub(crate) fn between_values(&mut self) -> &mut BytesMut {
+    pub(crate) fn between_values(&mut self) -> &mut Vec<u8> {
         self.after_value = false;
         &mut self.own
     }
@@ -100,30 +110,32 @@ impl Writer {
         self.own.len()
     }
 
+    #[inline]
     fn separate(&mut self) {
         if std::mem::take(&mut self.after_value) {
-            self.own.put_u8(b',');
+            self.own.push(b',');
         }
     }
 
     fn enclose(&mut self, opener: u8, content: impl FnOnce(&mut Self), closer: u8) {
         self.separate();
-        self.own.put_u8(opener);
+        self.own.push(opener);
         content(self);
-        self.own.put_u8(closer);
+        self.own.push(closer);
         self.after_value = true;
     }
 
     fn quoted(&mut self, content: impl FnOnce(&mut Self)) {
-        self.own.put_u8(b'"');
+        self.own.push(b'"');
         content(self);
-        self.own.put_u8(b'"');
+        self.own.push(b'"');
     }
 
     fn escaped(&mut self, text: &str) {
         text::escape(text, |piece| self.own.extend_from_slice(piece));
     }
 
+    #[inline]
     fn piece(&mut self, piece: &Bytes) {
         if piece.len() < self.share_from {
             self.own.extend_from_slice(piece);
@@ -213,24 +225,18 @@ impl<T: ToJson + ?Sized> ToJson for &T {
     }
 }
 
-impl ToJson for f64 {
-    fn write(&self, writer: &mut Writer) {
-        serde_json::Value::from(*self).write(writer);
-    }
-}
-
-macro_rules! displayed_as_json {
+macro_rules! serialized_as_json {
     ($($type:ty),*) => {$(
         impl ToJson for $type {
             fn write(&self, writer: &mut Writer) {
                 // A growable buffer cannot refuse a write.
-                let _ = write!(writer.own, "{self}");
+                let _ = serde_json::to_writer(&mut writer.own, self);
             }
         }
     )*};
 }
 
-displayed_as_json!(bool, u16, u32, u64, usize, i64, serde_json::Value);
+serialized_as_json!(bool, u16, u32, u64, usize, i64, f64, serde_json::Value);
 
 /// A body made of shared pieces, which is never joined in memory on its way to an HTTP upstream.
 #[derive(Clone, Default)]

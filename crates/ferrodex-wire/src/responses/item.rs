@@ -7,6 +7,9 @@ use crate::request::{
     ToolName,
 };
 
+/// A member of Codex's items that only the ChatGPT backend knows.
+pub(super) const PASSTHROUGH: &str = "internal_chat_message_metadata_passthrough";
+
 /// Reads any value. An item in a shape that OpenAI refuses comes out as edited, so that it is written afresh.
 pub fn read_item(json: Json<'_>, position: usize) -> Item {
     let type_name = json.get("type").str().or_else(|| json.get("role").is_string().then(|| "message".into()));
@@ -27,7 +30,7 @@ pub fn read_item(json: Json<'_>, position: usize) -> Item {
         _ => (read_rare(&type_name, json), true),
     };
     let source = json.raw().map_or(Source::Made, if is_well_formed { Source::Intact } else { Source::Edited });
-    Item { id: json.get("id").text(), kind, source, position }
+    Item { id: json.get("id").text(), kind, source, position, has_passthrough: json.get(PASSTHROUGH).exists() }
 }
 
 fn is_hosted(search: Json<'_>) -> bool {

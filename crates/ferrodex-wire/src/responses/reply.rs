@@ -20,20 +20,19 @@ const REPEATED: [&str; 4] = ["instructions", "metadata", "temperature", "top_p"]
 /// The events besides output that the SDKs know. Their stream helpers fail at any other.
 const KNOWN_ASIDES: [&str; 3] = ["response.in_progress", "response.queued", "keepalive"];
 
-/// The reply to `request`, or to one that could not be read.
-pub fn reply(request: Option<&Request>, is_codex: bool, now: Timestamp) -> Box<dyn Reply> {
+pub fn reply(request: &Request, is_codex: bool, now: Timestamp) -> Box<dyn Reply> {
     // Codex reads none of what a response repeats of its request, and its tools run to many kilobytes.
-    let echoed = |key: &str| request.filter(|_| !is_codex).and_then(|request| request.member(key).cloned());
+    let echoed = |key: &str| request.member(key).filter(|_| !is_codex).map(Raw::detached);
     Box::new(Response {
         id: id::mint("resp_"),
-        model: request.map(|request| Text::from(&*request.model)).unwrap_or_default(),
+        model: Text::from(&*request.model),
         created_at: now.as_second(),
         is_codex,
-        is_compaction: request.is_some_and(|request| request.compact_route),
+        is_compaction: request.compact_route,
         tools: echoed("tools"),
         tool_choice: echoed("tool_choice"),
         settings: if is_codex { Vec::new() } else { REPEATED.map(|key| (key, echoed(key))).into() },
-        parallel_tool_calls: request.and_then(|request| request.options.parallel_tool_calls).unwrap_or(true),
+        parallel_tool_calls: request.options.parallel_tool_calls.unwrap_or(true),
         ..Response::default()
     })
 }
@@ -80,7 +79,7 @@ impl Response {
         &mut self,
         name: &str,
         id: &Text,
-        index: Option<&str>,
+        index: Option<&'static str>,
         outbox: &mut Outbox,
         members: impl FnOnce(&mut Writer),
     ) {

@@ -12,7 +12,11 @@ pub fn read_request(body: Json<'_>) -> Result<Request, RequestError> {
     let (input, tools) = (body.get("input"), RequestError::list(body, "tools")?);
     let items = match input.text() {
         Some(text) => vec![Item::note(vec![Part::text(text, 0)], 0)],
-        None if input.is_array() => input.elements().enumerate().map(|(at, item)| read_item(item, at)).collect(),
+        None if input.is_array() => {
+            // With the count known first, the items, which are large, are never moved.
+            let elements: Vec<Json<'_>> = input.elements().collect();
+            elements.into_iter().enumerate().map(|(at, item)| read_item(item, at)).collect()
+        }
         None if input.is_set() => return Err(RequestError::new("input", "must be a string or a list of items")),
         None => Vec::new(),
     };

@@ -1,10 +1,6 @@
 //! Writes a client's request for OpenAI, keeping every byte that need not change.
 
-use std::sync::LazyLock;
-
-use memchr::memmem::Finder;
-
-use super::item::write_item;
+use super::item::{PASSTHROUGH, write_item};
 use super::plaintext;
 use crate::Encoded;
 use crate::dialogue::Positions;
@@ -25,9 +21,6 @@ const NOT_FOR_CHATGPT: [&str; 9] = [
     "prompt_cache_options",
     "prompt_cache_retention",
 ];
-
-/// A member of Codex's items that only the ChatGPT backend knows.
-const PASSTHROUGH: &str = "internal_chat_message_metadata_passthrough";
 
 impl Splice<'_> {
     /// The body is the client's own bytes if nothing in it has to change.
@@ -111,20 +104,13 @@ impl Splice<'_> {
         }))
     }
 
-    fn has_passthrough(&self, raw: &Raw) -> bool {
-        static FINDER: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(PASSTHROUGH));
-        !self.is_chatgpt() && FINDER.find(raw.as_bytes()).is_some()
-    }
-
     /// The client's `input`, if it says just what `items` do.
     fn input_as_written(&self) -> Option<&Raw> {
         let own = self.request.continued..self.request.items.len();
         let is_same = self.items.iter().map(|item| item.position).eq(own)
             && self.items.iter().all(|item| item.is_intact() && !self.rewrites(item))
             && self.request.members_named("input").count() == 1;
-        self.request
-            .member("input")
-            .filter(|it| is_same && it.as_bytes().starts_with(b"[") && !self.has_passthrough(it))
+        self.request.member("input").filter(|it| is_same && it.as_bytes().starts_with(b"["))
     }
 
     fn input(&self, writer: &mut Writer) {
@@ -133,9 +119,7 @@ impl Splice<'_> {
                 let renamed = self.plaintext_messages.then(|| plaintext::renamed_call(item)).flatten();
                 let item = renamed.as_ref().unwrap_or(item);
                 match &item.source {
-                    Source::Intact(raw) if self.rewrites(item) || self.has_passthrough(raw) => {
-                        self.rewrite(raw, writer)
-                    }
+                    Source::Intact(raw) if self.rewrites(item) => self.rewrite(raw, writer),
                     Source::Edited(_) => self.rewrite(&Raw::written(|writer| write_item(item, writer)), writer),
                     _ => write_item(item, writer),
                 }
@@ -149,6 +133,7 @@ impl Splice<'_> {
 
     fn rewrites(&self, item: &Item) -> bool {
         match &item.kind {
+            _ if item.has_passthrough && !self.is_chatgpt() => true,
             ItemKind::Tools(_) => self.rewrites_tools(),
             ItemKind::Output(output) => output.kind == ToolKind::Search && self.rewrites_tools(),
             _ => self.plaintext_messages && plaintext::renamed_call(item).is_some(),

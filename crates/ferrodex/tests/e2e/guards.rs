@@ -2,8 +2,10 @@
 
 use std::io::Write;
 
-use ferrodex_testkit::items::{NATIVE, user};
-use ferrodex_testkit::{Caller, Purpose, Reply, Rig, Transport, within};
+use ferrodex_testkit::items::{NATIVE, agent_message, user};
+use ferrodex_testkit::{
+    Caller, Frame, Part, Purpose, Reply, Rig, Route, Transport, UNDECRYPTABLE, case, failed, within,
+};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -149,6 +151,63 @@ async fn bytes_in_flight_are_capped_and_given_back() {
     assert_eq!(rig.caller().post(SEARCH, [b' '; 400]).await.status, 200);
     assert!(exchange(holder, &[b' '; 600]).await.contains("relayed"));
     assert_eq!(rig.caller().post(SEARCH, [b' '; 1000]).await.status, 200);
+}
+
+const CROWD: usize = 9 << 20;
+const ROOM: usize = 300_000;
+
+/// A proxy that others leave only [`ROOM`] bytes of, for as long as the connection is open.
+async fn crowded() -> (Rig, TcpStream) {
+    let rig = rig_with(|config| config["maxInFlightBytes"] = (CROWD + ROOM).into()).await;
+    let mut holder = connect(&rig).await;
+    holder.write_all(head(CROWD, "expect: 100-continue\r\n").as_bytes()).await.unwrap();
+    holder.read_u8().await.unwrap();
+    (rig, holder)
+}
+
+/// Takes two thirds of [`ROOM`].
+fn long_text() -> String {
+    "my private words".repeat(ROOM / 24)
+}
+
+#[tokio::test]
+async fn a_request_gives_up_its_room_once_its_answer_streams() {
+    let (rig, _holder) = crowded().await;
+    for route in Route::ALL {
+        case(route);
+        let rest = Part::call("exec_command", json!({"cmd": "ls"}));
+        rig.upstream(route).script([Part::text("half"), Part::Frame(Frame::Hold), rest]);
+        let body = rig.caller().request(route.model(), &[user(&long_text())]);
+        let mut reply = rig.caller().begin("/v1/responses", body.to_string()).await;
+        reply.until("output_text.delta").await;
+        assert_eq!(rig.caller().post(SEARCH, long_text()).await.status, 200);
+        rig.upstream(route).release();
+        assert_eq!(reply.finish().await.ok().calls()[0]["name"], "exec_command");
+    }
+}
+
+#[tokio::test]
+async fn a_request_that_gave_up_its_room_is_still_marked_and_kept_out_of_the_log() {
+    for encoding in ["identity", "zstd"] {
+        case(encoding);
+        let (mut rig, holder) = crowded().await;
+        let error = Frame::Json(failed("server_error", &format!("{UNDECRYPTABLE} Near: my private words")));
+        rig.native.script([Part::text("half"), Part::Frame(Frame::Hold), Part::Frame(error)]);
+        let history = [agent_message(&rig.native.mint(Rig::ACCOUNT)), user(&long_text())];
+        let body = rig.caller().request(NATIVE, &history).to_string().into_bytes();
+        let body = if encoding == "zstd" { zstd::encode_all(&*body, 1).unwrap() } else { body };
+        let mut reply = rig.caller().header("content-encoding", encoding).begin("/v1/responses", body).await;
+        reply.until("output_text.delta").await;
+        assert_eq!(rig.caller().post(SEARCH, long_text()).await.status, 200);
+        rig.native.release();
+        reply.finish().await.failed_with(UNDECRYPTABLE);
+
+        rig.turn(NATIVE, &history).await.ok();
+        assert_eq!(rig.native.last().blobs().len(), 0);
+        drop(holder);
+        let log = json!(rig.logs().await).to_string();
+        assert!(log.contains("could not be decrypted") && !log.contains("private"), "{log}");
+    }
 }
 
 #[tokio::test]

@@ -51,7 +51,7 @@ fn sent(config: &Arc<Config>, model: &str, input: &[Value], tools: &[Value]) -> 
     let admitted = Admitted {
         route: routing::route(config, &KnownModels::default(), model, &Caller::default()),
         roster: Arc::new(Roster::new(0)),
-        reply: responses::reply(Some(&request), true, NOW),
+        reply: responses::reply(&request, true, NOW),
         request,
         client: Client::default(),
         framing: Framing::Socket,

@@ -24,7 +24,7 @@ fn verdicts(slot: Slot, value: &str, facts: &[Fact]) -> [Verdict; 4] {
         let (is_spliced, now) = (dialect.is_openai(), Timestamp::UNIX_EPOCH);
         decide(
             slot,
-            value.as_bytes(),
+            &value.into(),
             facts,
             &Destination { issuer: own(), protocol, profile, is_spliced, thread: "t", now },
         )

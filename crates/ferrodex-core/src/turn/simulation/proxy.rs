@@ -100,7 +100,7 @@ impl World {
             client: Client { thread: THREAD.into(), account: Some(self.codex.account.into()), ..Client::default() },
             route: routing::route(&self.config, &KnownModels::default(), &request.model, &Caller::default()),
             roster: Arc::clone(&self.roster),
-            reply: responses::reply(Some(&request), true, self.now),
+            reply: responses::reply(&request, true, self.now),
             framing: if on_socket { Framing::Socket } else { Framing::Sse },
             transcript: std::mem::take(&mut self.session.transcript),
             arrived: self.now,
@@ -111,6 +111,10 @@ impl World {
 
     fn deliver(&mut self, turn: &mut Turn, events: &mut Vec<Value>) {
         turn.take_entries().iter().for_each(|entries| self.ledger.learn(entries));
+        if turn.can_shelve() {
+            let request = turn.request().clone();
+            turn.shelve(|| request);
+        }
         if turn.outbox().is_empty() && !turn.is_over() {
             return;
         }

@@ -47,12 +47,13 @@ async fn a_panic_ends_its_turn_with_a_terminal_event() {
     let config = state.config.load_full();
 
     let body = Document::parse(r#"{"model": "local/m", "input": [], "generate": false}"#.into()).unwrap();
+    let request = responses::read_request(body.root()).unwrap();
     let admitted = Admitted {
-        request: responses::read_request(body.root()).unwrap(),
         client: Client::default(),
         route: routing::route(&config, &KnownModels::default(), "local/m", &Caller::default()),
         roster: Arc::clone(&state.roster),
-        reply: Box::new(Buggy(responses::reply(None, true, now))),
+        reply: Box::new(Buggy(responses::reply(&request, true, now))),
+        request,
         framing: Framing::Socket,
         transcript: Transcript::default(),
         arrived: now,
