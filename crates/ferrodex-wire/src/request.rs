@@ -2,6 +2,9 @@
 //!
 //! Each piece remembers its source bytes, so a request that goes on in its own protocol is spliced, not rebuilt.
 
+mod media;
+mod tool;
+
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -10,6 +13,8 @@ use serde_json::{Map, Value};
 use crate::Protocol;
 use crate::json::{Json, Raw, Text};
 use crate::seal::Seal;
+pub use media::{Location, Media, MediaKind};
+pub use tool::{Tool, ToolKind, ToolName};
 
 #[derive(Debug, Clone)]
 pub struct Request {
@@ -359,72 +364,6 @@ pub enum Content {
     Other(String),
 }
 
-/// An image or a document.
-#[derive(Debug, Clone)]
-pub struct Media {
-    pub kind: MediaKind,
-    pub location: Location,
-    /// An image's `detail`, or a document's file name.
-    pub label: Option<Text>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum MediaKind {
-    Image,
-    Document,
-}
-
-#[derive(Debug, Clone)]
-pub enum Location {
-    Inline {
-        media_type: Text,
-        base64: Text,
-    },
-    Remote(Text),
-    /// Neither a base64 `data:` URL nor a web address.
-    Invalid,
-}
-
-impl Location {
-    pub(crate) fn inline(media_type: Json<'_>, base64: Json<'_>) -> Self {
-        // Some writers escape every slash, and some break base64 into lines.
-        let plain =
-            |text: Text| if text.contains("\\") { text.decode().replace(['\r', '\n'], "").into() } else { text };
-        match media_type.text().zip(base64.text().filter(|base64| !base64.is_empty())) {
-            Some((media_type, base64)) => Self::Inline { media_type: plain(media_type), base64: plain(base64) },
-            None => Self::Invalid,
-        }
-    }
-
-    /// Reads a `data:` or web URL without copying its payload.
-    pub fn from_url(url: Text) -> Self {
-        // Some writers escape every slash; a URL has no other reason for an escape.
-        let url = if url.contains("\\") { Text::from(&*url.decode()) } else { url };
-        if url.escaped().starts_with(b"https://") || url.escaped().starts_with(b"http://") {
-            return Self::Remote(url);
-        }
-        match url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")) {
-            Some((media_type, base64)) if media_type.contains("/") && !base64.is_empty() && !base64.contains("\\") => {
-                Self::Inline { media_type, base64 }
-            }
-            _ => Self::Invalid,
-        }
-    }
-}
-
-/// As a URL.
-impl crate::json::ToJson for Location {
-    fn write(&self, writer: &mut crate::json::Writer) {
-        match self {
-            Self::Inline { media_type, base64 } => {
-                crate::json::Joined([&Text::from(format!("data:{media_type};base64,")), base64], "").write(writer);
-            }
-            Self::Remote(url) => url.write(writer),
-            Self::Invalid => "".write(writer),
-        }
-    }
-}
-
 #[derive(Debug, Clone, Default)]
 pub struct Reasoning {
     pub summary: Vec<Text>,
@@ -434,50 +373,6 @@ pub struct Reasoning {
     pub has_output_members: bool,
     /// Set by custody when this reasoning is going back to the endpoint that wrote it.
     pub seal: Option<Seal>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct ToolName {
-    pub namespace: Option<Text>,
-    pub name: Text,
-}
-
-impl ToolName {
-    pub(crate) fn plain(name: Text) -> Self {
-        Self { namespace: None, name }
-    }
-}
-
-/// How a tool takes its input, which decides the form of its calls and outputs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ToolKind {
-    /// JSON arguments.
-    Function,
-    /// Raw text, such as a patch.
-    Freeform,
-    /// Codex's search for deferred tools; JSON arguments.
-    Search,
-    /// Run by the provider, such as web search.
-    Hosted,
-}
-
-#[derive(Debug, Clone)]
-pub struct Tool {
-    pub name: ToolName,
-    pub kind: ToolKind,
-    pub description: Option<Text>,
-    pub schema: Option<crate::schema::Schema>,
-    /// The grammar of a freeform tool's input.
-    pub grammar: Option<Text>,
-    /// Parameters whose schema says `encrypted`.
-    pub encrypted_parameters: Vec<String>,
-}
-
-impl Tool {
-    pub(crate) fn named(name: Text, kind: ToolKind) -> Self {
-        let name = ToolName::plain(name);
-        Self { name, kind, description: None, schema: None, grammar: None, encrypted_parameters: Vec::new() }
-    }
 }
 
 #[derive(Debug, Clone)]

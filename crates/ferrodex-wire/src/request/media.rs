@@ -1,0 +1,69 @@
+//! Images and documents, and where their bytes are.
+
+use crate::json::{Joined, Json, Text, ToJson, Writer};
+
+/// An image or a document.
+#[derive(Debug, Clone)]
+pub struct Media {
+    pub kind: MediaKind,
+    pub location: Location,
+    /// An image's `detail`, or a document's file name.
+    pub label: Option<Text>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MediaKind {
+    Image,
+    Document,
+}
+
+#[derive(Debug, Clone)]
+pub enum Location {
+    Inline {
+        media_type: Text,
+        base64: Text,
+    },
+    Remote(Text),
+    /// Neither a base64 `data:` URL nor a web address.
+    Invalid,
+}
+
+impl Location {
+    pub(crate) fn inline(media_type: Json<'_>, base64: Json<'_>) -> Self {
+        // Some writers escape every slash, and some break base64 into lines.
+        let plain =
+            |text: Text| if text.contains("\\") { text.decode().replace(['\r', '\n'], "").into() } else { text };
+        match media_type.text().zip(base64.text().filter(|base64| !base64.is_empty())) {
+            Some((media_type, base64)) => Self::Inline { media_type: plain(media_type), base64: plain(base64) },
+            None => Self::Invalid,
+        }
+    }
+
+    /// Reads a `data:` or web URL without copying its payload.
+    pub fn from_url(url: Text) -> Self {
+        // Some writers escape every slash; a URL has no other reason for an escape.
+        let url = if url.contains("\\") { Text::from(&*url.decode()) } else { url };
+        if url.escaped().starts_with(b"https://") || url.escaped().starts_with(b"http://") {
+            return Self::Remote(url);
+        }
+        match url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")) {
+            Some((media_type, base64)) if media_type.contains("/") && !base64.is_empty() && !base64.contains("\\") => {
+                Self::Inline { media_type, base64 }
+            }
+            _ => Self::Invalid,
+        }
+    }
+}
+
+/// As a URL.
+impl ToJson for Location {
+    fn write(&self, writer: &mut Writer) {
+        match self {
+            Self::Inline { media_type, base64 } => {
+                Joined([&Text::from(format!("data:{media_type};base64,")), base64], "").write(writer);
+            }
+            Self::Remote(url) => url.write(writer),
+            Self::Invalid => "".write(writer),
+        }
+    }
+}

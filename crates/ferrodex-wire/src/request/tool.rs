@@ -1,0 +1,48 @@
+//! The tools that a request declares.
+
+use crate::json::Text;
+use crate::schema::Schema;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct ToolName {
+    pub namespace: Option<Text>,
+    pub name: Text,
+}
+
+impl ToolName {
+    pub(crate) fn plain(name: Text) -> Self {
+        Self { namespace: None, name }
+    }
+}
+
+/// How a tool takes its input, which decides the form of its calls and outputs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ToolKind {
+    /// JSON arguments.
+    Function,
+    /// Raw text, such as a patch.
+    Freeform,
+    /// Codex's search for deferred tools; JSON arguments.
+    Search,
+    /// Run by the provider, such as web search.
+    Hosted,
+}
+
+#[derive(Debug, Clone)]
+pub struct Tool {
+    pub name: ToolName,
+    pub kind: ToolKind,
+    pub description: Option<Text>,
+    pub schema: Option<Schema>,
+    /// The grammar of a freeform tool's input.
+    pub grammar: Option<Text>,
+    /// Parameters whose schema says `encrypted`.
+    pub encrypted_parameters: Vec<String>,
+}
+
+impl Tool {
+    pub(crate) fn named(name: Text, kind: ToolKind) -> Self {
+        let name = ToolName::plain(name);
+        Self { name, kind, description: None, schema: None, grammar: None, encrypted_parameters: Vec::new() }
+    }
+}
