@@ -1,5 +1,7 @@
 //! Two replicas on a real PostgreSQL, alone and behind the real nginx.
 
+mod upkeep;
+
 use ferrodex_testkit::items::*;
 use ferrodex_testkit::{Answer, Cable, Caller, Frame, Part, Postgres, Rig, Route, Team, Transport, Upstream};
 use ferrodex_testkit::{case, eventually, finish, login, signal, within};
