@@ -13,7 +13,7 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::io::{self, AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::io::InspectReader;
@@ -59,7 +59,12 @@ impl Connections {
         } else if Arc::strong_count(&self.turned_away) <= MAX_TURNED_AWAY {
             let message = format!("ferrodex has {limit} connections open; try again, or raise `maxConnections`");
             let refused = refusal::new(StatusCode::SERVICE_UNAVAILABLE, "too_many_connections", &message);
-            tokio::spawn(turn_away(counted(stream, &self.turned_away), refused));
+            let mut stream = counted(stream, &self.turned_away);
+            tokio::spawn(async move {
+                // A client takes an answer that comes before its request for a broken connection.
+                let _ = timeout(LINGER, stream.read_u8()).await;
+                turn_away(stream, refused).await;
+            });
         }
     }
 }

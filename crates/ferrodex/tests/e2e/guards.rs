@@ -228,6 +228,10 @@ async fn connections_past_the_limit_are_turned_away_until_one_closes() {
     let request = b"GET /healthz HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n";
     let reply = exchange(connect(&rig).await, request).await;
     assert!(reply.starts_with("HTTP/1.1 503") && reply.contains("maxConnections"), "{reply}");
+    // An HTTP library gives up on an answer that overtakes its request, which only some tries would show.
+    for _ in 0..50 {
+        assert_eq!(rig.caller().get("/healthz").await.status, 503);
+    }
     assert!(exchange(first, request).await.starts_with("HTTP/1.1 200"));
     within("a free place", async { while rig.caller().get("/healthz").await.status != 200 {} }).await;
 }
