@@ -76,7 +76,7 @@ fn codecs(criterion: &mut Criterion) {
         group.bench_function("request", |bench| bench.iter(|| sent(&config, &large)));
         group.throughput(Throughput::Elements(DELTAS as u64));
         let answer = |mut turn: Turn| {
-            payloads.iter().for_each(|payload| turn.on_payload(payload.clone(), NOW));
+            payloads.iter().for_each(|payload| _ = turn.on_payload(payload.clone(), NOW));
             turn.on_end(None, NOW);
             assert!(!turn.has_failed());
         };

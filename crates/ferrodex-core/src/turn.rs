@@ -257,9 +257,15 @@ impl Turn {
         }
     }
 
-    /// One SSE payload or socket message, or a whole body that was not a stream.
-    pub fn on_payload(&mut self, payload: Bytes, now: Timestamp) {
-        self.listen(now, |decoder, events| decoder.decode(payload, events));
+    /// One SSE payload or socket message, or a whole body that was not a stream. False if it was only padding.
+    pub fn on_payload(&mut self, payload: Bytes, now: Timestamp) -> bool {
+        let mut is_progress = false;
+        self.listen(now, |decoder, events| {
+            let held = decoder.held();
+            decoder.decode(payload, events);
+            is_progress = if events.is_empty() { decoder.held() != held } else { !events.iter().all(Event::is_aside) };
+        });
+        is_progress
     }
 
     /// The upstream's reply stopped, or never began. `fault` is `None` if its body ended in good order.

@@ -142,8 +142,12 @@ async fn respond(shared: Arc<Shared>, answer: Answer) -> Response {
     let chunks = futures_util::stream::unfold((frames.into_iter(), shared), async |(mut frames, shared)| {
         // Yielding makes the server flush, so each frame is a chunk of its own and none is lost to a cut.
         tokio::task::yield_now().await;
-        let drips = matches!(frames.as_slice().first(), Some(Frame::Drip));
-        let chunk = match if drips { Frame::Drip } else { frames.next()? } {
+        let endless = frames.as_slice().first().filter(|it| matches!(it, Frame::Drip | Frame::Repeat(_))).cloned();
+        let chunk = match endless.or_else(|| frames.next())? {
+            Frame::Repeat(event) => {
+                tokio::time::sleep(DRIP).await;
+                Ok(Frame::sse(&event).into_bytes())
+            }
             Frame::Drip => {
                 tokio::time::sleep(DRIP).await;
                 Ok(b": busy\n\n".into())
@@ -246,6 +250,10 @@ async fn play(socket: &mut WebSocket, shared: &Shared, upgrade: &Sent, frames: V
             Frame::Close(code, reason) => close(code, &reason),
             Frame::End => close(1000, ""),
             Frame::Cut => return None,
+            Frame::Repeat(event) => loop {
+                tokio::time::sleep(DRIP).await;
+                socket.send(Message::text(event.to_string())).await.ok()?;
+            },
             Frame::Drip => loop {
                 tokio::time::sleep(DRIP).await;
                 socket.send(Message::Ping("".into())).await.ok()?;

@@ -64,6 +64,8 @@ pub enum Frame {
     Stall,
     /// As `Stall`, but with a steady run of SSE comments or socket pings.
     Drip,
+    /// As `Stall`, but with a steady run of this event.
+    Repeat(Value),
     /// Waits for [`crate::Upstream::release`].
     Hold,
 }

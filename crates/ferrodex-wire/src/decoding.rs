@@ -107,6 +107,10 @@ impl<R: Reading> Decoder for Guarded<R> {
     fn is_answered(&self) -> bool {
         self.reading.is_answered()
     }
+
+    fn held(&self) -> usize {
+        self.reading.held()
+    }
 }
 
 /// A payload that is not JSON. Part of an event is conversation text, which must not be quoted as an error's words.

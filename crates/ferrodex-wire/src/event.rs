@@ -33,6 +33,13 @@ pub enum Event {
     Relayed(Relayed),
 }
 
+impl Event {
+    /// Whether it is no part of the answer: lifecycle, metadata or padding.
+    pub fn is_aside(&self) -> bool {
+        matches!(self, Self::Relayed(Relayed { meaning: Meaning::Aside, .. }))
+    }
+}
+
 impl From<Failure> for Event {
     fn from(failure: Failure) -> Self {
         Self::Failure(Box::new(failure))
@@ -112,5 +119,10 @@ pub trait Decoder: Send {
     /// Whether the answer is whole and only trailers such as usage may follow, which are not worth a long wait.
     fn is_answered(&self) -> bool {
         false
+    }
+
+    /// The bytes that it has taken and not yet given out, such as the arguments of a call.
+    fn held(&self) -> usize {
+        0
     }
 }

@@ -232,22 +232,23 @@ impl Exchange {
     }
 
     fn on_signal(&mut self, signal: Signal) {
-        if !matches!(signal, Signal::Alive) {
-            self.spoke_at = self.heard_at;
-        }
         if let Signal::NoSockets(failure) = &signal {
             (self.line.refused, self.line.is_unauthorized) = (self.issuer, failure.status == Some(401));
         }
         if matches!(signal, Signal::End(_)) {
             self.upstream = Upstream::Idle;
         }
+        let mut is_progress = true;
         self.guarded(|turn, now| match signal {
             Signal::Headers(headers) => turn.on_headers(&headers),
-            Signal::Payload(payload) => turn.on_payload(payload, now),
+            Signal::Payload(payload) => is_progress = turn.on_payload(payload, now),
             Signal::End(fault) => turn.on_end(fault, now),
             Signal::NoSockets(failure) => turn.on_end(Some(failure), now),
-            Signal::Alive => {}
+            Signal::Alive => is_progress = false,
         });
+        if is_progress {
+            self.spoke_at = self.heard_at;
+        }
     }
 
     /// How long the upstream may now be silent, and the config key that says so.

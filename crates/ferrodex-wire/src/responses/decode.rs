@@ -75,12 +75,7 @@ impl Items {
             return;
         }
         if self.has_text && !self.is_writing {
-            events.push(Event::Text(
-                "
-
-"
-                .into(),
-            ));
+            events.push(Event::Text("\n\n".into()));
         }
         (self.is_writing, self.has_text) = (true, true);
         events.push(Event::Text(text));

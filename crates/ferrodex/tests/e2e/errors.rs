@@ -159,6 +159,36 @@ async fn upstream_that_stalls_or_only_pings_ends_the_turn_and_names_the_limit() 
 }
 
 #[tokio::test]
+async fn events_that_say_nothing_stall_a_turn_and_the_pieces_of_a_call_do_not() {
+    let rig = rig_with(|config| config["stallTimeoutSec"] = 1.into()).await;
+    let repeats = |event| [Part::text("half"), Part::Frame(Frame::Repeat(event))];
+    let delta = |delta| json!({"choices": [{"index": 0, "delta": delta}]});
+    rig.native.always(repeats(json!({"type": "keepalive"})));
+    rig.claude.always(repeats(json!({"type": "ping"})));
+    rig.chat.always(repeats(delta(json!({"content": ""}))));
+    let piece = json!({"index": 0, "id": "call_1", "function": {"name": "exec_command", "arguments": "word "}});
+    rig.backup.always([Frame::Repeat(delta(json!({"tool_calls": [piece]})))]);
+
+    let stalls = async |via, route: Route| {
+        rig.turn_via(via, route.model(), &[user("Hi.")]).await.failed_with("stallTimeoutSec");
+    };
+    let all_stall = async {
+        rig.backup.received(Purpose::Turn, 1).await;
+        tokio::join!(
+            stalls(Transport::Ws, Route::Native),
+            stalls(Transport::Sse, Route::Native),
+            stalls(Transport::Sse, Route::Claude),
+            stalls(Transport::Sse, Route::Chat),
+        )
+    };
+    let history = [user("Write.")];
+    tokio::select! {
+        reply = rig.turn("backup/m", &history) => panic!("a call that was still growing ended: {reply:?}"),
+        _ = all_stall => {}
+    }
+}
+
+#[tokio::test]
 async fn fault_of_the_set_up_is_named_with_its_fix_and_nothing_goes_astray() {
     let mut rig = idle_rig().await;
     // Bound and not listening, so that the port refuses and nobody else can take it.
