@@ -125,10 +125,11 @@ pub(crate) fn calls(blocks: &[Placed<Block>]) -> impl Iterator<Item = &FunctionC
 }
 
 /// The texts of a result, for a protocol whose results have neither an error flag nor media.
-pub(crate) fn result_texts(result: &ToolResult) -> Vec<Text> {
-    let failed = result.is_error.then(|| Text::from("The tool failed:"));
-    let attached = result.media().next().map(|_| Text::from("[The tool's attachments follow in a message.]"));
-    failed.into_iter().chain(result.texts().cloned()).chain(attached).collect()
+pub(crate) fn result_texts(result: &ToolResult) -> impl Iterator<Item = &Text> + Clone {
+    static FAILED: Text = Text::literal("The tool failed:");
+    static ATTACHED: Text = Text::literal("[The tool's attachments follow in a message.]");
+    let (failed, attached) = (result.is_error.then_some(&FAILED), result.media().next().map(|_| &ATTACHED));
+    failed.into_iter().chain(result.texts()).chain(attached)
 }
 
 /// The media of a result as the user's words, for the message that follows the last result.

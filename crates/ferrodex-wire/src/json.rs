@@ -161,8 +161,10 @@ impl<'a> Json<'a> {
         self.node().and_then(|node| self.document.source.get(node.range())).unwrap_or_default()
     }
 
+    /// It goes by the index alone, since to look at either end of a long string is to miss the cache.
     fn unquoted(self) -> Option<&'a [u8]> {
-        self.bytes().strip_prefix(b"\"")?.strip_suffix(b"\"")
+        let quoted = self.bytes();
+        self.is_string().then(|| &quoted[1..quoted.len() - 1])
     }
 
     /// A string, decoded. For names and codes; conversation text stays a [`Text`].

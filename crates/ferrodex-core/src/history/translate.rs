@@ -75,7 +75,7 @@ impl Translation<'_> {
                 self.instruction(item, parts, is_leading)
             }
             ItemKind::Message { role: Role::User, parts } | ItemKind::AgentMessage(parts) => {
-                let said = self.said(item, parts);
+                let said = self.placed(item, parts);
                 self.user(said);
             }
             ItemKind::Message { role: Role::Assistant, parts } => self.answer(item, parts),
@@ -99,22 +99,24 @@ impl Translation<'_> {
         }
     }
 
-    fn said(&mut self, item: &Item, parts: &[Part]) -> Vec<Placed<Said>> {
-        let mut said = Vec::with_capacity(parts.len());
-        for part in parts {
-            let value = match (&part.content, unusable(part, self.profile)) {
-                (Content::Text(text), _) if text.is_blank() => continue,
-                (Content::Text(text), _) => Said::Text(text.clone()),
-                (Content::Media(media), None) => Said::Media(media.clone()),
-                (_, unusable) => {
-                    let (note, loss) = unusable.unwrap_or((notes::PART_UNSUPPORTED, "part of another kind left out"));
-                    self.losses.add(loss);
-                    Said::Text(note.into())
-                }
-            };
-            said.push(Placed { value, spot: Spot { item: item.position, part: Some(part.position) } });
+    /// `None` if the part is blank.
+    fn said(&mut self, part: &Part) -> Option<Said> {
+        match (&part.content, unusable(part, self.profile)) {
+            (Content::Text(text), _) => (!text.is_blank()).then(|| Said::Text(text.clone())),
+            (Content::Media(media), None) => Some(Said::Media(media.clone())),
+            (_, unusable) => {
+                let (note, loss) = unusable.unwrap_or((notes::PART_UNSUPPORTED, "part of another kind left out"));
+                self.losses.add(loss);
+                Some(Said::Text(note.into()))
+            }
         }
-        said
+    }
+
+    fn placed(&mut self, item: &Item, parts: &[Part]) -> Vec<Placed<Said>> {
+        let spot = |part: &Part| Spot { item: item.position, part: Some(part.position) };
+        let mut placed = Vec::with_capacity(parts.len());
+        placed.extend(parts.iter().filter_map(|part| Some(Placed { value: self.said(part)?, spot: spot(part) })));
+        placed
     }
 
     fn user(&mut self, said: Vec<Placed<Said>>) {
@@ -131,7 +133,7 @@ impl Translation<'_> {
 
     /// Many servers take one system message, at the start; and moving a later one there would spoil the prefix.
     fn instruction(&mut self, item: &Item, parts: &[Part], is_leading: bool) {
-        let mut said = self.said(item, parts);
+        let mut said = self.placed(item, parts);
         if is_leading {
             let texts = said.extract_if(.., |said| matches!(said.value, Said::Text(_)));
             self.out
@@ -147,7 +149,7 @@ impl Translation<'_> {
     }
 
     fn answer(&mut self, item: &Item, parts: &[Part]) {
-        for Placed { value, spot } in self.said(item, parts) {
+        for Placed { value, spot } in self.placed(item, parts) {
             match value {
                 Said::Text(text) => {
                     let response = self.speaking();
@@ -181,7 +183,8 @@ impl Translation<'_> {
         let awaits = |&at: &usize| results[at].0 == output.call_id && results[at].1.value.content.is_empty();
         let Some(at) = (from..results.len()).chain(0..from).find(awaits) else { return self.note(item, NO_CALL_LOSS) };
 
-        let mut content: Vec<Said> = self.said(item, &output.parts).into_iter().map(|said| said.value).collect();
+        let mut content = Vec::with_capacity(output.parts.len());
+        content.extend(output.parts.iter().filter_map(|part| self.said(part)));
         if output.kind == ToolKind::Search || !output.tools.is_empty() {
             let names: Vec<Text> = output.tools.iter().map(|tool| self.toolbox.wire_name(&tool.name)).collect();
             content.push(Said::Text(notes::found_tools(&names)));
@@ -202,24 +205,27 @@ impl Translation<'_> {
         &mut self.response
     }
 
+    /// The response's lists are emptied and used again, so that each entry gets lists of its own size.
     fn close_response(&mut self) {
-        let Response { blocks, results, after, .. } = std::mem::take(&mut self.response);
+        let Response { blocks, results, after, is_over, signature } = &mut self.response;
         if let Some(first) = blocks.iter().find(|block| !matches!(block.value, Block::Thought { .. })) {
             if self.out.entries.is_empty() {
                 self.out
                     .entries
                     .push(Entry::User(vec![Placed { value: Said::Text(notes::START.into()), spot: first.spot }]));
             }
-            let results = results.into_iter().map(|(_, mut result)| {
+            let results = results.drain(..).map(|(_, mut result)| {
                 if result.value.content.is_empty() {
                     self.losses.add(NO_OUTPUT_LOSS);
                     (result.value.content, result.value.is_error) = (vec![Said::Text(notes::NO_OUTPUT.into())], true);
                 }
                 result
             });
-            self.out.entries.push(Entry::Model { results: results.collect(), blocks });
+            self.out.entries.push(Entry::Model { results: results.collect(), blocks: blocks.split_off(0) });
         }
-        self.out.entries.extend(after);
+        blocks.clear();
+        self.out.entries.append(after);
+        (*is_over, *signature) = (false, None);
     }
 
     fn finish(mut self, spot: Spot) -> Dialogue {

@@ -94,8 +94,9 @@ impl Chunks {
             self.thought(Form::ReasoningDetails, text, events);
         }
         for (key, form) in [("reasoning_content", Form::ReasoningContent), ("reasoning", Form::Reasoning)] {
-            if self.field.is_none_or(|field| field == form) {
-                let text = self.reasoning.pass(message.get(key));
+            let piece = message.get(key);
+            if piece.is_string() && self.field.is_none_or(|field| field == form) {
+                let text = self.reasoning.pass(piece);
                 self.thought(form, text, events);
             }
         }

@@ -96,7 +96,7 @@ impl Messages<'_> {
             self.message("tool", |writer, trail| {
                 trail.positions.push(*spot);
                 writer.field("tool_call_id", &*id);
-                writer.field("content", &Joined(&encoding::result_texts(result), "\n"));
+                writer.field("content", &Joined(encoding::result_texts(result), "\n"));
             });
             attachments.extend(encoding::attachments(result, *spot));
         }

@@ -21,6 +21,11 @@ impl Text {
         Self(escaped)
     }
 
+    /// `text` must need no escape.
+    pub(crate) const fn literal(text: &'static str) -> Self {
+        Self(Bytes::from_static(text.as_bytes()))
+    }
+
     pub fn escaped(&self) -> &Bytes {
         &self.0
     }
@@ -198,8 +203,10 @@ impl TextBuffer {
 }
 
 pub(super) fn escape(text: &str, mut write: impl FnMut(&[u8])) {
-    let mut rest = text.as_bytes();
-    while let Some(at) = rest.iter().position(|&byte| byte < 0x20 || byte == b'"' || byte == b'\\') {
+    let (mut rest, is_special) = (text.as_bytes(), |&byte: &u8| (byte < 0x20) | (byte == b'"') | (byte == b'\\'));
+    // Names and ids have none, and a search with no early exit runs on vectors.
+    let has_any = rest.iter().fold(false, |any, byte| any | is_special(byte));
+    while has_any && let Some(at) = rest.iter().position(is_special) {
         write(&rest[..at]);
         match rest[at] {
             b'\n' => write(b"\\n"),

@@ -100,7 +100,7 @@ impl Input<'_> {
                         .key("output")
                         .array(|writer| result.content.iter().for_each(|part| said(part, writer, trail)));
                 } else {
-                    writer.field("output", &Joined(&encoding::result_texts(result), "\n"));
+                    writer.field("output", &Joined(encoding::result_texts(result), "\n"));
                     attachments.extend(encoding::attachments(result, *spot));
                 }
             });
