@@ -30,30 +30,11 @@ def set_up(targets: list[Target], builds_ferrodex: bool) -> None:
             ["cargo", "build", "--release", "--locked", "-p", package], cwd=Path(__file__).parent, check=True
         )
     CACHE.mkdir(parents=True, exist_ok=True)
-    subprocess.run(
-        [
-            "openssl",
-            "req",
-            "-x509",
-            "-newkey",
-            "rsa:2048",
-            "-noenc",
-            "-days",
-            "2",
-            "-subj",
-            "/CN=mock",
-            "-addext",
-            "subjectAltName=IP:127.0.0.1",
-            "-addext",
-            "basicConstraints=CA:FALSE",
-            "-keyout",
-            CERTIFICATE,
-            "-out",
-            CERTIFICATE,
-        ],
-        check=True,
-        capture_output=True,
+    request = (
+        "openssl req -x509 -newkey rsa:2048 -noenc -days 2 -subj /CN=mock "
+        "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
     )
+    subprocess.run([*request.split(), "-keyout", CERTIFICATE, "-out", CERTIFICATE], check=True, capture_output=True)
     for target in targets:
         if target.install and not (target.path / ".installed").exists():
             log("installing", target.name, target.version)
