@@ -69,6 +69,11 @@ pub enum OpenError {
         MIGRATIONS.len()
     )]
     Newer { location: Location, found: i64 },
+    #[error(
+        "{location} has an older format than this ferrodex; upgrade the replicas first, or run this command with \
+         their version"
+    )]
+    Older { location: Location },
     #[error("{location} refuses ferrodex: {words}; check `databaseUrl` or FERRODEX_DATABASE_URL")]
     Refused { location: Location, words: String },
 }
@@ -117,6 +122,11 @@ pub struct Database {
 impl Database {
     /// Creates a file if there is none. One that is there but does not open is left as it is.
     pub async fn open(location: &Location) -> Result<Self, Error> {
+        Self::open_with(location, true).await
+    }
+
+    /// With `may_upgrade` false, it migrates only a database that is empty.
+    pub(crate) async fn open_with(location: &Location, may_upgrade: bool) -> Result<Self, Error> {
         // Fails only when the drivers are installed already.
         let _ = sqlx::any::install_drivers(&[sqlx::sqlite::any::DRIVER, sqlx::postgres::any::DRIVER]);
         let opened = async {
@@ -125,8 +135,10 @@ impl Database {
                 Location::Postgres(url) => postgres::connect(url).await?,
             };
             let mut database = Self { connection, location: location.clone() };
-            if applied(&mut database.connection, location).await? < MIGRATIONS.len() {
-                database.migrate().await?;
+            match applied(&mut database.connection, location).await? {
+                applied if applied == MIGRATIONS.len() => {}
+                1.. if !may_upgrade => return Err(OpenError::Older { location: location.clone() }.into()),
+                _ => database.migrate().await?,
             }
             Ok(database)
         };

@@ -17,9 +17,11 @@ use crate::shared::PATIENCE;
 const COLLECTED_AT_ONCE: usize = 1000;
 
 impl Database {
-    /// For a command: its answers count every request that has ended, even if no replica runs.
+    /// For a command: its answers count every request that has ended, even if no replica runs. It leaves the
+    /// upgrade of a shared database to the replicas, since the old ones could no longer connect.
     pub async fn open_up_to_date(location: &Location) -> Result<Self, Error> {
-        let mut database = timeout(PATIENCE, Self::open(location)).await.unwrap_or(Err(Error::Slow))?;
+        let opened = Self::open_with(location, !location.is_shared());
+        let mut database = timeout(PATIENCE, opened).await.unwrap_or(Err(Error::Slow))?;
         if location.is_shared() {
             // The size of the log is the replicas' to keep, whose config this machine may not have.
             database.collect(u64::MAX).await?;

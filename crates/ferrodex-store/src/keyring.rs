@@ -43,12 +43,13 @@ impl Keyring {
         self.grants.extend(revisions.into_iter().map(|it| (it.hash, Arc::new(it.grant))));
     }
 
-    /// Keeps a reading, or with none counts the request here.
-    pub(crate) fn meter(&mut self, name: &str, reading: Option<Meter>, now: Timestamp) -> Meter {
+    /// Keeps a reading, or with none counts the request here. One that `is_behind` may lack what was spent here.
+    pub(crate) fn meter(&mut self, name: &str, reading: Option<Meter>, is_behind: bool, now: Timestamp) -> Meter {
         let (read_at, meter) = self.meters.entry(name.to_owned()).or_default();
-        match reading {
-            Some(reading) => *meter = reading,
-            None => meter.tick(*read_at, now),
+        meter.tick(*read_at, now);
+        if let Some(reading) = reading {
+            let knows_more = is_behind && meter.spent.spent_this_month > reading.spent.spent_this_month;
+            *meter = Meter { spent: if knows_more { meter.spent } else { reading.spent }, ..reading };
         }
         *read_at = now;
         *meter

@@ -42,7 +42,8 @@ impl Pool {
             }
             work(Database::open(&self.location).await?).await
         });
-        let (answer, database) = done.await.unwrap_or(Err(Error::Slow))?;
+        // If the network has dropped them in silence, each of the others would cost as long a wait.
+        let (answer, database) = done.await.map_err(|_| Error::Slow).inspect_err(|_| self.idle().clear())??;
         self.add(database);
         Ok(answer)
     }

@@ -213,7 +213,9 @@ impl Store {
         let now = Timestamp::now();
         let reading = self.shared.ask(|mut database| async move { Ok((database.meter(grant, now).await?, database)) });
         let reading = reading.await;
-        grant.reached(&self.shared.memory().keyring.meter(&grant.name, reading, now), now)
+        let mut memory = self.shared.memory();
+        let is_behind = memory.write_fault.is_some();
+        grant.reached(&memory.keyring.meter(&grant.name, reading, is_behind, now), now)
     }
 
     pub fn health(&self) -> Health {

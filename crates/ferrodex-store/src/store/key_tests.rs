@@ -47,6 +47,20 @@ async fn a_rate_holds_across_processes(home: Home) {
     assert!(stores[0].meter(&grant).await.is_none());
 }
 
+#[tokio::test]
+async fn a_budget_holds_while_the_database_can_only_be_read() {
+    let (home, grant) = (Home::new(), Grant { daily_budget: Some(1.0), ..named("a") });
+    home.database().await.create_key(key(1), &grant).await.unwrap();
+    let store = home.store().await;
+    let _lock = home.tamper("BEGIN IMMEDIATE").await;
+    for id in 0..2 {
+        assert!(store.meter(&grant).await.is_none());
+        store.log(Record { client_key: Some("a".into()), cost: Some(0.5), ..record(id) });
+        store.logged().await;
+    }
+    assert!(matches!(store.meter(&grant).await, Some(Reached::Budget(_))));
+}
+
 async fn a_budget_counts_each_request_that_has_ended_anywhere(home: Home) {
     let grant = Grant { daily_budget: Some(1.0), ..named("a") };
     home.database().await.create_key(key(1), &grant).await.unwrap();

@@ -97,6 +97,15 @@ async fn a_lookup_is_two_statements_however_long_the_history() {
 }
 
 #[tokio::test]
+async fn a_command_leaves_an_upgrade_to_the_replicas() {
+    let Some(server) = Postgres::common() else { return };
+    let home = Home::at(&server.database());
+    home.tamper("UPDATE ferrodex_format SET version = version - 1").await.close().await;
+    let refusal = Database::open_up_to_date(&home.settings.location).await.err().unwrap().to_string();
+    assert!(refusal.contains("upgrade the replicas first"), "{refusal}");
+}
+
+#[tokio::test]
 async fn a_wrong_url_is_refused_without_its_password() {
     let Some(server) = Postgres::common() else { return };
     let good = server.database();
