@@ -110,7 +110,7 @@ async fn serve(stream: impl Stream, router: TowerToHyperService<Router>, state: 
     let stopping = if is_late { CancellationToken::new() } else { state.stopping.clone() };
     let Some(outcome) = stopping.run_until_cancelled(&mut connection).await else {
         Pin::new(&mut connection).graceful_shutdown();
-        let _ = connection.await;
+        state.overdue.run_until_cancelled(connection).await;
         return;
     };
     let Some(http1::Parts { io, read_buf, .. }) = connection.into_parts() else { return };

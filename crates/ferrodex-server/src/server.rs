@@ -19,6 +19,8 @@ use crate::{config_file, dashboard, reload};
 
 /// How long to wait after a failed accept, which mostly means that the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
+/// How long the turns that a stop cuts off have to leave their rows for the log.
+const LAST_WORDS: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -127,6 +129,8 @@ async fn drain(state: &State) {
     state.tasks.close();
     if timeout(config.shutdown_timeout, state.tasks.wait()).await.is_err() {
         tracing::warn!("some turns were still running after `shutdownTimeoutMs`, and were cut off");
+        state.overdue.cancel();
+        let _ = timeout(LAST_WORDS, state.tasks.wait()).await;
     }
 }
 

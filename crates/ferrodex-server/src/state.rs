@@ -42,6 +42,8 @@ pub(crate) struct State {
     pub(crate) draining: CancellationToken,
     /// Fires when no more work is taken. Whatever is idle should end then.
     pub(crate) stopping: CancellationToken,
+    /// Fires at the shutdown timeout. Whatever still runs is dropped then, while the store can still log it.
+    pub(crate) overdue: CancellationToken,
 }
 
 impl State {
@@ -64,6 +66,7 @@ impl State {
             tasks: TaskTracker::new(),
             draining: CancellationToken::new(),
             stopping: CancellationToken::new(),
+            overdue: CancellationToken::new(),
         }
     }
 

@@ -80,18 +80,18 @@ async fn answer(state: Arc<State>, request: Request, door: Door) -> Response {
     let (theirs, refused) = exchange.turn.take_head();
     let mut response = match refused {
         Some(refused) => refusal::respond(refused),
-        None => streamed(exchange),
+        None => streamed(exchange, &state),
     };
     pass_on(&theirs, response.headers_mut());
     response
 }
 
-fn streamed(mut exchange: Box<Exchange>) -> Response {
+fn streamed(mut exchange: Box<Exchange>, state: &State) -> Response {
     let is_json = exchange.turn.outbox().framing() == Framing::Json;
     let body = if exchange.turn.is_over() {
         exchange.turn.outbox().drain().next().unwrap_or_default().into()
     } else {
-        rest(exchange)
+        rest(exchange, state)
     };
     let mut response = Response::new(body);
     let content_type = if is_json { "application/json" } else { "text/event-stream" };
@@ -102,9 +102,9 @@ fn streamed(mut exchange: Box<Exchange>) -> Response {
 
 /// The turn gets a task of its own, which ends with the body. The HTTP server polls a body again as soon as it yields,
 /// so inside one the upstream's connection would get no chance to add to a batch.
-fn rest(mut exchange: Box<Exchange>) -> Body {
+fn rest(mut exchange: Box<Exchange>, state: &State) -> Body {
     let (sender, mut pieces) = mpsc::channel(1);
-    let driver = AbortOnDropHandle::new(tokio::spawn(async move {
+    let driver = AbortOnDropHandle::new(state.tasks.spawn(async move {
         while let Some(piece) = exchange.turn.outbox().drain().next()
             && sender.send(piece).await.is_ok()
         {

@@ -38,14 +38,14 @@ pub(crate) async fn upgrade(extract::State(state): extract::State<Arc<State>>, r
         return refusal::respond(refusal::new(StatusCode::UNAUTHORIZED, "login_expired", message));
     }
     let limit = config.max_body_bytes;
-    let tracked = state.tasks.token();
+    let (tracked, overdue) = (state.tasks.token(), state.overdue.clone());
     state.discovery.warmed().await;
     let visitor = Visitor::of(head, None, state);
     upgrade.read_buffer_size(16 << 10).max_message_size(limit).max_frame_size(limit).on_upgrade(async move |socket| {
         let _tracked = tracked;
-        Session { socket, visitor, transcript: Transcript::default(), line: Line::default(), waiting: None }
-            .run()
-            .await;
+        let session =
+            Session { socket, visitor, transcript: Transcript::default(), line: Line::default(), waiting: None };
+        overdue.run_until_cancelled(session.run()).await;
     })
 }
 

@@ -251,15 +251,20 @@ async fn a_stop_lets_running_turns_finish_and_waits_for_nothing_idle() {
 }
 
 #[tokio::test]
-async fn a_stop_waits_no_longer_than_the_shutdown_timeout() {
+async fn a_stop_waits_no_longer_than_the_shutdown_timeout_and_logs_what_it_cut() {
     let mut rig = rig_with(|config| config["shutdownTimeoutMs"] = 1.into()).await;
-    rig.chat.script([Part::text("half"), Part::Frame(Frame::Stall)]);
-    let mut socket = rig.caller().connect().await;
-    socket.create(rig.caller().request("chat/m", &[user("Go.")])).await;
+    rig.chat.always([Part::text("half"), Part::Frame(Frame::Stall)]);
+    let (caller, request) = (rig.caller(), rig.caller().request("chat/m", &[user("Go.")]));
+    let mut stream = caller.begin("/v1/responses", request.to_string()).await;
+    stream.until("response.output_text.delta").await;
+    let mut socket = caller.connect().await;
+    socket.create(request).await;
     socket.until("response.output_text.delta").await;
     rig.stop().await;
     assert!(socket.finish().await.of("response.completed").is_empty());
     assert!(rig.printed().contains("shutdownTimeoutMs"));
+    let outcomes: Vec<_> = rig.logs().await.iter().map(|row| row["outcome"].clone()).collect();
+    assert_eq!(outcomes, ["cancelled"; 2]);
 }
 
 #[tokio::test]
