@@ -141,6 +141,8 @@ struct Addressee {
     target: Arc<Target>,
     key: Option<ApiKey>,
     issuer: Issuer,
+    /// Whose limits the send counts against. The members of a workspace share an account, but each has a plan.
+    payer: Issuer,
 }
 
 /// A send whose reply is awaited.
@@ -314,7 +316,7 @@ impl Turn {
 
     /// What of the roster decides where this turn goes. It is empty if there is no choice to make.
     pub fn topics(&self) -> Vec<Topic> {
-        self.course.topics(&self.client.thread)
+        self.course.topics()
     }
 
     /// What must be stored before the outbox is emptied.

@@ -29,6 +29,18 @@ pub fn cost(usage: &Usage, price: Option<Price>) -> Option<f64> {
     usage.cost.filter(is_real).or_else(|| price.map(at_price).filter(is_real))
 }
 
+/// Two replies to one request.
+pub(crate) fn together(a: Usage, b: Usage) -> Usage {
+    Usage {
+        input: a.input.saturating_add(b.input),
+        cached: a.cached.saturating_add(b.cached),
+        cache_write: a.cache_write.saturating_add(b.cache_write),
+        output: a.output.saturating_add(b.output),
+        reasoning: a.reasoning.saturating_add(b.reasoning),
+        cost: a.cost.zip(b.cost).map(|(a, b)| a + b),
+    }
+}
+
 /// The sum of some requests.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Totals {

@@ -12,7 +12,7 @@ use crate::state::State;
 
 pub(crate) async fn healthz(extract::State(state): extract::State<Arc<State>>, extensions: Extensions) -> Json<Value> {
     let mut report = report(&state, if state.stopping.is_cancelled() { "draining" } else { "ok" });
-    if !state.needs_key() || Admitted::of(&extensions).is_unscoped() {
+    if !state.needs_key() || Admitted::of(&extensions).is_operators() {
         report["providers"] = json!(state.roster.health(Timestamp::now()));
     }
     report

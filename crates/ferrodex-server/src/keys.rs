@@ -1,6 +1,7 @@
 //! Which client key a request came with, from the config or issued, and what that key may do now.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferrodex_core::access::{Grant, KEY_PREFIX};
 use ferrodex_core::custody::ledger::Key;
@@ -8,9 +9,12 @@ use ferrodex_core::target::{CLIENT_KEY_HEADERS, Target};
 use ferrodex_wire::reply::Refusal;
 use http::{Extensions, HeaderValue, Request, StatusCode, header};
 use jiff::Timestamp;
+use tokio::time::sleep;
 
 use crate::refusal;
 use crate::state::State;
+
+const LAPSE_CHECK: Duration = Duration::from_millis(500);
 
 /// The hash of the client key that a request came with, if any.
 #[derive(Clone, Default)]
@@ -34,9 +38,18 @@ impl Admitted {
         find(state, hash).map(|grant| grant.name.clone()).filter(|name| !name.is_empty())
     }
 
-    /// Whether a key was shown that may go anywhere.
-    pub(crate) fn is_unscoped(&self) -> bool {
-        matches!(self.grant(), Ok(Some(grant)) if grant.is_unscoped())
+    /// Whether a key was shown that may go anywhere, and is the operator's: from the config, and not issued.
+    pub(crate) fn is_operators(&self) -> bool {
+        self.0.as_ref().is_some_and(|(hash, state)| {
+            state.config.load().client_keys.iter().any(|key| key.hash == *hash && key.grant.is_unscoped())
+        })
+    }
+
+    /// Ends once the key has lapsed, for a connection that has no requests at which to check it.
+    pub(crate) async fn lapsed(&self) {
+        while self.grant().is_ok() {
+            sleep(LAPSE_CHECK).await;
+        }
     }
 
     pub(crate) fn may_use(&self, target: &Target) -> bool {

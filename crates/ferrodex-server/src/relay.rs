@@ -50,7 +50,8 @@ pub(crate) async fn answer(state: &Arc<State>, request: Request) -> Result<Respo
         let message = format!("only the provider `{NATIVE}` serves {}, and it is not in use", head.uri.path());
         refusal::new(StatusCode::NOT_FOUND, "not_found", &message)
     })?;
-    permit(&Admitted::of(&head.extensions), &target, &head.uri, state).await?;
+    let key = Admitted::of(&head.extensions);
+    permit(&key, &target, &head.uri, state).await?;
 
     let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| wants_socket(&head.headers));
     let client = if upgrade.is_some() { state.outbound.socket_client(&target) } else { state.outbound.client(&target) };
@@ -67,7 +68,7 @@ pub(crate) async fn answer(state: &Arc<State>, request: Request) -> Result<Respo
     match upgrade.filter(|_| reply.status() == StatusCode::SWITCHING_PROTOCOLS) {
         Some(upgrade) => {
             *response.headers_mut() = reply.headers().clone();
-            state.tasks.spawn(state.stopping.clone().run_until_cancelled_owned(tunnel(upgrade, reply)));
+            state.tasks.spawn(state.stopping.clone().run_until_cancelled_owned(tunnel(upgrade, reply, key)));
         }
         None => {
             // Which pages may read a reply is for the guard to say.
@@ -143,9 +144,13 @@ fn streamed(reply: reqwest::Response, stall: Duration) -> Body {
     }))
 }
 
-async fn tunnel(client: OnUpgrade, backend: reqwest::Response) {
+async fn tunnel(client: OnUpgrade, backend: reqwest::Response, key: Admitted) {
     if let (Ok(client), Ok(mut backend)) = tokio::join!(client, backend.upgrade()) {
-        let _ = copy_bidirectional(&mut TokioIo::new(client), &mut backend).await;
+        let mut client = TokioIo::new(client);
+        tokio::select! {
+            _ = copy_bidirectional(&mut client, &mut backend) => {}
+            () = key.lapsed() => {}
+        }
     }
 }
 

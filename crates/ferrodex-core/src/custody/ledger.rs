@@ -74,6 +74,11 @@ impl Issuer {
             account: Key::derive("account", [account.as_bytes()]).short(),
         }
     }
+
+    /// One of several people who log in to this account.
+    pub(crate) fn of_member(self, name: &str) -> Self {
+        Self { account: Key::derive("member", [&self.account.to_le_bytes(), name.as_bytes()]).short(), ..self }
+    }
 }
 
 /// One thing that ferrodex saw happen to a value.

@@ -14,7 +14,7 @@ impl Turn {
         // A provider with a path of its own may keep its other routes anywhere.
         let to = self.course.first().filter(|to| to.target.path.is_none())?;
         let encoded = count::request(to.target.protocol, &to.target.profile, || self.encode(&self.fit(to, now), to))?;
-        let Addressee { target, key, issuer } = to.clone();
+        let Addressee { target, key, issuer, .. } = to.clone();
         let url = format!("{}{}", target.base_url, encoded.path);
         let (headers, body) = (encoded.headers, encoded.body);
         Some(Dispatch { target, key, issuer, transport: Transport::Http, url, headers, body })

@@ -24,6 +24,8 @@ pub(super) struct Course {
     roster: Arc<Roster>,
     config: Arc<Config>,
     pub(super) route: Route,
+    /// What is tied to a target and a key: the thread, under its client key. Empty if the client names no thread.
+    thread: String,
     /// Each key of each target, in the order of the config.
     seats: Vec<Seat>,
     /// The seat of the latest send.
@@ -75,7 +77,11 @@ impl Course {
             }));
         }
         let (at, pause, waited) = (None, None, Duration::ZERO);
-        Self { roster, config, route, seats, at, is_leaving: true, is_booked: false, waited, pause }
+        let thread = match &client.key {
+            Some(name) if !client.thread.is_empty() => format!("{name}\n{}", client.thread),
+            _ => client.thread.clone(),
+        };
+        Self { roster, config, route, thread, seats, at, is_leaving: true, is_booked: false, waited, pause }
     }
 
     /// The first in the order of the config, whatever its health.
@@ -89,13 +95,13 @@ impl Course {
         !self.seats.is_empty()
     }
 
-    pub(super) fn topics(&self, thread: &str) -> Vec<Topic> {
+    pub(super) fn topics(&self) -> Vec<Topic> {
         if self.seats.len() < 2 {
             return Vec::new();
         }
-        let seats = self.seats.iter().map(|seat| Topic::seat(&seat.to.target.provider, seat.to.issuer));
+        let seats = self.seats.iter().map(|seat| Topic::seat(&seat.to.target.provider, seat.to.payer));
         let pools = self.route.targets.iter().filter_map(|target| self.pool(target));
-        seats.chain(self.targets().into_iter().chain(pools).map(|group| Topic::tie(group.id, thread))).collect()
+        seats.chain(self.targets().into_iter().chain(pools).map(|group| Topic::tie(group.id, &self.thread))).collect()
     }
 
     /// `None` unless there are several.
@@ -119,12 +125,12 @@ impl Course {
     }
 
     /// Whom the next send is for. If that is a new seat, `reason` comes to say what kind of move it was.
-    pub(super) fn address(&mut self, thread: &str, reason: &mut Reason, now: Timestamp) -> Result<Addressee, Hold> {
+    pub(super) fn address(&mut self, reason: &mut Reason, now: Timestamp) -> Result<Addressee, Hold> {
         let at = match self.at {
             Some(at) if !self.is_leaving => at,
             // With nowhere else to go, a rest would only keep the client from finding out that the fault has passed.
             _ if matches!(&self.seats[..], [only] if !only.is_unfit) => 0,
-            _ => self.choose(thread, reason, now)?,
+            _ => self.choose(reason, now)?,
         };
         (self.at, self.is_leaving) = (Some(at), false);
         if self.pause.is_some() { Err(Hold::Paused) } else { Ok(self.seats[at].to.clone()) }
@@ -143,7 +149,7 @@ impl Course {
         Err(Hold::Paused)
     }
 
-    fn choose(&mut self, thread: &str, reason: &mut Reason, now: Timestamp) -> Result<usize, Hold> {
+    fn choose(&mut self, reason: &mut Reason, now: Timestamp) -> Result<usize, Hold> {
         let roster = Arc::clone(&self.roster);
         let mut tables = roster.lock();
         let ready = match self.prospect(&tables, now) {
@@ -159,7 +165,7 @@ impl Course {
         let is_same_target =
             |seats: &&[usize]| self.at.is_some_and(|at| self.seats[at].target == self.seats[seats[0]].target);
         let same = by_target.iter().position(is_same_target);
-        let target = same.unwrap_or_else(|| self.pick_target(&by_target, thread, &mut tables, now));
+        let target = same.unwrap_or_else(|| self.pick_target(&by_target, &mut tables, now));
         let keys = by_target.swap_remove(target);
         *reason = match *reason {
             Reason::First => Reason::First,
@@ -167,10 +173,10 @@ impl Course {
             _ if same.is_some() => Reason::NextKey,
             _ => Reason::NextTarget,
         };
-        Ok(keys[self.pick_key(keys, thread, &mut tables, now)])
+        Ok(keys[self.pick_key(keys, &mut tables, now)])
     }
 
-    fn pick_target(&self, by_target: &[&[usize]], thread: &str, tables: &mut Tables, now: Timestamp) -> usize {
+    fn pick_target(&self, by_target: &[&[usize]], tables: &mut Tables, now: Timestamp) -> usize {
         let Some(group) = self.targets() else { return 0 };
         let candidate = |seats: &&[usize]| {
             let to = &self.seats[seats[0]].to;
@@ -179,17 +185,17 @@ impl Course {
             Candidate { id: name(&to.target), weight: to.target.weight, is_plan: to.is_own_login(), allowance }
         };
         let candidates: Vec<Candidate> = by_target.iter().map(candidate).collect();
-        tables.picker.pick(&group, &candidates, thread, now)
+        tables.picker.pick(&group, &candidates, &self.thread, now)
     }
 
-    fn pick_key(&self, seats: &[usize], thread: &str, tables: &mut Tables, now: Timestamp) -> usize {
+    fn pick_key(&self, seats: &[usize], tables: &mut Tables, now: Timestamp) -> usize {
         let Some(group) = self.pool(&self.seats[seats[0]].to.target) else { return 0 };
         let candidate = |seat: &Seat| {
             let allowance = seat.standing(tables).and_then(|standing| standing.allowance(now));
             Candidate { id: id(seat.to.issuer), weight: 1, is_plan: false, allowance }
         };
         let candidates: Vec<Candidate> = seats.iter().map(|&at| candidate(&self.seats[at])).collect();
-        tables.picker.pick(&group, &candidates, thread, now)
+        tables.picker.pick(&group, &candidates, &self.thread, now)
     }
 
     /// Seats that are awake come first, then one that is worth waiting for, then one whose rest is only a guess.
@@ -313,13 +319,13 @@ fn interval(pacing: RequestPacing) -> Option<Duration> {
 
 impl Seat {
     fn standing<'a>(&self, tables: &'a Tables) -> Option<&'a Standing> {
-        tables.standing(&self.to.target.provider, self.to.issuer)
+        tables.standing(&self.to.target.provider, self.to.payer)
     }
 
     fn standing_mut<'a>(&self, tables: &'a mut Tables) -> &'a mut Standing {
-        let Addressee { target, key, issuer } = &self.to;
+        let Addressee { target, key, payer, .. } = &self.to;
         let place = || target.has_pool().then(|| format!("#{}", self.key + 1));
-        tables.standing_mut(&target.provider, *issuer, || key.as_ref().and_then(|key| key.id.clone()).or_else(place))
+        tables.standing_mut(&target.provider, *payer, || key.as_ref().and_then(|key| key.id.clone()).or_else(place))
     }
 
     fn rest<'a>(&self, tables: &'a Tables, now: Timestamp) -> Option<&'a Rest> {
@@ -335,6 +341,8 @@ impl Addressee {
             None => matches!(target.auth, Auth::Forward).then(login).flatten(),
         };
         let issuer = Issuer::new(&target.base_url, account.unwrap_or_default());
-        Self { target: Arc::clone(target), key: key.cloned(), issuer }
+        let member = client.key.as_deref().filter(|_| matches!(target.auth, Auth::Forward));
+        let payer = member.map_or(issuer, |name| issuer.of_member(name));
+        Self { target: Arc::clone(target), key: key.cloned(), issuer, payer }
     }
 }

@@ -1,5 +1,7 @@
 //! Builds a turn's row of the request log.
 
+use std::ops::Add;
+
 use ferrodex_wire::event::Usage;
 use ferrodex_wire::failure::Failure;
 use ferrodex_wire::id;
@@ -24,6 +26,8 @@ pub(super) struct Journal {
     record: Record,
     /// Of the last send's target.
     price: Option<Price>,
+    /// The tokens and cost of earlier replies that the provider did not fail, and so bills.
+    discarded: (Option<Usage>, Option<f64>),
     is_taken: bool,
 }
 
@@ -57,7 +61,7 @@ impl Journal {
             withheld: None,
             losses: Vec::new(),
         };
-        Self { record, price: None, is_taken: false }
+        Self { record, price: None, discarded: (None, None), is_taken: false }
     }
 
     fn micros(&self, now: Timestamp) -> u64 {
@@ -94,7 +98,8 @@ impl Journal {
         (record.provider, record.model, record.losses) =
             (Some(provider.clone()), Some(model.clone()), losses.into_vec());
         self.price = to.target.price;
-        record.plan = (to.target.profile.dialect == Dialect::ChatGpt).then(|| Plan::of(to.issuer));
+        (record.usage, record.cost) = self.discarded;
+        record.plan = (to.target.profile.dialect == Dialect::ChatGpt).then(|| Plan::of(to.payer));
         record.send_count += 1;
         record.sends.push(Send {
             reason,
@@ -114,7 +119,9 @@ impl Journal {
     }
 
     pub(super) fn used(&mut self, usage: Usage) {
-        (self.record.usage, self.record.cost) = (Some(usage), usage::cost(&usage, self.price));
+        let (earlier, earlier_cost) = self.discarded;
+        self.record.usage = Some(earlier.map_or(usage, |earlier| usage::together(earlier, usage)));
+        self.record.cost = usage::cost(&usage, self.price).into_iter().chain(earlier_cost).reduce(f64::add);
     }
 
     /// The plan that the current send is under, if any.
@@ -125,6 +132,9 @@ impl Journal {
     /// Returns the failure as it is fit to be kept.
     pub(super) fn send_failed(&mut self, failure: &Failure, marked: usize, request: &Request) -> Fault {
         let fault = fault(failure, request);
+        if !failure.from_upstream {
+            self.discarded = (self.record.usage, self.record.cost);
+        }
         if let Some(send) = self.record.sends.last_mut() {
             (send.outcome, send.error, send.marked) = (Outcome::Failed, Some(fault.clone()), marked);
         }

@@ -93,7 +93,7 @@ impl Turn {
             events: Vec::new(),
         }));
         let url = url(&to.target, &encoded.path);
-        let Addressee { target, key, issuer } = to;
+        let Addressee { target, key, issuer, .. } = to;
         Some(Dispatch { target, key, issuer, transport, url, headers: encoded.headers, body: encoded.body })
     }
 
@@ -114,7 +114,7 @@ impl Turn {
     /// `None` if the turn is to pause first, or has ended for want of anyone to send to.
     fn addressed(&mut self, mut reason: Reason, now: Timestamp) -> Option<(Addressee, Fitted, Reason)> {
         let hold = loop {
-            let to = match self.course.address(&self.client.thread, &mut reason, now) {
+            let to = match self.course.address(&mut reason, now) {
                 Ok(to) => to,
                 Err(hold) => break hold,
             };

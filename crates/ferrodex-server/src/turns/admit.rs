@@ -133,7 +133,7 @@ impl Visitor {
         };
         let mut route = self.state.discovery.route(config, &request.model, &caller)?;
         if let Some(grant) = self.key.grant().map_err(|lapse| Failure::new(Kind::Auth, lapse))? {
-            route.targets.retain(|target| grant.allows(&target.provider, &target.profile.model));
+            grant.confine(&mut route.targets, request);
             if route.targets.is_empty() {
                 let words = format!(
                     "this client key may not use that model, only {}, by its `allowedProviders` and `allowedModels`",

@@ -76,9 +76,11 @@ impl Splice<'_> {
                 let stream = is_turn.then(|| Raw::of(&true));
                 vec![("type", None), ("generate", None), ("previous_response_id", None), ("stream", stream)]
             }
-            Carrier::Socket { previous_response_id: id } => {
-                vec![("type", Some(Raw::of("response.create"))), ("previous_response_id", id.as_ref().map(Raw::of))]
-            }
+            Carrier::Socket { previous_response_id: id } => vec![
+                ("type", Some(Raw::of("response.create"))),
+                ("generate", self.request.member("generate").cloned()),
+                ("previous_response_id", id.as_ref().map(Raw::of)),
+            ],
         });
         if self.is_chatgpt() {
             members.push(("store", is_turn.then(|| Raw::of(&false))));
@@ -232,5 +234,12 @@ mod tests {
     fn a_second_model_or_input_does_not_slip_past() {
         let body = r#"{"model":"m","model":"other","input":[],"input":[{"role":"user"}],"store":false,"stream":true}"#;
         assert_eq!(spliced(body, &Carrier::Http), r#"{"model":"m","store":false,"stream":true,"input":[]}"#);
+    }
+
+    #[test]
+    fn a_warm_up_cannot_ask_for_output_too() {
+        let body = r#"{"model":"m","generate":false,"generate":true,"input":[]}"#;
+        let sent = spliced(body, &Carrier::Socket { previous_response_id: None });
+        assert_eq!(sent, r#"{"type":"response.create","generate":false,"store":false,"model":"m","input":[]}"#);
     }
 }

@@ -4,6 +4,7 @@ use ferrodex_testkit::items::{NATIVE, agent_item, compaction_trigger, sealed_par
 use ferrodex_testkit::{Answer, Caller, Frame, Part, Reaction, Reply, Rig, Sent, Transport, chunk};
 use serde_json::{Value, json};
 
+use crate::keys::{a_dollar_a_turn, holding, issue};
 use crate::rig_with;
 
 const MAIN: &str = "combo/main";
@@ -250,6 +251,28 @@ async fn the_plan_rests_until_its_reset_for_that_account_alone() {
     assert_eq!([rig.native.sends().len(), rig.claude.sends().len()], [2, 2]);
 }
 
+/// The members of a ChatGPT workspace all send its id as their account.
+#[tokio::test]
+async fn one_members_plan_limit_moves_no_colleague() {
+    let rig = plan_then_claude().await;
+    let [a, b] = [issue(&rig, "a", &[]).await, issue(&rig, "b", &[]).await].map(|key| holding(&rig, &key));
+    rig.native.script(plan_limit(jiff::Timestamp::now().as_second() + 7200));
+    for (member, sends) in [(&a, [1, 1]), (&b, [2, 1]), (&a, [2, 2])] {
+        member.turn(Transport::Sse, MAIN, &[user("Go.")]).await.ok();
+        assert_eq!([rig.native.sends().len(), rig.claude.sends().len()], sends);
+    }
+}
+
+#[tokio::test]
+async fn a_thread_of_the_same_id_under_another_key_has_its_own_target() {
+    let rig = combo(&["chat/m", "backup/m"], json!({"strategy": "round-robin"})).await;
+    let [a, b] = [issue(&rig, "a", &[]).await, issue(&rig, "b", &[]).await].map(|key| holding(&rig, &key));
+    for member in [&a, &b, &b] {
+        member.turn(Transport::Sse, MAIN, &[user("Go.")]).await.ok();
+    }
+    assert_eq!(counts(&rig), [1, 2]);
+}
+
 #[tokio::test]
 async fn an_expired_login_goes_to_codex_and_spends_no_key() {
     let rig = plan_then_claude().await;
@@ -314,6 +337,19 @@ async fn an_empty_reply_is_asked_for_once_more() {
         assert_eq!(ask(&rig, "one", model).await.ok().text(), "");
         assert_eq!(upstream.sends().len(), 4);
     }
+}
+
+#[tokio::test]
+async fn a_reply_that_was_asked_for_twice_costs_twice() {
+    let mut rig = rig_with(|config| {
+        config["emptyCompletionRetry"] = true.into();
+        config["providers"]["chat"]["modelCosts"]["m"] = a_dollar_a_turn();
+    })
+    .await;
+    rig.chat.script(Answer::Parts(Vec::new()));
+    ask(&rig, "one", "chat/m").await.ok();
+    let row = rig.logs().await.remove(0);
+    assert_eq!(json!([row["sendCount"], row["usage"]["input"], row["cost"]]), json!([2, 200, 2.0]));
 }
 
 #[tokio::test]

@@ -13,11 +13,11 @@ pub(crate) fn a_dollar_a_turn() -> Value {
     json!({"input": 10_000, "output": 0})
 }
 
-async fn issue(rig: &Rig, name: &str, flags: &[&str]) -> String {
+pub(crate) async fn issue(rig: &Rig, name: &str, flags: &[&str]) -> String {
     rig.run(&[&["key", "create", name], flags].concat()).await.ok().stdout.trim().to_owned()
 }
 
-fn holding(rig: &Rig, key: &str) -> Caller {
+pub(crate) fn holding(rig: &Rig, key: &str) -> Caller {
     rig.caller().header("x-ferrodex-api-key", key)
 }
 
@@ -87,6 +87,37 @@ async fn a_scope_holds_for_turns_and_for_the_list_of_models() {
     assert!(rig.native.sends().is_empty() && rig.backup.sends().is_empty());
     let listed = caller.get("/v1/models").await.body;
     assert!(listed.contains("chat/m") && !listed.contains("backup/m"), "{listed}");
+}
+
+#[tokio::test]
+async fn a_scope_leaves_out_the_models_that_a_provider_would_fall_back_to() {
+    let rig = rig().await;
+    let claude = Route::Claude.model();
+    let (scoped, open) =
+        (issue(&rig, "a", &["--models", &format!("chat/m,{claude}")]).await, issue(&rig, "b", &[]).await);
+    for (route, model, upstream, others) in [
+        ("/v1/chat/completions", "chat/m", &rig.chat, json!({"models": ["dear"]})),
+        ("/v1/messages", claude, &rig.claude, json!({"fallbacks": [{"model": "dear"}]})),
+    ] {
+        let body = json!({"model": model, "max_tokens": 9, "messages": [{"role": "user", "content": "Go."}]});
+        for (key, is_passed_on) in [(&scoped, false), (&open, true)] {
+            let sdk = Caller::bare(rig.origin()).header("authorization", &format!("Bearer {key}"));
+            sdk.post(route, with(body.clone(), others.clone()).to_string()).await;
+            assert_eq!(upstream.take_sends()[0].holds("dear"), is_passed_on, "{route}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn only_the_operator_sees_how_everyones_logins_fare() {
+    let rig = rig_with(|config| {
+        (config["publicHost"], config["apiKeys"]) = (json!("gateway.example.com"), json!([{"key": "written-key"}]));
+    })
+    .await;
+    for (key, sees) in [("written-key", true), (&issue(&rig, "a", &[]).await, false)] {
+        ask(&holding(&rig, key), NATIVE).await.ok();
+        assert_eq!(holding(&rig, key).get("/healthz").await.json()["providers"].is_array(), sees);
+    }
 }
 
 #[tokio::test]

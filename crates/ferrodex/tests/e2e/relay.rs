@@ -55,10 +55,12 @@ async fn environment_proxy_carries_all_but_loopback() {
 }
 
 /// A proxy whose backend is a bare socket, with `request` sent to it: the client's end, the backend's, and the head.
+/// `KEY` in the request stands for the client key `a`.
 async fn bare_backend(request: &str) -> (Rig, TcpStream, BufReader<TcpStream>, String) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let rig = rig_with(|config| config["providers"]["openai"]["baseUrl"] = url.into()).await;
+    let request = request.replace("KEY", &crate::keys::issue(&rig, "a", &[]).await);
     let mut client = connect(&rig).await;
     client.write_all(request.as_bytes()).await.unwrap();
     let mut backend = BufReader::new(ferrodex_testkit::within("the relay", listener.accept()).await.unwrap().0);
@@ -75,10 +77,11 @@ async fn read_head(stream: &mut BufReader<TcpStream>) -> String {
 }
 
 #[tokio::test]
-async fn voice_socket_is_tunnelled_both_ways() {
+async fn voice_socket_is_tunnelled_both_ways_until_its_key_is_revoked() {
     let upgrade = "connection: upgrade\r\nupgrade: websocket\r\n";
-    let request = format!("GET /v1/realtime HTTP/1.1\r\nhost: localhost\r\n{upgrade}sec-websocket-key: k\r\n\r\n");
-    let (_rig, client, mut backend, head) = bare_backend(&request).await;
+    let keys = "sec-websocket-key: k\r\nx-ferrodex-api-key: KEY\r\n";
+    let request = format!("GET /v1/realtime HTTP/1.1\r\nhost: localhost\r\n{upgrade}{keys}\r\n");
+    let (rig, client, mut backend, head) = bare_backend(&request).await;
     assert!(head.starts_with("GET /realtime ") && head.contains("sec-websocket-key: k"), "{head}");
     backend
         .write_all(format!("HTTP/1.1 101 Go\r\n{upgrade}sec-websocket-accept: a\r\n\r\nv").as_bytes())
@@ -88,6 +91,8 @@ async fn voice_socket_is_tunnelled_both_ways() {
     assert!(read_head(&mut client).await.contains("sec-websocket-accept: a"));
     client.write_all(b"^").await.unwrap();
     assert_eq!([client.read_u8().await.unwrap(), backend.read_u8().await.unwrap()], *b"v^");
+    rig.run(&["key", "revoke", "a"]).await.ok();
+    assert!(ferrodex_testkit::within("the tunnel's end", client.read_u8()).await.is_err());
 }
 
 #[tokio::test]
