@@ -34,10 +34,7 @@ pub(crate) async fn bind(home: &Home, port: Option<u16>, role: Role, force: bool
 
 pub(crate) fn options(home: &Home, port: Option<u16>) -> Options {
     let own = home.clone();
-    let wiring = WiringProbe(Arc::new(move || {
-        let codex = Codex::locate().ok().filter(|codex| !wiring::is_connected(&own, codex))?;
-        Some(wiring::state(&own, &codex).ok()?.0)
-    }));
+    let wiring = WiringProbe(Arc::new(move || Some(wiring::state(&own, &Codex::locate().ok()?).ok()?.0)));
     Options { config_file: home.config_file(), data_dir: home.data_dir().to_owned(), port, wiring }
 }
 

@@ -30,6 +30,8 @@ pub enum Wiring {
     Wired,
     /// It names a proxy that has ended.
     Stale,
+    /// It names a team's gateway instead.
+    Connected,
 }
 
 /// Finds out the [`Wiring`], or `None` if it cannot. It may read files.

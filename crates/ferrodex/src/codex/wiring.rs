@@ -70,6 +70,7 @@ pub(crate) fn state(home: &Home, codex: &Codex) -> Result<(State, PathBuf)> {
         Some(journal) if Instance::is_alive(home, &journal.owner) => (State::Wired, journal.file),
         Some(journal) => (State::Stale, journal.file),
         None if marked_url(&codex.config_file())?.is_some() => (State::Stale, codex.config_file()),
+        None if is_connected(home, codex) => (State::Connected, codex.config_file()),
         None => (State::Unwired, codex.config_file()),
     })
 }

@@ -61,7 +61,7 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     let variables = if with_claude { Some(launch.variables(None).await) } else { None };
 
     let wiring = Wiring::lock(home)?;
-    if wiring.journal().is_some_and(|journal| Instance::is_alive(home, &journal.owner)) {
+    if with_codex && wiring.journal().is_some_and(|journal| Instance::is_alive(home, &journal.owner)) {
         bail!("a ferrodex on this machine has wired Codex; run `ferrodex stop`, and then this again");
     }
     if with_codex {
@@ -76,6 +76,10 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     }
 
     let mut lines = vec![format!("Connected to {}, which offers {}.", gateway.url, launch.count_routed())];
+    // A client that is left out goes first, so that a fault in its file changes nothing in the other's.
+    if !with_claude {
+        lines.extend(disconnect::claude(home)?);
+    }
     if with_codex {
         restore::undo_all(home, &codex, &wiring)?;
     }
@@ -91,8 +95,6 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
         let login = if launch.keeps_login { "keeps its own login" } else { "uses the gateway's models alone" };
         lines.push(format!("Claude Code: set in {}; it {login}", file.display()));
         lines.extend(link_warning(&file));
-    } else {
-        lines.extend(disconnect::claude(home)?);
     }
     connection.save(home)?;
     lines.push(

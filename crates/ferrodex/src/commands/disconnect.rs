@@ -17,7 +17,8 @@ use crate::{repair, terminal};
 pub(crate) fn run(home: &Home) -> Result<ExitCode> {
     let (wiring, connection) = (Wiring::lock(home)?.of_connection(), Connection::load(home));
     // A fault in one client's file must not keep the other connected.
-    let outcomes = [codex(&Codex::locate()?, &wiring), claude(home)];
+    let located = Codex::locate()?;
+    let outcomes = [codex(&located, &wiring), claude(home)];
     let mut lines: Vec<String> = outcomes.iter().flatten().flatten().cloned().collect();
     if let Some(error) = outcomes.into_iter().find_map(Result::err) {
         lines.iter().for_each(terminal::note);
@@ -28,9 +29,17 @@ pub(crate) fn run(home: &Home) -> Result<ExitCode> {
     if lines.is_empty() {
         lines.push("ferrodex is not connected to a gateway.".into());
     }
-    let file = Claude::locate()?.settings_file();
-    if let Some(url) = claude::wiring::gateway(&file) {
-        lines.push(format!("{} names {url} and a key, by no edit that is on record; see its `env`.", file.display()));
+    let (config, settings) = (located.config_file(), Claude::locate()?.settings_file());
+    let in_config = Settings::load(&config).ok().and_then(|it| plan::gateway(&it).map(str::to_owned));
+    for (url, file, place) in
+        [(in_config, &config, "model_providers"), (claude::wiring::gateway(&settings), &settings, "env")]
+    {
+        if let Some(url) = url {
+            lines.push(format!(
+                "{} names {url} and a key, by no edit that is on record; see its `{place}`.",
+                file.display()
+            ));
+        }
     }
     terminal::say(lines.join("\n"))?;
     Ok(ExitCode::SUCCESS)

@@ -174,16 +174,16 @@ async fn codex(home: &Home) -> Result<Vec<Finding>> {
         Login::None => Finding::warn("login", "Codex has none, so only routed models work", "run `codex login`"),
     });
     let (state, file) = wiring::state(home, &codex)?;
-    let (file, is_connected) = (file.display(), wiring::is_connected(home, &codex));
+    let file = file.display();
     findings.push(match (state, situation.conflict()) {
         (State::Wired, _) => Finding::ok("wiring", "Codex goes through ferrodex"),
         (State::Stale, _) => {
             Finding::fail("wiring", format!("{file} names a ferrodex that has ended"), "run `ferrodex restore`")
         }
-        (State::Unwired, _) if is_connected && situation.has_outdated_login() => {
+        (State::Connected, _) if situation.has_outdated_login() => {
             Finding::warn("wiring", "Codex's login has changed since it was connected", "run `ferrodex connect`")
         }
-        (State::Unwired, _) if is_connected => Finding::ok("wiring", "Codex is connected to a gateway"),
+        (State::Connected, _) => Finding::ok("wiring", "Codex is connected to a gateway"),
         (State::Unwired, _) if situation.has_opencodex_wiring() => {
             Finding::warn("wiring", format!("{file} still names OpenCodex"), "run `ferrodex restore --opencodex`")
         }

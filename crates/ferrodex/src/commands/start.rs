@@ -94,7 +94,7 @@ async fn wire(home: &Home, codex: &Codex, instance: &Instance, force: bool) -> R
         return Ok(CONNECTED.into());
     }
     if instance.needs_key {
-        return Ok("With this `hostname` every client needs a key, so Codex is not wired. Run `ferrodex codex`.".into());
+        return Ok("Every client needs a key here, so Codex is not wired. Run `ferrodex connect` with one.".into());
     }
     let (file, url) = (codex.config_file(), instance.url());
     let settings = Settings::load(&file)?;

@@ -87,7 +87,6 @@ pub(crate) async fn status(target: Target, home: &Home) -> Result<ExitCode> {
 
     let codex = Codex::locate()?;
     let (state, file) = wiring::state(home, &codex)?;
-    let is_connected = state == State::Unwired && wiring::is_connected(home, &codex);
     let claude = claude::wiring::journal(home).map(|journal| journal.file);
     let config = home.config_file();
     if target.json {
@@ -96,14 +95,14 @@ pub(crate) async fn status(target: Target, home: &Home) -> Result<ExitCode> {
             "running": !proxies.is_empty(), "pid": first("pid"), "port": first("port"), "proxies": proxies,
             "providers": first("providers"),
             "config": config.to_string_lossy(), "data": home.data_dir().to_string_lossy(),
-            "codex": {"wiring": if is_connected { json!("connected") } else { json!(state) }, "config": file.to_string_lossy()},
+            "codex": {"wiring": state, "config": file.to_string_lossy()},
             "claude": claude.map(|file| json!({"wiring": "connected", "config": file.to_string_lossy()})),
             "gateway": gateway,
         }))?;
     } else {
         lines.push(match state {
             State::Wired => format!("Codex:  wired in {}", file.display()),
-            State::Unwired if is_connected => format!("Codex:  connected in {}", file.display()),
+            State::Connected => format!("Codex:  connected in {}", file.display()),
             State::Unwired => "Codex:  not wired".to_owned(),
             State::Stale => {
                 format!("Codex:  {} still names an earlier ferrodex. Run `ferrodex restore`.", file.display())

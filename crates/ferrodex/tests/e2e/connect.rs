@@ -288,6 +288,26 @@ async fn file_that_cannot_be_edited_stops_both_clients_until_it_is_left_out() {
 }
 
 #[tokio::test]
+async fn client_that_cannot_be_left_out_keeps_the_other_where_it_was() {
+    let (first, second, (laptop, files)) = (gateway().await, gateway().await, laptop().await);
+    connect(&laptop, &first).await.ok();
+    fs::write(&files[1], read(&files[1]) + "{half").unwrap();
+    let before = files.each_ref().map(read);
+    laptop.run(&["connect", second.origin(), "--key", KEY, "--only", "codex"]).await.failed_with(&["still connected"]);
+    assert_eq!(files.each_ref().map(read), before);
+}
+
+#[tokio::test]
+async fn key_that_no_journal_knows_of_is_pointed_out() {
+    let (gateway, (laptop, files)) = (gateway().await, laptop().await);
+    connect(&laptop, &gateway).await.ok();
+    fs::remove_dir_all(laptop.home()).unwrap();
+    let uncommented: Vec<String> = read(&files[0]).lines().map(|line| line.split('#').next().unwrap().into()).collect();
+    fs::write(&files[0], uncommented.join("\n")).unwrap();
+    assert_eq!(laptop.run(&["disconnect"]).await.ok().stdout.matches("and a key, by no edit").count(), 2);
+}
+
+#[tokio::test]
 async fn link_stays_a_link_and_a_missing_file_goes_again() {
     let (gateway, (laptop, [config, settings])) = (gateway().await, laptop().await);
     let target = laptop.dir().join("dotfile");
@@ -305,12 +325,14 @@ async fn other_commands_tell_of_the_connection_and_leave_it_standing() {
     let (mut gateway, (mut laptop, files)) = (gateway().await, laptop().await);
     laptop.start_as(&["start"]).await;
     connect(&laptop, &gateway).await.failed_with(&["ferrodex stop"]);
+    laptop.run(&["connect", gateway.origin(), "--key", KEY, "--only", "claude"]).await.ok();
     laptop.stop().await;
     connect(&laptop, &gateway).await.ok();
     let connected = files.each_ref().map(read);
 
     laptop.start_as(&["start", "--force"]).await;
     assert_eq!(files.each_ref().map(read), connected);
+    assert!(laptop.caller().get("/").await.body.contains("Codex is connected to a gateway"));
     laptop.run(&["stop"]).await.ok();
     laptop.ended().await;
     assert!(laptop.run(&["restore"]).await.ok().stdout.contains("stays connected"));

@@ -184,11 +184,12 @@ async fn service_runs_with_the_saved_environment_and_leaves_nothing_behind() {
     install(&mut rig, "systemctl", systemctl);
     rig.config["providers"]["chat"]["apiKey"] = "${CHAT_KEY}".into();
     rig.env.push(("CHAT_KEY".into(), "sk-test-chat".into()));
+    rig.env.push(("FERRODEX_ADMIN_TOKEN".into(), "the-operators-own-token".into()));
     rig.write_config();
     let _last = StopAtLast(rig.command(&["stop"]));
     let (unit, saved) = (rig.dir().join(".config/systemd/user/ferrodex.service"), rig.home().join("service.json"));
 
-    assert!(rig.run(&["service", "install"]).await.ok().stderr.contains("may not see CHAT_KEY"));
+    assert!(rig.run(&["service", "install"]).await.ok().stderr.contains("may not see CHAT_KEY, FERRODEX_ADMIN_TOKEN"));
     assert!(!read(&saved).contains("sk-test-chat"));
     assert_eq!(rig.run(&["service", "install", "--save-keys"]).await.ok().stderr, "");
     assert!(read(&saved).contains("sk-test-chat") && !read(&unit).contains("sk-test-chat"));

@@ -255,7 +255,7 @@ fn every_layout_is_connected_twice_and_comes_back_with_its_edits() {
             let text = rig.text();
             assert_eq!(plan::gateway(&Settings::parse(&text).unwrap()), Some(PROXY), "{text}");
             assert!(text.contains("second-key") && !text.contains("first-key") && !text.contains("OLD"), "{text}");
-            assert!(is_connected(&rig.home, &rig.codex) && state(&rig.home, &rig.codex).unwrap().0 == State::Unwired);
+            assert!(state(&rig.home, &rig.codex).unwrap().0 == State::Connected);
             let (after, expected) = (rig.disconnected().unwrap(), format!("{layout}{edit}"));
             assert_eq!(after, expected);
         }
