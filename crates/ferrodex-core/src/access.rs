@@ -58,6 +58,7 @@ pub struct Spent {
     pub requests_this_month: u64,
     /// Those whose cost is not known, and so is in no sum.
     pub unpriced_this_month: u64,
+    pub unpriced_today: u64,
 }
 
 /// A limit that a key has reached.
@@ -173,7 +174,7 @@ impl Meter {
         if month != this_month {
             self.spent = Spent::default();
         } else if day != today {
-            self.spent.spent_today = 0.0;
+            (self.spent.spent_today, self.spent.unpriced_today) = (0.0, 0);
         }
     }
 }

@@ -84,6 +84,9 @@ pub struct Send {
     pub error: Option<Fault>,
     /// How many values or items its rejection marked as refused.
     pub marked: usize,
+    /// What it learned of a ChatGPT plan, if another send followed. That of the last send is the record's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Plan>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

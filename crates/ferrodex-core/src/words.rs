@@ -165,10 +165,17 @@ impl Rest {
 }
 
 impl Spent {
-    pub fn month_words(&self) -> String {
-        let unknown = if self.unpriced_this_month == 0 { "" } else { " + unknown" };
-        format!("{}{unknown}", dollars(self.spent_this_month))
+    pub fn today_words(&self) -> String {
+        at_least(self.spent_today, self.unpriced_today)
     }
+
+    pub fn month_words(&self) -> String {
+        at_least(self.spent_this_month, self.unpriced_this_month)
+    }
+}
+
+fn at_least(known: f64, unpriced: u64) -> String {
+    format!("{}{}", dollars(known), if unpriced == 0 { "" } else { " + unknown" })
 }
 
 impl Outcome {

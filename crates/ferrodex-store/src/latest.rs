@@ -48,6 +48,7 @@ pub(crate) async fn add(connection: &mut AnyConnection, records: &[Record]) -> R
         let ends = record.sends.iter().skip(1).map(|next| next.at_ms).chain([record.duration_ms]);
         for (send, end) in record.sends.iter().zip(ends).filter(|(send, _)| send.outcome != Outcome::Cancelled) {
             keep_later(&mut sends, &send.provider, at(end), send);
+            send.plan.iter().for_each(|plan| keep_later(&mut plans, &plan.account, at(end), plan));
         }
         if let Some(plan) = record.plan.as_ref().filter(|plan| !plan.windows.is_empty()) {
             keep_later(&mut plans, &plan.account, at(record.first_output_ms.unwrap_or(record.duration_ms)), plan);

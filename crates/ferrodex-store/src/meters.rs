@@ -18,7 +18,8 @@ const SPENDING_KEPT: Duration = Duration::from_hours(62 * 24);
 /// The columns that [`spent`] reads, over the rows of one month. `$1` is the day.
 pub(crate) const SUMS: &str = "coalesce(sum(CASE WHEN day = $1 THEN dollars END), 0.0) AS today,
     coalesce(sum(dollars), 0.0) AS this_month, CAST(coalesce(sum(requests), 0) AS BIGINT) AS requests,
-    CAST(coalesce(sum(unpriced), 0) AS BIGINT) AS unpriced";
+    CAST(coalesce(sum(unpriced), 0) AS BIGINT) AS unpriced,
+    CAST(coalesce(sum(CASE WHEN day = $1 THEN unpriced END), 0) AS BIGINT) AS unpriced_today";
 
 impl Database {
     /// Counts one request against the key's rate, and reads its budget. A limit that it lacks costs no statement.
@@ -87,6 +88,7 @@ pub(crate) fn spent(row: &AnyRow) -> Result<Spent, Error> {
         spent_this_month: row.try_get("this_month")?,
         requests_this_month: count(row, "requests")?,
         unpriced_this_month: count(row, "unpriced")?,
+        unpriced_today: count(row, "unpriced_today")?,
     })
 }
 

@@ -1,7 +1,5 @@
 //! Builds a turn's row of the request log.
 
-use std::ops::Add;
-
 use ferrodex_wire::event::Usage;
 use ferrodex_wire::failure::Failure;
 use ferrodex_wire::id;
@@ -99,6 +97,9 @@ impl Journal {
             (Some(provider.clone()), Some(model.clone()), losses.into_vec());
         self.price = to.target.price;
         (record.usage, record.cost) = self.discarded;
+        if let Some(last) = record.sends.last_mut() {
+            last.plan = record.plan.take().filter(|plan| !plan.windows.is_empty());
+        }
         record.plan = (to.target.profile.dialect == Dialect::ChatGpt).then(|| Plan::of(to.payer));
         record.send_count += 1;
         record.sends.push(Send {
@@ -111,6 +112,7 @@ impl Journal {
             outcome: Outcome::Cancelled,
             error: None,
             marked: 0,
+            plan: None,
         });
     }
 
@@ -121,7 +123,9 @@ impl Journal {
     pub(super) fn used(&mut self, usage: Usage) {
         let (earlier, earlier_cost) = self.discarded;
         self.record.usage = Some(earlier.map_or(usage, |earlier| usage::together(earlier, usage)));
-        self.record.cost = usage::cost(&usage, self.price).into_iter().chain(earlier_cost).reduce(f64::add);
+        let cost = usage::cost(&usage, self.price).map(|cost| cost + earlier_cost.unwrap_or_default());
+        // A plan adds nothing to what came before it, but an unknown price makes the whole unknown.
+        self.record.cost = cost.or(earlier_cost.filter(|_| self.record.plan.is_some()));
     }
 
     /// The plan that the current send is under, if any.

@@ -85,7 +85,8 @@ impl Standing {
         };
         let Some(fault) = &last.error else {
             let (tone, label) = match lately.failed_sends * UNSTEADY {
-                _ if lately.sends == 0 => (Tone::Idle, "Idle"),
+                // Sends that the client gave up on are counted, but show nothing.
+                _ if lately.sends == 0 || *seen_at < now - LATELY => (Tone::Idle, "Idle"),
                 weight if weight > lately.sends => (Tone::Warn, "Unsteady"),
                 _ => (Tone::Good, "Working"),
             };
@@ -102,5 +103,24 @@ impl Standing {
         };
         let detail = format!("Last send {when}: {}{share}", fault.title());
         Self { quote: Some(fault.message.clone()), ..Self::new(name, tone, label, detail) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn sends_that_were_all_cancelled_do_not_make_an_old_answer_green() {
+        let send = json!({"reason": "first", "provider": "p", "model": "m", "transport": "http", "atMs": 0,
+            "outcome": "completed", "marked": 0});
+        let last = Seen { seen_at: Timestamp::UNIX_EPOCH, what: serde_json::from_value(send).unwrap() };
+        let lately = Totals { sends: 10, ..Totals::default() };
+        let label = |hours| {
+            Standing::by_sends("p", Some(&last), &lately, last.seen_at + SignedDuration::from_hours(hours)).label
+        };
+        assert_eq!([label(1), label(25)], ["Working", "Idle"]);
     }
 }

@@ -74,7 +74,8 @@ fn request(n: u64, started_at: Timestamp, rng: &mut Rng) -> Record {
     let transport = if provider == "openai" { Transport::Websocket } else { Transport::Http };
     let (reason, outcome) = (Reason::First, Outcome::Completed);
     let (provider, model) = (provider.to_owned(), model.to_owned());
-    let send = Send { reason, provider, model, key: None, transport, at_ms: 0, outcome, error: None, marked: 0 };
+    let send =
+        Send { reason, provider, model, key: None, transport, at_ms: 0, outcome, error: None, marked: 0, plan: None };
     let mut record = Record {
         id: format!("req_fdx{:028x}", rng.u128(..1 << 112)),
         started_at,

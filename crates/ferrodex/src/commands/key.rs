@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ferrodex_core::access::{Grant, KEY_PREFIX, Spent};
 use ferrodex_core::config::suggestion;
 use ferrodex_core::custody::ledger::Key;
-use ferrodex_core::words::{self, NONE};
+use ferrodex_core::words::NONE;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -29,7 +29,7 @@ pub(crate) enum Verb {
     List,
     /// Change a key's scope, limits or expiry; `none` lifts one
     Edit(Terms),
-    /// End a key for good, on every replica within five seconds
+    /// End a key for good, on every replica within two seconds
     Revoke {
         /// The name of the key
         name: String,
@@ -129,7 +129,7 @@ async fn list(format: Format, home: &Home) -> Result<ExitCode> {
     let rows: Vec<Row> = keys.into_iter().map(|(grant, spent)| Row { state: grant.state(now), grant, spent }).collect();
     let cells = |Row { grant, state, spent }: &Row| {
         let expires = grant.expires_at.map_or_else(|| NONE.to_owned(), moment::local);
-        let (name, today) = (grant.name.clone(), words::dollars(spent.spent_today));
+        let (name, today) = (grant.name.clone(), spent.today_words());
         [name, (*state).to_owned(), grant.scope_words(), grant.limit_words(), today, spent.month_words(), expires]
     };
     let header = ["NAME", "STATE", "MAY USE", "LIMITS", "TODAY", "THIS MONTH", "EXPIRES"];

@@ -53,6 +53,15 @@ async fn a_change_needs_the_token_and_the_same_origin_and_a_valid_result() {
 }
 
 #[tokio::test]
+async fn a_model_that_ends_in_a_number_is_not_taken_for_a_weight() {
+    let rig =
+        rig_with(|config| config["combos"]["main"]["targets"] = json!([{"provider": "chat", "model": "m-v1:0"}])).await;
+    assert!(visitor(&rig).get("/providers").await.body.contains("chat/m-v1:0:1"));
+    rig.run(&["combo", "set", "main", "--targets", "chat/m-v1:0:1"]).await.ok();
+    assert_eq!(saved(&rig)["combos"]["main"]["targets"], json!([{"provider": "chat", "model": "m-v1:0", "weight": 1}]));
+}
+
+#[tokio::test]
 async fn no_page_and_no_answer_holds_a_key() {
     let mut rig = rig().await;
     let echo = || Answer::error(401, "Incorrect API key provided: sk-test-chat.");

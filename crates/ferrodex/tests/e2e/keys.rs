@@ -49,6 +49,7 @@ async fn a_key_is_shown_once_works_at_once_and_goes_no_further() {
     assert_eq!(rig.run(&["logs", "--key", "other", "--json"]).await.ok().json(), json!([]));
     let listed = rig.run(&["key", "list", "--json"]).await.ok();
     assert_eq!((&listed.json()[0]["state"], &listed.json()[0]["requestsThisMonth"]), (&json!("active"), &json!(2)));
+    assert_eq!(rig.run(&["key", "list"]).await.ok().stdout.matches("$0.00 + unknown").count(), 2, "today, and month");
     assert!(!listed.stdout.contains(&key[4..]) && !rig.traces().contains(&key[4..]));
 }
 

@@ -120,6 +120,19 @@ async fn plan_windows_are_read_from_headers_and_from_socket_events() {
 }
 
 #[tokio::test]
+async fn a_plan_that_ran_out_shows_so_though_another_model_answered() {
+    let targets = json!([{"provider": "openai", "model": NATIVE}, {"provider": "chat", "model": "m"}]);
+    let mut rig = rig_with(|config| config["combos"] = json!({"main": {"targets": targets}})).await;
+    let limit = Answer::status(429, json!({"error": {"type": "usage_limit_reached", "message": "Used up."}}));
+    rig.native.script(
+        limit.header("x-codex-secondary-used-percent", "100").header("x-codex-secondary-window-minutes", "10080"),
+    );
+    rig.turn("combo/main", &[user("Hello.")]).await.ok();
+    assert_eq!(rig.logs().await[0]["provider"], "chat");
+    assert!(printed(&rig, &["usage"]).await.contains("100%"));
+}
+
+#[tokio::test]
 async fn a_mark_is_shown_and_a_running_proxy_obeys_its_lifting() {
     let rig = rig().await;
     let history = poisoned();
