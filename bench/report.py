@@ -54,6 +54,6 @@ def chart(rows: list[Row]) -> str:
         y += 12
     shapes.append(f'<text x="170" y="{y + 6}" fill="#666">Log scale, from 0.01 ms. Shorter is better.</text>')
     head = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 780 {y + 18}" font-family="sans-serif" font-size="13">'
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 880 {y + 18}" font-family="sans-serif" font-size="13">'
     )
     return "\n".join([head, '<rect width="100%" height="100%" fill="#fff"/>', *shapes, "</svg>\n"])
