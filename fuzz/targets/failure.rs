@@ -27,10 +27,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     assert!(failure.kind != Kind::Rejected || failure.rejection.is_some());
 
     failure.redact([KEY]);
-    let notice = Notice { retry: failure.kind.is_transient(), own_login: input.len() % 2 == 0, failure };
+    let notice = Notice { retry: failure.kind.is_transient(), own_login: input.len().is_multiple_of(2), failure };
     let body = Document::parse(r#"{"model":"m"}"#.into()).expect("it is JSON");
     let request = responses::read_request(body.root()).expect("a model is all that a request needs");
-    let mut reply = responses::reply(&request, input.len() % 3 != 0, Timestamp::UNIX_EPOCH);
+    let mut reply = responses::reply(&request, !input.len().is_multiple_of(3), Timestamp::UNIX_EPOCH);
     let refusal = reply.fail(&notice, true, &mut Outbox::new(Framing::Json)).expect("no refusal");
     let told: Value = serde_json::from_slice(&refusal.body).expect("the refusal is not JSON");
     assert!(!told.to_string().contains(KEY), "the key was passed on");

@@ -1,11 +1,15 @@
 //! Both Responses decoders: the one that translates, and the one that relays.
 #![no_main]
 
-use ferrodex_wire::Protocol;
+use ferrodex_wire::json::Document;
 use ferrodex_wire::profile::Profile;
-use ferrodex_wire::responses::{Relay, relay};
+use ferrodex_wire::{Protocol, responses, splice};
 
 libfuzzer_sys::fuzz_target!(|stream: &[u8]| {
-    ferrodex_fuzz::decode_lines(Protocol::Responses.decoder(&Profile::default()), stream);
-    ferrodex_fuzz::decode_lines(relay(Relay { is_renamed: true, plaintext_messages: true }), stream);
+    let profile = Profile::default();
+    ferrodex_fuzz::decode_lines(Protocol::Responses.decoder(&profile), stream);
+    // The model differs from the profile's and messages are in plain text, so the relay rewrites all that it can.
+    let body = Document::parse(r#"{"model": "renamed"}"#.into()).expect("valid JSON");
+    let request = responses::read_request(body.root()).expect("a valid request");
+    ferrodex_fuzz::decode_lines(splice::relay(&request, &profile, true), stream);
 });
