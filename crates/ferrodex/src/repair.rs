@@ -18,7 +18,7 @@ use bytes::Bytes;
 use ferrodex_core::config::Config;
 use ferrodex_core::custody::heal::{Fault, Healer};
 use ferrodex_core::custody::ledger::{Knowledge, Query};
-use ferrodex_store::{Database, Store};
+use ferrodex_store::{Database, Error, Store};
 use tokio::runtime::Handle;
 
 use self::backup::Fingerprinting;
@@ -56,9 +56,11 @@ pub(crate) async fn with_clinic<T: Send + 'static>(
     // A broken config must not keep anyone from leaving. All that it adds is a native URL other than the usual ones.
     let config = ferrodex_server::config_file::read(&home.config_file()).unwrap_or_default();
     let settings = proxy::options(home, None).store_settings(&config);
-    if settings.location.is_shared() {
-        // A store would upgrade the replicas' database under them, which this refuses to.
-        Database::open_up_to_date(&settings.location).await?.close().await;
+    // A store would upgrade the replicas' database under them. One that is only away, it does without.
+    if settings.location.is_shared()
+        && let Err(Error::Open(refusal)) = Database::open_up_to_date(&settings.location).await
+    {
+        return Err(refusal.into());
     }
     let store = if settings.location.may_exist() { Some(Store::open(settings).await?) } else { None };
     let threads = Threads::find(&Codex::locate()?)?;

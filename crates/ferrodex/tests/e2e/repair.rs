@@ -102,6 +102,18 @@ async fn an_item_with_a_compactions_metadata_is_healed_like_any_other() {
     assert!(read(&file).contains("plain words") && !read(&file).contains("encrypted_content"));
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn a_shared_database_that_is_down_keeps_no_thread_from_being_healed() {
+    let Some(server) = ferrodex_testkit::Postgres::start("fsync = off") else { return };
+    let mut rig = idle_rig().await;
+    rig.env.push(("FERRODEX_DATABASE_URL".into(), server.database()));
+    server.crash();
+    let file = thread(&rig, ID, json!({}), &[item(agent_message("plain words"))]);
+    rig.run(&["repair", "--all", "--write"]).await.ok();
+    assert!(read(&file).contains("plain words") && !read(&file).contains("encrypted_content"));
+}
+
 #[tokio::test]
 async fn undo_keeps_later_turns_and_refuses_a_rewritten_file() {
     let rig = idle_rig().await;
