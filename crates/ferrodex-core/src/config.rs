@@ -19,9 +19,10 @@ use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
 
+use crate::custody::ledger::Key;
 pub use address::{Address, CHATGPT_URL, OPENAI_URL};
 use file::{ConfigFile, Hosts, ProviderFile};
-pub use gateway::{CLIENT_KEY_VARIABLES, ClientKey};
+pub use gateway::{ADMIN_TOKEN_VARIABLE, CLIENT_KEY_VARIABLES, ClientKey, REPLICA_VARIABLES};
 pub use preset::Preset;
 use provider::Unusable;
 pub use provider::{ADAPTERS, Access, Credential, Provider, protocol_of};
@@ -91,6 +92,11 @@ impl Default for Config {
 }
 
 impl Config {
+    /// The key with this hash in `apiKeys` or the environment.
+    pub fn client_key(&self, hash: &Key) -> Option<&ClientKey> {
+        self.client_keys.iter().find(|key| key.hash == *hash)
+    }
+
     /// Where there is no file, pass no bytes: presets still find their keys in `env`.
     pub fn parse(file: &[u8], env: Env<'_>) -> Result<Self, ConfigError> {
         let source = Source::read(file)?;

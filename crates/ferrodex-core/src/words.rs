@@ -81,8 +81,7 @@ impl Totals {
             (0, 0, 0) => NONE.to_owned(),
             (0, 0, _) => "plan".to_owned(),
             (0, _, _) => "unknown".to_owned(),
-            (_, 0, _) => dollars(self.dollars),
-            _ => format!("{} + unknown", dollars(self.dollars)),
+            _ => at_least(self.dollars, self.unpriced),
         }
     }
 

@@ -41,7 +41,7 @@ impl Admitted {
     /// Whether a key was shown that may go anywhere, and is the operator's: from the config, and not issued.
     pub(crate) fn is_operators(&self) -> bool {
         self.0.as_ref().is_some_and(|(hash, state)| {
-            state.config.load().client_keys.iter().any(|key| key.hash == *hash && key.grant.is_unscoped())
+            state.config.load().client_key(hash).is_some_and(|key| key.grant.is_unscoped())
         })
     }
 
@@ -62,9 +62,7 @@ impl Admitted {
 }
 
 fn find(state: &State, hash: &Key) -> Option<Arc<Grant>> {
-    let config = state.config.load();
-    let written = config.client_keys.iter().find(|key| key.hash == *hash);
-    written.map(|key| Arc::clone(&key.grant)).or_else(|| state.store.grant(hash))
+    state.config.load().client_key(hash).map(|key| Arc::clone(&key.grant)).or_else(|| state.store.grant(hash))
 }
 
 /// Notes in the request which key admits it. A key that is shown must be good, even where none is needed.
@@ -97,9 +95,8 @@ fn take<B>(request: &mut Request<B>, state: &State) -> Option<Key> {
     // As in OpenCodex, Anthropic's header admits only to the routes that Anthropic's clients call.
     let is_anthropic = path.starts_with("/v1/messages") || path.starts_with("/v1/models");
     let config = state.config.load();
-    let is_ours = |token: &&[u8]| {
-        token.starts_with(KEY_PREFIX.as_bytes()) || config.client_keys.iter().any(|key| key.hash == Key::of(token))
-    };
+    let is_ours =
+        |token: &&[u8]| token.starts_with(KEY_PREFIX.as_bytes()) || config.client_key(&Key::of(token)).is_some();
     let mut first = None;
     for name in CLIENT_KEY_HEADERS.into_iter().chain(["authorization", "x-api-key"]) {
         if let Some(hash) = request.headers().get_all(name).iter().map(token).find(is_ours).map(Key::of) {

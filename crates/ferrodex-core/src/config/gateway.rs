@@ -16,6 +16,10 @@ pub const CLIENT_KEY_VARIABLES: [&str; 2] = ["FERRODEX_API_AUTH_TOKEN", "OPENCOD
 /// Each overrides the config key of the same meaning.
 const DATABASE_VARIABLE: &str = "FERRODEX_DATABASE_URL";
 const PUBLIC_HOST_VARIABLE: &str = "FERRODEX_PUBLIC_HOST";
+/// Signs in to the dashboard of every replica.
+pub const ADMIN_TOKEN_VARIABLE: &str = "FERRODEX_ADMIN_TOKEN";
+/// Without these a replica would be another proxy altogether. They may hold secrets.
+pub const REPLICA_VARIABLES: [&str; 3] = [DATABASE_VARIABLE, PUBLIC_HOST_VARIABLE, ADMIN_TOKEN_VARIABLE];
 
 /// A key to ferrodex that the config or the environment holds.
 #[derive(Debug, Clone)]

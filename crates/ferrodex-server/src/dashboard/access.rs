@@ -9,13 +9,13 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::Duration;
 
+use ferrodex_core::config::ADMIN_TOKEN_VARIABLE;
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 
 use crate::atomic::{self, Mode};
 use crate::{config_file, keys};
 
-const ADMIN_TOKEN_VARIABLE: &str = "FERRODEX_ADMIN_TOKEN";
 /// A shorter one could be guessed, and admits nobody.
 const MIN_TOKEN_BYTES: usize = 16;
 

@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::extract;
-use ferrodex_core::config::file::Combo;
+use ferrodex_core::config::file::{Combo, ComboTarget};
 use ferrodex_core::config::{ADAPTERS, Config, Credential, NATIVE, Preset, Provider};
 use ferrodex_core::routing::KnownModels;
 use jiff::Timestamp;
@@ -94,14 +94,7 @@ impl Serving {
 
 impl ComboForm {
     fn of(id: &str, combo: &Combo) -> Self {
-        let targets = combo.targets.iter().map(|target| {
-            // With no weight after it, the end of an id such as `m-v1:0` would be read back as one.
-            let ends_in_number = target.model.rsplit_once(':').is_some_and(|(_, end)| end.parse::<u32>().is_ok());
-            let weight = target.weight.map(u32::from).or(ends_in_number.then_some(1));
-            let weight = weight.map(|weight| format!(":{weight}")).unwrap_or_default();
-            format!("{}/{}{weight}", target.provider, target.model)
-        });
-        let targets = targets.collect::<Vec<_>>().join("\n");
+        let targets = combo.targets.iter().map(ComboTarget::written).collect::<Vec<_>>().join("\n");
         Self { id: id.to_owned(), targets, strategy: serde_json::json!(combo.strategy) }
     }
 }

@@ -16,8 +16,8 @@ use crate::{repair, terminal};
 
 pub(crate) fn run(home: &Home) -> Result<ExitCode> {
     let (wiring, connection) = (Wiring::lock(home)?.of_connection(), Connection::load(home));
-    // A fault in one client's file must not keep the other connected.
     let located = Codex::locate()?;
+    // A fault in one client's file must not keep the other connected.
     let outcomes = [codex(&located, &wiring), claude(home)];
     let mut lines: Vec<String> = outcomes.iter().flatten().flatten().cloned().collect();
     if let Some(error) = outcomes.into_iter().find_map(Result::err) {

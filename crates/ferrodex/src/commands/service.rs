@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
-use ferrodex_core::config::{CLIENT_KEY_VARIABLES, Secret};
+use ferrodex_core::config::{CLIENT_KEY_VARIABLES, REPLICA_VARIABLES, Secret};
 use ferrodex_server::Server;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -21,8 +21,6 @@ use crate::{background, launch, terminal};
 const PLACES: [&str; 7] =
     ["PATH", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "NO_PROXY", "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR"];
 const PROXIES: [&str; 6] = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
-/// Without these a replica would be another proxy altogether. They may hold secrets, so they count as keys.
-const GATEWAY: [&str; 3] = ["FERRODEX_DATABASE_URL", "FERRODEX_PUBLIC_HOST", "FERRODEX_ADMIN_TOKEN"];
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -131,8 +129,10 @@ fn named_variables(home: &Home) -> Result<BTreeSet<String>> {
     // A preset in the config finds its key in a variable that the file need not name.
     let config = ferrodex_server::config_file::read(&home.config_file())?;
     let presets = config.providers.values().filter(|it| it.settings.api_key.is_none()).filter_map(|it| it.preset);
-    let implied =
-        presets.flat_map(|preset| preset.key_variables.iter().copied()).chain(CLIENT_KEY_VARIABLES).chain(GATEWAY);
+    let implied = presets
+        .flat_map(|preset| preset.key_variables.iter().copied())
+        .chain(CLIENT_KEY_VARIABLES)
+        .chain(REPLICA_VARIABLES);
     names.extend(implied.filter(|name| env::var_os(name).is_some()).map(str::to_owned));
     Ok(names)
 }

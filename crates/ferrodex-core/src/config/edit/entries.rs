@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Draft;
-use crate::config::file::{ComboStrategy, Price};
+use crate::config::file::{ComboStrategy, ComboTarget, Price};
 use crate::config::{ConfigError, NATIVE, Preset, suggestion};
 use crate::routing::is_native_id;
 
@@ -229,8 +229,23 @@ fn is_model(entry: &Value, provider: &str, model: &str) -> bool {
 }
 
 /// Only a whole number after the last colon is a weight: `llama3:8b` is a model.
+fn split_weight(written: &str) -> Option<(&str, u32)> {
+    written.rsplit_once(':').and_then(|(id, weight)| Some((id, weight.trim().parse().ok()?)))
+}
+
+impl ComboTarget {
+    /// As [`ComboChange::targets`] takes it. An id such as `m-v1:0` needs a weight, or its end would be read as one.
+    pub fn written(&self) -> String {
+        let id = format!("{}/{}", self.provider, self.model);
+        match self.weight.map(u32::from).or(split_weight(&id).map(|_| 1)) {
+            Some(weight) => format!("{id}:{weight}"),
+            None => id,
+        }
+    }
+}
+
 fn combo_target(written: &str) -> Option<Value> {
-    let weighted = written.rsplit_once(':').and_then(|(id, weight)| Some((id, weight.trim().parse::<u32>().ok()?)));
+    let weighted = split_weight(written);
     let id = weighted.map_or(written, |(id, _)| id).trim();
     let (provider, model) = id.split_once('/').or(is_native_id(id).then_some((NATIVE, id)))?;
     let mut target = json!({"provider": provider, "model": model});
