@@ -7,6 +7,8 @@ mod catalog;
 mod chat_clients;
 mod claude_code;
 mod compaction;
+#[cfg(unix)]
+mod compatibility;
 mod connect;
 mod custody;
 mod dashboard;
