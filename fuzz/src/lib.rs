@@ -1,7 +1,8 @@
 //! What must hold for every stream decoder, whatever an upstream sends.
 
 use bytes::Bytes;
-use ferrodex_wire::event::{Decoder, Event};
+use ferrodex_wire::model::event::Decoder;
+use ferrodex_wire::model::event::Event;
 use ferrodex_wire::json::Text;
 use serde_json::value::RawValue;
 

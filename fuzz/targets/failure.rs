@@ -4,7 +4,7 @@
 use ferrodex_wire::failure::{Failure, Kind};
 use ferrodex_wire::json::Document;
 use ferrodex_wire::reply::{Framing, Notice, Outbox};
-use ferrodex_wire::responses;
+use ferrodex_wire::protocols::responses;
 use http::{HeaderMap, HeaderValue};
 use jiff::Timestamp;
 use serde_json::Value;

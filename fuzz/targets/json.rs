@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 use ferrodex_wire::json::{Document, Error, Json};
-use ferrodex_wire::responses;
+use ferrodex_wire::protocols::responses;
 use serde_json::Value;
 use serde_json::value::RawValue;
 

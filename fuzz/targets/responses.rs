@@ -3,7 +3,9 @@
 
 use ferrodex_wire::json::Document;
 use ferrodex_wire::profile::Profile;
-use ferrodex_wire::{Protocol, responses, splice};
+use ferrodex_wire::Protocol;
+use ferrodex_wire::protocols::responses;
+use ferrodex_wire::protocols::splice;
 
 libfuzzer_sys::fuzz_target!(|stream: &[u8]| {
     let profile = Profile::default();

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use ferrodex_core::config::Config;
-use ferrodex_core::custody::heal::Healer;
+use ferrodex_core::custody::repair::Healer;
 use ferrodex_core::custody::ledger::Knowledge;
 use serde_json::value::RawValue;
 

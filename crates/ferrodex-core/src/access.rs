@@ -4,15 +4,15 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use ferrodex_wire::failure::{Failure, Kind};
-use ferrodex_wire::request::Request;
+use ferrodex_wire::model::request::Request;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::failover::until;
-use crate::target::Target;
-use crate::words;
+use crate::health::until;
+use crate::log::display;
+use crate::routing::target::Target;
 
 /// How every key from `ferrodex key create` starts.
 pub const KEY_PREFIX: &str = "fdx_";
@@ -123,7 +123,7 @@ impl Grant {
     pub fn limit_words(&self) -> String {
         let rate = self.requests_per_minute.map(|rate| format!("{rate}/min"));
         let budgets = [(self.daily_budget, "day"), (self.monthly_budget, "month")]
-            .map(|(budget, period)| budget.map(|budget| format!("{}/{period}", words::dollars(budget))));
+            .map(|(budget, period)| budget.map(|budget| format!("{}/{period}", display::dollars(budget))));
         let limits: Vec<String> = budgets.into_iter().chain([rate]).flatten().collect();
         if limits.is_empty() { "none".to_owned() } else { limits.join(", ") }
     }
@@ -131,7 +131,7 @@ impl Grant {
     pub fn reached(&self, meter: &Meter, now: Timestamp) -> Option<Reached> {
         if let Some(rate) = self.requests_per_minute.filter(|rate| meter.requests > u64::from(rate.get())) {
             let reset = meter.window_began + RATE_WINDOW;
-            let (name, limit) = (&self.name, words::counted(rate.get().into(), "request"));
+            let (name, limit) = (&self.name, display::counted(rate.get().into(), "request"));
             let seconds = until(reset, now).as_secs_f64().ceil();
             let words = format!(
                 "the key `{name}` has reached its rate limit of {limit} a minute; it resets at {}, in {seconds} s",
@@ -151,13 +151,13 @@ impl Grant {
             ("daily", self.daily_budget, spent.spent_today, today),
         ];
         budgets.into_iter().find_map(|(period, budget, spent, last_day)| {
-            let budget = words::dollars(budget.filter(|budget| spent >= *budget)?);
-            let (spent, reset) = (words::dollars(spent), start_of(last_day.tomorrow().unwrap_or(last_day)));
+            let budget = display::dollars(budget.filter(|budget| spent >= *budget)?);
+            let (spent, reset) = (display::dollars(spent), start_of(last_day.tomorrow().unwrap_or(last_day)));
             Some(format!(
                 "the key `{}` has spent {spent} of its {period} budget of {budget}; it resets at {}, {}",
                 self.name,
                 utc(reset),
-                words::relative(reset, now)
+                display::relative(reset, now)
             ))
         })
     }

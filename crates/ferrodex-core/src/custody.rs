@@ -4,18 +4,18 @@
 //! [`Destination`] by the one [`rule`]. What the reply shows is written down by [`witness`], and a rejection goes to
 //! [`recovery`]. [`heal`] applies the same rule to a history on disk.
 
-mod clear;
 pub mod envelope;
-pub mod heal;
+mod filter;
 pub mod ledger;
+pub(crate) mod observe;
 pub(crate) mod recovery;
+pub mod repair;
 pub(crate) mod rule;
 mod slots;
+mod stored_reasoning;
 pub mod token;
-mod trail;
-pub(crate) mod witness;
 
-pub(crate) use clear::{Cleared, cleared};
+pub(crate) use filter::{Cleared, cleared};
 pub(crate) use rule::Destination;
 pub(crate) use slots::Survey;
-pub(crate) use trail::fingerprint;
+pub(crate) use stored_reasoning::fingerprint;

@@ -3,8 +3,8 @@
 //! Tokenizers first split text into words, numbers, spaces and punctuation, and most such runs are one token.
 
 use ferrodex_wire::json::Text;
+use ferrodex_wire::model::request::{Content, Item, ItemKind, Request, Tool};
 use ferrodex_wire::quirks::Quirks;
-use ferrodex_wire::request::{Content, Item, ItemKind, Request, Tool};
 
 /// What a chat template puts around a message or a tool.
 const FRAME: u64 = 4;

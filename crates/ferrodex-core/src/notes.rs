@@ -1,7 +1,7 @@
 //! Every word that ferrodex adds to a conversation. The words are fixed, so a history always translates alike.
 
 use ferrodex_wire::json::Text;
-use ferrodex_wire::request::{Content, Item, ItemKind, Part};
+use ferrodex_wire::model::request::{Content, Item, ItemKind, Part};
 
 pub(crate) const PART_WITHHELD: &str = "[Encrypted content that this model cannot read was left out.]";
 pub(crate) const PART_REFUSED: &str = "[Content that the provider refused was left out.]";

@@ -1,9 +1,10 @@
 //! From the model id that a client sent to the targets that may serve it.
 
 mod claude_login;
-mod detour;
 mod model_id;
 mod profile;
+mod rules;
+pub mod target;
 #[cfg(test)]
 mod tests;
 
@@ -15,12 +16,12 @@ use ferrodex_wire::failure::{Failure, Kind};
 pub use crate::catalog::KnownModels;
 use crate::config::file::{Combo, EffortMode, Trigger};
 use crate::config::{Config, NATIVE, Preset, Provider, suggestion};
-use crate::target::Target;
-pub use detour::route;
+use crate::routing::target::Target;
 use model_id::ModelId;
 pub(crate) use model_id::flattens_to;
 pub use model_id::{claude_id, is_native_id};
 pub(crate) use profile::quirks;
+pub use rules::route;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Caller {

@@ -8,10 +8,10 @@ mod answer;
 mod blame;
 mod compaction;
 mod count;
-mod course;
-mod journal;
 mod prepare;
-mod resend;
+mod record_builder;
+mod retry;
+mod selector;
 mod shelf;
 mod transcript;
 
@@ -19,11 +19,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ferrodex_wire::allowance::Allowance;
-use ferrodex_wire::event::{Decoder, Event, Meaning, Relayed, Stop, Usage};
 use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::model::event::{Decoder, Event, Meaning, Relayed, Stop, Usage};
+use ferrodex_wire::model::request::Request;
+use ferrodex_wire::rate_limit::Allowance;
 use ferrodex_wire::reply::{Framing, Notice, Outbox, Refusal, Reply};
-use ferrodex_wire::request::Request;
 use http::HeaderMap;
 use jiff::Timestamp;
 use secrecy::SecretString;
@@ -32,16 +32,16 @@ use crate::access::Reached;
 use crate::config::Config;
 use crate::config::file::Trigger;
 use crate::custody::ledger::{Entries, Entry, Issuer, Knowledge, Query};
-use crate::custody::{Survey, witness};
-use crate::failover::{Roster, Topic};
-use crate::record::{Outcome, Reason, Record, Transport};
+use crate::custody::{Survey, observe};
+use crate::health::{Roster, Topic};
+use crate::log::record::{Outcome, Reason, Record, Transport};
 use crate::routing::Route;
-use crate::target::{ApiKey, Auth, Target};
+use crate::routing::target::{ApiKey, Auth, Target};
 use answer::Answer;
-use course::Course;
-use journal::Journal;
 pub use prepare::Dispatch;
-use resend::Resends;
+use record_builder::Journal;
+use retry::Resends;
+use selector::Course;
 use transcript::Chain;
 pub use transcript::Transcript;
 
@@ -254,7 +254,7 @@ impl Turn {
             let is_renamed = attempt.to.target.profile.model != self.request.model;
             let shown = headers
                 .iter()
-                .filter(|(name, _)| ferrodex_wire::responses::headers::is_shown(name.as_str(), is_renamed));
+                .filter(|(name, _)| ferrodex_wire::protocols::responses::headers::is_shown(name.as_str(), is_renamed));
             self.out.headers = shown.map(|(name, value)| (name.clone(), value.clone())).collect();
         }
     }
@@ -380,7 +380,7 @@ impl Turn {
             | Event::Relayed(Relayed { meaning: Meaning::End { stop: Stop::Done, .. }, .. })
                 if self.retries_if_empty() =>
             {
-                return Err(resend::empty_reply());
+                return Err(retry::empty_reply());
             }
             Event::Usage(usage) => {
                 attempt.usage = Some(usage);
@@ -398,7 +398,7 @@ impl Turn {
             Event::Relayed(event) => {
                 self.commit(attempt, now);
                 if let Meaning::Item(item) = &event.meaning {
-                    witness::issued(item, &self.request, attempt.to.issuer, &mut self.out.entries);
+                    observe::issued(item, &self.request, attempt.to.issuer, &mut self.out.entries);
                 }
                 self.out.reply.relay(&event, &mut self.out.outbox);
                 if let Meaning::End { stop, id } = event.meaning {

@@ -14,14 +14,14 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use ferrodex_core::catalog::{KnownModels, Models, listing, published};
 use ferrodex_core::config::{Config, Provider};
+use ferrodex_core::routing::target::{ApiKey, Auth, Target};
 use ferrodex_core::routing::{self, Caller, Route};
-use ferrodex_core::target::{ApiKey, Auth, Target};
 use ferrodex_wire::failure::{Failure, Kind};
 use secrecy::ExposeSecret;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::outbound::Outbound;
+use crate::upstream::clients::Outbound;
 pub(crate) use cache::{Cache, digest};
 
 /// How long after a source is first asked a request for the list may still wait for it. Codex gives up on a list after 5 seconds.

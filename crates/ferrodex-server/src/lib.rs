@@ -12,30 +12,23 @@
 //!
 //! What to send, and whether to send it again, is decided in `ferrodex-core`.
 
+mod admin;
 pub mod atomic;
-mod body;
-mod budget;
-pub mod config_file;
-mod connection;
-mod dashboard;
+pub mod config;
 mod discovery;
-mod guard;
-mod health;
-mod intake;
-mod keys;
+mod error_response;
+mod expired_logins;
+mod limits;
+mod listener;
 mod metrics;
 mod models;
-mod outbound;
-mod refusal;
-mod relay;
-mod reload;
+mod proxy;
 mod routes;
 mod server;
 mod state;
-mod turns;
 mod upstream;
 
-pub use dashboard::{Wiring, WiringProbe, issue_ticket};
+pub use admin::dashboard::{Wiring, WiringProbe, issue_ticket};
 pub use discovery::{Discovery, Probe};
-pub use keys::new_secret;
+pub use listener::auth::new_secret;
 pub use server::{Options, Server, StartError};

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::extract;
 use axum::response::IntoResponse;
-use ferrodex_core::record::{Outcome, Reason, Record};
-use ferrodex_core::usage::Totals;
+use ferrodex_core::log::record::{Outcome, Reason, Record};
+use ferrodex_core::log::usage::Totals;
 use ferrodex_store::Health;
 use http::header::CONTENT_TYPE;
 

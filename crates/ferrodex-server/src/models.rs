@@ -8,8 +8,8 @@ use axum::response::{IntoResponse, Response};
 use ferrodex_core::catalog::shapes::{self, NativeModels};
 use ferrodex_core::catalog::{self, Entry};
 use ferrodex_core::config::{Config, NATIVE};
+use ferrodex_core::routing::target::Auth;
 use ferrodex_core::routing::{self, Caller};
-use ferrodex_core::target::Auth;
 use ferrodex_wire::failure::{Failure, Kind};
 use http::request::Parts;
 use http::{HeaderMap, StatusCode, header};
@@ -17,8 +17,8 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::discovery::{Cache, digest, fetch};
-use crate::keys::Admitted;
-use crate::refusal;
+use crate::error_response;
+use crate::listener::auth::Admitted;
 use crate::state::State;
 
 /// Codex gives up on the list after 5 seconds, and would then show no routed model.
@@ -44,7 +44,7 @@ pub(crate) async fn list(extract::State(state): extract::State<Arc<State>>, head
         Err(fault) if entries.is_empty() || fault.status == Some(401) => {
             let status = if fault.status == Some(401) { StatusCode::UNAUTHORIZED } else { StatusCode::BAD_GATEWAY };
             let message = format!("cannot get the models of the ChatGPT backend: {}", fault.message);
-            return refusal::respond(refusal::new(status, "models_unavailable", &message));
+            return error_response::respond(error_response::new(status, "models_unavailable", &message));
         }
         native if is_codex => shapes::codex(&config, &entries, native.unwrap_or_default()),
         _ if is_claude_code || is_anthropic(&head) => shapes::anthropic(&entries, is_claude_code),
@@ -60,7 +60,8 @@ pub(crate) async fn one(
     head: Parts,
 ) -> Response {
     let config = state.config.load_full();
-    let missing = |why: &str| refusal::respond(refusal::new(StatusCode::NOT_FOUND, "model_not_found", why));
+    let missing =
+        |why: &str| error_response::respond(error_response::new(StatusCode::NOT_FOUND, "model_not_found", why));
     state.discovery.warmed().await;
     let route = match state.discovery.route(&config, &id, &Caller::of(&head.headers)) {
         Ok(route) => route,

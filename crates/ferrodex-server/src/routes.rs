@@ -1,4 +1,4 @@
-//! Which module answers which route. Handlers take the raw `Request` and read it with [`crate::body::read`].
+//! Which module answers which route. Handlers take the raw `Request` and read it with [`crate::listener::body::read`].
 
 use std::sync::Arc;
 
@@ -8,20 +8,22 @@ use axum::response::Response;
 use axum::routing::{get, post};
 use http::{Method, StatusCode, Uri};
 
+use crate::admin::{dashboard, health};
+use crate::proxy::passthrough;
 use crate::state::State;
-use crate::{dashboard, health, metrics, models, refusal, relay, turns};
+use crate::{error_response, metrics, models, proxy};
 
 pub(crate) fn router(state: &Arc<State>) -> Router {
     Router::new()
         .route("/healthz", get(health::healthz))
         .route("/readyz", get(health::readyz))
-        .route("/v1/responses", get(turns::upgrade).post(turns::responses))
-        .route("/v1/responses/compact", post(turns::compact))
+        .route("/v1/responses", get(proxy::upgrade).post(proxy::responses))
+        .route("/v1/responses/compact", post(proxy::compact))
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*id}", get(models::one))
-        .route("/v1/messages", post(turns::messages))
-        .route("/v1/messages/count_tokens", post(turns::count_tokens))
-        .route("/v1/chat/completions", post(turns::chat))
+        .route("/v1/messages", post(proxy::messages))
+        .route("/v1/messages/count_tokens", post(proxy::count_tokens))
+        .route("/v1/chat/completions", post(proxy::chat))
         .route("/metrics", get(metrics::answer))
         .merge(dashboard::router(state))
         .fallback(other)
@@ -30,14 +32,14 @@ pub(crate) fn router(state: &Arc<State>) -> Router {
 }
 
 async fn other(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
-    if relay::takes(&request) {
-        return relay::answer(&state, request).await.unwrap_or_else(refusal::respond);
+    if passthrough::takes(&request) {
+        return passthrough::answer(&state, request).await.unwrap_or_else(error_response::respond);
     }
     let message = format!("Unknown endpoint: {} {}", request.method(), request.uri().path());
-    refusal::respond(refusal::new(StatusCode::NOT_FOUND, "not_found", &message))
+    error_response::respond(error_response::new(StatusCode::NOT_FOUND, "not_found", &message))
 }
 
 async fn wrong_method(method: Method, uri: Uri) -> Response {
     let message = format!("{} does not take {method}", uri.path());
-    refusal::respond(refusal::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", &message))
+    error_response::respond(error_response::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", &message))
 }

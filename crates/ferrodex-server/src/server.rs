@@ -12,10 +12,11 @@ use jiff::Timestamp;
 use tokio::net::{TcpListener, lookup_host};
 use tokio::time::{sleep, timeout};
 
-use crate::connection::Connections;
-use crate::dashboard::WiringProbe;
+use crate::admin::dashboard;
+use crate::admin::dashboard::WiringProbe;
+use crate::config::{file, reload};
+use crate::listener::connection::Connections;
 use crate::state::State;
-use crate::{config_file, dashboard, reload};
 
 /// How long to wait after a failed accept, which mostly means that the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
@@ -45,7 +46,7 @@ impl Options {
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
-    Config(#[from] config_file::Error),
+    Config(#[from] file::Error),
     #[error(
         "`hostname` is {host}, which other machines can reach; run `ferrodex key create`, add a key to `apiKeys`, or remove `hostname`"
     )]
@@ -78,12 +79,12 @@ impl Server {
 
     /// Whether a start would get as far as asking for its port.
     pub async fn check(options: &Options) -> Result<(), StartError> {
-        listen(&config_file::read(&options.config_file)?, options, 0).await.map(drop)
+        listen(&file::read(&options.config_file)?, options, 0).await.map(drop)
     }
 
     async fn bind_to(hostname: Option<&str>, options: Options) -> Result<Self, StartError> {
-        let written = config_file::bytes(&options.config_file)?;
-        let mut config = config_file::parse(&options.config_file, &written)?;
+        let written = file::bytes(&options.config_file)?;
+        let mut config = file::parse(&options.config_file, &written)?;
         config.hostname = hostname.map_or(config.hostname, str::to_owned);
         for warning in config.warnings.iter().chain(&dashboard::token_warning()) {
             tracing::warn!("{warning}");

@@ -6,18 +6,18 @@ use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use ferrodex_core::config::Config;
-use ferrodex_core::failover::Roster;
+use ferrodex_core::health::Roster;
 use ferrodex_store::Store;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Options;
-use crate::budget::Budget;
 use crate::discovery::Discovery;
-use crate::intake::Intake;
+use crate::limits::concurrency::Intake;
+use crate::limits::memory::Budget;
 use crate::metrics::Metrics;
-use crate::outbound::Outbound;
-use crate::turns::ExpiredLogins;
+use crate::proxy::ExpiredLogins;
+use crate::upstream::clients::Outbound;
 
 pub(crate) struct State {
     /// The last good config. A request loads it once, so that an edit cannot change it midway.

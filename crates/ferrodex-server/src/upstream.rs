@@ -1,6 +1,7 @@
 //! The transports to an upstream. HTTP, SSE and WebSocket all come out as the same [`Signal`]s.
 
-mod link;
+pub(crate) mod clients;
+mod websocket;
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -8,7 +9,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use ferrodex_core::record::Transport;
+use ferrodex_core::log::record::Transport;
 use ferrodex_core::turn::Dispatch;
 use ferrodex_wire::failure::{Failure, Kind};
 use ferrodex_wire::json::Chunks;
@@ -20,9 +21,9 @@ use http_body::{Frame, SizeHint};
 use jiff::Timestamp;
 use tokio::time::timeout;
 
-use crate::outbound::root_cause;
 use crate::state::State;
-pub(crate) use link::Link;
+use crate::upstream::clients::root_cause;
+pub(crate) use websocket::Link;
 
 /// An error's body is read up to this size, and so is what follows a reply's terminal event.
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -66,7 +67,7 @@ impl Upstream {
         headers.entry(header::USER_AGENT).or_insert(agent);
         if transport == Transport::Websocket {
             let upgrade = state.outbound.socket_client(&target).get(url).headers(headers);
-            return Self::Opening(link::send(link, upgrade, issuer, body.into_bytes(), max_event).boxed());
+            return Self::Opening(websocket::send(link, upgrade, issuer, body.into_bytes(), max_event).boxed());
         }
         for (name, value) in own {
             if let Ok(value) = HeaderValue::try_from(value) {

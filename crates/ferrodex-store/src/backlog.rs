@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use ferrodex_core::custody::ledger::{Entries, Entry, Key, Knowledge, Query, with_fact};
-use ferrodex_core::failover::{News, Topic};
-use ferrodex_core::record::Record;
+use ferrodex_core::health::{News, Topic};
+use ferrodex_core::log::record::Record;
 
 use crate::cache::trail_bytes;
 

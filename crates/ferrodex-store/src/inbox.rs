@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use ferrodex_core::access::periods;
-use ferrodex_core::record::Record;
+use ferrodex_core::log::record::Record;
 use sqlx::Row;
 use tokio::time::timeout;
 

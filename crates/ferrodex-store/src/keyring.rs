@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferrodex_core::access::{Grant, Meter};
 use ferrodex_core::custody::ledger::Key;
-use ferrodex_core::record::Record;
+use ferrodex_core::log::record::Record;
 use jiff::Timestamp;
 
 use crate::keys::Revision;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ferrodex_core::record::{Outcome, Record, Send};
-use ferrodex_core::usage::Plan;
+use ferrodex_core::log::record::{Outcome, Record, Send};
+use ferrodex_core::log::usage::Plan;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;

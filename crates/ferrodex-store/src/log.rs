@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ferrodex_core::record::{Outcome, Record};
+use ferrodex_core::log::record::{Outcome, Record};
 use jiff::Timestamp;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
 

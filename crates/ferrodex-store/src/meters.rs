@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ferrodex_core::access::{Grant, Meter, RATE_WINDOW, Spent, periods};
-use ferrodex_core::record::Record;
-use ferrodex_core::usage::Totals;
+use ferrodex_core::log::record::Record;
+use ferrodex_core::log::usage::Totals;
 use jiff::Timestamp;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ferrodex_core::failover::{News, Topic};
+use ferrodex_core::health::{News, Topic};
 use jiff::Timestamp;
 use sqlx::Row;
 use sqlx::any::AnyRow;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use ferrodex_core::access::{Grant, Reached};
 use ferrodex_core::custody::ledger::{Entries, Key, Knowledge, Query};
-use ferrodex_core::failover::{News, Topic};
-use ferrodex_core::record::Record;
+use ferrodex_core::health::{News, Topic};
+use ferrodex_core::log::record::Record;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrodex_core::custody::ledger::{Entries, Entry, Fact, Issuer, Key, Mark, Query, Scope, Slot, Trail};
-use ferrodex_core::record::Record;
-use ferrodex_wire::seal::{Form, Seal};
+use ferrodex_core::log::record::Record;
+use ferrodex_wire::model::signature::{Form, Seal};
 use jiff::Timestamp;
 use serde_json::json;
 use sqlx::{AssertSqlSafe, Executor};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::LazyLock;
 
-use ferrodex_core::record::{Outcome, Record};
-use ferrodex_core::usage::Totals;
+use ferrodex_core::log::record::{Outcome, Record};
+use ferrodex_core::log::usage::Totals;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use sqlx::any::AnyRow;

@@ -15,29 +15,18 @@
 //!
 //! Where a value may go, and what follows a failure, is decided in `ferrodex-core`.
 
-pub mod allowance;
-pub mod anthropic;
-pub mod chat;
-pub mod count;
-mod decoding;
-pub mod dialogue;
-mod encoding;
-pub mod event;
 pub mod failure;
-mod gemini;
 pub mod id;
 pub mod json;
+pub mod model;
 pub mod profile;
-mod protocol;
+pub mod protocols;
 pub mod quirks;
+pub mod rate_limit;
 pub mod reply;
-pub mod request;
-pub mod responses;
 pub mod schema;
-pub mod seal;
-pub mod splice;
 pub mod sse;
 #[cfg(test)]
 mod testing;
 
-pub use protocol::{Encoded, Protocol};
+pub use protocols::{Encoded, Protocol};

@@ -1,6 +1,6 @@
 //! The named ways in which a provider departs from the plainest form of its protocol.
 
-use crate::seal::Form;
+use crate::model::signature::Form;
 
 /// The default is the plainest form, which an unknown provider gets.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -5,10 +5,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::HeaderMap;
 
-use crate::event::{Relayed, Stop, Usage};
 use crate::failure::{Failure, Kind};
 use crate::json::{Text, Writer};
-use crate::request::{Call, Item};
+use crate::model::event::{Relayed, Stop, Usage};
+use crate::model::request::{Call, Item};
 
 /// How events reach the client.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

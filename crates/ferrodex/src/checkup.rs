@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use ferrodex_core::catalog::listing;
 use ferrodex_core::config::{Credential, Provider};
-use ferrodex_core::words::counted;
+use ferrodex_core::log::display::counted;
 use ferrodex_server::{Discovery, Probe};
 use ferrodex_wire::failure::Kind;
 use serde::Serialize;

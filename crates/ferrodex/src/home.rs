@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use etcetera::BaseStrategy;
 use ferrodex_core::config::Config;
 pub(crate) use ferrodex_server::atomic::create_private_dir;
-use ferrodex_server::config_file;
+use ferrodex_server::config::file;
 use ferrodex_store::{Database, Settings};
 
 use crate::proxy;
@@ -47,8 +47,8 @@ impl Home {
     /// A broken config does not hide a database file that is there.
     pub(crate) fn store_settings(&self) -> Result<Settings> {
         let options = proxy::options(self, None);
-        let config = config_file::read(&options.config_file).or_else(|fault| {
-            let bare = Config::parse(b"", &config_file::variable).ok();
+        let config = file::read(&options.config_file).or_else(|fault| {
+            let bare = Config::parse(b"", &file::variable).ok();
             bare.filter(|bare| options.store_settings(bare).location.may_exist()).ok_or(fault)
         })?;
         Ok(options.store_settings(&config))

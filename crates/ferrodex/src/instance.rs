@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ferrodex_core::config::ClientKey;
-use ferrodex_core::failover;
+use ferrodex_core::health;
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
@@ -65,7 +65,7 @@ pub(crate) struct Health {
     pub(crate) store: Option<ferrodex_store::Health>,
     /// Beyond loopback, only for one who shows a key.
     #[serde(default)]
-    pub(crate) providers: Vec<failover::Health>,
+    pub(crate) providers: Vec<health::Health>,
 }
 
 /// This process's own entry, which lasts until it is dropped.

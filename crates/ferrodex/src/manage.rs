@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use ferrodex_core::config::edit::Draft;
 use ferrodex_core::config::{Config, ConfigError};
-use ferrodex_server::config_file;
+use ferrodex_server::config::file;
 use serde::Serialize;
 use serde_json::json;
 
@@ -55,7 +55,7 @@ impl Format {
         change: impl FnOnce(&mut Draft) -> Result<String, ConfigError>,
     ) -> Result<ExitCode> {
         let before = read(home).map(|config| config.warnings.clone()).unwrap_or_default();
-        let (words, mut config) = config_file::edit(&home.config_file(), change)?;
+        let (words, mut config) = file::edit(&home.config_file(), change)?;
         config.warnings.retain(|warning| !before.contains(warning));
         self.done(&words, &config.warnings)
     }
@@ -72,7 +72,7 @@ impl Format {
 }
 
 pub(crate) fn read(home: &Home) -> Result<Arc<Config>> {
-    Ok(Arc::new(config_file::read(&home.config_file())?))
+    Ok(Arc::new(file::read(&home.config_file())?))
 }
 
 /// A key from standard input, where neither the shell's history nor the list of processes shows it.

@@ -1,7 +1,7 @@
 //! Heals Codex's threads on disk, so that Codex can resume them with no proxy.
 //!
 //! - [`threads`] finds the files, reads and writes them, and keeps Codex out meanwhile.
-//! - [`line`] heals one line of a file. What an item needs is for `ferrodex_core::custody::heal` to say.
+//! - [`line`] heals one line of a file. What an item needs is for `ferrodex_core::custody::repair` to say.
 //! - [`backup`] keeps the file as it was, and puts it back.
 //!
 //! Only [`with_clinic`] may be called on the async thread.
@@ -16,8 +16,8 @@ use std::io::{self, BufRead, Read, Write};
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use ferrodex_core::config::Config;
-use ferrodex_core::custody::heal::{Fault, Healer};
 use ferrodex_core::custody::ledger::{Knowledge, Query};
+use ferrodex_core::custody::repair::{Fault, Healer};
 use ferrodex_store::{Database, Error, Store};
 use tokio::runtime::Handle;
 
@@ -54,7 +54,7 @@ pub(crate) async fn with_clinic<T: Send + 'static>(
     work: impl FnOnce(&Clinic) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     // A broken config must not keep anyone from leaving. All that it adds is a native URL other than the usual ones.
-    let config = ferrodex_server::config_file::read(&home.config_file()).unwrap_or_default();
+    let config = ferrodex_server::config::file::read(&home.config_file()).unwrap_or_default();
     let settings = proxy::options(home, None).store_settings(&config);
     // A store would upgrade the replicas' database under them. One that is only away, it does without.
     if settings.location.is_shared()

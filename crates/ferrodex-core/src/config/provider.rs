@@ -9,7 +9,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::file::ProviderFile;
 use super::{Address, CHATGPT_URL, ConfigError, Env, HIDDEN, NATIVE, Preset, Secret, check_proxy};
-use crate::target::ApiKey;
+use crate::routing::target::ApiKey;
 
 /// The adapters that ferrodex has.
 pub const ADAPTERS: [&str; 5] = ["openai-chat", "openai-responses", "anthropic", "google", "azure-openai"];

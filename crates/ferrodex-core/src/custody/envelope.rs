@@ -3,8 +3,8 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ferrodex_wire::json::{Document, Raw, Text};
-use ferrodex_wire::request::Item;
-use ferrodex_wire::responses::{read_item, write_item};
+use ferrodex_wire::model::request::Item;
+use ferrodex_wire::protocols::responses::{read_item, write_item};
 
 /// Base64 of `{"summary":…,"carried":[…]}` follows. A stored format.
 const FERRODEX: &str = "fdx1:";

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use ferrodex_wire::json::Text;
-use ferrodex_wire::seal::Seal;
+use ferrodex_wire::model::signature::Seal;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use ferrodex_wire::failure::{Named, Subject};
 use ferrodex_wire::json::{Raw, Text};
-use ferrodex_wire::request::{Content, Item, ItemKind, Part, Request, Spot};
+use ferrodex_wire::model::request::{Content, Item, ItemKind, Part, Request, Spot};
 use jiff::SignedDuration;
 
-use super::clear::{Cleared, Held};
+use super::filter::{Cleared, Held};
 use super::ledger::{Entry, Fact, Key, Knowledge, Mark, Scope, Slot};
 use super::rule::{Destination, Standing};
 use crate::history::pairs;

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use ferrodex_wire::id;
 use ferrodex_wire::json::{Document, Text};
-use ferrodex_wire::request::{Call, Content, Item, ItemKind, Part, Request, Role, Tool, ToolKind};
-use ferrodex_wire::responses::carries_agent_message;
+use ferrodex_wire::model::request::{Call, Content, Item, ItemKind, Part, Request, Role, Tool, ToolKind};
+use ferrodex_wire::protocols::responses::carries_agent_message;
 
 use super::ledger::{Key, Query};
 use super::{envelope, rule, token};

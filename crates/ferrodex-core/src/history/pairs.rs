@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ferrodex_wire::request::{Item, ItemKind};
+use ferrodex_wire::model::request::{Item, ItemKind};
 
 /// For each item that is an output, the index of the latest call before it with its id. A call may have several.
 pub(crate) fn calls_of_outputs(items: &[Item]) -> Vec<Option<usize>> {

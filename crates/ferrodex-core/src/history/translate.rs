@@ -2,17 +2,19 @@
 
 use std::collections::HashSet;
 
-use ferrodex_wire::dialogue::{Block, Dialogue, Entry, FunctionCall, Placed, Said, ToolResult};
 use ferrodex_wire::id;
 use ferrodex_wire::json::Text;
+use ferrodex_wire::model::conversation::{Block, Dialogue, Entry, FunctionCall, Placed, Said, ToolResult};
+use ferrodex_wire::model::request::{
+    Call, Content, Item, ItemKind, Output, Part, Request, Role, Spot, ToolChoice, ToolKind,
+};
+use ferrodex_wire::model::signature::Seal;
 use ferrodex_wire::profile::Profile;
-use ferrodex_wire::request::{Call, Content, Item, ItemKind, Output, Part, Request, Role, Spot, ToolChoice, ToolKind};
-use ferrodex_wire::seal::Seal;
 
-use super::mend::{NO_CALL_LOSS, NO_OUTPUT_LOSS, UNKNOWN_ITEM_LOSS, unusable};
-use super::{Toolbox, arguments};
+use super::repair::{NO_CALL_LOSS, NO_OUTPUT_LOSS, UNKNOWN_ITEM_LOSS, unusable};
+use crate::log::record::Losses;
 use crate::notes;
-use crate::record::Losses;
+use crate::tools::{Toolbox, arguments};
 
 /// The least that any provider allows.
 const MAX_CALL_ID: usize = 40;

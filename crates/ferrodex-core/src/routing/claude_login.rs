@@ -6,7 +6,7 @@ use http::HeaderMap;
 
 use super::Caller;
 use crate::config::Config;
-use crate::target::{Auth, Target};
+use crate::routing::target::{Auth, Target};
 
 /// Its name in the log and in a client key's scope.
 const PROVIDER: &str = "claude-login";

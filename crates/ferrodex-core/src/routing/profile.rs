@@ -2,9 +2,9 @@
 
 use ferrodex_wire::Protocol;
 use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::model::signature::Form;
 use ferrodex_wire::profile::{CacheRetention, Dialect, Profile};
 use ferrodex_wire::quirks::{Quirks, ThinkSwitch};
-use ferrodex_wire::seal::Form;
 use http::HeaderName;
 use http::header::AUTHORIZATION;
 
@@ -12,7 +12,7 @@ use super::Router;
 use crate::catalog::Facts;
 use crate::config::file::{self, KeyTransport};
 use crate::config::{Access, CHATGPT_URL, Credential, OPENAI_URL, Provider};
-use crate::target::{Auth, Target};
+use crate::routing::target::{Auth, Target};
 
 impl Router<'_> {
     pub(super) fn target(&self, provider: &Provider, model: &str) -> Result<Target, Failure> {

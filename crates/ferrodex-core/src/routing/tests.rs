@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::catalog::Facts;
 use crate::config::tests::config;
-use crate::target::Auth;
+use crate::routing::target::Auth;
 
 fn sample() -> Config {
     config(json!({"defaultProvider": "other", "providers": {

@@ -1,18 +1,17 @@
 //! Turns a routed model's events into the client's items, one open at a time, and keeps their seals for the store.
 
-use ferrodex_wire::Protocol;
-use ferrodex_wire::event::{Event, ModelCall, Stop};
 use ferrodex_wire::failure::{Failure, Kind};
-use ferrodex_wire::id;
 use ferrodex_wire::json::{Text, TextBuffer};
-use ferrodex_wire::request::{Item, Request};
-use ferrodex_wire::seal::Seal;
+use ferrodex_wire::model::event::{Event, ModelCall, Stop};
+use ferrodex_wire::model::request::{Item, Request};
+use ferrodex_wire::model::signature::Seal;
+use ferrodex_wire::{Protocol, id};
 
 use super::{Addressee, Outlet, compaction};
 use crate::custody::ledger::{Thought, Trail};
-use crate::custody::{fingerprint, witness};
-use crate::history::Toolbox;
-use crate::record::Losses;
+use crate::custody::{fingerprint, observe};
+use crate::log::record::Losses;
+use crate::tools::Toolbox;
 
 pub(super) struct Answer {
     toolbox: Toolbox,
@@ -135,7 +134,7 @@ impl Answer {
         self.close(to, out);
         self.blank.take();
         let mut call = self.toolbox.call(made, id::mint("call_"));
-        call.marked_plain |= witness::written(&call, request, &mut out.entries);
+        call.marked_plain |= observe::written(&call, request, &mut out.entries);
         self.signature = made.signature.clone().or(self.signature.take());
         self.anchor(&call.call_id, to, out);
         out.reply.call(&call, &mut out.outbox);
@@ -155,7 +154,7 @@ impl Answer {
     fn anchor(&mut self, id: &Text, to: &Addressee, out: &mut Outlet) {
         let (thoughts, signature) = (std::mem::take(&mut self.thoughts), self.signature.take());
         let trail = Trail { issuer: to.issuer, model: to.target.profile.model.clone(), thoughts, signature };
-        witness::trail(id, trail, &mut out.entries);
+        observe::trail(id, trail, &mut out.entries);
         self.unsealed = None;
     }
 

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use ferrodex_wire::allowance::Allowance;
 use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::rate_limit::Allowance;
 use jiff::Timestamp;
 
 use super::Attempt;
-use crate::failover::{Rest, until};
-use crate::record::{Fault, Transport};
+use crate::health::{Rest, until};
+use crate::log::record::{Fault, Transport};
 
 /// A client that was told to wait longer than this would seem to hang, so it is told to stop.
 pub(super) const LONGEST_CLIENT_WAIT: Duration = Duration::from_mins(2);

@@ -1,15 +1,15 @@
 //! Compaction on a routed model: asks it for a summary, and hands that back in the form that the client demands.
 
-use ferrodex_wire::dialogue::{Block, Dialogue, Entry, Placed, Said};
 use ferrodex_wire::id;
 use ferrodex_wire::json::Text;
+use ferrodex_wire::model::conversation::{Block, Dialogue, Entry, Placed, Said};
+use ferrodex_wire::model::request::{Item, ItemKind, Part, Request, Role, Spot, ToolChoice};
 use ferrodex_wire::profile::Profile;
-use ferrodex_wire::request::{Item, ItemKind, Part, Request, Role, Spot, ToolChoice};
 
 use crate::custody::envelope;
-use crate::history::{self, Toolbox};
-use crate::notes;
-use crate::record::Losses;
+use crate::log::record::Losses;
+use crate::tools::Toolbox;
+use crate::{history, notes};
 
 /// After each overflow, the history is cut to one part in this many.
 const SHRINK_TO: [usize; MAX_SHRINKS] = [2, 5, 15, 60, 250];

@@ -1,12 +1,13 @@
 //! How many tokens the request of a turn has.
 
-use ferrodex_wire::event::Usage;
-use ferrodex_wire::{Protocol, count};
+use ferrodex_wire::Protocol;
+use ferrodex_wire::model::event::Usage;
+use ferrodex_wire::protocols::count;
 use jiff::Timestamp;
 
 use super::{Addressee, Dispatch, Turn};
 use crate::estimate;
-use crate::record::Transport;
+use crate::log::record::Transport;
 
 impl Turn {
     /// Asks the first target to count what it would be sent, custody applied. `None` if it cannot count.

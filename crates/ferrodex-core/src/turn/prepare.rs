@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use ferrodex_wire::dialogue::Dialogue;
-use ferrodex_wire::event::{Decoder, Stop};
 use ferrodex_wire::json::Rope;
+use ferrodex_wire::model::conversation::Dialogue;
+use ferrodex_wire::model::event::{Decoder, Stop};
+use ferrodex_wire::model::request::{Item, ToolKind};
+use ferrodex_wire::protocols::splice;
+use ferrodex_wire::protocols::splice::{Carrier, Splice};
 use ferrodex_wire::reply::Framing;
-use ferrodex_wire::request::{Item, ToolKind};
-use ferrodex_wire::splice::{self, Carrier, Splice};
 use ferrodex_wire::{Encoded, Protocol};
 use jiff::Timestamp;
 
@@ -15,11 +16,11 @@ use super::answer::Answer;
 use super::transcript::Chain;
 use super::{Addressee, Attempt, Phase, Sockets, Turn, compaction};
 use crate::custody::ledger::Issuer;
-use crate::custody::{Cleared, Destination, cleared, witness};
-use crate::history::{self, Toolbox};
-use crate::notes;
-use crate::record::{Outcome, Reason, Transport};
-use crate::target::{ApiKey, Target};
+use crate::custody::{Cleared, Destination, cleared, observe};
+use crate::log::record::{Outcome, Reason, Transport};
+use crate::routing::target::{ApiKey, Target};
+use crate::tools::Toolbox;
+use crate::{history, notes};
 
 /// The backend closes a socket that is sent 16 MiB. This is the most that was seen to pass.
 const MAX_SOCKET_MESSAGE: usize = 16_777_000;
@@ -87,7 +88,7 @@ impl Turn {
             transport,
             prepared_at: now,
             skipped,
-            if_accepted: witness::accepted(&held, to.issuer),
+            if_accepted: observe::accepted(&held, to.issuer),
             preamble: Vec::new(),
             usage: None,
             events: Vec::new(),

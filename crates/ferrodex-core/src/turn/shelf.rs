@@ -3,8 +3,8 @@
 //! After the commit point the history is needed only if the reply fails, to find what was rejected and to keep what
 //! the error quotes out of the log, or if it ends with no token counts. The driver may then keep it in a smaller form.
 
+use ferrodex_wire::model::request::Request;
 use ferrodex_wire::reply::Framing;
-use ferrodex_wire::request::Request;
 
 use super::{Phase, Turn};
 

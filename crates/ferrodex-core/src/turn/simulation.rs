@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use crate::config::Config;
 use crate::custody::ledger::Knowledge;
 use crate::custody::token::tests::token;
-use crate::failover::Roster;
+use crate::health::Roster;
 use codex::{Codex, Ending};
 use outages::Outages;
 use proxy::Session;

@@ -1,8 +1,8 @@
 //! What a client's socket remembers, so that a request with only new items can be made whole.
 
 use ferrodex_wire::failure::{Failure, Kind};
-use ferrodex_wire::request::{Item, Request};
-use ferrodex_wire::responses;
+use ferrodex_wire::model::request::{Item, Request};
+use ferrodex_wire::protocols::responses;
 
 use super::Addressee;
 use crate::custody::ledger::Issuer;

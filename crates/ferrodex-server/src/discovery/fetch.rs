@@ -7,7 +7,7 @@ use bytes::Bytes;
 use ferrodex_core::catalog::listing::Page;
 use ferrodex_core::catalog::{Models, published};
 use ferrodex_core::config::HIDDEN;
-use ferrodex_core::target::{ApiKey, Target};
+use ferrodex_core::routing::target::{ApiKey, Target};
 use ferrodex_wire::Protocol;
 use ferrodex_wire::failure::{Failure, Kind};
 use http::{HeaderMap, HeaderValue, header};
@@ -18,7 +18,7 @@ use secrecy::ExposeSecret;
 use tokio::time::timeout;
 use url::Url;
 
-use crate::outbound::{Outbound, root_cause};
+use crate::upstream::clients::{Outbound, root_cause};
 
 /// For a whole list, with all its pages.
 const PATIENCE: Duration = Duration::from_secs(15);

@@ -1,5 +1,4 @@
-use std::fs;
-use std::slice;
+use std::{fs, slice};
 
 use ferrodex_core::custody::ledger::{Fact, Scope};
 use ferrodex_testkit::eventually;

@@ -1,6 +1,6 @@
-use ferrodex_core::record::Send;
-use ferrodex_core::usage::{Plan, Window};
-use ferrodex_wire::event::Usage;
+use ferrodex_core::log::record::Send;
+use ferrodex_core::log::usage::{Plan, Window};
+use ferrodex_wire::model::event::Usage;
 
 use sqlx::Connection;
 use sqlx::sqlite::SqliteConnectOptions;

@@ -1,5 +1,6 @@
 use proptest::prelude::*;
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::*;
 use crate::testing::{document, seeded};

@@ -4,12 +4,12 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::document;
-use crate::dialogue::{Block, Dialogue, Entry, Function, FunctionCall, Placed, Said, ToolResult};
-use crate::event::{Event, Usage};
+use crate::model::conversation::{Block, Dialogue, Entry, Function, FunctionCall, Placed, Said, ToolResult};
+use crate::model::event::{Event, Usage};
+use crate::model::request::{Format, Location, Media, MediaKind, Spot};
+use crate::model::signature::Seal;
 use crate::profile::Profile;
-use crate::request::{Format, Location, Media, MediaKind, Spot};
 use crate::schema::Schema;
-use crate::seal::Seal;
 use crate::{Protocol, sse};
 
 /// `quirks` are separated by spaces.
@@ -84,7 +84,7 @@ impl Dialogue {
             content: content.into(),
             is_error,
         };
-        let results = placed(crate::encoding::calls(&blocks).map(result), item + 50);
+        let results = placed(crate::protocols::encoding::calls(&blocks).map(result), item + 50);
         self.entries.push(Entry::Model { blocks, results });
         self
     }

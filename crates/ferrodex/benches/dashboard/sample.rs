@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use fastrand::Rng;
-use ferrodex_core::record::{Fault, Loss, Outcome, Reason, Record, Send, Transport, Withheld};
-use ferrodex_core::usage::{Plan, Window};
+use ferrodex_core::log::record::{Fault, Loss, Outcome, Reason, Record, Send, Transport, Withheld};
+use ferrodex_core::log::usage::{Plan, Window};
 use ferrodex_store::{Database, Location};
 use ferrodex_wire::Protocol;
-use ferrodex_wire::event::Usage;
 use ferrodex_wire::failure::Kind;
+use ferrodex_wire::model::event::Usage;
 use jiff::{SignedDuration, Timestamp};
 
 const DAYS: f64 = 30.0;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 use ferrodex_core::config::claude_code::{ClaudeAuth, ClaudeCode};
-use ferrodex_core::words::counted;
-use ferrodex_server::config_file::variable;
+use ferrodex_core::log::display::counted;
+use ferrodex_server::config::file::variable;
 use serde_json::{Map, Value, json};
 
 use super::Claude;

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
-use ferrodex_server::config_file;
+use ferrodex_server::config::file;
 
 use crate::claude::plan::{Launch, Proxy};
 use crate::claude::{Claude, wiring};
@@ -26,7 +26,7 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     if let Some(url) = wiring::journal(home).and_then(|_| wiring::gateway(&claude.settings_file())) {
         return launch::connected(program, &args.args, &url).await;
     }
-    let settings = config_file::read(&home.config_file())?.settings.claude_code;
+    let settings = file::read(&home.config_file())?.settings.claude_code;
     ensure!(settings.enabled != Some(false), "`claudeCode.enabled` is false in the config; set it to true");
     proxy::run_client(home, async |url| {
         let list = proxy::describe(url, None).await.unwrap_or_default();

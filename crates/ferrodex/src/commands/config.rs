@@ -7,7 +7,7 @@ use std::{fs, io};
 use anyhow::{Context, Result, anyhow, ensure};
 use ferrodex_core::config::edit::{Draft, keys_of};
 use ferrodex_core::config::{Config, ConfigError, HIDDEN};
-use ferrodex_server::config_file;
+use ferrodex_server::config::file;
 use serde_json::{Value, json};
 
 use crate::atomic::{self, Mode};
@@ -97,7 +97,7 @@ fn not_set(path: &str) -> String {
 }
 
 fn shown(file: &Path) -> Result<Draft> {
-    let draft = if file.exists() { config_file::draft(file)? } else { Draft::open(b"{}")? };
+    let draft = if file.exists() { file::draft(file)? } else { Draft::open(b"{}")? };
     Ok(draft.redacted())
 }
 
@@ -111,7 +111,7 @@ fn read(file: &Path) -> Result<Vec<u8>> {
 }
 
 fn validate(format: Format, file: &Path) -> Result<ExitCode> {
-    match Config::parse(&read(file)?, &config_file::variable) {
+    match Config::parse(&read(file)?, &file::variable) {
         Ok(config) => format.done(&format!("{} is valid.", file.display()), &config.warnings),
         Err(ConfigError { line, path, message }) if format.json => {
             let error =
@@ -125,14 +125,14 @@ fn validate(format: Format, file: &Path) -> Result<ExitCode> {
 fn import(format: Format, file: &Path, own: &Path) -> Result<ExitCode> {
     let bytes = read(file)?;
     ensure!(!bytes.trim_ascii().is_empty(), "{} is empty; nothing was changed", file.display());
-    let draft = Config::parse(&bytes, &config_file::variable).and_then(|_| Draft::open(&bytes));
+    let draft = Config::parse(&bytes, &file::variable).and_then(|_| Draft::open(&bytes));
     let draft = draft.map_err(|error| anyhow!("{}: {error}", file.display()))?;
     ensure!(
         !draft.value().to_string().contains(HIDDEN),
         "{} has its keys hidden, as `config show` prints them; `ferrodex config export FILE` makes a whole copy",
         file.display()
     );
-    let (copy, config) = config_file::replace(own, draft)?;
+    let (copy, config) = file::replace(own, draft)?;
     let kept = copy.map(|copy| format!(" The old one is in {}.", copy.display())).unwrap_or_default();
     format.done(&format!("Replaced the config.{kept}"), &config.warnings)
 }

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use ferrodex_core::config::claude_code::ClaudeCode;
-use ferrodex_core::words::counted;
-use ferrodex_server::config_file;
+use ferrodex_core::log::display::counted;
+use ferrodex_server::config::file;
 
 use super::{disconnect, restore};
 use crate::claude::plan::{Launch, Proxy};
@@ -55,7 +55,7 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     let with_claude = wants(ClientName::Claude, claude.is_installed());
     ensure!(with_codex || with_claude, "found neither Codex nor Claude Code; install one, and run this again");
     // The models in this machine's config are not the gateway's.
-    let auth_mode = config_file::read(&home.config_file()).ok().and_then(|it| it.settings.claude_code.auth_mode);
+    let auth_mode = file::read(&home.config_file()).ok().and_then(|it| it.settings.claude_code.auth_mode);
     let settings = ClaudeCode { auth_mode, ..ClaudeCode::default() };
     let launch = Launch::new(&claude, &settings, Proxy::Team(gateway), &models);
     let variables = if with_claude { Some(launch.variables(None).await) } else { None };
@@ -113,7 +113,7 @@ async fn resolve(args: Args, home: &Home) -> Result<Connection> {
         (None, None) => bail!("name the gateway, as in `ferrodex connect https://gateway.example.com`"),
     };
     gateway::ensure_ferrodex(&url).await?;
-    let from_shell = config_file::variable(KEY_VARIABLE).filter(|key| !key.trim().is_empty());
+    let from_shell = file::variable(KEY_VARIABLE).filter(|key| !key.trim().is_empty());
     let key = match manage::key_from_flag(args.key)?.or(from_shell).or(saved_key) {
         Some(key) => key,
         None => manage::key_from_stdin()

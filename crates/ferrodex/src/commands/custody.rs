@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use ferrodex_core::custody::ledger::Scope;
-use ferrodex_core::words;
+use ferrodex_core::log::display;
 use ferrodex_store::ledger::{Holding, Refusal};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -54,7 +54,7 @@ async fn show(args: &Args, home: &Home) -> Result<()> {
     }
     if !holdings.is_empty() {
         let row = |held: &Holding| {
-            [held.provider.clone(), held.fact.clone(), words::counted(held.count.unsigned_abs(), held.slot.noun())]
+            [held.provider.clone(), held.fact.clone(), display::counted(held.count.unsigned_abs(), held.slot.noun())]
         };
         terminal::table(&["PROVIDER", "FACT", "VALUES"], holdings.iter().map(row))?;
         terminal::say("")?;
@@ -87,6 +87,6 @@ async fn forget(args: &Args, home: &Home) -> Result<()> {
     match lifted {
         _ if args.json => terminal::json(&json!({"lifted": lifted})),
         0 => terminal::say("There were no marks to lift."),
-        _ => terminal::say(format_args!("Lifted {}.", words::counted(lifted, "mark"))),
+        _ => terminal::say(format_args!("Lifted {}.", display::counted(lifted, "mark"))),
     }
 }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use ferrodex_core::words::counted;
+use ferrodex_core::log::display::counted;
 
 use super::restore::restored;
 use crate::claude::{self, Claude};

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use ferrodex_core::config::file::MultiAgentMode;
 use ferrodex_core::config::{Config, NATIVE};
-use ferrodex_core::words::counted;
-use ferrodex_server::{Discovery, config_file};
+use ferrodex_core::log::display::counted;
+use ferrodex_server::Discovery;
+use ferrodex_server::config::file;
 use futures_util::future::join_all;
 
 use crate::checkup::{self, Finding, Level};
@@ -38,7 +39,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     let file = home.config_file();
     let mut findings = Vec::new();
-    match config_file::read(&file) {
+    match file::read(&file) {
         Ok(config) => {
             findings.extend(config_findings(&config, &file));
             findings.extend(providers(Arc::new(config), home, args.offline).await);
@@ -97,7 +98,7 @@ fn config_findings(config: &Config, file: &Path) -> Vec<Finding> {
 }
 
 fn is_exposed(file: &Path) -> bool {
-    let has_keys = || config_file::draft(file).is_ok_and(|draft| draft.value().clone() != *draft.redacted().value());
+    let has_keys = || file::draft(file).is_ok_and(|draft| draft.value().clone() != *draft.redacted().value());
     journal::is_shared(file) && has_keys()
 }
 

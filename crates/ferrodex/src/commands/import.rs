@@ -7,7 +7,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, anyhow, ensure};
 use ferrodex_core::config::Config;
 use ferrodex_core::config::edit::{Draft, Omission};
-use ferrodex_server::config_file;
+use ferrodex_server::config::file;
 use serde_json::json;
 
 use crate::home::{Home, folder_from_env};
@@ -57,20 +57,20 @@ pub(crate) fn run(args: Args, home: &Home) -> Result<ExitCode> {
     ensure!(!bytes.trim_ascii().is_empty(), "{shown} is empty, so there is nothing to import");
     ensure!(fs::canonicalize(&from).ok() != fs::canonicalize(&own).ok(), "{shown} is the config of ferrodex itself");
     let (theirs, mut omissions) =
-        Draft::from_opencodex(&bytes, &config_file::variable).map_err(|error| anyhow!("{shown}: {error}"))?;
+        Draft::from_opencodex(&bytes, &file::variable).map_err(|error| anyhow!("{shown}: {error}"))?;
 
     let replaces = args.force || !own.exists();
     let (mut kept, mut copy) = (Vec::new(), None);
     let config;
     match (replaces, args.dry_run) {
-        (true, true) => config = theirs.finish(&config_file::variable)?.1,
-        (true, false) => (copy, config) = config_file::replace(&own, theirs)?,
+        (true, true) => config = theirs.finish(&file::variable)?.1,
+        (true, false) => (copy, config) = file::replace(&own, theirs)?,
         (false, true) => {
-            let mut draft = config_file::draft(&own)?;
+            let mut draft = file::draft(&own)?;
             kept = draft.absorb(&theirs)?;
-            config = draft.finish(&config_file::variable)?.1;
+            config = draft.finish(&file::variable)?.1;
         }
-        (false, false) => (kept, config) = config_file::edit(&own, |draft| draft.absorb(&theirs))?,
+        (false, false) => (kept, config) = file::edit(&own, |draft| draft.absorb(&theirs))?,
     }
     let why = "ferrodex has its own; `ferrodex import --force` takes OpenCodex's";
     omissions.extend(kept.into_iter().map(|key| Omission { key, why: why.to_owned() }));

@@ -10,7 +10,8 @@ use dialoguer::console::Term;
 use dialoguer::{Confirm, FuzzySelect, Input, Password};
 use ferrodex_core::config::edit::{Draft, ProviderChange};
 use ferrodex_core::config::{Config, Preset, suggestion};
-use ferrodex_server::{Discovery, config_file};
+use ferrodex_server::Discovery;
+use ferrodex_server::config::file;
 use futures_util::future::join_all;
 use serde_json::json;
 use tokio::time::timeout;
@@ -78,9 +79,9 @@ impl Choice {
 
     /// The config as it would be with this provider.
     fn trial(&self, home: &Home) -> Result<Arc<Config>> {
-        let mut draft = config_file::draft(&home.config_file())?;
+        let mut draft = file::draft(&home.config_file())?;
         self.apply(&mut draft)?;
-        Ok(Arc::new(draft.finish(&config_file::variable)?.1))
+        Ok(Arc::new(draft.finish(&file::variable)?.1))
     }
 }
 
@@ -159,7 +160,7 @@ async fn take(
         findings.iter().try_for_each(|finding| terminal::say(finding.lines()))?;
     }
     if !checkup::has_failure(&findings) || anyway()? {
-        config_file::edit(&home.config_file(), |draft| choice.apply(draft))?;
+        file::edit(&home.config_file(), |draft| choice.apply(draft))?;
         outcome.added.push(choice.name.clone());
     }
     outcome.findings.extend(findings);
@@ -173,7 +174,7 @@ async fn found(args: &Args, home: &Home, config: &Config) -> Vec<(Choice, String
     // Where presets share a variable, its key goes to the first that has it as its usual one.
     let hosted = || Preset::all().iter().filter(|preset| preset.needs_key() && !preset.needs_url());
     for preset in hosted() {
-        let Some(variable) = preset.key_variable_in(&config_file::variable) else { continue };
+        let Some(variable) = preset.key_variable_in(&file::variable) else { continue };
         let owner = hosted().find(|other| other.key_variables.first() == Some(&variable)).unwrap_or(preset);
         if owner.name == preset.name && is_new(preset.name) {
             found.push((Choice::new(preset.name, None, None), format!("{}, with the key in {variable}", preset.title)));
@@ -254,7 +255,7 @@ fn pick() -> Result<Option<Choice>> {
         _ => Some(ask("Its address", preset.map_or("", |preset| preset.base_url))?),
     };
     let key_question = match preset {
-        Some(preset) if !preset.needs_key() || preset.key_variable_in(&config_file::variable).is_some() => None,
+        Some(preset) if !preset.needs_key() || preset.key_variable_in(&file::variable).is_some() => None,
         _ => Some(match preset.and_then(|preset| preset.key_variables.first()) {
             Some(variable) => format!("API key (or Enter to read {variable} at each start)"),
             None => "API key, or ${NAME} for a variable (or Enter for none)".to_owned(),

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ferrodex_core::access::{Grant, KEY_PREFIX, Spent};
 use ferrodex_core::config::suggestion;
 use ferrodex_core::custody::ledger::Key;
-use ferrodex_core::words::NONE;
+use ferrodex_core::log::display::NONE;
 use jiff::Timestamp;
 use serde::Serialize;
 

@@ -4,9 +4,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use ferrodex_core::record::Record;
-use ferrodex_core::usage::Totals;
-use ferrodex_core::words::{self, NONE};
+use ferrodex_core::log::display;
+use ferrodex_core::log::display::NONE;
+use ferrodex_core::log::record::Record;
+use ferrodex_core::log::usage::Totals;
 use ferrodex_store::log::{Filter, Logged};
 
 use crate::home::Home;
@@ -120,13 +121,13 @@ async fn follow_log(home: &Home, mut filter: Filter, mut limit: u32, json: bool)
 
 fn cells(record: &Record) -> [String; HEADER.len()] {
     let (input, output) = record.usage.map(|usage| (usage.input, usage.output)).unzip();
-    let tokens = |count: Option<u64>| count.map_or_else(|| NONE.to_owned(), words::brief);
+    let tokens = |count: Option<u64>| count.map_or_else(|| NONE.to_owned(), display::brief);
     [
         moment::local(record.started_at),
         record.id.chars().take(16).collect(),
         record.target(),
         record.status.to_string(),
-        words::millis(record.duration_ms),
+        display::millis(record.duration_ms),
         tokens(input),
         tokens(output),
         Totals::of(record).cost_words(),
@@ -145,7 +146,7 @@ fn line(cells: [String; HEADER.len()]) -> String {
 /// All that is known of one request, send by send.
 fn story(record: &Record) -> String {
     let totals = Totals::of(record);
-    let first_output = record.first_output_ms.map(|ms| format!(", first output after {}", words::millis(ms)));
+    let first_output = record.first_output_ms.map(|ms| format!(", first output after {}", display::millis(ms)));
     let facts = [
         ("Request", Some(record.id.clone())),
         ("Started", Some(moment::local(record.started_at))),
@@ -156,7 +157,7 @@ fn story(record: &Record) -> String {
         ("Asked for", Some(format!("{} over {}", record.requested_model, record.transport.name()))),
         ("Outcome", Some(format!("{} ({})", record.outcome.name(), record.status))),
         ("Error", record.error.as_ref().map(|fault| format!("{}: {}", fault.title(), fault.message))),
-        ("Took", Some(words::millis(record.duration_ms) + &first_output.unwrap_or_default())),
+        ("Took", Some(display::millis(record.duration_ms) + &first_output.unwrap_or_default())),
         ("Tokens", record.usage.map(|_| totals.token_words())),
         ("Cost", Some(totals.cost_words())),
     ];
@@ -164,7 +165,7 @@ fn story(record: &Record) -> String {
         facts.into_iter().filter_map(|(name, fact)| Some(format!("{name:10} {}", fact?))).collect();
     for (send, number) in record.sends.iter().zip(1..) {
         let key = send.key.as_ref().map(|key| format!(", key {key}")).unwrap_or_default();
-        let (at, transport) = (words::millis(send.at_ms), send.transport.name());
+        let (at, transport) = (display::millis(send.at_ms), send.transport.name());
         lines.push(String::new());
         lines.push(format!("Send {number} at {at}: {}/{} over {transport}{key}", send.provider, send.model));
         lines.push(format!("  {}", send.reason.words()));
@@ -173,7 +174,7 @@ fn story(record: &Record) -> String {
             None => format!("  {}", send.outcome.name()),
         });
         if send.marked > 0 {
-            lines.push(format!("  {} marked as refused", words::counted(send.marked as u64, "value")));
+            lines.push(format!("  {} marked as refused", display::counted(send.marked as u64, "value")));
         }
     }
     lines.extend(record.loss_words().iter().map(|loss| format!("  Changed: {loss}")));

@@ -5,15 +5,15 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use ferrodex_core::config::edit::{Draft, ProviderChange};
 use ferrodex_core::config::{ADAPTERS, Config, ConfigError, Credential, Preset, Provider, suggestion};
-use ferrodex_server::{Discovery, config_file};
+use ferrodex_server::Discovery;
+use ferrodex_server::config::file;
 use futures_util::future::join_all;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::checkup;
 use crate::home::Home;
 use crate::manage::{self, Format, items, or_dash};
-use crate::terminal;
+use crate::{checkup, terminal};
 
 pub(crate) type Args = manage::Verbs<Verb>;
 
@@ -182,7 +182,7 @@ pub(crate) async fn run(Args { format, verb }: Args, home: &Home) -> Result<Exit
 pub(super) fn add(draft: &mut Draft, name: &str, mut change: ProviderChange, replace: bool) -> Result<(), ConfigError> {
     if let Some(preset) = Preset::named(name).filter(|_| change.api_key.is_none() && change.auth_mode.is_none()) {
         let usual = preset.key_variables.first().copied().filter(|_| preset.needs_key());
-        change.api_key = preset.key_variable_in(&config_file::variable).or(usual).map(|name| format!("${{{name}}}"));
+        change.api_key = preset.key_variable_in(&file::variable).or(usual).map(|name| format!("${{{name}}}"));
     }
     if replace {
         draft.unset(&["providers", name]);
@@ -240,7 +240,7 @@ fn rows(config: &Config) -> Vec<Row> {
 
 fn auth(provider: &Provider) -> Option<String> {
     let written = provider.settings.api_key.as_ref();
-    let inherited = || provider.preset.filter(|_| written.is_none())?.key_variable_in(&config_file::variable);
+    let inherited = || provider.preset.filter(|_| written.is_none())?.key_variable_in(&file::variable);
     let variable = written.and_then(|key| key.variable()).or_else(inherited).map(|name| format!("${{{name}}}"));
     match provider.access.as_ref().map(|access| &access.credential) {
         Ok(Credential::None) => None,
@@ -270,7 +270,7 @@ fn show(format: Format, home: &Home, name: &str) -> Result<ExitCode> {
     let name = if config.disabled.contains_key(name) { name } else { &find(&config, name)?.name };
     let row = rows(&config).into_iter().find(|row| row.name == name);
     let row = row.with_context(|| format!("`{name}` is not in the config; `ferrodex provider add {name}` adds it"))?;
-    let file = config_file::draft(&home.config_file())?.redacted();
+    let file = file::draft(&home.config_file())?.redacted();
     let preset = config.providers.get(name).and_then(|provider| provider.preset);
     let mut shown = json!(row);
     (shown["preset"], shown["settings"]) =
@@ -312,7 +312,7 @@ async fn test(format: Format, home: &Home, name: Option<&str>) -> Result<ExitCod
 fn presets(format: Format) -> Result<ExitCode> {
     let row = |preset: &Preset| {
         json!({"name": preset.name, "title": preset.title, "adapter": preset.adapter, "baseUrl": preset.base_url,
-            "keyVariables": preset.key_variables, "keyFoundIn": preset.key_variable_in(&config_file::variable),
+            "keyVariables": preset.key_variables, "keyFoundIn": preset.key_variable_in(&file::variable),
             "quirks": preset.quirks.split_whitespace().collect::<Vec<_>>()})
     };
     let cells = |row: &serde_json::Value| {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use ferrodex_core::custody::heal::Fault;
+use ferrodex_core::custody::repair::Fault;
 use serde::Serialize;
 use serde_json::json;
 

@@ -77,7 +77,7 @@ fn undo(home: &Home, wiring: &Wiring, journal: Journal) -> Result<PathBuf> {
 
 /// Whether plain Codex would fail on `model`. An alias has no slash, so only the config can tell it from a native id.
 fn is_routed(home: &Home, model: &str) -> bool {
-    let config = ferrodex_server::config_file::read(&home.config_file()).unwrap_or_default();
+    let config = ferrodex_server::config::file::read(&home.config_file()).unwrap_or_default();
     let route = routing::route(&config, &KnownModels::default(), model, &Caller::default());
     let is_native = |route: Route| route.targets.iter().all(|it| it.provider == NATIVE && it.profile.model == model);
     model.contains('/') || !(routing::is_native_id(model) || route.is_ok_and(is_native))

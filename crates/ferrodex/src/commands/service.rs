@@ -125,9 +125,9 @@ fn named_variables(home: &Home) -> Result<BTreeSet<String>> {
         }
     }
     let mut names = BTreeSet::new();
-    find(ferrodex_server::config_file::draft(&home.config_file())?.value(), &mut names);
+    find(ferrodex_server::config::file::draft(&home.config_file())?.value(), &mut names);
     // A preset in the config finds its key in a variable that the file need not name.
-    let config = ferrodex_server::config_file::read(&home.config_file())?;
+    let config = ferrodex_server::config::file::read(&home.config_file())?;
     let presets = config.providers.values().filter(|it| it.settings.api_key.is_none()).filter_map(|it| it.preset);
     let implied = presets
         .flat_map(|preset| preset.key_variables.iter().copied())

@@ -4,19 +4,18 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use ferrodex_core::failover::Health;
-use ferrodex_core::words;
+use ferrodex_core::health::Health;
+use ferrodex_core::log::display;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use crate::claude;
 use crate::codex::Codex;
 use crate::codex::wiring::{self, State};
 use crate::gateway::Connection;
 use crate::home::Home;
 use crate::instance::{Instance, WAIT_POLL};
-use crate::terminal;
+use crate::{claude, terminal};
 
 /// The flags of the commands that act on a running proxy.
 #[derive(clap::Args)]
@@ -60,7 +59,7 @@ pub(crate) struct ReadyArgs {
 pub(crate) async fn status(target: Target, home: &Home) -> Result<ExitCode> {
     let (mut lines, mut proxies, mut providers) = (Vec::new(), Vec::new(), Vec::new());
     let keys =
-        ferrodex_server::config_file::read(&home.config_file()).map(|config| config.client_keys).unwrap_or_default();
+        ferrodex_server::config::file::read(&home.config_file()).map(|config| config.client_keys).unwrap_or_default();
     let key = keys.iter().find(|key| key.grant.is_unscoped());
     for instance in Instance::on(home, target.port)? {
         let (url, pid, health) = (instance.url(), instance.pid, instance.ask_with("healthz", key).await);
@@ -121,8 +120,8 @@ pub(crate) async fn status(target: Target, home: &Home) -> Result<ExitCode> {
 fn show_providers(rows: &[Health]) -> Result<()> {
     let now = Timestamp::now();
     let cells = |row: &Health| {
-        let key = row.key.as_deref().unwrap_or(words::NONE).to_owned();
-        let [answered, failed] = [row.successes, row.failures].map(words::number);
+        let key = row.key.as_deref().unwrap_or(display::NONE).to_owned();
+        let [answered, failed] = [row.successes, row.failures].map(display::number);
         [row.provider.clone(), key, row.state_words(now), answered, failed, row.error_words(now)]
     };
     terminal::say("")?;

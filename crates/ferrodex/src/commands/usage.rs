@@ -4,8 +4,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use ferrodex_core::usage::{Plan, Totals};
-use ferrodex_core::words::{self, NONE};
+use ferrodex_core::log::display;
+use ferrodex_core::log::display::NONE;
+use ferrodex_core::log::usage::{Plan, Totals};
 use ferrodex_store::latest::Seen;
 use ferrodex_store::totals::{Dimension, Group, Selection};
 use jiff::Timestamp;
@@ -163,9 +164,9 @@ fn print_table(names: &[&str], groups: &[Group], total: &Totals, range: &str) ->
     let row = |labels: Vec<&str>, totals: &Totals| -> Vec<String> {
         let Totals { requests, failed, input, cached, output, reasoning, .. } = *totals;
         (labels.into_iter().map(str::to_owned))
-            .chain([requests, failed].map(words::number))
-            .chain([words::brief(input), words::brief(cached), words::percent(totals.cache_hit_rate())])
-            .chain([words::brief(output), words::brief(reasoning), totals.cost_words()])
+            .chain([requests, failed].map(display::number))
+            .chain([display::brief(input), display::brief(cached), display::percent(totals.cache_hit_rate())])
+            .chain([display::brief(output), display::brief(reasoning), totals.cost_words()])
             .collect()
     };
     let rows = groups.iter().map(|Group { labels, totals, .. }| {
@@ -175,7 +176,7 @@ fn print_table(names: &[&str], groups: &[Group], total: &Totals, range: &str) ->
     terminal::say(format_args!("Usage {range}\n"))?;
     terminal::table(&header, rows.chain([last]))?;
     if total.unpriced > 0 {
-        let requests = words::counted(total.unpriced, "request");
+        let requests = display::counted(total.unpriced, "request");
         terminal::say(format_args!("\nThe cost of {requests} is unknown. A provider's `modelCosts` sets its prices."))?;
     }
     Ok(())
@@ -185,7 +186,7 @@ fn print_plans(plans: &[Seen<Plan>]) -> Result<()> {
     let now = Timestamp::now();
     for Seen { seen_at, what: plan } in plans {
         let account = if plans.len() > 1 { format!(" of account {}", plan.account) } else { String::new() };
-        terminal::say(format_args!("\nChatGPT plan{account}, as seen {}", words::relative(*seen_at, now)))?;
+        terminal::say(format_args!("\nChatGPT plan{account}, as seen {}", display::relative(*seen_at, now)))?;
         for window in &plan.windows {
             terminal::say(format_args!("  {}: {}", window.name(), window.words(now)))?;
         }

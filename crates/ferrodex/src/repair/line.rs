@@ -3,8 +3,8 @@
 //! Codex's index, and the first line of every fork, hold byte offsets into the file.
 
 use bytes::Bytes;
-use ferrodex_core::custody::heal::{Fault, Healer};
 use ferrodex_core::custody::ledger::{Knowledge, Query};
+use ferrodex_core::custody::repair::{Fault, Healer};
 use ferrodex_wire::json::{Document, Json, Raw};
 
 /// Codex's notes on where an item came from. An item does without them, so they are what gives way to make room.

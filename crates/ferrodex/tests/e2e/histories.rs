@@ -6,13 +6,13 @@ mod random;
 use std::sync::Arc;
 
 use ferrodex_core::config::Config;
-use ferrodex_core::failover::Roster;
+use ferrodex_core::health::Roster;
 use ferrodex_core::routing::{self, Caller, KnownModels};
 use ferrodex_core::turn::{Admitted, Client, Sockets, Transcript, Turn};
 use ferrodex_testkit::{Context, Issued, Profile, Vendor, items};
 use ferrodex_wire::json::Document;
+use ferrodex_wire::protocols::responses;
 use ferrodex_wire::reply::Framing;
-use ferrodex_wire::responses;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 

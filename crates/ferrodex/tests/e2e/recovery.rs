@@ -1,8 +1,9 @@
 //! What follows when an upstream rejects something that was replayed to it.
 
 use ferrodex_testkit::items::*;
-use ferrodex_testkit::{Answer, Envelope, Frame, Issued, Part, Reaction, Rig, Route, Transport, UNDECRYPTABLE, case};
-use ferrodex_testkit::{Sent, Upstream, failed};
+use ferrodex_testkit::{
+    Answer, Envelope, Frame, Issued, Part, Reaction, Rig, Route, Sent, Transport, UNDECRYPTABLE, Upstream, case, failed,
+};
 use serde_json::{Value, json};
 
 use crate::custody::issued_history;

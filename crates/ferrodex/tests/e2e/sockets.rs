@@ -1,8 +1,9 @@
 //! The WebSocket protocol on both sides: warm-ups, continuations, interrupts, and the ways back to HTTP.
 
 use ferrodex_testkit::items::*;
-use ferrodex_testkit::{Answer, Frame, Part, Purpose, Reaction, Route, Sent, Transport, Upstream, Vendor};
-use ferrodex_testkit::{case, created, invalid};
+use ferrodex_testkit::{
+    Answer, Frame, Part, Purpose, Reaction, Route, Sent, Transport, Upstream, Vendor, case, created, invalid,
+};
 use serde_json::{Value, json};
 
 use crate::{idle_rig, rig, rig_with};

@@ -3,8 +3,10 @@
 mod upkeep;
 
 use ferrodex_testkit::items::*;
-use ferrodex_testkit::{Answer, Cable, Caller, Frame, Part, Postgres, Rig, Route, Team, Transport, Upstream};
-use ferrodex_testkit::{case, eventually, finish, login, signal, within};
+use ferrodex_testkit::{
+    Answer, Cable, Caller, Frame, Part, Postgres, Rig, Route, Team, Transport, Upstream, case, eventually, finish,
+    login, signal, within,
+};
 use serde_json::{Value, json};
 
 use crate::idle_rig;

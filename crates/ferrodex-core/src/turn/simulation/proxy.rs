@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use ferrodex_wire::failure::{Failure, Kind};
 use ferrodex_wire::json::Document;
+use ferrodex_wire::protocols::responses;
 use ferrodex_wire::reply::Framing;
-use ferrodex_wire::responses;
 use http::HeaderMap;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
@@ -15,8 +15,8 @@ use super::outages::Seat;
 use super::upstreams::{Fault, Origin, Wire};
 use super::{KEYS, World};
 use crate::custody::ledger::{Fact, Issuer, Key, Scope};
-use crate::failover::Roster;
-use crate::record::Transport;
+use crate::health::Roster;
+use crate::log::record::Transport;
 use crate::routing::{self, Caller, KnownModels};
 use crate::turn::{Admitted, Client, Dispatch, Sockets, Transcript, Turn};
 

@@ -1,0 +1,4 @@
+//! The operator's routes.
+
+pub(crate) mod dashboard;
+pub(crate) mod health;

@@ -1,0 +1,4 @@
+//! The config file on disk.
+
+pub mod file;
+pub(crate) mod reload;

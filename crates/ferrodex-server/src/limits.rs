@@ -1,0 +1,4 @@
+//! The limits that all requests share.
+
+pub(crate) mod concurrency;
+pub(crate) mod memory;

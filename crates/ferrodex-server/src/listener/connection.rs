@@ -1,0 +1,146 @@
+//! One client connection, from its first byte to its close or its upgrade.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use ferrodex_wire::reply::Refusal;
+use http::{HeaderValue, Request, StatusCode, header};
+use hyper::body::{Body, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_util::io::InspectReader;
+use tokio_util::sync::CancellationToken;
+
+use crate::listener::guard;
+use crate::listener::guard::Verdict;
+use crate::state::State;
+use crate::{error_response, routes};
+
+/// How long a closing connection is still read. To close it with a request half sent would reset it, and the client
+/// would lose the answer that says why.
+const LINGER: Duration = Duration::from_secs(5);
+/// How many connections past the limit are told so at one time. Any more are closed unanswered.
+const MAX_TURNED_AWAY: usize = 128;
+/// A connection keeps its buffer at the largest size that it has reached. This also bounds a request's headers.
+const BUFFER_BYTES: usize = 64 << 10;
+
+pub(crate) struct Connections {
+    state: Arc<State>,
+    router: TowerToHyperService<Router>,
+    /// Each has one owner here, and one more for each connection of its kind.
+    served: Arc<()>,
+    turned_away: Arc<()>,
+}
+
+impl Connections {
+    pub(crate) fn new(state: &Arc<State>) -> Self {
+        let router = TowerToHyperService::new(routes::router(state));
+        Self { state: Arc::clone(state), router, served: Arc::default(), turned_away: Arc::default() }
+    }
+
+    /// Gives `stream` a task of its own, so that a panic ends no other connection.
+    pub(crate) fn take(&self, stream: TcpStream) {
+        let _ = stream.set_nodelay(true);
+        let limit = self.state.config.load().max_connections;
+        if Arc::strong_count(&self.served) <= limit {
+            let served = serve(counted(stream, &self.served), self.router.clone(), Arc::clone(&self.state));
+            // A stop does not wait for one that came after it, which can only be a probe or be refused.
+            match self.state.stopping.is_cancelled() {
+                true => tokio::spawn(served),
+                false => self.state.tasks.spawn(served),
+            };
+        } else if Arc::strong_count(&self.turned_away) <= MAX_TURNED_AWAY {
+            let message = format!("ferrodex has {limit} connections open; try again, or raise `maxConnections`");
+            let refused = error_response::new(StatusCode::SERVICE_UNAVAILABLE, "too_many_connections", &message);
+            let mut stream = counted(stream, &self.turned_away);
+            tokio::spawn(async move {
+                // A client takes an answer that comes before its request for a broken connection.
+                let _ = timeout(LINGER, stream.read_u8()).await;
+                turn_away(stream, refused).await;
+            });
+        }
+    }
+}
+
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
+
+/// The stream itself holds its place in `count`, so that it keeps it through an upgrade.
+fn counted(stream: TcpStream, count: &Arc<()>) -> impl Stream + use<> {
+    let place = Arc::clone(count);
+    InspectReader::new(stream, move |_| _ = &place)
+}
+
+/// At a stop, the connection closes once its running request is answered. One that opens later gets one answer.
+async fn serve(stream: impl Stream, router: TowerToHyperService<Router>, state: Arc<State>) {
+    let is_late = state.stopping.is_cancelled();
+    let shared = Arc::new((router, Arc::clone(&state)));
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        let shared = Arc::clone(&shared);
+        async move {
+            let (router, state) = &*shared;
+            let has_body = !request.body().is_end_stream();
+            let Verdict { answer, reader } = guard::judge(&mut request, state).await;
+            let mut response = match answer {
+                None => router.call(request).await?,
+                Some(answer) => answer,
+            };
+            // A refused body may be unread, and then hyper closes. Unless told, the client would send on it again.
+            if has_body && response.status().as_u16() >= 400 {
+                response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(guard::show_to(reader, response))
+        }
+    });
+    let patience = state.config.load().header_timeout;
+    let mut connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .keep_alive(!is_late)
+        .header_read_timeout(patience)
+        .max_buf_size(BUFFER_BYTES)
+        .serve_connection(TokioIo::new(stream), service)
+        .with_upgrades();
+    let stopping = if is_late { CancellationToken::new() } else { state.stopping.clone() };
+    let Some(outcome) = stopping.run_until_cancelled(&mut connection).await else {
+        Pin::new(&mut connection).graceful_shutdown();
+        state.overdue.run_until_cancelled(connection).await;
+        return;
+    };
+    let Some(http1::Parts { io, read_buf, .. }) = connection.into_parts() else { return };
+    match outcome {
+        Ok(()) => _ = tokio::spawn(linger(io.into_inner())),
+        // With nothing read, the connection was only idle.
+        Err(error) if error.is_timeout() && !read_buf.is_empty() => {
+            let seconds = patience.as_secs();
+            let message =
+                format!("the headers took over {seconds} s to arrive; try again, or raise `headerTimeoutSec`");
+            let refused = error_response::new(StatusCode::REQUEST_TIMEOUT, "header_timeout", &message);
+            tokio::spawn(turn_away(io.into_inner(), refused));
+        }
+        Err(_) => {}
+    }
+}
+
+/// Answers without a request to answer, which hyper cannot do.
+async fn turn_away(mut stream: impl Stream, refused: Refusal) {
+    let head = format!(
+        "HTTP/1.1 {}\r\ncontent-type: application/json\r\ncontent-length: {}\r\nconnection: close\r\n\r\n",
+        StatusCode::from_u16(refused.status).unwrap_or_default(),
+        refused.body.len()
+    );
+    let _ = timeout(LINGER, stream.write_all(&[head.as_bytes(), &refused.body].concat())).await;
+    let _ = stream.shutdown().await;
+    linger(stream).await;
+}
+
+async fn linger(mut stream: impl Stream) {
+    let _ = timeout(LINGER, io::copy(&mut stream, &mut io::sink())).await;
+}

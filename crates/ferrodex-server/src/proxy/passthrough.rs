@@ -1,0 +1,165 @@
+//! Codex's other routes, such as search, images and voice, passed to the native backend and nowhere else.
+//!
+//! They hold no history, so nothing in them is read, and a failure goes back as it came.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::Request;
+use axum::response::Response;
+use ferrodex_core::access::Reached;
+use ferrodex_core::config::NATIVE;
+use ferrodex_core::routing::target::{Auth, Target, end_to_end};
+use ferrodex_core::routing::{self, Caller};
+use ferrodex_wire::reply::Refusal;
+use futures_util::stream::try_unfold;
+use http::request::Parts;
+use http::{HeaderMap, StatusCode, Uri, header};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::io::copy_bidirectional;
+use tokio::time::timeout;
+use url::Url;
+
+use crate::error_response;
+use crate::listener::auth::Admitted;
+use crate::listener::body;
+use crate::state::State;
+use crate::upstream::clients::root_cause;
+
+/// What follows `/v1/` in the routes that Codex is known to call.
+const KNOWN: [&str; 6] = ["alpha", "audio", "images", "live", "memories", "realtime"];
+
+/// Whether a request that no other route takes is relayed. A Codex with a ChatGPT login may also call routes that are
+/// newer than ferrodex, but never one under `/responses`: that would hold a history, which custody must see.
+pub(crate) fn takes(request: &Request) -> bool {
+    family(request.uri()).is_some_and(|family| {
+        KNOWN.contains(&family) || family != "responses" && request.headers().contains_key("chatgpt-account-id")
+    })
+}
+
+fn family(uri: &Uri) -> Option<&str> {
+    uri.path().strip_prefix("/v1/")?.split('/').next()
+}
+
+pub(crate) async fn answer(state: &Arc<State>, request: Request) -> Result<Response, Refusal> {
+    let (mut head, body) = request.into_parts();
+    let config = state.config.load_full();
+    let target = routing::native(&config, &Caller::of(&head.headers)).ok_or_else(|| {
+        let message = format!("only the provider `{NATIVE}` serves {}, and it is not in use", head.uri.path());
+        error_response::new(StatusCode::NOT_FOUND, "not_found", &message)
+    })?;
+    let key = Admitted::of(&head.extensions);
+    permit(&key, &target, &head.uri, state).await?;
+
+    let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| wants_socket(&head.headers));
+    let client = if upgrade.is_some() { state.outbound.socket_client(&target) } else { state.outbound.client(&target) };
+    let request = client.request(head.method.clone(), url(&target, &head.uri)?).headers(headers(&target, &head));
+    let sending = request.body(body::read(&head.headers, body, state).await?).send();
+    let reply = match timeout(config.connect_timeout, sending).await {
+        Ok(Ok(reply)) => reply,
+        Ok(Err(error)) => return Err(unreached(StatusCode::BAD_GATEWAY, &root_cause(&error))),
+        Err(_) => return Err(unreached(StatusCode::GATEWAY_TIMEOUT, "no answer within `connectTimeoutMs`")),
+    };
+
+    let mut response = Response::default();
+    *response.status_mut() = reply.status();
+    match upgrade.filter(|_| reply.status() == StatusCode::SWITCHING_PROTOCOLS) {
+        Some(upgrade) => {
+            *response.headers_mut() = reply.headers().clone();
+            state.tasks.spawn(state.stopping.clone().run_until_cancelled_owned(tunnel(upgrade, reply, key)));
+        }
+        None => {
+            // Which pages may read a reply is for the guard to say.
+            let kept = end_to_end(reply.headers()).filter(|(name, _)| !name.as_str().starts_with("access-control-"));
+            *response.headers_mut() = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
+            *response.body_mut() = streamed(reply, config.stall_timeout);
+        }
+    }
+    Ok(response)
+}
+
+/// On the caller's own login these routes cost nothing. On the operator's key their cost is not reported, so no budget
+/// could hold them, and an unknown one might read what that key has stored for someone else.
+async fn permit(key: &Admitted, target: &Target, uri: &Uri, state: &State) -> Result<(), Refusal> {
+    let Some(grant) = key.grant().transpose() else { return Ok(()) };
+    let denied = |why: &str| Err(error_response::new(StatusCode::FORBIDDEN, "scope_denied", why));
+    let grant = match grant {
+        Ok(grant) if key.may_use(target) => grant,
+        Ok(_) => {
+            return denied(&format!("this client key may not use every model of `{NATIVE}`, which this route needs"));
+        }
+        Err(lapse) => return denied(&lapse),
+    };
+    let is_known = family(uri).is_some_and(|family| KNOWN.contains(&family));
+    if !matches!(target.auth, Auth::Forward) && !grant.name.is_empty() && (grant.has_budget() || !is_known) {
+        return denied("this client key may use this route only on its holder's own ChatGPT login");
+    }
+    match state.store.meter(&grant).await {
+        Some(Reached::Rate(failure)) => Err(Refusal {
+            retry_after: failure.retry_after,
+            ..error_response::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", &failure.message)
+        }),
+        Some(Reached::Budget(_)) | None => Ok(()),
+    }
+}
+
+/// A path that a URL parser would rewrite, as `..` makes it, is refused: it could lead out of the base URL.
+fn url(target: &Target, uri: &Uri) -> Result<Url, Refusal> {
+    let route = uri.path().strip_prefix("/v1").unwrap_or_default();
+    let url = Url::parse(&[&target.base_url, route].concat()).ok().filter(|url| url.path().ends_with(route));
+    let mut url =
+        url.ok_or_else(|| error_response::new(StatusCode::BAD_REQUEST, "invalid_path", "the path is not plain"))?;
+    url.set_query(uri.query());
+    Ok(url)
+}
+
+fn wants_socket(headers: &HeaderMap) -> bool {
+    headers.get(header::UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
+}
+
+/// Those of any send, and those that describe a body or a socket that passes unread.
+fn headers(target: &Target, head: &Parts) -> HeaderMap {
+    let key = match &target.auth {
+        Auth::Keys { keys, .. } => keys.first(),
+        Auth::None | Auth::Forward => None,
+    };
+    let mut headers = target.headers_for(key, &head.headers);
+    let is_socket = wants_socket(&head.headers);
+    let describes = |name: &str| match name {
+        "content-type" | "accept" => true,
+        "connection" | "upgrade" => is_socket,
+        _ => is_socket && name.starts_with("sec-websocket-"),
+    };
+    let described = head.headers.iter().filter(|(name, _)| describes(name.as_str()));
+    headers.extend(described.map(|(name, value)| (name.clone(), value.clone())).collect::<HeaderMap>());
+    headers
+}
+
+/// Reads from the backend only as fast as the client reads.
+fn streamed(reply: reqwest::Response, stall: Duration) -> Body {
+    Body::from_stream(try_unfold(reply, move |mut reply| async move {
+        let chunk = timeout(stall, reply.chunk()).await?.map_err(io::Error::other)?;
+        io::Result::Ok(chunk.map(|chunk| (chunk, reply)))
+    }))
+}
+
+async fn tunnel(client: OnUpgrade, backend: reqwest::Response, key: Admitted) {
+    if let (Ok(client), Ok(mut backend)) = tokio::join!(client, backend.upgrade()) {
+        let mut client = TokioIo::new(client);
+        tokio::select! {
+            _ = copy_bidirectional(&mut client, &mut backend) => {}
+            () = key.lapsed() => {}
+        }
+    }
+}
+
+fn unreached(status: StatusCode, cause: &str) -> Refusal {
+    error_response::new(
+        status,
+        "upstream_unreachable",
+        &format!("ferrodex could not reach the provider `{NATIVE}`: {cause}"),
+    )
+}

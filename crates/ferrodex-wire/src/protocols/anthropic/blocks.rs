@@ -1,0 +1,150 @@
+//! A client's messages as items, and those items as content blocks again.
+
+use crate::json::{Json, Raw, Text, Writer};
+use crate::model::request::{
+    Call, Content, Envelope, Item, ItemKind, Location, Media, MediaKind, Output, Part, Reasoning, RequestError, Role,
+    Source, Tool, ToolKind, ToolName,
+};
+
+/// Each call, result and thought is an item, and so is each run of the other blocks.
+pub(super) fn read_history(messages: Json<'_>, tools: &[Tool]) -> Result<(Vec<Item>, Vec<Envelope>), RequestError> {
+    let (mut items, mut envelopes) = (Vec::new(), Vec::new());
+    for (index, (message, raw)) in messages.elements().filter_map(|it| Some((it, it.raw()?))).enumerate() {
+        let fault = |member: &str, problem| Err(RequestError::new(format!("messages.{index}.{member}"), problem));
+        let role = match message.get("role").str().as_deref() {
+            Some("user") => Role::User,
+            Some("assistant") => Role::Assistant,
+            Some("system") => Role::System,
+            _ => return fault("role", "must be `user`, `assistant` or `system`"),
+        };
+        let content = message.get("content");
+        if !content.is_string() && !content.is_array() {
+            return fault("content", "must be a string or a list of blocks");
+        }
+        let start = items.len();
+        let mut add = |kind, source: Raw| {
+            items.push(Item { source: Source::Intact(source), ..Item::made(kind, items.len()) });
+        };
+        let mut parts: Vec<Part> = content.text().map(|text| Part::text(text, 0)).into_iter().collect();
+        for block in content.elements() {
+            let Some((kind, source)) = read_block(block, role, tools).zip(block.raw()) else {
+                parts.push(read_part(block, parts.len()));
+                continue;
+            };
+            if !parts.is_empty() {
+                add(ItemKind::Message { role, parts: std::mem::take(&mut parts) }, raw.clone());
+            }
+            add(kind, source);
+        }
+        // A system message with no content may still carry a setting.
+        if !parts.is_empty() || role == Role::System {
+            add(ItemKind::Message { role, parts }, raw.clone());
+        }
+        envelopes.push(Envelope { role, items: start..items.len(), source: raw });
+    }
+    Ok((items, envelopes))
+}
+
+/// `None` for a block that is a part of a message.
+fn read_block(block: Json<'_>, role: Role, tools: &[Tool]) -> Option<ItemKind> {
+    let text = |key: &str| block.get(key).text().filter(|text| !text.is_empty());
+    Some(match (role, &*block.get("type").str()?) {
+        (Role::User, "tool_result") => ItemKind::Output(read_result(block, tools)),
+        (Role::Assistant, "tool_use") => ItemKind::Call(Call {
+            call_id: text("id").unwrap_or_default(),
+            kind: ToolKind::Function,
+            tool: ToolName::plain(text("name").unwrap_or_default()),
+            input: block.get("input").source_text(),
+            marked_plain: false,
+        }),
+        (Role::Assistant, "thinking" | "redacted_thinking") => ItemKind::Reasoning(Reasoning {
+            summary: text("thinking").into_iter().collect(),
+            blob: text("signature").or(text("data")),
+            ..Reasoning::default()
+        }),
+        _ => return None,
+    })
+}
+
+fn is_reference(block: &Json<'_>) -> bool {
+    block.get("type").is("tool_reference")
+}
+
+fn read_result(block: Json<'_>, tools: &[Tool]) -> Output {
+    let content = block.get("content");
+    let listed = content.elements().enumerate().filter(|(_, block)| !is_reference(block));
+    let whole = (content.is_set() && !content.is_array()).then(|| Part::text(content.source_text(), 0));
+    let found = content.elements().filter(is_reference).filter_map(|reference| reference.get("tool_name").text());
+    Output {
+        call_id: block.get("tool_use_id").text().unwrap_or_default(),
+        kind: ToolKind::Function,
+        parts: listed.map(|(position, block)| read_part(block, position)).chain(whole).collect(),
+        is_error: block.get("is_error").bool() == Some(true),
+        tools: found.filter_map(|name| tools.iter().find(|tool| tool.name.name == name).cloned()).collect(),
+    }
+}
+
+fn read_part(block: Json<'_>, position: usize) -> Part {
+    let (type_name, source) = (block.get("type").str().unwrap_or_default(), block.get("source"));
+    let kind = if type_name == "image" { MediaKind::Image } else { MediaKind::Document };
+    let media = |location| Content::Media(Media { kind, location, label: block.get("title").text() });
+    let content = match (&*type_name, &*source.get("type").str().unwrap_or_default()) {
+        ("image" | "document", "base64") => media(Location::inline(source.get("media_type"), source.get("data"))),
+        ("image" | "document", "url") => media(source.get("url").text().map_or(Location::Invalid, Location::from_url)),
+        _ => match readable(block) {
+            Some(text) => Content::Text(text),
+            None => Content::Other(type_name.chars().take(64).collect()),
+        },
+    };
+    Part { content, source: block.raw().filter(|_| block.is_object()), position }
+}
+
+/// The words of a text block, a plain document or a search result.
+fn readable(block: Json<'_>) -> Option<Text> {
+    let source = block.get("source");
+    let inner = source.get("content").or(block.get("content"));
+    block.get("text").or(source.get("data")).or(inner).or(block).text().or_else(|| {
+        let texts: Vec<Text> = inner.elements().filter_map(|block| block.get("text").text()).collect();
+        (!texts.is_empty()).then(|| Text::join(&texts, "\n"))
+    })
+}
+
+/// Writes the blocks of an item. An edited one keeps every member that the neutral model lacks.
+pub(super) fn write_blocks(item: &Item, writer: &mut Writer) {
+    let original = match (&item.source, &item.kind) {
+        (_, ItemKind::Message { parts, .. }) => return parts.iter().for_each(|part| write_part(part, writer)),
+        (Source::Intact(raw), _) => return writer.value(raw),
+        (Source::Edited(raw), _) => raw.reopen(),
+        (Source::Made, _) => Raw::of(&()).reopen(),
+    };
+    let original = original.root();
+    writer.object(|writer| match &item.kind {
+        ItemKind::Call(call) => {
+            writer.members_except(original, &["id"]);
+            writer.field("id", &call.call_id);
+        }
+        ItemKind::Output(output) => {
+            writer.field("type", "tool_result");
+            writer.field("tool_use_id", &output.call_id);
+            writer.key("content").array(|writer| {
+                output.parts.iter().for_each(|part| write_part(part, writer));
+                original.get("content").elements().filter(is_reference).for_each(|found| writer.value(&found));
+            });
+            writer.optional("is_error", &output.is_error.then_some(true));
+            writer.members_except(original, &["type", "tool_use_id", "content", "is_error"]);
+        }
+        _ => writer.members_except(original, &[]),
+    });
+}
+
+fn write_part(part: &Part, writer: &mut Writer) {
+    match (&part.source, &part.content) {
+        (Some(raw), _) => writer.value(raw),
+        (None, Content::Text(text)) => writer.object(|writer| {
+            writer.field("type", "text");
+            writer.field("text", text);
+        }),
+        // It was not even an object.
+        (None, _) => {}
+    }
+}

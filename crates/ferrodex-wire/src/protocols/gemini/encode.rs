@@ -1,0 +1,144 @@
+//! A dialogue as a `generateContent` request.
+
+use serde_json::{Value, json};
+
+use super::contents;
+use crate::Encoded;
+use crate::json::{Joined, Json, Raw, Writer};
+use crate::model::conversation::{Dialogue, Function};
+use crate::model::request::{Format, Options, ToolChoice};
+use crate::profile::{Body, EFFORTS, Profile, nearest};
+use crate::protocols::encoding;
+use crate::protocols::encoding::{Offer, Trail, thinking_budget};
+use crate::quirks::Quirks;
+use crate::schema::each_schema;
+
+const MAX_STOP_SEQUENCES: usize = 5;
+
+pub(crate) fn encode(dialogue: &Dialogue, profile: &Profile) -> Encoded {
+    let (options, name) = (&dialogue.options, profile.model.trim_start_matches("models/"));
+    // An alias such as `gemini-flash-latest` is taken for a current model.
+    let version = name.strip_prefix("gemini-").map(|rest| encoding::version(rest).unwrap_or((3, 7)));
+    let is_current = version >= Some((3, 0));
+    let mut trail = Trail::default();
+    let offer = Offer::new(dialogue, profile, &mut trail);
+    // Older models refuse a format together with tools.
+    let enforces = (is_current || offer.functions.is_empty()) && !profile.quirks.no_json_schema;
+    let system = encoding::system(dialogue, options.format.as_ref().filter(|_| !enforces), &mut trail);
+    let body = profile.body(|body| {
+        if !system.is_empty() {
+            body.member("systemInstruction", |writer| {
+                writer.object(|writer| {
+                    let text = Joined(&system, "\n\n");
+                    writer.key("parts").array(|writer| writer.object(|writer| writer.field("text", &text)));
+                });
+            });
+        }
+        if !offer.functions.is_empty() {
+            tools(&offer, &profile.quirks, body);
+        }
+        body.member("contents", |writer| contents::write(&dialogue.entries, is_current, writer, &mut trail));
+        body.member("generationConfig", |writer| {
+            writer.object(|writer| {
+                limits(options, profile, writer);
+                if let Some(format) = options.format.as_ref().filter(|_| enforces) {
+                    writer.field("responseMimeType", "application/json");
+                    if let Format::Schema { schema, .. } = format {
+                        writer.field("responseJsonSchema", &without_tuples(schema.clone()));
+                    }
+                }
+                writer.optional("thinkingConfig", &thinking(options.effort.as_deref(), version, profile));
+            });
+        });
+    });
+    trail.finish(format!("/v1beta/models/{}:streamGenerateContent?alt=sse", path_segment(name)), body)
+}
+
+/// The client names the model, so the name must not be able to change the route.
+fn path_segment(name: &str) -> String {
+    let spell = |byte: u8| match byte {
+        _ if byte.is_ascii_alphanumeric() || b"-._~@".contains(&byte) => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    name.bytes().map(spell).collect()
+}
+
+fn limits(options: &Options, profile: &Profile, writer: &mut Writer) {
+    // The config names these as the other protocols do, at the top level.
+    let is_sent =
+        |name: &str| !profile.quirks.no_sampling && !profile.drop_params.iter().any(|dropped| dropped == name);
+    writer.optional("maxOutputTokens", &profile.max_output(options.max_output_tokens));
+    writer.optional("temperature", &options.temperature.filter(|_| is_sent("temperature")));
+    writer.optional("topP", &options.top_p.filter(|_| is_sent("top_p")));
+    writer.optional("stopSequences", &options.stop.chunks(MAX_STOP_SEQUENCES).next());
+}
+
+/// Gemini 3 and later take a level, and 2.5 a budget. Pro cannot stop thinking.
+fn thinking(asked: Option<&str>, version: Option<(u8, u8)>, profile: &Profile) -> Option<Value> {
+    let has_levels = profile.efforts.as_ref().is_some_and(|efforts| !efforts.is_empty());
+    if profile.no_reasoning || (version < Some((2, 5)) && !has_levels) {
+        return None;
+    }
+    let is_pro = profile.model.contains("-pro");
+    let mut config = json!({"includeThoughts": true});
+    let Some(depth) = profile.depth(asked, &EFFORTS) else { return Some(config) };
+    let levels: &[&str] = match version {
+        None | Some((..3, _)) => {
+            let budget = thinking_budget(depth);
+            let budget = if is_pro { budget.clamp(128, 32_768) } else { budget.min(24_576) };
+            return Some(json!({"includeThoughts": budget > 0, "thinkingBudget": budget}));
+        }
+        _ if has_levels => &["minimal", "low", "medium", "high", "xhigh"],
+        Some((3, 0)) if is_pro => &["low", "high"],
+        Some((3, ..7)) if !is_pro => &["minimal", "low", "medium", "high"],
+        _ => &["low", "medium", "high"],
+    };
+    config["thinkingLevel"] = nearest(depth, levels.iter().copied()).unwrap_or(depth).to_ascii_uppercase().into();
+    Some(config)
+}
+
+fn tools(offer: &Offer<'_>, quirks: &Quirks, body: &mut Body<'_>) {
+    let declare = |function: &Function, writer: &mut Writer| {
+        writer.field("name", &function.name);
+        writer.field("description", &function.description);
+        writer.field("parametersJsonSchema", &without_tuples(function.schema.portable(quirks)));
+    };
+    body.member("tools", |writer| {
+        writer.array(|writer| {
+            writer.object(|writer| {
+                writer.key("functionDeclarations").array(|writer| {
+                    offer.functions.iter().for_each(|function| writer.object(|writer| declare(function, writer)));
+                });
+            });
+        });
+    });
+    let config = match offer.choice {
+        ToolChoice::Auto => return,
+        ToolChoice::None => json!({"mode": "NONE"}),
+        ToolChoice::Required => json!({"mode": "ANY"}),
+        ToolChoice::Named(name) => json!({"mode": "ANY", "allowedFunctionNames": [name.decode()]}),
+    };
+    body.field("toolConfig", &json!({"functionCallingConfig": config}));
+}
+
+/// Gemini takes JSON Schema, but for a list under `items`, which becomes a choice among its schemas.
+fn without_tuples(schema: Raw) -> Raw {
+    fn has_tuple(json: Json<'_>) -> bool {
+        json.members().any(|(key, value)| (key.is("items") && value.is_array()) || has_tuple(value))
+            || json.elements().any(has_tuple)
+    }
+    if !has_tuple(schema.reopen().root()) {
+        return schema;
+    }
+    let Ok(mut value) = serde_json::from_slice(schema.as_bytes()) else { return schema };
+    each_schema(&mut value, &mut |schema| {
+        if let Some(items) = schema.get_mut("items").filter(|items| items.is_array()) {
+            *items = if items[0].is_null() { json!({}) } else { json!({"anyOf": items.take()}) };
+            schema.shift_remove("additionalItems");
+        }
+    });
+    Raw::of(&value)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,51 @@
+use serde_json::{Value, json};
+
+use crate::Protocol::Responses;
+use crate::model::conversation::{Dialogue, Placed};
+use crate::model::request::Spot;
+use crate::model::signature::{Form, Seal};
+use crate::profile::{Dialect, Profile};
+use crate::testing::upstream::{call, profile, thought};
+
+#[test]
+fn reasoning_returns_in_the_form_that_its_server_wants() {
+    let first = |seal, quirks| {
+        let mut body =
+            Dialogue::opening().model([thought("hm", seal), call("c", None)]).body(Responses, &profile("m", quirks));
+        Some(body["input"][1].take()).filter(|item| item["type"] == "reasoning")
+    };
+    let content =
+        |text| json!({"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": text}]});
+    let echo =
+        json!({"type": "reasoning", "summary": [{"type": "summary_text", "text": "hm"}], "encrypted_content": "hm"});
+    assert_eq!(first(Seal { id: Some("rs_1".into()), ..Seal::unsigned(Form::ReasoningText) }, ""), Some(content("hm")));
+    assert_eq!(first(Seal::unsigned(Form::Echo), ""), Some(echo));
+    assert_eq!(first(Seal::unsigned(Form::Summary), ""), None);
+    assert_eq!(first(Seal::unsigned(Form::Summary), "replay-required"), Some(content(" ")));
+}
+
+#[test]
+fn each_dialect_gets_only_the_options_that_it_takes() {
+    let mut dialogue = Dialogue::opening();
+    (dialogue.options.max_output_tokens, dialogue.options.temperature) = (Some(1), Some(0.5));
+    dialogue.options.cache_key = Some("k".into());
+    for (dialect, expected) in [
+        (Dialect::Portable, json!([16, 0.5, null, null])),
+        (Dialect::Azure, json!([16, null, "k", null])),
+        (Dialect::ChatGpt, json!([null, null, "k", "Help the user."])),
+    ] {
+        let body = dialogue.body(Responses, &Profile { dialect, ..profile("m", "") });
+        let sent =
+            ["max_output_tokens", "temperature", "prompt_cache_key", "instructions"].map(|key| body[key].clone());
+        assert_eq!(Value::from(sent), expected, "{dialect:?}");
+    }
+}
+
+#[test]
+fn a_compaction_keeps_its_place_among_the_entries() {
+    let mut dialogue = Dialogue::opening().model([call("c", None)]);
+    dialogue.compactions = [1, 2].map(|entry| (entry, Placed { value: "B".into(), spot: Spot::default() })).into();
+    let body = dialogue.body(Responses, &profile("m", ""));
+    let kinds: Value = body["input"].as_array().unwrap().iter().map(|item| item["type"].clone()).collect();
+    assert_eq!(kinds, json!(["message", "compaction", "function_call", "function_call_output", "compaction"]));
+}

@@ -1,0 +1,58 @@
+//! Reads a client's request.
+
+use super::item::read_item;
+use super::tool::{read_name, read_tools};
+use crate::Protocol;
+use crate::json::Json;
+use crate::model::request::{Format, Item, Options, Part, Request, RequestError, ToolChoice, ToolName};
+
+/// Reads an HTTP body or a `response.create` message. No item of the history, however damaged, makes it fail.
+pub fn read_request(body: Json<'_>) -> Result<Request, RequestError> {
+    let request = Request::bare(Protocol::Responses, body)?;
+    let (input, tools) = (body.get("input"), RequestError::list(body, "tools")?);
+    let items = match input.text() {
+        Some(text) => vec![Item::note(vec![Part::text(text, 0)], 0)],
+        None if input.is_array() => {
+            // With the count known first, the items, which are large, are never moved.
+            let elements: Vec<Json<'_>> = input.elements().collect();
+            elements.into_iter().enumerate().map(|(at, item)| read_item(item, at)).collect()
+        }
+        None if input.is_set() => return Err(RequestError::new("input", "must be a string or a list of items")),
+        None => Vec::new(),
+    };
+    let metadata = body.get("client_metadata").members();
+    Ok(Request {
+        instructions: body.get("instructions").text().into_iter().collect(),
+        items,
+        tools: tools.is_array().then(|| read_tools(tools)),
+        options: read_options(body),
+        warm_up: body.get("generate").bool() == Some(false),
+        previous_response_id: body.get("previous_response_id").string().filter(|id| !id.is_empty()),
+        metadata: metadata.filter_map(|(key, value)| Some((key.text()?, value.text()?))).collect(),
+        ..request
+    })
+}
+
+fn read_options(body: Json<'_>) -> Options {
+    let format = body.get("text").get("format");
+    Options {
+        tool_choice: read_choice(body.get("tool_choice")),
+        parallel_tool_calls: body.get("parallel_tool_calls").bool(),
+        effort: body.get("reasoning").get("effort").string(),
+        max_output_tokens: body.get("max_output_tokens").u64(),
+        temperature: body.get("temperature").f64(),
+        top_p: body.get("top_p").f64(),
+        format: Format::read(format, format),
+        cache_key: body.get("prompt_cache_key").text(),
+        ..Options::default()
+    }
+}
+
+fn read_choice(choice: Json<'_>) -> ToolChoice<ToolName> {
+    match choice.get("mode").or(choice).str().as_deref() {
+        Some("none") => ToolChoice::None,
+        Some("required") => ToolChoice::Required,
+        None if choice.get("name").is_string() => ToolChoice::Named(read_name(choice.get("namespace"), choice)),
+        _ => ToolChoice::Auto,
+    }
+}

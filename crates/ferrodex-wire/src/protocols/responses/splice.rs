@@ -1,0 +1,245 @@
+//! Writes a client's request for OpenAI, keeping every byte that need not change.
+
+use super::item::{PASSTHROUGH, write_item};
+use super::plaintext;
+use crate::Encoded;
+use crate::json::{Json, Raw, Text, Writer};
+use crate::model::conversation::Positions;
+use crate::model::request::{Item, ItemKind, Source, Spot, ToolKind};
+use crate::profile::Dialect;
+use crate::protocols::splice::{Carrier, Splice};
+
+/// Parameters that the ChatGPT backend refuses.
+const NOT_FOR_CHATGPT: [&str; 9] = [
+    "max_output_tokens",
+    "metadata",
+    "temperature",
+    "top_p",
+    "stop",
+    "user",
+    "truncation",
+    "prompt_cache_options",
+    "prompt_cache_retention",
+];
+
+impl Splice<'_> {
+    /// The body is the client's own bytes if nothing in it has to change.
+    pub(crate) fn for_openai(&self) -> Encoded {
+        let (request, profile) = (self.request, self.profile);
+        let mut changes = self.required();
+        changes.retain(|(key, value)| !request.members_named(key).eq(value));
+        let is_changed = |key: &str| changes.iter().any(|(changed, _)| *changed == key);
+        let is_overridden =
+            !profile.extra_body.is_empty() || profile.drop_params.iter().any(|key| request.member(key).is_some());
+        let input = self.input_as_written();
+        let body = if changes.is_empty() && input.is_some() && !is_overridden {
+            request.body.clone().into()
+        } else {
+            profile.body(|body| {
+                changes.iter().for_each(|(key, value)| body.optional(key, value));
+                let members = request.members.iter().map(|(key, value)| (key.decode(), value));
+                members
+                    .filter(|(key, _)| key != "input" && !is_changed(key))
+                    .for_each(|(key, value)| body.field(&key, value));
+                body.member("input", |writer| match input {
+                    Some(written) => writer.value(written),
+                    None => self.input(writer),
+                });
+            })
+        };
+        let has_agent_message = || self.items.iter().any(|item| matches!(item.kind, ItemKind::AgentMessage(_)));
+        let beta =
+            (!self.is_chatgpt() && has_agent_message()).then(|| ("openai-beta", "responses_multi_agent=v1".into()));
+        Encoded {
+            path: if request.compact_route { "/responses/compact" } else { "/responses" }.to_owned(),
+            headers: beta.into_iter().collect(),
+            body,
+            positions: positions(self.items),
+            losses: NOT_FOR_CHATGPT
+                .iter()
+                .filter(|key| is_changed(key))
+                .map(|_| "unsupported parameter left out")
+                .collect(),
+        }
+    }
+
+    fn is_chatgpt(&self) -> bool {
+        self.profile.dialect == Dialect::ChatGpt
+    }
+
+    /// The members that must have a certain value, or none.
+    fn required(&self) -> Vec<(&'static str, Option<Raw>)> {
+        let is_turn = !self.request.compact_route;
+        let mut members = vec![("model", Some(Raw::of(&self.profile.model))), ("reasoning", self.reasoning())];
+        members.extend(match self.carrier {
+            Carrier::Http => {
+                let stream = is_turn.then(|| Raw::of(&true));
+                vec![("type", None), ("generate", None), ("previous_response_id", None), ("stream", stream)]
+            }
+            Carrier::Socket { previous_response_id: id } => vec![
+                ("type", Some(Raw::of("response.create"))),
+                ("generate", self.request.member("generate").cloned()),
+                ("previous_response_id", id.as_ref().map(Raw::of)),
+            ],
+        });
+        if self.is_chatgpt() {
+            members.push(("store", is_turn.then(|| Raw::of(&false))));
+            members.extend(NOT_FOR_CHATGPT.map(|key| (key, None)));
+        }
+        if let Some(tools) = self.request.member("tools").filter(|_| self.rewrites_tools()) {
+            members.push(("tools", Some(Raw::written(|writer| self.tools(tools.reopen().root(), writer)))));
+        }
+        members
+    }
+
+    fn reasoning(&self) -> Option<Raw> {
+        let (written, asked) = (self.request.member("reasoning"), self.request.options.effort.as_deref());
+        let effort = self.profile.effort(asked).map(|it| if it == "ultra" && !self.is_chatgpt() { "max" } else { it });
+        if effort == asked {
+            return written.cloned();
+        }
+        Some(Raw::written(|writer| {
+            writer.object(|writer| {
+                written.iter().for_each(|raw| writer.members_except(raw.reopen().root(), &["effort"]));
+                writer.optional("effort", &effort);
+            });
+        }))
+    }
+
+    /// The client's `input`, if it says just what `items` do.
+    fn input_as_written(&self) -> Option<&Raw> {
+        let own = self.request.continued..self.request.items.len();
+        let is_same = self.items.iter().map(|item| item.position).eq(own)
+            && self.items.iter().all(|item| item.is_intact() && !self.rewrites(item))
+            && self.request.members_named("input").count() == 1;
+        self.request.member("input").filter(|it| is_same && it.as_bytes().starts_with(b"["))
+    }
+
+    fn input(&self, writer: &mut Writer) {
+        writer.array(|writer| {
+            for item in self.items {
+                let renamed = self.plaintext_messages.then(|| plaintext::renamed_call(item)).flatten();
+                let item = renamed.as_ref().unwrap_or(item);
+                match &item.source {
+                    Source::Intact(raw) if self.rewrites(item) => self.rewrite(raw, writer),
+                    Source::Edited(_) => self.rewrite(&Raw::written(|writer| write_item(item, writer)), writer),
+                    _ => write_item(item, writer),
+                }
+            }
+        });
+    }
+
+    fn rewrites_tools(&self) -> bool {
+        self.plaintext_messages || self.profile.dialect == Dialect::Azure
+    }
+
+    fn rewrites(&self, item: &Item) -> bool {
+        match &item.kind {
+            _ if item.has_passthrough && !self.is_chatgpt() => true,
+            ItemKind::Tools(_) => self.rewrites_tools(),
+            ItemKind::Output(output) => output.kind == ToolKind::Search && self.rewrites_tools(),
+            _ => self.plaintext_messages && plaintext::renamed_call(item).is_some(),
+        }
+    }
+
+    fn rewrite(&self, item: &Raw, writer: &mut Writer) {
+        let item = item.reopen();
+        let tools = item.root().get("tools");
+        writer.object(|writer| {
+            writer.members_except(item.root(), if self.is_chatgpt() { &["tools"] } else { &["tools", PASSTHROUGH] });
+            if tools.exists() {
+                self.tools(tools, writer.key("tools"));
+            }
+        });
+    }
+
+    /// Azure has an `image_gen` namespace of its own, and refuses an empty description.
+    fn tools(&self, list: Json<'_>, writer: &mut Writer) {
+        let is_azure = self.profile.dialect == Dialect::Azure;
+        writer.array(|writer| {
+            for tool in list.elements() {
+                let (is_namespace, name) = (tool.get("type").is("namespace"), tool.get("name"));
+                if is_namespace && self.plaintext_messages && name.is(plaintext::RESERVED) {
+                    plaintext::write_namespace(tool, writer);
+                } else if is_azure && tool.get("description").is("") {
+                    writer.object(|writer| {
+                        writer.members_except(tool, &["description"]);
+                        writer.field("description", &name.text().unwrap_or_else(|| Text::from("Tools.")));
+                    });
+                } else if !(is_azure && is_namespace && name.is("image_gen")) {
+                    writer.value(&tool);
+                }
+            }
+        });
+    }
+}
+
+fn positions(items: &[Item]) -> Positions {
+    let mut positions = Positions::default();
+    for item in items {
+        positions.next_entry();
+        match item.kind.parts() {
+            [] => positions.push(item.spot()),
+            parts => parts.iter().for_each(|part| positions.push(Spot { part: Some(part.position), ..item.spot() })),
+        }
+    }
+    positions
+}
+
+/// A fingerprint of how `items` differ from the first `covered` items of the client's history.
+///
+/// An upstream's response can be continued only while the history that it holds would still be written the same.
+pub fn edits(items: &[Item], covered: usize) -> [u8; 32] {
+    let (mut hasher, mut expected) = (blake3::Hasher::new(), 0);
+    for item in items.iter().filter(|item| item.position < covered) {
+        for dropped in expected..item.position {
+            hasher.update(&dropped.to_le_bytes());
+        }
+        if !item.is_intact() {
+            hasher.update(&item.position.to_le_bytes());
+            hasher.update(Raw::written(|writer| write_item(item, writer)).as_bytes());
+        }
+        expected = item.position + 1;
+    }
+    for dropped in expected..covered {
+        hasher.update(&dropped.to_le_bytes());
+    }
+    *hasher.finalize().as_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::Profile;
+    use crate::protocols::responses::read_request;
+    use crate::testing::document;
+
+    fn spliced(body: &str, carrier: &Carrier) -> String {
+        let request = &read_request(document(body).root()).unwrap();
+        let profile = &Profile { model: "m".into(), dialect: Dialect::ChatGpt, ..Profile::default() };
+        let encoded = Splice { request, items: &request.items, profile, carrier, plaintext_messages: false }.encode();
+        String::from_utf8(encoded.body.into_bytes().into()).unwrap()
+    }
+
+    #[test]
+    fn a_request_that_needs_no_change_goes_byte_for_byte() {
+        let rest = r#""input": [ {"role":"user", "content":"\ud83d\/"} ], "new":1.0, "model":"m", "store":false }"#;
+        let over_http = format!(r#"{{ "stream":true, {rest}"#);
+        assert_eq!(spliced(&over_http, &Carrier::Http), over_http);
+        let on_socket = format!(r#"{{ "type":"response.create", {rest}"#);
+        assert_eq!(spliced(&on_socket, &Carrier::Socket { previous_response_id: None }), on_socket);
+    }
+
+    #[test]
+    fn a_second_model_or_input_does_not_slip_past() {
+        let body = r#"{"model":"m","model":"other","input":[],"input":[{"role":"user"}],"store":false,"stream":true}"#;
+        assert_eq!(spliced(body, &Carrier::Http), r#"{"model":"m","store":false,"stream":true,"input":[]}"#);
+    }
+
+    #[test]
+    fn a_warm_up_cannot_ask_for_output_too() {
+        let body = r#"{"model":"m","generate":false,"generate":true,"input":[]}"#;
+        let sent = spliced(body, &Carrier::Socket { previous_response_id: None });
+        assert_eq!(sent, r#"{"type":"response.create","generate":false,"store":false,"model":"m","input":[]}"#);
+    }
+}

@@ -1,0 +1,61 @@
+//! Reads tool declarations, wherever they stand.
+
+use crate::json::{Json, Text};
+use crate::model::request::{Tool, ToolKind, ToolName};
+use crate::schema::Schema;
+
+/// The name under which the nameless `tool_search` tool is known.
+pub(super) const SEARCH: &str = "tool_search";
+
+/// Whether this is one of Codex's sub-agent tools whose `message` goes to another agent. The namespace is not
+/// checked, since a user can rename it.
+pub fn carries_agent_message(tool: &ToolName) -> bool {
+    tool.namespace.is_some() && ["spawn_agent", "send_message", "followup_task"].iter().any(|name| tool.name == *name)
+}
+
+/// The name of a tool or a call. The namespace `functions` is the same as none.
+pub(super) fn read_name(namespace: Json<'_>, named: Json<'_>) -> ToolName {
+    ToolName {
+        namespace: namespace.text().filter(|namespace| !namespace.is_empty() && *namespace != "functions"),
+        name: named.get("name").text().unwrap_or_default(),
+    }
+}
+
+/// Flattens namespaces.
+pub(super) fn read_tools(list: Json<'_>) -> Vec<Tool> {
+    let mut tools = Vec::new();
+    for declared in list.elements() {
+        if declared.get("type").is("namespace") {
+            tools.extend(declared.get("tools").elements().map(|tool| read_tool(declared.get("name"), tool)));
+        } else {
+            tools.push(read_tool(declared.get("namespace"), declared));
+        }
+    }
+    tools
+}
+
+fn read_tool(namespace: Json<'_>, declared: Json<'_>) -> Tool {
+    let type_name = declared.get("type").str().unwrap_or("function".into());
+    // Chat Completions nests the declaration, and SDK users carry that habit over.
+    let tool = declared.get("function").or(declared);
+    let mut name = read_name(namespace, tool);
+    let kind = match &*type_name {
+        "function" if !name.name.is_empty() => ToolKind::Function,
+        "custom" if !name.name.is_empty() => ToolKind::Freeform,
+        SEARCH if !tool.get("execution").is("server") => ToolKind::Search,
+        _ => ToolKind::Hosted,
+    };
+    if name.name.is_empty() {
+        name.name = Text::from(&*type_name);
+    }
+    let parameters = tool.get("parameters");
+    let encrypted = parameters.get("properties").members().filter(|(_, it)| it.get("encrypted").bool() == Some(true));
+    Tool {
+        name,
+        kind,
+        description: tool.get("description").text(),
+        schema: Schema::read(parameters),
+        grammar: tool.get("format").get("definition").text(),
+        encrypted_parameters: encrypted.filter_map(|(name, _)| name.string()).collect(),
+    }
+}
