@@ -8,15 +8,15 @@ use bytes::Bytes;
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
 use ferrodex_bench::wire::{Protocol, Wire};
 use ferrodex_bench::workload::{Conversation, Script};
-use ferrodex_core::config::Config;
-use ferrodex_core::custody::ledger::{Entries, Entry, Fact, Key, Query, Slot};
-use ferrodex_core::health::Roster;
+use ferrodex_core::config::ResolvedConfig;
+use ferrodex_core::custody::ledger::{Digest, Fact, LedgerEntry, LedgerQuery, LedgerWrite, Slot};
+use ferrodex_core::health::HealthTable;
 use ferrodex_core::routing::{self, Caller, KnownModels};
 use ferrodex_core::turn::{Admitted, Client, Sockets, Transcript, Turn};
-use ferrodex_store::{Settings, Store};
+use ferrodex_store::{Store, StoreSettings};
 use ferrodex_wire::json::Document;
 use ferrodex_wire::protocols::responses;
-use ferrodex_wire::reply::Framing;
+use ferrodex_wire::reply::ReplyFormat;
 use jiff::Timestamp;
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -36,15 +36,15 @@ fn walk(criterion: &mut Criterion) {
 }
 
 /// A turn that has encoded `body` and awaits its reply.
-fn sent(config: &Arc<Config>, body: &Bytes) -> Turn {
+fn sent(config: &Arc<ResolvedConfig>, body: &Bytes) -> Turn {
     let request = responses::read_request(Document::parse(body.clone()).unwrap().root()).unwrap();
     let admitted = Admitted {
         route: routing::route(config, &KnownModels::default(), &request.model, &Caller::default()),
-        roster: Arc::new(Roster::new(0)),
+        roster: Arc::new(HealthTable::new(0)),
         reply: responses::reply(&request, true, NOW),
         request,
         client: Client::default(),
-        framing: Framing::Sse,
+        framing: ReplyFormat::Sse,
         transcript: Transcript::default(),
         arrived: NOW,
     };
@@ -65,7 +65,7 @@ fn codecs(criterion: &mut Criterion) {
     for (name, protocol, mut provider) in providers {
         provider["baseUrl"] = "http://127.0.0.1:9".into();
         let config = json!({"providers": {"p": provider}}).to_string();
-        let config = Arc::new(Config::parse(config.as_bytes(), &|_| None).unwrap());
+        let config = Arc::new(ResolvedConfig::parse(config.as_bytes(), &|_| None).unwrap());
         let script = Script { deltas: DELTAS, ..Script::default() };
         let mut wire = Wire::new(protocol, &script);
         let events = [wire.start(), script.reply().map(|delta| wire.delta(delta)).collect(), wire.finish()].concat();
@@ -90,14 +90,14 @@ fn ledger(criterion: &mut Criterion) {
     let (folder, year) = (tempfile::tempdir().unwrap(), Duration::from_hours(24 * 365));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let location = ferrodex_store::Location::File(folder.path().join("ferrodex.db"));
-    let settings = Settings { location, ledger_retention: year, log_retention: year, log_max_rows: 1 };
+    let settings = StoreSettings { location, ledger_retention: year, log_retention: year, log_max_rows: 1 };
     let store = runtime.block_on(Store::open(settings)).unwrap();
-    let keys = |count| (0..count).map(|_| Key::of(&fastrand::u128(..).to_le_bytes())).collect::<Vec<_>>();
-    let record = |keys: &[Key]| {
-        let facts = keys.iter().map(|&key| Entry { key, slot: Slot::Part, fact: Fact::Written }).collect();
-        runtime.block_on(store.record(Entries { facts, ..Entries::default() }));
+    let keys = |count| (0..count).map(|_| Digest::of(&fastrand::u128(..).to_le_bytes())).collect::<Vec<_>>();
+    let record = |keys: &[Digest]| {
+        let facts = keys.iter().map(|&key| LedgerEntry { key, slot: Slot::Part, fact: Fact::Written }).collect();
+        runtime.block_on(store.record(LedgerWrite { facts, ..LedgerWrite::default() }));
     };
-    let look_up = |values| runtime.block_on(store.lookup(&Query { values, ..Query::default() }));
+    let look_up = |values| runtime.block_on(store.lookup(&LedgerQuery { values, ..LedgerQuery::default() }));
     let known = keys(200);
     record(&known);
 

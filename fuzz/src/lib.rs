@@ -1,9 +1,9 @@
 //! What must hold for every stream decoder, whatever an upstream sends.
 
 use bytes::Bytes;
+use ferrodex_wire::json::Text;
 use ferrodex_wire::model::event::Decoder;
 use ferrodex_wire::model::event::Event;
-use ferrodex_wire::json::Text;
 use serde_json::value::RawValue;
 
 /// Gives `decoder` each line of `stream` as one payload, and checks its events up to the terminal one.
@@ -24,7 +24,7 @@ pub fn decode_lines(mut decoder: Box<dyn Decoder>, stream: &[u8]) {
 
 fn is_terminal_once_checked(event: &Event) -> bool {
     match event {
-        Event::Text(text) | Event::Thought(text) => assert!(!read_strictly(text).is_empty(), "an empty delta"),
+        Event::Text(text) | Event::Reasoning(text) => assert!(!read_strictly(text).is_empty(), "an empty delta"),
         Event::Call(call) => _ = read_strictly(&call.arguments),
         Event::Relayed(event) => {
             serde_json::from_slice::<&RawValue>(&event.data).expect("a relayed event is not JSON");

@@ -1,7 +1,7 @@
 //! The Chat Completions decoder, with and without the quirks that it reads.
 #![no_main]
 
-use ferrodex_wire::Protocol;
+use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::profile::Profile;
 
 const QUIRKS: [&str; 4] = ["eof-ok", "reasoning-split", "reasoning-extra", "cached=cached_tokens"];
@@ -12,5 +12,5 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for (_, quirk) in QUIRKS.iter().enumerate().filter(|(at, _)| bits >> at & 1 == 1) {
         profile.quirks.add(quirk).expect("an unknown quirk");
     }
-    ferrodex_fuzz::decode_lines(Protocol::Chat.decoder(&profile), stream);
+    ferrodex_fuzz::decode_lines(UpstreamProtocol::Chat.decoder(&profile), stream);
 });

@@ -1,10 +1,10 @@
 //! Any error body becomes a failure that can be told to a client, with no key in it.
 #![no_main]
 
-use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::json::Document;
-use ferrodex_wire::reply::{Framing, Notice, Outbox};
 use ferrodex_wire::protocols::responses;
+use ferrodex_wire::reply::{ClientError, Outbox, ReplyFormat};
 use http::{HeaderMap, HeaderValue};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -24,14 +24,14 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         None => Failure::from_payload(body),
     };
     assert!(!failure.message.is_empty());
-    assert!(failure.kind != Kind::Rejected || failure.rejection.is_some());
+    assert!(failure.kind != FailureKind::Rejected || failure.rejection.is_some());
 
     failure.redact([KEY]);
-    let notice = Notice { retry: failure.kind.is_transient(), own_login: input.len().is_multiple_of(2), failure };
+    let notice = ClientError { retry: failure.kind.is_transient(), own_login: input.len().is_multiple_of(2), failure };
     let body = Document::parse(r#"{"model":"m"}"#.into()).expect("it is JSON");
     let request = responses::read_request(body.root()).expect("a model is all that a request needs");
     let mut reply = responses::reply(&request, !input.len().is_multiple_of(3), Timestamp::UNIX_EPOCH);
-    let refusal = reply.fail(&notice, true, &mut Outbox::new(Framing::Json)).expect("no refusal");
+    let refusal = reply.fail(&notice, true, &mut Outbox::new(ReplyFormat::Json)).expect("no refusal");
     let told: Value = serde_json::from_slice(&refusal.body).expect("the refusal is not JSON");
     assert!(!told.to_string().contains(KEY), "the key was passed on");
 });

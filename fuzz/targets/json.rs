@@ -24,7 +24,7 @@ libfuzzer_sys::fuzz_target!(|source: &[u8]| {
 /// `None` if a member that a later one of the same name hides has no value in serde_json.
 fn rebuilt(json: Json<'_>) -> Option<Value> {
     if json.is_object() {
-        json.members().map(|(key, value)| Some((key.string().expect("a key"), rebuilt(value)?))).collect()
+        json.fields().map(|(key, value)| Some((key.string().expect("a key"), rebuilt(value)?))).collect()
     } else if json.is_array() {
         json.elements().map(rebuilt).collect()
     } else if let Some(text) = json.text() {

@@ -7,12 +7,12 @@ mod line;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use ferrodex_core::config::Config;
-use ferrodex_core::custody::repair::Healer;
-use ferrodex_core::custody::ledger::Knowledge;
+use ferrodex_core::config::ResolvedConfig;
+use ferrodex_core::custody::ledger::LedgerView;
+use ferrodex_core::custody::repair::HistoryRepairer;
 use serde_json::value::RawValue;
 
-static CONFIG: LazyLock<Config> = LazyLock::new(Config::default);
+static CONFIG: LazyLock<ResolvedConfig> = LazyLock::new(ResolvedConfig::default);
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     let healed = heal(file);
@@ -20,9 +20,9 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
 });
 
 fn heal(file: &[u8]) -> Vec<u8> {
-    let (mut healer, mut healed) = (Healer::new(&CONFIG, Vec::new()), Vec::new());
+    let (mut healer, mut healed) = (HistoryRepairer::new(&CONFIG, Vec::new()), Vec::new());
     for old in file.split_inclusive(|&byte| byte == b'\n').map(Bytes::copy_from_slice) {
-        let Some((new, _)) = line::heal(&old, &mut healer, |_| Knowledge::default()) else {
+        let Some((new, _)) = line::heal(&old, &mut healer, |_| LedgerView::default()) else {
             healed.extend(old);
             continue;
         };

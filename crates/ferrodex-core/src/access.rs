@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::model::request::Request;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
@@ -25,7 +25,7 @@ const OTHER_MODELS: [&str; 2] = ["models", "fallbacks"];
 /// The terms of one key. A stored format, and part of `ferrodex key list --json`: add members, never rename.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Grant {
+pub struct KeyPolicy {
     /// Threads and spend belong to the name, so a key that replaces another carries on where it stopped.
     /// It is empty for the operator's own token, whose traffic is that of a caller with no key.
     pub name: String,
@@ -42,17 +42,17 @@ pub struct Grant {
 
 /// What a key has used of its limits.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Meter {
+pub struct KeyUsage {
     /// The requests since `window_began`, with the one that is being judged.
     pub requests: u64,
     pub window_began: Timestamp,
-    pub spent: Spent,
+    pub spent: Spending,
 }
 
 /// A key's use in one day and in its month. Part of `ferrodex key list --json`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Spent {
+pub struct Spending {
     pub spent_today: f64,
     pub spent_this_month: f64,
     pub requests_this_month: u64,
@@ -63,14 +63,14 @@ pub struct Spent {
 
 /// A limit that a key has reached.
 #[derive(Debug)]
-pub enum Reached {
+pub enum LimitReached {
     /// Nothing may be sent.
     Rate(Failure),
     /// Only what the caller's own plan pays for may be sent.
     Budget(Failure),
 }
 
-impl Grant {
+impl KeyPolicy {
     pub fn is_unscoped(&self) -> bool {
         self.allowed_providers.is_none() && self.allowed_models.is_none()
     }
@@ -91,7 +91,7 @@ impl Grant {
     pub fn confine(&self, targets: &mut Vec<Arc<Target>>, request: &Request) {
         targets.retain(|target| self.allows(&target.provider, &target.profile.model));
         for name in
-            OTHER_MODELS.into_iter().filter(|name| self.allowed_models.is_some() && request.member(name).is_some())
+            OTHER_MODELS.into_iter().filter(|name| self.allowed_models.is_some() && request.field(name).is_some())
         {
             targets.iter_mut().for_each(|target| Arc::make_mut(target).profile.drop_params.push(name.to_owned()));
         }
@@ -128,7 +128,7 @@ impl Grant {
         if limits.is_empty() { "none".to_owned() } else { limits.join(", ") }
     }
 
-    pub fn reached(&self, meter: &Meter, now: Timestamp) -> Option<Reached> {
+    pub fn reached(&self, meter: &KeyUsage, now: Timestamp) -> Option<LimitReached> {
         if let Some(rate) = self.requests_per_minute.filter(|rate| meter.requests > u64::from(rate.get())) {
             let reset = meter.window_began + RATE_WINDOW;
             let (name, limit) = (&self.name, display::counted(rate.get().into(), "request"));
@@ -137,14 +137,15 @@ impl Grant {
                 "the key `{name}` has reached its rate limit of {limit} a minute; it resets at {}, in {seconds} s",
                 utc(reset)
             );
-            let failure = Failure { retry_after: Some(until(reset, now)), ..Failure::new(Kind::RateLimited, words) };
-            return Some(Reached::Rate(failure));
+            let failure =
+                Failure { retry_after: Some(until(reset, now)), ..Failure::new(FailureKind::RateLimited, words) };
+            return Some(LimitReached::Rate(failure));
         }
-        self.exhausted(&meter.spent, now).map(|words| Reached::Budget(Failure::new(Kind::Quota, words)))
+        self.exhausted(&meter.spent, now).map(|words| LimitReached::Budget(Failure::new(FailureKind::Quota, words)))
     }
 
     /// The budget that is used up, and its reset. Of two, the one that resets later.
-    pub fn exhausted(&self, spent: &Spent, now: Timestamp) -> Option<String> {
+    pub fn exhausted(&self, spent: &Spending, now: Timestamp) -> Option<String> {
         let today = utc_date(now);
         let budgets = [
             ("monthly", self.monthly_budget, spent.spent_this_month, today.last_of_month()),
@@ -163,7 +164,7 @@ impl Grant {
     }
 }
 
-impl Meter {
+impl KeyUsage {
     /// Goes on counting with no database: starts afresh what has reset since `read_at`, and adds one request.
     pub fn tick(&mut self, read_at: Timestamp, now: Timestamp) {
         if now >= self.window_began + RATE_WINDOW {
@@ -172,7 +173,7 @@ impl Meter {
         self.requests += 1;
         let ((day, month), (today, this_month)) = (periods(read_at), periods(now));
         if month != this_month {
-            self.spent = Spent::default();
+            self.spent = Spending::default();
         } else if day != today {
             (self.spent.spent_today, self.spent.unpriced_today) = (0.0, 0);
         }
@@ -207,9 +208,10 @@ mod tests {
 
     #[test]
     fn of_two_spent_budgets_the_later_reset_is_named() {
-        let grant = Grant { name: "a".into(), daily_budget: Some(1.0), monthly_budget: Some(5.0), ..Grant::default() };
+        let grant =
+            KeyPolicy { name: "a".into(), daily_budget: Some(1.0), monthly_budget: Some(5.0), ..KeyPolicy::default() };
         let words = |spent_today, spent_this_month| {
-            grant.exhausted(&Spent { spent_today, spent_this_month, ..Spent::default() }, at("2026-12-30T23:00Z"))
+            grant.exhausted(&Spending { spent_today, spent_this_month, ..Spending::default() }, at("2026-12-30T23:00Z"))
         };
         assert_eq!(words(0.99, 4.99), None);
         assert_eq!(
@@ -221,10 +223,10 @@ mod tests {
 
     #[test]
     fn a_meter_with_no_database_resets_by_the_clock() {
-        let spent = Spent { spent_today: 1.0, spent_this_month: 2.0, ..Spent::default() };
+        let spent = Spending { spent_today: 1.0, spent_this_month: 2.0, ..Spending::default() };
         let read_at = at("2026-03-30T23:59:30Z");
         let after = |now| {
-            let mut meter = Meter { requests: 7, window_began: read_at, spent };
+            let mut meter = KeyUsage { requests: 7, window_began: read_at, spent };
             meter.tick(read_at, at(now));
             (meter.requests, meter.spent.spent_today, meter.spent.spent_this_month)
         };
@@ -235,7 +237,8 @@ mod tests {
 
     #[test]
     fn a_scope_names_models_with_or_without_their_provider() {
-        let grant = Grant { allowed_models: Some(["m", "a/n", "b/*"].map(String::from).into()), ..Grant::default() };
+        let grant =
+            KeyPolicy { allowed_models: Some(["m", "a/n", "b/*"].map(String::from).into()), ..KeyPolicy::default() };
         let allowed = [("x", "m"), ("a", "n"), ("b", "any"), ("x", "n"), ("a", "any")].map(|(p, m)| grant.allows(p, m));
         assert_eq!(allowed, [true, true, true, false, false]);
     }

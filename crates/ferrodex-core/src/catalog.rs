@@ -1,6 +1,6 @@
 //! The models on offer, and what is known of each.
 //!
-//! [`listing`] and [`published`] read what providers and models.dev say into [`Facts`]. [`entries()`] joins that with
+//! [`listing`] and [`published`] read what providers and models.dev say into [`ModelFacts`]. [`entries()`] joins that with
 //! the config, and [`shapes`] writes the result for each kind of client.
 
 mod entries;
@@ -11,5 +11,5 @@ pub mod shapes;
 #[cfg(test)]
 mod tests;
 
-pub use entries::{Entry, Visibility, entries};
-pub use facts::{Facts, KnownModels, Models};
+pub use entries::{CatalogEntry, Visibility, entries};
+pub use facts::{KnownModels, ModelFacts, Models};

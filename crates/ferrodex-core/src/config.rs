@@ -1,4 +1,4 @@
-//! The configuration: the types of `config.json` in [`file`], resolved once into a [`Config`] that cannot be invalid.
+//! The configuration: the types of `config.json` in [`file`], resolved once into a [`ResolvedConfig`] that cannot be invalid.
 
 mod address;
 mod check;
@@ -19,13 +19,13 @@ use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::custody::ledger::Key;
+use crate::custody::ledger::Digest;
 pub use address::{Address, CHATGPT_URL, OPENAI_URL};
 use file::{ConfigFile, Hosts, ProviderFile};
 pub use gateway::{ADMIN_TOKEN_VARIABLE, CLIENT_KEY_VARIABLES, ClientKey, REPLICA_VARIABLES};
 pub use preset::Preset;
 use provider::Unusable;
-pub use provider::{ADAPTERS, Access, Credential, Provider, protocol_of};
+pub use provider::{ADAPTERS, Access, ConfiguredAuth, Provider, protocol_of};
 pub use secret::{HIDDEN, Secret, Unresolved, redact};
 pub use source::ConfigError;
 use source::Source;
@@ -39,7 +39,7 @@ const MIB: usize = 1 << 20;
 pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 #[derive(Debug, Clone)]
-pub struct Config {
+pub struct ResolvedConfig {
     /// What the user should hear of, though it stops nothing.
     pub warnings: Vec<String>,
     /// The dotted paths of the keys that have no effect.
@@ -85,15 +85,15 @@ pub struct Config {
 }
 
 /// No file and no environment: the native route alone.
-impl Default for Config {
+impl Default for ResolvedConfig {
     fn default() -> Self {
         Self::parse(b"", &|_| None).expect("an empty config is valid")
     }
 }
 
-impl Config {
+impl ResolvedConfig {
     /// The key with this hash in `apiKeys` or the environment.
-    pub fn client_key(&self, hash: &Key) -> Option<&ClientKey> {
+    pub fn client_key(&self, hash: &Digest) -> Option<&ClientKey> {
         self.client_keys.iter().find(|key| key.hash == *hash)
     }
 
@@ -204,7 +204,7 @@ impl Config {
 
 /// Lists key paths, each with the known key that it is a slip for.
 fn with_suggestions(paths: &[String]) -> String {
-    let schema = Config::schema();
+    let schema = ResolvedConfig::schema();
     let objects = [&schema].into_iter().chain(schema["$defs"].as_object().into_iter().flat_map(|types| types.values()));
     let known: Vec<_> =
         objects.filter_map(|object| object["properties"].as_object()).flat_map(|keys| keys.keys()).collect();

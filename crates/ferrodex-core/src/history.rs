@@ -7,5 +7,5 @@ pub(crate) mod pairs;
 mod repair;
 mod translate;
 
-pub(crate) use repair::mended;
-pub(crate) use translate::dialogue;
+pub(crate) use repair::repaired;
+pub(crate) use translate::conversation;

@@ -10,12 +10,12 @@ mod tests;
 
 use std::sync::Arc;
 
-use ferrodex_wire::Protocol;
-use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::UpstreamProtocol;
+use ferrodex_wire::failure::{Failure, FailureKind};
 
 pub use crate::catalog::KnownModels;
 use crate::config::file::{Combo, EffortMode, Trigger};
-use crate::config::{Config, NATIVE, Preset, Provider, suggestion};
+use crate::config::{NATIVE, Preset, Provider, ResolvedConfig, suggestion};
 use crate::routing::target::Target;
 use model_id::ModelId;
 pub(crate) use model_id::flattens_to;
@@ -64,7 +64,7 @@ pub struct Route {
     pub wants_summary: bool,
 }
 
-fn as_named(config: &Config, known: &KnownModels, model: &str, caller: &Caller) -> Result<Route, Failure> {
+fn as_named(config: &ResolvedConfig, known: &KnownModels, model: &str, caller: &Caller) -> Result<Route, Failure> {
     let id = ModelId::read(model);
     let router = Router { config, known, caller, is_fast: id.is_fast };
     if let Some((name, combo)) = router.combo(&id.name)? {
@@ -84,22 +84,22 @@ fn as_named(config: &Config, known: &KnownModels, model: &str, caller: &Caller) 
 }
 
 /// Where Codex's other routes are relayed.
-pub fn native(config: &Config, caller: &Caller) -> Option<Arc<Target>> {
-    let provider = config.providers.get(NATIVE).filter(|provider| provider.protocol == Protocol::Responses)?;
+pub fn native(config: &ResolvedConfig, caller: &Caller) -> Option<Arc<Target>> {
+    let provider = config.providers.get(NATIVE).filter(|provider| provider.protocol == UpstreamProtocol::Responses)?;
     endpoint(config, provider, caller).ok().map(Arc::new)
 }
 
 /// A provider's address and credential, with no model.
-pub fn endpoint(config: &Config, provider: &Provider, caller: &Caller) -> Result<Target, Failure> {
+pub fn endpoint(config: &ResolvedConfig, provider: &Provider, caller: &Caller) -> Result<Target, Failure> {
     Router { config, known: &KnownModels::default(), caller, is_fast: false }.target(provider, "")
 }
 
 fn unknown(message: impl Into<String>) -> Failure {
-    Failure::new(Kind::UnknownModel, message)
+    Failure::new(FailureKind::UnknownModel, message)
 }
 
 struct Router<'a> {
-    config: &'a Config,
+    config: &'a ResolvedConfig,
     known: &'a KnownModels,
     caller: &'a Caller,
     is_fast: bool,
@@ -188,7 +188,7 @@ impl<'a> Router<'a> {
 
     /// The configured providers, the default one first.
     fn in_order(&self) -> impl Iterator<Item = &'a Provider> + use<'a> {
-        let Config { providers, default_provider, .. } = self.config;
+        let ResolvedConfig { providers, default_provider, .. } = self.config;
         let others = providers.values().filter(move |provider| provider.name != *default_provider);
         providers.get(default_provider).into_iter().chain(others)
     }
@@ -198,7 +198,7 @@ impl<'a> Router<'a> {
     }
 
     fn named(&self, name: &str) -> Result<&'a Provider, Failure> {
-        let Config { providers, disabled, .. } = self.config;
+        let ResolvedConfig { providers, disabled, .. } = self.config;
         self.config.provider(name).ok_or_else(|| match (disabled.get(name), Preset::named(name)) {
             (Some(why), _) => unknown(why),
             (None, Some(_)) => {

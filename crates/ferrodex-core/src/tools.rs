@@ -3,4 +3,4 @@
 pub(crate) mod arguments;
 mod map;
 
-pub(crate) use map::Toolbox;
+pub(crate) use map::ToolMap;

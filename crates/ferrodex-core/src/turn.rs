@@ -19,29 +19,29 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ferrodex_wire::failure::{Failure, Kind};
-use ferrodex_wire::model::event::{Decoder, Event, Meaning, Relayed, Stop, Usage};
+use ferrodex_wire::failure::{Failure, FailureKind};
+use ferrodex_wire::model::event::{Decoder, Event, RelayedEvent, RelayedKind, StopReason, Usage};
 use ferrodex_wire::model::request::Request;
-use ferrodex_wire::rate_limit::Allowance;
-use ferrodex_wire::reply::{Framing, Notice, Outbox, Refusal, Reply};
+use ferrodex_wire::rate_limit::RateLimitStatus;
+use ferrodex_wire::reply::{ClientError, ErrorResponse, Outbox, ReplyFormat, ReplyWriter};
 use http::HeaderMap;
 use jiff::Timestamp;
 use secrecy::SecretString;
 
-use crate::access::Reached;
-use crate::config::Config;
+use crate::access::LimitReached;
+use crate::config::ResolvedConfig;
 use crate::config::file::Trigger;
-use crate::custody::ledger::{Entries, Entry, Issuer, Knowledge, Query};
-use crate::custody::{Survey, observe};
-use crate::health::{Roster, Topic};
-use crate::log::record::{Outcome, Reason, Record, Transport};
+use crate::custody::ledger::{Issuer, LedgerEntry, LedgerQuery, LedgerView, LedgerWrite};
+use crate::custody::{LedgerKeys, observe};
+use crate::health::{HealthKey, HealthTable};
+use crate::log::record::{LogRecord, Outcome, SendReason, Transport};
 use crate::routing::Route;
 use crate::routing::target::{ApiKey, Auth, Target};
 use answer::Answer;
-pub use prepare::Dispatch;
-use record_builder::Journal;
-use retry::Resends;
-use selector::Course;
+pub use prepare::UpstreamRequest;
+use record_builder::RecordBuilder;
+use retry::RetryState;
+use selector::PeerSelector;
 use transcript::Chain;
 pub use transcript::Transcript;
 
@@ -71,9 +71,9 @@ pub struct Admitted {
     pub client: Client,
     /// A failure here is the reply.
     pub route: Result<Route, Failure>,
-    pub roster: Arc<Roster>,
-    pub reply: Box<dyn Reply>,
-    pub framing: Framing,
+    pub roster: Arc<HealthTable>,
+    pub reply: Box<dyn ReplyWriter>,
+    pub framing: ReplyFormat,
     /// What a socket remembers of its last turn.
     pub transcript: Transcript,
     pub arrived: Timestamp,
@@ -93,41 +93,41 @@ pub struct Turn {
     request: Request,
     recall: Option<shelf::Recall>,
     client: Client,
-    config: Arc<Config>,
-    course: Course,
-    survey: Survey,
-    knowledge: Knowledge,
+    config: Arc<ResolvedConfig>,
+    course: PeerSelector,
+    survey: LedgerKeys,
+    knowledge: LedgerView,
     phase: Phase,
-    resends: Resends,
+    resends: RetryState,
     /// The upstream response that this request continues, and at the end the one that the next may.
     chain: Option<Chain>,
     /// The bytes that the history holds in memory.
     weight: usize,
     /// The upstream has produced output, so nothing is ever sent again.
     is_committed: bool,
-    out: Outlet,
-    journal: Journal,
+    out: Downstream,
+    journal: RecordBuilder,
 }
 
 enum Phase {
-    Due(Reason),
+    Due(SendReason),
     Listening(Box<Attempt>),
     Over,
 }
 
 /// The client's side.
-struct Outlet {
-    reply: Box<dyn Reply>,
+struct Downstream {
+    reply: Box<dyn ReplyWriter>,
     outbox: Outbox,
-    entries: Entries,
+    entries: LedgerWrite,
     /// The backend's headers, until they can be passed on.
     headers: HeaderMap,
     /// The driver has sent the HTTP head, or there is none to send.
     is_under_way: bool,
-    refusal: Option<Refusal>,
+    refusal: Option<ErrorResponse>,
 }
 
-impl Outlet {
+impl Downstream {
     fn pass_headers(&mut self) {
         if self.is_under_way && !self.headers.is_empty() {
             self.reply.late_headers(&std::mem::take(&mut self.headers), &mut self.outbox);
@@ -137,7 +137,7 @@ impl Outlet {
 
 /// Whom a send goes to.
 #[derive(Clone)]
-struct Addressee {
+struct Peer {
     target: Arc<Target>,
     key: Option<ApiKey>,
     issuer: Issuer,
@@ -147,7 +147,7 @@ struct Addressee {
 
 /// A send whose reply is awaited.
 struct Attempt {
-    to: Addressee,
+    to: Peer,
     transport: Transport,
     /// When custody judged the history, so that it can be judged alike again.
     prepared_at: Timestamp,
@@ -156,37 +156,37 @@ struct Attempt {
     /// What a later send must match to continue this one.
     chain: Option<Chain>,
     /// What the ledger learns if the reply is completed.
-    if_accepted: Vec<Entry>,
+    if_accepted: Vec<LedgerEntry>,
     decoder: Box<dyn Decoder>,
     /// `None` if events are relayed.
     answer: Option<Answer>,
-    preamble: Vec<Relayed>,
+    preamble: Vec<RelayedEvent>,
     usage: Option<Usage>,
     events: Vec<Event>,
 }
 
 impl Turn {
-    pub fn new(admitted: Admitted, config: Arc<Config>, now: Timestamp) -> Self {
+    pub fn new(admitted: Admitted, config: Arc<ResolvedConfig>, now: Timestamp) -> Self {
         let Admitted { mut request, client, route, roster, reply, framing, transcript, arrived } = admitted;
         let resumed = transcript.resume(&mut request);
         let (chain, weight) = resumed.as_ref().cloned().unwrap_or_default();
         let route = resumed.and(route);
         let (route, fault) = route.map_or_else(|failure| (Route::default(), Some(failure)), |route| (route, None));
         let mut turn = Self {
-            survey: Survey::of(&request, &client.thread, route.targets.iter().map(|target| &*target.profile.model)),
-            course: Course::new(route, &client, roster, Arc::clone(&config)),
-            knowledge: Knowledge::default(),
-            phase: Phase::Due(Reason::First),
-            resends: Resends::default(),
+            survey: LedgerKeys::of(&request, &client.thread, route.targets.iter().map(|target| &*target.profile.model)),
+            course: PeerSelector::new(route, &client, roster, Arc::clone(&config)),
+            knowledge: LedgerView::default(),
+            phase: Phase::Due(SendReason::First),
+            resends: RetryState::default(),
             weight: weight + request.body.len(),
             is_committed: false,
-            journal: Journal::new(&request, &client, framing, arrived),
-            out: Outlet {
+            journal: RecordBuilder::new(&request, &client, framing, arrived),
+            out: Downstream {
                 reply,
                 outbox: Outbox::new(framing),
-                entries: Entries::default(),
+                entries: LedgerWrite::default(),
                 headers: HeaderMap::new(),
-                is_under_way: framing == Framing::Socket,
+                is_under_way: framing == ReplyFormat::Socket,
                 refusal: None,
             },
             chain,
@@ -196,17 +196,17 @@ impl Turn {
             config,
         };
         if let Some(failure) = fault {
-            turn.give_up(Notice { failure, own_login: false, retry: false }, now);
+            turn.give_up(ClientError { failure, own_login: false, retry: false }, now);
         }
         turn
     }
 
     /// What the store must be asked before the first send.
-    pub fn query(&self) -> &Query {
+    pub fn query(&self) -> &LedgerQuery {
         &self.survey.query
     }
 
-    pub fn learn(&mut self, knowledge: Knowledge) {
+    pub fn learn(&mut self, knowledge: LedgerView) {
         self.knowledge = knowledge;
     }
 
@@ -246,7 +246,7 @@ impl Turn {
     /// The head of the upstream's HTTP reply, whatever its status. Only the user's own backend is quoted to them.
     pub fn on_headers(&mut self, headers: &HeaderMap) {
         let Phase::Listening(attempt) = &self.phase else { return };
-        self.course.on_allowance(Allowance::in_headers(headers, attempt.prepared_at));
+        self.course.on_allowance(RateLimitStatus::in_headers(headers, attempt.prepared_at));
         if let Some(plan) = self.journal.plan() {
             plan.read_headers(headers);
         }
@@ -265,7 +265,8 @@ impl Turn {
         self.listen(now, |decoder, events| {
             let held = decoder.held();
             decoder.decode(payload, events);
-            is_progress = if events.is_empty() { decoder.held() != held } else { !events.iter().all(Event::is_aside) };
+            is_progress =
+                if events.is_empty() { decoder.held() != held } else { !events.iter().all(Event::is_metadata) };
         });
         is_progress
     }
@@ -274,7 +275,7 @@ impl Turn {
     pub fn on_end(&mut self, fault: Option<Failure>, now: Timestamp) {
         self.listen(now, |decoder, events| {
             decoder.end(fault.is_none(), events);
-            let cut = || Failure::new(Kind::Cut, "the reply ended before it was complete");
+            let cut = || Failure::new(FailureKind::Cut, "the reply ended before it was complete");
             events.push(fault.unwrap_or_else(cut).into());
         });
     }
@@ -293,7 +294,7 @@ impl Turn {
     pub fn interrupt(&mut self, now: Timestamp) {
         if !self.is_over() {
             self.chain = None;
-            self.out.reply.finish(Stop::Interrupted, None, &mut self.out.outbox);
+            self.out.reply.finish(StopReason::Interrupted, None, &mut self.out.outbox);
             self.end(Outcome::Incomplete, None, now);
         }
     }
@@ -301,27 +302,27 @@ impl Turn {
     /// Ends the turn for a reason of the proxy's own.
     pub fn abort(&mut self, failure: Failure, now: Timestamp) {
         if !self.is_over() {
-            self.give_up(Notice { retry: failure.kind.is_transient(), own_login: false, failure }, now);
+            self.give_up(ClientError { retry: failure.kind.is_transient(), own_login: false, failure }, now);
         }
     }
 
     /// Before the first send: its key has reached a limit. The client is told not to try again.
-    pub fn limit(&mut self, reached: Reached, now: Timestamp) {
+    pub fn limit(&mut self, reached: LimitReached, now: Timestamp) {
         let failure = match reached {
-            Reached::Budget(_) if self.course.keep_to_own_plan() => return,
-            Reached::Budget(failure) | Reached::Rate(failure) => failure,
+            LimitReached::Budget(_) if self.course.keep_to_own_plan() => return,
+            LimitReached::Budget(failure) | LimitReached::Rate(failure) => failure,
         };
-        self.give_up(Notice { failure, own_login: false, retry: false }, now);
+        self.give_up(ClientError { failure, own_login: false, retry: false }, now);
     }
 
     /// What of the roster decides where this turn goes. It is empty if there is no choice to make.
-    pub fn topics(&self) -> Vec<Topic> {
+    pub fn topics(&self) -> Vec<HealthKey> {
         self.course.topics()
     }
 
     /// What must be stored before the outbox is emptied.
-    pub fn take_entries(&mut self) -> Option<Entries> {
-        (!self.out.entries.is_empty()).then(|| Entries {
+    pub fn take_entries(&mut self) -> Option<LedgerWrite> {
+        (!self.out.entries.is_empty()).then(|| LedgerWrite {
             thread: self.client.thread.clone(),
             provider: self.journal.provider().to_owned(),
             ..std::mem::take(&mut self.out.entries)
@@ -333,7 +334,7 @@ impl Turn {
     }
 
     /// For the head of an HTTP reply: the backend's headers, and the refusal that takes the place of the outbox.
-    pub fn take_head(&mut self) -> (HeaderMap, Option<Refusal>) {
+    pub fn take_head(&mut self) -> (HeaderMap, Option<ErrorResponse>) {
         self.out.is_under_way = true;
         (std::mem::take(&mut self.out.headers), self.out.refusal.take())
     }
@@ -346,7 +347,7 @@ impl Turn {
     }
 
     /// The row for the log, once. A turn that is not over was cancelled; a warm-up that went well has no row.
-    pub fn take_record(&mut self, now: Timestamp) -> Option<Record> {
+    pub fn take_record(&mut self, now: Timestamp) -> Option<LogRecord> {
         if !self.is_over() {
             self.end(Outcome::Cancelled, None, now);
         }
@@ -355,7 +356,7 @@ impl Turn {
 
     fn listen(&mut self, now: Timestamp, decode: impl FnOnce(&mut dyn Decoder, &mut Vec<Event>)) {
         // Meanwhile the turn is not over, so it can still be aborted after a panic.
-        let mut attempt = match std::mem::replace(&mut self.phase, Phase::Due(Reason::First)) {
+        let mut attempt = match std::mem::replace(&mut self.phase, Phase::Due(SendReason::First)) {
             Phase::Listening(attempt) => attempt,
             other => return self.phase = other,
         };
@@ -373,11 +374,11 @@ impl Turn {
     }
 
     /// Returns how the reply stopped, if it did.
-    fn on_event(&mut self, event: Event, attempt: &mut Attempt, now: Timestamp) -> Result<Option<Stop>, Failure> {
+    fn on_event(&mut self, event: Event, attempt: &mut Attempt, now: Timestamp) -> Result<Option<StopReason>, Failure> {
         match event {
             Event::Failure(failure) => return Err(*failure),
-            Event::Finish(Stop::Done)
-            | Event::Relayed(Relayed { meaning: Meaning::End { stop: Stop::Done, .. }, .. })
+            Event::Finish(StopReason::Done)
+            | Event::Relayed(RelayedEvent { kind: RelayedKind::End { stop: StopReason::Done, .. }, .. })
                 if self.retries_if_empty() =>
             {
                 return Err(retry::empty_reply());
@@ -386,7 +387,7 @@ impl Turn {
                 attempt.usage = Some(usage);
                 self.journal.used(usage);
             }
-            Event::Relayed(event) if matches!(event.meaning, Meaning::Start | Meaning::Aside) => {
+            Event::Relayed(event) if matches!(event.kind, RelayedKind::Start | RelayedKind::Metadata) => {
                 if let Some(plan) = self.journal.plan() {
                     plan.read_event(&event);
                 }
@@ -397,11 +398,11 @@ impl Turn {
             }
             Event::Relayed(event) => {
                 self.commit(attempt, now);
-                if let Meaning::Item(item) = &event.meaning {
+                if let RelayedKind::Item(item) = &event.kind {
                     observe::issued(item, &self.request, attempt.to.issuer, &mut self.out.entries);
                 }
                 self.out.reply.relay(&event, &mut self.out.outbox);
-                if let Meaning::End { stop, id } = event.meaning {
+                if let RelayedKind::End { stop, id } = event.kind {
                     attempt.chain.take_if(|_| id.is_none());
                     return Ok(Some(stop));
                 }
@@ -433,8 +434,8 @@ impl Turn {
         }
     }
 
-    fn on_finish(&mut self, stop: Stop, attempt: Attempt, now: Timestamp) {
-        if stop == Stop::Done && !self.request.warm_up {
+    fn on_finish(&mut self, stop: StopReason, attempt: Attempt, now: Timestamp) {
+        if stop == StopReason::Done && !self.request.warm_up {
             self.out.entries.facts.extend(attempt.if_accepted);
         }
         self.course.on_allowance(self.journal.plan().and_then(|plan| plan.allowance()));
@@ -442,30 +443,30 @@ impl Turn {
             self.course.on_success(attempt.prepared_at, now);
         }
         self.chain = attempt.chain;
-        self.end(if stop == Stop::Done { Outcome::Completed } else { Outcome::Incomplete }, None, now);
+        self.end(if stop == StopReason::Done { Outcome::Completed } else { Outcome::Incomplete }, None, now);
     }
 
-    fn give_up(&mut self, notice: Notice, now: Timestamp) {
+    fn give_up(&mut self, notice: ClientError, now: Timestamp) {
         self.out.pass_headers();
         let may_refuse = !self.out.is_under_way && self.out.outbox.is_empty();
         self.out.refusal = self.out.reply.fail(&notice, may_refuse, &mut self.out.outbox);
         self.end(Outcome::Failed, Some(&notice), now);
     }
 
-    fn end(&mut self, outcome: Outcome, notice: Option<&Notice>, now: Timestamp) {
+    fn end(&mut self, outcome: Outcome, notice: Option<&ClientError>, now: Timestamp) {
         self.phase = Phase::Over;
         self.journal.ended(outcome, notice, &self.request, now);
     }
 }
 
-impl Addressee {
+impl Peer {
     fn is_own_login(&self) -> bool {
         matches!(self.target.auth, Auth::Forward)
     }
 }
 
 impl Attempt {
-    fn release_preamble(&mut self, out: &mut Outlet) {
+    fn release_preamble(&mut self, out: &mut Downstream) {
         self.preamble.drain(..).for_each(|event| out.reply.relay(&event, &mut out.outbox));
     }
 }

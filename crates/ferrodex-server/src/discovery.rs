@@ -13,15 +13,15 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use ferrodex_core::catalog::{KnownModels, Models, listing, published};
-use ferrodex_core::config::{Config, Provider};
+use ferrodex_core::config::{Provider, ResolvedConfig};
 use ferrodex_core::routing::target::{ApiKey, Auth, Target};
 use ferrodex_core::routing::{self, Caller, Route};
-use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::failure::{Failure, FailureKind};
 use secrecy::ExposeSecret;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::upstream::clients::Outbound;
+use crate::upstream::clients::HttpClients;
 pub(crate) use cache::{Cache, digest};
 
 /// How long after a source is first asked a request for the list may still wait for it. Codex gives up on a list after 5 seconds.
@@ -37,8 +37,8 @@ const PUBLISHED_RETRY: Duration = Duration::from_mins(10);
 const PUBLISHED: &str = "(models.dev)";
 
 pub struct Discovery {
-    config: Arc<ArcSwap<Config>>,
-    outbound: Arc<Outbound>,
+    config: Arc<ArcSwap<ResolvedConfig>>,
+    outbound: Arc<HttpClients>,
     known: ArcSwap<KnownModels>,
     folder: PathBuf,
     /// By provider, or [`PUBLISHED`].
@@ -69,7 +69,7 @@ pub struct Probe {
 }
 
 impl Discovery {
-    pub(crate) fn new(config: Arc<ArcSwap<Config>>, outbound: Arc<Outbound>, data_dir: &Path) -> Arc<Self> {
+    pub(crate) fn new(config: Arc<ArcSwap<ResolvedConfig>>, outbound: Arc<HttpClients>, data_dir: &Path) -> Arc<Self> {
         let (known, jobs) = Default::default();
         Arc::new(Self { config, outbound, known, folder: data_dir.join("models"), jobs })
     }
@@ -79,9 +79,9 @@ impl Discovery {
     }
 
     /// For a command, with no proxy around it. It shares the proxy's files.
-    pub fn alone(config: Arc<Config>, data_dir: &Path) -> Arc<Self> {
+    pub fn alone(config: Arc<ResolvedConfig>, data_dir: &Path) -> Arc<Self> {
         let config = Arc::new(ArcSwap::new(config));
-        Self::new(Arc::clone(&config), Arc::new(Outbound::new(config)), data_dir)
+        Self::new(Arc::clone(&config), Arc::new(HttpClients::new(config)), data_dir)
     }
 
     /// What is known once every source has answered or failed.
@@ -138,7 +138,12 @@ impl Discovery {
     }
 
     /// [`routing::route`] with what is known now. What is stale about its targets is asked again, for later turns.
-    pub(crate) fn route(self: &Arc<Self>, config: &Config, model: &str, caller: &Caller) -> Result<Route, Failure> {
+    pub(crate) fn route(
+        self: &Arc<Self>,
+        config: &ResolvedConfig,
+        model: &str,
+        caller: &Caller,
+    ) -> Result<Route, Failure> {
         let route = routing::route(config, &self.known.load(), model, caller)?;
         for target in route.targets.iter().filter(|target| !matches!(target.auth, Auth::Forward)) {
             if config.presets.contains_key(&target.provider) {
@@ -205,11 +210,12 @@ impl Discovery {
                 job.informed.cancel();
             }
         }
-        let mut outcome = Err(Failure::new(Kind::Auth, "the provider has no key"));
+        let mut outcome = Err(Failure::new(FailureKind::Auth, "the provider has no key"));
         for key in keys(&target) {
             outcome = fetch::list(&self.outbound, &target, key, &urls).await.map(Arc::new);
-            if !outcome.as_ref().is_err_and(|fault| matches!(fault.kind, Kind::Auth | Kind::Quota | Kind::RateLimited))
-            {
+            if !outcome.as_ref().is_err_and(|fault| {
+                matches!(fault.kind, FailureKind::Auth | FailureKind::Quota | FailureKind::RateLimited)
+            }) {
                 break;
             }
         }

@@ -3,21 +3,21 @@
 use axum::body::Body;
 use axum::response::Response;
 use ferrodex_wire::model::request::RequestError;
-use ferrodex_wire::reply::Refusal;
+use ferrodex_wire::reply::ErrorResponse;
 use http::{HeaderValue, StatusCode, header};
 use serde_json::json;
 
 /// A refusal in ferrodex's own words, in a shape that the clients of every protocol read.
-pub(crate) fn new(status: StatusCode, code: &str, message: &str) -> Refusal {
+pub(crate) fn new(status: StatusCode, code: &str, message: &str) -> ErrorResponse {
     naming(None, status, code, message)
 }
 
 /// For a request that could not be read.
-pub(crate) fn of_field(error: &RequestError) -> Refusal {
+pub(crate) fn of_field(error: &RequestError) -> ErrorResponse {
     naming(Some(&error.field), StatusCode::BAD_REQUEST, "invalid_request", &error.to_string())
 }
 
-fn naming(field: Option<&str>, status: StatusCode, code: &str, message: &str) -> Refusal {
+fn naming(field: Option<&str>, status: StatusCode, code: &str, message: &str) -> ErrorResponse {
     let kind = match status {
         StatusCode::UNAUTHORIZED => "authentication_error",
         StatusCode::FORBIDDEN => "permission_error",
@@ -26,10 +26,10 @@ fn naming(field: Option<&str>, status: StatusCode, code: &str, message: &str) ->
     };
     let body = json!({"type": "error", "error": {"message": message, "type": kind, "param": field, "code": code}});
     let retry = status.is_server_error() || status == StatusCode::REQUEST_TIMEOUT;
-    Refusal { status: status.as_u16(), retry_after: None, retry, body: body.to_string().into() }
+    ErrorResponse { status: status.as_u16(), retry_after: None, retry, body: body.to_string().into() }
 }
 
-pub(crate) fn respond(refusal: Refusal) -> Response {
+pub(crate) fn respond(refusal: ErrorResponse) -> Response {
     let mut response = Response::new(Body::from(refusal.body));
     *response.status_mut() = StatusCode::from_u16(refusal.status).unwrap_or(StatusCode::BAD_GATEWAY);
     let headers = response.headers_mut();

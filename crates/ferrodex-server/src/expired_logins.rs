@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::{Mutex, PoisonError};
 
-use ferrodex_core::custody::ledger::Key;
+use ferrodex_core::custody::ledger::Digest;
 use http::{HeaderMap, HeaderValue};
 
 /// At the first refusal Codex reads its login from disk again, and at the second it refreshes it. There are no more,
@@ -17,7 +17,7 @@ const MAX_OWED: usize = 128;
 
 /// The refusals that are owed, each to one thread with one token.
 #[derive(Default)]
-pub(crate) struct ExpiredLogins(Mutex<VecDeque<Key>>);
+pub(crate) struct ExpiredLogins(Mutex<VecDeque<Digest>>);
 
 impl ExpiredLogins {
     pub(super) fn note(&self, upgrade: &HeaderMap) {
@@ -36,8 +36,8 @@ impl ExpiredLogins {
     }
 }
 
-fn key(upgrade: &HeaderMap) -> Key {
-    Key::derive(
+fn key(upgrade: &HeaderMap) -> Digest {
+    Digest::derive(
         "login",
         ["authorization", "thread-id"].map(|name| upgrade.get(name).map_or(&[][..], HeaderValue::as_bytes)),
     )

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::extract;
 use axum::response::IntoResponse;
-use ferrodex_core::log::record::{Outcome, Reason, Record};
+use ferrodex_core::log::record::{LogRecord, Outcome, SendReason};
 use ferrodex_core::log::usage::Totals;
-use ferrodex_store::Health;
+use ferrodex_store::StoreHealth;
 use http::header::CONTENT_TYPE;
 
 use crate::state::State;
@@ -34,7 +34,7 @@ struct Figures {
 
 #[derive(Default)]
 struct ProviderFigures {
-    sends: BTreeMap<(Reason, Outcome), u64>,
+    sends: BTreeMap<(SendReason, Outcome), u64>,
     first_output: Histogram,
     models: BTreeMap<String, ModelFigures>,
 }
@@ -79,7 +79,7 @@ impl Metrics {
         self.figures().in_flight
     }
 
-    pub(crate) fn observe(&self, record: &Record) {
+    pub(crate) fn observe(&self, record: &LogRecord) {
         let Figures { added, providers, model_count, .. } = &mut *self.figures();
         for send in &record.sends {
             *providers
@@ -174,7 +174,7 @@ impl Page {
         self.sample("", &[], figures.in_flight);
     }
 
-    fn store(&mut self, health: &Health) {
+    fn store(&mut self, health: &StoreHealth) {
         self.family("store_up", "gauge", "1 while the database works, and 0 while turns go on from memory.");
         self.sample("", &[], u8::from(health.ok));
         self.family("store_unsaved", "gauge", "Ledger entries and log rows that wait to be written.");
@@ -212,6 +212,6 @@ impl Page {
 }
 
 /// As the log has it.
-fn reason_name(reason: Reason) -> String {
+fn reason_name(reason: SendReason) -> String {
     serde_json::json!(reason).as_str().unwrap_or_default().to_owned()
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use axum::extract::{self, Path};
 use axum::response::{IntoResponse, Response};
 use ferrodex_core::catalog::shapes::{self, NativeModels};
-use ferrodex_core::catalog::{self, Entry};
-use ferrodex_core::config::{Config, NATIVE};
+use ferrodex_core::catalog::{self, CatalogEntry};
+use ferrodex_core::config::{NATIVE, ResolvedConfig};
 use ferrodex_core::routing::target::Auth;
 use ferrodex_core::routing::{self, Caller};
-use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::failure::{Failure, FailureKind};
 use http::request::Parts;
 use http::{HeaderMap, StatusCode, header};
 use serde_json::Value;
@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 use crate::discovery::{Cache, digest, fetch};
 use crate::error_response;
-use crate::listener::auth::Admitted;
+use crate::listener::auth::AuthenticatedKey;
 use crate::state::State;
 
 /// Codex gives up on the list after 5 seconds, and would then show no routed model.
@@ -35,7 +35,7 @@ pub(crate) async fn list(extract::State(state): extract::State<Arc<State>>, head
         }
     });
     if let Ok(native) = &mut native {
-        native.retain(|slug| Admitted::of(&head.extensions).may_see(NATIVE, slug));
+        native.retain(|slug| AuthenticatedKey::of(&head.extensions).may_see(NATIVE, slug));
     }
     let agent = head.headers.get(header::USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
     let is_claude_code = agent.starts_with(b"claude-code/") || agent.starts_with(b"claude-cli/");
@@ -67,7 +67,8 @@ pub(crate) async fn one(
         Ok(route) => route,
         Err(fault) => return missing(&fault.message),
     };
-    let Some(target) = route.targets.iter().find(|target| Admitted::of(&head.extensions).may_use(target)) else {
+    let Some(target) = route.targets.iter().find(|target| AuthenticatedKey::of(&head.extensions).may_use(target))
+    else {
         return missing("this client key may not use the model");
     };
     let (provider, model) = match &route.combo {
@@ -86,7 +87,7 @@ pub(crate) async fn one(
     };
     match entries(&state, &config, &head).await.into_iter().find(|it| it.provider == provider && it.model == *model) {
         Some(entry) if is_anthropic(&head) => tagged(&head.headers, &shapes::anthropic_model(&id, &entry)),
-        Some(entry) => tagged(&head.headers, &shapes::openai_model(&Entry { id, ..entry })),
+        Some(entry) => tagged(&head.headers, &shapes::openai_model(&CatalogEntry { id, ..entry })),
         None => missing("this is not the id of a model"),
     }
 }
@@ -95,15 +96,15 @@ fn is_anthropic(head: &Parts) -> bool {
     head.headers.contains_key("anthropic-version")
 }
 
-async fn entries(state: &State, config: &Config, head: &Parts) -> Vec<Entry> {
-    let admitted = Admitted::of(&head.extensions);
+async fn entries(state: &State, config: &ResolvedConfig, head: &Parts) -> Vec<CatalogEntry> {
+    let admitted = AuthenticatedKey::of(&head.extensions);
     let mut entries = catalog::entries(config, &*state.discovery.current().await);
     entries.retain(|entry| entry.members.iter().any(|(provider, model)| admitted.may_see(provider, model)));
     entries
 }
 
 /// The backend's list for the caller's login, or else the last that it gave this account. With no login there is none.
-async fn live_native(state: &Arc<State>, config: &Config, head: &Parts) -> Result<NativeModels, Failure> {
+async fn live_native(state: &Arc<State>, config: &ResolvedConfig, head: &Parts) -> Result<NativeModels, Failure> {
     let target = routing::native(config, &Caller::of(&head.headers));
     let target = target.filter(|target| matches!(target.auth, Auth::Forward));
     let Some((target, cache)) = target.zip(native_cache(state, &head.headers)) else {
@@ -112,7 +113,7 @@ async fn live_native(state: &Arc<State>, config: &Config, head: &Parts) -> Resul
     let mut headers = target.headers_for(None, &head.headers);
     headers.remove(header::IF_NONE_MATCH);
     let url = format!("{}/models?{}", target.base_url, head.uri.query().unwrap_or_default());
-    let request = state.outbound.client(&target).get(url).headers(headers);
+    let request = state.clients.client(&target).get(url).headers(headers);
     // In a task, so that an answer that comes too late for this caller is still kept for the next.
     let asking = tokio::spawn(async move {
         let body = fetch::in_time(fetch::get(request)).await?;
@@ -120,7 +121,7 @@ async fn live_native(state: &Arc<State>, config: &Config, head: &Parts) -> Resul
         cache.write(&native).await;
         Ok(native)
     });
-    let late = Failure::new(Kind::Stalled, "it did not answer in time");
+    let late = Failure::new(FailureKind::Stalled, "it did not answer in time");
     match timeout(NATIVE_WAIT, asking).await.ok().and_then(Result::ok).unwrap_or(Err(late)) {
         Ok(native) => Ok(native),
         Err(fault) => {

@@ -1,4 +1,4 @@
-//! The routes that take a conversation. Each request is [`admit`]ted, and then an [`Exchange`] drives its turn.
+//! The routes that take a conversation. Each request is [`admit`]ted, and then an [`TurnDriver`] drives its turn.
 
 mod admit;
 mod driver;
@@ -15,7 +15,7 @@ use axum::body::Body;
 use axum::extract::{self, Request};
 use axum::response::{IntoResponse, Response};
 use ferrodex_core::routing::target::end_to_end;
-use ferrodex_wire::reply::{Framing, Refusal};
+use ferrodex_wire::reply::{ErrorResponse, ReplyFormat};
 use futures_util::stream;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use serde_json::json;
@@ -26,8 +26,8 @@ pub(crate) use super::expired_logins::ExpiredLogins;
 use crate::error_response;
 use crate::listener::body;
 use crate::state::State;
-use admit::{Door, Visitor};
-use driver::Exchange;
+use admit::{ApiRoute, RequestContext};
+use driver::TurnDriver;
 pub(crate) use websocket::upgrade;
 
 /// Work on a request this large takes milliseconds, so it leaves the thread that serves every stream.
@@ -36,44 +36,44 @@ const LARGE_BODY: usize = 2 << 20;
 const OWN_FAULT: &str = "ferrodex met a fault of its own; please report it";
 
 pub(crate) async fn responses(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
-    answer(state, request, Door::Responses).await
+    answer(state, request, ApiRoute::Responses).await
 }
 
 pub(crate) async fn compact(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
-    answer(state, request, Door::Compact).await
+    answer(state, request, ApiRoute::Compact).await
 }
 
 pub(crate) async fn messages(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
-    answer(state, request, Door::Messages).await
+    answer(state, request, ApiRoute::Messages).await
 }
 
 pub(crate) async fn chat(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
-    answer(state, request, Door::Chat).await
+    answer(state, request, ApiRoute::Chat).await
 }
 
 pub(crate) async fn count_tokens(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
-    let counted = async { admitted(state, request, Door::Messages).await?.count().await };
+    let counted = async { admitted(state, request, ApiRoute::Messages).await?.count().await };
     counted.await.map_or_else(error_response::respond, |count| Json(json!({"input_tokens": count})).into_response())
 }
 
-async fn admitted(state: Arc<State>, request: Request, door: Door) -> Result<Box<Exchange>, Refusal> {
+async fn admitted(state: Arc<State>, request: Request, door: ApiRoute) -> Result<Box<TurnDriver>, ErrorResponse> {
     let (head, body) = request.into_parts();
     let (body, packed) = body::read_keeping_zstd(&head.headers, body, &state).await?;
     state.discovery.warmed().await;
-    let visitor = Visitor::of(head, packed, state);
+    let visitor = RequestContext::of(head, packed, state);
     off_thread(body.len(), move || or_refusal(|| admit::over_http(visitor, door, body))).await
 }
 
 /// The head waits for the first output, so that a failure before it can still have an HTTP status. From then on a
 /// task that ends with the reply's body drives the turn: it reads the upstream only as fast as the client reads, and a
 /// hang-up drops both.
-async fn answer(state: Arc<State>, request: Request, door: Door) -> Response {
+async fn answer(state: Arc<State>, request: Request, door: ApiRoute) -> Response {
     let taken_in = async {
         let mut exchange = admitted(Arc::clone(&state), request, door).await?;
         exchange.consult().await;
         Ok(exchange)
     };
-    let exchange = match state.intake.pass(taken_in).await {
+    let exchange = match state.concurrency.pass(taken_in).await {
         Ok(exchange) => exchange,
         Err(refused) => return error_response::respond(refused),
     };
@@ -87,8 +87,8 @@ async fn answer(state: Arc<State>, request: Request, door: Door) -> Response {
     response
 }
 
-fn streamed(mut exchange: Box<Exchange>, state: &State) -> Response {
-    let is_json = exchange.turn.outbox().framing() == Framing::Json;
+fn streamed(mut exchange: Box<TurnDriver>, state: &State) -> Response {
+    let is_json = exchange.turn.outbox().format() == ReplyFormat::Json;
     let body = if exchange.turn.is_over() {
         exchange.turn.outbox().drain().next().unwrap_or_default().into()
     } else {
@@ -103,7 +103,7 @@ fn streamed(mut exchange: Box<Exchange>, state: &State) -> Response {
 
 /// The turn gets a task of its own, which ends with the body. The HTTP server polls a body again as soon as it yields,
 /// so inside one the upstream's connection would get no chance to add to a batch.
-fn rest(mut exchange: Box<Exchange>, state: &State) -> Body {
+fn rest(mut exchange: Box<TurnDriver>, state: &State) -> Body {
     let (sender, mut pieces) = mpsc::channel(1);
     let driver = AbortOnDropHandle::new(state.tasks.spawn(async move {
         while let Some(piece) = exchange.turn.outbox().drain().next()
@@ -131,7 +131,7 @@ fn pass_on(theirs: &HeaderMap, ours: &mut HeaderMap) {
 }
 
 /// A panic before there is a turn to end is still answered, with a status at which clients do not try again.
-fn or_refusal<T>(admit: impl FnOnce() -> Result<T, Refusal>) -> Result<T, Refusal> {
+fn or_refusal<T>(admit: impl FnOnce() -> Result<T, ErrorResponse>) -> Result<T, ErrorResponse> {
     catch_unwind(AssertUnwindSafe(admit))
         .unwrap_or_else(|_| Err(error_response::new(StatusCode::BAD_REQUEST, "own_fault", OWN_FAULT)))
 }

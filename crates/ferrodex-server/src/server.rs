@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrodex_core::config::Config;
-use ferrodex_store::{Database, Location, OpenError, Settings, Store};
+use ferrodex_core::config::ResolvedConfig;
+use ferrodex_store::{Database, Location, OpenError, Store, StoreSettings};
 use jiff::Timestamp;
 use tokio::net::{TcpListener, lookup_host};
 use tokio::time::{sleep, timeout};
@@ -35,11 +35,11 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn store_settings(&self, config: &Config) -> Settings {
-        let Config { ledger_retention, log_retention, log_max_rows, .. } = *config;
+    pub fn store_settings(&self, config: &ResolvedConfig) -> StoreSettings {
+        let ResolvedConfig { ledger_retention, log_retention, log_max_rows, .. } = *config;
         let file = || Location::File(self.data_dir.join("ferrodex.db"));
         let location = config.database_url.clone().map_or_else(file, Location::Postgres);
-        Settings { location, ledger_retention, log_retention, log_max_rows }
+        StoreSettings { location, ledger_retention, log_retention, log_max_rows }
     }
 }
 
@@ -102,7 +102,7 @@ impl Server {
         self.state.needs_key()
     }
 
-    pub fn config(&self) -> Arc<Config> {
+    pub fn config(&self) -> Arc<ResolvedConfig> {
         self.state.config.load_full()
     }
 
@@ -135,7 +135,11 @@ async fn drain(state: &State) {
     }
 }
 
-async fn listen(config: &Config, options: &Options, port: u16) -> Result<(TcpListener, SocketAddr), StartError> {
+async fn listen(
+    config: &ResolvedConfig,
+    options: &Options,
+    port: u16,
+) -> Result<(TcpListener, SocketAddr), StartError> {
     let host = match config.hostname.trim_matches(['[', ']']) {
         // Clients are given an address, not a name, and all of them reach this one.
         "localhost" => "127.0.0.1",
@@ -155,7 +159,7 @@ async fn listen(config: &Config, options: &Options, port: u16) -> Result<(TcpLis
 }
 
 /// Replicas may start before their first key is issued.
-async fn admits_nobody(config: &Config, options: &Options) -> bool {
+async fn admits_nobody(config: &ResolvedConfig, options: &Options) -> bool {
     let location = options.store_settings(config).location;
     let issued = async { Database::open(&location).await?.keys(1, Timestamp::now()).await };
     config.client_keys.is_empty()

@@ -5,32 +5,32 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
-use ferrodex_core::config::Config;
-use ferrodex_core::health::Roster;
+use ferrodex_core::config::ResolvedConfig;
+use ferrodex_core::health::HealthTable;
 use ferrodex_store::Store;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Options;
 use crate::discovery::Discovery;
-use crate::limits::concurrency::Intake;
-use crate::limits::memory::Budget;
+use crate::limits::concurrency::ConcurrencyLimit;
+use crate::limits::memory::MemoryLimit;
 use crate::metrics::Metrics;
 use crate::proxy::ExpiredLogins;
-use crate::upstream::clients::Outbound;
+use crate::upstream::clients::HttpClients;
 
 pub(crate) struct State {
     /// The last good config. A request loads it once, so that an edit cannot change it midway.
-    pub(crate) config: Arc<ArcSwap<Config>>,
+    pub(crate) config: Arc<ArcSwap<ResolvedConfig>>,
     pub(crate) discovery: Arc<Discovery>,
-    pub(crate) outbound: Arc<Outbound>,
+    pub(crate) clients: Arc<HttpClients>,
     pub(crate) store: Store,
     pub(crate) metrics: Metrics,
     /// How each target and key has fared.
-    pub(crate) roster: Arc<Roster>,
+    pub(crate) health: Arc<HealthTable>,
     /// The bytes held for requests in flight.
-    pub(crate) budget: Budget,
-    pub(crate) intake: Intake,
+    pub(crate) memory: MemoryLimit,
+    pub(crate) concurrency: ConcurrencyLimit,
     pub(crate) expired_logins: ExpiredLogins,
     pub(crate) options: Options,
     /// Where the listener is bound, whatever the config says by now.
@@ -47,18 +47,18 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub(crate) fn new(config: Config, store: Store, options: Options, address: SocketAddr) -> Self {
+    pub(crate) fn new(config: ResolvedConfig, store: Store, options: Options, address: SocketAddr) -> Self {
         let config = Arc::new(ArcSwap::from_pointee(config));
-        let outbound = Arc::new(Outbound::new(Arc::clone(&config)));
+        let outbound = Arc::new(HttpClients::new(Arc::clone(&config)));
         Self {
             discovery: Discovery::new(Arc::clone(&config), Arc::clone(&outbound), &options.data_dir),
-            outbound,
+            clients: outbound,
             config,
-            roster: Arc::new(Roster::new(fastrand::u64(..))),
+            health: Arc::new(HealthTable::new(fastrand::u64(..))),
             store,
             metrics: Metrics::default(),
-            budget: Budget::default(),
-            intake: Intake::default(),
+            memory: MemoryLimit::default(),
+            concurrency: ConcurrencyLimit::default(),
             expired_logins: ExpiredLogins::default(),
             options,
             address,

@@ -1,4 +1,4 @@
-//! The transports to an upstream. HTTP, SSE and WebSocket all come out as the same [`Signal`]s.
+//! The transports to an upstream. HTTP, SSE and WebSocket all come out as the same [`UpstreamEvent`]s.
 
 pub(crate) mod clients;
 mod websocket;
@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ferrodex_core::log::record::Transport;
-use ferrodex_core::turn::Dispatch;
-use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_core::turn::UpstreamRequest;
+use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::json::Chunks;
 use ferrodex_wire::sse;
 use futures_util::FutureExt;
@@ -23,13 +23,13 @@ use tokio::time::timeout;
 
 use crate::state::State;
 use crate::upstream::clients::root_cause;
-pub(crate) use websocket::Link;
+pub(crate) use websocket::UpstreamSocket;
 
 /// An error's body is read up to this size, and so is what follows a reply's terminal event.
 const MAX_ERROR_BYTES: usize = 64 << 10;
 const TRAILER_PATIENCE: Duration = Duration::from_secs(2);
 
-pub(crate) enum Signal {
+pub(crate) enum UpstreamEvent {
     Headers(HeaderMap),
     Payload(Bytes),
     /// Bytes came that complete no payload.
@@ -44,11 +44,11 @@ pub(crate) enum Signal {
 pub(crate) enum Upstream {
     #[default]
     Idle,
-    Opening(BoxFuture<'static, (Signal, Upstream)>),
+    Opening(BoxFuture<'static, (UpstreamEvent, Upstream)>),
     Body(Box<Body>),
-    Socket(Box<Link>),
+    Socket(Box<UpstreamSocket>),
     /// What is left to tell, the last first.
-    Ending(Vec<Signal>),
+    Ending(Vec<UpstreamEvent>),
 }
 
 pub(crate) struct Body {
@@ -59,14 +59,19 @@ pub(crate) struct Body {
 
 impl Upstream {
     /// Starts a send. `caller` is the client's headers, and `link` an open socket that the send may use.
-    pub(crate) fn send(dispatch: Dispatch, caller: &HeaderMap, link: Option<Box<Link>>, state: &State) -> Self {
-        let Dispatch { target, key, issuer, transport, url, headers: own, body } = dispatch;
+    pub(crate) fn send(
+        dispatch: UpstreamRequest,
+        caller: &HeaderMap,
+        link: Option<Box<UpstreamSocket>>,
+        state: &State,
+    ) -> Self {
+        let UpstreamRequest { target, key, issuer, transport, url, headers: own, body } = dispatch;
         let max_event = state.config.load().max_event_bytes;
         let mut headers = target.headers_for(key.as_ref(), caller);
         let agent = HeaderValue::from_static(concat!("ferrodex/", env!("CARGO_PKG_VERSION")));
         headers.entry(header::USER_AGENT).or_insert(agent);
         if transport == Transport::Websocket {
-            let upgrade = state.outbound.socket_client(&target).get(url).headers(headers);
+            let upgrade = state.clients.socket_client(&target).get(url).headers(headers);
             return Self::Opening(websocket::send(link, upgrade, issuer, body.into_bytes(), max_event).boxed());
         }
         for (name, value) in own {
@@ -76,7 +81,7 @@ impl Upstream {
         }
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.entry(header::ACCEPT).or_insert(HeaderValue::from_static("text/event-stream"));
-        let request = state.outbound.client(&target).post(url).headers(headers);
+        let request = state.clients.client(&target).post(url).headers(headers);
         Self::Opening(
             post(
                 request.body(reqwest::Body::wrap(Pieces { chunks: body.into_chunks(), is_unflushed: false })),
@@ -87,7 +92,7 @@ impl Upstream {
     }
 
     /// Loses nothing if it is cancelled.
-    pub(crate) async fn next(&mut self) -> Signal {
+    pub(crate) async fn next(&mut self) -> UpstreamEvent {
         match self {
             Self::Opening(opening) => {
                 let signal;
@@ -97,22 +102,22 @@ impl Upstream {
             Self::Body(body) => match body.next().await {
                 Ok(Some(signal)) => signal,
                 Ok(None) => {
-                    let mut left: Vec<Signal> =
-                        body.reader.finish().map(Signal::Payload).chain([Signal::End(None)]).collect();
+                    let mut left: Vec<UpstreamEvent> =
+                        body.reader.finish().map(UpstreamEvent::Payload).chain([UpstreamEvent::End(None)]).collect();
                     left.reverse();
                     *self = Self::Ending(left);
-                    Signal::Alive
+                    UpstreamEvent::Alive
                 }
-                Err(failure) => Signal::End(Some(failure)),
+                Err(failure) => UpstreamEvent::End(Some(failure)),
             },
             Self::Socket(link) => link.next().await,
-            Self::Ending(left) => left.pop().unwrap_or(Signal::End(None)),
+            Self::Ending(left) => left.pop().unwrap_or(UpstreamEvent::End(None)),
             Self::Idle => std::future::pending().await,
         }
     }
 
     /// Ends a reply that was whole, and keeps its connection for another send.
-    pub(crate) fn release(self) -> Option<Box<Link>> {
+    pub(crate) fn release(self) -> Option<Box<UpstreamSocket>> {
         match self {
             Self::Socket(link) => return Some(link),
             // The pool takes a connection back only once its body has been read to the end.
@@ -124,30 +129,30 @@ impl Upstream {
 }
 
 impl Body {
-    async fn next(&mut self) -> Result<Option<Signal>, Failure> {
+    async fn next(&mut self) -> Result<Option<UpstreamEvent>, Failure> {
         if self.chunk.is_empty() {
             let Some(chunk) = self.response.chunk().await.map_err(|error| failure_of(&error))? else { return Ok(None) };
             self.chunk = chunk;
         }
         match self.reader.next(&mut self.chunk) {
-            Ok(payload) => Ok(Some(payload.map_or(Signal::Alive, Signal::Payload))),
+            Ok(payload) => Ok(Some(payload.map_or(UpstreamEvent::Alive, UpstreamEvent::Payload))),
             Err(sse::EventTooLarge(limit)) => Err(too_large(limit)),
         }
     }
 }
 
-async fn post(request: reqwest::RequestBuilder, max_event: usize) -> (Signal, Upstream) {
+async fn post(request: reqwest::RequestBuilder, max_event: usize) -> (UpstreamEvent, Upstream) {
     let mut response = match request.send().await {
         Ok(response) => response,
-        Err(error) => return (Signal::End(Some(failure_of(&error))), Upstream::Idle),
+        Err(error) => return (UpstreamEvent::End(Some(failure_of(&error))), Upstream::Idle),
     };
     let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
     if status.is_success() {
         let body = Body { response, reader: sse::Reader::new(max_event), chunk: Bytes::new() };
-        return (Signal::Headers(headers), Upstream::Body(Box::new(body)));
+        return (UpstreamEvent::Headers(headers), Upstream::Body(Box::new(body)));
     }
     let failure = Failure::from_http(status.as_u16(), &headers, &read_short(response).await, Timestamp::now());
-    (Signal::Headers(headers), Upstream::Ending(vec![Signal::End(Some(failure))]))
+    (UpstreamEvent::Headers(headers), Upstream::Ending(vec![UpstreamEvent::End(Some(failure))]))
 }
 
 /// As much of a body as comes soon and fits [`MAX_ERROR_BYTES`].
@@ -167,17 +172,23 @@ async fn read_short(mut response: reqwest::Response) -> Vec<u8> {
 fn failure_of(error: &reqwest::Error) -> Failure {
     let cause = root_cause(error);
     if cause.contains("UnknownIssuer") {
-        Failure::new(Kind::Unreachable, format!("{cause}; if your network has its own CA, name it in SSL_CERT_FILE"))
+        Failure::new(
+            FailureKind::Unreachable,
+            format!("{cause}; if your network has its own CA, name it in SSL_CERT_FILE"),
+        )
     } else if error.is_connect() || error.is_builder() {
-        Failure::new(Kind::Unreachable, format!("cannot connect: {cause}; check that it is up, and its `baseUrl`"))
+        Failure::new(
+            FailureKind::Unreachable,
+            format!("cannot connect: {cause}; check that it is up, and its `baseUrl`"),
+        )
     } else {
-        Failure::new(Kind::Cut, format!("the connection broke: {cause}"))
+        Failure::new(FailureKind::Cut, format!("the connection broke: {cause}"))
     }
 }
 
 fn too_large(limit: usize) -> Failure {
     Failure::new(
-        Kind::Invalid,
+        FailureKind::Invalid,
         format!("an event of the reply is over ferrodex's limit of {limit} bytes; raise `maxEventBytes`"),
     )
 }

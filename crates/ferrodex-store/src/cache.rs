@@ -7,7 +7,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrodex_core::custody::ledger::{Entries, Entry, Fact, Key, Knowledge, Query, Trail, with_fact};
+use ferrodex_core::custody::ledger::{
+    Digest, Fact, LedgerEntry, LedgerQuery, LedgerView, LedgerWrite, StoredReasoning, with_fact,
+};
 use jiff::Timestamp;
 use quick_cache::{Weighter, unsync};
 
@@ -34,21 +36,21 @@ struct Answer<T> {
 
 struct TrailBytes;
 
-impl Weighter<Key, Answer<Arc<Trail>>> for TrailBytes {
-    fn weight(&self, _: &Key, answer: &Answer<Arc<Trail>>) -> u64 {
+impl Weighter<Digest, Answer<Arc<StoredReasoning>>> for TrailBytes {
+    fn weight(&self, _: &Digest, answer: &Answer<Arc<StoredReasoning>>) -> u64 {
         (256 + answer.value.as_deref().map_or(0, trail_bytes)) as u64
     }
 }
 
 /// About how much memory a trail takes.
-pub(crate) fn trail_bytes(trail: &Trail) -> usize {
-    let seals = trail.thoughts.iter().map(|thought| &thought.seal).chain(&trail.signature);
-    size_of::<Trail>() + seals.map(|seal| 128 + seal.value.as_ref().map_or(0, String::len)).sum::<usize>()
+pub(crate) fn trail_bytes(trail: &StoredReasoning) -> usize {
+    let seals = trail.blocks.iter().map(|thought| &thought.signature).chain(&trail.signature);
+    size_of::<StoredReasoning>() + seals.map(|seal| 128 + seal.value.as_ref().map_or(0, String::len)).sum::<usize>()
 }
 
 pub(crate) struct Cache {
-    facts: unsync::Cache<Key, Answer<Arc<[Fact]>>>,
-    trails: unsync::Cache<Key, Answer<Arc<Trail>>, TrailBytes>,
+    facts: unsync::Cache<Digest, Answer<Arc<[Fact]>>>,
+    trails: unsync::Cache<Digest, Answer<Arc<StoredReasoning>>, TrailBytes>,
     /// Nearly all values have the same facts as some other, so they share one list.
     shared: VecDeque<Arc<[Fact]>>,
     epoch: Epoch,
@@ -90,8 +92,8 @@ impl Cache {
     }
 
     /// What memory has for `query`, stale or not, and the keys for which the database may know better.
-    pub(crate) fn answer(&self, query: &Query) -> (Knowledge, Query) {
-        let (mut known, mut doubtful) = (Knowledge::default(), Query::default());
+    pub(crate) fn answer(&self, query: &LedgerQuery) -> (LedgerView, LedgerQuery) {
+        let (mut known, mut doubtful) = (LedgerView::default(), LedgerQuery::default());
         let is_told = self.beacon.is_some();
         known.facts.reserve(query.values.len());
         for key in query.values.iter().chain(&query.marks) {
@@ -100,28 +102,28 @@ impl Cache {
             let holds = is_told && answer.is_some_and(|answer| answer.epoch == self.epoch);
             doubtful.values.extend((!holds).then_some(key));
         }
-        for key in &query.anchors {
+        for key in &query.reasoning {
             let answer = self.trails.get(key);
-            known.trails.extend(answer.and_then(|answer| Some((*key, answer.value.clone()?))));
+            known.reasoning.extend(answer.and_then(|answer| Some((*key, answer.value.clone()?))));
             let holds = answer.is_some_and(|answer| answer.epoch == self.epoch && (is_told || answer.value.is_some()));
-            doubtful.anchors.extend((!holds).then_some(key));
+            doubtful.reasoning.extend((!holds).then_some(key));
         }
         (known, doubtful)
     }
 
     /// Keeps the whole answer to `asked`, from a read that began in `epoch`.
-    pub(crate) fn fill(&mut self, asked: &Query, found: &Knowledge, epoch: Epoch) {
+    pub(crate) fn fill(&mut self, asked: &LedgerQuery, found: &LedgerView, epoch: Epoch) {
         for key in &asked.values {
             let value = found.facts.get(key).map(|facts| self.share(Arc::clone(facts)));
             self.facts.insert(*key, Answer { value, epoch });
         }
-        for key in &asked.anchors {
-            self.trails.insert(*key, Answer { value: found.trails.get(key).cloned(), epoch });
+        for key in &asked.reasoning {
+            self.trails.insert(*key, Answer { value: found.reasoning.get(key).cloned(), epoch });
         }
     }
 
-    pub(crate) fn learn(&mut self, entries: &Entries) {
-        for Entry { key, fact, .. } in &entries.facts {
+    pub(crate) fn learn(&mut self, entries: &LedgerWrite) {
+        for LedgerEntry { key, fact, .. } in &entries.facts {
             let (older, epoch) = match self.facts.peek(key) {
                 Some(answer) => (answer.value.as_deref(), answer.epoch),
                 // A value that has only now been issued has no past, so the next turn need not ask for it.
@@ -132,7 +134,7 @@ impl Cache {
             let value = Some(self.share(facts));
             self.facts.insert(*key, Answer { value, epoch });
         }
-        for (key, trail) in &entries.trails {
+        for (key, trail) in &entries.reasoning {
             self.trails.insert(*key, Answer { value: Some(Arc::clone(trail)), epoch: self.epoch });
         }
     }

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use ferrodex_core::access::periods;
-use ferrodex_core::log::record::Record;
+use ferrodex_core::log::record::LogRecord;
 use sqlx::Row;
 use tokio::time::timeout;
 
@@ -30,8 +30,8 @@ impl Database {
     }
 
     /// Posting a record again does no harm, so a write whose answer was lost can be repeated.
-    pub(crate) async fn post(&mut self, records: &[Record]) -> Result<(), Error> {
-        let row = |record: &'_ Record| {
+    pub(crate) async fn post(&mut self, records: &[LogRecord]) -> Result<(), Error> {
+        let row = |record: &'_ LogRecord| {
             let (client, (day, _)) = (record.client_key.clone().unwrap_or_default(), periods(record.started_at));
             Ok((client, day.as_millisecond(), record.cost.unwrap_or_default(), serde_json::to_string(record)?))
         };
@@ -57,14 +57,14 @@ impl Database {
             RETURNING seq, record";
         let rows = sqlx::query(sql).bind(last).bind(COLLECTED_AT_ONCE as i64).fetch_all(&mut *transaction).await?;
         let posted = rows.iter().map(|row| Ok((row.try_get(0)?, serde_json::from_str(row.try_get(1)?)?)));
-        let mut posted: Vec<(i64, Record)> = posted.collect::<Result<_, Error>>()?;
+        let mut posted: Vec<(i64, LogRecord)> = posted.collect::<Result<_, Error>>()?;
         posted.sort_by_key(|(seq, _)| *seq);
 
         let sql = "SELECT id FROM requests WHERE started_at IN (SELECT CAST(value->>0 AS BIGINT) FROM json_each($1))";
         let times = batch(posted.iter().map(|(_, record)| (record.started_at.as_millisecond(),)))?;
         let logged: Vec<String> = sqlx::query_scalar(sql).bind(times).fetch_all(&mut *transaction).await?;
         let mut seen: HashSet<String> = logged.into_iter().collect();
-        let records: Vec<Record> =
+        let records: Vec<LogRecord> =
             posted.into_iter().map(|(_, record)| record).filter(|record| seen.insert(record.id.clone())).collect();
         log::add(&mut transaction, &records, max_rows).await?;
         transaction.commit().await?;

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ferrodex_core::access::{Grant, Meter};
-use ferrodex_core::custody::ledger::Key;
-use ferrodex_core::log::record::Record;
+use ferrodex_core::access::{KeyPolicy, KeyUsage};
+use ferrodex_core::custody::ledger::Digest;
+use ferrodex_core::log::record::LogRecord;
 use jiff::Timestamp;
 
 use crate::keys::Revision;
@@ -13,11 +13,11 @@ use crate::keys::Revision;
 /// Each table has at most one entry for each key that an operator has issued.
 #[derive(Default)]
 pub(crate) struct Keyring {
-    grants: HashMap<Key, Arc<Grant>>,
+    grants: HashMap<Digest, Arc<KeyPolicy>>,
     /// The last revision that was read, or `None` before the first read.
     revision: Option<i64>,
     /// By name: the last reading and its time, with what was used here since.
-    meters: HashMap<String, (Timestamp, Meter)>,
+    meters: HashMap<String, (Timestamp, KeyUsage)>,
 }
 
 impl Keyring {
@@ -26,7 +26,7 @@ impl Keyring {
         self.revision.map(|_| !self.grants.is_empty())
     }
 
-    pub(crate) fn grant(&self, hash: &Key) -> Option<Arc<Grant>> {
+    pub(crate) fn grant(&self, hash: &Digest) -> Option<Arc<KeyPolicy>> {
         self.grants.get(hash).cloned()
     }
 
@@ -44,20 +44,20 @@ impl Keyring {
     }
 
     /// Keeps a reading, or with none counts the request here. One that `is_behind` may lack what was spent here.
-    pub(crate) fn meter(&mut self, name: &str, reading: Option<Meter>, is_behind: bool, now: Timestamp) -> Meter {
+    pub(crate) fn meter(&mut self, name: &str, reading: Option<KeyUsage>, is_behind: bool, now: Timestamp) -> KeyUsage {
         let (read_at, meter) = self.meters.entry(name.to_owned()).or_default();
         meter.tick(*read_at, now);
         if let Some(reading) = reading {
             let knows_more = is_behind && meter.spent.spent_this_month > reading.spent.spent_this_month;
-            *meter = Meter { spent: if knows_more { meter.spent } else { reading.spent }, ..reading };
+            *meter = KeyUsage { spent: if knows_more { meter.spent } else { reading.spent }, ..reading };
         }
         *read_at = now;
         *meter
     }
 
-    pub(crate) fn charge(&mut self, record: &Record) {
+    pub(crate) fn charge(&mut self, record: &LogRecord) {
         let meter = record.client_key.as_ref().and_then(|name| self.meters.get_mut(name));
-        if let Some(((_, Meter { spent, .. }), cost)) = meter.zip(record.cost) {
+        if let Some(((_, KeyUsage { spent, .. }), cost)) = meter.zip(record.cost) {
             spent.spent_today += cost;
             spent.spent_this_month += cost;
         }

@@ -1,7 +1,7 @@
 //! The table of issued client keys: `client_keys`. It holds their hashes, never the keys.
 
-use ferrodex_core::access::{Grant, Spent, periods};
-use ferrodex_core::custody::ledger::Key;
+use ferrodex_core::access::{KeyPolicy, Spending, periods};
+use ferrodex_core::custody::ledger::Digest;
 use jiff::Timestamp;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
@@ -12,13 +12,13 @@ use crate::{ledger, meters};
 /// One change to a key. Revisions rise by one, in the order that they become visible.
 pub(crate) struct Revision {
     pub(crate) number: i64,
-    pub(crate) hash: Key,
-    pub(crate) grant: Grant,
+    pub(crate) hash: Digest,
+    pub(crate) grant: KeyPolicy,
 }
 
 impl Database {
     /// False if a key that is not revoked has the name already.
-    pub async fn create_key(&mut self, hash: Key, grant: &Grant) -> Result<bool, Error> {
+    pub async fn create_key(&mut self, hash: Digest, grant: &KeyPolicy) -> Result<bool, Error> {
         let mut transaction = self.begin(Lock::Keys).await?;
         if named(&mut transaction, &grant.name).await?.is_some() {
             return Ok(false);
@@ -29,7 +29,11 @@ impl Database {
     }
 
     /// Changes the terms of the key with this name that is not revoked, if there is one, and returns them.
-    pub async fn change_key(&mut self, name: &str, change: impl FnOnce(&mut Grant)) -> Result<Option<Grant>, Error> {
+    pub async fn change_key(
+        &mut self,
+        name: &str,
+        change: impl FnOnce(&mut KeyPolicy),
+    ) -> Result<Option<KeyPolicy>, Error> {
         let mut transaction = self.begin(Lock::Keys).await?;
         let Some(Revision { hash, mut grant, .. }) = named(&mut transaction, name).await? else { return Ok(None) };
         change(&mut grant);
@@ -39,13 +43,13 @@ impl Database {
     }
 
     /// The name of the key with this hash, unless it is revoked.
-    pub async fn holder(&mut self, hash: Key) -> Result<Option<String>, Error> {
+    pub async fn holder(&mut self, hash: Digest) -> Result<Option<String>, Error> {
         let sql = "SELECT name FROM client_keys WHERE hash = $1 AND revoked = 0";
         Ok(sqlx::query_scalar(sql).bind(&hash.0[..]).fetch_optional(&mut self.connection).await?)
     }
 
     /// The first `limit` keys, each with what its name has spent: the dearest first, and the revoked last.
-    pub async fn keys(&mut self, limit: u32, now: Timestamp) -> Result<Vec<(Grant, Spent)>, Error> {
+    pub async fn keys(&mut self, limit: u32, now: Timestamp) -> Result<Vec<(KeyPolicy, Spending)>, Error> {
         let sql = format!(
             "SELECT terms, {} FROM client_keys LEFT JOIN spending ON client = name AND day >= $2
             GROUP BY revision, revoked, name, terms ORDER BY revoked, this_month DESC, name, revision DESC LIMIT $3",
@@ -69,7 +73,7 @@ async fn named(connection: &mut AnyConnection, name: &str) -> Result<Option<Revi
     sqlx::query(sql).bind(name).fetch_optional(connection).await?.as_ref().map(revision).transpose()
 }
 
-async fn put(connection: &mut AnyConnection, hash: Key, grant: &Grant) -> Result<(), Error> {
+async fn put(connection: &mut AnyConnection, hash: Digest, grant: &KeyPolicy) -> Result<(), Error> {
     let sql = "INSERT INTO client_keys (hash, name, revoked, terms, revision)
         VALUES ($1, $2, $3, $4, (SELECT coalesce(max(revision), 0) + 1 FROM client_keys))
         ON CONFLICT (hash) DO UPDATE SET revoked = excluded.revoked, terms = excluded.terms, revision = excluded.revision";

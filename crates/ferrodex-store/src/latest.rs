@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ferrodex_core::log::record::{Outcome, Record, Send};
+use ferrodex_core::log::record::{LogRecord, Outcome, SendRecord};
 use ferrodex_core::log::usage::Plan;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -22,7 +22,7 @@ pub struct Seen<T> {
 
 impl Database {
     /// For each provider, the last send that it answered or failed.
-    pub async fn last_sends(&mut self) -> Result<Vec<Seen<Send>>, Error> {
+    pub async fn last_sends(&mut self) -> Result<Vec<Seen<SendRecord>>, Error> {
         self.latest("send").await
     }
 
@@ -40,7 +40,7 @@ impl Database {
     }
 }
 
-pub(crate) async fn add(connection: &mut AnyConnection, records: &[Record]) -> Result<(), Error> {
+pub(crate) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -> Result<(), Error> {
     let (mut sends, mut plans) = (BTreeMap::new(), BTreeMap::new());
     for record in records {
         let at = |elapsed_ms: u64| record.started_at.as_millisecond().saturating_add_unsigned(elapsed_ms);

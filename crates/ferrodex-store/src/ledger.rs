@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrodex_core::custody::ledger::{Entries, Fact, Issuer, Key, Knowledge, Mark, Query, Scope, Slot, with_fact};
+use ferrodex_core::custody::ledger::{
+    Digest, Fact, Issuer, LedgerQuery, LedgerView, LedgerWrite, Mark, Scope, Slot, with_fact,
+};
 use jiff::Timestamp;
 use serde::de::Error as _;
 use sqlx::any::AnyRow;
@@ -19,8 +21,8 @@ const NO_ISSUER: Issuer = Issuer { endpoint: 0, account: 0 };
 
 /// A refusal, with where it happened.
 #[derive(Debug, Clone)]
-pub struct Refusal {
-    pub key: Key,
+pub struct StoredMark {
+    pub key: Digest,
     pub mark: Mark,
     pub slot: Slot,
     pub thread: String,
@@ -30,7 +32,7 @@ pub struct Refusal {
 
 /// How many entries of one sort the ledger has.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
-pub struct Holding {
+pub struct LedgerCount {
     pub provider: String,
     pub slot: Slot,
     /// `issued`, `accepted`, `written`, or `kept` for signatures.
@@ -40,9 +42,13 @@ pub struct Holding {
 
 impl Database {
     /// What is stored for `query`, and the keys whose time of last use is behind.
-    pub(crate) async fn read(&mut self, query: &Query, now: Timestamp) -> Result<(Knowledge, Vec<Key>), Error> {
-        let (mut known, mut used) = (Knowledge::default(), Vec::new());
-        let mut key_of = |row: &AnyRow| -> Result<Key, Error> {
+    pub(crate) async fn read(
+        &mut self,
+        query: &LedgerQuery,
+        now: Timestamp,
+    ) -> Result<(LedgerView, Vec<Digest>), Error> {
+        let (mut known, mut used) = (LedgerView::default(), Vec::new());
+        let mut key_of = |row: &AnyRow| -> Result<Digest, Error> {
             let key = key(row)?;
             used.extend((row.try_get::<i64, _>("used_at")? < before(now, USE_PRECISION)).then_some(key));
             Ok(key)
@@ -54,21 +60,22 @@ impl Database {
             known.facts.insert(key, with_fact(known.facts(&key), &fact(&row)?));
         }
         let trails = "SELECT key, trail, used_at FROM trails WHERE key IN (SELECT unhex(value->>0) FROM json_each($1))";
-        for row in rows_of(&mut self.connection, trails, &query.anchors).await? {
-            known.trails.insert(key_of(&row)?, serde_json::from_str(row.try_get("trail")?)?);
+        for row in rows_of(&mut self.connection, trails, &query.reasoning).await? {
+            known.reasoning.insert(key_of(&row)?, serde_json::from_str(row.try_get("trail")?)?);
         }
         Ok((known, used))
     }
 
     /// Stores all or nothing. Storing the same entries again does no harm.
-    pub(crate) async fn write(&mut self, entries: &[Arc<Entries>], now: Timestamp) -> Result<(), Error> {
+    pub(crate) async fn write(&mut self, entries: &[Arc<LedgerWrite>], now: Timestamp) -> Result<(), Error> {
         // One statement may not change a row twice, so the later entry wins here.
         let (mut facts, mut trails) = (BTreeMap::new(), BTreeMap::new());
-        for Entries { thread, provider, facts: new_facts, trails: new_trails } in entries.iter().map(Arc::as_ref) {
+        for LedgerWrite { thread, provider, facts: new_facts, reasoning: new_trails } in entries.iter().map(Arc::as_ref)
+        {
             for entry in new_facts {
                 let (kind, Issuer { endpoint, account }, mark) = columns(&entry.fact);
                 let scope = mark.map(|mark| scope_text(&mark.scope)).unwrap_or_default();
-                let lapses = mark.and_then(|mark| mark.lapses).map(Timestamp::as_millisecond);
+                let lapses = mark.and_then(|mark| mark.expires_at).map(Timestamp::as_millisecond);
                 let details = (lapses, mark.map_or(0, |mark| mark.renewals), entry.slot, thread, provider);
                 facts.insert((entry.key.to_string(), kind, endpoint, account, scope), details);
             }
@@ -102,7 +109,7 @@ impl Database {
         Ok(())
     }
 
-    pub(crate) async fn touch(&mut self, keys: &HashSet<Key>, now: Timestamp) -> Result<(), Error> {
+    pub(crate) async fn touch(&mut self, keys: &HashSet<Digest>, now: Timestamp) -> Result<(), Error> {
         for sql in [
             "UPDATE facts SET used_at = $2 WHERE key IN (SELECT unhex(value->>0) FROM json_each($1))",
             "UPDATE trails SET used_at = $2 WHERE key IN (SELECT unhex(value->>0) FROM json_each($1))",
@@ -126,11 +133,11 @@ impl Database {
     }
 
     /// The refusals in `thread`, or in all threads, oldest first. Those that have lapsed are among them.
-    pub async fn refusals(&mut self, thread: Option<&str>) -> Result<Vec<Refusal>, Error> {
+    pub async fn refusals(&mut self, thread: Option<&str>) -> Result<Vec<StoredMark>, Error> {
         let sql = "SELECT * FROM facts WHERE kind = 'refused' AND ($1 IS NULL OR thread = $1) ORDER BY recorded_at";
         let rows = sqlx::query(sql).bind(thread).fetch_all(&mut self.connection).await?;
         let refusal = |row: &AnyRow| {
-            Ok(Refusal {
+            Ok(StoredMark {
                 key: key(row)?,
                 mark: mark(row)?,
                 slot: slot(row)?,
@@ -143,7 +150,7 @@ impl Database {
     }
 
     /// Counts the entries other than refusals, of `thread` or of all threads.
-    pub async fn holdings(&mut self, thread: Option<&str>) -> Result<Vec<Holding>, Error> {
+    pub async fn holdings(&mut self, thread: Option<&str>) -> Result<Vec<LedgerCount>, Error> {
         let sql = "SELECT provider, slot, kind, count(*) AS entries FROM facts
                 WHERE kind <> 'refused' AND ($1 IS NULL OR thread = $1) GROUP BY provider, slot, kind
             UNION ALL SELECT provider, 'signature', 'kept', count(*) FROM trails
@@ -152,7 +159,7 @@ impl Database {
         let rows = sqlx::query(sql).bind(thread).fetch_all(&mut self.connection).await?;
         let holding = |row: &AnyRow| {
             let (provider, fact, count) = (row.try_get("provider")?, row.try_get("kind")?, row.try_get("entries")?);
-            Ok(Holding { provider, slot: slot(row)?, fact, count })
+            Ok(LedgerCount { provider, slot: slot(row)?, fact, count })
         };
         rows.iter().map(holding).collect()
     }
@@ -166,14 +173,14 @@ impl Database {
     }
 }
 
-async fn rows_of(connection: &mut AnyConnection, sql: &'static str, keys: &[Key]) -> Result<Vec<AnyRow>, Error> {
+async fn rows_of(connection: &mut AnyConnection, sql: &'static str, keys: &[Digest]) -> Result<Vec<AnyRow>, Error> {
     if keys.is_empty() {
         return Ok(Vec::new());
     }
     Ok(sqlx::query(sql).bind(key_batch(keys)?).fetch_all(connection).await?)
 }
 
-fn key_batch<'a>(keys: impl IntoIterator<Item = &'a Key>) -> Result<String, Error> {
+fn key_batch<'a>(keys: impl IntoIterator<Item = &'a Digest>) -> Result<String, Error> {
     batch(keys.into_iter().map(|key| (key.to_string(),)))
 }
 
@@ -194,8 +201,8 @@ fn scope_text(scope: &Scope) -> String {
     }
 }
 
-pub(crate) fn key(row: &AnyRow) -> Result<Key, Error> {
-    row.try_get::<&[u8], _>("key")?.try_into().map(Key).map_err(|_| malformed("key"))
+pub(crate) fn key(row: &AnyRow) -> Result<Digest, Error> {
+    row.try_get::<&[u8], _>("key")?.try_into().map(Digest).map_err(|_| malformed("key"))
 }
 
 fn slot(row: &AnyRow) -> Result<Slot, Error> {
@@ -220,11 +227,11 @@ fn mark(row: &AnyRow) -> Result<Mark, Error> {
     let scope = match row.try_get::<&str, _>("scope")?.split_once(':') {
         None => Scope::Everywhere,
         Some(("thread", thread)) => Scope::Thread(thread.to_owned()),
-        Some((_, hex)) => Scope::Content(Key(blake3::Hash::from_hex(hex).map_err(|_| malformed("scope"))?.into())),
+        Some((_, hex)) => Scope::Content(Digest(blake3::Hash::from_hex(hex).map_err(|_| malformed("scope"))?.into())),
     };
     let lapses = row.try_get::<Option<i64>, _>("lapses_at")?.map(time);
     let renewals = row.try_get::<i64, _>("renewals")?.try_into().map_err(|_| malformed("renewals"))?;
-    Ok(Mark { issuer: issuer(row)?, scope, lapses, renewals })
+    Ok(Mark { issuer: issuer(row)?, scope, expires_at: lapses, renewals })
 }
 
 fn malformed(column: &str) -> Error {

@@ -31,4 +31,4 @@ pub mod totals;
 mod writer;
 
 pub use database::{Database, Error, Location, OpenError};
-pub use store::{Health, Settings, Store};
+pub use store::{Store, StoreHealth, StoreSettings};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ferrodex_core::log::record::{Outcome, Record};
+use ferrodex_core::log::record::{LogRecord, Outcome};
 use jiff::Timestamp;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
@@ -13,7 +13,7 @@ use crate::{latest, meters, threads, totals};
 #[derive(Debug, Clone)]
 pub struct Logged {
     pub seq: i64,
-    pub record: Record,
+    pub record: LogRecord,
 }
 
 /// Which requests are wanted. The default is all.
@@ -40,7 +40,7 @@ pub struct Filter {
 
 impl Database {
     /// Logs `records` and adds them to every sum, all or nothing, keeping about `max_rows` in the log.
-    pub async fn append(&mut self, records: &[Record], max_rows: u64) -> Result<(), Error> {
+    pub async fn append(&mut self, records: &[LogRecord], max_rows: u64) -> Result<(), Error> {
         let mut transaction = self.begin(Lock::Log).await?;
         add(&mut transaction, records, max_rows).await?;
         Ok(transaction.commit().await?)
@@ -98,7 +98,7 @@ impl Database {
 }
 
 /// The caller holds [`Lock::Log`].
-pub(crate) async fn add(connection: &mut AnyConnection, records: &[Record], max_rows: u64) -> Result<(), Error> {
+pub(crate) async fn add(connection: &mut AnyConnection, records: &[LogRecord], max_rows: u64) -> Result<(), Error> {
     let mut rows = Vec::with_capacity(records.len());
     for record in records {
         rows.push((

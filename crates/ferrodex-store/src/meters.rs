@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ferrodex_core::access::{Grant, Meter, RATE_WINDOW, Spent, periods};
-use ferrodex_core::log::record::Record;
+use ferrodex_core::access::{KeyPolicy, KeyUsage, RATE_WINDOW, Spending, periods};
+use ferrodex_core::log::record::LogRecord;
 use ferrodex_core::log::usage::Totals;
 use jiff::Timestamp;
 use sqlx::any::AnyRow;
@@ -23,8 +23,8 @@ pub(crate) const SUMS: &str = "coalesce(sum(CASE WHEN day = $1 THEN dollars END)
 
 impl Database {
     /// Counts one request against the key's rate, and reads its budget. A limit that it lacks costs no statement.
-    pub(crate) async fn meter(&mut self, grant: &Grant, now: Timestamp) -> Result<Meter, Error> {
-        let mut meter = Meter::default();
+    pub(crate) async fn meter(&mut self, grant: &KeyPolicy, now: Timestamp) -> Result<KeyUsage, Error> {
+        let mut meter = KeyUsage::default();
         if grant.requests_per_minute.is_some() {
             let sql = "INSERT INTO rates (client, began_at, requests) VALUES ($1, $2, 1)
                 ON CONFLICT (client) DO UPDATE SET
@@ -43,7 +43,7 @@ impl Database {
     }
 
     /// One statement sees a request in the inbox or in the sums, never in both or neither.
-    pub async fn spent(&mut self, name: &str, now: Timestamp) -> Result<Spent, Error> {
+    pub async fn spent(&mut self, name: &str, now: Timestamp) -> Result<Spending, Error> {
         let sql = format!(
             "SELECT {SUMS} FROM (
                 SELECT day, dollars, requests, unpriced FROM spending WHERE client = $3 AND day >= $2
@@ -62,7 +62,7 @@ impl Database {
     }
 }
 
-pub(crate) async fn add(connection: &mut AnyConnection, records: &[Record]) -> Result<(), Error> {
+pub(crate) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -> Result<(), Error> {
     let mut sums: BTreeMap<(&str, i64), Totals> = BTreeMap::new();
     for (record, client) in records.iter().filter_map(|record| Some((record, record.client_key.as_deref()?))) {
         *sums.entry((client, periods(record.started_at).0.as_millisecond())).or_default() += &Totals::of(record);
@@ -82,8 +82,8 @@ pub(crate) async fn add(connection: &mut AnyConnection, records: &[Record]) -> R
     Ok(())
 }
 
-pub(crate) fn spent(row: &AnyRow) -> Result<Spent, Error> {
-    Ok(Spent {
+pub(crate) fn spent(row: &AnyRow) -> Result<Spending, Error> {
+    Ok(Spending {
         spent_today: row.try_get("today")?,
         spent_this_month: row.try_get("this_month")?,
         requests_this_month: count(row, "requests")?,

@@ -5,36 +5,36 @@
 
 use std::collections::HashMap;
 
-use ferrodex_core::custody::ledger::{Entries, Key, Knowledge, Query};
+use ferrodex_core::custody::ledger::{Digest, LedgerQuery, LedgerView, LedgerWrite};
 
 #[derive(Clone, Copy)]
-pub(crate) struct Realm(Key);
+pub(crate) struct Realm(Digest);
 
 impl Realm {
     pub(crate) fn of(name: &str) -> Self {
-        Self(Key::derive("realm", [name.as_bytes()]))
+        Self(Digest::derive("realm", [name.as_bytes()]))
     }
 
     /// It is its own inverse.
-    fn mask(self, key: Key) -> Key {
-        Key(std::array::from_fn(|at| key.0[at] ^ self.0.0[at]))
+    fn mask(self, key: Digest) -> Digest {
+        Digest(std::array::from_fn(|at| key.0[at] ^ self.0.0[at]))
     }
 
-    pub(crate) fn query(self, query: &Query) -> Query {
-        let masked = |keys: &[Key]| keys.iter().map(|key| self.mask(*key)).collect();
-        Query { values: masked(&query.values), marks: masked(&query.marks), anchors: masked(&query.anchors) }
+    pub(crate) fn query(self, query: &LedgerQuery) -> LedgerQuery {
+        let masked = |keys: &[Digest]| keys.iter().map(|key| self.mask(*key)).collect();
+        LedgerQuery { values: masked(&query.values), marks: masked(&query.marks), reasoning: masked(&query.reasoning) }
     }
 
-    pub(crate) fn knowledge(self, known: Knowledge) -> Knowledge {
-        Knowledge { facts: self.table(known.facts), trails: self.table(known.trails) }
+    pub(crate) fn knowledge(self, known: LedgerView) -> LedgerView {
+        LedgerView { facts: self.table(known.facts), reasoning: self.table(known.reasoning) }
     }
 
-    fn table<T>(self, table: HashMap<Key, T>) -> HashMap<Key, T> {
+    fn table<T>(self, table: HashMap<Digest, T>) -> HashMap<Digest, T> {
         table.into_iter().map(|(key, value)| (self.mask(key), value)).collect()
     }
 
-    pub(crate) fn entries(self, entries: &mut Entries) {
+    pub(crate) fn entries(self, entries: &mut LedgerWrite) {
         let facts = entries.facts.iter_mut().map(|entry| &mut entry.key);
-        facts.chain(entries.trails.iter_mut().map(|(key, _)| key)).for_each(|key| *key = self.mask(*key));
+        facts.chain(entries.reasoning.iter_mut().map(|(key, _)| key)).for_each(|key| *key = self.mask(*key));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ferrodex_core::health::{News, Topic};
+use ferrodex_core::health::{HealthKey, HealthUpdate};
 use jiff::Timestamp;
 use sqlx::Row;
 use sqlx::any::AnyRow;
@@ -10,10 +10,10 @@ use sqlx::any::AnyRow;
 use crate::database::{Database, Error, batch};
 
 impl Database {
-    pub(crate) async fn put_news(&mut self, news: &BTreeMap<Topic, News>) -> Result<(), Error> {
-        let row = |news: &News| {
+    pub(crate) async fn put_news(&mut self, news: &BTreeMap<HealthKey, HealthUpdate>) -> Result<(), Error> {
+        let row = |news: &HealthUpdate| {
             let (changed_at, kept_until) = (news.changed_at.as_microsecond(), news.kept_until().as_millisecond());
-            Ok((news.topic, u8::from(news.is_of_rests()), changed_at, kept_until, serde_json::to_string(news)?))
+            Ok((news.topic, u8::from(news.is_cooldown()), changed_at, kept_until, serde_json::to_string(news)?))
         };
         let rows: Vec<_> = news.values().map(row).collect::<Result<_, Error>>()?;
         let sql = "INSERT INTO roster (topic, of_rests, changed_at, kept_until, news)
@@ -26,14 +26,14 @@ impl Database {
         Ok(())
     }
 
-    pub(crate) async fn news(&mut self, topics: &[Topic]) -> Result<Vec<News>, Error> {
+    pub(crate) async fn news(&mut self, topics: &[HealthKey]) -> Result<Vec<HealthUpdate>, Error> {
         let sql = "SELECT news FROM roster WHERE topic IN (SELECT CAST(value->>0 AS BIGINT) FROM json_each($1))";
         let topics = batch(topics.iter().map(|topic| (topic,)))?;
         sqlx::query(sql).bind(topics).fetch_all(&mut self.connection).await?.iter().map(news).collect()
     }
 
     /// The rests that were begun or ended last.
-    pub async fn latest_rests(&mut self) -> Result<Vec<News>, Error> {
+    pub async fn latest_rests(&mut self) -> Result<Vec<HealthUpdate>, Error> {
         let sql = "SELECT news FROM roster WHERE of_rests = 1 ORDER BY changed_at DESC LIMIT 200";
         sqlx::query(sql).fetch_all(&mut self.connection).await?.iter().map(news).collect()
     }
@@ -44,6 +44,6 @@ impl Database {
     }
 }
 
-fn news(row: &AnyRow) -> Result<News, Error> {
+fn news(row: &AnyRow) -> Result<HealthUpdate, Error> {
     Ok(serde_json::from_str(row.try_get(0)?)?)
 }

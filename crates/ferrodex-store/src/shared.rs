@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tokio::sync::{RwLock, watch};
 use tokio::time::Instant;
 
-use crate::Settings;
+use crate::StoreSettings;
 use crate::backlog::{Backlog, Tickets};
 use crate::beacon::Beacon;
 use crate::cache::Cache;
@@ -26,7 +26,7 @@ const WARNING_GAP: Duration = Duration::from_mins(10);
 const READERS: usize = 6;
 
 pub(crate) struct Shared {
-    pub(crate) settings: Settings,
+    pub(crate) settings: StoreSettings,
     pub(crate) patience: Duration,
     pub(crate) beacon: Option<Beacon>,
     memory: Mutex<Memory>,
@@ -52,7 +52,7 @@ pub(crate) struct Memory {
 }
 
 impl Shared {
-    pub(crate) fn new(settings: Settings, patience: Duration) -> Self {
+    pub(crate) fn new(settings: StoreSettings, patience: Duration) -> Self {
         let beacon = settings.location.beacon();
         let memory = Mutex::new(Memory {
             cache: Cache::new(beacon.as_ref().map(Beacon::look), Timestamp::now()),

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrodex_core::access::{Grant, Reached};
-use ferrodex_core::custody::ledger::{Entries, Key, Knowledge, Query};
-use ferrodex_core::health::{News, Topic};
-use ferrodex_core::log::record::Record;
+use ferrodex_core::access::{KeyPolicy, LimitReached};
+use ferrodex_core::custody::ledger::{Digest, LedgerQuery, LedgerView, LedgerWrite};
+use ferrodex_core::health::{HealthKey, HealthUpdate};
+use ferrodex_core::log::record::LogRecord;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -20,7 +20,7 @@ use crate::shared::{PATIENCE, Shared};
 use crate::writer::{LOG_BATCH, Writer};
 
 #[derive(Debug, Clone)]
-pub struct Settings {
+pub struct StoreSettings {
     pub location: Location,
     /// How long a ledger entry is kept after its last use.
     pub ledger_retention: Duration,
@@ -31,7 +31,7 @@ pub struct Settings {
 /// The serialised form is part of `/healthz`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Health {
+pub struct StoreHealth {
     /// False while turns go on from memory.
     pub ok: bool,
     pub error: Option<String>,
@@ -46,7 +46,7 @@ pub struct Health {
 /// The ledger, the request log and the client keys. Clones share everything.
 ///
 /// No method fails. While the database is down, locked, full, read-only or corrupt, the store answers from memory,
-/// says so in its [`Health`], and writes what it has kept once the database is back.
+/// says so in its [`StoreHealth`], and writes what it has kept once the database is back.
 #[derive(Clone)]
 pub struct Store {
     shared: Arc<Shared>,
@@ -57,7 +57,7 @@ pub struct Store {
 
 impl Store {
     /// Must run inside a Tokio runtime, on which it starts its tasks.
-    pub async fn open(settings: Settings) -> Result<Self, OpenError> {
+    pub async fn open(settings: StoreSettings) -> Result<Self, OpenError> {
         let shared = Shared::new(settings, PATIENCE);
         let opened = timeout(PATIENCE, async {
             let mut database = Database::open(&shared.settings.location).await?;
@@ -83,20 +83,20 @@ impl Store {
     }
 
     /// The same store, with the ledger of the client key that has this name. No other name's entries are in it.
-    pub fn of_key(&self, name: &str) -> Self {
+    pub fn for_client_key(&self, name: &str) -> Self {
         Self { realm: Some(Realm::of(name)), ..self.clone() }
     }
 
     /// With a file, it runs no SQL for keys that were seen lately, unless another process has changed the ledger
     /// since. With replicas it always asks for facts, so that no cached answer can hide a newer one.
-    pub async fn lookup(&self, query: &Query) -> Knowledge {
+    pub async fn lookup(&self, query: &LedgerQuery) -> LedgerView {
         match self.realm {
             None => self.find(query).await,
             Some(realm) => realm.knowledge(self.find(&realm.query(query)).await),
         }
     }
 
-    async fn find(&self, query: &Query) -> Knowledge {
+    async fn find(&self, query: &LedgerQuery) -> LedgerView {
         let shared = &*self.shared;
         let (epoch, (mut known, doubtful)) = {
             let mut memory = shared.memory();
@@ -105,7 +105,7 @@ impl Store {
                 memory.cache.answer(query),
             )
         };
-        if doubtful.values.is_empty() && doubtful.anchors.is_empty() {
+        if doubtful.values.is_empty() && doubtful.reasoning.is_empty() {
             return known;
         }
         let (_running, doubtful) = (shared.lookups.read().await, &doubtful);
@@ -122,13 +122,13 @@ impl Store {
         memory.cache.fill(doubtful, &found, epoch);
         doubtful.values.iter().for_each(|key| _ = known.facts.remove(key));
         known.facts.extend(found.facts);
-        known.trails.extend(found.trails);
+        known.reasoning.extend(found.reasoning);
         known
     }
 
     /// When this returns, the entries survive the death of the process, unless the database is away. Calls that
     /// overlap share a transaction. Once polled, it takes effect even if it is dropped.
-    pub async fn record(&self, mut entries: Entries) {
+    pub async fn record(&self, mut entries: LedgerWrite) {
         if entries.is_empty() {
             return;
         }
@@ -142,7 +142,7 @@ impl Store {
     }
 
     /// Queues a row of the request log, which is written within a second.
-    pub fn log(&self, record: Record) {
+    pub fn log(&self, record: LogRecord) {
         let mut memory = self.shared.memory();
         memory.keyring.charge(&record);
         memory.backlog.push_record(record);
@@ -152,7 +152,7 @@ impl Store {
     }
 
     /// Where replicas or budgets depend on the log, waits until the rows and news that are queued have been written.
-    pub async fn logged(&self) {
+    pub async fn wait_for_log(&self) {
         if self.shared.is_for_a_team() {
             let ticket = self.shared.memory().backlog.issued.records;
             self.saved(|released| released.records >= ticket).await;
@@ -171,7 +171,7 @@ impl Store {
     }
 
     /// Tells the other replicas, if there can be any.
-    pub fn share(&self, news: Vec<News>) {
+    pub fn publish_health(&self, news: Vec<HealthUpdate>) {
         if self.location().is_shared() && !news.is_empty() {
             self.shared.memory().backlog.push_news(news);
             let _ = self.wake.try_send(());
@@ -179,7 +179,7 @@ impl Store {
     }
 
     /// What replicas have shared on these topics.
-    pub async fn news(&self, topics: &[Topic]) -> Vec<News> {
+    pub async fn health_updates(&self, topics: &[HealthKey]) -> Vec<HealthUpdate> {
         if topics.is_empty() || !self.location().is_shared() {
             return Vec::new();
         }
@@ -193,7 +193,7 @@ impl Store {
     }
 
     /// The terms of the issued key with this hash, about a second old at most while the database answers.
-    pub fn grant(&self, hash: &Key) -> Option<Arc<Grant>> {
+    pub fn key_policy(&self, hash: &Digest) -> Option<Arc<KeyPolicy>> {
         self.shared.memory().keyring.grant(hash)
     }
 
@@ -206,7 +206,7 @@ impl Store {
 
     /// Counts one request of a key, and says which limit it has reached. While the database is away, each process
     /// counts on by itself from its last reading.
-    pub async fn meter(&self, grant: &Grant) -> Option<Reached> {
+    pub async fn count_request(&self, grant: &KeyPolicy) -> Option<LimitReached> {
         if grant.requests_per_minute.is_none() && !grant.has_budget() {
             return None;
         }
@@ -218,10 +218,10 @@ impl Store {
         grant.reached(&memory.keyring.meter(&grant.name, reading, is_behind, now), now)
     }
 
-    pub fn health(&self) -> Health {
+    pub fn health(&self) -> StoreHealth {
         let memory = self.shared.memory();
         let error = memory.write_fault.clone().or_else(|| memory.read_fault.clone());
-        Health {
+        StoreHealth {
             ok: error.is_none(),
             error,
             unsaved_entries: memory.backlog.entry_count(),

@@ -4,16 +4,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrodex_core::custody::ledger::{Entries, Entry, Fact, Issuer, Key, Mark, Query, Scope, Slot, Trail};
-use ferrodex_core::log::record::Record;
-use ferrodex_wire::model::signature::{Form, Seal};
+use ferrodex_core::custody::ledger::{
+    Digest, Fact, Issuer, LedgerEntry, LedgerQuery, LedgerWrite, Mark, Scope, Slot, StoredReasoning,
+};
+use ferrodex_core::log::record::LogRecord;
+use ferrodex_wire::model::signature::{ReasoningFormat, ReasoningSignature};
 use jiff::Timestamp;
 use serde_json::json;
 use sqlx::{AssertSqlSafe, Executor};
 use tempfile::TempDir;
 
 use crate::log::Filter;
-use crate::{Database, Location, Settings, Store};
+use crate::{Database, Location, Store, StoreSettings};
 
 pub(crate) const DAY: Duration = Duration::from_hours(24);
 pub(crate) const ISSUER: Issuer = Issuer { endpoint: i64::MIN + 1, account: i64::MAX - 1 };
@@ -43,7 +45,7 @@ pub(crate) struct Home {
     _folder: TempDir,
     /// It is the database, unless the home is [`Home::at`] a URL.
     pub(crate) file: PathBuf,
-    pub(crate) settings: Settings,
+    pub(crate) settings: StoreSettings,
 }
 
 impl Home {
@@ -51,7 +53,8 @@ impl Home {
         let folder = TempDir::new().unwrap();
         let file = folder.path().join("my hömé #1 100%").join("ferrodex.db");
         let location = Location::File(file.clone());
-        let settings = Settings { location, ledger_retention: 180 * DAY, log_retention: 30 * DAY, log_max_rows: 1000 };
+        let settings =
+            StoreSettings { location, ledger_retention: 180 * DAY, log_retention: 30 * DAY, log_max_rows: 1000 };
         Self { _folder: folder, file, settings }
     }
 
@@ -83,34 +86,34 @@ impl Home {
     }
 }
 
-pub(crate) fn key(n: usize) -> Key {
-    Key::of(&n.to_le_bytes())
+pub(crate) fn key(n: usize) -> Digest {
+    Digest::of(&n.to_le_bytes())
 }
 
 pub(crate) fn refused(scope: Scope, renewals: u32) -> Fact {
-    Fact::Refused(Mark { issuer: ISSUER, scope, lapses: Timestamp::from_second(2_000_000_000).ok(), renewals })
+    Fact::Refused(Mark { issuer: ISSUER, scope, expires_at: Timestamp::from_second(2_000_000_000).ok(), renewals })
 }
 
-pub(crate) fn facts(facts: impl IntoIterator<Item = (usize, Fact)>) -> Entries {
-    let facts = facts.into_iter().map(|(n, fact)| Entry { key: key(n), slot: Slot::Reasoning, fact }).collect();
-    Entries { thread: "t".into(), provider: "openai".into(), facts, trails: Vec::new() }
+pub(crate) fn facts(facts: impl IntoIterator<Item = (usize, Fact)>) -> LedgerWrite {
+    let facts = facts.into_iter().map(|(n, fact)| LedgerEntry { key: key(n), slot: Slot::Reasoning, fact }).collect();
+    LedgerWrite { thread: "t".into(), provider: "openai".into(), facts, reasoning: Vec::new() }
 }
 
-pub(crate) fn trail(n: usize, signature: &str) -> Entries {
-    let signature = Some(Seal::signed(Form::ThoughtSignature, signature.to_owned()));
-    let trail = Trail { issuer: ISSUER, model: "m".into(), thoughts: Vec::new(), signature };
-    Entries { trails: vec![(key(n), Arc::new(trail))], ..facts([]) }
+pub(crate) fn trail(n: usize, signature: &str) -> LedgerWrite {
+    let signature = Some(ReasoningSignature::signed(ReasoningFormat::ThoughtSignature, signature.to_owned()));
+    let trail = StoredReasoning { issuer: ISSUER, model: "m".into(), blocks: Vec::new(), signature };
+    LedgerWrite { reasoning: vec![(key(n), Arc::new(trail))], ..facts([]) }
 }
 
 /// Asks for both the facts and the trails of these keys.
-pub(crate) fn query(keys: impl IntoIterator<Item = usize>) -> Query {
-    let values: Vec<Key> = keys.into_iter().map(key).collect();
-    Query { anchors: values.clone(), values, marks: Vec::new() }
+pub(crate) fn query(keys: impl IntoIterator<Item = usize>) -> LedgerQuery {
+    let values: Vec<Digest> = keys.into_iter().map(key).collect();
+    LedgerQuery { reasoning: values.clone(), values, marks: Vec::new() }
 }
 
-pub(crate) fn record(id: impl ToString) -> Record {
+pub(crate) fn record(id: impl ToString) -> LogRecord {
     serde_json::from_value(json!({
-        "id": id.to_string(), "startedAt": Timestamp::now(), "thread": "t", "protocol": ferrodex_wire::Protocol::Responses,
+        "id": id.to_string(), "startedAt": Timestamp::now(), "thread": "t", "protocol": ferrodex_wire::UpstreamProtocol::Responses,
         "transport": "http", "requestedModel": "p/m", "provider": "p", "model": "m", "outcome": "completed",
         "status": 200, "durationMs": 900, "firstOutputMs": 300, "addedMicros": 80, "sendCount": 1,
         "recoveryKinds": [], "losses": [], "sends": [{

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ferrodex_core::log::record::Record;
+use ferrodex_core::log::record::LogRecord;
 use jiff::Timestamp;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
@@ -69,7 +69,7 @@ fn families(ids: &'static str) -> AssertSqlSafe<String> {
     ))
 }
 
-pub(crate) async fn add(connection: &mut AnyConnection, records: &[Record]) -> Result<(), Error> {
+pub(crate) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -> Result<(), Error> {
     let mut threads = BTreeMap::new();
     for record in records.iter().filter(|record| !record.thread.is_empty()) {
         let at = record.started_at.as_millisecond();

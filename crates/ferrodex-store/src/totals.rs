@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::LazyLock;
 
-use ferrodex_core::log::record::{Outcome, Record};
+use ferrodex_core::log::record::{LogRecord, Outcome};
 use ferrodex_core::log::usage::Totals;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -165,7 +165,7 @@ impl Database {
     }
 }
 
-pub(crate) async fn add(connection: &mut AnyConnection, records: &[Record]) -> Result<(), Error> {
+pub(crate) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -> Result<(), Error> {
     let (zone, mut sums) = (TimeZone::system(), BTreeMap::new());
     for record in records {
         let (hour, started) = (hour_of(record.started_at, &zone), record.started_at.as_millisecond());

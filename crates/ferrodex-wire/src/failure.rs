@@ -16,11 +16,11 @@ use serde_json::{Map, Value};
 use crate::json::Json;
 pub(crate) use delay::span;
 use envelope::Report;
-pub use rejection::{Named, Rejection, Subject};
+pub use rejection::{Reference, Rejection, RejectionKind};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Failure {
-    pub kind: Kind,
+    pub kind: FailureKind,
     /// The upstream's own words, or ferrodex's if `from_upstream` is false.
     pub message: String,
     pub from_upstream: bool,
@@ -31,13 +31,13 @@ pub struct Failure {
     /// What was rejected, if `kind` is `Rejected`.
     pub rejection: Option<Rejection>,
     /// The upstream's error object, whose other members a client of the same protocol may act on.
-    pub members: Map<String, Value>,
+    pub fields: Map<String, Value>,
 }
 
 /// The serialised names are part of the request log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum FailureKind {
     /// Something replayed from the history was refused.
     Rejected,
     /// The request is larger than the model or server takes.
@@ -68,17 +68,17 @@ pub enum Kind {
     Stalled,
 }
 
-impl Kind {
+impl FailureKind {
     /// Whether the same request may well succeed if it is sent again.
     pub fn is_transient(self) -> bool {
-        use Kind::*;
+        use FailureKind::*;
         matches!(self, RateLimited | Server | Unreachable | SocketUnusable | Cut | Stalled)
     }
 }
 
 impl Failure {
     /// A failure in ferrodex's own words.
-    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
         Self {
             kind,
             message: message.into(),
@@ -87,7 +87,7 @@ impl Failure {
             code: None,
             retry_after: None,
             rejection: None,
-            members: Map::new(),
+            fields: Map::new(),
         }
     }
 
@@ -95,8 +95,8 @@ impl Failure {
     pub fn from_http(status: u16, headers: &HeaderMap, body: &[u8], now: jiff::Timestamp) -> Self {
         let mut failure = Self::classify(Some(status), body);
         failure.retry_after = delay::from_headers(headers, now).or(failure.retry_after);
-        if failure.kind == Kind::Server && headers.get("x-should-retry").is_some_and(|value| value == "false") {
-            failure.kind = Kind::Invalid;
+        if failure.kind == FailureKind::Server && headers.get("x-should-retry").is_some_and(|value| value == "false") {
+            failure.kind = FailureKind::Invalid;
         }
         if (300..400).contains(&status) {
             failure.message = format!("HTTP {status}: a redirect, which ferrodex does not follow; correct `baseUrl`");
@@ -117,8 +117,8 @@ impl Failure {
     /// A WebSocket close in mid-response.
     pub fn from_close(code: u16, reason: &str) -> Self {
         let mut failure = Self::from_payload(reason.as_bytes());
-        if code == 1009 || failure.kind == Kind::Server {
-            failure.kind = if code == 1009 { Kind::SocketUnusable } else { Kind::Cut };
+        if code == 1009 || failure.kind == FailureKind::Server {
+            failure.kind = if code == 1009 { FailureKind::SocketUnusable } else { FailureKind::Cut };
             failure.message = format!("the socket was closed with code {code} {reason}").trim_end().to_owned();
         }
         failure
@@ -132,10 +132,11 @@ impl Failure {
         // An overflow or a policy refusal may name a position too, and is no reason to replace what stands there.
         // Nor is a server's own fault, unless a gateway has put that status on a complaint.
         let is_outage = status >= Some(500) && !["invalid", "found", "missing"].iter().any(|word| words.contains(word));
-        let is_vague = matches!(kind, Kind::Invalid | Kind::UnknownModel | Kind::Server) && !is_outage;
+        let is_vague =
+            matches!(kind, FailureKind::Invalid | FailureKind::UnknownModel | FailureKind::Server) && !is_outage;
         let rejection = Rejection::read(&message, &words, members.get("param").and_then(Value::as_str))
-            .filter(|rejection| is_vague || rejection.subject != Subject::Item);
-        let kind = if rejection.is_some() { Kind::Rejected } else { kind };
+            .filter(|rejection| is_vague || rejection.kind != RejectionKind::Item);
+        let kind = if rejection.is_some() { FailureKind::Rejected } else { kind };
         let message = match (message.is_empty(), status) {
             (false, _) => message,
             (true, Some(status)) => format!("HTTP {status} with no message"),
@@ -150,14 +151,14 @@ impl Failure {
             code: codes.into_iter().next(),
             retry_after,
             rejection,
-            members,
+            fields: members,
         }
     }
 
     /// Whether the request was refused only for asking a model to reason that cannot.
     pub fn refuses_effort(&self) -> bool {
         let words = self.message.to_lowercase();
-        self.kind == Kind::Invalid && NO_EFFORT.iter().any(|phrase| words.contains(phrase))
+        self.kind == FailureKind::Invalid && NO_EFFORT.iter().any(|phrase| words.contains(phrase))
     }
 
     /// If the request was refused only for an output limit of `asked`, the one to ask for instead: the model's cap if
@@ -171,12 +172,12 @@ impl Failure {
         let cap = numbers.filter(|number| (1024..asked).contains(number)).max();
         // Gemini states the first number that is too high.
         let cap = cap.map(|cap| cap - u64::from(words.contains("(exclusive)")));
-        (self.kind == Kind::Invalid && names_limit && is_too_high).then_some(cap)
+        (self.kind == FailureKind::Invalid && names_limit && is_too_high).then_some(cap)
     }
 
     /// When a ChatGPT plan's allowance returns.
     pub fn resets_at(&self) -> Option<jiff::Timestamp> {
-        jiff::Timestamp::from_second(self.members.get("resets_at")?.as_i64()?).ok()
+        jiff::Timestamp::from_second(self.fields.get("resets_at")?.as_i64()?).ok()
     }
 
     /// Replaces each of `secrets` wherever the upstream repeated it.
@@ -185,7 +186,7 @@ impl Failure {
         for secret in secrets.into_iter().filter(|secret| secret.len() >= 6) {
             self.message = self.message.replace(secret, "[redacted]");
             self.code.take_if(|code| code.contains(secret));
-            self.members.retain(|name, value| !name.contains(secret) && !value.to_string().contains(secret));
+            self.fields.retain(|name, value| !name.contains(secret) && !value.to_string().contains(secret));
         }
     }
 }
@@ -231,35 +232,35 @@ const NO_EFFORT: &[&str] =
 const BUSY: &[&str] = &["overloaded", "slow_down"];
 
 /// `words` is the codes and the message, in lower case.
-fn kind_of(status: Option<u16>, words: &str) -> Kind {
+fn kind_of(status: Option<u16>, words: &str) -> FailureKind {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
     match status {
         _ if says(&["previous_response_not_found", "invalid `previous_response_id`", "previous response with id"]) => {
-            Kind::UnknownContinuation
+            FailureKind::UnknownContinuation
         }
-        _ if says(&["websocket_connection_limit_reached"]) => Kind::SocketUnusable,
-        _ if says(&["usage_limit_reached", "usage_not_included"]) => Kind::PlanLimit,
-        _ if says(QUOTA) => Kind::Quota,
-        Some(429) => Kind::RateLimited,
-        _ if says(OVERFLOW) => Kind::Overflow,
-        Some(413) => Kind::Overflow,
-        _ if says(POLICY) => Kind::Policy,
-        _ if says(AUTH) => Kind::Auth,
-        _ if says(RATE) => Kind::RateLimited,
-        _ if says(&["model_not_found", "model is not supported when using codex"]) => Kind::UnknownModel,
-        _ if says(BUSY) => Kind::Server,
-        Some(401 | 403) => Kind::Auth,
-        Some(402) => Kind::Quota,
-        Some(404) => Kind::UnknownModel,
-        Some(408 | 409 | 425 | 500..) => Kind::Server,
+        _ if says(&["websocket_connection_limit_reached"]) => FailureKind::SocketUnusable,
+        _ if says(&["usage_limit_reached", "usage_not_included"]) => FailureKind::PlanLimit,
+        _ if says(QUOTA) => FailureKind::Quota,
+        Some(429) => FailureKind::RateLimited,
+        _ if says(OVERFLOW) => FailureKind::Overflow,
+        Some(413) => FailureKind::Overflow,
+        _ if says(POLICY) => FailureKind::Policy,
+        _ if says(AUTH) => FailureKind::Auth,
+        _ if says(RATE) => FailureKind::RateLimited,
+        _ if says(&["model_not_found", "model is not supported when using codex"]) => FailureKind::UnknownModel,
+        _ if says(BUSY) => FailureKind::Server,
+        Some(401 | 403) => FailureKind::Auth,
+        Some(402) => FailureKind::Quota,
+        Some(404) => FailureKind::UnknownModel,
+        Some(408 | 409 | 425 | 500..) => FailureKind::Server,
         // Groq's way to say that the model wrote a malformed call, which another try may not.
-        _ if says(&["tool_use_failed"]) => Kind::Server,
-        Some(300..) => Kind::Invalid,
+        _ if says(&["tool_use_failed"]) => FailureKind::Server,
+        Some(300..) => FailureKind::Invalid,
         _ if says(&["invalid_request", "invalid_prompt", "invalid_argument", "invalid-argument", "invalid params"]) => {
-            Kind::Invalid
+            FailureKind::Invalid
         }
-        _ if words.contains("invalid 'input[") => Kind::Invalid,
-        _ => Kind::Server,
+        _ if words.contains("invalid 'input[") => FailureKind::Invalid,
+        _ => FailureKind::Server,
     }
 }
 

@@ -107,7 +107,7 @@ impl<'a> Json<'a> {
         self.children(Kind::Array)
     }
 
-    pub fn members(self) -> impl Iterator<Item = (Json<'a>, Json<'a>)> {
+    pub fn fields(self) -> impl Iterator<Item = (Json<'a>, Json<'a>)> {
         let mut children = self.children(Kind::Object);
         std::iter::from_fn(move || Some((children.next()?, children.next()?)))
     }

@@ -11,7 +11,7 @@
 //!   provider answered. A [`seal`] is what a model needs back with its own output.
 //! - [`profile`] and [`quirks`] describe the model that is written for.
 //! - [`failure`] is the one classifier of upstream errors, and [`allowance`] reads how near a rate limit is.
-//! - Each protocol has one codec module, and [`Protocol`] and [`splice`] pick among them.
+//! - Each protocol has one codec module, and [`UpstreamProtocol`] and [`splice`] pick among them.
 //!
 //! Where a value may go, and what follows a failure, is decided in `ferrodex-core`.
 
@@ -29,4 +29,4 @@ pub mod sse;
 #[cfg(test)]
 mod testing;
 
-pub use protocols::{Encoded, Protocol};
+pub use protocols::{EncodedRequest, UpstreamProtocol};

@@ -12,22 +12,22 @@ pub mod splice;
 use serde::{Deserialize, Serialize};
 
 use crate::json::Rope;
-use crate::model::conversation::{Dialogue, Positions};
+use crate::model::conversation::{Conversation, Positions};
 use crate::model::event::Decoder;
 use crate::profile::Profile;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Protocol {
+pub enum UpstreamProtocol {
     Responses,
     Chat,
     Anthropic,
     Gemini,
 }
 
-impl Protocol {
+impl UpstreamProtocol {
     /// The request, always for a stream, that puts `dialogue` to a model. A longer dialogue only appends to it.
-    pub fn encode(self, dialogue: &Dialogue, profile: &Profile) -> Encoded {
+    pub fn encode(self, dialogue: &Conversation, profile: &Profile) -> EncodedRequest {
         let mut encoded = match self {
             Self::Responses => responses::encode(dialogue, profile),
             Self::Chat => chat::encode(dialogue, profile),
@@ -53,7 +53,7 @@ impl Protocol {
 
 /// A request for an upstream, less its address and credential.
 #[derive(Clone, Default)]
-pub struct Encoded {
+pub struct EncodedRequest {
     /// Follows the provider's base URL.
     pub path: String,
     pub headers: Vec<(&'static str, String)>,

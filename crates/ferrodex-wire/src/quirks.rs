@@ -1,6 +1,6 @@
 //! The named ways in which a provider departs from the plainest form of its protocol.
 
-use crate::model::signature::Form;
+use crate::model::signature::ReasoningFormat;
 
 /// The default is the plainest form, which an unknown provider gets.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -8,7 +8,7 @@ pub struct Quirks {
     /// `openai-backed`: OpenAI serves it, so it takes Codex's extensions and may read OpenAI's ciphertext.
     pub openai_backed: bool,
     /// `replay=F`: the Chat field for reasoning that the model did not stream itself.
-    pub replay: Option<Form>,
+    pub replay: Option<ReasoningFormat>,
     /// `replay-required`: an assistant message with calls must have reasoning.
     pub replay_required: bool,
     /// `think=K+K`: how reasoning is switched on.
@@ -113,12 +113,12 @@ impl Quirks {
 /// Quirks that the plainest form and the tolerant decoder already meet, for every provider.
 const ALWAYS_MET: [&str; 5] = ["no-developer", "system-first", "strict-keys", "think-tags", "error-in-200"];
 
-fn replay_form(field: &str) -> Option<Form> {
+fn replay_form(field: &str) -> Option<ReasoningFormat> {
     Some(match field {
-        "reasoning_content" => Form::ReasoningContent,
-        "reasoning" => Form::Reasoning,
-        "reasoning_details" => Form::ReasoningDetails,
-        "thinking-chunk" => Form::ThinkingChunk,
+        "reasoning_content" => ReasoningFormat::ReasoningContent,
+        "reasoning" => ReasoningFormat::Reasoning,
+        "reasoning_details" => ReasoningFormat::ReasoningDetails,
+        "thinking-chunk" => ReasoningFormat::ThinkingChunk,
         _ => return None,
     })
 }

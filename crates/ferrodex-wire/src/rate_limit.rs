@@ -9,7 +9,7 @@ use crate::failure::span;
 /// Of the windows that an upstream reports, the one that is nearest to being used up.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Allowance {
+pub struct RateLimitStatus {
     pub used_percent: f64,
     pub resets_at: Timestamp,
 }
@@ -27,7 +27,7 @@ const COUNTED: [[&str; 3]; 5] = [
     ["x-ratelimit-limit", "x-ratelimit-remaining", "x-ratelimit-reset"],
 ];
 
-impl Allowance {
+impl RateLimitStatus {
     pub fn in_headers(headers: &HeaderMap, now: Timestamp) -> Option<Self> {
         let text = |name: &str| headers.get(name)?.to_str().ok();
         let number = |name: &str| text(name)?.parse::<f64>().ok();
@@ -62,7 +62,7 @@ mod tests {
         let now: Timestamp = "2027-01-01T00:00:00Z".parse().unwrap();
         let read = |headers: &[(&'static str, &str)]| {
             let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
-            let allowance = Allowance::in_headers(&headers.collect(), now)?;
+            let allowance = RateLimitStatus::in_headers(&headers.collect(), now)?;
             Some((allowance.used_percent, allowance.resets_at.duration_since(now).as_secs()))
         };
         let resets = ["1m30s", "90.5", "2027-01-01T00:01:30Z", "1798761690", "1798761690000"];

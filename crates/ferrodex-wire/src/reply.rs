@@ -5,14 +5,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::HeaderMap;
 
-use crate::failure::{Failure, Kind};
+use crate::failure::{Failure, FailureKind};
 use crate::json::{Text, Writer};
-use crate::model::event::{Relayed, Stop, Usage};
+use crate::model::event::{RelayedEvent, StopReason, Usage};
 use crate::model::request::{Call, Item};
 
 /// How events reach the client.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Framing {
+pub enum ReplyFormat {
     Sse,
     /// One WebSocket message each.
     Socket,
@@ -22,19 +22,19 @@ pub enum Framing {
 
 /// Framed events that wait to be sent. The driver empties it after each batch from the upstream.
 pub struct Outbox {
-    framing: Framing,
+    format: ReplyFormat,
     writer: Writer,
     /// The length of each waiting socket message.
     lengths: Vec<usize>,
 }
 
 impl Outbox {
-    pub fn new(framing: Framing) -> Self {
-        Self { framing, writer: Writer::contiguous(), lengths: Vec::new() }
+    pub fn new(framing: ReplyFormat) -> Self {
+        Self { format: framing, writer: Writer::contiguous(), lengths: Vec::new() }
     }
 
-    pub fn framing(&self) -> Framing {
-        self.framing
+    pub fn format(&self) -> ReplyFormat {
+        self.format
     }
 
     /// Adds an event whose data is the object with these members. An empty `name` writes no `event:` line.
@@ -44,7 +44,7 @@ impl Outbox {
 
     /// Adds an event as the upstream wrote it.
     pub fn verbatim(&mut self, name: &[u8], data: &[u8]) {
-        let is_sse = self.framing == Framing::Sse;
+        let is_sse = self.format == ReplyFormat::Sse;
         self.frame(name, |writer| {
             let buffer = writer.between_values();
             let start = buffer.len();
@@ -58,20 +58,20 @@ impl Outbox {
 
     /// Writes the one body of a reply that is not streamed.
     pub fn body(&mut self, value: impl FnOnce(&mut Writer)) {
-        if self.framing == Framing::Json {
+        if self.format == ReplyFormat::Json {
             value(&mut self.writer);
         }
     }
 
     fn frame(&mut self, name: &[u8], data: impl FnOnce(&mut Writer)) {
         let start = self.writer.between_values().len();
-        match self.framing {
-            Framing::Json => {}
-            Framing::Socket => {
+        match self.format {
+            ReplyFormat::Json => {}
+            ReplyFormat::Socket => {
                 data(&mut self.writer);
                 self.lengths.push(self.writer.buffered() - start);
             }
-            Framing::Sse => {
+            ReplyFormat::Sse => {
                 let buffer = self.writer.between_values();
                 buffer.reserve(512);
                 if !name.is_empty() {
@@ -103,7 +103,7 @@ impl Outbox {
 
 /// A failure as the client is to learn of it.
 #[derive(Debug, Clone)]
-pub struct Notice {
+pub struct ClientError {
     pub failure: Failure,
     /// The upstream took the client's own credential, so the client can act on its errors as they are.
     pub own_login: bool,
@@ -111,39 +111,39 @@ pub struct Notice {
     pub retry: bool,
 }
 
-impl Notice {
-    pub(crate) fn refusal(&self, status: u16, body: Bytes) -> Refusal {
-        Refusal { status, retry_after: self.failure.retry_after, retry: self.retry, body }
+impl ClientError {
+    pub(crate) fn refusal(&self, status: u16, body: Bytes) -> ErrorResponse {
+        ErrorResponse { status, retry_after: self.failure.retry_after, retry: self.retry, body }
     }
 
     /// The HTTP status that the failure amounts to. Only the client's own credential ever earns a 401.
     pub fn status(&self) -> u16 {
         let stated = self.failure.status.filter(|status| *status >= 400);
         match (self.failure.kind, stated) {
-            (Kind::Rejected, _) if self.retry => 503,
-            (Kind::Rejected | Kind::Overflow | Kind::UnknownContinuation, _) => 400,
+            (FailureKind::Rejected, _) if self.retry => 503,
+            (FailureKind::Rejected | FailureKind::Overflow | FailureKind::UnknownContinuation, _) => 400,
             (_, Some(status)) if self.own_login => status,
-            (Kind::Auth, _) => {
+            (FailureKind::Auth, _) => {
                 if self.own_login {
                     401
                 } else {
                     403
                 }
             }
-            (Kind::Policy | Kind::Invalid, _) => 400,
-            (Kind::Quota, _) => 402,
-            (Kind::UnknownModel, _) => 404,
-            (Kind::PlanLimit | Kind::RateLimited, _) => 429,
-            (Kind::Server, Some(status @ 500..)) => status,
-            (Kind::Server | Kind::Unreachable | Kind::SocketUnusable | Kind::Cut, _) => 502,
-            (Kind::Stalled, _) => 504,
+            (FailureKind::Policy | FailureKind::Invalid, _) => 400,
+            (FailureKind::Quota, _) => 402,
+            (FailureKind::UnknownModel, _) => 404,
+            (FailureKind::PlanLimit | FailureKind::RateLimited, _) => 429,
+            (FailureKind::Server, Some(status @ 500..)) => status,
+            (FailureKind::Server | FailureKind::Unreachable | FailureKind::SocketUnusable | FailureKind::Cut, _) => 502,
+            (FailureKind::Stalled, _) => 504,
         }
     }
 }
 
 /// A failure that takes the place of the whole HTTP reply.
 #[derive(Debug, Clone)]
-pub struct Refusal {
+pub struct ErrorResponse {
     pub status: u16,
     pub retry_after: Option<Duration>,
     /// Whether to retry, for the `x-should-retry` header that SDKs obey.
@@ -155,7 +155,7 @@ pub struct Refusal {
 ///
 /// A translated reply gets `thought`, `text`, `call` and `compaction`, with `close` after each thought and message,
 /// so one item is open at a time. A spliced reply gets `relay`. Either ends exactly once.
-pub trait Reply: Send {
+pub trait ReplyWriter: Send {
     fn thought(&mut self, delta: &Text, outbox: &mut Outbox);
 
     /// `id` is the id of the message, the same for all its deltas.
@@ -170,7 +170,7 @@ pub trait Reply: Send {
     fn compaction(&mut self, _item: &Item, _outbox: &mut Outbox) {}
 
     /// Only a protocol that is spliced has events to relay.
-    fn relay(&mut self, _event: &Relayed, _outbox: &mut Outbox) {}
+    fn relay(&mut self, _event: &RelayedEvent, _outbox: &mut Outbox) {}
 
     /// Passes on the headers of an upstream reply when the client's own reply can no longer carry them.
     fn late_headers(&mut self, _headers: &HeaderMap, _outbox: &mut Outbox) {}
@@ -178,11 +178,11 @@ pub trait Reply: Send {
     /// An event that resets the client's idle timer.
     fn keep_alive(&mut self, outbox: &mut Outbox);
 
-    fn finish(&mut self, stop: Stop, usage: Option<&Usage>, outbox: &mut Outbox);
+    fn finish(&mut self, stop: StopReason, usage: Option<&Usage>, outbox: &mut Outbox);
 
     /// Ends the reply with a failure. If `may_refuse`, no HTTP head has been sent, and the codec may return a
-    /// refusal in place of writing events; with [`Framing::Json`] it must.
-    fn fail(&mut self, notice: &Notice, may_refuse: bool, outbox: &mut Outbox) -> Option<Refusal>;
+    /// refusal in place of writing events; with [`ReplyFormat::Json`] it must.
+    fn fail(&mut self, notice: &ClientError, may_refuse: bool, outbox: &mut Outbox) -> Option<ErrorResponse>;
 
     /// After the end, the id and the items that a later request on the same socket may continue from.
     fn take_transcript(&mut self) -> Option<(String, Vec<Item>)> {

@@ -24,7 +24,7 @@ impl Schema {
         let refused_at_root = |key: Json<'_>| UNIONS.iter().chain(&["enum", "not", "const"]).any(|name| key.is(name));
         let plain = schema.get("type").is("object")
             && schema.get("properties").is_object()
-            && !schema.members().any(|(key, value)| refused_at_root(key) || !value.is_set())
+            && !schema.fields().any(|(key, value)| refused_at_root(key) || !value.is_set())
             && !needs_rewriting(schema);
         Some(Self { raw: schema.portable()?, plain })
     }
@@ -55,7 +55,7 @@ impl Schema {
 }
 
 fn needs_rewriting(json: Json<'_>) -> bool {
-    json.members().any(|(key, value)| key.is("encrypted") || key.is("$ref") || needs_rewriting(value))
+    json.fields().any(|(key, value)| key.is("encrypted") || key.is("$ref") || needs_rewriting(value))
         || json.elements().any(needs_rewriting)
 }
 

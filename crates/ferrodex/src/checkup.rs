@@ -4,10 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use ferrodex_core::catalog::listing;
-use ferrodex_core::config::{Credential, Provider};
+use ferrodex_core::config::{ConfiguredAuth, Provider};
 use ferrodex_core::log::display::counted;
 use ferrodex_server::{Discovery, Probe};
-use ferrodex_wire::failure::Kind;
+use ferrodex_wire::failure::FailureKind;
 use serde::Serialize;
 use serde_json::json;
 
@@ -87,7 +87,9 @@ pub(crate) async fn provider(discovery: &Discovery, provider: &Provider) -> Vec<
     let mut findings: Vec<_> =
         discovery.probe(provider).await.into_iter().map(|probe| judge(provider, probe)).collect();
     let (address, file) = (&provider.address, &provider.settings);
-    if matches!(access.credential, Credential::Keys(_)) && address.as_str().starts_with("http:") && !address.is_local()
+    if matches!(access.credential, ConfiguredAuth::Keys(_))
+        && address.as_str().starts_with("http:")
+        && !address.is_local()
     {
         findings.push(Finding::warn(name, "its key crosses the network unencrypted", "use an https:// `baseUrl`"));
     }
@@ -109,7 +111,7 @@ fn judge(provider: &Provider, probe: Probe) -> Finding {
     let (name, url) = (&provider.name, provider.address.as_str());
     let subject = &probe.key.map_or_else(|| name.clone(), |key| format!("{name}, key {key}"));
     let fault = match probe.outcome {
-        Err(fault) if matches!(fault.kind, Kind::Unreachable | Kind::Stalled) => {
+        Err(fault) if matches!(fault.kind, FailureKind::Unreachable | FailureKind::Stalled) => {
             let fix = match provider.address.is_local() {
                 true => "start the server, or correct `baseUrl`",
                 false => "check your network, `baseUrl`, and `proxy` or HTTPS_PROXY",
@@ -131,14 +133,14 @@ fn judge(provider: &Provider, probe: Probe) -> Finding {
     };
     let words: String = fault.message.chars().take(MAX_QUOTED_CHARS).collect();
     match fault.kind {
-        Kind::Auth => {
+        FailureKind::Auth => {
             let fix = match provider.settings.api_key.as_ref().and_then(|key| key.variable()) {
                 Some(variable) => format!("export a valid key as {variable}"),
                 None => format!("set a valid key with `ferrodex provider edit {name} --api-key -`"),
             };
             Finding::fail(subject, format!("it refuses the key: {words}"), fix)
         }
-        Kind::Quota => {
+        FailureKind::Quota => {
             Finding::fail(subject, format!("the account has no balance: {words}"), "add credit at the provider")
         }
         kind if kind.is_transient() => {

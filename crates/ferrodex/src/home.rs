@@ -5,10 +5,10 @@ use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result};
 use etcetera::BaseStrategy;
-use ferrodex_core::config::Config;
+use ferrodex_core::config::ResolvedConfig;
 pub(crate) use ferrodex_server::atomic::create_private_dir;
 use ferrodex_server::config::file;
-use ferrodex_store::{Database, Settings};
+use ferrodex_store::{Database, StoreSettings};
 
 use crate::proxy;
 
@@ -45,10 +45,10 @@ impl Home {
     }
 
     /// A broken config does not hide a database file that is there.
-    pub(crate) fn store_settings(&self) -> Result<Settings> {
+    pub(crate) fn store_settings(&self) -> Result<StoreSettings> {
         let options = proxy::options(self, None);
         let config = file::read(&options.config_file).or_else(|fault| {
-            let bare = Config::parse(b"", &file::variable).ok();
+            let bare = ResolvedConfig::parse(b"", &file::variable).ok();
             bare.filter(|bare| options.store_settings(bare).location.may_exist()).ok_or(fault)
         })?;
         Ok(options.store_settings(&config))

@@ -62,10 +62,10 @@ pub(crate) struct Health {
     pub(crate) status: String,
     pub(crate) version: String,
     pub(crate) uptime: f64,
-    pub(crate) store: Option<ferrodex_store::Health>,
+    pub(crate) store: Option<ferrodex_store::StoreHealth>,
     /// Beyond loopback, only for one who shows a key.
     #[serde(default)]
-    pub(crate) providers: Vec<health::Health>,
+    pub(crate) providers: Vec<health::HealthReport>,
 }
 
 /// This process's own entry, which lasts until it is dropped.

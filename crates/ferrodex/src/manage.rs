@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use ferrodex_core::config::edit::Draft;
-use ferrodex_core::config::{Config, ConfigError};
+use ferrodex_core::config::{ConfigError, ResolvedConfig};
 use ferrodex_server::config::file;
 use serde::Serialize;
 use serde_json::json;
@@ -71,7 +71,7 @@ impl Format {
     }
 }
 
-pub(crate) fn read(home: &Home) -> Result<Arc<Config>> {
+pub(crate) fn read(home: &Home) -> Result<Arc<ResolvedConfig>> {
     Ok(Arc::new(file::read(&home.config_file())?))
 }
 

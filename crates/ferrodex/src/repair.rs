@@ -15,9 +15,9 @@ use std::io::{self, BufRead, Read, Write};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
-use ferrodex_core::config::Config;
-use ferrodex_core::custody::ledger::{Knowledge, Query};
-use ferrodex_core::custody::repair::{Fault, Healer};
+use ferrodex_core::config::ResolvedConfig;
+use ferrodex_core::custody::ledger::{LedgerQuery, LedgerView};
+use ferrodex_core::custody::repair::{Damage, HistoryRepairer};
 use ferrodex_store::{Database, Error, Store};
 use tokio::runtime::Handle;
 
@@ -34,7 +34,7 @@ const MAX_LINE: u64 = 512 << 20;
 /// What is wrong with a thread.
 #[derive(Default)]
 pub(crate) struct Findings {
-    pub(crate) faults: BTreeMap<Fault, usize>,
+    pub(crate) faults: BTreeMap<Damage, usize>,
     /// Whether some line cannot be healed within its length, which moves the lines after it.
     pub(crate) grows: bool,
 }
@@ -43,7 +43,7 @@ pub(crate) struct Findings {
 pub(crate) struct Clinic {
     pub(crate) home: Home,
     pub(crate) threads: Threads,
-    config: Config,
+    config: ResolvedConfig,
     store: Option<Store>,
     runtime: Handle,
 }
@@ -105,7 +105,7 @@ impl Clinic {
     }
 
     fn heal(&self, thread: &Thread, mut lines: impl BufRead, healed: &mut impl Write) -> Result<Findings> {
-        let mut healer = Healer::new(&self.config, self.threads.readers_of(thread));
+        let mut healer = HistoryRepairer::new(&self.config, self.threads.readers_of(thread));
         let (mut findings, mut is_line_start) = (Findings::default(), true);
         loop {
             let mut line = Vec::new();
@@ -125,7 +125,7 @@ impl Clinic {
         }
     }
 
-    fn lookup(&self, query: &Query) -> Knowledge {
+    fn lookup(&self, query: &LedgerQuery) -> LedgerView {
         self.store.as_ref().map(|store| self.runtime.block_on(store.lookup(query))).unwrap_or_default()
     }
 }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use ferrodex_wire::Protocol;
+use ferrodex_wire::UpstreamProtocol;
 use serde::Serialize;
 
 use super::listing::{is_asked, ladder};
-use super::{Facts, KnownModels};
+use super::{KnownModels, ModelFacts};
 use crate::config::file::{Combo, Price, Switch, ToolMode};
-use crate::config::{Config, Provider};
+use crate::config::{Provider, ResolvedConfig};
 use crate::routing::{self, Caller, flattens_to};
 
 /// For a model of which no source tells.
@@ -17,7 +17,7 @@ const USUAL_EFFORTS: [&str; 3] = ["low", "medium", "high"];
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Entry {
+pub struct CatalogEntry {
     /// What a client asks for.
     pub id: String,
     /// `combo` for a combo.
@@ -50,7 +50,7 @@ pub enum Visibility {
 }
 
 /// In the order of the picker, and with no id twice.
-pub fn entries(config: &Config, known: &KnownModels) -> Vec<Entry> {
+pub fn entries(config: &ResolvedConfig, known: &KnownModels) -> Vec<CatalogEntry> {
     let catalog = Catalog { config, known };
     let mut entries: Vec<_> = config.settings.combos.iter().flat_map(|(id, combo)| catalog.combo(id, combo)).collect();
     let providers = known.providers(config);
@@ -66,12 +66,12 @@ pub fn entries(config: &Config, known: &KnownModels) -> Vec<Entry> {
 }
 
 /// The place at the top of the picker that the config gives to `id`.
-pub(super) fn place(config: &Config, id: &str) -> Option<usize> {
+pub(super) fn place(config: &ResolvedConfig, id: &str) -> Option<usize> {
     let file = &config.settings;
     file.subagent_models.iter().chain(&file.model_picker_order).position(|written| names(written, id))
 }
 
-pub(super) fn is_disabled(config: &Config, id: &str) -> bool {
+pub(super) fn is_disabled(config: &ResolvedConfig, id: &str) -> bool {
     config.settings.disabled_models.iter().any(|written| names(written, id))
 }
 
@@ -86,12 +86,12 @@ fn names(written: &str, id: &str) -> bool {
 }
 
 struct Catalog<'a> {
-    config: &'a Config,
+    config: &'a ResolvedConfig,
     known: &'a KnownModels,
 }
 
 impl Catalog<'_> {
-    fn models(&self, provider: &Provider) -> Vec<Entry> {
+    fn models(&self, provider: &Provider) -> Vec<CatalogEntry> {
         // models.dev stands in for a list that the provider lacks, or has not given yet.
         let has_own = self.known.listed.contains_key(&provider.name) && is_asked(provider);
         let stands_in = !has_own && !provider.is_azure() && provider.settings.live_models != Some(false);
@@ -104,7 +104,7 @@ impl Catalog<'_> {
         found.map(|(model, visibility)| self.model(provider, model, visibility)).collect()
     }
 
-    fn model(&self, provider: &Provider, model: &str, visibility: Visibility) -> Entry {
+    fn model(&self, provider: &Provider, model: &str, visibility: Visibility) -> CatalogEntry {
         let id = format!("{}/{model}", provider.name);
         let facts = self.known.facts(self.config, provider, model);
         let cap = self.config.settings.provider_context_caps.get(&provider.name).filter(|cap| **cap > 0);
@@ -112,7 +112,7 @@ impl Catalog<'_> {
         // An effort that nobody chose goes only to a model that is known to take one.
         let usual = ["medium", "high"].into_iter().filter(|_| facts.efforts.is_some() || facts.reasons == Some(true));
         let mut defaults = facts.default_effort.as_deref().into_iter().chain(usual);
-        Entry {
+        CatalogEntry {
             visibility: match self.is_left_out(provider, model, &id) {
                 true if self.known.is_named(&provider.name, model) => Visibility::Unlisted,
                 true => Visibility::Disabled,
@@ -145,7 +145,7 @@ impl Catalog<'_> {
     }
 
     /// A combo promises only what each of its targets can do.
-    fn combo(&self, name: &str, combo: &Combo) -> Vec<Entry> {
+    fn combo(&self, name: &str, combo: &Combo) -> Vec<CatalogEntry> {
         let plain = format!("combo/{name}");
         let mut members = self.targets(&plain).into_iter();
         let Some(mut entry) = members.next() else { return Vec::new() };
@@ -161,7 +161,7 @@ impl Catalog<'_> {
         entry.efforts = ladder(entry.efforts.into_iter().chain(combo.default_effort.clone()).collect());
         let id = combo.alias.clone().unwrap_or_else(|| plain.clone());
         let is_left_out = is_disabled(self.config, &id) || is_disabled(self.config, &plain);
-        let entry = Entry {
+        let entry = CatalogEntry {
             provider: "combo".to_owned(),
             model: name.to_owned(),
             display_name: combo.display_name.clone().unwrap_or_else(|| id.clone()),
@@ -186,14 +186,14 @@ impl Catalog<'_> {
         prefixed.chain(file.model_aliases.values().cloned()).collect()
     }
 
-    fn spelled(&self, id: &str, visibility: Visibility) -> Option<Entry> {
-        let [entry] = <[Entry; 1]>::try_from(self.targets(id)).ok()?;
+    fn spelled(&self, id: &str, visibility: Visibility) -> Option<CatalogEntry> {
+        let [entry] = <[CatalogEntry; 1]>::try_from(self.targets(id)).ok()?;
         let is_native = self.config.provider(&entry.provider).is_some_and(Provider::is_forward);
         let is_listed_already = names(id, &entry.id) && id != entry.id && visibility == Visibility::Listed;
         (!is_native && !is_listed_already).then(|| entry.respelled(id, visibility))
     }
 
-    fn targets(&self, id: &str) -> Vec<Entry> {
+    fn targets(&self, id: &str) -> Vec<CatalogEntry> {
         let route = routing::route(self.config, self.known, id, &Caller::default());
         let targets = route.into_iter().flat_map(|route| route.targets);
         let entry =
@@ -202,7 +202,7 @@ impl Catalog<'_> {
     }
 }
 
-impl Entry {
+impl CatalogEntry {
     fn respelled(self, id: &str, visibility: Visibility) -> Self {
         let visibility = if self.visibility == Visibility::Listed { visibility } else { self.visibility };
         Self { id: id.to_owned(), visibility, ..self }
@@ -210,8 +210,8 @@ impl Entry {
 }
 
 /// The efforts to offer: those that the model is known to take, else the usual ones if its provider has a switch.
-fn efforts(provider: &Provider, model: &str, facts: &Facts) -> Vec<String> {
-    let has_switch = facts.protocol.unwrap_or(provider.protocol) != Protocol::Chat
+fn efforts(provider: &Provider, model: &str, facts: &ModelFacts) -> Vec<String> {
+    let has_switch = facts.protocol.unwrap_or(provider.protocol) != UpstreamProtocol::Chat
         || !routing::quirks(provider, model, facts).think.is_empty();
     ladder(
         facts

@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, VecDeque};
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use ferrodex_wire::Protocol;
+use ferrodex_wire::UpstreamProtocol;
 use serde::{Deserialize, Serialize};
 
 use crate::config::file::Price;
-use crate::config::{Config, Provider, protocol_of};
+use crate::config::{Provider, ResolvedConfig, protocol_of};
 
 /// `None` means that the source did not say.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Facts {
+pub struct ModelFacts {
     pub display_name: Option<String>,
     pub context_window: Option<u64>,
     pub output_cap: Option<u64>,
@@ -28,11 +28,11 @@ pub struct Facts {
     /// Whether it takes a temperature.
     pub sampling: Option<bool>,
     /// Where a provider serves its models over different protocols.
-    pub protocol: Option<Protocol>,
+    pub protocol: Option<UpstreamProtocol>,
     pub price: Option<Price>,
 }
 
-impl Facts {
+impl ModelFacts {
     /// Fills each gap from `other`.
     pub fn or(self, other: Option<&Self>) -> Self {
         let Some(other) = other else { return self };
@@ -53,7 +53,7 @@ impl Facts {
     }
 
     /// What the config says of one model.
-    fn written(config: &Config, provider: &Provider, model: &str) -> Self {
+    fn written(config: &ResolvedConfig, provider: &Provider, model: &str) -> Self {
         let file = &provider.settings;
         let custom = config.settings.custom_models.iter().find(|c| c.provider == provider.name && c.model_id == model);
         let is_in = |models: &[String]| models.iter().any(|id| id == model);
@@ -94,7 +94,7 @@ impl Facts {
 }
 
 /// By the id that their provider knows them by.
-pub type Models = BTreeMap<String, Facts>;
+pub type Models = BTreeMap<String, ModelFacts>;
 
 /// What discovery has found. Cheap to clone.
 #[derive(Debug, Clone, Default)]
@@ -123,7 +123,7 @@ impl KnownModels {
     }
 
     /// The providers whose models are on offer: the configured ones, then the presets that have been named.
-    pub fn providers<'a>(&self, config: &'a Config) -> Vec<&'a Provider> {
+    pub fn providers<'a>(&self, config: &'a ResolvedConfig) -> Vec<&'a Provider> {
         let combos = config.settings.combos.values().flat_map(|combo| &combo.targets).map(|target| &target.provider);
         let named: Vec<_> = self.named.iter().map(|(provider, _)| provider).chain(combos).collect();
         let is_named = |preset: &&Provider| preset.name == config.default_provider || named.contains(&&preset.name);
@@ -133,10 +133,10 @@ impl KnownModels {
         providers
     }
 
-    pub fn facts(&self, config: &Config, provider: &Provider, model: &str) -> Facts {
+    pub fn facts(&self, config: &ResolvedConfig, provider: &Provider, model: &str) -> ModelFacts {
         let listed = self.listed.get(&provider.name).and_then(|models| models.get(model));
         let published = self.published_for(config, provider).and_then(|models| models.get(model));
-        let mut facts = Facts::written(config, provider, model);
+        let mut facts = ModelFacts::written(config, provider, model);
         let written_protocol = facts.protocol;
         facts = facts.or(listed).or(published);
         if !provider.quirks.mixed_wire {
@@ -148,7 +148,7 @@ impl KnownModels {
         facts
     }
 
-    pub(crate) fn published_for(&self, config: &Config, provider: &Provider) -> Option<&Models> {
+    pub(crate) fn published_for(&self, config: &ResolvedConfig, provider: &Provider) -> Option<&Models> {
         self.published.get(config.models_dev_id(provider)?)
     }
 
@@ -158,7 +158,7 @@ impl KnownModels {
     }
 }
 
-impl Config {
+impl ResolvedConfig {
     /// The provider's id at models.dev, if that may be asked about it.
     pub fn models_dev_id(&self, provider: &Provider) -> Option<&'static str> {
         // A mirror is the user's own choice, and may describe local servers too.

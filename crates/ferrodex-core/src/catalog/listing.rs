@@ -1,10 +1,10 @@
 //! A provider's own model list: where it is, and what its rows say. Every known shape is read from every provider.
 
-use ferrodex_wire::Protocol;
+use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::profile::EFFORTS;
 use serde_json::Value;
 
-use super::Facts;
+use super::ModelFacts;
 use crate::config::Provider;
 use crate::config::file::Price;
 
@@ -40,9 +40,9 @@ pub fn is_asked(provider: &Provider) -> bool {
 pub fn urls(provider: &Provider) -> Vec<String> {
     let (address, base) = (&provider.address, provider.address.base_for(provider.protocol));
     let (usual, page_size) = match provider.protocol {
-        Protocol::Responses | Protocol::Chat => (format!("{base}/models"), None),
-        Protocol::Anthropic => (format!("{base}/v1/models"), Some("limit=1000")),
-        Protocol::Gemini => (format!("{base}/v1beta/models"), Some("pageSize=1000")),
+        UpstreamProtocol::Responses | UpstreamProtocol::Chat => (format!("{base}/models"), None),
+        UpstreamProtocol::Anthropic => (format!("{base}/v1/models"), Some("limit=1000")),
+        UpstreamProtocol::Gemini => (format!("{base}/v1beta/models"), Some("pageSize=1000")),
     };
     let query = address.query.as_deref().into_iter().chain(page_size).collect::<Vec<_>>().join("&");
     let rich =
@@ -53,14 +53,14 @@ pub fn urls(provider: &Provider) -> Vec<String> {
 
 pub struct Page {
     /// The chat models alone.
-    pub models: Vec<(String, Facts)>,
+    pub models: Vec<(String, ModelFacts)>,
     /// The query parameter that asks for the next page.
     pub next: Option<(&'static str, String)>,
 }
 
 impl Page {
     /// `None` if the body is no model list. A row that makes no sense is passed over.
-    pub fn read(body: &[u8], protocol: Protocol) -> Option<Self> {
+    pub fn read(body: &[u8], protocol: UpstreamProtocol) -> Option<Self> {
         let page: Value = serde_json::from_slice(body).ok()?;
         let rows = match [&page, &page["data"], &page["models"]].into_iter().find_map(Value::as_array) {
             Some(rows) => rows.as_slice(),
@@ -71,7 +71,7 @@ impl Page {
         let last = page["last_id"].as_str().or(rows.last().and_then(id)).filter(|_| page["has_more"] == true);
         let next = match page["nextPageToken"].as_str().filter(|token| !token.is_empty()) {
             Some(token) => Some(("pageToken", token)),
-            None => last.map(|last| (if protocol == Protocol::Anthropic { "after_id" } else { "after" }, last)),
+            None => last.map(|last| (if protocol == UpstreamProtocol::Anthropic { "after_id" } else { "after" }, last)),
         };
         let models =
             rows.iter().filter_map(|row| Some((id(row).filter(|id| is_chat(id, row))?.to_owned(), facts(row))));
@@ -110,7 +110,7 @@ pub(super) fn is_chat_name(id: &str) -> bool {
     !id.to_lowercase().split(|c: char| !c.is_ascii_alphanumeric()).any(|word| NOT_CHAT.contains(&word))
 }
 
-fn facts(row: &Value) -> Facts {
+fn facts(row: &Value) -> ModelFacts {
     let first = |pointers: &[&str]| pointers.iter().find_map(|pointer| tokens(row.pointer(pointer)?));
     let can = &row["capabilities"];
     let inputs =
@@ -118,7 +118,7 @@ fn facts(row: &Value) -> Facts {
     let takes = |kind| has(inputs?, kind);
     let parameters = &row["supported_parameters"];
     let thinking_types = supported(&can["thinking"]["types"]);
-    Facts {
+    ModelFacts {
         display_name: ["display_name", "displayName"].iter().find_map(|key| name(&row[key])).or_else(|| {
             // Where `name` is not the id.
             name(&row["name"]).filter(|_| row["id"].is_string())
@@ -153,7 +153,7 @@ fn facts(row: &Value) -> Facts {
         thinking_types: thinking_types.filter(|types| !types.is_empty()),
         sampling: has(parameters, "temperature"),
         price: price(&row["pricing"]),
-        ..Facts::default()
+        ..ModelFacts::default()
     }
 }
 

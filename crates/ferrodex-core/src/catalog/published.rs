@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferrodex_wire::Protocol;
+use ferrodex_wire::UpstreamProtocol;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::listing::{has, is_chat_name, is_plain_id, ladder, name, tokens};
-use super::{Facts, Models};
-use crate::config::Config;
+use super::{ModelFacts, Models};
+use crate::config::ResolvedConfig;
 use crate::config::file::Price;
 
 /// Where to ask, and about which of its providers. `None` if it is not to be asked.
-pub fn question(config: &Config) -> Option<(&str, BTreeSet<&'static str>)> {
+pub fn question(config: &ResolvedConfig) -> Option<(&str, BTreeSet<&'static str>)> {
     let ids: BTreeSet<_> = config.providers.values().filter_map(|provider| config.models_dev_id(provider)).collect();
     let url = config.settings.model_facts_url.as_deref().unwrap_or("https://models.dev/api.json");
     (!ids.is_empty()).then_some((url.trim(), ids))
@@ -35,13 +35,13 @@ fn is_chat(id: &str, row: &Value) -> bool {
     is_plain_id(id) && is_chat_name(id) && has(&row["modalities"]["output"], "text") != Some(false)
 }
 
-fn facts(row: &Value) -> Facts {
+fn facts(row: &Value) -> ModelFacts {
     let (limit, cost, inputs) = (&row["limit"], &row["cost"], &row["modalities"]["input"]);
     let options = row["reasoning_options"].as_array().map_or(&[][..], Vec::as_slice);
     let efforts = options.iter().filter(|option| option["type"] == "effort").filter_map(|it| it["values"].as_array());
     let efforts = efforts.flatten().filter_map(Value::as_str).map(str::to_owned).collect();
     let dollars = |key| cost[key].as_f64().filter(|dollars| *dollars >= 0.0);
-    Facts {
+    ModelFacts {
         display_name: name(&row["name"]),
         context_window: tokens(&limit["input"]).or(tokens(&limit["context"])),
         output_cap: tokens(&limit["output"]),
@@ -57,17 +57,17 @@ fn facts(row: &Value) -> Facts {
             cache_read: dollars("cache_read"),
             cache_write: dollars("cache_write"),
         }),
-        ..Facts::default()
+        ..ModelFacts::default()
     }
 }
 
 /// A model's own address is not taken: a third party does not get to say where a key goes.
-fn protocol(provider: &Value) -> Option<Protocol> {
+fn protocol(provider: &Value) -> Option<UpstreamProtocol> {
     Some(match (provider["shape"].as_str(), provider["npm"].as_str()) {
-        (Some("completions"), _) | (None, Some("@ai-sdk/openai-compatible")) => Protocol::Chat,
-        (Some("responses"), _) | (None, Some("@ai-sdk/openai")) => Protocol::Responses,
-        (_, Some("@ai-sdk/anthropic")) => Protocol::Anthropic,
-        (_, Some("@ai-sdk/google")) => Protocol::Gemini,
+        (Some("completions"), _) | (None, Some("@ai-sdk/openai-compatible")) => UpstreamProtocol::Chat,
+        (Some("responses"), _) | (None, Some("@ai-sdk/openai")) => UpstreamProtocol::Responses,
+        (_, Some("@ai-sdk/anthropic")) => UpstreamProtocol::Anthropic,
+        (_, Some("@ai-sdk/google")) => UpstreamProtocol::Gemini,
         _ => return None,
     })
 }

@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::entries::{is_disabled, place};
-use super::{Entry, Visibility};
+use super::{CatalogEntry, Visibility};
 use crate::config::file::{MultiAgentMode, ToolMode};
-use crate::config::{Config, NATIVE};
+use crate::config::{NATIVE, ResolvedConfig};
 use crate::routing::claude_id;
 
 const INSTRUCTIONS: &str = include_str!("instructions.md");
@@ -38,7 +38,7 @@ fn slug(model: &Map<String, Value>) -> &str {
 }
 
 /// The list for Codex, which takes it in place of its own. One entry that it cannot read makes it drop them all.
-pub fn codex(config: &Config, entries: &[Entry], NativeModels(native): NativeModels) -> Value {
+pub fn codex(config: &ResolvedConfig, entries: &[CatalogEntry], NativeModels(native): NativeModels) -> Value {
     let file = &config.settings;
     let version = file.multi_agent_mode.and_then(|mode| match mode {
         MultiAgentMode::V1 => Some("v1"),
@@ -86,7 +86,7 @@ pub fn codex(config: &Config, entries: &[Entry], NativeModels(native): NativeMod
     json!({"models": models})
 }
 
-fn routed(entry: &Entry, priority: usize, multi_agent_version: &str) -> Value {
+fn routed(entry: &CatalogEntry, priority: usize, multi_agent_version: &str) -> Value {
     let levels = entry.efforts.iter().map(|effort| json!({"effort": effort, "description": describe(effort)}));
     let members: Vec<_> = entry.members.iter().map(|(provider, model)| format!("{model} at {provider}")).collect();
     let mut model = json!({
@@ -116,7 +116,7 @@ fn routed(entry: &Entry, priority: usize, multi_agent_version: &str) -> Value {
     model
 }
 
-fn modalities(entry: &Entry) -> &'static [&'static str] {
+fn modalities(entry: &CatalogEntry) -> &'static [&'static str] {
     if entry.images { &["text", "image"] } else { &["text"] }
 }
 
@@ -132,12 +132,12 @@ fn describe(effort: &str) -> &'static str {
     }
 }
 
-fn listed(entries: &[Entry]) -> impl Iterator<Item = &Entry> {
+fn listed(entries: &[CatalogEntry]) -> impl Iterator<Item = &CatalogEntry> {
     entries.iter().filter(|entry| entry.visibility == Visibility::Listed)
 }
 
 /// OpenAI's list. No provider tells when a model was made, and SDKs require a number.
-pub fn openai(config: &Config, entries: &[Entry], NativeModels(native): &NativeModels) -> Value {
+pub fn openai(config: &ResolvedConfig, entries: &[CatalogEntry], NativeModels(native): &NativeModels) -> Value {
     let native = native.iter().filter(|model| model.get("visibility").is_none_or(|it| it == "list"));
     let native =
         native.map(slug).filter(|slug| !is_disabled(config, slug) && !entries.iter().any(|entry| entry.id == *slug));
@@ -149,20 +149,22 @@ pub fn openai_native_model(id: &str) -> Value {
     json!({"id": id, "object": "model", "created": 0, "owned_by": NATIVE})
 }
 
-pub fn openai_model(entry: &Entry) -> Value {
+pub fn openai_model(entry: &CatalogEntry) -> Value {
     json!({"id": entry.id, "object": "model", "created": 0, "owned_by": entry.provider,
         "context_length": entry.context_window})
 }
 
 /// Anthropic's list, in one page. Claude Code shows only ids that hold `claude`.
-pub fn anthropic(entries: &[Entry], for_claude_code: bool) -> Value {
-    let id = |entry: &Entry| if for_claude_code { claude_id(&entry.provider, &entry.model) } else { entry.id.clone() };
+pub fn anthropic(entries: &[CatalogEntry], for_claude_code: bool) -> Value {
+    let id = |entry: &CatalogEntry| {
+        if for_claude_code { claude_id(&entry.provider, &entry.model) } else { entry.id.clone() }
+    };
     let data: Vec<_> = listed(entries).map(|entry| anthropic_model(&id(entry), entry)).collect();
     let (first, last) = (data.first().map(|model| &model["id"]), data.last().map(|model| &model["id"]));
     json!({"data": data, "has_more": false, "first_id": first, "last_id": last})
 }
 
-pub fn anthropic_model(id: &str, entry: &Entry) -> Value {
+pub fn anthropic_model(id: &str, entry: &CatalogEntry) -> Value {
     json!({"type": "model", "id": id, "display_name": entry.display_name, "created_at": "1970-01-01T00:00:00Z",
         "max_input_tokens": entry.context_window, "max_tokens": entry.output_cap})
 }

@@ -1,16 +1,16 @@
 use std::sync::Arc;
 
-use ferrodex_wire::Protocol;
+use ferrodex_wire::UpstreamProtocol;
 use serde_json::{Value, json};
 
 use super::listing::Page;
 use super::shapes::NativeModels;
 use super::*;
-use crate::config::Config;
+use crate::config::ResolvedConfig;
 use crate::config::tests::config;
 
 fn page(body: Value) -> Page {
-    Page::read(body.to_string().as_bytes(), Protocol::Anthropic).unwrap()
+    Page::read(body.to_string().as_bytes(), UpstreamProtocol::Anthropic).unwrap()
 }
 
 fn knowing(provider: &str, rows: Value) -> KnownModels {
@@ -18,12 +18,12 @@ fn knowing(provider: &str, rows: Value) -> KnownModels {
     KnownModels { listed, ..KnownModels::default() }
 }
 
-fn ids(config: &Config, known: &KnownModels, visibility: Visibility) -> Vec<String> {
+fn ids(config: &ResolvedConfig, known: &KnownModels, visibility: Visibility) -> Vec<String> {
     entries(config, known).into_iter().filter(|entry| entry.visibility == visibility).map(|entry| entry.id).collect()
 }
 
 /// The facts that are known, with no nulls.
-fn told(facts: &Facts) -> Value {
+fn told(facts: &ModelFacts) -> Value {
     json!(facts).as_object().unwrap().iter().filter(|(_, fact)| !fact.is_null()).map(|(k, v)| (k, v.clone())).collect()
 }
 
@@ -71,7 +71,11 @@ fn rows_that_are_no_chat_models_are_passed_over() {
         {"id": "kept"}]});
     assert_eq!(page(rows).models.iter().map(|(id, _)| id).collect::<Vec<_>>(), ["kept"]);
     assert!(page(json!({"object": "list", "data": null})).models.is_empty());
-    assert!(["<html>", r#"{"error": "no"}"#].iter().all(|body| Page::read(body.as_bytes(), Protocol::Chat).is_none()));
+    assert!(
+        ["<html>", r#"{"error": "no"}"#]
+            .iter()
+            .all(|body| Page::read(body.as_bytes(), UpstreamProtocol::Chat).is_none())
+    );
 }
 
 #[test]

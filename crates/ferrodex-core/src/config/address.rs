@@ -1,6 +1,6 @@
 //! A provider's `baseUrl`, from any of the forms in which people paste it.
 
-use ferrodex_wire::Protocol;
+use ferrodex_wire::UpstreamProtocol;
 use url::{Host, Url};
 
 pub const CHATGPT_URL: &str = "https://chatgpt.com/backend-api/codex";
@@ -62,11 +62,11 @@ impl Address {
     }
 
     /// What the protocol's routes follow. Anthropic's and Gemini's routes hold the version themselves.
-    pub fn base_for(&self, protocol: Protocol) -> &str {
+    pub fn base_for(&self, protocol: UpstreamProtocol) -> &str {
         let versions: &[&str] = match protocol {
-            Protocol::Responses | Protocol::Chat => &[],
-            Protocol::Anthropic => &["/v1"],
-            Protocol::Gemini => &["/v1beta", "/v1"],
+            UpstreamProtocol::Responses | UpstreamProtocol::Chat => &[],
+            UpstreamProtocol::Anthropic => &["/v1"],
+            UpstreamProtocol::Gemini => &["/v1beta", "/v1"],
         };
         versions.iter().find_map(|version| self.base.strip_suffix(version)).unwrap_or(&self.base)
     }

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use ferrodex_wire::profile::EFFORTS;
 
-use super::{Address, Config, ConfigError, suggestion};
+use super::{Address, ConfigError, ResolvedConfig, suggestion};
 use crate::routing::is_native_id;
 
 /// Deeper JSON could overflow a thread's stack.
 const NESTING_CEILING: usize = 512;
 
-pub(super) fn references(config: &Config) -> Result<(), ConfigError> {
+pub(super) fn references(config: &ResolvedConfig) -> Result<(), ConfigError> {
     let file = &config.settings;
     if config.max_nesting > NESTING_CEILING {
         return Err(ConfigError::at(&["maxNesting"], format!("write at most {NESTING_CEILING}")));
@@ -34,7 +34,7 @@ pub(super) fn references(config: &Config) -> Result<(), ConfigError> {
     combos(config)
 }
 
-fn providers(config: &Config) -> Result<(), ConfigError> {
+fn providers(config: &ResolvedConfig) -> Result<(), ConfigError> {
     let providers = &config.settings.providers;
     let mut prefixes: BTreeSet<_> = providers.keys().map(|name| name.to_lowercase()).collect();
     prefixes.extend(["combo".to_owned(), super::NATIVE.to_owned()]);
@@ -61,7 +61,7 @@ fn providers(config: &Config) -> Result<(), ConfigError> {
     Ok(())
 }
 
-fn combos(config: &Config) -> Result<(), ConfigError> {
+fn combos(config: &ResolvedConfig) -> Result<(), ConfigError> {
     let mut aliases = BTreeSet::new();
     for (id, combo) in &config.settings.combos {
         plain_name(&["combos", id], id)?;
@@ -83,7 +83,7 @@ fn combos(config: &Config) -> Result<(), ConfigError> {
     Ok(())
 }
 
-fn provider_exists(config: &Config, path: &[&str], name: &str) -> Result<(), ConfigError> {
+fn provider_exists(config: &ResolvedConfig, path: &[&str], name: &str) -> Result<(), ConfigError> {
     if config.provider(name).is_some() || config.disabled.contains_key(name) {
         return Ok(());
     }

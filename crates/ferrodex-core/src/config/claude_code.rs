@@ -64,7 +64,7 @@ impl ClaudeCode {
         let Some(written) = &self.anthropic_base_url else { return Ok(ANTHROPIC_URL.to_owned()) };
         let fault = |fix: &str| ConfigError::at(&["claudeCode", "anthropicBaseUrl"], fix);
         let address = Address::parse(written).map_err(fault)?;
-        match address.base_for(ferrodex_wire::Protocol::Anthropic) {
+        match address.base_for(ferrodex_wire::UpstreamProtocol::Anthropic) {
             url if url == ANTHROPIC_URL || address.is_loopback() => Ok(url.to_owned()),
             _ => Err(fault("your Anthropic login goes only to Anthropic; remove this key, and add a provider instead")),
         }

@@ -11,7 +11,7 @@ mod text;
 
 use serde_json::{Map, Value};
 
-use super::{Config, ConfigError, Env, Source};
+use super::{ConfigError, Env, ResolvedConfig, Source};
 pub use entries::{ComboChange, ModelChange, ProviderChange};
 pub use opencodex::Omission;
 
@@ -77,10 +77,11 @@ impl Draft {
     }
 
     /// The text to save, and the config that it holds.
-    pub fn finish(self, env: Env<'_>) -> Result<(String, Config), ConfigError> {
+    pub fn finish(self, env: Env<'_>) -> Result<(String, ResolvedConfig), ConfigError> {
         let text = text::rewrite(&self.source.text, &self.value)?;
         // The line is one of a text that nobody will see.
-        let config = Config::parse(text.as_bytes(), env).map_err(|error| ConfigError { line: None, ..error })?;
+        let config =
+            ResolvedConfig::parse(text.as_bytes(), env).map_err(|error| ConfigError { line: None, ..error })?;
         Ok((text, config))
     }
 

@@ -7,8 +7,8 @@ use url::Url;
 
 use super::file::{ClientKeyFile, Hosts};
 use super::{ConfigError, Env, Secret};
-use crate::access::Grant;
-use crate::custody::ledger::Key;
+use crate::access::KeyPolicy;
+use crate::custody::ledger::Digest;
 
 /// Each may hold the operator's own key, which has no scope and no name.
 pub const CLIENT_KEY_VARIABLES: [&str; 2] = ["FERRODEX_API_AUTH_TOKEN", "OPENCODEX_API_AUTH_TOKEN"];
@@ -26,13 +26,13 @@ pub const REPLICA_VARIABLES: [&str; 3] = [DATABASE_VARIABLE, PUBLIC_HOST_VARIABL
 pub struct ClientKey {
     pub secret: SecretString,
     /// Keys are compared by their hashes, so that the time taken tells nothing of a secret.
-    pub hash: Key,
-    pub grant: Arc<Grant>,
+    pub hash: Digest,
+    pub grant: Arc<KeyPolicy>,
 }
 
 impl ClientKey {
-    fn new(secret: SecretString, grant: Grant) -> Self {
-        Self { hash: Key::of(secret.expose_secret().as_bytes()), secret, grant: Arc::new(grant) }
+    fn new(secret: SecretString, grant: KeyPolicy) -> Self {
+        Self { hash: Digest::of(secret.expose_secret().as_bytes()), secret, grant: Arc::new(grant) }
     }
 }
 
@@ -51,11 +51,11 @@ pub(super) fn client_keys(
         match key.resolve(env) {
             Ok(secret) => {
                 // Not by its place in the list, which would pass to another key along with its threads.
-                let unnamed = || format!("key-{:.8}", Key::of(secret.expose_secret().as_bytes()).to_string());
+                let unnamed = || format!("key-{:.8}", Digest::of(secret.expose_secret().as_bytes()).to_string());
                 let name = name.unwrap_or_else(unnamed);
                 keys.push(ClientKey::new(
                     secret,
-                    Grant { name, allowed_providers, allowed_models, ..Grant::default() },
+                    KeyPolicy { name, allowed_providers, allowed_models, ..KeyPolicy::default() },
                 ));
             }
             Err(why) => {
@@ -65,7 +65,7 @@ pub(super) fn client_keys(
         }
     }
     let tokens = CLIENT_KEY_VARIABLES.into_iter().filter_map(|name| set(env, name));
-    keys.extend(tokens.map(|token| ClientKey::new(token.into(), Grant::default())));
+    keys.extend(tokens.map(|token| ClientKey::new(token.into(), KeyPolicy::default())));
     Ok(keys)
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrodex_wire::Protocol;
+use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::quirks::Quirks;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
@@ -14,12 +14,12 @@ use crate::routing::target::ApiKey;
 /// The adapters that ferrodex has.
 pub const ADAPTERS: [&str; 5] = ["openai-chat", "openai-responses", "anthropic", "google", "azure-openai"];
 
-pub fn protocol_of(adapter: &str) -> Option<Protocol> {
+pub fn protocol_of(adapter: &str) -> Option<UpstreamProtocol> {
     Some(match adapter {
-        "openai-chat" => Protocol::Chat,
-        "openai-responses" | "azure" | "azure-openai" => Protocol::Responses,
-        "anthropic" => Protocol::Anthropic,
-        "google" => Protocol::Gemini,
+        "openai-chat" => UpstreamProtocol::Chat,
+        "openai-responses" | "azure" | "azure-openai" => UpstreamProtocol::Responses,
+        "anthropic" => UpstreamProtocol::Anthropic,
+        "google" => UpstreamProtocol::Gemini,
         _ => return None,
     })
 }
@@ -30,7 +30,7 @@ pub struct Provider {
     /// The one that it is named after, or else the one at its address.
     pub preset: Option<&'static Preset>,
     pub adapter: String,
-    pub protocol: Protocol,
+    pub protocol: UpstreamProtocol,
     pub address: Address,
     pub quirks: Quirks,
     /// The header that the quirk `auth` names.
@@ -43,13 +43,13 @@ pub struct Provider {
 
 #[derive(Debug, Clone)]
 pub struct Access {
-    pub credential: Credential,
+    pub credential: ConfiguredAuth,
     pub headers: HeaderMap,
     pub proxy: Option<SecretString>,
 }
 
 #[derive(Debug, Clone)]
-pub enum Credential {
+pub enum ConfiguredAuth {
     None,
     /// The caller's ChatGPT login.
     Forward,
@@ -78,7 +78,7 @@ impl Provider {
             name => Preset::named(name),
         };
         let preset = named.or_else(|| Preset::at(&Address::parse(settings.base_url.as_deref()?).ok()?));
-        let entry = Entry { name, settings: &settings, preset, is_named: named.is_some(), mode, env };
+        let entry = ProviderEntry { name, settings: &settings, preset, is_named: named.is_some(), mode, env };
         let (adapter, protocol) = entry.adapter()?;
         let address = entry.address(adapter)?;
         entry.check_mode(protocol, &address)?;
@@ -118,7 +118,7 @@ fn auth_mode<'a>(name: &str, settings: &'a ProviderFile) -> &'a str {
     settings.auth_mode.as_deref().unwrap_or(if is_built_in { "forward" } else { "key" })
 }
 
-struct Entry<'a> {
+struct ProviderEntry<'a> {
     name: &'a str,
     settings: &'a ProviderFile,
     preset: Option<&'static Preset>,
@@ -128,12 +128,12 @@ struct Entry<'a> {
     env: Env<'a>,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> ProviderEntry<'a> {
     fn invalid(&self, keys: &[&str], message: impl Into<String>) -> Unusable {
         Unusable::Invalid(ConfigError::at(&[&["providers", self.name], keys].concat(), message))
     }
 
-    fn adapter(&self) -> Result<(&'a str, Protocol), Unusable> {
+    fn adapter(&self) -> Result<(&'a str, UpstreamProtocol), Unusable> {
         let adapter = match (self.settings.adapter.as_deref(), self.preset) {
             // Ollama serves the same models over Chat Completions.
             (Some("ollama-native"), Some(preset)) => preset.adapter,
@@ -170,7 +170,7 @@ impl<'a> Entry<'a> {
         };
         let mut address = Address::parse(url).map_err(|fix| self.invalid(&["baseUrl"], fix))?;
         if self.settings.adapter.as_deref() == Some("ollama-native") {
-            let root = address.base_for(Protocol::Anthropic).trim_end_matches("/api");
+            let root = address.base_for(UpstreamProtocol::Anthropic).trim_end_matches("/api");
             address = Address::parse(&format!("{root}/v1")).map_err(|fix| self.invalid(&["baseUrl"], fix))?;
         }
         if adapter.starts_with("azure") || address.is_azure() {
@@ -183,9 +183,9 @@ impl<'a> Entry<'a> {
         Ok(address)
     }
 
-    fn check_mode(&self, protocol: Protocol, address: &Address) -> Result<(), Unusable> {
+    fn check_mode(&self, protocol: UpstreamProtocol, address: &Address) -> Result<(), Unusable> {
         let may_get_login = self.name == NATIVE
-            && protocol == Protocol::Responses
+            && protocol == UpstreamProtocol::Responses
             && (address.as_str() == CHATGPT_URL || address.is_loopback());
         Err(Unusable::Unsupported(match self.mode {
             "key" | "local" => return Ok(()),
@@ -236,13 +236,18 @@ impl<'a> Entry<'a> {
         let proxy = proxy.map(|proxy| proxy.resolve(self.env)).transpose().map_err(|why| self.fault("proxy", why))?;
         proxy.iter().try_for_each(check_proxy).map_err(|fix| self.fault("proxy", fix))?;
         let credential = match self.mode {
-            "forward" => Credential::Forward,
+            "forward" => ConfiguredAuth::Forward,
             _ => self.credential(address, quirks, warnings)?,
         };
         Ok(Access { credential, headers, proxy })
     }
 
-    fn credential(&self, address: &Address, quirks: &Quirks, warnings: &mut Vec<String>) -> Result<Credential, String> {
+    fn credential(
+        &self,
+        address: &Address,
+        quirks: &Quirks,
+        warnings: &mut Vec<String>,
+    ) -> Result<ConfiguredAuth, String> {
         let pool = &self.settings.api_key_pool;
         let active = self.settings.api_key.as_ref().filter(|key| !key.is_blank());
         let preset = self.preset.filter(|_| self.is_named && active.is_none() && pool.is_empty() && self.mode == "key");
@@ -266,7 +271,7 @@ impl<'a> Entry<'a> {
         }
         if !keys.is_empty() {
             warnings.append(&mut faults);
-            return Ok(Credential::Keys(keys.into()));
+            return Ok(ConfiguredAuth::Keys(keys.into()));
         }
         let is_keyless = quirks.key_optional || address.is_local() || !self.settings.headers.is_empty();
         match (faults.into_iter().next(), preset.and_then(|preset| preset.key_variables.first())) {
@@ -275,7 +280,7 @@ impl<'a> Entry<'a> {
                 "the provider `{0}` has no key; export {variable} and start ferrodex again, or run `ferrodex init`",
                 self.name
             )),
-            (None, _) => Ok(Credential::None),
+            (None, _) => Ok(ConfiguredAuth::None),
         }
     }
 

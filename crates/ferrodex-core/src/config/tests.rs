@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use super::*;
 
 /// A config whose environment holds `SET` and `DEEPSEEK_API_KEY`.
-pub(crate) fn config(file: Value) -> Config {
+pub(crate) fn config(file: Value) -> ResolvedConfig {
     parse(&file.to_string()).unwrap()
 }
 
@@ -17,8 +17,8 @@ pub(crate) fn env(name: &str) -> Option<String> {
     }
 }
 
-fn parse(text: &str) -> Result<Config, ConfigError> {
-    Config::parse(text.as_bytes(), &env)
+fn parse(text: &str) -> Result<ResolvedConfig, ConfigError> {
+    ResolvedConfig::parse(text.as_bytes(), &env)
 }
 
 fn provider(name: &str, entry: Value) -> Provider {
@@ -27,7 +27,7 @@ fn provider(name: &str, entry: Value) -> Provider {
 
 fn keys(provider: &Provider) -> Vec<&str> {
     match &provider.access.as_ref().unwrap().credential {
-        Credential::Keys(keys) => keys.iter().map(|key| key.secret.expose_secret()).collect(),
+        ConfiguredAuth::Keys(keys) => keys.iter().map(|key| key.secret.expose_secret()).collect(),
         _ => Vec::new(),
     }
 }
@@ -45,7 +45,7 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
                 \"https://a.example//v1\", \"apiKey\": \" k\\n\", \"models\": [\"m\",],},},}\r\n";
     let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [text.as_bytes(), &utf16] {
-        let config = Config::parse(bytes, &env).unwrap();
+        let config = ResolvedConfig::parse(bytes, &env).unwrap();
         assert_eq!((config.port, keys(&config.providers["a"])), (7, vec!["k"]));
     }
 }
@@ -101,7 +101,7 @@ fn an_error_names_the_line_the_key_and_the_fix_but_no_value() {
     let errors = faults.map(|fault| parse(&format!("{{ /* one\ntwo */\n{fault}\n}}")).unwrap_err().to_string());
     assert!(errors.iter().all(|error| error.starts_with("line 3: ") && !error.contains("sk-secret")), "{errors:#?}");
     insta::assert_snapshot!(errors.join("\n"));
-    assert!(parse("[]").is_err() && Config::parse(b"{\"hostname\": \"\xe9\"}", &env).is_err());
+    assert!(parse("[]").is_err() && ResolvedConfig::parse(b"{\"hostname\": \"\xe9\"}", &env).is_err());
 }
 
 #[test]

@@ -1,22 +1,22 @@
 //! Applies the rule to every slot of a history.
 
-use ferrodex_wire::Protocol;
+use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::json::{Raw, Text};
-use ferrodex_wire::model::request::{Content, Item, ItemKind, Part, Request, Role, Spot};
+use ferrodex_wire::model::request::{Content, Item, ItemKind, ItemPosition, Part, Request, Role};
 
-use super::ledger::{Key, Knowledge, Slot};
-use super::rule::{Destination, Standing, Verdict, decide};
-use super::slots::{self, Parameters, Survey};
+use super::ledger::{Digest, LedgerView, Slot};
+use super::rule::{Destination, Trust, Verdict, decide};
+use super::slots::{self, LedgerKeys, Parameters};
 use super::{envelope, recovery, stored_reasoning, token};
 use crate::log::record::Losses;
 use crate::notes;
 
 /// A history that holds only what may go to one destination.
 #[derive(Default)]
-pub(crate) struct Cleared {
+pub(crate) struct FilteredHistory {
     pub(crate) items: Vec<Item>,
     /// The opaque values that go, in order.
-    pub(crate) held: Vec<Held>,
+    pub(crate) sent_values: Vec<SentValue>,
     /// The compaction items whose content the destination does not get.
     pub(crate) unread: Vec<Item>,
     /// The task that the agent must act on now is among what does not go.
@@ -26,24 +26,29 @@ pub(crate) struct Cleared {
 
 /// An opaque value that was sent.
 #[derive(Debug, Clone)]
-pub(crate) struct Held {
+pub(crate) struct SentValue {
     /// What a mark on it is kept under.
-    pub(crate) key: Key,
+    pub(crate) key: Digest,
     pub(crate) slot: Slot,
-    pub(crate) standing: Standing,
-    pub(crate) spot: Spot,
+    pub(crate) trust: Trust,
+    pub(crate) position: ItemPosition,
     pub(crate) value: Text,
     pub(crate) item_id: Option<Text>,
 }
 
-pub(crate) fn cleared(request: &Request, survey: &Survey, knowledge: &Knowledge, to: &Destination<'_>) -> Cleared {
+pub(crate) fn filter_history(
+    request: &Request,
+    survey: &LedgerKeys,
+    knowledge: &LedgerView,
+    to: &Destination<'_>,
+) -> FilteredHistory {
     let mut clearing =
-        Clearing { request, parameters: Parameters::of(request), knowledge, to, out: Cleared::default() };
+        Clearing { request, parameters: Parameters::of(request), knowledge, to, out: FilteredHistory::default() };
     clearing.out.items.reserve(request.items.len());
     let task = current_task(&request.items);
     let mut follows_dropped_blob = false;
     for (item, &key) in request.items.iter().zip(&survey.keys) {
-        let (kept, held) = (clearing.out.items.len(), clearing.out.held.len());
+        let (kept, held) = (clearing.out.items.len(), clearing.out.sent_values.len());
         match (&item.kind, key) {
             (ItemKind::Reasoning(_), _) => {
                 clearing.reasoning(item, key);
@@ -57,12 +62,12 @@ pub(crate) fn cleared(request: &Request, survey: &Survey, knowledge: &Knowledge,
                 clearing.arguments(&mut item);
                 // OpenAI refuses an item that it can tell has lost its reasoning. Ciphertext is bound to the id.
                 let is_orphan = std::mem::take(&mut follows_dropped_blob) && item.kind.is_models();
-                if is_orphan && item.id.is_some() && clearing.out.held.len() == held {
+                if is_orphan && item.id.is_some() && clearing.out.sent_values.len() == held {
                     item.id = None;
                     item.edit();
                 }
                 if let Some(anchor) = key.filter(|_| !to.is_spliced) {
-                    stored_reasoning::restore(anchor, item.spot(), knowledge, to, &mut clearing.out);
+                    stored_reasoning::restore(anchor, item.item_position(), knowledge, to, &mut clearing.out);
                 }
                 clearing.out.items.push(item);
             }
@@ -87,32 +92,39 @@ fn current_task(items: &[Item]) -> Option<usize> {
 struct Clearing<'a> {
     request: &'a Request,
     parameters: Parameters<'a>,
-    knowledge: &'a Knowledge,
+    knowledge: &'a LedgerView,
     to: &'a Destination<'a>,
-    out: Cleared,
+    out: FilteredHistory,
 }
 
 impl Clearing<'_> {
     /// Decides on a value, and notes it as held if it goes.
-    fn judge(&mut self, slot: Slot, value: &Text, key: Key, item: &Item, part: Option<usize>) -> Verdict {
+    fn judge(&mut self, slot: Slot, value: &Text, key: Digest, item: &Item, part: Option<usize>) -> Verdict {
         let verdict = match decide(slot, value, self.knowledge.facts(&key), self.to) {
             // A translation has no place for these, even when it goes to their issuer.
             Verdict::Send(_) if !self.to.is_spliced && matches!(slot, Slot::Part | Slot::Reasoning) => {
                 Verdict::Withhold
             }
-            Verdict::Send(_) if slot == Slot::Compaction && self.to.protocol != Protocol::Responses => {
+            Verdict::Send(_) if slot == Slot::Compaction && self.to.protocol != UpstreamProtocol::Responses => {
                 Verdict::Withhold
             }
             verdict => verdict,
         };
         if let Verdict::Send(standing) = verdict {
-            let spot = Spot { item: item.position, part };
-            self.out.held.push(Held { key, slot, standing, spot, value: value.clone(), item_id: item.id.clone() });
+            let spot = ItemPosition { item: item.position, part };
+            self.out.sent_values.push(SentValue {
+                key,
+                slot,
+                trust: standing,
+                position: spot,
+                value: value.clone(),
+                item_id: item.id.clone(),
+            });
         }
         verdict
     }
 
-    fn reasoning(&mut self, item: &Item, key: Option<Key>) {
+    fn reasoning(&mut self, item: &Item, key: Option<Digest>) {
         let goes = match slots::blob(item).zip(key) {
             Some((blob, key)) => matches!(self.judge(Slot::Reasoning, blob, key, item, None), Verdict::Send(_)),
             // In a translation it waits for the trail that may claim it, and is left out if none does.
@@ -129,11 +141,11 @@ impl Clearing<'_> {
     /// An API that stores responses finds reasoning by its id alone.
     fn is_stored_upstream(&self, item: &Item) -> bool {
         self.to.profile.dialect != ferrodex_wire::profile::Dialect::ChatGpt
-            && self.request.member("store").is_none_or(|store| *store != Raw::of(&false))
+            && self.request.field("store").is_none_or(|store| *store != Raw::of(&false))
             && item.id.as_ref().is_some_and(|id| id.escaped().starts_with(b"rs_"))
     }
 
-    fn compaction(&mut self, item: &Item, blob: &Text, key: Key, may_carry: bool) {
+    fn compaction(&mut self, item: &Item, blob: &Text, key: Digest, may_carry: bool) {
         let summary = match self.judge(Slot::Compaction, blob, key, item, None) {
             Verdict::Send(_) => return self.out.items.push(item.clone()),
             Verdict::Open => {
@@ -142,7 +154,7 @@ impl Clearing<'_> {
                     carried.position = item.position;
                     carried.edit();
                     if let ItemKind::Compaction(blob) = &carried.kind {
-                        self.compaction(&carried, blob, Key::of_text(blob), false);
+                        self.compaction(&carried, blob, Digest::of_text(blob), false);
                     }
                 }
                 opened.summary
@@ -176,7 +188,7 @@ impl Clearing<'_> {
             let is_alone = stretches.len() == 1 && value.parts.len() == 1;
             let mut text = Vec::new();
             for stretch in stretches {
-                let key = Key::of_text(&stretch);
+                let key = Digest::of_text(&stretch);
                 // The end of a token can be too short to tell by itself.
                 let is_tail = follows_piece
                     && token::is_encoded(&stretch.decoded_bytes())
@@ -214,7 +226,7 @@ impl Clearing<'_> {
     /// A value that the ledger knows is judged whole. Any other may be text with tokens in it.
     fn stretches(&self, value: &Text) -> Vec<Text> {
         let text = value.decode();
-        if !self.knowledge.facts(&Key::of(text.as_bytes())).is_empty() {
+        if !self.knowledge.facts(&Digest::of(text.as_bytes())).is_empty() {
             return vec![value.clone()];
         }
         let mut cuts: Vec<usize> = token::runs(text.as_bytes()).flat_map(|run| [run.start, run.end]).collect();
@@ -232,7 +244,7 @@ impl Clearing<'_> {
         let (mut withheld, mut has_text, mut has_ciphertext) = (Vec::new(), false, false);
         let was_plain = call.marked_plain;
         for (name, value) in self.parameters.arguments(call) {
-            match self.judge(Slot::Argument, &value, Key::of_text(&value), item, None) {
+            match self.judge(Slot::Argument, &value, Digest::of_text(&value), item, None) {
                 Verdict::Send(_) => has_ciphertext = true,
                 Verdict::AsText | Verdict::Open => has_text = true,
                 Verdict::Withhold => withheld.push(name),
@@ -263,7 +275,7 @@ fn flush(text: &mut Vec<Text>, part: &Part, parts: &mut Vec<Part>) {
 fn without(arguments: &Raw, withheld: &[Text]) -> Text {
     let rewritten = Raw::written(|writer| {
         writer.object(|writer| {
-            for (name, value) in arguments.reopen().root().members() {
+            for (name, value) in arguments.reopen().root().fields() {
                 if name.text().is_some_and(|name| withheld.contains(&name)) {
                     writer.key(&name).value(notes::PART_WITHHELD);
                 } else {

@@ -5,15 +5,15 @@ use std::fmt;
 use std::sync::Arc;
 
 use ferrodex_wire::json::Text;
-use ferrodex_wire::model::signature::Seal;
+use ferrodex_wire::model::signature::ReasoningSignature;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 /// The BLAKE3 hash that stands for a value, so that the ledger never holds the value.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key(pub [u8; 32]);
+pub struct Digest(pub [u8; 32]);
 
-impl Key {
+impl Digest {
     /// The key of an opaque value: the hash of its decoded text.
     pub fn of(value: &[u8]) -> Self {
         Self(*blake3::hash(value).as_bytes())
@@ -40,20 +40,20 @@ impl Key {
     }
 }
 
-impl std::hash::Hash for Key {
+impl std::hash::Hash for Digest {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
         state.write_i64(self.short());
     }
 }
 
 /// In hexadecimal.
-impl fmt::Display for Key {
+impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&blake3::Hash::from_bytes(self.0).to_hex())
     }
 }
 
-impl fmt::Debug for Key {
+impl fmt::Debug for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Key({:.8})", self.to_string())
     }
@@ -70,14 +70,14 @@ impl Issuer {
     /// `account` is the ChatGPT account id or the key, never a token that rotates.
     pub fn new(base_url: &str, account: &str) -> Self {
         Self {
-            endpoint: Key::derive("endpoint", [base_url.trim_end_matches('/').as_bytes()]).short(),
-            account: Key::derive("account", [account.as_bytes()]).short(),
+            endpoint: Digest::derive("endpoint", [base_url.trim_end_matches('/').as_bytes()]).short(),
+            account: Digest::derive("account", [account.as_bytes()]).short(),
         }
     }
 
     /// One of several people who log in to this account.
     pub(crate) fn of_member(self, name: &str) -> Self {
-        Self { account: Key::derive("member", [&self.account.to_le_bytes(), name.as_bytes()]).short(), ..self }
+        Self { account: Digest::derive("member", [&self.account.to_le_bytes(), name.as_bytes()]).short(), ..self }
     }
 }
 
@@ -109,7 +109,7 @@ pub struct Mark {
     pub issuer: Issuer,
     pub scope: Scope,
     /// A mark that has lapsed is kept, so that a renewal lasts longer.
-    pub lapses: Option<Timestamp>,
+    pub expires_at: Option<Timestamp>,
     pub renewals: u32,
 }
 
@@ -120,7 +120,7 @@ pub enum Scope {
     /// The value was a guess, which holds for this thread only.
     Thread(String),
     /// The mark is on an ordinary item or part with this content hash, and its key stands for a thread and a model.
-    Content(Key),
+    Content(Digest),
 }
 
 /// Where in a history something stood. The serialised names are a stored format.
@@ -141,19 +141,20 @@ pub enum Slot {
 
 /// What a routed model attached to one message or call, kept under that item's minted id. A stored format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Trail {
+pub struct StoredReasoning {
     pub issuer: Issuer,
     pub model: String,
     /// The reasoning that came right before the item, in order.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub thoughts: Vec<Thought>,
+    #[serde(rename = "thoughts", default, skip_serializing_if = "Vec::is_empty")]
+    pub blocks: Vec<ReasoningBlock>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub signature: Option<Seal>,
+    pub signature: Option<ReasoningSignature>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Thought {
-    pub seal: Seal,
+pub struct ReasoningBlock {
+    #[serde(rename = "seal")]
+    pub signature: ReasoningSignature,
     /// A fingerprint of the text that the client was shown and replays; `None` if there was no text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<i64>,
@@ -161,36 +162,36 @@ pub struct Thought {
 
 /// What a turn needs from the ledger before it can be sent.
 #[derive(Debug, Clone, Default)]
-pub struct Query {
+pub struct LedgerQuery {
     /// Keys whose facts are wanted.
-    pub values: Vec<Key>,
+    pub values: Vec<Digest>,
     /// Keys that only ever have marks, and nearly always have none. Their absence may be cached for as long as no
     /// mark has been made or lifted anywhere.
-    pub marks: Vec<Key>,
+    pub marks: Vec<Digest>,
     /// Keys whose trails are wanted. A trail is stored before its item reaches a client and never changes, so its
     /// absence may be cached too.
-    pub anchors: Vec<Key>,
+    pub reasoning: Vec<Digest>,
 }
 
 /// The ledger's answer. Keys that it knows nothing of are left out.
 #[derive(Debug, Clone, Default)]
-pub struct Knowledge {
+pub struct LedgerView {
     /// For both `values` and `marks`.
-    pub facts: HashMap<Key, Arc<[Fact]>>,
-    pub trails: HashMap<Key, Arc<Trail>>,
+    pub facts: HashMap<Digest, Arc<[Fact]>>,
+    pub reasoning: HashMap<Digest, Arc<StoredReasoning>>,
 }
 
-impl Knowledge {
-    pub fn facts(&self, key: &Key) -> &[Fact] {
+impl LedgerView {
+    pub fn facts(&self, key: &Digest) -> &[Fact] {
         self.facts.get(key).map_or(&[], |facts| facts)
     }
 
     /// Applies `entries`, as the store does.
-    pub fn learn(&mut self, entries: &Entries) {
-        for Entry { key, fact, .. } in &entries.facts {
+    pub fn apply(&mut self, entries: &LedgerWrite) {
+        for LedgerEntry { key, fact, .. } in &entries.facts {
             self.facts.insert(*key, with_fact(self.facts(key), fact));
         }
-        self.trails.extend(entries.trails.iter().map(|(key, trail)| (*key, Arc::clone(trail))));
+        self.reasoning.extend(entries.reasoning.iter().map(|(key, trail)| (*key, Arc::clone(trail))));
     }
 }
 
@@ -201,23 +202,23 @@ pub fn with_fact(facts: &[Fact], fact: &Fact) -> Arc<[Fact]> {
 
 /// What a turn has to record. It must be stored before the events that came with it reach the client.
 #[derive(Debug, Clone, Default)]
-pub struct Entries {
+pub struct LedgerWrite {
     /// Where this happened, for `ferrodex custody show`.
     pub thread: String,
     pub provider: String,
-    pub facts: Vec<Entry>,
-    pub trails: Vec<(Key, Arc<Trail>)>,
+    pub facts: Vec<LedgerEntry>,
+    pub reasoning: Vec<(Digest, Arc<StoredReasoning>)>,
 }
 
-impl Entries {
+impl LedgerWrite {
     pub fn is_empty(&self) -> bool {
-        self.facts.is_empty() && self.trails.is_empty()
+        self.facts.is_empty() && self.reasoning.is_empty()
     }
 }
 
 #[derive(Debug, Clone)]
-pub struct Entry {
-    pub key: Key,
+pub struct LedgerEntry {
+    pub key: Digest,
     pub slot: Slot,
     pub fact: Fact,
 }

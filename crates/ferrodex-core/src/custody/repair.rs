@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use ferrodex_wire::Protocol;
+use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::json::{Json, Raw, Text};
 use ferrodex_wire::model::request::{Content, Item, ItemKind, Request, Source, ToolKind};
 use ferrodex_wire::profile::{Dialect, Profile};
@@ -13,9 +13,9 @@ use ferrodex_wire::protocols::responses::{conform, read_item, read_request, writ
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::ledger::{Fact, Issuer, Key, Knowledge, Mark, Query, Scope};
-use super::{Destination, Survey, cleared, token};
-use crate::config::{CHATGPT_URL, Config, NATIVE, OPENAI_URL};
+use super::ledger::{Digest, Fact, Issuer, LedgerQuery, LedgerView, Mark, Scope};
+use super::{Destination, LedgerKeys, filter_history, token};
+use crate::config::{CHATGPT_URL, NATIVE, OPENAI_URL, ResolvedConfig};
 use crate::notes;
 
 /// Past this many ids in one history, a repeat of a later one goes unnoticed.
@@ -26,7 +26,7 @@ const OPENAI: Issuer = Issuer { endpoint: 0, account: 0 };
 /// What was wrong with an item. The serialised names are part of `ferrodex repair --json`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Fault {
+pub enum Damage {
     /// Text was stored as ciphertext.
     Text,
     /// A message holds ciphertext that OpenAI cannot read, which gives way to a note.
@@ -41,14 +41,14 @@ pub enum Fault {
 }
 
 /// What takes the place of one item.
-pub struct Cure {
-    pub fault: Fault,
+pub struct ItemRepair {
+    pub fault: Damage,
     /// Never empty, so that every item keeps its place.
     pub items: Vec<Raw>,
 }
 
 /// Goes through one history, in order.
-pub struct Healer {
+pub struct HistoryRepairer {
     native_endpoints: Vec<i64>,
     threads: Vec<String>,
     /// An empty request, to carry items to the rule.
@@ -57,9 +57,9 @@ pub struct Healer {
     follows_lost_token: bool,
 }
 
-impl Healer {
+impl HistoryRepairer {
     /// `threads` are the ids of all the threads that replay this history.
-    pub fn new(config: &Config, threads: Vec<String>) -> Self {
+    pub fn new(config: &ResolvedConfig, threads: Vec<String>) -> Self {
         let configured = config.providers.get(NATIVE).map(|provider| provider.address.as_str());
         let urls = [CHATGPT_URL, OPENAI_URL].into_iter().chain(configured);
         let empty = Raw::written(|writer| writer.object(|writer| writer.field("model", "")));
@@ -79,24 +79,28 @@ impl Healer {
     }
 
     /// For each of the next items, its cure if it needs one.
-    pub fn heal(&mut self, stored: &[Json<'_>], lookup: impl FnOnce(&Query) -> Knowledge) -> Vec<Option<Cure>> {
+    pub fn heal(
+        &mut self,
+        stored: &[Json<'_>],
+        lookup: impl FnOnce(&LedgerQuery) -> LedgerView,
+    ) -> Vec<Option<ItemRepair>> {
         self.request.items = stored.iter().enumerate().map(|(position, item)| as_replayed(*item, position)).collect();
-        let survey = Survey::of(&self.request, "", [].into_iter());
-        let mut knowledge = Knowledge::default();
+        let survey = LedgerKeys::of(&self.request, "", [].into_iter());
+        let mut knowledge = LedgerView::default();
         if !survey.query.values.is_empty() {
-            let found = lookup(&Query { values: survey.query.values.clone(), ..Query::default() });
+            let found = lookup(&LedgerQuery { values: survey.query.values.clone(), ..LedgerQuery::default() });
             knowledge.facts.extend(found.facts.iter().map(|(key, facts)| (*key, self.settled(facts).into())));
         }
         let profile = Profile { dialect: Dialect::ChatGpt, ..Profile::default() };
         let to = Destination {
             issuer: OPENAI,
-            protocol: Protocol::Responses,
+            protocol: UpstreamProtocol::Responses,
             profile: &profile,
             is_spliced: true,
             thread: "",
             now: Timestamp::UNIX_EPOCH,
         };
-        let mut outcome = cleared(&self.request, &survey, &knowledge, &to);
+        let mut outcome = filter_history(&self.request, &survey, &knowledge, &to);
         conform(&mut outcome.items, Dialect::ChatGpt);
 
         let (before, mut after) = (std::mem::take(&mut self.request.items), outcome.items.into_iter().peekable());
@@ -115,7 +119,10 @@ impl Healer {
             if let [only] = &mut items[..] {
                 only.id = only.id.take().or_else(|| stored.get("id").text().map(|id| unsent(&id)));
             }
-            Some(Cure { fault, items: items.iter().map(|it| Raw::written(|writer| write_item(it, writer))).collect() })
+            Some(ItemRepair {
+                fault,
+                items: items.iter().map(|it| Raw::written(|writer| write_item(it, writer))).collect(),
+            })
         };
         before.iter().zip(stored).map(cure).collect()
     }
@@ -132,7 +139,7 @@ impl Healer {
             return vec![Fact::Issued(OPENAI)];
         }
         let settle = |fact: &Fact| match fact {
-            Fact::Refused(mark) if is_native(&mark.issuer) && mark.lapses.is_none() && applies(&mark.scope) => {
+            Fact::Refused(mark) if is_native(&mark.issuer) && mark.expires_at.is_none() && applies(&mark.scope) => {
                 Some(Fact::Refused(Mark { issuer: OPENAI, scope: Scope::Everywhere, ..mark.clone() }))
             }
             Fact::Issued(_) | Fact::Written => Some(fact.clone()),
@@ -152,7 +159,7 @@ impl Healer {
         let is_bound = matches!(&item.kind, ItemKind::Call(call) if call.input.contains(token::START));
         let is_orphan = std::mem::take(&mut self.follows_lost_token);
         let ([item], true) = (items, item.kind.is_models() && !is_bound) else { return };
-        let Some(id) = item.id.as_ref().map(|id| Key::of_text(id).short()) else { return };
+        let Some(id) = item.id.as_ref().map(|id| Digest::of_text(id).short()) else { return };
         if is_orphan || self.ids.contains(&id) {
             item.id = None;
             item.edit();
@@ -185,7 +192,7 @@ fn without_blob(item: &Item) -> Item {
     item
 }
 
-fn fault(before: &Item, after: &[Item], is_unread: bool) -> Fault {
+fn fault(before: &Item, after: &[Item], is_unread: bool) -> Damage {
     let parts = || after.iter().flat_map(|item| item.kind.parts());
     let texts = parts().filter(|part| part.source.is_none()).filter_map(|part| match &part.content {
         Content::Text(text) => Some(text),
@@ -197,18 +204,18 @@ fn fault(before: &Item, after: &[Item], is_unread: bool) -> Fault {
     });
     let is_sealed = |content: &Content| matches!(content, Content::Opaque(_));
     match (&before.kind, after) {
-        (ItemKind::Reasoning(_), _) => Fault::Reasoning,
-        (ItemKind::Compaction(_), [Item { kind: ItemKind::Compaction(_), .. }]) => Fault::Id,
-        (ItemKind::Compaction(_), _) if is_unread => Fault::Compaction,
-        (ItemKind::Compaction(_), _) => Fault::Summary,
-        _ if texts.chain(inputs).any(|text| text.contains(notes::PART_WITHHELD)) => Fault::Ciphertext,
+        (ItemKind::Reasoning(_), _) => Damage::Reasoning,
+        (ItemKind::Compaction(_), [Item { kind: ItemKind::Compaction(_), .. }]) => Damage::Id,
+        (ItemKind::Compaction(_), _) if is_unread => Damage::Compaction,
+        (ItemKind::Compaction(_), _) => Damage::Summary,
+        _ if texts.chain(inputs).any(|text| text.contains(notes::PART_WITHHELD)) => Damage::Ciphertext,
         (ItemKind::Call(old), [Item { kind: ItemKind::Call(new), .. }]) if old.marked_plain != new.marked_plain => {
-            Fault::Text
+            Damage::Text
         }
         (kind, _) if kind.parts().iter().any(|it| is_sealed(&it.content)) && parts().any(|it| it.source.is_none()) => {
-            Fault::Text
+            Damage::Text
         }
-        _ => Fault::Id,
+        _ => Damage::Id,
     }
 }
 

@@ -1,18 +1,18 @@
 //! The one rule that says how an opaque value goes to a destination.
 
-use ferrodex_wire::Protocol;
+use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::json::Text;
 use ferrodex_wire::profile::{Dialect, Profile};
 use jiff::Timestamp;
 
-use super::ledger::{Fact, Issuer, Key, Mark, Scope, Slot};
+use super::ledger::{Digest, Fact, Issuer, Mark, Scope, Slot};
 use super::{envelope, token};
 
 /// Where a send goes, and for whom.
 #[derive(Clone, Copy)]
 pub(crate) struct Destination<'a> {
     pub(crate) issuer: Issuer,
-    pub(crate) protocol: Protocol,
+    pub(crate) protocol: UpstreamProtocol,
     pub(crate) profile: &'a Profile,
     /// The client's own items go there, not a translation of them.
     pub(crate) is_spliced: bool,
@@ -22,7 +22,7 @@ pub(crate) struct Destination<'a> {
 
 impl Destination<'_> {
     /// The key of the marks on ordinary items.
-    pub(super) fn items_key(&self) -> Key {
+    pub(super) fn items_key(&self) -> Digest {
         items_key(self.thread, &self.profile.model)
     }
 
@@ -30,7 +30,9 @@ impl Destination<'_> {
     pub(super) fn marks<'f>(&self, facts: &'f [Fact]) -> impl Iterator<Item = &'f Scope> + use<'f> {
         let (own, now) = (self.issuer, self.now);
         facts.iter().filter_map(move |fact| match fact {
-            Fact::Refused(Mark { issuer, scope, lapses, .. }) if *issuer == own && lapses.is_none_or(|at| now < at) => {
+            Fact::Refused(Mark { issuer, scope, expires_at: lapses, .. })
+                if *issuer == own && lapses.is_none_or(|at| now < at) =>
+            {
                 Some(scope)
             }
             _ => None,
@@ -46,14 +48,14 @@ impl Destination<'_> {
     }
 }
 
-pub(super) fn items_key(thread: &str, model: &str) -> Key {
-    Key::derive("items", [thread.as_bytes(), model.as_bytes()])
+pub(super) fn items_key(thread: &str, model: &str) -> Digest {
+    Digest::derive("items", [thread.as_bytes(), model.as_bytes()])
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Verdict {
     /// Byte for byte.
-    Send(Standing),
+    Send(Trust),
     AsText,
     Open,
     Withhold,
@@ -61,7 +63,7 @@ pub(crate) enum Verdict {
 
 /// How far a value that is sent can be trusted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum Trust {
     /// On trial, and known to come from another account.
     OtherAccount,
     OnTrial,
@@ -94,18 +96,18 @@ pub(crate) fn decide(slot: Slot, value: &Text, facts: &[Fact], to: &Destination<
     let is_canonical = || token::is_canonical(&value.decoded_bytes());
     match slot {
         _ if to.refuses(facts) => Withhold,
-        _ if issued(&|by| *by == to.issuer) || facts.contains(&Fact::Accepted(to.issuer)) => Send(Standing::Proven),
-        _ if issued(&|by| by.endpoint == to.issuer.endpoint) => Send(Standing::OtherAccount),
+        _ if issued(&|by| *by == to.issuer) || facts.contains(&Fact::Accepted(to.issuer)) => Send(Trust::Proven),
+        _ if issued(&|by| by.endpoint == to.issuer.endpoint) => Send(Trust::OtherAccount),
         _ if issued(&|_| true) => Withhold,
         Slot::Part | Slot::Argument if facts.contains(&Fact::Written) => AsText,
         Slot::Reasoning | Slot::Compaction if envelope::is_envelope(&value.decoded_bytes()) => Open,
-        Slot::Part if dialect.is_openai() && is_canonical() => Send(Standing::OnTrial),
+        Slot::Part if dialect.is_openai() && is_canonical() => Send(Trust::OnTrial),
         Slot::Part if dialect.is_openai() || !token::may_be_piece(&value.decoded_bytes()) => AsText,
-        Slot::Argument if dialect.is_openai() || !is_canonical() => Send(Standing::Unchecked),
+        Slot::Argument if dialect.is_openai() || !is_canonical() => Send(Trust::Unchecked),
         Slot::Reasoning if dialect == Dialect::ChatGpt && !is_canonical() => Withhold,
-        Slot::Reasoning | Slot::Compaction if dialect.is_openai() => Send(Standing::OnTrial),
-        Slot::Compaction if to.protocol == Protocol::Responses && !is_canonical() => Send(Standing::OnTrial),
-        Slot::Reasoning if to.protocol == Protocol::Anthropic && to.is_spliced => Send(Standing::OnTrial),
+        Slot::Reasoning | Slot::Compaction if dialect.is_openai() => Send(Trust::OnTrial),
+        Slot::Compaction if to.protocol == UpstreamProtocol::Responses && !is_canonical() => Send(Trust::OnTrial),
+        Slot::Reasoning if to.protocol == UpstreamProtocol::Anthropic && to.is_spliced => Send(Trust::OnTrial),
         _ => Withhold,
     }
 }

@@ -7,49 +7,51 @@ use ferrodex_wire::json::{Document, Text};
 use ferrodex_wire::model::request::{Call, Content, Item, ItemKind, Part, Request, Role, Tool, ToolKind};
 use ferrodex_wire::protocols::responses::carries_agent_message;
 
-use super::ledger::{Key, Query};
+use super::ledger::{Digest, LedgerQuery};
 use super::{envelope, rule, token};
 
 /// A token is looked for across at most this many neighbouring parts.
 const MAX_PIECES: usize = 16;
 
 /// What a history needs from the ledger.
-pub(crate) struct Survey {
-    pub(crate) query: Query,
+pub(crate) struct LedgerKeys {
+    pub(crate) query: LedgerQuery,
     /// For each item, the key of its blob or its anchor. Blobs are most of the hashing, so it is done once.
-    pub(super) keys: Vec<Option<Key>>,
+    pub(super) keys: Vec<Option<Digest>>,
 }
 
-impl Survey {
+impl LedgerKeys {
     /// `models` are those of every target that the request may go to.
     pub(crate) fn of<'a>(request: &Request, thread: &str, models: impl Iterator<Item = &'a str>) -> Self {
-        let mut query =
-            Query { marks: models.map(|model| rule::items_key(thread, model)).collect(), ..Query::default() };
+        let mut query = LedgerQuery {
+            marks: models.map(|model| rule::items_key(thread, model)).collect(),
+            ..LedgerQuery::default()
+        };
         let parameters = Parameters::of(request);
         let keys = request.items.iter().map(|item| ask(item, &parameters, &mut query)).collect();
         Self { query, keys }
     }
 }
 
-fn ask(item: &Item, parameters: &Parameters<'_>, query: &mut Query) -> Option<Key> {
+fn ask(item: &Item, parameters: &Parameters<'_>, query: &mut LedgerQuery) -> Option<Digest> {
     for value in part_values(item.kind.parts()) {
         let text = value.text.decoded_bytes();
-        let inner = token::runs(&text).filter(|run| run.len() < text.len()).map(|run| Key::of(&text[run]));
-        query.values.extend(inner.chain([Key::of(&text)]));
+        let inner = token::runs(&text).filter(|run| run.len() < text.len()).map(|run| Digest::of(&text[run]));
+        query.values.extend(inner.chain([Digest::of(&text)]));
     }
     if let ItemKind::Call(call) = &item.kind {
-        query.values.extend(parameters.arguments(call).iter().map(|(_, value)| Key::of_text(value)));
+        query.values.extend(parameters.arguments(call).iter().map(|(_, value)| Digest::of_text(value)));
     }
     if let Some(anchor) = anchor(item) {
-        query.anchors.push(anchor);
+        query.reasoning.push(anchor);
         query.marks.push(anchor);
         return Some(anchor);
     }
     let blob = blob(item)?.decoded_bytes();
     // Only one level is opened: a summariser is given its history with every envelope already opened.
     let carried = envelope::open(&blob).map(|opened| opened.carried).unwrap_or_default();
-    query.values.extend(carried.iter().filter_map(self::blob).map(Key::of_text));
-    query.values.push(Key::of(&blob));
+    query.values.extend(carried.iter().filter_map(self::blob).map(Digest::of_text));
+    query.values.push(Digest::of(&blob));
     query.values.last().copied()
 }
 
@@ -62,7 +64,7 @@ pub(super) fn blob(item: &Item) -> Option<&Text> {
 }
 
 /// The key of the trail of a message or call that a routed model made.
-fn anchor(item: &Item) -> Option<Key> {
+fn anchor(item: &Item) -> Option<Digest> {
     let id = match &item.kind {
         ItemKind::Message { role: Role::Assistant, .. } => item.id.as_ref()?,
         ItemKind::Call(call) => &call.call_id,
@@ -71,8 +73,8 @@ fn anchor(item: &Item) -> Option<Key> {
     id::looks_minted(id).then(|| anchor_key(id))
 }
 
-pub(super) fn anchor_key(id: &Text) -> Key {
-    Key::derive("anchor", [&*id.decoded_bytes()])
+pub(super) fn anchor_key(id: &Text) -> Digest {
+    Digest::derive("anchor", [&*id.decoded_bytes()])
 }
 
 /// The value of one `encrypted_content` part, or of several that spell one token between them.
@@ -145,6 +147,6 @@ impl<'a> Parameters<'a> {
 fn string_arguments(call: &Call, is_slot: impl Fn(&Text, &Text) -> bool) -> Vec<(Text, Text)> {
     let parsed = (call.kind == ToolKind::Function).then(|| Document::parse(call.input.decoded_bytes().to_vec().into()));
     let Some(Ok(arguments)) = parsed else { return Vec::new() };
-    let strings = arguments.root().members().filter_map(|(name, value)| Some((name.text()?, value.text()?)));
+    let strings = arguments.root().fields().filter_map(|(name, value)| Some((name.text()?, value.text()?)));
     strings.filter(|(name, value)| !value.is_empty() && is_slot(name, value)).collect()
 }

@@ -1,21 +1,28 @@
 //! Gives a routed model back its own reasoning and signatures, which the store has kept in the client's place.
 
 use ferrodex_wire::json::Text;
-use ferrodex_wire::model::request::{Item, ItemKind, Reasoning, Role, Spot};
-use ferrodex_wire::model::signature::Seal;
+use ferrodex_wire::model::request::{Item, ItemKind, ItemPosition, Reasoning, Role};
+use ferrodex_wire::model::signature::ReasoningSignature;
 
-use super::filter::{Cleared, Held};
-use super::ledger::{Fact, Key, Knowledge, Slot};
+use super::filter::{FilteredHistory, SentValue};
+use super::ledger::{Digest, Fact, LedgerView, Slot};
 use super::rule::{Destination, Verdict, decide};
 
 /// Ties a seal to the text that it came with, without keeping the text.
 pub(crate) fn fingerprint(text: &Text) -> i64 {
-    Key::derive("thought", [&*text.decoded_bytes()]).short()
+    Digest::derive("thought", [&*text.decoded_bytes()]).short()
 }
 
 /// Seals the reasoning at the end of `out.items`, which precedes the item at `spot`, and adds that item's signature.
-pub(super) fn restore(anchor: Key, spot: Spot, knowledge: &Knowledge, to: &Destination<'_>, out: &mut Cleared) {
-    let Some(trail) = knowledge.trails.get(&anchor).filter(|trail| trail.issuer.endpoint == to.issuer.endpoint) else {
+pub(super) fn restore(
+    anchor: Digest,
+    spot: ItemPosition,
+    knowledge: &LedgerView,
+    to: &Destination<'_>,
+    out: &mut FilteredHistory,
+) {
+    let Some(trail) = knowledge.reasoning.get(&anchor).filter(|trail| trail.issuer.endpoint == to.issuer.endpoint)
+    else {
         return;
     };
     let facts = [knowledge.facts(&anchor), &[Fact::Issued(trail.issuer)]].concat();
@@ -25,12 +32,19 @@ pub(super) fn restore(anchor: Key, spot: Spot, knowledge: &Knowledge, to: &Desti
     };
     // Plain reasoning has nothing to check, so any model at its endpoint may read it until it is refused.
     let is_refused = to.refuses(&facts);
-    let mut admit = |seal: &Seal| match (&seal.value, standing) {
+    let mut admit = |seal: &ReasoningSignature| match (&seal.value, standing) {
         (None, _) => !is_refused,
         (Some(_), None) => false,
         (Some(value), Some(standing)) => {
             let (value, item_id) = (Text::from(&**value), seal.id.as_deref().map(Text::from));
-            out.held.push(Held { key: anchor, slot: Slot::Signature, standing, spot, value, item_id });
+            out.sent_values.push(SentValue {
+                key: anchor,
+                slot: Slot::Signature,
+                trust: standing,
+                position: spot,
+                value,
+                item_id,
+            });
             true
         }
     };
@@ -42,7 +56,7 @@ pub(super) fn restore(anchor: Key, spot: Spot, knowledge: &Knowledge, to: &Desti
     };
     let start = out.items.len() - out.items.iter().rev().take_while(is_shown).count();
     let mut shown: Vec<Item> = out.items.drain(start..).collect();
-    for thought in &trail.thoughts {
+    for thought in &trail.blocks {
         let has_text = |item: &Item| match &item.kind {
             ItemKind::Reasoning(reasoning) => Some(fingerprint(&Text::join(&reasoning.summary, ""))) == thought.text,
             _ => false,
@@ -53,7 +67,7 @@ pub(super) fn restore(anchor: Key, spot: Spot, knowledge: &Knowledge, to: &Desti
         };
         if let Some(mut item) = item {
             if let ItemKind::Reasoning(reasoning) = item.edit() {
-                reasoning.seal = Some(thought.seal.clone()).filter(&mut admit);
+                reasoning.seal = Some(thought.signature.clone()).filter(&mut admit);
             }
             out.items.push(item);
         }

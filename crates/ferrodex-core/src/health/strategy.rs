@@ -3,10 +3,10 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use ferrodex_wire::rate_limit::Allowance;
+use ferrodex_wire::rate_limit::RateLimitStatus;
 use jiff::Timestamp;
 
-use super::{News, Recent, Topic, What, id, until};
+use super::{HealthKey, HealthUpdate, Recent, What, id, until};
 use crate::config::file::{ComboStrategy, PoolStrategy};
 
 /// How many threads have their target or key kept, at least.
@@ -64,20 +64,20 @@ pub(crate) struct Candidate {
     pub(crate) weight: u32,
     /// It is the user's own plan, which is paid for already.
     pub(crate) is_plan: bool,
-    pub(crate) allowance: Option<Allowance>,
+    pub(crate) allowance: Option<RateLimitStatus>,
 }
 
 pub(crate) struct Picker {
-    ties: Recent<Tie>,
+    ties: Recent<Affinity>,
     shares: Recent<Share>,
     random: fastrand::Rng,
     /// The ties that other replicas have yet to hear of.
-    pub(super) news: Vec<News>,
+    pub(super) news: Vec<HealthUpdate>,
 }
 
 /// Where a thread was last sent within a group.
 #[derive(Clone, Copy)]
-struct Tie {
+struct Affinity {
     to: u64,
     at: Timestamp,
     was_on_plan: bool,
@@ -105,17 +105,17 @@ impl Picker {
         }
     }
 
-    pub(super) fn adopt(&mut self, topic: Topic, to: u64, was_on_plan: bool, told_at: Timestamp) {
-        let told = Tie { to, at: told_at, was_on_plan, told_at };
+    pub(super) fn adopt(&mut self, topic: HealthKey, to: u64, was_on_plan: bool, told_at: Timestamp) {
+        let told = Affinity { to, at: told_at, was_on_plan, told_at };
         let tie = self.ties.entry(topic.0, || told);
         if told_at > tie.told_at {
-            *tie = Tie { at: tie.at.max(told_at), ..told };
+            *tie = Affinity { at: tie.at.max(told_at), ..told };
         }
     }
 
     /// The place of the pick among `candidates`, of which there must be one. A request with no `thread` has no tie.
     pub(crate) fn pick(&mut self, group: &Group, candidates: &[Candidate], thread: &str, now: Timestamp) -> usize {
-        let topic = Topic::tie(group.id, thread);
+        let topic = HealthKey::tie(group.id, thread);
         let tie = self.ties.get(topic.0).copied().filter(|tie| until(now, tie.at) < TIE_LASTS);
         let kept = tie.and_then(|tie| tie.kept(group, candidates));
         let at = kept.unwrap_or_else(|| self.by_strategy(group, candidates));
@@ -123,13 +123,13 @@ impl Picker {
         self.share(group, picked).picks += 1;
         if !thread.is_empty() {
             let was_on_plan = picked.is_plan || tie.is_some_and(|tie| tie.was_on_plan);
-            let is_same = |tie: &Tie| (tie.to, tie.was_on_plan) == (picked.id, was_on_plan);
+            let is_same = |tie: &Affinity| (tie.to, tie.was_on_plan) == (picked.id, was_on_plan);
             let told_at =
                 tie.filter(is_same).map(|tie| tie.told_at).filter(|told_at| until(now, *told_at) < TIE_RETOLD);
             if told_at.is_none() && self.news.len() < MEMBERS {
-                self.news.push(News { topic, changed_at: now, what: What::Tie { to: picked.id, was_on_plan } });
+                self.news.push(HealthUpdate { topic, changed_at: now, what: What::Tie { to: picked.id, was_on_plan } });
             }
-            let tie = Tie { to: picked.id, at: now, was_on_plan, told_at: told_at.unwrap_or(now) };
+            let tie = Affinity { to: picked.id, at: now, was_on_plan, told_at: told_at.unwrap_or(now) };
             *self.ties.entry(topic.0, || tie) = tie;
         }
         at
@@ -173,7 +173,7 @@ impl Picker {
     }
 }
 
-impl Tie {
+impl Affinity {
     /// A thread stays where its cache is warm, except that it goes back to the plan that it left or passed over.
     fn kept(self, group: &Group, candidates: &[Candidate]) -> Option<usize> {
         let same = candidates.iter().position(|it| it.id == self.to);

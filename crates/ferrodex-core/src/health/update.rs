@@ -5,17 +5,17 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Rest;
-use crate::custody::ledger::{Issuer, Key};
+use super::Cooldown;
+use crate::custody::ledger::{Digest, Issuer};
 
 /// No rest or tie lasts longer, so by then every replica's own copy of the one before has ended.
 const KEPT: Duration = Duration::from_hours(24);
 
 /// Stands for one entry of the roster, alike on every replica. It fits a signed column.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Topic(pub(super) u64);
+pub struct HealthKey(pub(super) u64);
 
-impl Topic {
+impl HealthKey {
     /// One key or login at one provider.
     pub(crate) fn seat(provider: &str, issuer: Issuer) -> Self {
         Self::of("seat", [provider.as_bytes(), &issuer.endpoint.to_le_bytes(), &issuer.account.to_le_bytes()])
@@ -27,15 +27,15 @@ impl Topic {
     }
 
     fn of<const N: usize>(purpose: &str, fields: [&[u8]; N]) -> Self {
-        Self(Key::derive(purpose, fields).short().cast_unsigned() >> 1)
+        Self(Digest::derive(purpose, fields).short().cast_unsigned() >> 1)
     }
 }
 
 /// The latest on one topic. The later of two wins whole. A stored format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct News {
-    pub topic: Topic,
+pub struct HealthUpdate {
+    pub topic: HealthKey,
     pub changed_at: Timestamp,
     pub(super) what: What,
 }
@@ -43,12 +43,12 @@ pub struct News {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub(super) enum What {
-    Rests { provider: String, key: Option<String>, rests: Vec<Rest> },
+    Rests { provider: String, key: Option<String>, rests: Vec<Cooldown> },
     Tie { to: u64, was_on_plan: bool },
 }
 
-impl News {
-    pub fn is_of_rests(&self) -> bool {
+impl HealthUpdate {
+    pub fn is_cooldown(&self) -> bool {
         matches!(self.what, What::Rests { .. })
     }
 

@@ -7,7 +7,7 @@ use super::pairs::calls_of_outputs;
 use crate::log::record::Losses;
 use crate::notes;
 
-pub(crate) fn mended(items: Vec<Item>, profile: &Profile, losses: &mut Losses) -> Vec<Item> {
+pub(crate) fn repaired(items: Vec<Item>, profile: &Profile, losses: &mut Losses) -> Vec<Item> {
     let calls = calls_of_outputs(&items);
     let mut is_answered = vec![false; items.len()];
     calls.iter().flatten().for_each(|&call| is_answered[call] = true);

@@ -1,54 +1,56 @@
-//! From a cleared history to a [`Dialogue`].
+//! From a cleared history to a [`Conversation`].
 
 use std::collections::HashSet;
 
 use ferrodex_wire::id;
 use ferrodex_wire::json::Text;
-use ferrodex_wire::model::conversation::{Block, Dialogue, Entry, FunctionCall, Placed, Said, ToolResult};
-use ferrodex_wire::model::request::{
-    Call, Content, Item, ItemKind, Output, Part, Request, Role, Spot, ToolChoice, ToolKind,
+use ferrodex_wire::model::conversation::{
+    Block, Conversation, ConversationEntry, FunctionCall, Positioned, ToolResult, UserContent,
 };
-use ferrodex_wire::model::signature::Seal;
+use ferrodex_wire::model::request::{
+    Call, Content, Item, ItemKind, ItemPosition, Output, Part, Request, Role, ToolChoice, ToolKind,
+};
+use ferrodex_wire::model::signature::ReasoningSignature;
 use ferrodex_wire::profile::Profile;
 
 use super::repair::{NO_CALL_LOSS, NO_OUTPUT_LOSS, UNKNOWN_ITEM_LOSS, unusable};
 use crate::log::record::Losses;
 use crate::notes;
-use crate::tools::{Toolbox, arguments};
+use crate::tools::{ToolMap, arguments};
 
 /// The least that any provider allows.
 const MAX_CALL_ID: usize = 40;
 
-pub(crate) fn dialogue(
+pub(crate) fn conversation(
     request: &Request,
     items: &[Item],
-    toolbox: &Toolbox,
+    toolbox: &ToolMap,
     profile: &Profile,
     losses: &mut Losses,
-) -> Dialogue {
+) -> Conversation {
     let choice = match &request.options.tool_choice {
         ToolChoice::Named(name) if toolbox.declares(name) => ToolChoice::Named(toolbox.wire_name(name)),
         ToolChoice::Auto | ToolChoice::Named(_) => ToolChoice::Auto,
         ToolChoice::None => ToolChoice::None,
         ToolChoice::Required => ToolChoice::Required,
     };
-    let out = Dialogue {
+    let out = Conversation {
         system: request.instructions.iter().filter(|text| !text.is_blank()).cloned().collect(),
         entries: Vec::with_capacity(items.len() / 2),
         functions: toolbox.functions(),
         choice,
         options: request.options.clone(),
-        ..Dialogue::default()
+        ..Conversation::default()
     };
     let ids = HashSet::with_capacity(items.len() / 2);
     let mut translation = Translation { out, toolbox, profile, losses, response: Response::default(), ids };
     items.iter().for_each(|item| translation.item(item));
-    translation.finish(items.last().map(Item::spot).unwrap_or_default())
+    translation.finish(items.last().map(Item::item_position).unwrap_or_default())
 }
 
 struct Translation<'a> {
-    out: Dialogue,
-    toolbox: &'a Toolbox,
+    out: Conversation,
+    toolbox: &'a ToolMap,
     profile: &'a Profile,
     losses: &'a mut Losses,
     response: Response,
@@ -59,13 +61,13 @@ struct Translation<'a> {
 /// The model's latest response, which stays open for its results until the model speaks again.
 #[derive(Default)]
 struct Response {
-    blocks: Vec<Placed<Block>>,
+    blocks: Vec<Positioned<Block>>,
     /// For each call, the client's id and the result, whose content is empty until an output comes.
-    results: Vec<(Text, Placed<ToolResult>)>,
+    results: Vec<(Text, Positioned<ToolResult>)>,
     /// What the user's side said since, which must follow the results.
-    after: Vec<Entry>,
+    after: Vec<ConversationEntry>,
     is_over: bool,
-    signature: Option<Seal>,
+    signature: Option<ReasoningSignature>,
 }
 
 impl Translation<'_> {
@@ -83,17 +85,19 @@ impl Translation<'_> {
             ItemKind::Message { role: Role::Assistant, parts } => self.answer(item, parts),
             ItemKind::Reasoning(reasoning) => match &reasoning.seal {
                 Some(seal) => {
-                    let value = Block::Thought { text: Text::join(&reasoning.summary, ""), seal: seal.clone() };
-                    self.speaking().blocks.push(Placed { value, spot: item.spot() });
+                    let value = Block::Reasoning { text: Text::join(&reasoning.summary, ""), seal: seal.clone() };
+                    self.speaking().blocks.push(Positioned { value, position: item.item_position() });
                 }
                 None => self.losses.add(notes::REASONING_LOSS),
             },
             ItemKind::Signature(seal) => self.speaking().signature = Some(seal.clone()),
-            ItemKind::Call(call) => self.call(call, item.spot()),
+            ItemKind::Call(call) => self.call(call, item.item_position()),
             ItemKind::Output(output) => self.output(item, output),
             ItemKind::Compaction(blob) => {
                 self.close_response();
-                self.out.compactions.push((self.out.entries.len(), Placed { value: blob.clone(), spot: item.spot() }));
+                self.out
+                    .compactions
+                    .push((self.out.entries.len(), Positioned { value: blob.clone(), position: item.item_position() }));
             }
             ItemKind::Effort(effort) => self.out.options.effort = Some(effort.clone()),
             ItemKind::Other { .. } => self.note(item, UNKNOWN_ITEM_LOSS),
@@ -102,29 +106,30 @@ impl Translation<'_> {
     }
 
     /// `None` if the part is blank.
-    fn said(&mut self, part: &Part) -> Option<Said> {
+    fn said(&mut self, part: &Part) -> Option<UserContent> {
         match (&part.content, unusable(part, self.profile)) {
-            (Content::Text(text), _) => (!text.is_blank()).then(|| Said::Text(text.clone())),
-            (Content::Media(media), None) => Some(Said::Media(media.clone())),
+            (Content::Text(text), _) => (!text.is_blank()).then(|| UserContent::Text(text.clone())),
+            (Content::Media(media), None) => Some(UserContent::Media(media.clone())),
             (_, unusable) => {
                 let (note, loss) = unusable.unwrap_or((notes::PART_UNSUPPORTED, "part of another kind left out"));
                 self.losses.add(loss);
-                Some(Said::Text(note.into()))
+                Some(UserContent::Text(note.into()))
             }
         }
     }
 
-    fn placed(&mut self, item: &Item, parts: &[Part]) -> Vec<Placed<Said>> {
-        let spot = |part: &Part| Spot { item: item.position, part: Some(part.position) };
+    fn placed(&mut self, item: &Item, parts: &[Part]) -> Vec<Positioned<UserContent>> {
+        let spot = |part: &Part| ItemPosition { item: item.position, part: Some(part.position) };
         let mut placed = Vec::with_capacity(parts.len());
-        placed.extend(parts.iter().filter_map(|part| Some(Placed { value: self.said(part)?, spot: spot(part) })));
+        placed
+            .extend(parts.iter().filter_map(|part| Some(Positioned { value: self.said(part)?, position: spot(part) })));
         placed
     }
 
-    fn user(&mut self, said: Vec<Placed<Said>>) {
+    fn user(&mut self, said: Vec<Positioned<UserContent>>) {
         if !said.is_empty() {
             self.response.is_over = true;
-            self.response.after.push(Entry::User(said));
+            self.response.after.push(ConversationEntry::User(said));
         }
     }
 
@@ -137,13 +142,13 @@ impl Translation<'_> {
     fn instruction(&mut self, item: &Item, parts: &[Part], is_leading: bool) {
         let mut said = self.placed(item, parts);
         if is_leading {
-            let texts = said.extract_if(.., |said| matches!(said.value, Said::Text(_)));
+            let texts = said.extract_if(.., |said| matches!(said.value, UserContent::Text(_)));
             self.out
                 .system
-                .extend(texts.filter_map(|it| if let Said::Text(text) = it.value { Some(text) } else { None }));
+                .extend(texts.filter_map(|it| if let UserContent::Text(text) = it.value { Some(text) } else { None }));
         }
         for said in &mut said {
-            if let Said::Text(text) = &mut said.value {
+            if let UserContent::Text(text) = &mut said.value {
                 *text = Text::join([&"<system_message>".into(), &*text, &"</system_message>".into()], "\n");
             }
         }
@@ -151,21 +156,22 @@ impl Translation<'_> {
     }
 
     fn answer(&mut self, item: &Item, parts: &[Part]) {
-        for Placed { value, spot } in self.placed(item, parts) {
+        for Positioned { value, position: spot } in self.placed(item, parts) {
             match value {
-                Said::Text(text) => {
+                UserContent::Text(text) => {
                     let response = self.speaking();
-                    response
-                        .blocks
-                        .push(Placed { value: Block::Text { text, signature: response.signature.take() }, spot });
+                    response.blocks.push(Positioned {
+                        value: Block::Text { text, signature: response.signature.take() },
+                        position: spot,
+                    });
                 }
-                Said::Media(_) => self.losses.add("the model's own attachment left out"),
+                UserContent::Media(_) => self.losses.add("the model's own attachment left out"),
             }
         }
         self.response.signature = None;
     }
 
-    fn call(&mut self, call: &Call, spot: Spot) {
+    fn call(&mut self, call: &Call, spot: ItemPosition) {
         let mut id = id::fit(&call.call_id, MAX_CALL_ID);
         while !self.ids.insert(id.clone()) {
             id = id::tagged(&id, &self.ids.len().to_le_bytes(), MAX_CALL_ID);
@@ -174,8 +180,8 @@ impl Translation<'_> {
         let result = ToolResult { id: id.clone(), name: name.clone(), content: Vec::new(), is_error: false };
         let response = self.speaking();
         let value = Block::Call(FunctionCall { id, name, arguments, signature: response.signature.take() });
-        response.blocks.push(Placed { value, spot });
-        response.results.push((call.call_id.clone(), Placed { value: result, spot }));
+        response.blocks.push(Positioned { value, position: spot });
+        response.results.push((call.call_id.clone(), Positioned { value: result, position: spot }));
     }
 
     fn output(&mut self, item: &Item, output: &Output) {
@@ -189,14 +195,15 @@ impl Translation<'_> {
         content.extend(output.parts.iter().filter_map(|part| self.said(part)));
         if output.kind == ToolKind::Search || !output.tools.is_empty() {
             let names: Vec<Text> = output.tools.iter().map(|tool| self.toolbox.wire_name(&tool.name)).collect();
-            content.push(Said::Text(notes::found_tools(&names)));
+            content.push(UserContent::Text(notes::found_tools(&names)));
         }
         if content.is_empty() {
-            content.push(Said::Text(notes::EMPTY_OUTPUT.into()));
+            content.push(UserContent::Text(notes::EMPTY_OUTPUT.into()));
         }
         self.response.is_over = true;
         let result = &mut self.response.results[at].1;
-        (result.value.content, result.value.is_error, result.spot) = (content, output.is_error, item.spot());
+        (result.value.content, result.value.is_error, result.position) =
+            (content, output.is_error, item.item_position());
     }
 
     /// The response that the model is writing, which is a new one if anyone else has spoken since its last block.
@@ -210,32 +217,38 @@ impl Translation<'_> {
     /// The response's lists are emptied and used again, so that each entry gets lists of its own size.
     fn close_response(&mut self) {
         let Response { blocks, results, after, is_over, signature } = &mut self.response;
-        if let Some(first) = blocks.iter().find(|block| !matches!(block.value, Block::Thought { .. })) {
+        if let Some(first) = blocks.iter().find(|block| !matches!(block.value, Block::Reasoning { .. })) {
             if self.out.entries.is_empty() {
-                self.out
-                    .entries
-                    .push(Entry::User(vec![Placed { value: Said::Text(notes::START.into()), spot: first.spot }]));
+                self.out.entries.push(ConversationEntry::User(vec![Positioned {
+                    value: UserContent::Text(notes::START.into()),
+                    position: first.position,
+                }]));
             }
             let results = results.drain(..).map(|(_, mut result)| {
                 if result.value.content.is_empty() {
                     self.losses.add(NO_OUTPUT_LOSS);
-                    (result.value.content, result.value.is_error) = (vec![Said::Text(notes::NO_OUTPUT.into())], true);
+                    (result.value.content, result.value.is_error) =
+                        (vec![UserContent::Text(notes::NO_OUTPUT.into())], true);
                 }
                 result
             });
-            self.out.entries.push(Entry::Model { results: results.collect(), blocks: blocks.split_off(0) });
+            self.out.entries.push(ConversationEntry::Model { results: results.collect(), blocks: blocks.split_off(0) });
         }
         blocks.clear();
         self.out.entries.append(after);
         (*is_over, *signature) = (false, None);
     }
 
-    fn finish(mut self, spot: Spot) -> Dialogue {
+    fn finish(mut self, spot: ItemPosition) -> Conversation {
         self.close_response();
-        let ends_with_model = |entry: &Entry| matches!(entry, Entry::Model { results, .. } if results.is_empty());
+        let ends_with_model =
+            |entry: &ConversationEntry| matches!(entry, ConversationEntry::Model { results, .. } if results.is_empty());
         let ends_with_compaction = self.out.compactions.last().is_some_and(|(at, _)| *at == self.out.entries.len());
         if self.out.entries.last().is_none_or(ends_with_model) || ends_with_compaction {
-            self.out.entries.push(Entry::User(vec![Placed { value: Said::Text(notes::GO_ON.into()), spot }]));
+            self.out.entries.push(ConversationEntry::User(vec![Positioned {
+                value: UserContent::Text(notes::GO_ON.into()),
+                position: spot,
+            }]));
         }
         self.out
     }

@@ -1,12 +1,12 @@
 //! The plain words for what the log and the ledger hold, so that the terminal and the dashboard say the same.
 
-use ferrodex_wire::failure::Kind;
+use ferrodex_wire::failure::FailureKind;
 use jiff::Timestamp;
 
-use crate::access::Spent;
+use crate::access::Spending;
 use crate::custody::ledger::{Mark, Scope, Slot};
-use crate::health::{Health, Rest, State};
-use crate::log::record::{Fault, Outcome, Reason, Record, Transport, Withheld};
+use crate::health::{Cooldown, HealthReport, HealthState};
+use crate::log::record::{LogRecord, LoggedError, NoRetryReason, Outcome, SendReason, Transport};
 use crate::log::usage::{Totals, Window};
 
 /// What stands for a figure that does not exist.
@@ -111,7 +111,7 @@ impl Window {
     }
 }
 
-impl Record {
+impl LogRecord {
     /// `provider/model` of the last send, or the id that was asked for if nothing was sent.
     pub fn target(&self) -> String {
         match (&self.provider, &self.model) {
@@ -124,7 +124,7 @@ impl Record {
     pub fn summary(&self) -> String {
         let mut notes: Vec<&str> = self.recovery_kinds.iter().map(|reason| reason.label()).collect();
         notes.dedup();
-        notes.extend(self.error.as_ref().map(Fault::label));
+        notes.extend(self.error.as_ref().map(LoggedError::label));
         notes.join(", ")
     }
 
@@ -135,26 +135,29 @@ impl Record {
     }
 }
 
-impl Health {
+impl HealthReport {
     /// `healthy`, `failing`, or `resting` with each model and when it is back.
     pub fn state_words(&self, now: Timestamp) -> String {
         let back =
-            |rest: &Rest| format!("{} back {}", rest.model.as_deref().unwrap_or("all"), relative(rest.until, now));
+            |rest: &Cooldown| format!("{} back {}", rest.model.as_deref().unwrap_or("all"), relative(rest.until, now));
         match self.state {
-            State::Healthy => "healthy".to_owned(),
-            State::Failing => "failing".to_owned(),
-            State::Resting => format!("resting ({})", self.rests.iter().map(back).collect::<Vec<_>>().join(", ")),
+            HealthState::Healthy => "healthy".to_owned(),
+            HealthState::Failing => "failing".to_owned(),
+            HealthState::OnCooldown => {
+                format!("resting ({})", self.cooldowns.iter().map(back).collect::<Vec<_>>().join(", "))
+            }
         }
     }
 
     /// `rate limited (429) 5 min ago: Slow down.`
     pub fn error_words(&self, now: Timestamp) -> String {
-        let words = |(error, at): (&Fault, _)| format!("{} {}: {}", error.title(), relative(at, now), error.message);
+        let words =
+            |(error, at): (&LoggedError, _)| format!("{} {}: {}", error.title(), relative(at, now), error.message);
         self.last_error.as_ref().zip(self.last_failure_at).map_or_else(|| NONE.to_owned(), words)
     }
 }
 
-impl Rest {
+impl Cooldown {
     /// `m on key #2: rate limited (429), back in 5 min`.
     pub fn words(&self, key: Option<&str>, now: Timestamp) -> String {
         let key = key.map(|key| format!(" on key {key}")).unwrap_or_default();
@@ -163,7 +166,7 @@ impl Rest {
     }
 }
 
-impl Spent {
+impl Spending {
     pub fn today_words(&self) -> String {
         at_least(self.spent_today, self.unpriced_today)
     }
@@ -198,7 +201,7 @@ impl Transport {
     }
 }
 
-impl Reason {
+impl SendReason {
     pub fn label(self) -> &'static str {
         self.texts().0
     }
@@ -229,7 +232,7 @@ impl Reason {
     }
 }
 
-impl Withheld {
+impl NoRetryReason {
     pub fn words(self) -> &'static str {
         match self {
             Self::OutputSent => "Not sent again, since output had already reached the client",
@@ -240,24 +243,24 @@ impl Withheld {
     }
 }
 
-impl Fault {
+impl LoggedError {
     pub fn label(&self) -> &'static str {
         match self.kind {
-            Kind::Rejected => "history rejected",
-            Kind::Overflow => "too large",
-            Kind::UnknownContinuation => "continuation unknown",
-            Kind::Auth => "not authorised",
-            Kind::Quota => "out of credit",
-            Kind::PlanLimit => "plan limit reached",
-            Kind::RateLimited => "rate limited",
-            Kind::UnknownModel => "unknown model",
-            Kind::Policy => "refused by policy",
-            Kind::Invalid => "invalid request",
-            Kind::Server => "server error",
-            Kind::Unreachable => "unreachable",
-            Kind::SocketUnusable => "WebSocket unusable",
-            Kind::Cut => "reply cut off",
-            Kind::Stalled => "stalled",
+            FailureKind::Rejected => "history rejected",
+            FailureKind::Overflow => "too large",
+            FailureKind::UnknownContinuation => "continuation unknown",
+            FailureKind::Auth => "not authorised",
+            FailureKind::Quota => "out of credit",
+            FailureKind::PlanLimit => "plan limit reached",
+            FailureKind::RateLimited => "rate limited",
+            FailureKind::UnknownModel => "unknown model",
+            FailureKind::Policy => "refused by policy",
+            FailureKind::Invalid => "invalid request",
+            FailureKind::Server => "server error",
+            FailureKind::Unreachable => "unreachable",
+            FailureKind::SocketUnusable => "WebSocket unusable",
+            FailureKind::Cut => "reply cut off",
+            FailureKind::Stalled => "stalled",
         }
     }
 
@@ -288,7 +291,7 @@ impl Mark {
             Scope::Thread(_) => "held back in its thread, as a suspect",
             Scope::Content(_) => "sent as a note in its thread",
         };
-        match self.lapses {
+        match self.expires_at {
             None => scope.to_owned(),
             Some(lapses) if lapses <= now => format!("the mark lapsed {}", relative(lapses, now)),
             Some(lapses) => format!("{scope}; tried again {}", relative(lapses, now)),

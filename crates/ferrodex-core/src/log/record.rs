@@ -2,8 +2,8 @@
 //!
 //! The serialised form is both a stored format and the output of `ferrodex logs --json`: add members, never rename.
 
-use ferrodex_wire::Protocol;
-use ferrodex_wire::failure::Kind;
+use ferrodex_wire::UpstreamProtocol;
+use ferrodex_wire::failure::FailureKind;
 use ferrodex_wire::model::event::Usage;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,7 @@ use crate::log::usage::Plan;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
+pub struct LogRecord {
     pub id: String,
     pub started_at: Timestamp,
     pub thread: String,
@@ -21,7 +21,7 @@ pub struct Record {
     pub agent: Option<String>,
     /// The name of the client key that it came with.
     pub client_key: Option<String>,
-    pub protocol: Protocol,
+    pub protocol: UpstreamProtocol,
     pub transport: Transport,
     /// The id that the client asked for.
     pub requested_model: String,
@@ -31,7 +31,7 @@ pub struct Record {
     pub outcome: Outcome,
     /// The HTTP status that the outcome amounts to, even if it travelled inside a stream. 499 if the client left.
     pub status: u16,
-    pub error: Option<Fault>,
+    pub error: Option<LoggedError>,
     pub duration_ms: u64,
     pub first_output_ms: Option<u64>,
     /// The time that ferrodex took before the first send.
@@ -43,10 +43,10 @@ pub struct Record {
     pub plan: Option<Plan>,
     pub send_count: usize,
     /// The reason for each send after the first.
-    pub recovery_kinds: Vec<Reason>,
-    pub sends: Vec<Send>,
+    pub recovery_kinds: Vec<SendReason>,
+    pub sends: Vec<SendRecord>,
     /// Why a failure that could have led to another send did not.
-    pub withheld: Option<Withheld>,
+    pub withheld: Option<NoRetryReason>,
     /// What the last send dropped or changed.
     pub losses: Vec<Loss>,
 }
@@ -71,8 +71,8 @@ pub enum Outcome {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Send {
-    pub reason: Reason,
+pub struct SendRecord {
+    pub reason: SendReason,
     pub provider: String,
     pub model: String,
     /// The id of the pool key that was used, never the key.
@@ -81,7 +81,7 @@ pub struct Send {
     /// Since the start of the request.
     pub at_ms: u64,
     pub outcome: Outcome,
-    pub error: Option<Fault>,
+    pub error: Option<LoggedError>,
     /// How many values or items its rejection marked as refused.
     pub marked: usize,
     /// What it learned of a ChatGPT plan, if another send followed. That of the last send is the record's.
@@ -90,8 +90,8 @@ pub struct Send {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Fault {
-    pub kind: Kind,
+pub struct LoggedError {
+    pub kind: FailureKind,
     pub status: Option<u16>,
     /// The upstream's words, shortened, without keys, ciphertext or anything quoted from the request.
     pub message: String,
@@ -100,7 +100,7 @@ pub struct Fault {
 /// Why a send was made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Reason {
+pub enum SendReason {
     First,
     OpaqueBlobRejection,
     HistoryItemRejection,
@@ -123,7 +123,7 @@ pub enum Reason {
     EmptyCompletion,
 }
 
-impl Reason {
+impl SendReason {
     /// Whether the send went without something that the upstream had rejected.
     pub fn is_repair(self) -> bool {
         matches!(self, Self::OpaqueBlobRejection | Self::HistoryItemRejection)
@@ -132,7 +132,7 @@ impl Reason {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Withheld {
+pub enum NoRetryReason {
     OutputSent,
     BudgetSpent,
     AlreadyRepaired,

@@ -2,15 +2,15 @@
 
 use std::ops::AddAssign;
 
-use ferrodex_wire::model::event::{Relayed, Usage};
-use ferrodex_wire::rate_limit::Allowance;
+use ferrodex_wire::model::event::{RelayedEvent, Usage};
+use ferrodex_wire::rate_limit::RateLimitStatus;
 use http::HeaderMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::config::file::Price;
 use crate::custody::ledger::Issuer;
-use crate::log::record::{Outcome, Record};
+use crate::log::record::{LogRecord, Outcome};
 
 /// In US dollars: the provider's own figure, else the tokens at `price`. Cached tokens with no price of their own cost
 /// as much as any input.
@@ -68,7 +68,7 @@ pub struct Totals {
 
 impl Totals {
     /// One request, less its sends.
-    pub fn of(record: &Record) -> Self {
+    pub fn of(record: &LogRecord) -> Self {
         let Usage { input, cached, cache_write, output, reasoning, .. } = record.usage.unwrap_or_default();
         let worked = record.usage.is_some() || record.first_output_ms.is_some() || record.outcome == Outcome::Completed;
         let has_no_price = worked && record.cost.is_none();
@@ -152,9 +152,9 @@ impl Plan {
         Self { account: format!("{:06x}", issuer.account & 0xff_ffff), windows: Vec::new() }
     }
 
-    pub(crate) fn allowance(&self) -> Option<Allowance> {
-        let allowance = |it: &Window| Some(Allowance { used_percent: it.used_percent, resets_at: it.resets_at? });
-        Allowance::tightest(self.windows.iter().map(allowance))
+    pub(crate) fn allowance(&self) -> Option<RateLimitStatus> {
+        let allowance = |it: &Window| Some(RateLimitStatus { used_percent: it.used_percent, resets_at: it.resets_at? });
+        RateLimitStatus::tightest(self.windows.iter().map(allowance))
     }
 
     pub(crate) fn read_headers(&mut self, headers: &HeaderMap) {
@@ -165,7 +165,7 @@ impl Plan {
     }
 
     /// Any event but the report of the plan's main limits is passed over.
-    pub(crate) fn read_event(&mut self, event: &Relayed) {
+    pub(crate) fn read_event(&mut self, event: &RelayedEvent) {
         if event.name.escaped() == "codex.rate_limits"
             && let Ok(report) = serde_json::from_slice::<serde_json::Value>(&event.data)
             && report["metered_limit_name"].as_str().is_none_or(|name| name == "codex")

@@ -1,11 +1,11 @@
 //! The route to Anthropic with the caller's own credential, which no other route gets.
 
-use ferrodex_wire::Protocol;
+use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::profile::Profile;
 use http::HeaderMap;
 
 use super::Caller;
-use crate::config::Config;
+use crate::config::ResolvedConfig;
 use crate::routing::target::{Auth, Target};
 
 /// Its name in the log and in a client key's scope.
@@ -18,7 +18,7 @@ pub(super) fn has_credential(headers: &HeaderMap) -> bool {
 }
 
 /// `None` unless `model` is one of Anthropic's own ids, and the caller brought what it needs.
-pub(super) fn target(config: &Config, model: &str, caller: &Caller) -> Option<Target> {
+pub(super) fn target(config: &ResolvedConfig, model: &str, caller: &Caller) -> Option<Target> {
     let settings = &config.settings.claude_code;
     let is_callers = caller.speaks_messages && caller.has_anthropic_credential && !caller.has_chatgpt_login;
     if !is_callers || !model.starts_with("claude") || model.contains('/') || settings.native_passthrough == Some(false)
@@ -27,7 +27,7 @@ pub(super) fn target(config: &Config, model: &str, caller: &Caller) -> Option<Ta
     }
     Some(Target {
         provider: PROVIDER.to_owned(),
-        protocol: Protocol::Anthropic,
+        protocol: UpstreamProtocol::Anthropic,
         base_url: settings.anthropic_url().ok()?,
         path: None,
         auth: Auth::Forward,

@@ -1,17 +1,17 @@
 //! From a provider and a model to the target: its address, its credential, and all that an encoder may know.
 
-use ferrodex_wire::Protocol;
-use ferrodex_wire::failure::{Failure, Kind};
-use ferrodex_wire::model::signature::Form;
+use ferrodex_wire::UpstreamProtocol;
+use ferrodex_wire::failure::{Failure, FailureKind};
+use ferrodex_wire::model::signature::ReasoningFormat;
 use ferrodex_wire::profile::{CacheRetention, Dialect, Profile};
 use ferrodex_wire::quirks::{Quirks, ThinkSwitch};
 use http::HeaderName;
 use http::header::AUTHORIZATION;
 
 use super::Router;
-use crate::catalog::Facts;
+use crate::catalog::ModelFacts;
 use crate::config::file::{self, KeyTransport};
-use crate::config::{Access, CHATGPT_URL, Credential, OPENAI_URL, Provider};
+use crate::config::{Access, CHATGPT_URL, ConfiguredAuth, OPENAI_URL, Provider};
 use crate::routing::target::{Auth, Target};
 
 impl Router<'_> {
@@ -21,10 +21,10 @@ impl Router<'_> {
                 "`{model}` would go to OpenAI, and this client has no ChatGPT login; name a model as PROVIDER/MODEL \
                  (`ferrodex models list` shows them), or map this id in `claudeCode.modelMap`"
             );
-            return Err(Failure::new(Kind::UnknownModel, words));
+            return Err(Failure::new(FailureKind::UnknownModel, words));
         }
         let Access { credential, headers, proxy } =
-            provider.access.clone().map_err(|fault| Failure::new(Kind::Auth, fault))?;
+            provider.access.clone().map_err(|fault| Failure::new(FailureKind::Auth, fault))?;
         let facts = self.known.facts(self.config, provider, model);
         let protocol = facts.protocol.filter(|_| !provider.is_forward()).unwrap_or(provider.protocol);
         let elsewhere = provider.preset_at_home().filter(|_| protocol != provider.protocol).and_then(|preset| {
@@ -36,8 +36,8 @@ impl Router<'_> {
                 (OPENAI_URL, Dialect::OpenAi)
             }
             _ if provider.is_forward() => (base_url, Dialect::ChatGpt),
-            Protocol::Responses if provider.is_azure() => (base_url, Dialect::Azure),
-            Protocol::Responses if provider.address.is_openai() || provider.quirks.openai_backed => {
+            UpstreamProtocol::Responses if provider.is_azure() => (base_url, Dialect::Azure),
+            UpstreamProtocol::Responses if provider.address.is_openai() || provider.quirks.openai_backed => {
                 (base_url, Dialect::OpenAi)
             }
             _ => (base_url, Dialect::Portable),
@@ -49,14 +49,14 @@ impl Router<'_> {
             base_url: base_url.to_owned(),
             path: path(provider, protocol),
             auth: match credential {
-                Credential::None => Auth::None,
-                Credential::Forward => Auth::Forward,
-                Credential::Keys(keys) => Auth::Keys { header: key_header(provider, protocol), keys },
+                ConfiguredAuth::None => Auth::None,
+                ConfiguredAuth::Forward => Auth::Forward,
+                ConfiguredAuth::Keys(keys) => Auth::Keys { header: key_header(provider, protocol), keys },
             },
             headers,
             proxy,
             weight: 1,
-            websockets: protocol == Protocol::Responses && provider.settings.websockets.unwrap_or(has_sockets),
+            websockets: protocol == UpstreamProtocol::Responses && provider.settings.websockets.unwrap_or(has_sockets),
             price: match dialect {
                 Dialect::ChatGpt => provider.settings.model_costs.get(model).copied(),
                 _ => facts.price,
@@ -65,7 +65,14 @@ impl Router<'_> {
         })
     }
 
-    fn profile(&self, provider: &Provider, model: &str, protocol: Protocol, dialect: Dialect, facts: Facts) -> Profile {
+    fn profile(
+        &self,
+        provider: &Provider,
+        model: &str,
+        protocol: UpstreamProtocol,
+        dialect: Dialect,
+        facts: ModelFacts,
+    ) -> Profile {
         let (top, file) = (&self.config.settings, &provider.settings);
         let mut effort_map = file.reasoning_effort_map.clone();
         effort_map.extend(file.model_reasoning_effort_map.get(model).cloned().unwrap_or_default());
@@ -76,7 +83,8 @@ impl Router<'_> {
         let pinned = pins.find(|(id, _)| id.split_once('/') == Some((&provider.name, model))).map(|(_, effort)| effort);
         let default_max_output = file.model_max_output_tokens.get(model).copied().or(file.default_max_output_tokens);
         let caps = [top.effort_cap.as_deref(), provider.preset.and_then(|preset| preset.effort_cap)];
-        let usually_takes_documents = dialect.is_openai() || matches!(protocol, Protocol::Anthropic | Protocol::Gemini);
+        let usually_takes_documents =
+            dialect.is_openai() || matches!(protocol, UpstreamProtocol::Anthropic | UpstreamProtocol::Gemini);
         let mut profile = Profile {
             model: model.to_owned(),
             dialect,
@@ -124,12 +132,12 @@ impl Router<'_> {
     }
 }
 
-fn path(provider: &Provider, protocol: Protocol) -> Option<String> {
+fn path(provider: &Provider, protocol: UpstreamProtocol) -> Option<String> {
     let (own, usual) = match protocol {
-        Protocol::Responses => (&provider.settings.responses_path, "/responses"),
-        Protocol::Chat => (&provider.settings.chat_completions_path, "/chat/completions"),
-        Protocol::Anthropic => (&None, "/v1/messages"),
-        Protocol::Gemini => return None,
+        UpstreamProtocol::Responses => (&provider.settings.responses_path, "/responses"),
+        UpstreamProtocol::Chat => (&provider.settings.chat_completions_path, "/chat/completions"),
+        UpstreamProtocol::Anthropic => (&None, "/v1/messages"),
+        UpstreamProtocol::Gemini => return None,
     };
     match &provider.address.query {
         Some(query) => Some(format!("{}?{query}", own.as_deref().unwrap_or(usual))),
@@ -137,17 +145,21 @@ fn path(provider: &Provider, protocol: Protocol) -> Option<String> {
     }
 }
 
-fn key_header(provider: &Provider, protocol: Protocol) -> HeaderName {
+fn key_header(provider: &Provider, protocol: UpstreamProtocol) -> HeaderName {
     provider.key_header.clone().unwrap_or_else(|| match protocol {
-        Protocol::Anthropic if provider.settings.api_key_transport == Some(KeyTransport::Bearer) => AUTHORIZATION,
-        Protocol::Anthropic => HeaderName::from_static("x-api-key"),
-        Protocol::Gemini => HeaderName::from_static("x-goog-api-key"),
-        Protocol::Responses | Protocol::Chat if provider.is_azure() => HeaderName::from_static("api-key"),
-        Protocol::Responses | Protocol::Chat => AUTHORIZATION,
+        UpstreamProtocol::Anthropic if provider.settings.api_key_transport == Some(KeyTransport::Bearer) => {
+            AUTHORIZATION
+        }
+        UpstreamProtocol::Anthropic => HeaderName::from_static("x-api-key"),
+        UpstreamProtocol::Gemini => HeaderName::from_static("x-goog-api-key"),
+        UpstreamProtocol::Responses | UpstreamProtocol::Chat if provider.is_azure() => {
+            HeaderName::from_static("api-key")
+        }
+        UpstreamProtocol::Responses | UpstreamProtocol::Chat => AUTHORIZATION,
     })
 }
 
-pub(crate) fn quirks(provider: &Provider, model: &str, facts: &Facts) -> Quirks {
+pub(crate) fn quirks(provider: &Provider, model: &str, facts: &ModelFacts) -> Quirks {
     let file = &provider.settings;
     let is_in = |models: &[String]| models.iter().any(|id| id == model);
     let mut quirks = provider.quirks.clone();
@@ -169,7 +181,7 @@ pub(crate) fn quirks(provider: &Provider, model: &str, facts: &Facts) -> Quirks 
         quirks.think.push(ThinkSwitch::Effort);
     }
     if is_in(&file.preserve_reasoning_content_models) {
-        quirks.replay.get_or_insert(Form::ReasoningContent);
+        quirks.replay.get_or_insert(ReasoningFormat::ReasoningContent);
     }
     // A gateway that passes requests on as they are leaves these vendors' rules in force.
     if quirks.mixed_wire && ["deepseek", "kimi"].iter().any(|vendor| model.contains(vendor)) {

@@ -2,20 +2,20 @@
 
 use std::sync::Arc;
 
-use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::failure::{Failure, FailureKind};
 
 use super::{Caller, KnownModels, Route, as_named};
-use crate::config::Config;
+use crate::config::ResolvedConfig;
 use crate::config::file::Trigger;
 use crate::routing::target::Target;
 
 /// The model that Codex asks for titles and commit messages.
 const SHADOW_MODEL: &str = "gpt-5.6-luna";
 
-pub fn route(config: &Config, known: &KnownModels, model: &str, caller: &Caller) -> Result<Route, Failure> {
+pub fn route(config: &ResolvedConfig, known: &KnownModels, model: &str, caller: &Caller) -> Result<Route, Failure> {
     let (file, detours) = (&config.settings, Detours { config, known, caller });
     if caller.speaks_messages && file.claude_code.enabled == Some(false) {
-        return Err(Failure::new(Kind::Auth, "`/v1/messages` is turned off; set `claudeCode.enabled` to true"));
+        return Err(Failure::new(FailureKind::Auth, "`/v1/messages` is turned off; set `claudeCode.enabled` to true"));
     }
     let model = file.claude_code.mapped(model).filter(|_| caller.speaks_messages).unwrap_or(model);
     let shadow = file.shadow_call_intercept.as_ref().filter(|it| it.enabled).and_then(|shadow| {
@@ -49,7 +49,7 @@ pub fn route(config: &Config, known: &KnownModels, model: &str, caller: &Caller)
 }
 
 struct Detours<'a> {
-    config: &'a Config,
+    config: &'a ResolvedConfig,
     known: &'a KnownModels,
     caller: &'a Caller,
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrodex_wire::Protocol;
+use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::profile::Profile;
 use http::header::{AUTHORIZATION, CONNECTION, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -18,7 +18,7 @@ pub const CLIENT_KEY_HEADERS: [&str; 2] = ["x-ferrodex-api-key", "x-opencodex-ap
 pub struct Target {
     /// The provider's name in the config.
     pub provider: String,
-    pub protocol: Protocol,
+    pub protocol: UpstreamProtocol,
     /// With no trailing slash.
     pub base_url: String,
     /// Replaces the protocol's own path: `responsesPath` or `chatCompletionsPath`.

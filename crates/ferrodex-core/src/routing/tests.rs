@@ -3,11 +3,11 @@ use ferrodex_wire::quirks::ThinkSwitch;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::catalog::Facts;
+use crate::catalog::ModelFacts;
 use crate::config::tests::config;
 use crate::routing::target::Auth;
 
-fn sample() -> Config {
+fn sample() -> ResolvedConfig {
     config(json!({"defaultProvider": "other", "providers": {
         "gateway": {"baseUrl": "http://gateway/v1", "alias": "gw", "defaultModel": "coder", "models": ["vendor/big-2", "mine"],
             "modelAliases": {"vendor/big-2": "big", "a": "twin"}},
@@ -19,8 +19,8 @@ fn sample() -> Config {
         {"provider": "off", "model": "m"}, {"provider": "gateway", "model": "big"}, {"provider": "openai", "model": "gpt-5.5"}]}}}))
 }
 
-fn routed(config: &Config, model: &str) -> Result<Route, Failure> {
-    let listed = [("gateway".to_owned(), Arc::new([("found/it".to_owned(), Facts::default())].into()))].into();
+fn routed(config: &ResolvedConfig, model: &str) -> Result<Route, Failure> {
+    let listed = [("gateway".to_owned(), Arc::new([("found/it".to_owned(), ModelFacts::default())].into()))].into();
     route(config, &KnownModels { listed, ..KnownModels::default() }, model, &Caller::default())
 }
 
@@ -76,7 +76,7 @@ fn no_key_from_the_environment_is_used_until_its_preset_is_named() {
 
 #[test]
 fn a_caller_with_an_api_key_goes_to_openais_api() {
-    let config = Config::default();
+    let config = ResolvedConfig::default();
     let to = |has_api_key| native(&config, &Caller { has_api_key, ..Caller::default() }).unwrap();
     assert_eq!((&*to(true).base_url, to(true).profile.dialect), ("https://api.openai.com/v1", Dialect::OpenAi));
     assert_eq!((&*to(false).base_url, to(false).profile.dialect), (crate::config::CHATGPT_URL, Dialect::ChatGpt));
@@ -102,7 +102,10 @@ fn each_protocol_carries_the_key_in_its_own_header() {
 #[test]
 fn a_model_on_another_adapter_goes_where_the_preset_serves_that() {
     let target = target(json!({}), "deepseek", json!({"modelAdapters": {"m": "anthropic"}}));
-    assert_eq!((target.protocol, &*target.base_url), (Protocol::Anthropic, "https://api.deepseek.com/anthropic"));
+    assert_eq!(
+        (target.protocol, &*target.base_url),
+        (UpstreamProtocol::Anthropic, "https://api.deepseek.com/anthropic")
+    );
 }
 
 #[test]

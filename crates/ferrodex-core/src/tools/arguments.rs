@@ -44,7 +44,7 @@ pub(crate) fn for_client(arguments: &Text) -> Text {
 pub(crate) fn freeform_input(arguments: &Text) -> Text {
     let input = parse(arguments).and_then(|document| {
         let root = document.root();
-        let mut strings = root.members().filter_map(|(_, value)| value.text());
+        let mut strings = root.fields().filter_map(|(_, value)| value.text());
         let only = strings.next().filter(|_| strings.next().is_none());
         root.get(FREEFORM_PARAMETER).or(root).text().or(only)
     });

@@ -23,14 +23,14 @@ const PATCH_GUIDE: &str = "The input starts with the line `*** Begin Patch` and 
     of its lines starts with a space (context), `-` (removed) or `+` (added). Use no line numbers.";
 
 #[derive(Default)]
-pub(crate) struct Toolbox {
+pub(crate) struct ToolMap {
     /// In the order first declared, each with its wire name.
     tools: Vec<(Text, Tool)>,
     by_name: HashMap<ToolName, usize>,
     by_wire_name: HashMap<Text, usize>,
 }
 
-impl Toolbox {
+impl ToolMap {
     pub(crate) fn of(request: &Request, losses: &mut Losses) -> Self {
         let mut toolbox = Self::default();
         for tool in request.callable_tools() {

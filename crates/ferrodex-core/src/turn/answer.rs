@@ -1,20 +1,20 @@
 //! Turns a routed model's events into the client's items, one open at a time, and keeps their seals for the store.
 
-use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::json::{Text, TextBuffer};
-use ferrodex_wire::model::event::{Event, ModelCall, Stop};
+use ferrodex_wire::model::event::{Event, ModelCall, StopReason};
 use ferrodex_wire::model::request::{Item, Request};
-use ferrodex_wire::model::signature::Seal;
-use ferrodex_wire::{Protocol, id};
+use ferrodex_wire::model::signature::ReasoningSignature;
+use ferrodex_wire::{UpstreamProtocol, id};
 
-use super::{Addressee, Outlet, compaction};
-use crate::custody::ledger::{Thought, Trail};
+use super::{Downstream, Peer, compaction};
+use crate::custody::ledger::{ReasoningBlock, StoredReasoning};
 use crate::custody::{fingerprint, observe};
 use crate::log::record::Losses;
-use crate::tools::Toolbox;
+use crate::tools::ToolMap;
 
 pub(super) struct Answer {
-    toolbox: Toolbox,
+    toolbox: ToolMap,
     /// If the answer is a summary, the compaction items that its envelope must carry.
     carried: Option<Vec<Item>>,
     /// How many more bytes the answer may have. All of it is held, for the events that close its items.
@@ -29,8 +29,8 @@ pub(super) struct Answer {
     /// The fingerprint of reasoning that was shown and has no seal yet.
     unsealed: Option<i64>,
     /// For the next message or call to end.
-    thoughts: Vec<Thought>,
-    signature: Option<Seal>,
+    thoughts: Vec<ReasoningBlock>,
+    signature: Option<ReasoningSignature>,
 }
 
 enum Open {
@@ -39,8 +39,8 @@ enum Open {
 }
 
 impl Answer {
-    pub(super) fn new(toolbox: Toolbox, carried: Option<Vec<Item>>, room: usize, client: Protocol) -> Self {
-        let has_message_ids = client == Protocol::Responses;
+    pub(super) fn new(toolbox: ToolMap, carried: Option<Vec<Item>>, room: usize, client: UpstreamProtocol) -> Self {
+        let has_message_ids = client == UpstreamProtocol::Responses;
         let (text, blank) = Default::default();
         Self {
             toolbox,
@@ -58,7 +58,7 @@ impl Answer {
 
     /// `outline` has the same tools as the request had, so they get the same names.
     pub(super) fn take_tools_from(&mut self, outline: &Request) {
-        self.toolbox = Toolbox::of(outline, &mut Losses::default());
+        self.toolbox = ToolMap::of(outline, &mut Losses::default());
     }
 
     pub(super) fn is_summary(&self) -> bool {
@@ -69,22 +69,22 @@ impl Answer {
         &mut self,
         event: &Event,
         request: &Request,
-        to: &Addressee,
-        out: &mut Outlet,
+        to: &Peer,
+        out: &mut Downstream,
     ) -> Result<(), Failure> {
         let size = match event {
-            Event::Thought(text) | Event::Text(text) => text.escaped().len(),
+            Event::Reasoning(text) | Event::Text(text) => text.escaped().len(),
             Event::Call(call) => call.arguments.escaped().len() + call.name.len(),
-            Event::ThoughtEnd(seal) | Event::Signature(seal) => seal.value.as_ref().map_or(1, String::len),
+            Event::ReasoningEnd(seal) | Event::Signature(seal) => seal.value.as_ref().map_or(1, String::len),
             _ => 0,
         };
         let too_large =
-            || Failure::new(Kind::Invalid, "the answer is larger than `maxEventBytes`; raise it in the config");
+            || Failure::new(FailureKind::Invalid, "the answer is larger than `maxEventBytes`; raise it in the config");
         self.room = self.room.checked_sub(size).ok_or_else(too_large)?;
         match event {
             _ if self.is_summary() => return self.summarise(event, request, out),
-            Event::Thought(delta) => self.thought(delta, to, out),
-            Event::ThoughtEnd(seal) => self.seal_thought(seal, to, out),
+            Event::Reasoning(delta) => self.thought(delta, to, out),
+            Event::ReasoningEnd(seal) => self.seal_thought(seal, to, out),
             Event::Text(delta) => self.text(delta, to, out),
             Event::Signature(seal) => {
                 if self.signature.is_some() {
@@ -99,7 +99,7 @@ impl Answer {
         Ok(())
     }
 
-    fn thought(&mut self, delta: &Text, to: &Addressee, out: &mut Outlet) {
+    fn thought(&mut self, delta: &Text, to: &Peer, out: &mut Downstream) {
         if !matches!(self.open, Some(Open::Thought)) {
             self.close(to, out);
             self.open = Some(Open::Thought);
@@ -109,14 +109,14 @@ impl Answer {
     }
 
     /// A seal may come late, when the message after its reasoning is already open.
-    fn seal_thought(&mut self, seal: &Seal, to: &Addressee, out: &mut Outlet) {
+    fn seal_thought(&mut self, seal: &ReasoningSignature, to: &Peer, out: &mut Downstream) {
         if self.unsealed.is_none() || matches!(self.open, Some(Open::Thought)) {
             self.close(to, out);
         }
-        self.thoughts.push(Thought { seal: seal.clone(), text: self.unsealed.take() });
+        self.thoughts.push(ReasoningBlock { signature: seal.clone(), text: self.unsealed.take() });
     }
 
-    fn text(&mut self, delta: &Text, to: &Addressee, out: &mut Outlet) {
+    fn text(&mut self, delta: &Text, to: &Peer, out: &mut Downstream) {
         if let Some(Open::Message(id)) = &self.open {
             self.text.push_text(delta);
             return out.reply.text(id, delta, &mut out.outbox);
@@ -130,7 +130,7 @@ impl Answer {
         }
     }
 
-    fn call(&mut self, made: &ModelCall, request: &Request, to: &Addressee, out: &mut Outlet) {
+    fn call(&mut self, made: &ModelCall, request: &Request, to: &Peer, out: &mut Downstream) {
         self.close(to, out);
         self.blank.take();
         let mut call = self.toolbox.call(made, id::mint("call_"));
@@ -140,7 +140,7 @@ impl Answer {
         out.reply.call(&call, &mut out.outbox);
     }
 
-    fn close(&mut self, to: &Addressee, out: &mut Outlet) {
+    fn close(&mut self, to: &Peer, out: &mut Downstream) {
         let Some(open) = self.open.take() else { return };
         let whole = self.text.take();
         match open {
@@ -151,33 +151,36 @@ impl Answer {
         out.reply.close(&whole, &mut out.outbox);
     }
 
-    fn anchor(&mut self, id: &Text, to: &Addressee, out: &mut Outlet) {
+    fn anchor(&mut self, id: &Text, to: &Peer, out: &mut Downstream) {
         let (thoughts, signature) = (std::mem::take(&mut self.thoughts), self.signature.take());
-        let trail = Trail { issuer: to.issuer, model: to.target.profile.model.clone(), thoughts, signature };
-        observe::trail(id, trail, &mut out.entries);
+        let trail =
+            StoredReasoning { issuer: to.issuer, model: to.target.profile.model.clone(), blocks: thoughts, signature };
+        observe::reasoning(id, trail, &mut out.entries);
         self.unsealed = None;
     }
 
     /// A summary that is empty or cut off must not replace the history.
-    fn summarise(&mut self, event: &Event, request: &Request, out: &mut Outlet) -> Result<(), Failure> {
+    fn summarise(&mut self, event: &Event, request: &Request, out: &mut Downstream) -> Result<(), Failure> {
         match event {
             Event::Text(delta) => self.text.push_text(delta),
             // Some servers ignore `tool_choice`. The shortened form of the request has no tools to call.
             Event::Call(_) => {
-                return Err(Failure::new(Kind::Overflow, "the model called a tool in place of a summary"));
+                return Err(Failure::new(FailureKind::Overflow, "the model called a tool in place of a summary"));
             }
             Event::Finish(stop) => {
                 let summary = self.text.take();
                 let fault = match stop {
-                    Stop::Done if summary.is_blank() => "the model wrote no summary, so the history is kept as it is",
-                    Stop::Done => {
+                    StopReason::Done if summary.is_blank() => {
+                        "the model wrote no summary, so the history is kept as it is"
+                    }
+                    StopReason::Done => {
                         let items = compaction::output(request, &summary, self.carried.as_deref().unwrap_or_default());
                         items.iter().for_each(|item| out.reply.compaction(item, &mut out.outbox));
                         return Ok(());
                     }
                     _ => "the model's summary was cut off, so the history is kept as it is",
                 };
-                return Err(Failure::new(Kind::Server, fault));
+                return Err(Failure::new(FailureKind::Server, fault));
             }
             _ => {}
         }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use ferrodex_wire::failure::{Failure, Kind};
-use ferrodex_wire::rate_limit::Allowance;
+use ferrodex_wire::failure::{Failure, FailureKind};
+use ferrodex_wire::rate_limit::RateLimitStatus;
 use jiff::Timestamp;
 
 use super::Attempt;
-use crate::health::{Rest, until};
-use crate::log::record::{Fault, Transport};
+use crate::health::{Cooldown, until};
+use crate::log::record::{LoggedError, Transport};
 
 /// A client that was told to wait longer than this would seem to hang, so it is told to stop.
 pub(super) const LONGEST_CLIENT_WAIT: Duration = Duration::from_mins(2);
@@ -35,16 +35,28 @@ impl Blame {
     /// `None` if the fault is the request's, the client's or the transport's. `is_chosen` if the config named the model.
     pub(super) fn of(failure: &Failure, attempt: &Attempt, is_chosen: bool) -> Option<Self> {
         match failure.kind {
-            Kind::Auth if failure.status == Some(403) => Some(Self::Key),
+            FailureKind::Auth if failure.status == Some(403) => Some(Self::Key),
             // The client mends its own login, and an expired one must not spend paid keys.
-            _ if attempt.to.is_own_login() && (failure.kind == Kind::Auth || failure.status == Some(401)) => None,
-            Kind::Auth | Kind::Quota => Some(Self::Account),
-            Kind::RateLimited | Kind::PlanLimit => Some(Self::Key),
-            Kind::Cut | Kind::Unreachable | Kind::Stalled if attempt.transport == Transport::Websocket => None,
-            Kind::Server | Kind::Cut | Kind::Unreachable | Kind::Stalled => Some(Self::Target),
-            Kind::UnknownModel => is_chosen.then_some(Self::Target),
-            Kind::Rejected | Kind::Overflow | Kind::UnknownContinuation | Kind::Policy | Kind::Invalid => None,
-            Kind::SocketUnusable => None,
+            _ if attempt.to.is_own_login() && (failure.kind == FailureKind::Auth || failure.status == Some(401)) => {
+                None
+            }
+            FailureKind::Auth | FailureKind::Quota => Some(Self::Account),
+            FailureKind::RateLimited | FailureKind::PlanLimit => Some(Self::Key),
+            FailureKind::Cut | FailureKind::Unreachable | FailureKind::Stalled
+                if attempt.transport == Transport::Websocket =>
+            {
+                None
+            }
+            FailureKind::Server | FailureKind::Cut | FailureKind::Unreachable | FailureKind::Stalled => {
+                Some(Self::Target)
+            }
+            FailureKind::UnknownModel => is_chosen.then_some(Self::Target),
+            FailureKind::Rejected
+            | FailureKind::Overflow
+            | FailureKind::UnknownContinuation
+            | FailureKind::Policy
+            | FailureKind::Invalid => None,
+            FailureKind::SocketUnusable => None,
         }
     }
 
@@ -52,22 +64,22 @@ impl Blame {
     pub(super) fn rest(
         self,
         failure: &Failure,
-        cause: &Fault,
+        cause: &LoggedError,
         model: &str,
         cooldown: Option<Duration>,
-        allowance: Option<Allowance>,
+        allowance: Option<RateLimitStatus>,
         now: Timestamp,
-    ) -> Rest {
-        let is_limit = matches!(failure.kind, Kind::RateLimited | Kind::PlanLimit);
+    ) -> Cooldown {
+        let is_limit = matches!(failure.kind, FailureKind::RateLimited | FailureKind::PlanLimit);
         let spent = allowance.filter(|allowance| is_limit && allowance.used_percent >= 100.0);
         let reset = failure.resets_at().or(spent.map(|allowance| allowance.resets_at)).map(|at| until(at, now));
         let asked = failure.retry_after.or(reset).filter(|_| self != Self::Account).or(cooldown);
         let length = asked.unwrap_or(if self == Self::Account { ACCOUNT_COOLDOWN } else { COOLDOWN });
-        Rest {
+        Cooldown {
             model: (self != Self::Account).then(|| model[..model.floor_char_boundary(MAX_MODEL_BYTES)].to_owned()),
             since: now,
             until: now + length.min(LONGEST_REST),
-            firm: is_limit || (asked.is_some() && failure.kind.is_transient()),
+            is_required: is_limit || (asked.is_some() && failure.kind.is_transient()),
             cause: cause.clone(),
         }
     }

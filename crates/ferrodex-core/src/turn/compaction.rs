@@ -2,13 +2,13 @@
 
 use ferrodex_wire::id;
 use ferrodex_wire::json::Text;
-use ferrodex_wire::model::conversation::{Block, Dialogue, Entry, Placed, Said};
-use ferrodex_wire::model::request::{Item, ItemKind, Part, Request, Role, Spot, ToolChoice};
+use ferrodex_wire::model::conversation::{Block, Conversation, ConversationEntry, Positioned, UserContent};
+use ferrodex_wire::model::request::{Item, ItemKind, ItemPosition, Part, Request, Role, ToolChoice};
 use ferrodex_wire::profile::Profile;
 
 use crate::custody::envelope;
 use crate::log::record::Losses;
-use crate::tools::Toolbox;
+use crate::tools::ToolMap;
 use crate::{history, notes};
 
 /// After each overflow, the history is cut to one part in this many.
@@ -26,13 +26,13 @@ const KEPT_USER_BYTES: usize = 80_000;
 pub(super) fn dialogue(
     request: &Request,
     mut items: Vec<Item>,
-    toolbox: &Toolbox,
+    toolbox: &ToolMap,
     profile: &Profile,
     shrinks: usize,
     losses: &mut Losses,
-) -> Dialogue {
+) -> Conversation {
     items.push(Item::note(vec![Part::text(notes::SUMMARISE, 0)], request.items.len()));
-    let mut dialogue = history::dialogue(request, &items, toolbox, profile, losses);
+    let mut dialogue = history::conversation(request, &items, toolbox, profile, losses);
     // The tools stay declared, since they are part of the cached prefix.
     (dialogue.choice, dialogue.options.format, dialogue.options.max_output_tokens) = (ToolChoice::None, None, None);
     let Some(share) = shrinks.checked_sub(1).and_then(|at| SHRINK_TO.get(at)) else { return dialogue };
@@ -43,10 +43,13 @@ pub(super) fn dialogue(
     let size: usize = passages.iter().map(|passage| passage.text.len()).sum();
     let window = profile.context_window.map_or(usize::MAX, |tokens| (tokens as usize).saturating_mul(BYTES_PER_TOKEN));
     let transcript = shortened(&passages, size.min(window.saturating_mul(2)) / share);
-    let transcript = Placed { value: Said::Text(transcript), spot: Spot { item: request.items.len(), part: None } };
-    let entries = [Entry::User(vec![transcript])].into_iter().chain(ask).collect();
+    let transcript = Positioned {
+        value: UserContent::Text(transcript),
+        position: ItemPosition { item: request.items.len(), part: None },
+    };
+    let entries = [ConversationEntry::User(vec![transcript])].into_iter().chain(ask).collect();
     let compactions = dialogue.compactions.into_iter().map(|(_, blob)| (0, blob)).collect();
-    Dialogue { entries, compactions, options: dialogue.options, ..Dialogue::default() }
+    Conversation { entries, compactions, options: dialogue.options, ..Conversation::default() }
 }
 
 struct Passage {
@@ -55,20 +58,20 @@ struct Passage {
 }
 
 /// The conversation as plain text, which can be cut anywhere and stay valid.
-fn passages(entries: &[Entry]) -> Vec<Passage> {
+fn passages(entries: &[ConversationEntry]) -> Vec<Passage> {
     let mut passages = Vec::new();
     let mut add = |text: String, weight| passages.push(Passage { text, weight });
     for entry in entries {
         match entry {
-            Entry::User(said) => said.iter().for_each(|said| match &said.value {
-                Said::Text(text) => add(format!("User: {text}"), USER_WEIGHT),
-                Said::Media(_) => add("User: [an attachment]".to_owned(), 1),
+            ConversationEntry::User(said) => said.iter().for_each(|said| match &said.value {
+                UserContent::Text(text) => add(format!("User: {text}"), USER_WEIGHT),
+                UserContent::Media(_) => add("User: [an attachment]".to_owned(), 1),
             }),
-            Entry::Model { blocks, results } => {
+            ConversationEntry::Model { blocks, results } => {
                 blocks.iter().for_each(|block| match &block.value {
                     Block::Text { text, .. } => add(format!("You: {text}"), 1),
                     Block::Call(call) => add(format!("You called {}: {}", call.name, call.arguments), 1),
-                    Block::Thought { .. } => {}
+                    Block::Reasoning { .. } => {}
                 });
                 results.iter().for_each(|it| add(format!("Result: {}", Text::join(it.value.texts(), "\n")), 1));
             }

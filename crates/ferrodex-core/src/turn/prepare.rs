@@ -3,30 +3,30 @@
 use std::sync::Arc;
 
 use ferrodex_wire::json::Rope;
-use ferrodex_wire::model::conversation::Dialogue;
-use ferrodex_wire::model::event::{Decoder, Stop};
+use ferrodex_wire::model::conversation::Conversation;
+use ferrodex_wire::model::event::{Decoder, StopReason};
 use ferrodex_wire::model::request::{Item, ToolKind};
 use ferrodex_wire::protocols::splice;
-use ferrodex_wire::protocols::splice::{Carrier, Splice};
-use ferrodex_wire::reply::Framing;
-use ferrodex_wire::{Encoded, Protocol};
+use ferrodex_wire::protocols::splice::{Splice, SpliceTransport};
+use ferrodex_wire::reply::ReplyFormat;
+use ferrodex_wire::{EncodedRequest, UpstreamProtocol};
 use jiff::Timestamp;
 
 use super::answer::Answer;
 use super::transcript::Chain;
-use super::{Addressee, Attempt, Phase, Sockets, Turn, compaction};
+use super::{Attempt, Peer, Phase, Sockets, Turn, compaction};
 use crate::custody::ledger::Issuer;
-use crate::custody::{Cleared, Destination, cleared, observe};
-use crate::log::record::{Outcome, Reason, Transport};
+use crate::custody::{Destination, FilteredHistory, filter_history, observe};
+use crate::log::record::{Outcome, SendReason, Transport};
 use crate::routing::target::{ApiKey, Target};
-use crate::tools::Toolbox;
+use crate::tools::ToolMap;
 use crate::{history, notes};
 
 /// The backend closes a socket that is sent 16 MiB. This is the most that was seen to pass.
 const MAX_SOCKET_MESSAGE: usize = 16_777_000;
 
 /// A send for the driver to make.
-pub struct Dispatch {
+pub struct UpstreamRequest {
     pub target: Arc<Target>,
     pub key: Option<ApiKey>,
     /// An open socket to any other issuer is of no use to it.
@@ -40,18 +40,18 @@ pub struct Dispatch {
 
 /// A history made fit for one addressee.
 pub(super) struct Fitted {
-    pub(super) cleared: Cleared,
+    pub(super) cleared: FilteredHistory,
     /// `None` if the client's items are spliced.
-    pub(super) translation: Option<(Dialogue, Toolbox)>,
+    pub(super) translation: Option<(Conversation, ToolMap)>,
 }
 
 impl Turn {
     /// `None` if no send is due, if a pause comes first, or if the turn ended without one.
-    pub fn next_send(&mut self, sockets: Sockets, now: Timestamp) -> Option<Dispatch> {
+    pub fn next_send(&mut self, sockets: Sockets, now: Timestamp) -> Option<UpstreamRequest> {
         let Phase::Due(reason) = self.phase else { return None };
         let (to, mut fitted, reason) = self.addressed(reason, now)?;
 
-        let may_use_socket = self.out.outbox.framing() == Framing::Socket
+        let may_use_socket = self.out.outbox.format() == ReplyFormat::Socket
             && to.target.websockets
             && fitted.translation.is_none()
             && !self.resends.avoids_sockets
@@ -62,7 +62,7 @@ impl Turn {
             // Only a socket has a cache to warm.
             None if self.request.warm_up => {
                 self.chain = None;
-                self.out.reply.finish(Stop::Done, None, &mut self.out.outbox);
+                self.out.reply.finish(StopReason::Done, None, &mut self.out.outbox);
                 self.end(Outcome::Completed, None, now);
                 return None;
             }
@@ -70,7 +70,7 @@ impl Turn {
         };
 
         encoded.losses.iter().for_each(|loss| fitted.cleared.losses.add(loss));
-        let Cleared { items, held, unread, losses, .. } = fitted.cleared;
+        let FilteredHistory { items, sent_values: held, unread, losses, .. } = fitted.cleared;
         self.journal.sent(reason, &to, transport, losses, now);
         self.out.headers.clear();
         self.phase = Phase::Listening(Box::new(Attempt {
@@ -94,16 +94,16 @@ impl Turn {
             events: Vec::new(),
         }));
         let url = url(&to.target, &encoded.path);
-        let Addressee { target, key, issuer, .. } = to;
-        Some(Dispatch { target, key, issuer, transport, url, headers: encoded.headers, body: encoded.body })
+        let Peer { target, key, issuer, .. } = to;
+        Some(UpstreamRequest { target, key, issuer, transport, url, headers: encoded.headers, body: encoded.body })
     }
 
     /// Why no answer of this addressee could be right.
-    fn unservable(&self, fitted: &Fitted, to: &Addressee) -> Option<&'static str> {
+    fn unservable(&self, fitted: &Fitted, to: &Peer) -> Option<&'static str> {
         // Claude Code searches the web by such a request, and would take whatever the model makes up for results.
-        let is_search = self.request.protocol == Protocol::Anthropic
+        let is_search = self.request.protocol == UpstreamProtocol::Anthropic
             && matches!(self.request.tools.as_deref(), Some([only]) if only.kind == ToolKind::Hosted);
-        let refers = |key: &str| self.request.member(key).is_some_and(|value| value.as_bytes() != "null");
+        let refers = |key: &str| self.request.field(key).is_some_and(|value| value.as_bytes() != "null");
         match fitted.translation {
             _ if fitted.cleared.lacks_task && !to.is_own_login() => Some(notes::UNREADABLE_TASK),
             Some(_) if is_search => Some(notes::HOSTED_TOOL),
@@ -113,7 +113,7 @@ impl Turn {
     }
 
     /// `None` if the turn is to pause first, or has ended for want of anyone to send to.
-    fn addressed(&mut self, mut reason: Reason, now: Timestamp) -> Option<(Addressee, Fitted, Reason)> {
+    fn addressed(&mut self, mut reason: SendReason, now: Timestamp) -> Option<(Peer, Fitted, SendReason)> {
         let hold = loop {
             let to = match self.course.address(&mut reason, now) {
                 Ok(to) => to,
@@ -136,27 +136,27 @@ impl Turn {
         None
     }
 
-    pub(super) fn destination<'a>(&'a self, to: &'a Addressee, now: Timestamp) -> Destination<'a> {
+    pub(super) fn destination<'a>(&'a self, to: &'a Peer, now: Timestamp) -> Destination<'a> {
         let Target { protocol, profile, .. } = &*to.target;
         let is_spliced = splice::applies(self.request.protocol, *protocol, profile) && !self.course.route.wants_summary;
         Destination { issuer: to.issuer, protocol: *protocol, profile, is_spliced, thread: &self.client.thread, now }
     }
 
     /// Depends only on the request, the addressee, the ledger's answer and the time.
-    pub(super) fn fit(&self, to: &Addressee, now: Timestamp) -> Fitted {
+    pub(super) fn fit(&self, to: &Peer, now: Timestamp) -> Fitted {
         let (destination, profile) = (self.destination(to, now), &to.target.profile);
-        let mut cleared = cleared(&self.request, &self.survey, &self.knowledge, &destination);
+        let mut cleared = filter_history(&self.request, &self.survey, &self.knowledge, &destination);
         let items = std::mem::take(&mut cleared.items);
         if destination.is_spliced {
-            cleared.items = history::mended(items, profile, &mut cleared.losses);
+            cleared.items = history::repaired(items, profile, &mut cleared.losses);
             splice::conform(&self.request, &mut cleared.items, profile);
             return Fitted { cleared, translation: None };
         }
-        let toolbox = Toolbox::of(&self.request, &mut cleared.losses);
+        let toolbox = ToolMap::of(&self.request, &mut cleared.losses);
         let mut dialogue = if self.request.asks_for_compaction() {
             compaction::dialogue(&self.request, items, &toolbox, profile, self.resends.shrinks, &mut cleared.losses)
         } else {
-            history::dialogue(&self.request, &items, &toolbox, profile, &mut cleared.losses)
+            history::conversation(&self.request, &items, &toolbox, profile, &mut cleared.losses)
         };
         if self.resends.omits_effort {
             dialogue.options.effort = None;
@@ -166,28 +166,28 @@ impl Turn {
     }
 
     /// The whole request, for HTTP.
-    pub(super) fn encode(&self, fitted: &Fitted, to: &Addressee) -> Encoded {
+    pub(super) fn encode(&self, fitted: &Fitted, to: &Peer) -> EncodedRequest {
         match &fitted.translation {
             Some((dialogue, _)) => to.target.protocol.encode(dialogue, &to.target.profile),
-            None => self.splice(&fitted.cleared.items, to, &Carrier::Http),
+            None => self.splice(&fitted.cleared.items, to, &SpliceTransport::Http),
         }
     }
 
     /// Also returns how many items the message leaves out, if it continues the socket's last response.
-    fn socket_message(&self, items: &[Item], to: &Addressee, sockets: Sockets) -> (Encoded, Option<usize>) {
+    fn socket_message(&self, items: &[Item], to: &Peer, sockets: Sockets) -> (EncodedRequest, Option<usize>) {
         let covered = self.request.continued;
         let continues = sockets.open == Some(to.issuer) && self.chain == Some(Chain::of(to, items, covered));
         let skipped = continues.then(|| items.partition_point(|item| item.position < covered));
         let previous_response_id = self.request.previous_response_id.clone().filter(|_| continues);
-        (self.splice(&items[skipped.unwrap_or(0)..], to, &Carrier::Socket { previous_response_id }), skipped)
+        (self.splice(&items[skipped.unwrap_or(0)..], to, &SpliceTransport::Socket { previous_response_id }), skipped)
     }
 
-    fn splice(&self, items: &[Item], to: &Addressee, carrier: &Carrier) -> Encoded {
+    fn splice(&self, items: &[Item], to: &Peer, carrier: &SpliceTransport) -> EncodedRequest {
         let plaintext_messages = self.config.plaintext_agent_messages;
         Splice { request: &self.request, items, profile: &to.target.profile, carrier, plaintext_messages }.encode()
     }
 
-    fn decoder(&self, to: &Addressee, is_spliced: bool) -> Box<dyn Decoder> {
+    fn decoder(&self, to: &Peer, is_spliced: bool) -> Box<dyn Decoder> {
         let Target { protocol, profile, .. } = &*to.target;
         let plaintext_messages = self.config.plaintext_agent_messages;
         if is_spliced { splice::relay(&self.request, profile, plaintext_messages) } else { protocol.decoder(profile) }

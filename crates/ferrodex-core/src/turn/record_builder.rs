@@ -6,13 +6,13 @@ use ferrodex_wire::json::Text;
 use ferrodex_wire::model::event::Usage;
 use ferrodex_wire::model::request::{Content, ItemKind, Request};
 use ferrodex_wire::profile::Dialect;
-use ferrodex_wire::reply::{Framing, Notice};
+use ferrodex_wire::reply::{ClientError, ReplyFormat};
 use jiff::Timestamp;
 use memchr::memmem::Finder;
 
-use super::{Addressee, Client};
+use super::{Client, Peer};
 use crate::config::file::Price;
-use crate::log::record::{Fault, Losses, Outcome, Reason, Record, Send, Transport, Withheld};
+use crate::log::record::{LogRecord, LoggedError, Losses, NoRetryReason, Outcome, SendReason, SendRecord, Transport};
 use crate::log::usage;
 use crate::log::usage::Plan;
 
@@ -21,8 +21,8 @@ const MAX_MESSAGE_CHARS: usize = 300;
 /// A word this long is a key, a token or some other data.
 const LONGEST_WORD: usize = 64;
 
-pub(super) struct Journal {
-    record: Record,
+pub(super) struct RecordBuilder {
+    record: LogRecord,
     /// Of the last send's target.
     price: Option<Price>,
     /// The tokens and cost of earlier replies that the provider did not fail, and so bills.
@@ -30,10 +30,10 @@ pub(super) struct Journal {
     is_taken: bool,
 }
 
-impl Journal {
-    pub(super) fn new(request: &Request, client: &Client, framing: Framing, arrived: Timestamp) -> Self {
+impl RecordBuilder {
+    pub(super) fn new(request: &Request, client: &Client, framing: ReplyFormat, arrived: Timestamp) -> Self {
         let name = |name: &String| name.chars().take(MAX_NAME_CHARS).collect::<String>();
-        let record = Record {
+        let record = LogRecord {
             id: id::mint("req_").to_string(),
             started_at: arrived,
             thread: name(&client.thread),
@@ -41,7 +41,7 @@ impl Journal {
             agent: client.agent.as_ref().map(name),
             client_key: client.key.as_ref().map(name),
             protocol: request.protocol,
-            transport: if framing == Framing::Socket { Transport::Websocket } else { Transport::Http },
+            transport: if framing == ReplyFormat::Socket { Transport::Websocket } else { Transport::Http },
             requested_model: name(&request.model),
             provider: None,
             model: None,
@@ -79,19 +79,12 @@ impl Journal {
         self.record.send_count
     }
 
-    pub(super) fn sent(
-        &mut self,
-        reason: Reason,
-        to: &Addressee,
-        transport: Transport,
-        losses: Losses,
-        now: Timestamp,
-    ) {
+    pub(super) fn sent(&mut self, reason: SendReason, to: &Peer, transport: Transport, losses: Losses, now: Timestamp) {
         let (at, record) = (self.micros(now), &mut self.record);
         let (provider, model) =
             (&to.target.provider, to.target.profile.model.chars().take(MAX_NAME_CHARS).collect::<String>());
         match reason {
-            Reason::First => record.added_micros = at,
+            SendReason::First => record.added_micros = at,
             reason => record.recovery_kinds.push(reason),
         }
         (record.provider, record.model, record.losses) =
@@ -103,7 +96,7 @@ impl Journal {
         }
         record.plan = (to.target.profile.dialect == Dialect::ChatGpt).then(|| Plan::of(to.payer));
         record.send_count += 1;
-        record.sends.push(Send {
+        record.sends.push(SendRecord {
             reason,
             provider: provider.clone(),
             model,
@@ -135,7 +128,7 @@ impl Journal {
     }
 
     /// Returns the failure as it is fit to be kept.
-    pub(super) fn send_failed(&mut self, failure: &Failure, marked: usize, request: &Request) -> Fault {
+    pub(super) fn send_failed(&mut self, failure: &Failure, marked: usize, request: &Request) -> LoggedError {
         let fault = fault(failure, request);
         if !failure.from_upstream {
             self.discarded = (self.record.usage, self.record.cost);
@@ -146,13 +139,13 @@ impl Journal {
         fault
     }
 
-    pub(super) fn withheld(&mut self, why: Withheld) {
+    pub(super) fn withheld(&mut self, why: NoRetryReason) {
         self.record.withheld = Some(why);
     }
 
-    pub(super) fn ended(&mut self, outcome: Outcome, notice: Option<&Notice>, request: &Request, now: Timestamp) {
+    pub(super) fn ended(&mut self, outcome: Outcome, notice: Option<&ClientError>, request: &Request, now: Timestamp) {
         let (duration_ms, record) = (self.micros(now) / 1000, &mut self.record);
-        let status = notice.map_or(if outcome == Outcome::Cancelled { 499 } else { 200 }, Notice::status);
+        let status = notice.map_or(if outcome == Outcome::Cancelled { 499 } else { 200 }, ClientError::status);
         (record.outcome, record.status, record.duration_ms) = (outcome, status, duration_ms);
         record.error = notice.map(|notice| fault(&notice.failure, request));
         if let Some(send) = record.sends.last_mut().filter(|send| send.error.is_none()) {
@@ -160,15 +153,15 @@ impl Journal {
         }
     }
 
-    pub(super) fn take(&mut self) -> Option<Record> {
+    pub(super) fn take(&mut self) -> Option<LogRecord> {
         (!std::mem::replace(&mut self.is_taken, true)).then(|| self.record.clone())
     }
 }
 
-fn fault(failure: &Failure, request: &Request) -> Fault {
+fn fault(failure: &Failure, request: &Request) -> LoggedError {
     let message: String = failure.message.chars().take(MAX_MESSAGE_CHARS).collect();
     let message = if failure.from_upstream { without_echoes(&message, request) } else { message };
-    Fault { kind: failure.kind, status: failure.status, message }
+    LoggedError { kind: failure.kind, status: failure.status, message }
 }
 
 /// Providers quote the request in their errors. This drops long words, and each quoted word or run of three words

@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use ferrodex_wire::Protocol;
-use ferrodex_wire::failure::{Failure, Kind, Rejection};
-use ferrodex_wire::model::request::Spot;
-use ferrodex_wire::reply::Notice;
+use ferrodex_wire::UpstreamProtocol;
+use ferrodex_wire::failure::{Failure, FailureKind, Rejection};
+use ferrodex_wire::model::request::ItemPosition;
+use ferrodex_wire::reply::ClientError;
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
 
 use super::blame::{Blame, LONGEST_CLIENT_WAIT};
-use super::selector::Hold;
+use super::selector::Unavailable;
 use super::{Attempt, Phase, Turn, compaction};
-use crate::custody::ledger::{Entries, Entry, Slot};
-use crate::custody::recovery::Case;
-use crate::log::record::{Reason, Transport, Withheld};
+use crate::custody::ledger::{LedgerEntry, LedgerWrite, Slot};
+use crate::custody::recovery::RejectedSend;
+use crate::log::record::{NoRetryReason, SendReason, Transport};
 
 /// The first wait under `transientRetryOn5xx`. Each later one is twice as long, up to the longest.
 const BACKOFF: Duration = Duration::from_millis(400);
@@ -23,7 +23,7 @@ const EMPTY: &str = "the model's reply was empty";
 
 /// What earlier failures of this request have changed. It belongs to the request, whatever the target.
 #[derive(Default)]
-pub(super) struct Resends {
+pub(super) struct RetryState {
     is_repaired: bool,
     pub(super) avoids_sockets: bool,
     pub(super) omits_effort: bool,
@@ -36,18 +36,18 @@ pub(super) struct Resends {
     /// A target was passed over with no send, for this reason.
     pub(super) passed_over: Option<&'static str>,
     /// The failure that sent the request on, to be reported if no other target takes it after all.
-    left_behind: Option<Box<Notice>>,
+    left_behind: Option<Box<ClientError>>,
 }
 
 enum Step {
     /// After this pause.
-    Resend(Reason, Duration),
-    Withhold(Withheld),
+    Resend(SendReason, Duration),
+    Withhold(NoRetryReason),
     GiveUp,
 }
 
 pub(super) fn empty_reply() -> Failure {
-    Failure::new(Kind::Server, EMPTY)
+    Failure::new(FailureKind::Server, EMPTY)
 }
 
 fn is_empty_reply(failure: &Failure) -> bool {
@@ -69,7 +69,7 @@ impl Turn {
         let blame = Blame::of(&failure, attempt, has_choice).filter(|_| !is_empty_reply(&failure));
         match blame {
             Some(blame) => self.course.on_failure(blame, &failure, &fault, now),
-            None if failure.kind == Kind::Overflow => self.course.rule_out(),
+            None if failure.kind == FailureKind::Overflow => self.course.rule_out(),
             None => {}
         }
 
@@ -80,25 +80,25 @@ impl Turn {
         if !(to.is_own_login() && failure.from_upstream) {
             failure.message = format!("{}: {}", to.target.provider, failure.message);
         }
-        let mut notice = Notice { failure, own_login: to.is_own_login(), retry };
+        let mut notice = ClientError { failure, own_login: to.is_own_login(), retry };
         match step {
             Step::Resend(reason, pause) => {
                 let resends = &mut self.resends;
                 match reason {
-                    Reason::OpaqueBlobRejection | Reason::HistoryItemRejection => resends.is_repaired = true,
-                    Reason::TransportFallback => resends.avoids_sockets = true,
-                    Reason::CompactionShrunk => resends.shrinks += 1,
-                    Reason::EmptyCompletion => resends.was_empty = true,
-                    Reason::RateLimitRetry => resends.limit_retries += 1,
-                    Reason::TransientRetry => resends.fault_retries += 1,
-                    Reason::NextKey | Reason::NextTarget | Reason::CooldownOver => {
+                    SendReason::OpaqueBlobRejection | SendReason::HistoryItemRejection => resends.is_repaired = true,
+                    SendReason::TransportFallback => resends.avoids_sockets = true,
+                    SendReason::CompactionShrunk => resends.shrinks += 1,
+                    SendReason::EmptyCompletion => resends.was_empty = true,
+                    SendReason::RateLimitRetry => resends.limit_retries += 1,
+                    SendReason::TransientRetry => resends.fault_retries += 1,
+                    SendReason::NextKey | SendReason::NextTarget | SendReason::CooldownOver => {
                         (resends.limit_retries, resends.fault_retries, resends.omits_effort) = (0, 0, false);
                         resends.left_behind = Some(Box::new(notice));
                         self.course.leave();
                     }
-                    Reason::EffortRefused => resends.omits_effort = true,
-                    Reason::LimitLowered => self.request.options.max_output_tokens = lower_limit.flatten(),
-                    Reason::First | Reason::ContinuationLost => {}
+                    SendReason::EffortRefused => resends.omits_effort = true,
+                    SendReason::LimitLowered => self.request.options.max_output_tokens = lower_limit.flatten(),
+                    SendReason::First | SendReason::ContinuationLost => {}
                 }
                 (self.phase, self.course.pause) = (Phase::Due(reason), Some(pause).filter(|it| !it.is_zero()));
             }
@@ -119,7 +119,7 @@ impl Turn {
         &self,
         failure: &Failure,
         attempt: &Attempt,
-        marks: &[Entry],
+        marks: &[LedgerEntry],
         blame: Option<Blame>,
         now: Timestamp,
     ) -> Step {
@@ -127,45 +127,53 @@ impl Turn {
         let is_summary = attempt.answer.as_ref().is_some_and(|answer| answer.is_summary());
         let retry = blame.and_then(|_| self.retry_pause(failure, attempt));
         let reason = match failure.kind {
-            Kind::Rejected if marks.is_empty() => return Step::Withhold(Withheld::NothingToRepair),
-            Kind::Rejected if self.resends.is_repaired => return Step::Withhold(Withheld::AlreadyRepaired),
-            Kind::Rejected if marks.iter().all(|mark| mark.slot == Slot::Item) => Reason::HistoryItemRejection,
-            Kind::Rejected => Reason::OpaqueBlobRejection,
-            Kind::SocketUnusable | Kind::Cut | Kind::Unreachable | Kind::Stalled if is_on_socket => {
-                Reason::TransportFallback
+            FailureKind::Rejected if marks.is_empty() => return Step::Withhold(NoRetryReason::NothingToRepair),
+            FailureKind::Rejected if self.resends.is_repaired => return Step::Withhold(NoRetryReason::AlreadyRepaired),
+            FailureKind::Rejected if marks.iter().all(|mark| mark.slot == Slot::Item) => {
+                SendReason::HistoryItemRejection
             }
-            Kind::UnknownContinuation if attempt.skipped.is_some() => Reason::ContinuationLost,
-            Kind::Overflow if is_summary && self.resends.shrinks < compaction::MAX_SHRINKS => Reason::CompactionShrunk,
-            _ if failure.refuses_effort() && self.can_omit_effort(attempt) => Reason::EffortRefused,
-            _ if self.lower_limit(failure).is_some() => Reason::LimitLowered,
-            Kind::Server if is_empty_reply(failure) => Reason::EmptyCompletion,
-            Kind::RateLimited if retry.is_some() => Reason::RateLimitRetry,
-            Kind::Server | Kind::Cut | Kind::Unreachable if retry.is_some() => Reason::TransientRetry,
-            kind if (blame.is_some() || kind == Kind::Overflow) && self.course.has_alternative(now) => {
-                Reason::NextTarget
+            FailureKind::Rejected => SendReason::OpaqueBlobRejection,
+            FailureKind::SocketUnusable | FailureKind::Cut | FailureKind::Unreachable | FailureKind::Stalled
+                if is_on_socket =>
+            {
+                SendReason::TransportFallback
+            }
+            FailureKind::UnknownContinuation if attempt.skipped.is_some() => SendReason::ContinuationLost,
+            FailureKind::Overflow if is_summary && self.resends.shrinks < compaction::MAX_SHRINKS => {
+                SendReason::CompactionShrunk
+            }
+            _ if failure.refuses_effort() && self.can_omit_effort(attempt) => SendReason::EffortRefused,
+            _ if self.lower_limit(failure).is_some() => SendReason::LimitLowered,
+            FailureKind::Server if is_empty_reply(failure) => SendReason::EmptyCompletion,
+            FailureKind::RateLimited if retry.is_some() => SendReason::RateLimitRetry,
+            FailureKind::Server | FailureKind::Cut | FailureKind::Unreachable if retry.is_some() => {
+                SendReason::TransientRetry
+            }
+            kind if (blame.is_some() || kind == FailureKind::Overflow) && self.course.has_alternative(now) => {
+                SendReason::NextTarget
             }
             _ => return Step::GiveUp,
         };
         self.why_not_again().map_or(Step::Resend(reason, retry.unwrap_or_default()), Step::Withhold)
     }
 
-    fn why_not_again(&self) -> Option<Withheld> {
+    fn why_not_again(&self) -> Option<NoRetryReason> {
         let is_spent = self.journal.send_count() >= self.config.send_budget;
-        self.is_committed.then_some(Withheld::OutputSent).or(is_spent.then_some(Withheld::BudgetSpent))
+        self.is_committed.then_some(NoRetryReason::OutputSent).or(is_spent.then_some(NoRetryReason::BudgetSpent))
     }
 
     /// The wait before the same key and target are tried again, if the provider's settings ask for that.
     fn retry_pause(&self, failure: &Failure, attempt: &Attempt) -> Option<Duration> {
         let settings = &self.config.provider(&attempt.to.target.provider)?.settings;
-        let (Resends { limit_retries, fault_retries, .. }, asked) = (&self.resends, failure.retry_after);
+        let (RetryState { limit_retries, fault_retries, .. }, asked) = (&self.resends, failure.retry_after);
         match failure.kind {
-            Kind::RateLimited => {
+            FailureKind::RateLimited => {
                 let retry = settings.retry_on_429.filter(|it| it.enabled != Some(false))?;
                 let millis = |set: Option<u32>, default| Duration::from_millis(set.unwrap_or(default).into());
                 let pause = asked.unwrap_or(millis(retry.interval_ms, 5000)).min(millis(retry.max_interval_ms, 60_000));
                 (*limit_retries < retry.attempts.unwrap_or(3)).then_some(pause)
             }
-            Kind::Server | Kind::Cut | Kind::Unreachable => {
+            FailureKind::Server | FailureKind::Cut | FailureKind::Unreachable => {
                 let retry = settings.transient_retry_on_5xx.filter(|it| it.enabled != Some(false))?;
                 let backoff = (BACKOFF * 2_u32.saturating_pow(*fault_retries)).min(LONGEST_BACKOFF);
                 let has_attempts = fault_retries + 1 < retry.attempts.map_or(3, u32::from);
@@ -185,19 +193,19 @@ impl Turn {
     }
 
     /// The send that was due cannot be made now.
-    pub(super) fn on_hold(&mut self, hold: Hold, now: Timestamp) {
+    pub(super) fn on_hold(&mut self, hold: Unavailable, now: Timestamp) {
         match hold {
-            Hold::Paused => {}
-            Hold::Queued(wait) => {
+            Unavailable::Paused => {}
+            Unavailable::Queued(wait) => {
                 let words = "too many requests are waiting for their turn; send fewer, or relax `requestPacing`";
                 let retry_after = Some(wait.saturating_sub(LONGEST_CLIENT_WAIT).clamp(BACKOFF, LONGEST_CLIENT_WAIT));
-                self.abort(Failure { retry_after, ..Failure::new(Kind::RateLimited, words) }, now);
+                self.abort(Failure { retry_after, ..Failure::new(FailureKind::RateLimited, words) }, now);
             }
-            Hold::Closed => {
+            Unavailable::Closed => {
                 let notice = self.resends.left_behind.take().map(|it| *it).or_else(|| self.course.resting(now));
                 let Some(mut notice) = notice else {
                     let why = self.resends.passed_over.unwrap_or("no target can serve this request");
-                    return self.abort(Failure::new(Kind::Invalid, why), now);
+                    return self.abort(Failure::new(FailureKind::Invalid, why), now);
                 };
                 self.course.advise(&mut notice, now);
                 if let Some(why) = self.resends.passed_over {
@@ -216,17 +224,18 @@ impl Turn {
 
     /// A Messages client must state a limit, and for a model that it does not know it guesses.
     fn lower_limit(&self, failure: &Failure) -> Option<Option<u64>> {
-        let asked = self.request.options.max_output_tokens.filter(|_| self.request.protocol == Protocol::Anthropic);
+        let asked =
+            self.request.options.max_output_tokens.filter(|_| self.request.protocol == UpstreamProtocol::Anthropic);
         failure.lower_limit(asked?)
     }
 
     /// Marks the suspects of a rejection, unless that would leave the body as it was.
-    fn refuse(&mut self, rejection: &Rejection, attempt: &Attempt, now: Timestamp) -> Vec<Entry> {
+    fn refuse(&mut self, rejection: &Rejection, attempt: &Attempt, now: Timestamp) -> Vec<LedgerEntry> {
         let Attempt { to, prepared_at, .. } = attempt;
         let sent = self.fit(to, *prepared_at);
         let encoded = self.encode(&sent, to);
-        let named = &rejection.named;
-        let spots: Vec<Spot> = match (named.position, &sent.translation) {
+        let named = &rejection.reference;
+        let spots: Vec<ItemPosition> = match (named.position, &sent.translation) {
             (Some((entry, part)), _) => {
                 // A socket's upstream may count from the start of the message or from the start of the history.
                 let skipped = attempt.skipped.filter(|skipped| entry < sent.cleared.items.len() - skipped);
@@ -238,18 +247,18 @@ impl Turn {
             }
             (None, None) => Vec::new(),
         };
-        let case = Case {
+        let case = RejectedSend {
             request: &self.request,
-            held: &sent.cleared.held,
-            subject: rejection.subject,
-            named,
+            sent_values: &sent.cleared.sent_values,
+            kind: rejection.kind,
+            reference: named,
             names_part: named.position.is_some_and(|(_, part)| part.is_some()) && spots.len() == 1,
-            spots: &spots,
-            knowledge: &self.knowledge,
-            to: &self.destination(to, now),
+            positions: &spots,
+            ledger: &self.knowledge,
+            destination: &self.destination(to, now),
         };
-        let marks = Entries { facts: case.marks(), ..Entries::default() };
-        self.knowledge.learn(&marks);
+        let marks = LedgerWrite { facts: case.marks(), ..LedgerWrite::default() };
+        self.knowledge.apply(&marks);
         let is_changed = self.encode(&self.fit(to, *prepared_at), to).body.into_bytes() != encoded.body.into_bytes();
         if is_changed { marks.facts } else { Vec::new() }
     }

@@ -4,30 +4,30 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrodex_wire::failure::{Failure, Kind};
-use ferrodex_wire::rate_limit::Allowance;
-use ferrodex_wire::reply::Notice;
+use ferrodex_wire::failure::{Failure, FailureKind};
+use ferrodex_wire::rate_limit::RateLimitStatus;
+use ferrodex_wire::reply::ClientError;
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
 
 use super::blame::{Blame, LONGEST_CLIENT_WAIT};
-use super::{Addressee, Client};
-use crate::config::Config;
+use super::{Client, Peer};
+use crate::config::ResolvedConfig;
 use crate::config::file::{Combo, RequestPacing};
 use crate::custody::ledger::Issuer;
-use crate::health::{Candidate, Group, Rest, Roster, Standing, Strategy, Tables, Topic, id, until};
-use crate::log::record::{Fault, Reason};
+use crate::health::{Candidate, Cooldown, Group, HealthKey, HealthTable, PeerHealth, Strategy, Tables, id, until};
+use crate::log::record::{LoggedError, SendReason};
 use crate::routing::Route;
 use crate::routing::target::{ApiKey, Auth, Target};
 
-pub(super) struct Course {
-    roster: Arc<Roster>,
-    config: Arc<Config>,
+pub(super) struct PeerSelector {
+    roster: Arc<HealthTable>,
+    config: Arc<ResolvedConfig>,
     pub(super) route: Route,
     /// What is tied to a target and a key: the thread, under its client key. Empty if the client names no thread.
     thread: String,
     /// Each key of each target, in the order of the config.
-    seats: Vec<Seat>,
+    seats: Vec<PeerState>,
     /// The seat of the latest send.
     at: Option<usize>,
     /// The next send is for another seat.
@@ -40,8 +40,8 @@ pub(super) struct Course {
     pub(super) pause: Option<Duration>,
 }
 
-struct Seat {
-    to: Addressee,
+struct PeerState {
+    to: Peer,
     /// Its place among the targets, and among its target's keys.
     target: usize,
     key: usize,
@@ -50,7 +50,7 @@ struct Seat {
     is_unfit: bool,
 }
 
-enum Prospect {
+enum Availability {
     /// Never empty.
     Ready(Vec<usize>),
     After(Duration, usize),
@@ -58,7 +58,7 @@ enum Prospect {
 }
 
 /// Why no send can be made now.
-pub(super) enum Hold {
+pub(super) enum Unavailable {
     Paused,
     /// Every seat has failed, is unfit or rests.
     Closed,
@@ -66,14 +66,14 @@ pub(super) enum Hold {
     Queued(Duration),
 }
 
-impl Course {
-    pub(super) fn new(route: Route, client: &Client, roster: Arc<Roster>, config: Arc<Config>) -> Self {
+impl PeerSelector {
+    pub(super) fn new(route: Route, client: &Client, roster: Arc<HealthTable>, config: Arc<ResolvedConfig>) -> Self {
         let mut seats = Vec::with_capacity(route.targets.len());
         for (at, target) in route.targets.iter().enumerate() {
             let keys = if let Auth::Keys { keys, .. } = &target.auth { &keys[..] } else { &[] };
             seats.extend((0..keys.len().max(1)).map(|key| {
-                let to = Addressee::new(target, keys.get(key), client);
-                Seat { to, target: at, key, has_failed: false, is_unfit: false }
+                let to = Peer::new(target, keys.get(key), client);
+                PeerState { to, target: at, key, has_failed: false, is_unfit: false }
             }));
         }
         let (at, pause, waited) = (None, None, Duration::ZERO);
@@ -85,7 +85,7 @@ impl Course {
     }
 
     /// The first in the order of the config, whatever its health.
-    pub(super) fn first(&self) -> Option<&Addressee> {
+    pub(super) fn first(&self) -> Option<&Peer> {
         self.seats.first().map(|seat| &seat.to)
     }
 
@@ -95,13 +95,15 @@ impl Course {
         !self.seats.is_empty()
     }
 
-    pub(super) fn topics(&self) -> Vec<Topic> {
+    pub(super) fn topics(&self) -> Vec<HealthKey> {
         if self.seats.len() < 2 {
             return Vec::new();
         }
-        let seats = self.seats.iter().map(|seat| Topic::seat(&seat.to.target.provider, seat.to.payer));
+        let seats = self.seats.iter().map(|seat| HealthKey::seat(&seat.to.target.provider, seat.to.payer));
         let pools = self.route.targets.iter().filter_map(|target| self.pool(target));
-        seats.chain(self.targets().into_iter().chain(pools).map(|group| Topic::tie(group.id, &self.thread))).collect()
+        seats
+            .chain(self.targets().into_iter().chain(pools).map(|group| HealthKey::tie(group.id, &self.thread)))
+            .collect()
     }
 
     /// `None` unless there are several.
@@ -125,7 +127,7 @@ impl Course {
     }
 
     /// Whom the next send is for. If that is a new seat, `reason` comes to say what kind of move it was.
-    pub(super) fn address(&mut self, reason: &mut Reason, now: Timestamp) -> Result<Addressee, Hold> {
+    pub(super) fn address(&mut self, reason: &mut SendReason, now: Timestamp) -> Result<Peer, Unavailable> {
         let at = match self.at {
             Some(at) if !self.is_leaving => at,
             // With nowhere else to go, a rest would only keep the client from finding out that the fault has passed.
@@ -133,32 +135,33 @@ impl Course {
             _ => self.choose(reason, now)?,
         };
         (self.at, self.is_leaving) = (Some(at), false);
-        if self.pause.is_some() { Err(Hold::Paused) } else { Ok(self.seats[at].to.clone()) }
+        if self.pause.is_some() { Err(Unavailable::Paused) } else { Ok(self.seats[at].to.clone()) }
     }
 
     /// Called before each send to `to`, until it is let through.
-    pub(super) fn pace(&mut self, to: &Addressee, now: Timestamp) -> Result<(), Hold> {
+    pub(super) fn pace(&mut self, to: &Peer, now: Timestamp) -> Result<(), Unavailable> {
         let provider = &to.target.provider;
         let interval = self.config.provider(provider).and_then(|it| interval(it.settings.request_pacing?));
         let Some(interval) = interval.filter(|_| !std::mem::take(&mut self.is_booked)) else { return Ok(()) };
-        let wait = self.roster.lock().book_start(provider, interval, LONGEST_CLIENT_WAIT, now).map_err(Hold::Queued)?;
+        let wait =
+            self.roster.lock().book_start(provider, interval, LONGEST_CLIENT_WAIT, now).map_err(Unavailable::Queued)?;
         if wait.is_zero() {
             return Ok(());
         }
         (self.pause, self.is_booked) = (Some(wait), true);
-        Err(Hold::Paused)
+        Err(Unavailable::Paused)
     }
 
-    fn choose(&mut self, reason: &mut Reason, now: Timestamp) -> Result<usize, Hold> {
+    fn choose(&mut self, reason: &mut SendReason, now: Timestamp) -> Result<usize, Unavailable> {
         let roster = Arc::clone(&self.roster);
         let mut tables = roster.lock();
         let ready = match self.prospect(&tables, now) {
-            Prospect::Ready(ready) => ready,
-            Prospect::After(wait, at) => {
+            Availability::Ready(ready) => ready,
+            Availability::After(wait, at) => {
                 (self.pause, self.waited) = (Some(wait), self.waited + wait);
                 vec![at]
             }
-            Prospect::Closed => return Err(Hold::Closed),
+            Availability::Closed => return Err(Unavailable::Closed),
         };
         let mut by_target: Vec<&[usize]> =
             ready.chunk_by(|&a, &b| self.seats[a].target == self.seats[b].target).collect();
@@ -168,10 +171,10 @@ impl Course {
         let target = same.unwrap_or_else(|| self.pick_target(&by_target, &mut tables, now));
         let keys = by_target.swap_remove(target);
         *reason = match *reason {
-            Reason::First => Reason::First,
-            _ if self.pause.is_some() => Reason::CooldownOver,
-            _ if same.is_some() => Reason::NextKey,
-            _ => Reason::NextTarget,
+            SendReason::First => SendReason::First,
+            _ if self.pause.is_some() => SendReason::CooldownOver,
+            _ if same.is_some() => SendReason::NextKey,
+            _ => SendReason::NextTarget,
         };
         Ok(keys[self.pick_key(keys, &mut tables, now)])
     }
@@ -190,7 +193,7 @@ impl Course {
 
     fn pick_key(&self, seats: &[usize], tables: &mut Tables, now: Timestamp) -> usize {
         let Some(group) = self.pool(&self.seats[seats[0]].to.target) else { return 0 };
-        let candidate = |seat: &Seat| {
+        let candidate = |seat: &PeerState| {
             let allowance = seat.standing(tables).and_then(|standing| standing.allowance(now));
             Candidate { id: id(seat.to.issuer), weight: 1, is_plan: false, allowance }
         };
@@ -199,32 +202,32 @@ impl Course {
     }
 
     /// Seats that are awake come first, then one that is worth waiting for, then one whose rest is only a guess.
-    fn prospect(&self, tables: &Tables, now: Timestamp) -> Prospect {
-        let is_ready = |seat: &Seat| !seat.has_failed && !seat.is_unfit && seat.rest(tables, now).is_none();
+    fn prospect(&self, tables: &Tables, now: Timestamp) -> Availability {
+        let is_ready = |seat: &PeerState| !seat.has_failed && !seat.is_unfit && seat.rest(tables, now).is_none();
         let ready: Vec<usize> = (0..self.seats.len()).filter(|&at| is_ready(&self.seats[at])).collect();
         if !ready.is_empty() {
-            return Prospect::Ready(ready);
+            return Availability::Ready(ready);
         }
         let patience = Duration::from_millis(self.combo().and_then(|it| it.wait_for_cooldown_ms).unwrap_or(0).into());
         let soonest = self.rests(tables, now).map(|(at, rest)| (until(rest.until, now), at)).min();
         if let Some((wait, at)) = soonest.filter(|(wait, _)| self.waited + *wait <= patience) {
-            return Prospect::After(wait, at);
+            return Availability::After(wait, at);
         }
-        let guessed = self.rests(tables, now).filter(|(at, rest)| !rest.firm && !self.seats[*at].has_failed);
+        let guessed = self.rests(tables, now).filter(|(at, rest)| !rest.is_required && !self.seats[*at].has_failed);
         // A server error rests all of a target's keys at once, and they take turns in case only one is at fault.
-        let failed_at = |at: usize| self.seats[at].standing(tables).and_then(Standing::last_failure_at);
+        let failed_at = |at: usize| self.seats[at].standing(tables).and_then(PeerHealth::last_failure_at);
         guessed
             .min_by_key(|(at, rest)| (rest.since, failed_at(*at)))
-            .map_or(Prospect::Closed, |(at, _)| Prospect::Ready(vec![at]))
+            .map_or(Availability::Closed, |(at, _)| Availability::Ready(vec![at]))
     }
 
-    fn rests<'a>(&'a self, tables: &'a Tables, now: Timestamp) -> impl Iterator<Item = (usize, &'a Rest)> {
+    fn rests<'a>(&'a self, tables: &'a Tables, now: Timestamp) -> impl Iterator<Item = (usize, &'a Cooldown)> {
         let fit = self.seats.iter().enumerate().filter(|(_, seat)| !seat.is_unfit);
         fit.filter_map(move |(at, seat)| Some((at, seat.rest(tables, now)?)))
     }
 
     pub(super) fn has_alternative(&self, now: Timestamp) -> bool {
-        self.seats.len() > 1 && !matches!(self.prospect(&self.roster.lock(), now), Prospect::Closed)
+        self.seats.len() > 1 && !matches!(self.prospect(&self.roster.lock(), now), Availability::Closed)
     }
 
     pub(super) fn leave(&mut self) {
@@ -237,7 +240,7 @@ impl Course {
         self.seats.iter_mut().for_each(|seat| seat.is_unfit |= Some(seat.target) == target);
     }
 
-    pub(super) fn on_failure(&mut self, blame: Blame, failure: &Failure, cause: &Fault, now: Timestamp) {
+    pub(super) fn on_failure(&mut self, blame: Blame, failure: &Failure, cause: &LoggedError, now: Timestamp) {
         let Some(at) = self.at else { return };
         let cooldown = self.combo().and_then(|combo| combo.cooldown_ms).map(|ms| Duration::from_millis(ms.into()));
         let (mut tables, target) = (self.roster.lock(), self.seats[at].target);
@@ -259,29 +262,30 @@ impl Course {
         }
     }
 
-    pub(super) fn on_allowance(&self, allowance: Option<Allowance>) {
+    pub(super) fn on_allowance(&self, allowance: Option<RateLimitStatus>) {
         if let Some((at, allowance)) = self.at.zip(allowance) {
             self.seats[at].standing_mut(&mut self.roster.lock()).allow(allowance);
         }
     }
 
     /// What a client is told when no send could be made because of rests.
-    pub(super) fn resting(&self, now: Timestamp) -> Option<Notice> {
+    pub(super) fn resting(&self, now: Timestamp) -> Option<ClientError> {
         let tables = self.roster.lock();
         let (at, rest) = self.rests(&tables, now).min_by_key(|(_, rest)| rest.until)?;
         let words = format!("{}: {}", self.seats[at].to.target.provider, rest.cause.message);
-        let failure = Failure { retry_after: Some(until(rest.until, now)), ..Failure::new(Kind::RateLimited, words) };
-        Some(Notice { failure, own_login: false, retry: false })
+        let failure =
+            Failure { retry_after: Some(until(rest.until, now)), ..Failure::new(FailureKind::RateLimited, words) };
+        Some(ClientError { failure, own_login: false, retry: false })
     }
 
     /// Makes the failure of one seat speak for all: whether another request could succeed, and when.
-    pub(super) fn advise(&self, notice: &mut Notice, now: Timestamp) {
+    pub(super) fn advise(&self, notice: &mut ClientError, now: Timestamp) {
         if self.seats.len() == 1 {
             return;
         }
         let tables = self.roster.lock();
-        let is_awake = |seat: &Seat| !seat.is_unfit && seat.rest(&tables, now).is_none();
-        let wait = if self.seats.iter().any(is_awake) || matches!(self.prospect(&tables, now), Prospect::Ready(_)) {
+        let is_awake = |seat: &PeerState| !seat.is_unfit && seat.rest(&tables, now).is_none();
+        let wait = if self.seats.iter().any(is_awake) || matches!(self.prospect(&tables, now), Availability::Ready(_)) {
             Some(Duration::ZERO)
         } else {
             let rests = || self.rests(&tables, now).map(|(_, rest)| rest);
@@ -291,8 +295,9 @@ impl Course {
                 notice.failure.message +=
                     &format!(" (Every {what} is resting, the first until {first:.0}, in {seconds} s.)");
             }
-            let passing = rests().filter(|rest| rest.cause.kind.is_transient() || rest.cause.kind == Kind::PlanLimit);
-            passing.map(|rest| if rest.firm { until(rest.until, now) } else { Duration::ZERO }).min()
+            let passing =
+                rests().filter(|rest| rest.cause.kind.is_transient() || rest.cause.kind == FailureKind::PlanLimit);
+            passing.map(|rest| if rest.is_required { until(rest.until, now) } else { Duration::ZERO }).min()
         };
         if let Some(wait) = wait.filter(|wait| *wait <= LONGEST_CLIENT_WAIT) {
             (notice.retry, notice.own_login) = (true, false);
@@ -300,7 +305,7 @@ impl Course {
                 Some(Duration::from_secs(wait.as_secs_f64().ceil() as u64)).filter(|_| !wait.is_zero());
             if !wait.is_zero() {
                 // The one kind whose delay every client heeds.
-                notice.failure.kind = Kind::RateLimited;
+                notice.failure.kind = FailureKind::RateLimited;
             }
         }
     }
@@ -317,23 +322,23 @@ fn interval(pacing: RequestPacing) -> Option<Duration> {
     by_rate.max(least).map(|it| it.min(Duration::from_hours(24))).filter(|_| pacing.enabled)
 }
 
-impl Seat {
-    fn standing<'a>(&self, tables: &'a Tables) -> Option<&'a Standing> {
+impl PeerState {
+    fn standing<'a>(&self, tables: &'a Tables) -> Option<&'a PeerHealth> {
         tables.standing(&self.to.target.provider, self.to.payer)
     }
 
-    fn standing_mut<'a>(&self, tables: &'a mut Tables) -> &'a mut Standing {
-        let Addressee { target, key, payer, .. } = &self.to;
+    fn standing_mut<'a>(&self, tables: &'a mut Tables) -> &'a mut PeerHealth {
+        let Peer { target, key, payer, .. } = &self.to;
         let place = || target.has_pool().then(|| format!("#{}", self.key + 1));
         tables.standing_mut(&target.provider, *payer, || key.as_ref().and_then(|key| key.id.clone()).or_else(place))
     }
 
-    fn rest<'a>(&self, tables: &'a Tables, now: Timestamp) -> Option<&'a Rest> {
+    fn rest<'a>(&self, tables: &'a Tables, now: Timestamp) -> Option<&'a Cooldown> {
         self.standing(tables)?.rest(&self.to.target.profile.model, now)
     }
 }
 
-impl Addressee {
+impl Peer {
     fn new(target: &Arc<Target>, key: Option<&ApiKey>, client: &Client) -> Self {
         let login = || client.account.as_deref().or(client.credential.as_ref().map(ExposeSecret::expose_secret));
         let account = match key {

@@ -4,7 +4,7 @@
 //! the error quotes out of the log, or if it ends with no token counts. The driver may then keep it in a smaller form.
 
 use ferrodex_wire::model::request::Request;
-use ferrodex_wire::reply::Framing;
+use ferrodex_wire::reply::ReplyFormat;
 
 use super::{Phase, Turn};
 
@@ -14,7 +14,7 @@ pub(super) type Recall = Box<dyn FnOnce() -> Request + Send>;
 impl Turn {
     /// A socket's request is never shelved, since the next one continues it.
     pub fn can_shelve(&self) -> bool {
-        self.is_committed && !self.is_over() && self.recall.is_none() && self.out.outbox.framing() != Framing::Socket
+        self.is_committed && !self.is_over() && self.recall.is_none() && self.out.outbox.format() != ReplyFormat::Socket
     }
 
     /// Drops every reference into the body. `recall` must return the request as it was admitted.

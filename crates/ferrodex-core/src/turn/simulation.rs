@@ -16,10 +16,10 @@ use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::config::Config;
-use crate::custody::ledger::Knowledge;
+use crate::config::ResolvedConfig;
+use crate::custody::ledger::LedgerView;
 use crate::custody::token::tests::token;
-use crate::health::Roster;
+use crate::health::HealthTable;
 use codex::{Codex, Ending};
 use outages::Outages;
 use proxy::Session;
@@ -43,14 +43,14 @@ const ACCOUNTS: [&str; 2] = ["a", "b"];
 struct World {
     rng: Rng,
     now: Timestamp,
-    config: Arc<Config>,
+    config: Arc<ResolvedConfig>,
     /// What survives a restart.
-    ledger: Knowledge,
+    ledger: LedgerView,
     /// Where each value really came from.
     origins: HashMap<String, Origin>,
     codex: Codex,
     session: Session,
-    roster: Arc<Roster>,
+    roster: Arc<HealthTable>,
     outages: Outages,
     /// What goes wrong with the current request, whatever it holds.
     fault: Option<Fault>,
@@ -58,7 +58,7 @@ struct World {
     last_input: String,
 }
 
-fn config(send_budget: usize) -> Arc<Config> {
+fn config(send_budget: usize) -> Arc<ResolvedConfig> {
     let provider = |adapter: &str, name: &str| json!({"adapter": adapter, "baseUrl": format!("https://{name}.example/v1"), "apiKey": KEYS[0]});
     let mut api = provider("openai-responses", "api");
     api["quirks"] = json!(["openai-backed"]);
@@ -77,21 +77,21 @@ fn config(send_budget: usize) -> Arc<Config> {
     };
     let combos: Value = COMBOS.into_iter().map(combo).collect();
     let file = json!({"sendBudget": send_budget, "providers": providers, "combos": combos}).to_string();
-    Arc::new(Config::parse(file.as_bytes(), &|_| None).unwrap())
+    Arc::new(ResolvedConfig::parse(file.as_bytes(), &|_| None).unwrap())
 }
 
 impl World {
-    fn new(seed: u64, configs: &[Arc<Config>]) -> Self {
+    fn new(seed: u64, configs: &[Arc<ResolvedConfig>]) -> Self {
         let mut rng = Rng::with_seed(seed);
         Self {
             config: Arc::clone(rng.choice(configs).unwrap()),
             codex: Codex::new(rng.bool()),
             rng,
             now: Timestamp::UNIX_EPOCH,
-            ledger: Knowledge::default(),
+            ledger: LedgerView::default(),
             origins: HashMap::new(),
             session: Session::default(),
-            roster: Arc::new(Roster::new(seed)),
+            roster: Arc::new(HealthTable::new(seed)),
             outages: Outages::default(),
             fault: None,
             last_input: String::new(),

@@ -1,10 +1,10 @@
 //! What a client's socket remembers, so that a request with only new items can be made whole.
 
-use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::model::request::{Item, Request};
 use ferrodex_wire::protocols::responses;
 
-use super::Addressee;
+use super::Peer;
 use crate::custody::ledger::Issuer;
 
 /// The history and output of the socket's last response. Forgetting it costs the client a resend, never context.
@@ -27,7 +27,7 @@ pub(super) struct Chain {
 
 impl Chain {
     /// For the client's first `covered` items, which went as `items`.
-    pub(super) fn of(to: &Addressee, items: &[Item], covered: usize) -> Self {
+    pub(super) fn of(to: &Peer, items: &[Item], covered: usize) -> Self {
         Self { issuer: to.issuer, model: to.target.profile.model.clone(), edits: responses::edits(items, covered) }
     }
 }
@@ -57,7 +57,7 @@ impl Transcript {
         }
         if request.previous_response_id != self.id {
             let words = "ferrodex does not have the response that `previous_response_id` names; send the whole history";
-            return Err(Failure::new(Kind::UnknownContinuation, words));
+            return Err(Failure::new(FailureKind::UnknownContinuation, words));
         }
         request.follow(self.items);
         Ok((self.chain, self.weight))

@@ -7,13 +7,13 @@ use http::{Extensions, StatusCode};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::listener::auth::Admitted;
+use crate::listener::auth::AuthenticatedKey;
 use crate::state::State;
 
 pub(crate) async fn healthz(extract::State(state): extract::State<Arc<State>>, extensions: Extensions) -> Json<Value> {
     let mut report = report(&state, if state.stopping.is_cancelled() { "draining" } else { "ok" });
-    if !state.needs_key() || Admitted::of(&extensions).is_operators() {
-        report["providers"] = json!(state.roster.health(Timestamp::now()));
+    if !state.needs_key() || AuthenticatedKey::of(&extensions).is_operators() {
+        report["providers"] = json!(state.health.health(Timestamp::now()));
     }
     report
 }

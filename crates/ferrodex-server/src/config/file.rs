@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use ferrodex_core::config::edit::Draft;
-use ferrodex_core::config::{Config, ConfigError};
+use ferrodex_core::config::{ConfigError, ResolvedConfig};
 
 use crate::atomic::{self, Mode};
 
@@ -28,7 +28,7 @@ pub fn variable(name: &str) -> Option<String> {
 }
 
 /// A missing file counts as an empty one.
-pub fn read(file: &Path) -> Result<Config, Error> {
+pub fn read(file: &Path) -> Result<ResolvedConfig, Error> {
     parse(file, &bytes(file)?)
 }
 
@@ -38,7 +38,10 @@ pub fn draft(file: &Path) -> Result<Draft, Error> {
 }
 
 /// Saves what `change` makes of the file, if that is a valid config. It blocks while another writer has its turn.
-pub fn edit<T>(file: &Path, change: impl FnOnce(&mut Draft) -> Result<T, ConfigError>) -> Result<(T, Config), Error> {
+pub fn edit<T>(
+    file: &Path,
+    change: impl FnOnce(&mut Draft) -> Result<T, ConfigError>,
+) -> Result<(T, ResolvedConfig), Error> {
     let _turn = lock(file)?;
     let mut draft = draft(file)?;
     let outcome = change(&mut draft).map_err(Error::Refused)?;
@@ -48,7 +51,7 @@ pub fn edit<T>(file: &Path, change: impl FnOnce(&mut Draft) -> Result<T, ConfigE
 }
 
 /// Saves `draft` in place of the file. Whatever the file held is first copied beside it, to the path that is returned.
-pub fn replace(file: &Path, draft: Draft) -> Result<(Option<PathBuf>, Config), Error> {
+pub fn replace(file: &Path, draft: Draft) -> Result<(Option<PathBuf>, ResolvedConfig), Error> {
     let _turn = lock(file)?;
     let (text, config) = draft.finish(&variable).map_err(Error::Refused)?;
     let before = bytes(file)?;
@@ -68,8 +71,8 @@ pub(crate) fn bytes(file: &Path) -> Result<Vec<u8>, Error> {
     }
 }
 
-pub(crate) fn parse(file: &Path, bytes: &[u8]) -> Result<Config, Error> {
-    Config::parse(bytes, &variable).map_err(|error| Error::Invalid { file: file.to_owned(), error })
+pub(crate) fn parse(file: &Path, bytes: &[u8]) -> Result<ResolvedConfig, Error> {
+    ResolvedConfig::parse(bytes, &variable).map_err(|error| Error::Invalid { file: file.to_owned(), error })
 }
 
 /// The lock is on a file of its own, since a write puts a new file in the config's place.

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrodex_core::config::Config;
+use ferrodex_core::config::ResolvedConfig;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
@@ -33,7 +33,7 @@ pub(crate) async fn follow(state: &Arc<State>, written: Vec<u8>) {
     }
 }
 
-fn judge(state: &State, written: &[u8]) -> Result<Config, String> {
+fn judge(state: &State, written: &[u8]) -> Result<ResolvedConfig, String> {
     let file = &state.options.config_file;
     if written.trim_ascii().is_empty() {
         return Err(format!("{} is empty or gone; write {{}} in it for the defaults", file.display()));
@@ -46,7 +46,7 @@ fn judge(state: &State, written: &[u8]) -> Result<Config, String> {
     Ok(config)
 }
 
-pub(crate) fn adopt(state: &State, config: Config) {
+pub(crate) fn adopt(state: &State, config: ResolvedConfig) {
     let config = Arc::new(config);
     let before = state.config.swap(Arc::clone(&config));
     state.discovery.refresh();

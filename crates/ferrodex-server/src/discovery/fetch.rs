@@ -8,8 +8,8 @@ use ferrodex_core::catalog::listing::Page;
 use ferrodex_core::catalog::{Models, published};
 use ferrodex_core::config::HIDDEN;
 use ferrodex_core::routing::target::{ApiKey, Target};
-use ferrodex_wire::Protocol;
-use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::UpstreamProtocol;
+use ferrodex_wire::failure::{Failure, FailureKind};
 use http::{HeaderMap, HeaderValue, header};
 use http_body_util::{BodyExt, Limited};
 use jiff::Timestamp;
@@ -18,7 +18,7 @@ use secrecy::ExposeSecret;
 use tokio::time::timeout;
 use url::Url;
 
-use crate::upstream::clients::{Outbound, root_cause};
+use crate::upstream::clients::{HttpClients, root_cause};
 
 /// For a whole list, with all its pages.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -31,14 +31,14 @@ const USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("ferrodex/", en
 
 /// The list at the first of `urls` that has one.
 pub(super) async fn list(
-    outbound: &Outbound,
+    outbound: &HttpClients,
     target: &Target,
     key: Option<&ApiKey>,
     urls: &[String],
 ) -> Result<Models, Failure> {
     let mut headers = target.headers_for(key, &HeaderMap::new());
     headers.entry(header::USER_AGENT).or_insert(USER_AGENT);
-    if target.protocol == Protocol::Anthropic {
+    if target.protocol == UpstreamProtocol::Anthropic {
         headers.entry("anthropic-version").or_insert(HeaderValue::from_static("2023-06-01"));
     }
     let client = outbound.client(target);
@@ -66,7 +66,7 @@ async fn pages(
     client: &reqwest::Client,
     url: &Url,
     headers: &HeaderMap,
-    protocol: Protocol,
+    protocol: UpstreamProtocol,
 ) -> Result<Models, Failure> {
     let (mut models, mut cursor) = (Models::new(), None::<(&str, String)>);
     for _ in 0..MAX_PAGES {
@@ -85,7 +85,7 @@ async fn pages(
 }
 
 pub(super) async fn published(
-    outbound: &Outbound,
+    outbound: &HttpClients,
     url: &str,
     ids: BTreeSet<&'static str>,
 ) -> Result<BTreeMap<String, Models>, Failure> {
@@ -94,7 +94,7 @@ pub(super) async fn published(
 }
 
 pub(crate) async fn get(request: RequestBuilder) -> Result<Bytes, Failure> {
-    let unreached = |error: &dyn std::error::Error| Failure::new(Kind::Unreachable, root_cause(error));
+    let unreached = |error: &dyn std::error::Error| Failure::new(FailureKind::Unreachable, root_cause(error));
     let reply = request.send().await.map_err(|error| unreached(&error.without_url()))?;
     let (head, body) = http::Response::from(reply).into_parts();
     let body = Limited::new(body, MAX_BYTES).collect().await.map_err(|error| unreached(&*error))?.to_bytes();
@@ -105,10 +105,10 @@ pub(crate) async fn get(request: RequestBuilder) -> Result<Bytes, Failure> {
 }
 
 pub(crate) async fn in_time<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let silent = |_| Failure::new(Kind::Stalled, format!("no answer within {} seconds", PATIENCE.as_secs()));
+    let silent = |_| Failure::new(FailureKind::Stalled, format!("no answer within {} seconds", PATIENCE.as_secs()));
     timeout(PATIENCE, work).await.map_err(silent)?
 }
 
 pub(crate) fn no_list() -> Failure {
-    Failure::new(Kind::Invalid, "the reply is not a list of models")
+    Failure::new(FailureKind::Invalid, "the reply is not a list of models")
 }

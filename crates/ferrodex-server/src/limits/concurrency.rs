@@ -13,15 +13,15 @@ const PLACES: usize = 8;
 /// A slow sender or a slow store keeps a place no longer than this, so at the least 200 requests start each second.
 const LONGEST_STAY: Duration = Duration::from_millis(40);
 
-pub(crate) struct Intake(Semaphore);
+pub(crate) struct ConcurrencyLimit(Semaphore);
 
-impl Default for Intake {
+impl Default for ConcurrencyLimit {
     fn default() -> Self {
         Self(Semaphore::new(PLACES))
     }
 }
 
-impl Intake {
+impl ConcurrencyLimit {
     /// Starts `work` when there is a place for it, in the order of arrival.
     pub(crate) async fn pass<T>(&self, work: impl Future<Output = T>) -> T {
         let (place, mut work) = (self.0.acquire().await, pin!(work));

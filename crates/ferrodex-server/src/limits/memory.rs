@@ -5,36 +5,36 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use ferrodex_wire::reply::Refusal;
+use ferrodex_wire::reply::ErrorResponse;
 use http::StatusCode;
 
 use crate::error_response;
 
 #[derive(Default)]
-pub(crate) struct Budget {
+pub(crate) struct MemoryLimit {
     held: Arc<AtomicUsize>,
 }
 
-impl Budget {
+impl MemoryLimit {
     pub(crate) fn held(&self) -> usize {
         self.held.load(Ordering::Relaxed)
     }
 
     /// An empty share, which may grow while all shares together stay within `limit`.
-    pub(crate) fn share(&self, limit: usize) -> Share {
-        Share { held: Arc::clone(&self.held), bytes: 0, limit }
+    pub(crate) fn share(&self, limit: usize) -> Permit {
+        Permit { held: Arc::clone(&self.held), bytes: 0, limit }
     }
 }
 
 /// Counts against the budget until it is dropped.
-pub(crate) struct Share {
+pub(crate) struct Permit {
     held: Arc<AtomicUsize>,
     bytes: usize,
     limit: usize,
 }
 
-impl Share {
-    pub(crate) fn grow_to(&mut self, bytes: usize) -> Result<(), Refusal> {
+impl Permit {
+    pub(crate) fn grow_to(&mut self, bytes: usize) -> Result<(), ErrorResponse> {
         let more = bytes.saturating_sub(self.bytes);
         let within = |held: usize| held.checked_add(more).filter(|total| *total <= self.limit);
         if self.held.try_update(Ordering::Relaxed, Ordering::Relaxed, within).is_err() {
@@ -44,7 +44,7 @@ impl Share {
                 self.limit
             );
             let refused = error_response::new(StatusCode::SERVICE_UNAVAILABLE, "too_many_bytes_in_flight", &message);
-            return Err(Refusal { retry_after: Some(Duration::from_secs(1)), ..refused });
+            return Err(ErrorResponse { retry_after: Some(Duration::from_secs(1)), ..refused });
         }
         self.bytes += more;
         Ok(())
@@ -56,7 +56,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.held.fetch_sub(self.bytes, Ordering::Relaxed);
     }
@@ -64,7 +64,7 @@ impl Drop for Share {
 
 struct Covered<T> {
     buffer: T,
-    _share: Share,
+    _share: Permit,
 }
 
 impl<T: AsRef<[u8]>> AsRef<[u8]> for Covered<T> {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrodex_core::access::{Grant, KEY_PREFIX};
-use ferrodex_core::custody::ledger::Key;
+use ferrodex_core::access::{KEY_PREFIX, KeyPolicy};
+use ferrodex_core::custody::ledger::Digest;
 use ferrodex_core::routing::target::{CLIENT_KEY_HEADERS, Target};
-use ferrodex_wire::reply::Refusal;
+use ferrodex_wire::reply::ErrorResponse;
 use http::{Extensions, HeaderValue, Request, StatusCode, header};
 use jiff::Timestamp;
 use tokio::time::sleep;
@@ -18,15 +18,15 @@ const LAPSE_CHECK: Duration = Duration::from_millis(500);
 
 /// The hash of the client key that a request came with, if any.
 #[derive(Clone, Default)]
-pub(crate) struct Admitted(Option<(Key, Arc<State>)>);
+pub(crate) struct AuthenticatedKey(Option<(Digest, Arc<State>)>);
 
-impl Admitted {
+impl AuthenticatedKey {
     pub(crate) fn of(extensions: &Extensions) -> Self {
         extensions.get().cloned().unwrap_or_default()
     }
 
     /// Its terms at this moment, or why it has none, so that taking a key away also ends its use on an open socket.
-    pub(crate) fn grant(&self) -> Result<Option<Arc<Grant>>, String> {
+    pub(crate) fn grant(&self) -> Result<Option<Arc<KeyPolicy>>, String> {
         let Some((hash, state)) = &self.0 else { return Ok(None) };
         let grant = find(state, hash).ok_or("this client key was removed; ask the gateway's operator for a new one")?;
         grant.lapse(Timestamp::now()).map_or(Ok(Some(grant)), Err)
@@ -61,12 +61,12 @@ impl Admitted {
     }
 }
 
-fn find(state: &State, hash: &Key) -> Option<Arc<Grant>> {
-    state.config.load().client_key(hash).map(|key| Arc::clone(&key.grant)).or_else(|| state.store.grant(hash))
+fn find(state: &State, hash: &Digest) -> Option<Arc<KeyPolicy>> {
+    state.config.load().client_key(hash).map(|key| Arc::clone(&key.grant)).or_else(|| state.store.key_policy(hash))
 }
 
 /// Notes in the request which key admits it. A key that is shown must be good, even where none is needed.
-pub(crate) async fn admit<B>(request: &mut Request<B>, state: &Arc<State>) -> Result<(), Refusal> {
+pub(crate) async fn admit<B>(request: &mut Request<B>, state: &Arc<State>) -> Result<(), ErrorResponse> {
     let shown = take(request, state);
     let path = request.uri().path();
     let is_open = matches!(path, "/healthz" | "/readyz");
@@ -84,22 +84,22 @@ pub(crate) async fn admit<B>(request: &mut Request<B>, state: &Arc<State>) -> Re
         check(shown, if has_login { StatusCode::FORBIDDEN } else { StatusCode::UNAUTHORIZED }, state)?;
     }
     if let Some(hash) = shown {
-        request.extensions_mut().insert(Admitted(Some((hash, Arc::clone(state)))));
+        request.extensions_mut().insert(AuthenticatedKey(Some((hash, Arc::clone(state)))));
     }
     Ok(())
 }
 
 /// Takes every client key out of the request, so that no route can send one on, and returns the hash of the first.
-fn take<B>(request: &mut Request<B>, state: &State) -> Option<Key> {
+fn take<B>(request: &mut Request<B>, state: &State) -> Option<Digest> {
     let path = request.uri().path();
     // As in OpenCodex, Anthropic's header admits only to the routes that Anthropic's clients call.
     let is_anthropic = path.starts_with("/v1/messages") || path.starts_with("/v1/models");
     let config = state.config.load();
     let is_ours =
-        |token: &&[u8]| token.starts_with(KEY_PREFIX.as_bytes()) || config.client_key(&Key::of(token)).is_some();
+        |token: &&[u8]| token.starts_with(KEY_PREFIX.as_bytes()) || config.client_key(&Digest::of(token)).is_some();
     let mut first = None;
     for name in CLIENT_KEY_HEADERS.into_iter().chain(["authorization", "x-api-key"]) {
-        if let Some(hash) = request.headers().get_all(name).iter().map(token).find(is_ours).map(Key::of) {
+        if let Some(hash) = request.headers().get_all(name).iter().map(token).find(is_ours).map(Digest::of) {
             request.headers_mut().remove(name);
             first = first.or(Some(hash).filter(|_| is_anthropic || name != "x-api-key"));
         }
@@ -107,7 +107,7 @@ fn take<B>(request: &mut Request<B>, state: &State) -> Option<Key> {
     first
 }
 
-fn check(shown: Option<Key>, status: StatusCode, state: &State) -> Result<(), Refusal> {
+fn check(shown: Option<Digest>, status: StatusCode, state: &State) -> Result<(), ErrorResponse> {
     let why = match shown.map(|hash| find(state, &hash)) {
         Some(Some(grant)) => grant.lapse(Timestamp::now()),
         None if !state.needs_key() => None,

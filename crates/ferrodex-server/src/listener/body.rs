@@ -4,8 +4,8 @@ use std::io::{self, Read};
 
 use axum::body::Body;
 use bytes::{Buf, Bytes};
-use ferrodex_core::config::Config;
-use ferrodex_wire::reply::Refusal;
+use ferrodex_core::config::ResolvedConfig;
+use ferrodex_wire::reply::ErrorResponse;
 use flate2::bufread::MultiGzDecoder;
 use http::{HeaderMap, StatusCode, header};
 use http_body::Body as _;
@@ -14,14 +14,14 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use crate::error_response;
-use crate::limits::memory::Share;
+use crate::limits::memory::Permit;
 use crate::state::State;
 
 /// How much is decoded at a time. The first step takes about a millisecond, so it runs on the async thread.
 const STEP: usize = 2 << 20;
 
 /// The decoded body. It counts against `maxInFlightBytes` until its last slice is dropped.
-pub(crate) async fn read(headers: &HeaderMap, body: Body, state: &State) -> Result<Bytes, Refusal> {
+pub(crate) async fn read(headers: &HeaderMap, body: Body, state: &State) -> Result<Bytes, ErrorResponse> {
     Ok(read_keeping_zstd(headers, body, state).await?.0)
 }
 
@@ -30,7 +30,7 @@ pub(crate) async fn read_keeping_zstd(
     headers: &HeaderMap,
     body: Body,
     state: &State,
-) -> Result<(Bytes, Option<Bytes>), Refusal> {
+) -> Result<(Bytes, Option<Bytes>), ErrorResponse> {
     let config = state.config.load_full();
     let buffer = || Buffer::new(&config, state);
     let Ok(sent) = timeout(config.body_timeout, collect(body, buffer())).await else {
@@ -53,7 +53,7 @@ pub(crate) async fn read_keeping_zstd(
     Ok((decoded?, packed))
 }
 
-async fn collect(mut body: Body, mut buffer: Buffer) -> Result<Bytes, Refusal> {
+async fn collect(mut body: Body, mut buffer: Buffer) -> Result<Bytes, ErrorResponse> {
     let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     buffer.allow(declared)?;
     buffer.bytes.reserve_exact(declared);
@@ -67,7 +67,7 @@ async fn collect(mut body: Body, mut buffer: Buffer) -> Result<Bytes, Refusal> {
     Ok(buffer.freeze())
 }
 
-async fn decode(mut decoder: impl Read + Send + 'static, mut buffer: Buffer) -> Result<Bytes, Refusal> {
+async fn decode(mut decoder: impl Read + Send + 'static, mut buffer: Buffer) -> Result<Bytes, ErrorResponse> {
     if !buffer.step(&mut decoder)? {
         return Ok(buffer.freeze());
     }
@@ -78,7 +78,7 @@ async fn decode(mut decoder: impl Read + Send + 'static, mut buffer: Buffer) -> 
     rest.await.map_err(|error| undecodable(error.into()))?
 }
 
-fn undecodable(error: io::Error) -> Refusal {
+fn undecodable(error: io::Error) -> ErrorResponse {
     let message = format!("the request body does not match its Content-Encoding: {error}");
     error_response::new(StatusCode::BAD_REQUEST, "invalid_encoding", &message)
 }
@@ -86,16 +86,16 @@ fn undecodable(error: io::Error) -> Refusal {
 /// A buffer within both the limit of one body and the budget of all.
 struct Buffer {
     bytes: Vec<u8>,
-    share: Share,
+    share: Permit,
     limit: usize,
 }
 
 impl Buffer {
-    fn new(config: &Config, state: &State) -> Self {
-        Self { bytes: Vec::new(), share: state.budget.share(config.max_in_flight_bytes), limit: config.max_body_bytes }
+    fn new(config: &ResolvedConfig, state: &State) -> Self {
+        Self { bytes: Vec::new(), share: state.memory.share(config.max_in_flight_bytes), limit: config.max_body_bytes }
     }
 
-    fn allow(&mut self, length: usize) -> Result<(), Refusal> {
+    fn allow(&mut self, length: usize) -> Result<(), ErrorResponse> {
         if length > self.limit {
             let message =
                 format!("the request body is over ferrodex's limit of {} bytes; raise `maxBodyBytes`", self.limit);
@@ -105,7 +105,7 @@ impl Buffer {
     }
 
     /// Decodes up to [`STEP`] bytes, and tells whether more may follow.
-    fn step(&mut self, decoder: &mut impl Read) -> Result<bool, Refusal> {
+    fn step(&mut self, decoder: &mut impl Read) -> Result<bool, ErrorResponse> {
         let added = decoder.take(STEP as u64).read_to_end(&mut self.bytes).map_err(undecodable)?;
         self.allow(self.bytes.len())?;
         Ok(added == STEP)

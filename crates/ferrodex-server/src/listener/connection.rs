@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use ferrodex_wire::reply::Refusal;
+use ferrodex_wire::reply::ErrorResponse;
 use http::{HeaderValue, Request, StatusCode, header};
 use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
@@ -130,7 +130,7 @@ async fn serve(stream: impl Stream, router: TowerToHyperService<Router>, state: 
 }
 
 /// Answers without a request to answer, which hyper cannot do.
-async fn turn_away(mut stream: impl Stream, refused: Refusal) {
+async fn turn_away(mut stream: impl Stream, refused: ErrorResponse) {
     let head = format!(
         "HTTP/1.1 {}\r\ncontent-type: application/json\r\ncontent-length: {}\r\nconnection: close\r\n\r\n",
         StatusCode::from_u16(refused.status).unwrap_or_default(),

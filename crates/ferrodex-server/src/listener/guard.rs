@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::response::Response;
-use ferrodex_wire::reply::Refusal;
+use ferrodex_wire::reply::ErrorResponse;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, header};
 
@@ -62,7 +62,7 @@ fn is_probe<B>(request: &Request<B>) -> bool {
 }
 
 /// A turn that began now might be cut off, so the client or its balancer is sent elsewhere.
-fn takes_work<B>(request: &Request<B>, state: &State) -> Result<(), Refusal> {
+fn takes_work<B>(request: &Request<B>, state: &State) -> Result<(), ErrorResponse> {
     match state.stopping.is_cancelled() && !is_probe(request) {
         true => Err(error_response::new(
             StatusCode::SERVICE_UNAVAILABLE,

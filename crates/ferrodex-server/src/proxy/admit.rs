@@ -3,23 +3,23 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferrodex_core::custody::ledger::Key;
+use ferrodex_core::custody::ledger::Digest;
 use ferrodex_core::routing::{Caller, Route};
 use ferrodex_core::turn::{self, Client, Transcript, Turn};
 use ferrodex_store::Store;
-use ferrodex_wire::Protocol;
-use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::UpstreamProtocol;
+use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::json::{self, Document, Json};
 use ferrodex_wire::model::request::Request;
 use ferrodex_wire::protocols::{anthropic, chat, responses};
-use ferrodex_wire::reply::{Framing, Refusal, Reply};
+use ferrodex_wire::reply::{ErrorResponse, ReplyFormat, ReplyWriter};
 use http::request::Parts;
 use http::{HeaderMap, StatusCode, header};
 use jiff::Timestamp;
 
-use super::Exchange;
+use super::TurnDriver;
 use crate::error_response;
-use crate::listener::auth::Admitted;
+use crate::listener::auth::AuthenticatedKey;
 use crate::state::State;
 
 /// Two bytes can spell an item that takes some 500 to hold, so the size of a body alone does not bound its cost.
@@ -28,7 +28,7 @@ const MAX_THREAD_BYTES: usize = 128;
 
 /// The route that a request came to, which says how to read it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Door {
+pub(super) enum ApiRoute {
     Responses,
     Compact,
     Messages,
@@ -36,20 +36,20 @@ pub(super) enum Door {
 }
 
 /// What is known of a request before its body. All the requests of one socket share it.
-pub(super) struct Visitor {
+pub(super) struct RequestContext {
     pub(super) state: Arc<State>,
     pub(super) headers: HeaderMap,
     /// The body of an HTTP request as it came, if that was zstd.
     pub(super) packed: Option<Bytes>,
-    pub(super) key: Admitted,
+    pub(super) key: AuthenticatedKey,
     /// The store, with the ledger of that key.
     pub(super) store: Store,
 }
 
-impl Visitor {
+impl RequestContext {
     pub(super) fn of(head: Parts, packed: Option<Bytes>, state: Arc<State>) -> Arc<Self> {
-        let key = Admitted::of(&head.extensions);
-        let store = key.name().map_or_else(|| state.store.clone(), |name| state.store.of_key(&name));
+        let key = AuthenticatedKey::of(&head.extensions);
+        let store = key.name().map_or_else(|| state.store.clone(), |name| state.store.for_client_key(&name));
         Arc::new(Self { state, key, store, headers: head.headers, packed })
     }
 
@@ -57,7 +57,7 @@ impl Visitor {
         self.headers.get(name).and_then(|value| value.to_str().ok()).filter(|value| !value.is_empty())
     }
 
-    pub(super) fn parse(&self, body: Bytes) -> Result<Document, Refusal> {
+    pub(super) fn parse(&self, body: Bytes) -> Result<Document, ErrorResponse> {
         let document = Document::parse_to_depth(body, self.state.config.load().max_nesting).map_err(|error| {
             let fix = if matches!(error, json::Error::TooDeep(_)) { "; raise `maxNesting`" } else { "" };
             error_response::new(StatusCode::BAD_REQUEST, "invalid_json", &format!("Invalid JSON body: {error}{fix}"))
@@ -69,21 +69,23 @@ impl Visitor {
         Ok(document)
     }
 
-    pub(super) fn read(&self, door: Door, body: Json<'_>) -> Result<Request, Refusal> {
+    pub(super) fn read(&self, door: ApiRoute, body: Json<'_>) -> Result<Request, ErrorResponse> {
         let read = match door {
-            Door::Responses => responses::read_request(body),
-            Door::Compact => responses::read_request(body).map(|request| Request { compact_route: true, ..request }),
-            Door::Messages => anthropic::read_request(body, &self.headers),
-            Door::Chat => chat::read_request(body),
+            ApiRoute::Responses => responses::read_request(body),
+            ApiRoute::Compact => {
+                responses::read_request(body).map(|request| Request { compact_route: true, ..request })
+            }
+            ApiRoute::Messages => anthropic::read_request(body, &self.headers),
+            ApiRoute::Chat => chat::read_request(body),
         };
         read.map_err(|error| error_response::of_field(&error))
     }
 
-    fn reply(&self, request: &Request, now: Timestamp) -> Box<dyn Reply> {
+    fn reply(&self, request: &Request, now: Timestamp) -> Box<dyn ReplyWriter> {
         let is_claude_code = || self.header("user-agent").is_some_and(|agent| agent.starts_with("claude-cli/"));
         match request.protocol {
-            Protocol::Anthropic => anthropic::reply(request, is_claude_code()),
-            Protocol::Chat => chat::reply(request, now),
+            UpstreamProtocol::Anthropic => anthropic::reply(request, is_claude_code()),
+            UpstreamProtocol::Chat => chat::reply(request, now),
             _ => responses::reply(request, self.header("originator").is_some(), now),
         }
     }
@@ -110,7 +112,7 @@ impl Visitor {
             account: self.header("chatgpt-account-id").or(subscription).map(str::to_owned),
             credential: self
                 .header("x-api-key")
-                .filter(|_| request.protocol == Protocol::Anthropic)
+                .filter(|_| request.protocol == UpstreamProtocol::Anthropic)
                 .or(bearer)
                 .map(Into::into),
         }
@@ -120,10 +122,10 @@ impl Visitor {
         &self,
         request: &Request,
         client: &Client,
-        config: &ferrodex_core::config::Config,
+        config: &ferrodex_core::config::ResolvedConfig,
     ) -> Result<Route, Failure> {
         let caller = Caller {
-            speaks_messages: request.protocol == Protocol::Anthropic,
+            speaks_messages: request.protocol == UpstreamProtocol::Anthropic,
             is_compaction: request.asks_for_compaction(),
             trigger: client.trigger,
             // Codex's approval reviews have a parent too, but no other model may stand in for their judgement.
@@ -133,14 +135,14 @@ impl Visitor {
             ..Caller::of(&self.headers)
         };
         let mut route = self.state.discovery.route(config, &request.model, &caller)?;
-        if let Some(grant) = self.key.grant().map_err(|lapse| Failure::new(Kind::Auth, lapse))? {
+        if let Some(grant) = self.key.grant().map_err(|lapse| Failure::new(FailureKind::Auth, lapse))? {
             grant.confine(&mut route.targets, request);
             if route.targets.is_empty() {
                 let words = format!(
                     "this client key may not use that model, only {}, by its `allowedProviders` and `allowedModels`",
                     grant.scope_words()
                 );
-                return Err(Failure::new(Kind::Auth, words));
+                return Err(Failure::new(FailureKind::Auth, words));
             }
         }
         Ok(route)
@@ -150,34 +152,38 @@ impl Visitor {
 /// A thread's id goes into indexes, which take neither any length nor every character. A hash stands for such an id.
 fn storable(thread: String) -> String {
     let fits = thread.len() <= MAX_THREAD_BYTES && !thread.contains('\0');
-    if fits { thread } else { Key::derive("thread", [thread.as_bytes()]).to_string() }
+    if fits { thread } else { Digest::derive("thread", [thread.as_bytes()]).to_string() }
 }
 
-pub(super) fn over_http(visitor: Arc<Visitor>, door: Door, body: Bytes) -> Result<Box<Exchange>, Refusal> {
+pub(super) fn over_http(
+    visitor: Arc<RequestContext>,
+    door: ApiRoute,
+    body: Bytes,
+) -> Result<Box<TurnDriver>, ErrorResponse> {
     let arrived = Timestamp::now();
     let request = visitor.read(door, visitor.parse(body)?.root())?;
-    let framing = if request.stream && door != Door::Compact { Framing::Sse } else { Framing::Json };
+    let framing = if request.stream && door != ApiRoute::Compact { ReplyFormat::Sse } else { ReplyFormat::Json };
     Ok(exchange(visitor, request, framing, Transcript::default(), arrived))
 }
 
 pub(super) fn exchange(
-    visitor: Arc<Visitor>,
+    visitor: Arc<RequestContext>,
     request: Request,
-    framing: Framing,
+    framing: ReplyFormat,
     transcript: Transcript,
     arrived: Timestamp,
-) -> Box<Exchange> {
+) -> Box<TurnDriver> {
     let config = visitor.state.config.load_full();
     let client = visitor.client(&request);
     let admitted = turn::Admitted {
         route: visitor.route(&request, &client, &config),
         client,
-        roster: Arc::clone(&visitor.state.roster),
+        roster: Arc::clone(&visitor.state.health),
         reply: visitor.reply(&request, arrived),
         request,
         framing,
         transcript,
         arrived,
     };
-    Exchange::new(Turn::new(admitted, Arc::clone(&config), Timestamp::now()), visitor, config)
+    TurnDriver::new(Turn::new(admitted, Arc::clone(&config), Timestamp::now()), visitor, config)
 }

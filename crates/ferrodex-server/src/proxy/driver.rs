@@ -12,21 +12,21 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ferrodex_core::config::Config;
+use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::custody::ledger::Issuer;
 use ferrodex_core::log::record::Transport;
-use ferrodex_core::turn::{Dispatch, Sockets, Turn};
-use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_core::turn::{Sockets, Turn, UpstreamRequest};
+use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::profile::Dialect;
 use ferrodex_wire::protocols::responses;
-use ferrodex_wire::reply::Framing;
+use ferrodex_wire::reply::ReplyFormat;
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
-use super::{OWN_FAULT, Visitor, off_thread};
-use crate::upstream::{Link, Signal, Upstream};
+use super::{OWN_FAULT, RequestContext, off_thread};
+use crate::upstream::{Upstream, UpstreamEvent, UpstreamSocket};
 
 /// How long a client goes without an event. Codex ignores SSE comments and pings.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
@@ -37,12 +37,12 @@ const PADDED_STALLS: u32 = 3;
 /// Events that have already arrived share one write, up to this size.
 const BATCH_BYTES: usize = 32 << 10;
 
-pub(super) struct Exchange {
+pub(super) struct TurnDriver {
     pub(super) turn: Turn,
     /// What a client's socket keeps of its upstream from turn to turn.
-    pub(super) line: Line,
-    visitor: Arc<Visitor>,
-    config: Arc<Config>,
+    pub(super) line: SocketState,
+    visitor: Arc<RequestContext>,
+    config: Arc<ResolvedConfig>,
     upstream: Upstream,
     /// The issuer of the latest send.
     issuer: Option<Issuer>,
@@ -62,16 +62,16 @@ pub(super) struct Exchange {
 }
 
 #[derive(Default)]
-pub(super) struct Line {
-    pub(super) link: Option<Box<Link>>,
+pub(super) struct SocketState {
+    pub(super) link: Option<Box<UpstreamSocket>>,
     refused: Option<Issuer>,
     /// That refusal was a 401.
     is_unauthorized: bool,
 }
 
-impl Exchange {
-    pub(super) fn new(turn: Turn, visitor: Arc<Visitor>, config: Arc<Config>) -> Box<Self> {
-        let (now, line, upstream) = (Instant::now(), Line::default(), Upstream::Idle);
+impl TurnDriver {
+    pub(super) fn new(turn: Turn, visitor: Arc<RequestContext>, config: Arc<ResolvedConfig>) -> Box<Self> {
+        let (now, line, upstream) = (Instant::now(), SocketState::default(), Upstream::Idle);
         let timer = Box::pin(sleep_until(now + KEEP_ALIVE));
         visitor.state.metrics.turn_began();
         Box::new(Self {
@@ -108,7 +108,7 @@ impl Exchange {
             if self.turn.is_over() || !self.turn.outbox().is_empty() {
                 self.settle();
                 if self.turn.is_over() {
-                    self.visitor.store.logged().await;
+                    self.visitor.store.wait_for_log().await;
                 }
                 return (self, None);
             }
@@ -151,7 +151,8 @@ impl Exchange {
         self.share_news();
         self.upstream = Upstream::Idle;
         self.line.link.take_if(|link| !link.is_fresh());
-        let sockets = Sockets { open: self.line.link.as_deref().map(Link::issuer), refused: self.line.refused };
+        let sockets =
+            Sockets { open: self.line.link.as_deref().map(UpstreamSocket::issuer), refused: self.line.refused };
         let (mut this, dispatch) = off_thread(self.turn.size(), move || {
             let dispatch = self.guarded(|turn, now| turn.next_send(sockets, now)).flatten().map(|it| self.packed(it));
             (self, dispatch)
@@ -166,24 +167,25 @@ impl Exchange {
         if !self.turn.is_due() || std::mem::replace(&mut self.has_consulted, true) {
             return;
         }
-        let Visitor { state, store, key, .. } = &*self.visitor;
+        let RequestContext { state, store, key, .. } = &*self.visitor;
         let grant = key.grant().ok().flatten().filter(|_| !self.turn.request().warm_up);
-        let meter = OptionFuture::from(grant.as_deref().map(|grant| store.meter(grant)));
+        let meter = OptionFuture::from(grant.as_deref().map(|grant| store.count_request(grant)));
         let topics = self.turn.topics();
-        let (knowledge, news, reached) = tokio::join!(store.lookup(self.turn.query()), store.news(&topics), meter);
+        let (knowledge, news, reached) =
+            tokio::join!(store.lookup(self.turn.query()), store.health_updates(&topics), meter);
         self.turn.learn(knowledge);
-        state.roster.adopt(news);
+        state.health.adopt(news);
         if let Some(reached) = reached.flatten() {
             self.guarded(|turn, now| turn.limit(reached, now));
         }
     }
 
     fn share_news(&self) {
-        self.visitor.store.share(self.visitor.state.roster.take_news());
+        self.visitor.store.publish_health(self.visitor.state.health.take_updates());
     }
 
     /// Codex compresses what it sends to the backend, since a home's uplink is slow. So the proxy does as it did.
-    fn packed(&self, mut dispatch: Dispatch) -> Dispatch {
+    fn packed(&self, mut dispatch: UpstreamRequest) -> UpstreamRequest {
         let takes_zstd = dispatch.target.profile.dialect == Dialect::ChatGpt && dispatch.transport == Transport::Http;
         let packed = match self.visitor.packed.as_ref().filter(|_| takes_zstd) {
             Some(as_sent) if dispatch.body.is(&self.turn.request().body) => Some(as_sent.clone()),
@@ -197,10 +199,10 @@ impl Exchange {
         dispatch
     }
 
-    fn open(&mut self, dispatch: Dispatch) {
+    fn open(&mut self, dispatch: UpstreamRequest) {
         let mut headers = Cow::Borrowed(&self.visitor.headers);
         let link = self.line.link.take_if(|_| dispatch.transport == Transport::Websocket);
-        if dispatch.transport == Transport::Http && self.turn.outbox().framing() == Framing::Socket {
+        if dispatch.transport == Transport::Http && self.turn.outbox().format() == ReplyFormat::Socket {
             responses::headers::refresh(
                 headers.to_mut(),
                 &self.turn.request().metadata,
@@ -213,7 +215,7 @@ impl Exchange {
     }
 
     /// Takes `first`, and whatever else has arrived with it.
-    async fn on_signals(&mut self, first: Signal) {
+    async fn on_signals(&mut self, first: UpstreamEvent) {
         self.heard_at = Instant::now();
         let mut next = Some(first);
         while let Some(signal) = next {
@@ -227,24 +229,24 @@ impl Exchange {
                 run_others().await;
                 next = self.upstream.next().now_or_never();
             }
-            next.take_if(|signal| matches!(signal, Signal::Alive));
+            next.take_if(|signal| matches!(signal, UpstreamEvent::Alive));
         }
     }
 
-    fn on_signal(&mut self, signal: Signal) {
-        if let Signal::NoSockets(failure) = &signal {
+    fn on_signal(&mut self, signal: UpstreamEvent) {
+        if let UpstreamEvent::NoSockets(failure) = &signal {
             (self.line.refused, self.line.is_unauthorized) = (self.issuer, failure.status == Some(401));
         }
-        if matches!(signal, Signal::End(_)) {
+        if matches!(signal, UpstreamEvent::End(_)) {
             self.upstream = Upstream::Idle;
         }
         let mut is_progress = true;
         self.guarded(|turn, now| match signal {
-            Signal::Headers(headers) => turn.on_headers(&headers),
-            Signal::Payload(payload) => is_progress = turn.on_payload(payload, now),
-            Signal::End(fault) => turn.on_end(fault, now),
-            Signal::NoSockets(failure) => turn.on_end(Some(failure), now),
-            Signal::Alive => is_progress = false,
+            UpstreamEvent::Headers(headers) => turn.on_headers(&headers),
+            UpstreamEvent::Payload(payload) => is_progress = turn.on_payload(payload, now),
+            UpstreamEvent::End(fault) => turn.on_end(fault, now),
+            UpstreamEvent::NoSockets(failure) => turn.on_end(Some(failure), now),
+            UpstreamEvent::Alive => is_progress = false,
         });
         if is_progress {
             self.spoke_at = self.heard_at;
@@ -274,7 +276,7 @@ impl Exchange {
             let (patience, key) = self.patience();
             let words =
                 format!("nothing came for {} s; if the model needs longer, raise `{key}`", patience.as_secs_f64());
-            self.on_signal(Signal::End(Some(Failure::new(Kind::Stalled, words))));
+            self.on_signal(UpstreamEvent::End(Some(Failure::new(FailureKind::Stalled, words))));
         }
         if now >= self.wrote_at + KEEP_ALIVE {
             self.wrote_at = now;
@@ -289,7 +291,7 @@ impl Exchange {
         let now = Timestamp::now();
         let outcome = catch_unwind(AssertUnwindSafe(|| step(&mut self.turn, now))).ok();
         if outcome.is_none() {
-            self.turn.abort(Failure::new(Kind::Invalid, OWN_FAULT), now);
+            self.turn.abort(Failure::new(FailureKind::Invalid, OWN_FAULT), now);
         }
         outcome
     }
@@ -328,7 +330,7 @@ impl Exchange {
     }
 }
 
-impl Drop for Exchange {
+impl Drop for TurnDriver {
     fn drop(&mut self) {
         self.visitor.state.metrics.turn_ended();
         self.log();

@@ -9,11 +9,11 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::response::Response;
-use ferrodex_core::access::Reached;
+use ferrodex_core::access::LimitReached;
 use ferrodex_core::config::NATIVE;
 use ferrodex_core::routing::target::{Auth, Target, end_to_end};
 use ferrodex_core::routing::{self, Caller};
-use ferrodex_wire::reply::Refusal;
+use ferrodex_wire::reply::ErrorResponse;
 use futures_util::stream::try_unfold;
 use http::request::Parts;
 use http::{HeaderMap, StatusCode, Uri, header};
@@ -24,7 +24,7 @@ use tokio::time::timeout;
 use url::Url;
 
 use crate::error_response;
-use crate::listener::auth::Admitted;
+use crate::listener::auth::AuthenticatedKey;
 use crate::listener::body;
 use crate::state::State;
 use crate::upstream::clients::root_cause;
@@ -44,18 +44,18 @@ fn family(uri: &Uri) -> Option<&str> {
     uri.path().strip_prefix("/v1/")?.split('/').next()
 }
 
-pub(crate) async fn answer(state: &Arc<State>, request: Request) -> Result<Response, Refusal> {
+pub(crate) async fn answer(state: &Arc<State>, request: Request) -> Result<Response, ErrorResponse> {
     let (mut head, body) = request.into_parts();
     let config = state.config.load_full();
     let target = routing::native(&config, &Caller::of(&head.headers)).ok_or_else(|| {
         let message = format!("only the provider `{NATIVE}` serves {}, and it is not in use", head.uri.path());
         error_response::new(StatusCode::NOT_FOUND, "not_found", &message)
     })?;
-    let key = Admitted::of(&head.extensions);
+    let key = AuthenticatedKey::of(&head.extensions);
     permit(&key, &target, &head.uri, state).await?;
 
     let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| wants_socket(&head.headers));
-    let client = if upgrade.is_some() { state.outbound.socket_client(&target) } else { state.outbound.client(&target) };
+    let client = if upgrade.is_some() { state.clients.socket_client(&target) } else { state.clients.client(&target) };
     let request = client.request(head.method.clone(), url(&target, &head.uri)?).headers(headers(&target, &head));
     let sending = request.body(body::read(&head.headers, body, state).await?).send();
     let reply = match timeout(config.connect_timeout, sending).await {
@@ -83,7 +83,7 @@ pub(crate) async fn answer(state: &Arc<State>, request: Request) -> Result<Respo
 
 /// On the caller's own login these routes cost nothing. On the operator's key their cost is not reported, so no budget
 /// could hold them, and an unknown one might read what that key has stored for someone else.
-async fn permit(key: &Admitted, target: &Target, uri: &Uri, state: &State) -> Result<(), Refusal> {
+async fn permit(key: &AuthenticatedKey, target: &Target, uri: &Uri, state: &State) -> Result<(), ErrorResponse> {
     let Some(grant) = key.grant().transpose() else { return Ok(()) };
     let denied = |why: &str| Err(error_response::new(StatusCode::FORBIDDEN, "scope_denied", why));
     let grant = match grant {
@@ -97,17 +97,17 @@ async fn permit(key: &Admitted, target: &Target, uri: &Uri, state: &State) -> Re
     if !matches!(target.auth, Auth::Forward) && !grant.name.is_empty() && (grant.has_budget() || !is_known) {
         return denied("this client key may use this route only on its holder's own ChatGPT login");
     }
-    match state.store.meter(&grant).await {
-        Some(Reached::Rate(failure)) => Err(Refusal {
+    match state.store.count_request(&grant).await {
+        Some(LimitReached::Rate(failure)) => Err(ErrorResponse {
             retry_after: failure.retry_after,
             ..error_response::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", &failure.message)
         }),
-        Some(Reached::Budget(_)) | None => Ok(()),
+        Some(LimitReached::Budget(_)) | None => Ok(()),
     }
 }
 
 /// A path that a URL parser would rewrite, as `..` makes it, is refused: it could lead out of the base URL.
-fn url(target: &Target, uri: &Uri) -> Result<Url, Refusal> {
+fn url(target: &Target, uri: &Uri) -> Result<Url, ErrorResponse> {
     let route = uri.path().strip_prefix("/v1").unwrap_or_default();
     let url = Url::parse(&[&target.base_url, route].concat()).ok().filter(|url| url.path().ends_with(route));
     let mut url =
@@ -146,7 +146,7 @@ fn streamed(reply: reqwest::Response, stall: Duration) -> Body {
     }))
 }
 
-async fn tunnel(client: OnUpgrade, backend: reqwest::Response, key: Admitted) {
+async fn tunnel(client: OnUpgrade, backend: reqwest::Response, key: AuthenticatedKey) {
     if let (Ok(client), Ok(mut backend)) = tokio::join!(client, backend.upgrade()) {
         let mut client = TokioIo::new(client);
         tokio::select! {
@@ -156,7 +156,7 @@ async fn tunnel(client: OnUpgrade, backend: reqwest::Response, key: Admitted) {
     }
 }
 
-fn unreached(status: StatusCode, cause: &str) -> Refusal {
+fn unreached(status: StatusCode, cause: &str) -> ErrorResponse {
     error_response::new(
         status,
         "upstream_unreachable",

@@ -8,14 +8,14 @@ use axum::response::Response;
 use bytes::Bytes;
 use ferrodex_core::turn::Transcript;
 use ferrodex_wire::json::{Document, Raw};
-use ferrodex_wire::reply::{Framing, Refusal};
+use ferrodex_wire::reply::{ErrorResponse, ReplyFormat};
 use futures_util::SinkExt;
 use futures_util::future::OptionFuture;
 use http::StatusCode;
 use jiff::Timestamp;
 
-use super::driver::{Exchange, Line};
-use super::{Door, Visitor, admit, off_thread, or_refusal};
+use super::driver::{SocketState, TurnDriver};
+use super::{ApiRoute, RequestContext, admit, off_thread, or_refusal};
 use crate::error_response;
 use crate::state::State;
 
@@ -44,20 +44,20 @@ pub(crate) async fn upgrade(extract::State(state): extract::State<Arc<State>>, r
     let limit = config.max_body_bytes;
     let (tracked, overdue) = (state.tasks.token(), state.overdue.clone());
     state.discovery.warmed().await;
-    let visitor = Visitor::of(head, None, state);
+    let visitor = RequestContext::of(head, None, state);
     upgrade.read_buffer_size(16 << 10).max_message_size(limit).max_frame_size(limit).on_upgrade(async move |socket| {
         let _tracked = tracked;
         let session =
-            Session { socket, visitor, transcript: Transcript::default(), line: Line::default(), waiting: None };
+            Session { socket, visitor, transcript: Transcript::default(), line: SocketState::default(), waiting: None };
         overdue.run_until_cancelled(session.run()).await;
     })
 }
 
 struct Session {
     socket: WebSocket,
-    visitor: Arc<Visitor>,
+    visitor: Arc<RequestContext>,
     transcript: Transcript,
-    line: Line,
+    line: SocketState,
     /// A request that came during the turn before it.
     waiting: Option<Bytes>,
 }
@@ -93,7 +93,7 @@ impl Session {
             None => self.idle().await?,
         };
         let state = &self.visitor.state;
-        let mut share = state.budget.share(state.config.load().max_in_flight_bytes);
+        let mut share = state.memory.share(state.config.load().max_in_flight_bytes);
         if let Err(refused) = share.grow_to(message.len()) {
             return self.refuse(refused).await;
         }
@@ -121,7 +121,7 @@ impl Session {
         }
     }
 
-    async fn drive(&mut self, mut exchange: Box<Exchange>) -> Result<(), Closed> {
+    async fn drive(&mut self, mut exchange: Box<TurnDriver>) -> Result<(), Closed> {
         exchange.line = std::mem::take(&mut self.line);
         loop {
             let (socket, has_room) = (&mut self.socket, self.waiting.is_none());
@@ -148,7 +148,7 @@ impl Session {
     }
 
     /// Codex ignores an error that has no status.
-    async fn refuse(&mut self, refused: Refusal) -> Result<(), Closed> {
+    async fn refuse(&mut self, refused: ErrorResponse) -> Result<(), Closed> {
         let body = Document::parse(refused.body).ok();
         let event = Raw::written(|writer| {
             writer.object(|writer| {
@@ -162,13 +162,17 @@ impl Session {
 }
 
 /// `None` for a message that asks for no response, such as an interrupt that came too late.
-fn admit(visitor: Arc<Visitor>, message: Bytes, transcript: &mut Transcript) -> Result<Option<Box<Exchange>>, Refusal> {
+fn admit(
+    visitor: Arc<RequestContext>,
+    message: Bytes,
+    transcript: &mut Transcript,
+) -> Result<Option<Box<TurnDriver>>, ErrorResponse> {
     let arrived = Timestamp::now();
     let message = visitor.parse(message)?;
     match message.root().get("type").str().as_deref() {
         Some("response.create") => {
-            let request = visitor.read(Door::Responses, message.root())?;
-            Ok(Some(admit::exchange(visitor, request, Framing::Socket, std::mem::take(transcript), arrived)))
+            let request = visitor.read(ApiRoute::Responses, message.root())?;
+            Ok(Some(admit::exchange(visitor, request, ReplyFormat::Socket, std::mem::take(transcript), arrived)))
         }
         Some(_) => Ok(None),
         None => {

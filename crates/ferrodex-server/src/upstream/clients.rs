@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use ferrodex_core::config::Config;
+use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::routing::target::Target;
 use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
@@ -19,8 +19,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_CLIENTS: usize = 32;
 
 /// Clients are built at first use, since reading the system's certificates is slower than the rest of a start.
-pub(crate) struct Outbound {
-    config: Arc<ArcSwap<Config>>,
+pub(crate) struct HttpClients {
+    config: Arc<ArcSwap<ResolvedConfig>>,
     clients: Mutex<Vec<(Policy, Client)>>,
 }
 
@@ -43,8 +43,8 @@ enum Way {
     Own(String),
 }
 
-impl Outbound {
-    pub(crate) fn new(config: Arc<ArcSwap<Config>>) -> Self {
+impl HttpClients {
+    pub(crate) fn new(config: Arc<ArcSwap<ResolvedConfig>>) -> Self {
         Self { config, clients: Mutex::default() }
     }
 
@@ -80,7 +80,7 @@ impl Outbound {
 }
 
 impl Way {
-    fn to(url: &Uri, own_proxy: Option<&SecretString>, config: &Config) -> Self {
+    fn to(url: &Uri, own_proxy: Option<&SecretString>, config: &ResolvedConfig) -> Self {
         match (own_proxy, &config.proxy) {
             (Some(own), _) => Self::Own(own.expose_secret().to_owned()),
             _ if url.host().is_some_and(is_loopback) || is_exempt(url, &config.no_proxy) => Self::Direct,
@@ -133,7 +133,7 @@ mod tests {
     #[test]
     fn loopback_and_listed_hosts_skip_the_proxy_unless_it_is_the_providers_own() {
         let file = br#"{"proxy": "http://shared:1", "noProxy": ".corp.example, 10.0.0.0/8"}"#;
-        let config = Config::parse(file, &|_| None).unwrap();
+        let config = ResolvedConfig::parse(file, &|_| None).unwrap();
         let way = |url: &str, own: Option<&str>| Way::to(&url.parse().unwrap(), own.map(Into::into).as_ref(), &config);
         for url in ["http://localhost:1", "http://[::1]:1/v1", "https://llm.corp.example/v1", "http://10.1.2.3"] {
             assert!(way(url, None) == Way::Direct, "{url}");

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use ferrodex_core::custody::ledger::Issuer;
-use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::failure::{Failure, FailureKind};
 use futures_util::{SinkExt, StreamExt};
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use tokio_tungstenite::WebSocketStream;
@@ -13,13 +13,13 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
-use super::{Signal, Upstream, failure_of, too_large};
+use super::{Upstream, UpstreamEvent, failure_of, too_large};
 
 /// OpenAI ends a socket after an hour, in mid-answer too.
 const LIFETIME: Duration = Duration::from_mins(45);
 const BETA: &str = "responses_websockets=2026-02-06";
 
-pub(crate) struct Link {
+pub(crate) struct UpstreamSocket {
     socket: WebSocketStream<reqwest::Upgraded>,
     issuer: Issuer,
     opened: Instant,
@@ -27,16 +27,16 @@ pub(crate) struct Link {
 
 /// Sends `message` over `link`, or over a new socket if that one is missing or leads elsewhere.
 pub(super) async fn send(
-    link: Option<Box<Link>>,
+    link: Option<Box<UpstreamSocket>>,
     upgrade: reqwest::RequestBuilder,
     issuer: Issuer,
     message: Bytes,
     max_event: usize,
-) -> (Signal, Upstream) {
+) -> (UpstreamEvent, Upstream) {
     let (mut link, greeting) = match link.filter(|link| link.issuer == issuer) {
-        Some(link) => (link, Signal::Alive),
+        Some(link) => (link, UpstreamEvent::Alive),
         None => match open(upgrade, issuer, max_event).await {
-            Ok((link, headers)) => (link, Signal::Headers(headers)),
+            Ok((link, headers)) => (link, UpstreamEvent::Headers(headers)),
             Err(signal) => return (signal, Upstream::Idle),
         },
     };
@@ -50,8 +50,8 @@ async fn open(
     upgrade: reqwest::RequestBuilder,
     issuer: Issuer,
     max_event: usize,
-) -> Result<(Box<Link>, HeaderMap), Signal> {
-    let unreached = |error| Signal::End(Some(failure_of(&error)));
+) -> Result<(Box<UpstreamSocket>, HeaderMap), UpstreamEvent> {
+    let unreached = |error| UpstreamEvent::End(Some(failure_of(&error)));
     let key = generate_key();
     let upgrade = upgrade.header(header::CONNECTION, "Upgrade").header(header::UPGRADE, "websocket");
     let (client, request) =
@@ -67,7 +67,7 @@ async fn open(
         // Whatever the reason, the same request over HTTP gets it in a form that every client knows.
         let words = format!("the WebSocket upgrade was answered with HTTP {}", response.status().as_u16());
         let status = Some(response.status().as_u16()).filter(|status| *status == 401);
-        return Err(Signal::NoSockets(Failure { status, ..Failure::new(Kind::SocketUnusable, words) }));
+        return Err(UpstreamEvent::NoSockets(Failure { status, ..Failure::new(FailureKind::SocketUnusable, words) }));
     }
     let headers = response.headers().clone();
     let limits = WebSocketConfig::default()
@@ -77,14 +77,14 @@ async fn open(
     let socket =
         WebSocketStream::from_raw_socket(response.upgrade().await.map_err(unreached)?, Role::Client, Some(limits))
             .await;
-    Ok((Box::new(Link { socket, issuer, opened: Instant::now() }), headers))
+    Ok((Box::new(UpstreamSocket { socket, issuer, opened: Instant::now() }), headers))
 }
 
-fn broken(error: &Error) -> Signal {
-    Signal::End(Some(Failure::new(Kind::Cut, format!("the socket broke: {error}"))))
+fn broken(error: &Error) -> UpstreamEvent {
+    UpstreamEvent::End(Some(Failure::new(FailureKind::Cut, format!("the socket broke: {error}"))))
 }
 
-impl Link {
+impl UpstreamSocket {
     pub(crate) fn issuer(&self) -> Issuer {
         self.issuer
     }
@@ -97,17 +97,17 @@ impl Link {
         self.socket.send(Message::Text(message.try_into()?)).await
     }
 
-    pub(super) async fn next(&mut self) -> Signal {
+    pub(super) async fn next(&mut self) -> UpstreamEvent {
         match self.socket.next().await {
-            Some(Ok(Message::Text(text))) => Signal::Payload(text.into()),
-            Some(Ok(Message::Binary(bytes))) => Signal::Payload(bytes),
+            Some(Ok(Message::Text(text))) => UpstreamEvent::Payload(text.into()),
+            Some(Ok(Message::Binary(bytes))) => UpstreamEvent::Payload(bytes),
             Some(Ok(Message::Close(Some(close)))) => {
-                Signal::End(Some(Failure::from_close(close.code.into(), &close.reason)))
+                UpstreamEvent::End(Some(Failure::from_close(close.code.into(), &close.reason)))
             }
             Some(Ok(Message::Close(None))) | None => broken(&Error::ConnectionClosed),
-            Some(Ok(_)) => Signal::Alive,
+            Some(Ok(_)) => UpstreamEvent::Alive,
             Some(Err(Error::Capacity(_))) => {
-                Signal::End(Some(too_large(self.socket.get_config().max_message_size.unwrap_or(0))))
+                UpstreamEvent::End(Some(too_large(self.socket.get_config().max_message_size.unwrap_or(0))))
             }
             Some(Err(error)) => broken(&error),
         }
@@ -115,6 +115,6 @@ impl Link {
 
     /// Answers pings between turns, and returns once the socket is of no more use.
     pub(crate) async fn idle(&mut self) {
-        while !matches!(self.next().await, Signal::End(_)) {}
+        while !matches!(self.next().await, UpstreamEvent::End(_)) {}
     }
 }

@@ -12,8 +12,8 @@ on_both!(
     a_budget_counts_each_request_that_has_ended_anywhere,
 );
 
-fn named(name: &str) -> Grant {
-    Grant { name: name.into(), ..Grant::default() }
+fn named(name: &str) -> KeyPolicy {
+    KeyPolicy { name: name.into(), ..KeyPolicy::default() }
 }
 
 async fn a_key_is_found_at_once_and_its_revocation_soon(home: Home) {
@@ -21,52 +21,52 @@ async fn a_key_is_found_at_once_and_its_revocation_soon(home: Home) {
     assert!(database.create_key(key(1), &named("a")).await.unwrap());
     assert!(!database.create_key(key(2), &named("a")).await.unwrap());
     store.read_keys().await;
-    assert_eq!((store.grant(&key(1)).as_deref(), store.grant(&key(2))), (Some(&named("a")), None));
+    assert_eq!((store.key_policy(&key(1)).as_deref(), store.key_policy(&key(2))), (Some(&named("a")), None));
 
     database.change_key("a", |grant| grant.revoked_at = Some(Timestamp::now())).await.unwrap().unwrap();
     assert!(database.create_key(key(2), &named("a")).await.unwrap());
-    eventually("the new key", async || store.grant(&key(2)).is_some()).await;
-    assert_eq!(store.grant(&key(1)).unwrap().state(Timestamp::now()), "revoked");
+    eventually("the new key", async || store.key_policy(&key(2)).is_some()).await;
+    assert_eq!(store.key_policy(&key(1)).unwrap().state(Timestamp::now()), "revoked");
 
     // As after a restore from a backup.
     home.tamper("DELETE FROM client_keys WHERE revoked = 0").await;
     store.read_keys().await;
-    assert_eq!(store.grant(&key(2)), None);
+    assert_eq!(store.key_policy(&key(2)), None);
 }
 
 async fn a_rate_holds_across_processes(home: Home) {
     let stores = [home.store().await, home.store().await];
-    let grant = Grant { requests_per_minute: NonZeroU32::new(3), ..named("a") };
+    let grant = KeyPolicy { requests_per_minute: NonZeroU32::new(3), ..named("a") };
     let mut refused = Vec::new();
     for store in stores.iter().cycle().take(5) {
-        refused.push(store.meter(&grant).await.is_some());
+        refused.push(store.count_request(&grant).await.is_some());
     }
     assert_eq!(refused, [false, false, false, true, true]);
-    assert!(stores[0].meter(&Grant { name: "b".into(), ..grant.clone() }).await.is_none());
+    assert!(stores[0].count_request(&KeyPolicy { name: "b".into(), ..grant.clone() }).await.is_none());
     home.tamper("UPDATE rates SET began_at = began_at - 60000").await;
-    assert!(stores[0].meter(&grant).await.is_none());
+    assert!(stores[0].count_request(&grant).await.is_none());
 }
 
 #[tokio::test]
 async fn a_budget_holds_while_the_database_can_only_be_read() {
-    let (home, grant) = (Home::new(), Grant { daily_budget: Some(1.0), ..named("a") });
+    let (home, grant) = (Home::new(), KeyPolicy { daily_budget: Some(1.0), ..named("a") });
     home.database().await.create_key(key(1), &grant).await.unwrap();
     let store = home.store().await;
     let _lock = home.tamper("BEGIN IMMEDIATE").await;
     for id in 0..2 {
-        assert!(store.meter(&grant).await.is_none());
-        store.log(Record { client_key: Some("a".into()), cost: Some(0.5), ..record(id) });
-        store.logged().await;
+        assert!(store.count_request(&grant).await.is_none());
+        store.log(LogRecord { client_key: Some("a".into()), cost: Some(0.5), ..record(id) });
+        store.wait_for_log().await;
     }
-    assert!(matches!(store.meter(&grant).await, Some(Reached::Budget(_))));
+    assert!(matches!(store.count_request(&grant).await, Some(LimitReached::Budget(_))));
 }
 
 async fn a_budget_counts_each_request_that_has_ended_anywhere(home: Home) {
-    let grant = Grant { daily_budget: Some(1.0), ..named("a") };
+    let grant = KeyPolicy { daily_budget: Some(1.0), ..named("a") };
     home.database().await.create_key(key(1), &grant).await.unwrap();
     let (here, there) = (home.store().await, home.store().await);
-    let costing = |id, name: &str, cost| Record { client_key: Some(name.into()), cost, ..record(id) };
-    let earlier = Record { started_at: Timestamp::now() - 40 * DAY, ..costing(0, "a", Some(9.0)) };
+    let costing = |id, name: &str, cost| LogRecord { client_key: Some(name.into()), cost, ..record(id) };
+    let earlier = LogRecord { started_at: Timestamp::now() - 40 * DAY, ..costing(0, "a", Some(9.0)) };
     for (record, is_spent) in [
         (earlier, false),
         (costing(1, "b", Some(5.0)), false),
@@ -75,8 +75,8 @@ async fn a_budget_counts_each_request_that_has_ended_anywhere(home: Home) {
         (costing(4, "a", Some(0.25)), true),
     ] {
         there.log(record);
-        there.logged().await;
-        assert_eq!(matches!(here.meter(&grant).await, Some(Reached::Budget(_))), is_spent);
+        there.wait_for_log().await;
+        assert_eq!(matches!(here.count_request(&grant).await, Some(LimitReached::Budget(_))), is_spent);
     }
     let mut database = home.database().await;
     let [(_, spent)] = &database.keys(10, Timestamp::now()).await.unwrap()[..] else { panic!("not one key") };

@@ -14,25 +14,25 @@ async fn a_server_that_is_down_is_caught_up_with_and_limits_hold_meanwhile() {
     let Some(server) = Postgres::start("fsync = off") else { return };
     let home = Home::at(&server.database());
     let store = home.store().await;
-    let grant = |name: &str, rate| Grant {
+    let grant = |name: &str, rate| KeyPolicy {
         name: name.into(),
         requests_per_minute: NonZeroU32::new(rate),
         daily_budget: Some(1.0),
-        ..Grant::default()
+        ..KeyPolicy::default()
     };
-    assert!(store.meter(&grant("a", 2)).await.is_none());
+    assert!(store.count_request(&grant("a", 2)).await.is_none());
     server.crash();
     survives_an_outage(&home, store.clone(), "refused", async {
-        assert!(store.meter(&grant("a", 2)).await.is_none());
-        assert!(matches!(store.meter(&grant("a", 2)).await, Some(Reached::Rate(_))));
+        assert!(store.count_request(&grant("a", 2)).await.is_none());
+        assert!(matches!(store.count_request(&grant("a", 2)).await, Some(LimitReached::Rate(_))));
         server.resume();
     })
     .await;
 
     server.crash();
-    assert!(store.meter(&grant("b", 9)).await.is_none());
-    store.log(Record { client_key: Some("b".into()), cost: Some(1.0), ..record("dear") });
-    assert!(matches!(store.meter(&grant("b", 9)).await, Some(Reached::Budget(_))));
+    assert!(store.count_request(&grant("b", 9)).await.is_none());
+    store.log(LogRecord { client_key: Some("b".into()), cost: Some(1.0), ..record("dear") });
+    assert!(matches!(store.count_request(&grant("b", 9)).await, Some(LimitReached::Budget(_))));
 }
 
 #[tokio::test]
@@ -59,7 +59,7 @@ async fn a_request_whose_answer_was_lost_counts_once() {
     cable.lose_answer_to("INSERT INTO inbox");
     let row = record("once");
     store.log(row.clone());
-    store.logged().await;
+    store.wait_for_log().await;
     assert_eq!(cable.take_statements().iter().filter(|sql| sql.contains("INSERT INTO inbox")).count(), 2);
     assert_eq!(home.logged().await, ["once"]);
     // Even if its first copy has reached the log by then.

@@ -33,7 +33,7 @@ async fn what_was_recorded_is_stored_before_the_call_returns(home: Home) {
         refused(Scope::Thread("a:b\"\u{1}é".into()), 1),
         refused(Scope::Content(key(9)), 2),
     ];
-    let entries = Entries { trails: trail(7, "sig").trails, ..facts(all.iter().cloned().enumerate()) };
+    let entries = LedgerWrite { reasoning: trail(7, "sig").reasoning, ..facts(all.iter().cloned().enumerate()) };
     let store = home.store().await;
     store.record(entries.clone()).await;
 
@@ -42,7 +42,7 @@ async fn what_was_recorded_is_stored_before_the_call_returns(home: Home) {
         assert_eq!(known.facts(&key(n)), slice::from_ref(fact));
     }
     assert_eq!(known.facts.len(), all.len());
-    assert_eq!(known.trails.into_iter().collect::<Vec<_>>(), entries.trails);
+    assert_eq!(known.reasoning.into_iter().collect::<Vec<_>>(), entries.reasoning);
 }
 
 async fn a_renewed_mark_replaces_the_old_one_and_keeps_other_facts(home: Home) {
@@ -65,9 +65,9 @@ async fn a_turn_whose_keys_were_seen_runs_no_sql() {
 
     let mut next = query(0..300);
     next.values.push(key(1000));
-    next.anchors.push(key(1001));
+    next.reasoning.push(key(1001));
     let known = store.lookup(&next).await;
-    assert_eq!((known.facts.len(), known.trails.len(), store.health().error), (2, 1, None));
+    assert_eq!((known.facts.len(), known.reasoning.len(), store.health().error), (2, 1, None));
 
     store.lookup(&query([2000])).await;
     assert_eq!(store.health().error.as_deref(), Some("no such table: facts"));
@@ -75,7 +75,7 @@ async fn a_turn_whose_keys_were_seen_runs_no_sql() {
 
 async fn a_cached_answer_hides_no_change_by_another_process(home: Home) {
     let (here, there) = tokio::join!(home.store(), home.store());
-    let asked = Query { values: vec![key(0)], marks: vec![key(1)], anchors: Vec::new() };
+    let asked = LedgerQuery { values: vec![key(0)], marks: vec![key(1)], reasoning: Vec::new() };
     here.record(facts([(0, ISSUED)])).await;
     assert_eq!(here.lookup(&asked).await.facts.len(), 1);
 
@@ -113,7 +113,7 @@ async fn a_history_larger_than_the_cache_is_answered_whole(home: Home) {
         store.record(trail(n, &"s".repeat(1 << 19))).await;
     }
     for _ in 0..2 {
-        assert_eq!(store.lookup(&query(0..20)).await.trails.len(), 20);
+        assert_eq!(store.lookup(&query(0..20)).await.reasoning.len(), 20);
     }
 }
 
@@ -125,13 +125,13 @@ pub(super) async fn survives_an_outage(home: &Home, store: Store, words: &str, m
     let at_once = timeout(Duration::ZERO, store.record(trail(1, "sig"))).await;
     assert!(at_once.is_ok(), "a later turn waited");
     let known = store.lookup(&query(0..2)).await;
-    assert_eq!((known.facts.len(), known.trails.len(), store.health().unsaved_entries), (2, 1, 301));
+    assert_eq!((known.facts.len(), known.reasoning.len(), store.health().unsaved_entries), (2, 1, 301));
 
     mend.await;
     eventually("the database", async || store.health().ok).await;
     assert_eq!((store.health().unsaved_entries, store.health().unsaved_requests), (0, 0));
     let known = home.store().await.lookup(&query(0..300)).await;
-    assert_eq!((known.facts.len(), known.trails.len()), (300, 1));
+    assert_eq!((known.facts.len(), known.reasoning.len()), (300, 1));
     assert_eq!(home.logged().await, ["during"]);
 }
 
@@ -175,9 +175,9 @@ async fn a_long_outage_drops_the_oldest_and_says_so() {
     }
     let row = record("r");
     (0..10_005).for_each(|_| store.log(row.clone()));
-    let Health { ok, unsaved_entries, dropped_entries, unsaved_requests, dropped_requests, .. } = store.health();
+    let StoreHealth { ok, unsaved_entries, dropped_entries, unsaved_requests, dropped_requests, .. } = store.health();
     assert_eq!((ok, unsaved_entries, dropped_entries, unsaved_requests, dropped_requests), (false, 15, 5, 10_000, 5));
-    assert_eq!(store.lookup(&query(5..20)).await.trails.len(), 15);
+    assert_eq!(store.lookup(&query(5..20)).await.reasoning.len(), 15);
 }
 
 #[cfg(unix)]
@@ -199,9 +199,9 @@ async fn entries_are_pruned_unless_they_were_used(home: Home) {
     store.lookup(&query([0])).await;
     store.close().await;
 
-    Store::open(Settings { ledger_retention: 50 * DAY, ..home.settings.clone() }).await.unwrap().close().await;
+    Store::open(StoreSettings { ledger_retention: 50 * DAY, ..home.settings.clone() }).await.unwrap().close().await;
     let known = home.store().await.lookup(&query(0..2)).await;
-    assert!(known.facts.keys().eq([&key(0)]) && known.trails.keys().eq([&key(0)]), "{known:?}");
+    assert!(known.facts.keys().eq([&key(0)]) && known.reasoning.keys().eq([&key(0)]), "{known:?}");
 }
 
 async fn the_log_is_written_in_the_background_and_at_the_close(home: Home) {
@@ -216,7 +216,7 @@ async fn the_log_is_written_in_the_background_and_at_the_close(home: Home) {
 async fn the_log_is_pruned_by_size_and_age(home: Home) {
     let store = home.store().await;
     (0..1600).for_each(|n| store.log(record(n)));
-    store.log(Record { started_at: Timestamp::now() - 31 * DAY, ..record("old") });
+    store.log(LogRecord { started_at: Timestamp::now() - 31 * DAY, ..record("old") });
     (1600..1700).for_each(|n| store.log(record(n)));
     store.close().await;
     assert_eq!(home.logged().await, (701..1700).map(|n| n.to_string()).collect::<Vec<_>>());
@@ -224,9 +224,9 @@ async fn the_log_is_pruned_by_size_and_age(home: Home) {
 
 async fn a_name_that_has_a_nul_costs_no_other_row(home: Home) {
     let store = home.store().await;
-    let odd = Record { thread: "t\0".into(), agent: Some("\0".into()), model: Some("m\0".into()), ..record("odd") };
+    let odd = LogRecord { thread: "t\0".into(), agent: Some("\0".into()), model: Some("m\0".into()), ..record("odd") };
     [odd.clone(), record("plain")].into_iter().for_each(|record| store.log(record));
-    store.record(Entries { thread: "t\0".into(), ..facts([(0, ISSUED)]) }).await;
+    store.record(LedgerWrite { thread: "t\0".into(), ..facts([(0, ISSUED)]) }).await;
     store.close().await;
     assert_eq!((store.health().error, home.logged().await), (None, vec!["odd".to_owned(), "plain".to_owned()]));
     assert_eq!(home.database().await.requests(&Default::default(), 2).await.unwrap()[1].record, odd);
@@ -234,12 +234,15 @@ async fn a_name_that_has_a_nul_costs_no_other_row(home: Home) {
 
 async fn each_key_has_a_ledger_of_its_own(home: Home) {
     let store = home.store().await;
-    store.of_key("a").record(Entries { trails: trail(0, "sig").trails, ..facts([(0, ISSUED)]) }).await;
+    store
+        .for_client_key("a")
+        .record(LedgerWrite { reasoning: trail(0, "sig").reasoning, ..facts([(0, ISSUED)]) })
+        .await;
     for store in [store, home.store().await] {
-        for (store, count) in [(store.of_key("a"), 1), (store.of_key("b"), 0), (store, 0)] {
+        for (store, count) in [(store.for_client_key("a"), 1), (store.for_client_key("b"), 0), (store, 0)] {
             let known = store.lookup(&query([0])).await;
             assert_eq!(
-                (known.facts(&key(0)).len(), known.trails.keys().filter(|it| **it == key(0)).count()),
+                (known.facts(&key(0)).len(), known.reasoning.keys().filter(|it| **it == key(0)).count()),
                 (count, count)
             );
         }

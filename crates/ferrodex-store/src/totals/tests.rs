@@ -1,4 +1,4 @@
-use ferrodex_core::log::record::Send;
+use ferrodex_core::log::record::SendRecord;
 use ferrodex_core::log::usage::{Plan, Window};
 use ferrodex_wire::model::event::Usage;
 
@@ -18,9 +18,9 @@ on_both!(
     a_slow_request_does_not_bring_back_an_older_plan_window,
 );
 
-fn priced(thread: &str, cost: Option<f64>) -> Record {
+fn priced(thread: &str, cost: Option<f64>) -> LogRecord {
     let usage = Some(Usage { input: 100, cached: 40, cache_write: 5, output: 10, reasoning: 3, cost: None });
-    Record { thread: thread.into(), usage, cost, ..record("r") }
+    LogRecord { thread: thread.into(), usage, cost, ..record("r") }
 }
 
 async fn labelled(database: &mut Database, selection: Selection, by: Dimension) -> Vec<(String, Totals)> {
@@ -48,8 +48,12 @@ async fn totals_add_up_across_batches_and_outlive_the_log(home: Home) {
 async fn a_failed_send_counts_against_its_own_provider(home: Home) {
     let mut database = home.database().await;
     let mut request = priced("a", Some(1.0));
-    let failed =
-        Send { provider: "first".into(), key: Some("k1".into()), outcome: Outcome::Failed, ..request.sends[0].clone() };
+    let failed = SendRecord {
+        provider: "first".into(),
+        key: Some("k1".into()),
+        outcome: Outcome::Failed,
+        ..request.sends[0].clone()
+    };
     request.sends.insert(0, failed.clone());
     database.append(&[request], 10).await.unwrap();
 
@@ -63,7 +67,7 @@ async fn a_failed_send_counts_against_its_own_provider(home: Home) {
 async fn old_threads_go_and_their_days_stay(home: Home) {
     let (mut database, now) = (home.database().await, Timestamp::now());
     database
-        .append(&[Record { started_at: now - 200 * DAY, ..priced("old", None) }, priced("new", None)], 10)
+        .append(&[LogRecord { started_at: now - 200 * DAY, ..priced("old", None) }, priced("new", None)], 10)
         .await
         .unwrap();
     database.prune_threads(180 * DAY, now).await.unwrap();
@@ -77,7 +81,7 @@ async fn old_threads_go_and_their_days_stay(home: Home) {
 
 async fn a_family_is_found_from_any_member_even_in_a_circle(home: Home) {
     let mut database = home.database().await;
-    let child = |id: &str, parent: &str| Record { parent_thread: Some(parent.into()), ..priced(id, None) };
+    let child = |id: &str, parent: &str| LogRecord { parent_thread: Some(parent.into()), ..priced(id, None) };
     let threads = [priced("root", None), child("a", "root"), child("b", "root"), child("x", "y"), child("y", "x")];
     database.append(&threads, 10).await.unwrap();
     assert_eq!((database.family("a").await.unwrap().len(), database.family("x").await.unwrap().len()), (3, 2));
@@ -91,7 +95,7 @@ async fn a_slow_request_does_not_bring_back_an_older_plan_window(home: Home) {
         let windows = age.iter().map(|_| Window { minutes: 300, used_percent, resets_at: None }).collect();
         let (started_at, plan) =
             (Timestamp::now() - age.unwrap_or(0) * DAY, Some(Plan { account: "a".into(), windows }));
-        database.append(&[Record { started_at, plan, ..record("r") }], 10).await.unwrap();
+        database.append(&[LogRecord { started_at, plan, ..record("r") }], 10).await.unwrap();
     }
     assert_eq!(database.plans().await.unwrap()[0].what.windows[0].used_percent, 40.0);
 }

@@ -13,8 +13,7 @@ const MAX_QUOTING: usize = 4;
 
 pub(super) fn is_error(event: Json<'_>) -> bool {
     let kind = event.get("type");
-    let reports =
-        |error: Json<'_>| error.members().next().is_some() || error.str().is_some_and(|text| !text.is_empty());
+    let reports = |error: Json<'_>| error.fields().next().is_some() || error.str().is_some_and(|text| !text.is_empty());
     if kind.is_string() {
         return kind.is("error")
             || kind.is("response.failed")

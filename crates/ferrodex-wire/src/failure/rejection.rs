@@ -2,12 +2,12 @@
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Rejection {
-    pub subject: Subject,
-    pub named: Named,
+    pub kind: RejectionKind,
+    pub reference: Reference,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Subject {
+pub enum RejectionKind {
     /// An encrypted part of an agent message or a tool output.
     Parts,
     /// A reasoning blob, a compaction or a signature.
@@ -20,7 +20,7 @@ pub enum Subject {
 
 /// What the message points to, in terms of the request as it was sent upstream.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Named {
+pub struct Reference {
     /// The first and last characters of a value.
     pub ends: Option<(String, String)>,
     /// Words that may be item ids or call ids.
@@ -80,17 +80,17 @@ impl Rejection {
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
         let position = position(message).or_else(|| position(param?));
         let subject = match position {
-            _ if says(PARTS) => Subject::Parts,
-            _ if says(REASONING) => Subject::Reasoning,
-            _ if says(IMAGE) => Subject::Image,
-            _ if says(NAMES_AN_ID) => Subject::Item,
-            Some(_) => Subject::Item,
+            _ if says(PARTS) => RejectionKind::Parts,
+            _ if says(REASONING) => RejectionKind::Reasoning,
+            _ if says(IMAGE) => RejectionKind::Image,
+            _ if says(NAMES_AN_ID) => RejectionKind::Item,
+            Some(_) => RejectionKind::Item,
             None => return None,
         };
         let is_id_character = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
         let may_be_id = |word: &&str| word.contains('_') || word.contains(|c: char| c.is_ascii_digit());
         let ids = message.split(|c| !is_id_character(c)).filter(may_be_id).take(64).map(str::to_owned).collect();
-        Some(Self { subject, named: Named { ends: ends(message), ids, position } })
+        Some(Self { kind: subject, reference: Reference { ends: ends(message), ids, position } })
     }
 }
 

@@ -41,7 +41,7 @@ fn a_rejection_is_the_same_in_every_envelope() {
     ];
     for (index, failure) in failures.into_iter().enumerate() {
         assert_eq!(failure.message, UNDECRYPTABLE, "envelope {index}");
-        assert_eq!(failure.rejection.map(|rejection| rejection.subject), Some(Subject::Parts), "envelope {index}");
+        assert_eq!(failure.rejection.map(|rejection| rejection.kind), Some(RejectionKind::Parts), "envelope {index}");
     }
 }
 
@@ -62,13 +62,13 @@ fn every_wording_for_a_bad_blob_or_signature_is_known_whatever_its_status() {
         (400, "Corrupted thought signature."),
         (400, "Unable to submit request because Thought signature is not valid."),
     ] {
-        assert_eq!(said(status, message).rejection.map(|r| r.subject), Some(Subject::Reasoning), "{message}");
+        assert_eq!(said(status, message).rejection.map(|r| r.kind), Some(RejectionKind::Reasoning), "{message}");
     }
 }
 
 #[test]
 fn a_rejection_says_what_it_names() {
-    let named = |status, message| said(status, message).rejection.unwrap().named;
+    let named = |status, message| said(status, message).rejection.unwrap().reference;
     let ends = named(400, "The encrypted content gAAA...x-z= could not be verified.").ends;
     assert_eq!(ends, Some(("gAAA".into(), "x-z=".into())));
     assert_eq!(named(400, "The encrypted content for item rs_1a could not be verified.").ids, ["rs_1a"]);
@@ -82,16 +82,16 @@ fn a_rejection_says_what_it_names() {
 #[test]
 fn words_outrank_the_status() {
     for (status, message, kind) in [
-        (400, "Your request exceeded model token limit: 8 (requested: 9)", Kind::Overflow),
-        (400, "messages.3: prompt is too long: 9 tokens > 8 maximum", Kind::Overflow),
-        (500, "request (9 tokens) exceeds the available context size (8 tokens)", Kind::Overflow),
-        (413, "", Kind::Overflow),
-        (400, "API key not valid. Please pass a valid API key.", Kind::Auth),
-        (429, "Insufficient Balance", Kind::Quota),
-        (429, "Slow down.", Kind::RateLimited),
-        (400, "Invalid value for 'reasoning.effort'.", Kind::Invalid),
-        (400, "Previous response with id 'resp_1' not found.", Kind::UnknownContinuation),
-        (529, "Overloaded", Kind::Server),
+        (400, "Your request exceeded model token limit: 8 (requested: 9)", FailureKind::Overflow),
+        (400, "messages.3: prompt is too long: 9 tokens > 8 maximum", FailureKind::Overflow),
+        (500, "request (9 tokens) exceeds the available context size (8 tokens)", FailureKind::Overflow),
+        (413, "", FailureKind::Overflow),
+        (400, "API key not valid. Please pass a valid API key.", FailureKind::Auth),
+        (429, "Insufficient Balance", FailureKind::Quota),
+        (429, "Slow down.", FailureKind::RateLimited),
+        (400, "Invalid value for 'reasoning.effort'.", FailureKind::Invalid),
+        (400, "Previous response with id 'resp_1' not found.", FailureKind::UnknownContinuation),
+        (529, "Overloaded", FailureKind::Server),
     ] {
         assert_eq!(said(status, message).kind, kind, "{message}");
     }
@@ -100,10 +100,13 @@ fn words_outrank_the_status() {
 #[test]
 fn errors_inside_a_success_are_found_and_ordinary_events_are_not() {
     let kind = |value| event(value).map(|failure| failure.kind);
-    assert_eq!(kind(json!({"error": {"code": 502, "message": "Down"}})), Some(Kind::Server));
-    assert_eq!(kind(json!({"choices": [{"error": {"code": 429, "message": "Later"}}]})), Some(Kind::RateLimited));
-    assert_eq!(kind(json!({"base_resp": {"status_code": 1008, "status_msg": "no funds"}})), Some(Kind::Quota));
-    assert_eq!(kind(json!({"x_groq": {"error": "over capacity"}})), Some(Kind::Server));
+    assert_eq!(kind(json!({"error": {"code": 502, "message": "Down"}})), Some(FailureKind::Server));
+    assert_eq!(
+        kind(json!({"choices": [{"error": {"code": 429, "message": "Later"}}]})),
+        Some(FailureKind::RateLimited)
+    );
+    assert_eq!(kind(json!({"base_resp": {"status_code": 1008, "status_msg": "no funds"}})), Some(FailureKind::Quota));
+    assert_eq!(kind(json!({"x_groq": {"error": "over capacity"}})), Some(FailureKind::Server));
     assert_eq!(kind(json!({"choices": [], "error": null, "base_resp": {"status_code": 0}})), None);
     assert_eq!(kind(json!({"type": "response.output_text.delta", "delta": UNDECRYPTABLE})), None);
 }
@@ -142,7 +145,7 @@ fn an_output_limit_that_is_too_high_comes_down_to_the_stated_cap() {
         ("`max_tokens` must be greater than `thinking.budget_tokens`", None),
         ("temperature is out of range", None),
     ] {
-        assert_eq!(Failure::new(Kind::Invalid, message).lower_limit(32_000), lower, "{message}");
+        assert_eq!(Failure::new(FailureKind::Invalid, message).lower_limit(32_000), lower, "{message}");
     }
 }
 
@@ -150,6 +153,6 @@ fn an_output_limit_that_is_too_high_comes_down_to_the_stated_cap() {
 fn an_outage_that_names_an_item_does_not_blame_it() {
     let kind =
         |words: &str| Failure::from_http(502, &HeaderMap::new(), words.as_bytes(), jiff::Timestamp::UNIX_EPOCH).kind;
-    assert_eq!(kind("Timed out while fetching input[3].content[0]"), Kind::Server);
-    assert_eq!(kind("Invalid 'input[3].id': string too long."), Kind::Rejected);
+    assert_eq!(kind("Timed out while fetching input[3].content[0]"), FailureKind::Server);
+    assert_eq!(kind("Invalid 'input[3].id': string too long."), FailureKind::Rejected);
 }

@@ -7,7 +7,7 @@ use crate::testing::{document, seeded};
 
 fn rebuilt(json: Json<'_>) -> Value {
     if json.is_object() {
-        json.members().map(|(key, value)| (key.string().unwrap(), rebuilt(value))).collect()
+        json.fields().map(|(key, value)| (key.string().unwrap(), rebuilt(value))).collect()
     } else if json.is_array() {
         json.elements().map(rebuilt).collect()
     } else if let Some(text) = json.text() {

@@ -83,8 +83,8 @@ impl Writer {
     }
 
     /// Copies the members of `object` as they were written, but for those named in `skipped`.
-    pub fn members_except(&mut self, object: Json<'_>, skipped: &[&str]) {
-        for (key, value) in object.members().filter(|(key, _)| !skipped.iter().any(|name| key.is(name))) {
+    pub fn fields_except(&mut self, object: Json<'_>, skipped: &[&str]) {
+        for (key, value) in object.fields().filter(|(key, _)| !skipped.iter().any(|name| key.is(name))) {
             self.key(&key).value(&value);
         }
     }

@@ -6,16 +6,16 @@
 use std::collections::HashMap;
 
 use crate::json::Text;
-use crate::model::request::{Media, Options, Spot, ToolChoice};
-use crate::model::signature::Seal;
+use crate::model::request::{ItemPosition, Media, Options, ToolChoice};
+use crate::model::signature::ReasoningSignature;
 use crate::schema::Schema;
 
 #[derive(Debug, Clone, Default)]
-pub struct Dialogue {
+pub struct Conversation {
     pub system: Vec<Text>,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ConversationEntry>,
     /// Compaction blobs that a Responses server may have issued, each with the index of the entry that follows it.
-    pub compactions: Vec<(usize, Placed<Text>)>,
+    pub compactions: Vec<(usize, Positioned<Text>)>,
     pub functions: Vec<Function>,
     /// Takes the place of `options.tool_choice`, with the function's wire name.
     pub choice: ToolChoice<Text>,
@@ -24,23 +24,23 @@ pub struct Dialogue {
 
 /// Two entries of the user may follow each other, and so may two of the model if the first has results.
 #[derive(Debug, Clone)]
-pub enum Entry {
+pub enum ConversationEntry {
     /// Never empty.
-    User(Vec<Placed<Said>>),
+    User(Vec<Positioned<UserContent>>),
     /// One response of the model, with at least one text or call, and a result for each call in the calls' order.
-    Model { blocks: Vec<Placed<Block>>, results: Vec<Placed<ToolResult>> },
+    Model { blocks: Vec<Positioned<Block>>, results: Vec<Positioned<ToolResult>> },
 }
 
 /// A value, and where in the client's request it came from.
 #[derive(Debug, Clone)]
-pub struct Placed<T> {
+pub struct Positioned<T> {
     pub value: T,
-    pub spot: Spot,
+    pub position: ItemPosition,
 }
 
 /// Media here is of a kind that the target takes, and never `Location::Invalid`.
 #[derive(Debug, Clone)]
-pub enum Said {
+pub enum UserContent {
     Text(Text),
     Media(Media),
 }
@@ -49,13 +49,13 @@ pub enum Said {
 #[derive(Debug, Clone)]
 pub enum Block {
     /// The target's own earlier reasoning. The text may be empty.
-    Thought {
+    Reasoning {
         text: Text,
-        seal: Seal,
+        seal: ReasoningSignature,
     },
     Text {
         text: Text,
-        signature: Option<Seal>,
+        signature: Option<ReasoningSignature>,
     },
     Call(FunctionCall),
 }
@@ -66,7 +66,7 @@ pub struct FunctionCall {
     pub name: Text,
     /// The source of a valid JSON object.
     pub arguments: Text,
-    pub signature: Option<Seal>,
+    pub signature: Option<ReasoningSignature>,
 }
 
 #[derive(Debug, Clone)]
@@ -74,17 +74,17 @@ pub struct ToolResult {
     pub id: Text,
     pub name: Text,
     /// Never empty.
-    pub content: Vec<Said>,
+    pub content: Vec<UserContent>,
     pub is_error: bool,
 }
 
 impl ToolResult {
     pub fn texts(&self) -> impl Iterator<Item = &Text> + Clone {
-        self.content.iter().filter_map(|said| if let Said::Text(text) = said { Some(text) } else { None })
+        self.content.iter().filter_map(|said| if let UserContent::Text(text) = said { Some(text) } else { None })
     }
 
     pub fn media(&self) -> impl Iterator<Item = &Media> + Clone {
-        self.content.iter().filter_map(|said| if let Said::Media(media) = said { Some(media) } else { None })
+        self.content.iter().filter_map(|said| if let UserContent::Media(media) = said { Some(media) } else { None })
     }
 }
 
@@ -100,7 +100,7 @@ pub struct Function {
 pub struct Positions {
     /// For each upstream message or item, where its spots start in `spots`.
     starts: Vec<usize>,
-    spots: Vec<Spot>,
+    spots: Vec<ItemPosition>,
 }
 
 impl Positions {
@@ -110,12 +110,12 @@ impl Positions {
     }
 
     /// Call once for each block or part of the current element, in order.
-    pub fn push(&mut self, spot: Spot) {
+    pub fn push(&mut self, spot: ItemPosition) {
         self.spots.push(spot);
     }
 
     /// What the upstream's element `entry` was made of; only the one block if `block` is in range.
-    pub fn resolve(&self, entry: usize, block: Option<usize>) -> &[Spot] {
+    pub fn resolve(&self, entry: usize, block: Option<usize>) -> &[ItemPosition] {
         let Some(&start) = self.starts.get(entry) else { return &[] };
         let end = self.starts.get(entry + 1).copied().unwrap_or(self.spots.len());
         let spots = self.spots.get(start..end).unwrap_or_default();
@@ -123,16 +123,16 @@ impl Positions {
     }
 }
 
-impl Dialogue {
+impl Conversation {
     /// The client's item behind each call id that goes upstream.
-    pub fn calls(&self) -> HashMap<Text, Spot> {
+    pub fn calls(&self) -> HashMap<Text, ItemPosition> {
         let results = self.entries.iter().flat_map(|entry| match entry {
-            Entry::Model { blocks, .. } => &blocks[..],
-            Entry::User(_) => &[],
+            ConversationEntry::Model { blocks, .. } => &blocks[..],
+            ConversationEntry::User(_) => &[],
         });
         results
             .filter_map(|block| match &block.value {
-                Block::Call(call) => Some((call.id.clone(), block.spot)),
+                Block::Call(call) => Some((call.id.clone(), block.position)),
                 _ => None,
             })
             .collect()

@@ -6,37 +6,37 @@ use serde::{Deserialize, Serialize};
 use crate::failure::Failure;
 use crate::json::Text;
 use crate::model::request::Item;
-use crate::model::signature::Seal;
+use crate::model::signature::ReasoningSignature;
 
 /// Lifecycle events and padding yield no event, so every variant but `Usage`, `Failure` and a held `Relayed` is output.
 #[derive(Debug, Clone)]
 pub enum Event {
     /// More reasoning text; never empty.
-    Thought(Text),
+    Reasoning(Text),
     /// Ends a block of reasoning, which may have had no text, and says how it returns. Without this, reasoning is
     /// shown to the user and never sent back.
-    ThoughtEnd(Seal),
+    ReasoningEnd(ReasoningSignature),
     /// More of the answer; never empty.
     Text(Text),
     /// Belongs to the message being written, or else to the next message or call.
-    Signature(Seal),
+    Signature(ReasoningSignature),
     /// Output has begun that is not ready to pass on, such as the first piece of a call.
     Progress,
     Call(ModelCall),
     /// The totals so far; the last one counts.
     Usage(Usage),
     /// The reply is whole. Nothing follows it.
-    Finish(Stop),
+    Finish(StopReason),
     /// Nothing follows it.
     Failure(Box<Failure>),
     /// An event in the client's own protocol, to be passed on as it is.
-    Relayed(Relayed),
+    Relayed(RelayedEvent),
 }
 
 impl Event {
     /// Whether it is no part of the answer: lifecycle, metadata or padding.
-    pub fn is_aside(&self) -> bool {
-        matches!(self, Self::Relayed(Relayed { meaning: Meaning::Aside, .. }))
+    pub fn is_metadata(&self) -> bool {
+        matches!(self, Self::Relayed(RelayedEvent { kind: RelayedKind::Metadata, .. }))
     }
 }
 
@@ -53,11 +53,11 @@ pub struct ModelCall {
     pub name: String,
     /// JSON source, possibly empty or invalid.
     pub arguments: Text,
-    pub signature: Option<Seal>,
+    pub signature: Option<ReasoningSignature>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stop {
+pub enum StopReason {
     /// The model answered, or called tools.
     Done,
     /// The output cap cut it off.
@@ -83,26 +83,26 @@ pub struct Usage {
 }
 
 #[derive(Debug, Clone)]
-pub struct Relayed {
+pub struct RelayedEvent {
     /// The event's type, for the SSE `event:` line; empty if the protocol has none.
     pub name: Text,
     pub data: Bytes,
-    pub meaning: Meaning,
+    pub kind: RelayedKind,
 }
 
 /// What the proxy must know about an event that it passes on.
 #[derive(Debug, Clone)]
-pub enum Meaning {
+pub enum RelayedKind {
     /// Opens the response. The client must see only one, however many sends there were.
     Start,
     /// Lifecycle, metadata, rate limits or padding.
-    Aside,
+    Metadata,
     Output,
     /// Output that the client will keep and send back.
     Item(Box<Item>),
     /// The terminal event, with the id by which the response can be continued.
     End {
-        stop: Stop,
+        stop: StopReason,
         id: Option<String>,
     },
 }

@@ -10,16 +10,16 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde_json::{Map, Value};
 
-use crate::Protocol;
+use crate::UpstreamProtocol;
 use crate::json::{Json, Raw, Text};
-use crate::model::signature::Seal;
+use crate::model::signature::ReasoningSignature;
 pub use media::{Location, Media, MediaKind};
 pub use tool::{Tool, ToolKind, ToolName};
 
 #[derive(Debug, Clone)]
 pub struct Request {
     /// The protocol that the client spoke.
-    pub protocol: Protocol,
+    pub protocol: UpstreamProtocol,
     pub model: String,
     pub stream: bool,
     /// The system prompt, where the protocol keeps it apart from the history.
@@ -42,24 +42,24 @@ pub struct Request {
     pub metadata: Vec<(Text, Text)>,
     /// The body as it came, and its top-level members.
     pub body: Bytes,
-    pub members: Vec<(Text, Raw)>,
+    pub fields: Vec<(Text, Raw)>,
 }
 
 impl Request {
     /// What every protocol says alike, with no history yet.
-    pub(crate) fn bare(protocol: Protocol, body: Json<'_>) -> Result<Self, RequestError> {
+    pub(crate) fn bare(protocol: UpstreamProtocol, body: Json<'_>) -> Result<Self, RequestError> {
         if !body.is_object() {
             return Err(RequestError::new("body", "must be a JSON object"));
         }
         let model = body.get("model").string().ok_or(RequestError::new("model", "must be a string"))?;
         Ok(Self {
             body: body.raw().map(|raw| raw.as_bytes().clone()).unwrap_or_default(),
-            members: body.members().filter_map(|(key, value)| Some((key.text()?, value.raw()?))).collect(),
+            fields: body.fields().filter_map(|(key, value)| Some((key.text()?, value.raw()?))).collect(),
             ..Self::empty(protocol, model, body.get("stream").bool().unwrap_or(false))
         })
     }
 
-    fn empty(protocol: Protocol, model: String, stream: bool) -> Self {
+    fn empty(protocol: UpstreamProtocol, model: String, stream: bool) -> Self {
         Self {
             protocol,
             model,
@@ -75,7 +75,7 @@ impl Request {
             previous_response_id: None,
             metadata: Vec::new(),
             body: Bytes::new(),
-            members: Vec::new(),
+            fields: Vec::new(),
         }
     }
 
@@ -111,13 +111,13 @@ impl Request {
         self.metadata.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
     }
 
-    pub fn member(&self, key: &str) -> Option<&Raw> {
-        self.members.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
+    pub fn field(&self, key: &str) -> Option<&Raw> {
+        self.fields.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
     }
 
     /// A key may be written twice, and an upstream may read the one that ferrodex did not.
     pub(crate) fn members_named<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a Raw> {
-        self.members.iter().filter(move |(name, _)| *name == key).map(|(_, value)| value)
+        self.fields.iter().filter(move |(name, _)| *name == key).map(|(_, value)| value)
     }
 
     /// Every tool that the model may call, in the order declared.
@@ -215,7 +215,7 @@ impl Format {
 
 /// A place in [`Request::items`]: an item, or one part of it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Spot {
+pub struct ItemPosition {
     pub item: usize,
     pub part: Option<usize>,
 }
@@ -273,8 +273,8 @@ impl Item {
         }
     }
 
-    pub fn spot(&self) -> Spot {
-        Spot { item: self.position, part: None }
+    pub fn item_position(&self) -> ItemPosition {
+        ItemPosition { item: self.position, part: None }
     }
 }
 
@@ -303,7 +303,7 @@ pub enum ItemKind {
         readable: Option<Text>,
     },
     /// What a model attached to the message or call that follows. Custody restores it from the store.
-    Signature(Seal),
+    Signature(ReasoningSignature),
 }
 
 impl ItemKind {
@@ -372,7 +372,7 @@ pub struct Reasoning {
     /// Has members that a server writes and OpenAI refuses as input: `status`, or text in `content`.
     pub has_output_members: bool,
     /// Set by custody when this reasoning is going back to the endpoint that wrote it.
-    pub seal: Option<Seal>,
+    pub seal: Option<ReasoningSignature>,
 }
 
 #[derive(Debug, Clone)]

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 /// How one piece of a model's output returns to it. Seals are kept in the store and never shown to the client, so
 /// one must not hold conversation text. The serialised form is a stored format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Seal {
-    pub form: Form,
+pub struct ReasoningSignature {
+    pub form: ReasoningFormat,
     /// The signature or blob, which only its issuer can check.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub value: Option<String>,
@@ -15,13 +15,13 @@ pub struct Seal {
     pub id: Option<String>,
 }
 
-impl Seal {
+impl ReasoningSignature {
     /// For reasoning that is plain text.
-    pub fn unsigned(form: Form) -> Self {
+    pub fn unsigned(form: ReasoningFormat) -> Self {
         Self { form, value: None, id: None }
     }
 
-    pub fn signed(form: Form, value: String) -> Self {
+    pub fn signed(form: ReasoningFormat, value: String) -> Self {
         Self { form, value: Some(value), id: None }
     }
 }
@@ -29,7 +29,7 @@ impl Seal {
 /// Where in its protocol the piece arrived, and so where it goes back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Form {
+pub enum ReasoningFormat {
     /// Chat: the `reasoning_content` field.
     ReasoningContent,
     /// Chat: the `reasoning` field.

@@ -4,7 +4,7 @@ mod calls;
 
 use bytes::Bytes;
 
-use crate::failure::{Failure, Kind};
+use crate::failure::{Failure, FailureKind};
 use crate::json::{Document, Json, Text};
 use crate::model::event::{Decoder, Event};
 pub(crate) use calls::{Calls, Draft};
@@ -92,7 +92,9 @@ impl<R: Reading> Decoder for Guarded<R> {
                 b"[DONE]" => {
                     self.stop(Ending::Marked, events);
                     if !matches!(events.last(), Some(Event::Finish(_) | Event::Failure(_))) {
-                        events.push(Failure::new(Kind::Cut, "the stream ended before the answer was whole").into());
+                        events.push(
+                            Failure::new(FailureKind::Cut, "the stream ended before the answer was whole").into(),
+                        );
                     }
                 }
                 words => self.interrupt(unreadable(words), events),
@@ -116,17 +118,19 @@ impl<R: Reading> Decoder for Guarded<R> {
 /// A payload that is not JSON. Part of an event is conversation text, which must not be quoted as an error's words.
 pub(crate) fn unreadable(payload: &[u8]) -> Failure {
     match payload.trim_ascii() {
-        [b'{', ..] | [b'[', b'{', ..] => Failure::new(Kind::Cut, "the stream held an event that is not valid JSON"),
+        [b'{', ..] | [b'[', b'{', ..] => {
+            Failure::new(FailureKind::Cut, "the stream held an event that is not valid JSON")
+        }
         words => Failure::from_payload(words),
     }
 }
 
 pub(crate) fn too_large() -> Failure {
-    Failure::new(Kind::Invalid, "the reply holds more tool calls or reasoning than ferrodex will buffer")
+    Failure::new(FailureKind::Invalid, "the reply holds more tool calls or reasoning than ferrodex will buffer")
 }
 
 /// A reply that the provider ended with a stop reason that means it failed.
-pub(crate) fn stopped(kind: Kind, reason: &str) -> Failure {
+pub(crate) fn stopped(kind: FailureKind, reason: &str) -> Failure {
     let reason: String = reason.chars().take(64).collect();
     Failure { code: Some(reason.clone()), ..Failure::new(kind, format!("the provider stopped the answer: {reason}")) }
 }

@@ -1,10 +1,12 @@
 //! What every upstream encoder shares.
 
-use crate::Encoded;
+use crate::EncodedRequest;
 use crate::json::{Raw, Rope, Text, Writer};
-use crate::model::conversation::{Block, Dialogue, Function, FunctionCall, Placed, Positions, Said, ToolResult};
-use crate::model::request::{Format, Media, Options, Spot, ToolChoice};
-use crate::model::signature::{Form, Seal};
+use crate::model::conversation::{
+    Block, Conversation, Function, FunctionCall, Positioned, Positions, ToolResult, UserContent,
+};
+use crate::model::request::{Format, ItemPosition, Media, Options, ToolChoice};
+use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::Profile;
 use crate::quirks::Quirks;
 
@@ -19,12 +21,12 @@ pub(crate) const FOREIGN_CALL: &str = "skip_thought_signature_validator";
 
 /// What an encoder notes while it writes.
 #[derive(Default)]
-pub(crate) struct Trail {
+pub(crate) struct EncodeReport {
     pub(crate) positions: Positions,
     losses: Vec<&'static str>,
 }
 
-impl Trail {
+impl EncodeReport {
     pub(crate) fn lose(&mut self, what: &'static str) {
         if !self.losses.contains(&what) {
             self.losses.push(what);
@@ -37,8 +39,8 @@ impl Trail {
         "[An attachment was left out: this model cannot take its type, size or address.]".into()
     }
 
-    pub(crate) fn finish(self, path: impl Into<String>, body: Rope) -> Encoded {
-        Encoded { path: path.into(), headers: Vec::new(), body, positions: self.positions, losses: self.losses }
+    pub(crate) fn finish(self, path: impl Into<String>, body: Rope) -> EncodedRequest {
+        EncodedRequest { path: path.into(), headers: Vec::new(), body, positions: self.positions, losses: self.losses }
     }
 }
 
@@ -50,7 +52,7 @@ pub(crate) struct Offer<'a> {
 }
 
 impl<'a> Offer<'a> {
-    pub(crate) fn new(dialogue: &'a Dialogue, profile: &Profile, trail: &mut Trail) -> Self {
+    pub(crate) fn new(dialogue: &'a Conversation, profile: &Profile, trail: &mut EncodeReport) -> Self {
         let quirks = &profile.quirks;
         let choice = match &dialogue.choice {
             ToolChoice::Auto => ToolChoice::Auto,
@@ -83,7 +85,7 @@ impl<'a> Offer<'a> {
         matches!(self.choice, ToolChoice::Required | ToolChoice::Named(_))
     }
 
-    pub(crate) fn unforce(&mut self, trail: &mut Trail) {
+    pub(crate) fn unforce(&mut self, trail: &mut EncodeReport) {
         if self.is_forced() {
             self.choice = ToolChoice::Auto;
             trail.lose("tool choice not forced");
@@ -92,7 +94,7 @@ impl<'a> Offer<'a> {
 }
 
 /// The system prompt. If the provider cannot be made to keep to `unenforced`, the prompt asks for it.
-pub(crate) fn system(dialogue: &Dialogue, unenforced: Option<&Format>, trail: &mut Trail) -> Vec<Text> {
+pub(crate) fn system(dialogue: &Conversation, unenforced: Option<&Format>, trail: &mut EncodeReport) -> Vec<Text> {
     let request = unenforced.map(|format| {
         trail.lose("output format not enforced");
         const ONLY_JSON: &str = "Write your final answer as one JSON value, with no other text and no code fence.";
@@ -107,11 +109,14 @@ pub(crate) fn system(dialogue: &Dialogue, unenforced: Option<&Format>, trail: &m
 }
 
 /// The blocks that `is_sent`, with the calls last so that results directly follow them, and no reasoning at the end.
-pub(crate) fn arranged(blocks: &[Placed<Block>], is_sent: impl Fn(&Seal) -> bool) -> Vec<&Placed<Block>> {
-    let is_kept = |block: &&Placed<Block>| !matches!(&block.value, Block::Thought { seal, .. } if !is_sent(seal));
+pub(crate) fn arranged(
+    blocks: &[Positioned<Block>],
+    is_sent: impl Fn(&ReasoningSignature) -> bool,
+) -> Vec<&Positioned<Block>> {
+    let is_kept = |block: &&Positioned<Block>| !matches!(&block.value, Block::Reasoning { seal, .. } if !is_sent(seal));
     let mut blocks: Vec<_> = blocks.iter().filter(is_kept).collect();
     blocks.sort_by_key(|block| matches!(block.value, Block::Call(_)));
-    while blocks.pop_if(|block| matches!(block.value, Block::Thought { .. })).is_some() {}
+    while blocks.pop_if(|block| matches!(block.value, Block::Reasoning { .. })).is_some() {}
     blocks
 }
 
@@ -120,7 +125,7 @@ pub(crate) fn arguments(call: &FunctionCall) -> Raw {
     call.arguments.parse_object().unwrap_or_else(|| Raw::written(|writer| writer.object(|_| {})))
 }
 
-pub(crate) fn calls(blocks: &[Placed<Block>]) -> impl Iterator<Item = &FunctionCall> {
+pub(crate) fn calls(blocks: &[Positioned<Block>]) -> impl Iterator<Item = &FunctionCall> {
     blocks.iter().filter_map(|block| if let Block::Call(call) = &block.value { Some(call) } else { None })
 }
 
@@ -133,9 +138,12 @@ pub(crate) fn result_texts(result: &ToolResult) -> impl Iterator<Item = &Text> +
 }
 
 /// The media of a result as the user's words, for the message that follows the last result.
-pub(crate) fn attachments(result: &ToolResult, spot: Spot) -> impl Iterator<Item = Placed<Said>> {
-    let heading = result.media().next().map(|_| Said::Text(format!("Attachments from {}:", result.name).into()));
-    heading.into_iter().chain(result.media().cloned().map(Said::Media)).map(move |value| Placed { value, spot })
+pub(crate) fn attachments(result: &ToolResult, spot: ItemPosition) -> impl Iterator<Item = Positioned<UserContent>> {
+    let heading = result.media().next().map(|_| UserContent::Text(format!("Attachments from {}:", result.name).into()));
+    heading
+        .into_iter()
+        .chain(result.media().cloned().map(UserContent::Media))
+        .map(move |value| Positioned { value, position: spot })
 }
 
 /// An image's `detail`, if it is one that every server knows.
@@ -158,8 +166,8 @@ pub(crate) fn file_name(document: &Media) -> Text {
     document.label.clone().unwrap_or_else(|| "document.pdf".into())
 }
 
-pub(crate) fn thought_signature(seal: Option<&Seal>) -> Option<&str> {
-    seal.filter(|seal| seal.form == Form::ThoughtSignature)?.value.as_deref()
+pub(crate) fn thought_signature(seal: Option<&ReasoningSignature>) -> Option<&str> {
+    seal.filter(|seal| seal.form == ReasoningFormat::ThoughtSignature)?.value.as_deref()
 }
 
 /// The tokens of thinking that an effort stands for, where a model takes a budget.

@@ -1,33 +1,43 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::Protocol::{self, Anthropic, Chat, Gemini, Responses};
+use super::UpstreamProtocol::{self, Anthropic, Chat, Gemini, Responses};
 use crate::json::Text;
-use crate::model::conversation::{Block, Dialogue};
+use crate::model::conversation::{Block, Conversation};
 use crate::model::event::Event;
 use crate::model::request::{MediaKind, Options};
-use crate::model::signature::{Form, Seal};
+use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::{CacheRetention, Dialect, Profile};
 use crate::testing::seeded;
 use crate::testing::upstream::*;
 
 /// Each protocol and notable set of quirks, with the seal of its own reasoning.
-fn targets() -> Vec<(&'static str, Protocol, Profile, Seal)> {
-    let signed = |form| Seal { form, value: Some("SIGNED".into()), id: Some("rs_1".into()) };
+fn targets() -> Vec<(&'static str, UpstreamProtocol, Profile, ReasoningSignature)> {
+    let signed = |form| ReasoningSignature { form, value: Some("SIGNED".into()), id: Some("rs_1".into()) };
     let deepseek = "replay=reasoning_content replay-required think=type+effort no-json-schema";
     let mistral = "replay=thinking-chunk think=effort no-stream-options id9 no-user-after-tool cache-key";
     vec![
-        ("chat", Chat, profile("m", ""), Seal::unsigned(Form::Reasoning)),
-        ("chat_deepseek", Chat, profile("m", deepseek), Seal::unsigned(Form::ReasoningContent)),
-        ("chat_mistral", Chat, profile("m", mistral), Seal::unsigned(Form::ThinkingChunk)),
-        ("anthropic", Anthropic, profile("claude-opus-5-5", ""), signed(Form::Thinking)),
-        ("gemini", Gemini, profile("gemini-3-pro", ""), signed(Form::ThoughtSignature)),
-        ("responses", Responses, profile("m", ""), signed(Form::Summary)),
-        ("chatgpt", Responses, Profile { dialect: Dialect::ChatGpt, ..profile("gpt-5.5", "") }, signed(Form::Summary)),
+        ("chat", Chat, profile("m", ""), ReasoningSignature::unsigned(ReasoningFormat::Reasoning)),
+        (
+            "chat_deepseek",
+            Chat,
+            profile("m", deepseek),
+            ReasoningSignature::unsigned(ReasoningFormat::ReasoningContent),
+        ),
+        ("chat_mistral", Chat, profile("m", mistral), ReasoningSignature::unsigned(ReasoningFormat::ThinkingChunk)),
+        ("anthropic", Anthropic, profile("claude-opus-5-5", ""), signed(ReasoningFormat::Thinking)),
+        ("gemini", Gemini, profile("gemini-3-pro", ""), signed(ReasoningFormat::ThoughtSignature)),
+        ("responses", Responses, profile("m", ""), signed(ReasoningFormat::Summary)),
+        (
+            "chatgpt",
+            Responses,
+            Profile { dialect: Dialect::ChatGpt, ..profile("gpt-5.5", "") },
+            signed(ReasoningFormat::Summary),
+        ),
     ]
 }
 
-fn rich(seal: &Seal) -> Dialogue {
+fn rich(seal: &ReasoningSignature) -> Conversation {
     let options = Options {
         parallel_tool_calls: Some(false),
         effort: Some("high".into()),
@@ -38,9 +48,9 @@ fn rich(seal: &Seal) -> Dialogue {
         cache_key: Some("thread-1".into()),
         ..Options::default()
     };
-    let signature = Some(seal.clone()).filter(|seal| seal.form == Form::ThoughtSignature);
+    let signature = Some(seal.clone()).filter(|seal| seal.form == ReasoningFormat::ThoughtSignature);
     let pdf = media(MediaKind::Document, "data:application/pdf;base64,JVBE");
-    Dialogue { system: vec!["Be brief.".into(), "Use \"tools\".".into()], options, ..Dialogue::opening() }
+    Conversation { system: vec!["Be brief.".into(), "Use \"tools\".".into()], options, ..Conversation::opening() }
         .answered([call("foreign", None)], &[words("denied")], true)
         .user([words("See these."), image(), media(MediaKind::Image, "https://example.com/a.png"), pdf])
         .answered(
@@ -94,13 +104,13 @@ fn a_position_that_an_upstream_names_leads_back_to_the_clients_item() {
 fn long_text_goes_upstream_without_a_copy() {
     let long = Text::from("line\n".repeat(20_000));
     for (name, protocol, profile, seal) in targets() {
-        let said = [crate::model::conversation::Said::Text(long.clone())];
+        let said = [crate::model::conversation::UserContent::Text(long.clone())];
         let blocks = [
-            Block::Thought { text: long.clone(), seal },
+            Block::Reasoning { text: long.clone(), seal },
             Block::Text { text: long.clone(), signature: None },
             call("c", None),
         ];
-        let dialogue = Dialogue { system: vec![long.clone()], ..Dialogue::opening() }
+        let dialogue = Conversation { system: vec![long.clone()], ..Conversation::opening() }
             .user(said.clone())
             .answered(blocks, &said, false);
         let chunks = protocol.encode(&dialogue, &profile).body.into_chunks();
@@ -109,7 +119,7 @@ fn long_text_goes_upstream_without_a_copy() {
 }
 
 /// The same reply in each protocol.
-fn replies() -> [(Protocol, Vec<u8>); 4] {
+fn replies() -> [(UpstreamProtocol, Vec<u8>); 4] {
     let (said, arguments) = ("é😀\n", r#"{"x":"\"é"}"#);
     let chat = |delta| json!({"choices": [{"delta": delta}]});
     let block = |block| json!({"type": "content_block_start", "index": 0, "content_block": block});
@@ -192,7 +202,7 @@ proptest! {
         for (name, protocol, profile, seal) in targets() {
             // Breakpoints move, and are no part of what is cached or signed.
             let profile = Profile { cache_retention: CacheRetention::None, ..profile };
-            let mut dialogue = Dialogue::opening();
+            let mut dialogue = Conversation::opening();
             for (at, step) in steps.iter().enumerate() {
                 let (before, made) = (dialogue.body(protocol, &profile), call(&format!("c{at}"), None));
                 dialogue = match step {

@@ -4,13 +4,15 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::document;
-use crate::model::conversation::{Block, Dialogue, Entry, Function, FunctionCall, Placed, Said, ToolResult};
+use crate::model::conversation::{
+    Block, Conversation, ConversationEntry, Function, FunctionCall, Positioned, ToolResult, UserContent,
+};
 use crate::model::event::{Event, Usage};
-use crate::model::request::{Format, Location, Media, MediaKind, Spot};
-use crate::model::signature::Seal;
+use crate::model::request::{Format, ItemPosition, Location, Media, MediaKind};
+use crate::model::signature::ReasoningSignature;
 use crate::profile::Profile;
 use crate::schema::Schema;
-use crate::{Protocol, sse};
+use crate::{UpstreamProtocol, sse};
 
 /// `quirks` are separated by spaces.
 pub(crate) fn profile(model: &str, quirks: &str) -> Profile {
@@ -19,19 +21,23 @@ pub(crate) fn profile(model: &str, quirks: &str) -> Profile {
     profile
 }
 
-fn placed<T>(values: impl IntoIterator<Item = T>, item: usize) -> Vec<Placed<T>> {
-    values.into_iter().zip(item..).map(|(value, item)| Placed { value, spot: Spot { item, part: None } }).collect()
+fn placed<T>(values: impl IntoIterator<Item = T>, item: usize) -> Vec<Positioned<T>> {
+    values
+        .into_iter()
+        .zip(item..)
+        .map(|(value, item)| Positioned { value, position: ItemPosition { item, part: None } })
+        .collect()
 }
 
-pub(crate) fn words(text: &str) -> Said {
-    Said::Text(text.into())
+pub(crate) fn words(text: &str) -> UserContent {
+    UserContent::Text(text.into())
 }
 
-pub(crate) fn media(kind: MediaKind, url: &str) -> Said {
-    Said::Media(Media { kind, location: Location::from_url(url.into()), label: None })
+pub(crate) fn media(kind: MediaKind, url: &str) -> UserContent {
+    UserContent::Media(Media { kind, location: Location::from_url(url.into()), label: None })
 }
 
-pub(crate) fn image() -> Said {
+pub(crate) fn image() -> UserContent {
     media(MediaKind::Image, "data:image/png;base64,iVBO")
 }
 
@@ -39,11 +45,11 @@ pub(crate) fn text(text: &str) -> Block {
     Block::Text { text: text.into(), signature: None }
 }
 
-pub(crate) fn thought(text: &str, seal: Seal) -> Block {
-    Block::Thought { text: text.into(), seal }
+pub(crate) fn thought(text: &str, seal: ReasoningSignature) -> Block {
+    Block::Reasoning { text: text.into(), seal }
 }
 
-pub(crate) fn call(id: &str, signature: Option<Seal>) -> Block {
+pub(crate) fn call(id: &str, signature: Option<ReasoningSignature>) -> Block {
     Block::Call(FunctionCall { id: id.into(), name: "shell".into(), arguments: r#"{"cmd":"ls"}"#.into(), signature })
 }
 
@@ -56,7 +62,7 @@ pub(crate) fn schema_format(schema: Value) -> Option<Format> {
     Some(Format::Schema { name: None, schema: crate::json::Raw::of(&schema), strict: Some(true) })
 }
 
-impl Dialogue {
+impl Conversation {
     /// One tool, and one message of the user.
     pub(crate) fn opening() -> Self {
         let shell = function("shell", json!({"type": "object", "properties": {"cmd": {"type": "string"}}}));
@@ -64,8 +70,8 @@ impl Dialogue {
     }
 
     /// The spots of entry N count up from item 100 N, and those of its results from 100 N + 50.
-    pub(crate) fn user(mut self, parts: impl IntoIterator<Item = Said>) -> Self {
-        self.entries.push(Entry::User(placed(parts, 100 * self.entries.len())));
+    pub(crate) fn user(mut self, parts: impl IntoIterator<Item = UserContent>) -> Self {
+        self.entries.push(ConversationEntry::User(placed(parts, 100 * self.entries.len())));
         self
     }
 
@@ -73,7 +79,7 @@ impl Dialogue {
     pub(crate) fn answered(
         mut self,
         blocks: impl IntoIterator<Item = Block>,
-        content: &[Said],
+        content: &[UserContent],
         is_error: bool,
     ) -> Self {
         let item = 100 * self.entries.len();
@@ -85,7 +91,7 @@ impl Dialogue {
             is_error,
         };
         let results = placed(crate::protocols::encoding::calls(&blocks).map(result), item + 50);
-        self.entries.push(Entry::Model { blocks, results });
+        self.entries.push(ConversationEntry::Model { blocks, results });
         self
     }
 
@@ -98,7 +104,7 @@ impl Dialogue {
         self
     }
 
-    pub(crate) fn body(&self, protocol: Protocol, profile: &Profile) -> Value {
+    pub(crate) fn body(&self, protocol: UpstreamProtocol, profile: &Profile) -> Value {
         serde_json::from_slice(&protocol.encode(self, profile).body.into_bytes()).unwrap()
     }
 }
@@ -110,7 +116,7 @@ pub(crate) fn stream(payloads: &[Value]) -> Vec<u8> {
 }
 
 pub(crate) fn decode<'a>(
-    protocol: Protocol,
+    protocol: UpstreamProtocol,
     profile: &Profile,
     chunks: impl IntoIterator<Item = &'a [u8]>,
     clean: bool,
@@ -127,13 +133,13 @@ pub(crate) fn decode<'a>(
 }
 
 /// What a stream that ends cleanly means.
-pub(crate) fn meaning(protocol: Protocol, profile: &Profile, payloads: &[Value]) -> String {
+pub(crate) fn meaning(protocol: UpstreamProtocol, profile: &Profile, payloads: &[Value]) -> String {
     transcript(&decode(protocol, profile, [&stream(payloads)[..]], true))
 }
 
 /// The events, with ` | ` between them and neighbouring deltas joined. Only the last usage is shown.
 pub(crate) fn transcript(events: &[Event]) -> String {
-    let sealed = |seal: &Seal| {
+    let sealed = |seal: &ReasoningSignature| {
         [Some(format!("{:?}", seal.form)), seal.value.clone(), seal.id.clone()]
             .into_iter()
             .flatten()
@@ -143,10 +149,10 @@ pub(crate) fn transcript(events: &[Event]) -> String {
     let mut lines: Vec<(&str, String)> = Vec::new();
     for event in events {
         let (kind, said) = match event {
-            Event::Thought(text) | Event::Text(text) if text.is_empty() => panic!("an empty delta"),
-            Event::Thought(text) => ("thought", text.to_string()),
+            Event::Reasoning(text) | Event::Text(text) if text.is_empty() => panic!("an empty delta"),
+            Event::Reasoning(text) => ("thought", text.to_string()),
             Event::Text(text) => ("text", text.to_string()),
-            Event::ThoughtEnd(seal) => ("sealed", sealed(seal)),
+            Event::ReasoningEnd(seal) => ("sealed", sealed(seal)),
             Event::Signature(seal) => ("signed", sealed(seal)),
             Event::Call(call) => {
                 let seal = call.signature.as_ref().map(|seal| format!(" {}", sealed(seal))).unwrap_or_default();

@@ -3,11 +3,13 @@
 use std::path::Path;
 
 use fastrand::Rng;
-use ferrodex_core::log::record::{Fault, Loss, Outcome, Reason, Record, Send, Transport, Withheld};
+use ferrodex_core::log::record::{
+    LogRecord, LoggedError, Loss, NoRetryReason, Outcome, SendReason, SendRecord, Transport,
+};
 use ferrodex_core::log::usage::{Plan, Window};
 use ferrodex_store::{Database, Location};
-use ferrodex_wire::Protocol;
-use ferrodex_wire::failure::Kind;
+use ferrodex_wire::UpstreamProtocol;
+use ferrodex_wire::failure::FailureKind;
 use ferrodex_wire::model::event::Usage;
 use jiff::{SignedDuration, Timestamp};
 
@@ -55,7 +57,7 @@ pub(crate) fn thread(row: u64, agent: usize) -> String {
     )
 }
 
-fn request(n: u64, started_at: Timestamp, rng: &mut Rng) -> Record {
+fn request(n: u64, started_at: Timestamp, rng: &mut Rng) -> LogRecord {
     let (family, turn) = ((n / FAMILY_TURNS) as usize, n % FAMILY_TURNS);
     let agent = if turn < 5 || rng.bool() { 0 } else { rng.usize(..=family % 3) };
     let (provider, model, price) = MODELS[match agent {
@@ -72,18 +74,28 @@ fn request(n: u64, started_at: Timestamp, rng: &mut Rng) -> Record {
         resets_at: Some(started_at + SignedDuration::from_mins(left)),
     };
     let transport = if provider == "openai" { Transport::Websocket } else { Transport::Http };
-    let (reason, outcome) = (Reason::First, Outcome::Completed);
+    let (reason, outcome) = (SendReason::First, Outcome::Completed);
     let (provider, model) = (provider.to_owned(), model.to_owned());
-    let send =
-        Send { reason, provider, model, key: None, transport, at_ms: 0, outcome, error: None, marked: 0, plan: None };
-    let mut record = Record {
+    let send = SendRecord {
+        reason,
+        provider,
+        model,
+        key: None,
+        transport,
+        at_ms: 0,
+        outcome,
+        error: None,
+        marked: 0,
+        plan: None,
+    };
+    let mut record = LogRecord {
         id: format!("req_fdx{:028x}", rng.u128(..1 << 112)),
         started_at,
         thread: thread(n, agent),
         parent_thread: (agent > 0).then(|| thread(n, 0)),
         agent: Some(AGENTS[agent].to_owned()),
         client_key: Some(KEYS[family % KEYS.len()].to_owned()),
-        protocol: Protocol::Responses,
+        protocol: UpstreamProtocol::Responses,
         transport: Transport::Websocket,
         requested_model: format!("{}/{}", send.provider, send.model).replace("openai/", ""),
         provider: Some(send.provider.clone()),
@@ -108,28 +120,32 @@ fn request(n: u64, started_at: Timestamp, rng: &mut Rng) -> Record {
     };
     match (record.sends[0].provider.as_str(), rng.u8(..100)) {
         ("openai", ..2) => repair(&mut record),
-        ("google", ..20) => fail(&mut record, Kind::Server, 503, "The model is overloaded. Please try again later."),
-        ("anthropic", ..3) => fail(&mut record, Kind::RateLimited, 429, "This request would exceed your rate limit."),
+        ("google", ..20) => {
+            fail(&mut record, FailureKind::Server, 503, "The model is overloaded. Please try again later.")
+        }
+        ("anthropic", ..3) => {
+            fail(&mut record, FailureKind::RateLimited, 429, "This request would exceed your rate limit.")
+        }
         _ => {}
     }
     record
 }
 
-fn repair(record: &mut Record) {
+fn repair(record: &mut LogRecord) {
     let message = "Encrypted function output content could not be decrypted or decoded.".to_owned();
-    let again = Send { reason: Reason::OpaqueBlobRejection, at_ms: 310, ..record.sends[0].clone() };
+    let again = SendRecord { reason: SendReason::OpaqueBlobRejection, at_ms: 310, ..record.sends[0].clone() };
     let first = &mut record.sends[0];
     (first.outcome, first.marked) = (Outcome::Failed, 1);
-    first.error = Some(Fault { kind: Kind::Rejected, status: Some(400), message });
+    first.error = Some(LoggedError { kind: FailureKind::Rejected, status: Some(400), message });
     (record.send_count, record.recovery_kinds) = (2, vec![again.reason]);
     record.sends.push(again);
     record.losses.push(Loss { what: "message part withheld".to_owned(), count: 1 });
 }
 
-fn fail(record: &mut Record, kind: Kind, status: u16, message: &str) {
-    let error = Some(Fault { kind, status: Some(status), message: message.to_owned() });
+fn fail(record: &mut LogRecord, kind: FailureKind, status: u16, message: &str) {
+    let error = Some(LoggedError { kind, status: Some(status), message: message.to_owned() });
     (record.sends[0].outcome, record.sends[0].error) = (Outcome::Failed, error.clone());
     (record.outcome, record.status, record.error, record.duration_ms) = (Outcome::Failed, status, error, 420);
     (record.usage, record.cost, record.first_output_ms, record.withheld) =
-        (None, None, None, Some(Withheld::BudgetSpent));
+        (None, None, None, Some(NoRetryReason::BudgetSpent));
 }

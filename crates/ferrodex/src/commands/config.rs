@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ferrodex_core::config::edit::{Draft, keys_of};
-use ferrodex_core::config::{Config, ConfigError, HIDDEN};
+use ferrodex_core::config::{ConfigError, HIDDEN, ResolvedConfig};
 use ferrodex_server::config::file;
 use serde_json::{Value, json};
 
@@ -83,7 +83,7 @@ pub(crate) fn run(Args { format, verb }: Args, home: &Home) -> Result<ExitCode> 
         Verb::Import { file, .. } => return import(format, &file, &own),
         Verb::Path if format.json => terminal::json(&json!({"path": own.to_string_lossy()}))?,
         Verb::Path => terminal::say(own.display())?,
-        Verb::Schema => terminal::json(&Config::schema())?,
+        Verb::Schema => terminal::json(&ResolvedConfig::schema())?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -111,7 +111,7 @@ fn read(file: &Path) -> Result<Vec<u8>> {
 }
 
 fn validate(format: Format, file: &Path) -> Result<ExitCode> {
-    match Config::parse(&read(file)?, &file::variable) {
+    match ResolvedConfig::parse(&read(file)?, &file::variable) {
         Ok(config) => format.done(&format!("{} is valid.", file.display()), &config.warnings),
         Err(ConfigError { line, path, message }) if format.json => {
             let error =
@@ -125,7 +125,7 @@ fn validate(format: Format, file: &Path) -> Result<ExitCode> {
 fn import(format: Format, file: &Path, own: &Path) -> Result<ExitCode> {
     let bytes = read(file)?;
     ensure!(!bytes.trim_ascii().is_empty(), "{} is empty; nothing was changed", file.display());
-    let draft = Config::parse(&bytes, &file::variable).and_then(|_| Draft::open(&bytes));
+    let draft = ResolvedConfig::parse(&bytes, &file::variable).and_then(|_| Draft::open(&bytes));
     let draft = draft.map_err(|error| anyhow!("{}: {error}", file.display()))?;
     ensure!(
         !draft.value().to_string().contains(HIDDEN),

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use ferrodex_core::custody::ledger::Scope;
 use ferrodex_core::log::display;
-use ferrodex_store::ledger::{Holding, Refusal};
+use ferrodex_store::ledger::{LedgerCount, StoredMark};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -40,7 +40,7 @@ pub(crate) async fn run(command: Command, home: &Home) -> Result<ExitCode> {
 
 async fn show(args: &Args, home: &Home) -> Result<()> {
     let (thread, now) = (args.thread.as_deref(), Timestamp::now());
-    let (holdings, refusals): (Vec<Holding>, Vec<Refusal>) =
+    let (holdings, refusals): (Vec<LedgerCount>, Vec<StoredMark>) =
         home.with_database(async |ledger| Ok((ledger.holdings(thread).await?, ledger.refusals(thread).await?))).await?;
     if args.json {
         let marks: Vec<Value> = refusals.iter().map(|refusal| mark_json(refusal, now)).collect();
@@ -53,7 +53,7 @@ async fn show(args: &Args, home: &Home) -> Result<()> {
         });
     }
     if !holdings.is_empty() {
-        let row = |held: &Holding| {
+        let row = |held: &LedgerCount| {
             [held.provider.clone(), held.fact.clone(), display::counted(held.count.unsigned_abs(), held.slot.noun())]
         };
         terminal::table(&["PROVIDER", "FACT", "VALUES"], holdings.iter().map(row))?;
@@ -62,7 +62,7 @@ async fn show(args: &Args, home: &Home) -> Result<()> {
     if refusals.is_empty() {
         return terminal::say("Nothing is marked as refused.");
     }
-    let row = |Refusal { key, mark, slot, thread, provider, recorded_at }: &Refusal| {
+    let row = |StoredMark { key, mark, slot, thread, provider, recorded_at }: &StoredMark| {
         let value = format!("{} {:.8}", slot.noun(), key.to_string());
         [moment::local(*recorded_at), provider.clone(), value, thread.clone(), mark.words(now)]
     };
@@ -70,15 +70,15 @@ async fn show(args: &Args, home: &Home) -> Result<()> {
     terminal::say("\nTo try them again, run `ferrodex custody forget`.")
 }
 
-fn mark_json(refusal: &Refusal, now: Timestamp) -> Value {
-    let Refusal { key, mark, slot, thread, provider, recorded_at } = refusal;
+fn mark_json(refusal: &StoredMark, now: Timestamp) -> Value {
+    let StoredMark { key, mark, slot, thread, provider, recorded_at } = refusal;
     let scope = match mark.scope {
         Scope::Everywhere => "everywhere",
         Scope::Thread(_) | Scope::Content(_) => "thread",
     };
     json!({
         "hash": key.to_string(), "slot": slot, "provider": provider, "thread": thread, "scope": scope,
-        "refusedAt": recorded_at, "lapsesAt": mark.lapses, "stands": mark.lapses.is_none_or(|lapses| lapses > now),
+        "refusedAt": recorded_at, "lapsesAt": mark.expires_at, "stands": mark.expires_at.is_none_or(|lapses| lapses > now),
     })
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use ferrodex_core::config::file::MultiAgentMode;
-use ferrodex_core::config::{Config, NATIVE};
+use ferrodex_core::config::{NATIVE, ResolvedConfig};
 use ferrodex_core::log::display::counted;
 use ferrodex_server::Discovery;
 use ferrodex_server::config::file;
@@ -53,7 +53,7 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     findings.extend(or_fail("proxy", "make that folder readable", proxies(home).await));
     findings.extend(connection(home, args.offline).await);
     findings.extend(or_fail("codex", "correct Codex's config.toml", codex(home).await));
-    let Ok(ferrodex_store::Settings { location, .. }) = home.store_settings() else {
+    let Ok(ferrodex_store::StoreSettings { location, .. }) = home.store_settings() else {
         return checkup::report(&findings, args.format);
     };
     let store = home.with_database(async |_| Ok(true)).await.map(|exists| {
@@ -71,7 +71,7 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     checkup::report(&findings, args.format)
 }
 
-fn config_findings(config: &Config, file: &Path) -> Vec<Finding> {
+fn config_findings(config: &ResolvedConfig, file: &Path) -> Vec<Finding> {
     let mut findings = vec![match file.exists() {
         true => Finding::ok("config", format!("{} is valid", file.display())),
         false => Finding::ok("config", "there is none, so the defaults hold; `ferrodex init` adds providers"),
@@ -134,7 +134,7 @@ async fn connection(home: &Home, offline: bool) -> Vec<Finding> {
     findings
 }
 
-async fn providers(config: Arc<Config>, home: &Home, offline: bool) -> Vec<Finding> {
+async fn providers(config: Arc<ResolvedConfig>, home: &Home, offline: bool) -> Vec<Finding> {
     let discovery = Discovery::alone(config.clone(), home.data_dir());
     let checked = config.providers.values().filter(|provider| !offline || provider.access.is_err());
     join_all(checked.map(|provider| checkup::provider(&discovery, provider))).await.into_iter().flatten().collect()

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ferrodex_core::config::Config;
+use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::config::edit::{Draft, Omission};
 use ferrodex_server::config::file;
 use serde_json::json;
@@ -108,7 +108,7 @@ pub(crate) fn run(args: Args, home: &Home) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn notes(config: &Config) -> Vec<String> {
+fn notes(config: &ResolvedConfig) -> Vec<String> {
     let mut notes: Vec<_> = config.providers.values().filter_map(|provider| provider.access.clone().err()).collect();
     if !config.websockets {
         notes.push(

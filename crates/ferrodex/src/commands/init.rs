@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use dialoguer::console::Term;
 use dialoguer::{Confirm, FuzzySelect, Input, Password};
 use ferrodex_core::config::edit::{Draft, ProviderChange};
-use ferrodex_core::config::{Config, Preset, suggestion};
+use ferrodex_core::config::{Preset, ResolvedConfig, suggestion};
 use ferrodex_server::Discovery;
 use ferrodex_server::config::file;
 use futures_util::future::join_all;
@@ -78,7 +78,7 @@ impl Choice {
     }
 
     /// The config as it would be with this provider.
-    fn trial(&self, home: &Home) -> Result<Arc<Config>> {
+    fn trial(&self, home: &Home) -> Result<Arc<ResolvedConfig>> {
         let mut draft = file::draft(&home.config_file())?;
         self.apply(&mut draft)?;
         Ok(Arc::new(draft.finish(&file::variable)?.1))
@@ -168,7 +168,7 @@ async fn take(
 }
 
 /// The providers that the config lacks and that are ready to use, each with the words that say how it was found.
-async fn found(args: &Args, home: &Home, config: &Config) -> Vec<(Choice, String)> {
+async fn found(args: &Args, home: &Home, config: &ResolvedConfig) -> Vec<(Choice, String)> {
     let is_new = |name: &str| !config.settings.providers.contains_key(name);
     let mut found = Vec::new();
     // Where presets share a variable, its key goes to the first that has it as its usual one.
@@ -217,7 +217,7 @@ fn restore_cursor_on_interrupt() -> Result<()> {
     Ok(())
 }
 
-async fn wizard(args: &Args, home: &Home, config: &Config, outcome: &mut Outcome) -> Result<()> {
+async fn wizard(args: &Args, home: &Home, config: &ResolvedConfig, outcome: &mut Outcome) -> Result<()> {
     let confirm = |question: &str, usual| Ok(Confirm::new().with_prompt(question).default(usual).interact()?);
     let anyway = || confirm("Save it anyway?", false);
     if !home.config_file().exists() && import::usual_file().is_ok_and(|file| file.exists()) {

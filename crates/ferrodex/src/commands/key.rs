@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
-use ferrodex_core::access::{Grant, KEY_PREFIX, Spent};
+use ferrodex_core::access::{KEY_PREFIX, KeyPolicy, Spending};
 use ferrodex_core::config::suggestion;
-use ferrodex_core::custody::ledger::Key;
+use ferrodex_core::custody::ledger::Digest;
 use ferrodex_core::log::display::NONE;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -73,10 +73,10 @@ struct Limit<T>(Option<T>);
 #[derive(Serialize)]
 struct Row {
     #[serde(flatten)]
-    grant: Grant,
+    grant: KeyPolicy,
     state: &'static str,
     #[serde(flatten)]
-    spent: Spent,
+    spent: Spending,
 }
 
 pub(crate) async fn run(Args { format, verb }: Args, home: &Home) -> Result<ExitCode> {
@@ -107,9 +107,10 @@ async fn create(terms: &Terms, format: Format, home: &Home) -> Result<ExitCode> 
     ensure!(!is_written, "`apiKeys` in the config has a key named `{name}`; remove it there, or choose another name");
 
     let key = format!("{KEY_PREFIX}{}", ferrodex_server::new_secret()?);
-    let mut grant = Grant { name: name.to_owned(), created_at: Some(Timestamp::now()), ..Grant::default() };
+    let mut grant = KeyPolicy { name: name.to_owned(), created_at: Some(Timestamp::now()), ..KeyPolicy::default() };
     terms.apply(&mut grant);
-    let is_new = home.with_new_database(async |store| store.create_key(Key::of(key.as_bytes()), &grant).await).await?;
+    let is_new =
+        home.with_new_database(async |store| store.create_key(Digest::of(key.as_bytes()), &grant).await).await?;
     ensure!(is_new, "there is a key named `{name}`; change it with `ferrodex key edit`, or revoke it first");
     if format.json {
         let mut row = serde_json::to_value(&grant)?;
@@ -136,13 +137,13 @@ async fn list(format: Format, home: &Home) -> Result<ExitCode> {
     format.list(&rows, header, cells, "No keys yet. Issue one with `ferrodex key create NAME`.")
 }
 
-async fn change(name: &str, home: &Home, change: impl FnOnce(&mut Grant)) -> Result<Grant> {
+async fn change(name: &str, home: &Home, change: impl FnOnce(&mut KeyPolicy)) -> Result<KeyPolicy> {
     let name = name.trim();
     // Someone who has found a key may not know whose it is. The key itself is not repeated in any message.
     let is_key = name.starts_with(KEY_PREFIX);
     let (changed, keys) = home
         .with_database(async |store| {
-            let holder = if is_key { store.holder(Key::of(name.as_bytes())).await? } else { None };
+            let holder = if is_key { store.holder(Digest::of(name.as_bytes())).await? } else { None };
             match store.change_key(holder.as_deref().unwrap_or(name), change).await? {
                 None => Ok((None, store.keys(u32::MAX, Timestamp::now()).await?)),
                 changed => Ok((changed, Vec::new())),
@@ -159,7 +160,7 @@ async fn change(name: &str, home: &Home, change: impl FnOnce(&mut Grant)) -> Res
     })
 }
 
-fn describe(grant: &Grant) -> String {
+fn describe(grant: &KeyPolicy) -> String {
     let end = grant.expires_at.map(|end| format!(", until {}", moment::local(end))).unwrap_or_default();
     format!("the key `{}`, for {}{end} (limits: {})", grant.name, grant.scope_words(), grant.limit_words())
 }
@@ -175,7 +176,7 @@ impl Terms {
     }
 
     /// What no flag names stays as it is.
-    fn apply(&self, grant: &mut Grant) {
+    fn apply(&self, grant: &mut KeyPolicy) {
         let scope =
             |flag: &Option<Vec<String>>| manage::items(flag.clone()).map(|ids| Limit((ids != ["none"]).then_some(ids)));
         set(&mut grant.allowed_models, scope(&self.models));

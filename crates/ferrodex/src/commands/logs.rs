@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use ferrodex_core::log::display;
 use ferrodex_core::log::display::NONE;
-use ferrodex_core::log::record::Record;
+use ferrodex_core::log::record::LogRecord;
 use ferrodex_core::log::usage::Totals;
 use ferrodex_store::log::{Filter, Logged};
 
@@ -83,7 +83,7 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     } else if follow {
         follow_log(home, filter, shown, json).await?;
     } else {
-        let mut records: Vec<Record> = read(home, &filter, shown).await?.into_iter().map(|row| row.record).collect();
+        let mut records: Vec<LogRecord> = read(home, &filter, shown).await?.into_iter().map(|row| row.record).collect();
         records.sort_by_key(|record| record.started_at);
         match &records[..] {
             _ if json => terminal::json(&records)?,
@@ -119,7 +119,7 @@ async fn follow_log(home: &Home, mut filter: Filter, mut limit: u32, json: bool)
     }
 }
 
-fn cells(record: &Record) -> [String; HEADER.len()] {
+fn cells(record: &LogRecord) -> [String; HEADER.len()] {
     let (input, output) = record.usage.map(|usage| (usage.input, usage.output)).unzip();
     let tokens = |count: Option<u64>| count.map_or_else(|| NONE.to_owned(), display::brief);
     [
@@ -144,7 +144,7 @@ fn line(cells: [String; HEADER.len()]) -> String {
 }
 
 /// All that is known of one request, send by send.
-fn story(record: &Record) -> String {
+fn story(record: &LogRecord) -> String {
     let totals = Totals::of(record);
     let first_output = record.first_output_ms.map(|ms| format!(", first output after {}", display::millis(ms)));
     let facts = [

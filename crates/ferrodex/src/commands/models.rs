@@ -3,10 +3,10 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use ferrodex_core::catalog::{self, Entry, Visibility};
+use ferrodex_core::catalog::{self, CatalogEntry, Visibility};
 use ferrodex_core::config::edit::ModelChange;
 use ferrodex_core::config::file::Price;
-use ferrodex_core::config::{Config, NATIVE};
+use ferrodex_core::config::{NATIVE, ResolvedConfig};
 use ferrodex_core::routing::is_native_id;
 use ferrodex_server::Discovery;
 
@@ -109,7 +109,7 @@ pub(crate) async fn run(Args { format, verb }: Args, home: &Home) -> Result<Exit
 }
 
 /// The provider's name and its own id for the model, through any alias.
-pub(super) fn split(config: &Config, id: &str) -> Result<(String, String)> {
+pub(super) fn split(config: &ResolvedConfig, id: &str) -> Result<(String, String)> {
     let parts = id.split_once('/').or(is_native_id(id).then_some((NATIVE, id))).filter(|(_, model)| !model.is_empty());
     let (prefix, model) = parts.with_context(|| format!("write `{id}` as `provider/model`"))?;
     let provider = provider::find(config, prefix)?;
@@ -132,7 +132,7 @@ fn show(format: Format, home: &Home, id: &str, is_shown: bool) -> Result<ExitCod
 }
 
 async fn list(format: Format, home: &Home, filter: &Filter, waits: bool) -> Result<ExitCode> {
-    let mut config = Config::clone(&*manage::read(home)?);
+    let mut config = ResolvedConfig::clone(&*manage::read(home)?);
     let only = filter.provider.as_ref().map(|name| provider::find(&config, name).cloned()).transpose()?;
     if let Some(provider) = &only {
         if let (Err(fault), true) = (&provider.access, config.presets.contains_key(&provider.name)) {
@@ -158,7 +158,7 @@ async fn list(format: Format, home: &Home, filter: &Filter, waits: bool) -> Resu
     Ok(if waits && !missing.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn cells(entry: &Entry) -> [String; 6] {
+fn cells(entry: &CatalogEntry) -> [String; 6] {
     let remark = match entry.visibility {
         Visibility::Listed => "",
         Visibility::Unlisted => " (unlisted)",

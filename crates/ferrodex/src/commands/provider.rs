@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use ferrodex_core::config::edit::{Draft, ProviderChange};
-use ferrodex_core::config::{ADAPTERS, Config, ConfigError, Credential, Preset, Provider, suggestion};
+use ferrodex_core::config::{ADAPTERS, ConfigError, ConfiguredAuth, Preset, Provider, ResolvedConfig, suggestion};
 use ferrodex_server::Discovery;
 use ferrodex_server::config::file;
 use futures_util::future::join_all;
@@ -191,7 +191,7 @@ pub(super) fn add(draft: &mut Draft, name: &str, mut change: ProviderChange, rep
 }
 
 /// The provider or preset of this name or alias.
-pub(super) fn find<'a>(config: &'a Config, name: &str) -> Result<&'a Provider> {
+pub(super) fn find<'a>(config: &'a ResolvedConfig, name: &str) -> Result<&'a Provider> {
     let has_alias =
         |provider: &&Provider| provider.settings.alias.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(name));
     config.providers.values().find(has_alias).or(config.provider(name)).with_context(|| {
@@ -216,7 +216,7 @@ struct Row {
     problem: Option<String>,
 }
 
-fn rows(config: &Config) -> Vec<Row> {
+fn rows(config: &ResolvedConfig) -> Vec<Row> {
     let usable = config.providers.values().map(|provider| Row {
         name: provider.name.clone(),
         adapter: Some(provider.adapter.clone()),
@@ -243,15 +243,15 @@ fn auth(provider: &Provider) -> Option<String> {
     let inherited = || provider.preset.filter(|_| written.is_none())?.key_variable_in(&file::variable);
     let variable = written.and_then(|key| key.variable()).or_else(inherited).map(|name| format!("${{{name}}}"));
     match provider.access.as_ref().map(|access| &access.credential) {
-        Ok(Credential::None) => None,
-        Ok(Credential::Forward) => Some("Codex's login".to_owned()),
-        Ok(Credential::Keys(keys)) if keys.len() > 1 => Some(format!("{} keys", keys.len())),
-        Ok(Credential::Keys(_)) => variable.or(Some("saved key".to_owned())),
+        Ok(ConfiguredAuth::None) => None,
+        Ok(ConfiguredAuth::Forward) => Some("Codex's login".to_owned()),
+        Ok(ConfiguredAuth::Keys(keys)) if keys.len() > 1 => Some(format!("{} keys", keys.len())),
+        Ok(ConfiguredAuth::Keys(_)) => variable.or(Some("saved key".to_owned())),
         Err(_) => variable,
     }
 }
 
-fn list(format: Format, config: &Config) -> Result<ExitCode> {
+fn list(format: Format, config: &ResolvedConfig) -> Result<ExitCode> {
     let cells = |row: &Row| {
         let status = format!("{}{}", row.status, if row.is_default { ", default" } else { "" });
         [

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use ferrodex_core::custody::repair::Fault;
+use ferrodex_core::custody::repair::Damage;
 use serde::Serialize;
 use serde_json::json;
 
@@ -50,13 +50,13 @@ struct Outcome {
     id: String,
     file: String,
     state: State,
-    faults: BTreeMap<Fault, usize>,
+    faults: BTreeMap<Damage, usize>,
     /// Why it was skipped.
     error: Option<String>,
 }
 
 impl Outcome {
-    fn new(thread: &Thread, state: State, faults: BTreeMap<Fault, usize>) -> Self {
+    fn new(thread: &Thread, state: State, faults: BTreeMap<Damage, usize>) -> Self {
         Self { id: thread.id.clone(), file: thread.file.to_string_lossy().into(), state, faults, error: None }
     }
 
@@ -123,14 +123,14 @@ fn describe(outcome: &Outcome) -> String {
         (State::Undone, _) => "is as it was before its repair".to_owned(),
         _ => "needs repair".to_owned(),
     };
-    let fault = |(fault, count): (&Fault, &usize)| {
+    let fault = |(fault, count): (&Damage, &usize)| {
         let words = match fault {
-            Fault::Text => "text stored as ciphertext",
-            Fault::Ciphertext => "ciphertext that OpenAI cannot read (a note takes its place)",
-            Fault::Reasoning => "reasoning that OpenAI refuses",
-            Fault::Summary => "compaction summary in a proxy's own form",
-            Fault::Compaction => "compaction that OpenAI cannot read (a note takes its place)",
-            Fault::Id => "id or name that OpenAI refuses",
+            Damage::Text => "text stored as ciphertext",
+            Damage::Ciphertext => "ciphertext that OpenAI cannot read (a note takes its place)",
+            Damage::Reasoning => "reasoning that OpenAI refuses",
+            Damage::Summary => "compaction summary in a proxy's own form",
+            Damage::Compaction => "compaction that OpenAI cannot read (a note takes its place)",
+            Damage::Id => "id or name that OpenAI refuses",
         };
         format!("\n  {count} × {words}")
     };

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use ferrodex_core::config::Config;
+use ferrodex_core::config::ResolvedConfig;
 
 use super::restore;
 use crate::codex::plan::{Change, Situation};
@@ -127,7 +127,7 @@ async fn wire(home: &Home, codex: &Codex, instance: &Instance, force: bool) -> R
     Ok(lines.join("\n"))
 }
 
-fn providers(config: &Config) -> String {
+fn providers(config: &ResolvedConfig) -> String {
     let names: Vec<&str> = config.providers.keys().map(|name| &**name).collect();
     let hint = if names.iter().all(|name| *name == "openai") { " (add more with `ferrodex init`)" } else { "" };
     format!("Providers: {}{hint}", if names.is_empty() { "none".to_owned() } else { names.join(", ") })

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use ferrodex_core::health::Health;
+use ferrodex_core::health::HealthReport;
 use ferrodex_core::log::display;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -117,9 +117,9 @@ pub(crate) async fn status(target: Target, home: &Home) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn show_providers(rows: &[Health]) -> Result<()> {
+fn show_providers(rows: &[HealthReport]) -> Result<()> {
     let now = Timestamp::now();
-    let cells = |row: &Health| {
+    let cells = |row: &HealthReport| {
         let key = row.key.as_deref().unwrap_or(display::NONE).to_owned();
         let [answered, failed] = [row.successes, row.failures].map(display::number);
         [row.provider.clone(), key, row.state_words(now), answered, failed, row.error_words(now)]

@@ -3,8 +3,8 @@
 //! Codex's index, and the first line of every fork, hold byte offsets into the file.
 
 use bytes::Bytes;
-use ferrodex_core::custody::ledger::{Knowledge, Query};
-use ferrodex_core::custody::repair::{Fault, Healer};
+use ferrodex_core::custody::ledger::{LedgerQuery, LedgerView};
+use ferrodex_core::custody::repair::{Damage, HistoryRepairer};
 use ferrodex_wire::json::{Document, Json, Raw};
 
 /// Codex's notes on where an item came from. An item does without them, so they are what gives way to make room.
@@ -13,9 +13,9 @@ const PROVENANCE: &str = "internal_chat_message_metadata_passthrough";
 /// `None` if the line needs nothing, or is not JSON.
 pub(super) fn heal(
     line: &Bytes,
-    healer: &mut Healer,
-    lookup: impl FnOnce(&Query) -> Knowledge,
-) -> Option<(Vec<u8>, Vec<Fault>)> {
+    healer: &mut HistoryRepairer,
+    lookup: impl FnOnce(&LedgerQuery) -> LedgerView,
+) -> Option<(Vec<u8>, Vec<Damage>)> {
     let document = Document::parse(line.clone()).ok()?;
     let (record, payload) = (document.root(), document.root().get("payload"));
     let is_list = record.get("type").is("compacted");
@@ -76,7 +76,7 @@ fn squeezed(record: Vec<u8>, length: usize) -> Vec<u8> {
     let Ok(document) = Document::parse(record.clone()) else { return record.into() };
     let mut edits = Vec::new();
     for item in items(document.root()).into_iter().filter(|item| item.get(PROVENANCE).exists()) {
-        let bare = Raw::written(|writer| writer.object(|writer| writer.members_except(item, &[PROVENANCE])));
+        let bare = Raw::written(|writer| writer.object(|writer| writer.fields_except(item, &[PROVENANCE])));
         excess = excess.saturating_sub(item.bytes().len() - bare.as_bytes().len());
         edits.push((item.bytes(), bare.as_bytes().to_vec()));
         if excess == 0 {

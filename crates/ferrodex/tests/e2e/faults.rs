@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
-use ferrodex_core::config::Config;
-use ferrodex_core::custody::ledger::{Fact, Key, Query};
-use ferrodex_store::{Settings, Store};
+use ferrodex_core::config::ResolvedConfig;
+use ferrodex_core::custody::ledger::{Digest, Fact, LedgerQuery};
+use ferrodex_store::{Store, StoreSettings};
 use ferrodex_testkit::items::{NATIVE, user};
 use ferrodex_testkit::{Answer, Caller, Frame, PATIENCE, Part, Reaction, Reply, Rig, Route, Transport, Upstream};
 use futures_util::future::join_all;
@@ -67,7 +67,7 @@ fn answer(rng: &mut Rng) -> Answer {
 struct Tally {
     counts: BTreeMap<&'static str, usize>,
     /// The opaque values that a client saw, and the anchors of the signatures that the store holds in their place.
-    seen: Query,
+    seen: LedgerQuery,
 }
 
 impl Tally {
@@ -107,13 +107,13 @@ impl Tally {
         for item in &items {
             let arguments = item["arguments"].as_str().and_then(|it| serde_json::from_str::<Value>(it).ok());
             let values = [&item["encrypted_content"], &arguments.as_ref().unwrap_or_default()["message"]];
-            self.seen.values.extend(values.into_iter().filter_map(Value::as_str).map(|it| Key::of(it.as_bytes())));
+            self.seen.values.extend(values.into_iter().filter_map(Value::as_str).map(|it| Digest::of(it.as_bytes())));
         }
         if let [thought, message, ..] = &items[..]
             && thought["type"] == "reasoning"
             && model == Route::Claude.model()
         {
-            self.seen.anchors.push(Key::derive("anchor", [message["id"].as_str().unwrap().as_bytes()]));
+            self.seen.reasoning.push(Digest::derive("anchor", [message["id"].as_str().unwrap().as_bytes()]));
         }
     }
 }
@@ -177,16 +177,17 @@ fn upstreams(rig: &Rig) -> [&Upstream; 6] {
 }
 
 /// Reads the ledger of a proxy that was killed, so that nothing was flushed for the occasion.
-async fn lost_entries(rig: &Rig, seen: &Query) -> usize {
-    let Config { ledger_retention, log_retention, log_max_rows, .. } = Config::default();
+async fn lost_entries(rig: &Rig, seen: &LedgerQuery) -> usize {
+    let ResolvedConfig { ledger_retention, log_retention, log_max_rows, .. } = ResolvedConfig::default();
     let location = ferrodex_store::Location::File(rig.home().join("ferrodex.db"));
-    let settings = Settings { location, ledger_retention, log_retention, log_max_rows };
+    let settings = StoreSettings { location, ledger_retention, log_retention, log_max_rows };
     let store = Store::open(settings).await.unwrap();
     let known = store.lookup(seen).await;
     store.close().await;
-    let has_origin = |key: &&Key| known.facts(key).iter().any(|fact| matches!(fact, Fact::Issued(_) | Fact::Written));
+    let has_origin =
+        |key: &&Digest| known.facts(key).iter().any(|fact| matches!(fact, Fact::Issued(_) | Fact::Written));
     seen.values.iter().filter(|key| !has_origin(key)).count()
-        + seen.anchors.iter().filter(|key| !known.trails.contains_key(key)).count()
+        + seen.reasoning.iter().filter(|key| !known.reasoning.contains_key(key)).count()
 }
 
 #[tokio::test]
@@ -220,7 +221,7 @@ async fn no_fault_hangs_a_turn_doubles_output_hides_a_cut_or_loses_an_entry() {
     let Tally { mut counts, seen } = tally.into_inner();
     counts.insert("kills", kills);
     counts.insert("sends", upstreams(&rig).iter().map(|upstream| upstream.sends().len()).sum());
-    counts.insert("ledger entries checked", seen.values.len() + seen.anchors.len());
+    counts.insert("ledger entries checked", seen.values.len() + seen.reasoning.len());
     counts.insert("ledger entries lost", lost_entries(&rig, &seen).await);
     let broken = BROKEN_PROMISES.map(|what| *counts.entry(what).or_default());
     println!("{counts:#?}");

@@ -5,21 +5,21 @@ mod random;
 
 use std::sync::Arc;
 
-use ferrodex_core::config::Config;
-use ferrodex_core::health::Roster;
+use ferrodex_core::config::ResolvedConfig;
+use ferrodex_core::health::HealthTable;
 use ferrodex_core::routing::{self, Caller, KnownModels};
 use ferrodex_core::turn::{Admitted, Client, Sockets, Transcript, Turn};
 use ferrodex_testkit::{Context, Issued, Profile, Vendor, items};
 use ferrodex_wire::json::Document;
 use ferrodex_wire::protocols::responses;
-use ferrodex_wire::reply::Framing;
+use ferrodex_wire::reply::ReplyFormat;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
 /// Each model id, with the stand-in that judges what is sent for it.
-fn targets() -> (Arc<Config>, Vec<(String, Vendor)>) {
+fn targets() -> (Arc<ResolvedConfig>, Vec<(String, Vendor)>) {
     let mut providers = json!({});
     let mut targets = vec![("gpt-5.5".to_owned(), Vendor::ChatGpt)];
     let mut add = |name: &str, model: &str, vendor, mut settings: Value| {
@@ -35,11 +35,14 @@ fn targets() -> (Arc<Config>, Vec<(String, Vendor)>) {
     for (preset, profile) in Profile::PRESETS {
         add(preset, "m", Vendor::Chat(profile), json!({"adapter": "openai-chat"}));
     }
-    (Arc::new(Config::parse(json!({"providers": providers}).to_string().as_bytes(), &|_| None).unwrap()), targets)
+    (
+        Arc::new(ResolvedConfig::parse(json!({"providers": providers}).to_string().as_bytes(), &|_| None).unwrap()),
+        targets,
+    )
 }
 
 /// A turn that has been sent, and the body that it sent.
-fn sent(config: &Arc<Config>, model: &str, input: &[Value], tools: &[Value]) -> (Turn, Value) {
+fn sent(config: &Arc<ResolvedConfig>, model: &str, input: &[Value], tools: &[Value]) -> (Turn, Value) {
     let body = json!({"model": model, "input": input, "tools": tools, "tool_choice": "auto", "stream": true,
                       "store": false, "parallel_tool_calls": true, "reasoning": {"effort": "medium"}});
     // `serde_json` cannot hold a lone surrogate, so one is spelled in afterwards.
@@ -50,11 +53,11 @@ fn sent(config: &Arc<Config>, model: &str, input: &[Value], tools: &[Value]) -> 
     let request = responses::read_request(Document::parse(body.into()).unwrap().root()).unwrap();
     let admitted = Admitted {
         route: routing::route(config, &KnownModels::default(), model, &Caller::default()),
-        roster: Arc::new(Roster::new(0)),
+        roster: Arc::new(HealthTable::new(0)),
         reply: responses::reply(&request, true, NOW),
         request,
         client: Client::default(),
-        framing: Framing::Socket,
+        framing: ReplyFormat::Socket,
         transcript: Transcript::default(),
         arrived: NOW,
     };

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Draft;
-use crate::config::{Config, ConfigError, Env};
+use crate::config::{ConfigError, Env, ResolvedConfig};
 
 const POOLS: &str = "ChatGPT account pools are not supported yet; Codex's own login is used";
 const GUIDANCE: &str = "ferrodex adds no delegation advice to prompts; put yours in AGENTS.md";
@@ -51,7 +51,7 @@ impl Draft {
         let (mut draft, mut omissions) = (Self::open(file)?, Vec::new());
         let mut omit = |key: &str, why: &str| omissions.push(Omission { key: key.to_owned(), why: why.to_owned() });
         let config = loop {
-            let error = match Config::parse(draft.value.to_string().as_bytes(), env) {
+            let error = match ResolvedConfig::parse(draft.value.to_string().as_bytes(), env) {
                 Ok(config) => break config,
                 Err(error) => error,
             };

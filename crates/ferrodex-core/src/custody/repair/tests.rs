@@ -21,17 +21,18 @@ fn answer(id: &str) -> Value {
 }
 
 fn refused(scope: Scope, lapses: Option<Timestamp>) -> Fact {
-    Fact::Refused(Mark { issuer: Issuer::new(CHATGPT_URL, "me"), scope, lapses, renewals: 0 })
+    Fact::Refused(Mark { issuer: Issuer::new(CHATGPT_URL, "me"), scope, expires_at: lapses, renewals: 0 })
 }
 
 /// Heals `history` an item at a time, with `facts` known of [`token`], and checks that the result needs no more.
-fn healed(history: &[Value], facts: &[Fact]) -> (Vec<Value>, Vec<Fault>) {
+fn healed(history: &[Value], facts: &[Fact]) -> (Vec<Value>, Vec<Damage>) {
     let once = |history: &[Value]| {
-        let (mut healer, mut items, mut faults) = (Healer::new(&Config::default(), vec!["t".into()]), vec![], vec![]);
+        let (mut healer, mut items, mut faults) =
+            (HistoryRepairer::new(&ResolvedConfig::default(), vec!["t".into()]), vec![], vec![]);
         for item in history {
             let stored = ferrodex_wire::json::Document::parse(item.to_string().into()).unwrap();
-            let known = [(Key::of(token().as_bytes()), facts.into())].into();
-            match healer.heal(&[stored.root()], |_| Knowledge { facts: known, ..Knowledge::default() }).remove(0) {
+            let known = [(Digest::of(token().as_bytes()), facts.into())].into();
+            match healer.heal(&[stored.root()], |_| LedgerView { facts: known, ..LedgerView::default() }).remove(0) {
                 Some(cure) => {
                     items.extend(cure.items.iter().map(|raw| serde_json::from_slice::<Value>(raw.as_bytes()).unwrap()));
                     faults.push(cure.fault);
@@ -52,14 +53,14 @@ fn only_settled_facts_cost_a_token() {
     let for_good = refused(Scope::Everywhere, None);
     for (facts, expected) in [
         (vec![], None),
-        (vec![for_good.clone()], Some(Fault::Ciphertext)),
-        (vec![refused(Scope::Thread("t".into()), None)], Some(Fault::Ciphertext)),
+        (vec![for_good.clone()], Some(Damage::Ciphertext)),
+        (vec![refused(Scope::Thread("t".into()), None)], Some(Damage::Ciphertext)),
         (vec![refused(Scope::Thread("another".into()), None)], None),
         (vec![refused(Scope::Everywhere, Some(Timestamp::MAX))], None),
         (vec![for_good.clone(), Fact::Issued(native)], None),
         (vec![for_good, Fact::Accepted(native)], None),
-        (vec![Fact::Issued(other)], Some(Fault::Ciphertext)),
-        (vec![Fact::Written], Some(Fault::Text)),
+        (vec![Fact::Issued(other)], Some(Damage::Ciphertext)),
+        (vec![Fact::Written], Some(Damage::Text)),
     ] {
         assert_eq!(healed(&[message(&token())], &facts).1.first().copied(), expected, "{facts:?}");
     }
@@ -79,7 +80,7 @@ fn reasoning_loses_its_blob_and_its_id_and_so_does_the_answer_after_a_token() {
 fn refused_and_repeated_ids_become_ones_that_codex_does_not_send() {
     let history = ["item_1", "msg_1", "msg_1", "plain", "plain"].map(answer);
     let expected = ["item-1", "msg_1", "msg-1", "plain", "plain"].map(answer);
-    assert_eq!(healed(&history, &[]), (expected.into(), vec![Fault::Id; 2]));
+    assert_eq!(healed(&history, &[]), (expected.into(), vec![Damage::Id; 2]));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 use jiff::SignedDuration;
 
-use super::Standing::{OnTrial, OtherAccount, Proven, Unchecked};
+use super::Trust::{OnTrial, OtherAccount, Proven, Unchecked};
 use super::Verdict::{AsText, Open, Send, Withhold};
 use super::*;
 use crate::custody::token::tests::token;
@@ -14,10 +14,10 @@ fn own() -> Issuer {
 /// The verdicts for the ChatGPT backend, OpenAI's API, another Responses server and a Chat server.
 fn verdicts(slot: Slot, value: &str, facts: &[Fact]) -> [Verdict; 4] {
     let destinations = [
-        (Protocol::Responses, Dialect::ChatGpt),
-        (Protocol::Responses, Dialect::OpenAi),
-        (Protocol::Responses, Dialect::Portable),
-        (Protocol::Chat, Dialect::Portable),
+        (UpstreamProtocol::Responses, Dialect::ChatGpt),
+        (UpstreamProtocol::Responses, Dialect::OpenAi),
+        (UpstreamProtocol::Responses, Dialect::Portable),
+        (UpstreamProtocol::Chat, Dialect::Portable),
     ];
     destinations.map(|(protocol, dialect)| {
         let profile = &Profile { dialect, ..Profile::default() };
@@ -33,7 +33,7 @@ fn verdicts(slot: Slot, value: &str, facts: &[Fact]) -> [Verdict; 4] {
 
 fn refused(issuer: Issuer, scope: Scope, lapses_in: Option<i64>) -> Fact {
     let lapses = lapses_in.map(|seconds| Timestamp::UNIX_EPOCH + SignedDuration::from_secs(seconds));
-    Fact::Refused(Mark { issuer, scope, lapses, renewals: 0 })
+    Fact::Refused(Mark { issuer, scope, expires_at: lapses, renewals: 0 })
 }
 
 #[test]

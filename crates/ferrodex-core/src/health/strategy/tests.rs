@@ -40,7 +40,8 @@ fn least_used_counts_the_turns_of_tied_threads() {
 #[test]
 fn allowances_decide_by_reset_or_by_what_is_left() {
     let mut candidates = members(&[1, 1, 1]);
-    let allowance = |used_percent, minutes| Allowance { used_percent, resets_at: START + Duration::from_mins(minutes) };
+    let allowance =
+        |used_percent, minutes| RateLimitStatus { used_percent, resets_at: START + Duration::from_mins(minutes) };
     (candidates[1].allowance, candidates[2].allowance) = (Some(allowance(10.0, 9)), Some(allowance(80.0, 2)));
     assert_eq!(picks(&group(Strategy::SoonestReset, 1), &candidates, 1), [2]);
     assert_eq!(picks(&group(Strategy::MostLeft, 1), &candidates, 1), [0]);

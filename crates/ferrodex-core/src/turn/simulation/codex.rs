@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::proxy::Session;
 use super::upstreams::Origin;
 use super::{ACCOUNTS, NATIVE, World};
-use crate::custody::ledger::Key;
+use crate::custody::ledger::Digest;
 
 /// Codex tries this often on a socket, and then as often over HTTP.
 const TRIES: usize = 6;
@@ -124,7 +124,7 @@ impl World {
         let message = arguments.map(|arguments| arguments["message"].as_str().unwrap().to_owned());
         for value in sealed(item).filter(|value| !value.starts_with("fdx1:")).chain(message.as_deref()) {
             assert!(
-                !self.ledger.facts(&Key::of(value.as_bytes())).is_empty(),
+                !self.ledger.facts(&Digest::of(value.as_bytes())).is_empty(),
                 "the client saw a value before the ledger did"
             );
         }

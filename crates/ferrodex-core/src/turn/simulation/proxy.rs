@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use ferrodex_wire::failure::{Failure, Kind};
+use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::json::Document;
 use ferrodex_wire::protocols::responses;
-use ferrodex_wire::reply::Framing;
+use ferrodex_wire::reply::ReplyFormat;
 use http::HeaderMap;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
@@ -14,11 +14,11 @@ use super::codex::sealed;
 use super::outages::Seat;
 use super::upstreams::{Fault, Origin, Wire};
 use super::{KEYS, World};
-use crate::custody::ledger::{Fact, Issuer, Key, Scope};
-use crate::health::Roster;
+use crate::custody::ledger::{Digest, Fact, Issuer, Scope};
+use crate::health::HealthTable;
 use crate::log::record::Transport;
 use crate::routing::{self, Caller, KnownModels};
-use crate::turn::{Admitted, Client, Dispatch, Sockets, Transcript, Turn};
+use crate::turn::{Admitted, Client, Sockets, Transcript, Turn, UpstreamRequest};
 
 const THREAD: &str = "thread";
 
@@ -40,7 +40,7 @@ impl World {
         let mut known = self.ledger.clone();
         let query = turn.query();
         known.facts.retain(|key, _| query.values.contains(key) || query.marks.contains(key));
-        known.trails.retain(|key, _| query.anchors.contains(key));
+        known.reasoning.retain(|key, _| query.reasoning.contains(key));
         turn.learn(known);
 
         let (mut events, mut sends, mut rejections, mut has_output) = (Vec::new(), 0, 0, false);
@@ -69,12 +69,12 @@ impl World {
                         turn.on_end(Some(failure), self.now);
                     }
                     Wire::Close(code, reason) => turn.on_end(Some(Failure::from_close(code, &reason)), self.now),
-                    Wire::Cut => turn.on_end(Some(Failure::new(Kind::Cut, "cut")), self.now),
+                    Wire::Cut => turn.on_end(Some(Failure::new(FailureKind::Cut, "cut")), self.now),
                     Wire::Rejecting => rejections += 1,
                 }
                 self.deliver(&mut turn, &mut events);
                 if self.fault == Some(Fault::Crash) && self.rng.u8(..4) == 0 {
-                    self.roster = Arc::new(Roster::new(self.rng.u64(..)));
+                    self.roster = Arc::new(HealthTable::new(self.rng.u64(..)));
                     self.outages.on_restart();
                     return events;
                 }
@@ -101,7 +101,7 @@ impl World {
             route: routing::route(&self.config, &KnownModels::default(), &request.model, &Caller::default()),
             roster: Arc::clone(&self.roster),
             reply: responses::reply(&request, true, self.now),
-            framing: if on_socket { Framing::Socket } else { Framing::Sse },
+            framing: if on_socket { ReplyFormat::Socket } else { ReplyFormat::Sse },
             transcript: std::mem::take(&mut self.session.transcript),
             arrived: self.now,
             request,
@@ -110,7 +110,7 @@ impl World {
     }
 
     fn deliver(&mut self, turn: &mut Turn, events: &mut Vec<Value>) {
-        turn.take_entries().iter().for_each(|entries| self.ledger.learn(entries));
+        turn.take_entries().iter().for_each(|entries| self.ledger.apply(entries));
         if turn.can_shelve() {
             let request = turn.request().clone();
             turn.shelve(|| request);
@@ -130,14 +130,14 @@ impl World {
         }
     }
 
-    fn seat_of(&self, Dispatch { target, key, .. }: &Dispatch) -> Seat {
+    fn seat_of(&self, UpstreamRequest { target, key, .. }: &UpstreamRequest) -> Seat {
         let provider = ["openai", "api", "gateway", "chat"].into_iter().find(|name| *name == target.provider).unwrap();
         let key = key.as_ref().and_then(|key| KEYS.into_iter().find(|it| *it == key.secret.expose_secret()));
         (provider, key.unwrap_or(self.codex.account))
     }
 
-    fn send(&mut self, seat @ (provider, _): Seat, dispatch: Dispatch) -> Vec<Wire> {
-        let Dispatch { issuer, transport, body, .. } = dispatch;
+    fn send(&mut self, seat @ (provider, _): Seat, dispatch: UpstreamRequest) -> Vec<Wire> {
+        let UpstreamRequest { issuer, transport, body, .. } = dispatch;
         let mut body: Value = serde_json::from_slice(&body.into_bytes()).unwrap();
         let Value::Array(mut input) = body[if provider == "chat" { "messages" } else { "input" }].take() else {
             panic!("no input")
@@ -171,10 +171,10 @@ impl World {
             );
             let stands = |fact: &Fact| {
                 matches!(fact, Fact::Refused(mark) if mark.issuer == issuer
-                    && mark.lapses.is_none_or(|lapse| lapse > self.now)
+                    && mark.expires_at.is_none_or(|lapse| lapse > self.now)
                     && [Scope::Everywhere, Scope::Thread(THREAD.into())].contains(&mark.scope))
             };
-            assert!(!self.ledger.facts(&Key::of(value.as_bytes())).iter().any(stands), "a refused value was sent");
+            assert!(!self.ledger.facts(&Digest::of(value.as_bytes())).iter().any(stands), "a refused value was sent");
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::extract;
-use ferrodex_core::access::{Grant, Spent};
+use ferrodex_core::access::{KeyPolicy, Spending};
 use ferrodex_core::log::display;
 use jiff::Timestamp;
 
@@ -11,8 +11,8 @@ use super::{Page, Shared, Tone, show};
 const MAX_KEYS: u32 = 200;
 
 struct Row {
-    grant: Grant,
-    spent: Spent,
+    grant: KeyPolicy,
+    spent: Spending,
     tone: Tone,
     label: &'static str,
 }
@@ -30,7 +30,7 @@ pub(super) async fn page(extract::State(state): Shared) -> Page {
     let mut database = state.store.database().await?;
     let mut keys = Vec::new();
     for written in config.client_keys.iter().filter(|key| !key.grant.name.is_empty()) {
-        keys.push((Grant::clone(&written.grant), database.spent(&written.grant.name, now).await?));
+        keys.push((KeyPolicy::clone(&written.grant), database.spent(&written.grant.name, now).await?));
     }
     let issued = database.keys(MAX_KEYS, now).await?;
     let is_cut = issued.len() == MAX_KEYS as usize;
@@ -39,7 +39,7 @@ pub(super) async fn page(extract::State(state): Shared) -> Page {
 }
 
 impl Row {
-    fn of(grant: Grant, spent: Spent, now: Timestamp) -> Self {
+    fn of(grant: KeyPolicy, spent: Spending, now: Timestamp) -> Self {
         let (tone, label) = match (grant.lapse(now), grant.exhausted(&spent, now)) {
             (Some(_), _) => (Tone::Idle, grant.state(now)),
             (_, Some(_)) => (Tone::Bad, "budget spent"),

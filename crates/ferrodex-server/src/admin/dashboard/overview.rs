@@ -8,7 +8,7 @@ use axum::extract::{self, Query};
 use ferrodex_core::log::display;
 use ferrodex_core::log::display::NONE;
 use ferrodex_core::log::usage::{Plan, Totals};
-use ferrodex_store::Health;
+use ferrodex_store::StoreHealth;
 use ferrodex_store::latest::Seen;
 use ferrodex_store::log::Filter;
 use ferrodex_store::totals::{Dimension, Group, Selection};
@@ -16,7 +16,7 @@ use jiff::{Span, Timestamp, ZonedDateTime};
 use serde::Deserialize;
 
 use super::chart::{Chart, Measure, Period};
-use super::standing::{self, Standing};
+use super::standing::{self, ProviderStatus};
 use super::{Page, Shared, Tone, show};
 
 const MAX_MODELS: usize = 12;
@@ -118,12 +118,12 @@ struct Overview {
     /// It serves other machines, so this one's Codex is beside the point.
     is_gateway: bool,
     in_flight: u64,
-    store: Health,
+    store: StoreHealth,
     has_traffic: bool,
     /// Whether there is a provider beside the native one.
     has_providers: bool,
     charts: Vec<Chart>,
-    providers: Vec<Standing>,
+    providers: Vec<ProviderStatus>,
     plans: Vec<Seen<Plan>>,
     /// The busiest first.
     models: Vec<Group>,

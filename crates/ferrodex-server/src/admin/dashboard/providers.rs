@@ -3,11 +3,11 @@
 use askama::Template;
 use axum::extract;
 use ferrodex_core::config::file::{Combo, ComboTarget};
-use ferrodex_core::config::{ADAPTERS, Config, Credential, NATIVE, Preset, Provider};
+use ferrodex_core::config::{ADAPTERS, ConfiguredAuth, NATIVE, Preset, Provider, ResolvedConfig};
 use ferrodex_core::routing::KnownModels;
 use jiff::Timestamp;
 
-use super::standing::{self, Standing};
+use super::standing::{self, ProviderStatus};
 use super::{Page, Shared, show};
 
 /// The strategies of a combo, as the config names them and as the page does.
@@ -20,7 +20,7 @@ const STRATEGIES: [(&str, &str); 5] = [
 ];
 
 struct Card {
-    standing: Standing,
+    standing: ProviderStatus,
     /// `None` if it is disabled.
     serving: Option<Serving>,
     /// Whether the config file names it. A preset also serves from its key's variable alone.
@@ -55,7 +55,7 @@ struct Providers {
 pub(super) async fn page(extract::State(state): Shared) -> Page {
     let (config, known) = (state.config.load_full(), state.discovery.current().await);
     let standings = standing::of_all(&state, &config, &mut state.store.database().await?, Timestamp::now()).await?;
-    let card = |standing: Standing| Card {
+    let card = |standing: ProviderStatus| Card {
         serving: config.provider(&standing.name).map(|provider| Serving::of(provider, &config, &known)),
         is_written: standing.name == NATIVE || config.settings.providers.contains_key(&standing.name),
         standing,
@@ -68,15 +68,15 @@ pub(super) async fn page(extract::State(state): Shared) -> Page {
 }
 
 impl Serving {
-    fn of(provider: &Provider, config: &Config, known: &KnownModels) -> Self {
+    fn of(provider: &Provider, config: &ResolvedConfig, known: &KnownModels) -> Self {
         let settings = &provider.settings;
         let variable = settings.api_key.as_ref().and_then(|key| key.variable());
         let key = match (provider.access.as_ref().map(|access| &access.credential), variable) {
-            (Ok(Credential::Forward), _) => "your ChatGPT login".to_owned(),
-            (Ok(Credential::Keys(keys)), _) if keys.len() > 1 => format!("{} keys", keys.len()),
+            (Ok(ConfiguredAuth::Forward), _) => "your ChatGPT login".to_owned(),
+            (Ok(ConfiguredAuth::Keys(keys)), _) if keys.len() > 1 => format!("{} keys", keys.len()),
             (_, Some(variable)) => format!("key from ${variable}"),
-            (Ok(Credential::Keys(_)), _) => "key is set".to_owned(),
-            (Ok(Credential::None) | Err(_), _) => "no key".to_owned(),
+            (Ok(ConfiguredAuth::Keys(_)), _) => "key is set".to_owned(),
+            (Ok(ConfiguredAuth::None) | Err(_), _) => "no key".to_owned(),
         };
         let mut models: Vec<&str> = known.ids(provider).chain(config.offered_ids(provider)).collect();
         models.sort_unstable();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use askama::Template;
 use axum::extract::{self, Path, Query};
 use ferrodex_core::log::display;
-use ferrodex_core::log::record::{Fault, Outcome, Record};
+use ferrodex_core::log::record::{LogRecord, LoggedError, Outcome};
 use ferrodex_core::log::usage::Totals;
 use ferrodex_store::log::{Filter, Logged};
 use ferrodex_store::totals::{Dimension, Selection};
@@ -80,7 +80,7 @@ struct List {
 #[derive(Template)]
 #[template(path = "request.html")]
 struct One {
-    record: Record,
+    record: LogRecord,
     totals: Totals,
 }
 
@@ -123,7 +123,7 @@ impl One {
     }
 
     /// Whether the client was told something other than the last send's own words.
-    fn is_news(&self, told: &Fault) -> bool {
+    fn is_news(&self, told: &LoggedError) -> bool {
         self.record.sends.last().and_then(|send| send.error.as_ref()).is_none_or(|fault| fault.message != told.message)
     }
 

@@ -1,14 +1,14 @@
 //! How each provider is doing, judged only by what was seen: with no evidence, nothing is green.
 
-use ferrodex_core::config::Config;
+use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::log::display;
 use ferrodex_core::log::display::counted;
-use ferrodex_core::log::record::Send;
+use ferrodex_core::log::record::SendRecord;
 use ferrodex_core::log::usage::Totals;
 use ferrodex_store::latest::Seen;
 use ferrodex_store::totals::{Dimension, Selection};
 use ferrodex_store::{Database, Error};
-use ferrodex_wire::failure::Kind;
+use ferrodex_wire::failure::FailureKind;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Tone;
@@ -19,7 +19,7 @@ const UNSTEADY: u64 = 10;
 const MAX_RESTS: usize = 5;
 const LATELY: SignedDuration = SignedDuration::from_hours(24);
 
-pub(super) struct Standing {
+pub(super) struct ProviderStatus {
     pub(super) name: String,
     pub(super) tone: Tone,
     pub(super) label: &'static str,
@@ -33,12 +33,12 @@ pub(super) struct Standing {
 /// For the providers of the config, and the presets that were used without being in it.
 pub(super) async fn of_all(
     state: &State,
-    config: &Config,
+    config: &ResolvedConfig,
     database: &mut Database,
     now: Timestamp,
-) -> Result<Vec<Standing>, Error> {
-    state.roster.adopt(database.latest_rests().await?);
-    let seats = state.roster.health(now);
+) -> Result<Vec<ProviderStatus>, Error> {
+    state.health.adopt(database.latest_rests().await?);
+    let seats = state.health.health(now);
     let last_sends = database.last_sends().await?;
     let lately = Selection { since: Some(now - LATELY), ..Selection::default() };
     let lately = database.usage(&lately, &[Dimension::Provider]).await?;
@@ -50,17 +50,18 @@ pub(super) async fn of_all(
         match &provider.access {
             Ok(_) => {
                 let seats = seats.iter().filter(|seat| seat.provider == *name);
-                let rests = seats.flat_map(|seat| seat.rests.iter().map(|rest| rest.words(seat.key.as_deref(), now)));
-                Standing::by_sends(name, last_send(name), &totals.unwrap_or_default(), now).with_rests(rests)
+                let rests =
+                    seats.flat_map(|seat| seat.cooldowns.iter().map(|rest| rest.words(seat.key.as_deref(), now)));
+                ProviderStatus::by_sends(name, last_send(name), &totals.unwrap_or_default(), now).with_rests(rests)
             }
-            Err(why) => Standing::new(name, Tone::Bad, "Not usable", why.clone()),
+            Err(why) => ProviderStatus::new(name, Tone::Bad, "Not usable", why.clone()),
         }
     });
-    let disabled = config.disabled.iter().map(|(name, why)| Standing::new(name, Tone::Idle, "Off", why.clone()));
+    let disabled = config.disabled.iter().map(|(name, why)| ProviderStatus::new(name, Tone::Idle, "Off", why.clone()));
     Ok(serving.chain(disabled).collect())
 }
 
-impl Standing {
+impl ProviderStatus {
     fn new(name: &str, tone: Tone, label: &'static str, detail: String) -> Self {
         Self { name: name.to_owned(), tone, label, detail, quote: None, rests: Vec::new() }
     }
@@ -74,7 +75,7 @@ impl Standing {
         }
     }
 
-    fn by_sends(name: &str, last: Option<&Seen<Send>>, lately: &Totals, now: Timestamp) -> Self {
+    fn by_sends(name: &str, last: Option<&Seen<SendRecord>>, lately: &Totals, now: Timestamp) -> Self {
         let Some(Seen { seen_at, what: last }) = last else {
             return Self::new(name, Tone::Idle, "Not used yet", String::new());
         };
@@ -94,10 +95,13 @@ impl Standing {
             return Self::new(name, tone, label, format!("Answered {when}{share}"));
         };
         let (tone, label) = match fault.kind {
-            Kind::RateLimited | Kind::PlanLimit => (Tone::Warn, "Limited"),
-            Kind::Auth | Kind::Quota | Kind::Server | Kind::Unreachable | Kind::Cut | Kind::Stalled => {
-                (Tone::Bad, "Failing")
-            }
+            FailureKind::RateLimited | FailureKind::PlanLimit => (Tone::Warn, "Limited"),
+            FailureKind::Auth
+            | FailureKind::Quota
+            | FailureKind::Server
+            | FailureKind::Unreachable
+            | FailureKind::Cut
+            | FailureKind::Stalled => (Tone::Bad, "Failing"),
             _ if lately.sends > 0 && lately.failed_sends == lately.sends => (Tone::Bad, "Failing"),
             // The fault may be that of one request.
             _ => (Tone::Warn, "Last send failed"),
@@ -120,7 +124,7 @@ mod tests {
         let last = Seen { seen_at: Timestamp::UNIX_EPOCH, what: serde_json::from_value(send).unwrap() };
         let lately = Totals { sends: 10, ..Totals::default() };
         let label = |hours| {
-            Standing::by_sends("p", Some(&last), &lately, last.seen_at + SignedDuration::from_hours(hours)).label
+            ProviderStatus::by_sends("p", Some(&last), &lately, last.seen_at + SignedDuration::from_hours(hours)).label
         };
         assert_eq!([label(1), label(25)], ["Working", "Idle"]);
     }

@@ -3,19 +3,19 @@
 use std::time::Duration;
 
 use ferrodex_wire::protocols::count;
-use ferrodex_wire::reply::Refusal;
+use ferrodex_wire::reply::ErrorResponse;
 use jiff::Timestamp;
 use tokio::time::timeout;
 
-use super::{Exchange, off_thread};
-use crate::upstream::{Signal, Upstream};
+use super::{TurnDriver, off_thread};
+use crate::upstream::{Upstream, UpstreamEvent};
 
 /// A provider that takes longer than this is not worth its exactness.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-impl Exchange {
+impl TurnDriver {
     /// The provider's own count if it gives one, and else an estimate.
-    pub(in crate::proxy) async fn count(mut self: Box<Self>) -> Result<u64, Refusal> {
+    pub(in crate::proxy) async fn count(mut self: Box<Self>) -> Result<u64, ErrorResponse> {
         let (_, refused) = self.turn.take_head();
         self.turn.take_record(Timestamp::now());
         refused.map_or(Ok(()), Err)?;
@@ -39,9 +39,9 @@ impl Exchange {
 async fn answer(mut upstream: Upstream) -> Option<u64> {
     loop {
         match upstream.next().await {
-            Signal::Payload(reply) => return count::read(reply),
-            Signal::End(_) | Signal::NoSockets(_) => return None,
-            Signal::Headers(_) | Signal::Alive => {}
+            UpstreamEvent::Payload(reply) => return count::read(reply),
+            UpstreamEvent::End(_) | UpstreamEvent::NoSockets(_) => return None,
+            UpstreamEvent::Headers(_) | UpstreamEvent::Alive => {}
         }
     }
 }

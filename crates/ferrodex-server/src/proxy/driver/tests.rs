@@ -5,30 +5,30 @@ use ferrodex_core::routing::{self, Caller, KnownModels};
 use ferrodex_core::turn::{Admitted, Client, Transcript};
 use ferrodex_store::Store;
 use ferrodex_wire::json::{Document, Text};
-use ferrodex_wire::model::event::{Relayed, Stop, Usage};
+use ferrodex_wire::model::event::{RelayedEvent, StopReason, Usage};
 use ferrodex_wire::model::request::Call;
-use ferrodex_wire::reply::{Notice, Outbox, Refusal, Reply};
+use ferrodex_wire::reply::{ClientError, ErrorResponse, Outbox, ReplyWriter};
 
 use super::*;
 use crate::state::State;
 use crate::{Options, WiringProbe};
 
 /// A codec with a bug in the one step that a warm-up takes.
-struct Buggy(Box<dyn Reply>);
+struct Buggy(Box<dyn ReplyWriter>);
 
-impl Reply for Buggy {
+impl ReplyWriter for Buggy {
     fn thought(&mut self, _: &Text, _: &mut Outbox) {}
     fn text(&mut self, _: &Text, _: &Text, _: &mut Outbox) {}
     fn close(&mut self, _: &Text, _: &mut Outbox) {}
     fn call(&mut self, _: &Call, _: &mut Outbox) {}
-    fn relay(&mut self, _: &Relayed, _: &mut Outbox) {}
+    fn relay(&mut self, _: &RelayedEvent, _: &mut Outbox) {}
     fn keep_alive(&mut self, _: &mut Outbox) {}
 
-    fn finish(&mut self, _: Stop, _: Option<&Usage>, _: &mut Outbox) {
+    fn finish(&mut self, _: StopReason, _: Option<&Usage>, _: &mut Outbox) {
         panic!("a bug");
     }
 
-    fn fail(&mut self, notice: &Notice, may_refuse: bool, outbox: &mut Outbox) -> Option<Refusal> {
+    fn fail(&mut self, notice: &ClientError, may_refuse: bool, outbox: &mut Outbox) -> Option<ErrorResponse> {
         self.0.fail(notice, may_refuse, outbox)
     }
 }
@@ -41,7 +41,7 @@ async fn a_panic_ends_its_turn_with_a_terminal_event() {
         Options { config_file: home.path().join("config.json"), data_dir: home.path().into(), port: None, wiring };
     // A routed warm-up is answered with no send, so nothing is asked of this address.
     let file = br#"{"providers": {"local": {"baseUrl": "http://127.0.0.1:0/v1"}}}"#;
-    let config = Config::parse(file, &|_| None).unwrap();
+    let config = ResolvedConfig::parse(file, &|_| None).unwrap();
     let store = Store::open(options.store_settings(&config)).await.unwrap();
     let state = Arc::new(State::new(config, store, options, ([127, 0, 0, 1], 0).into()));
     let config = state.config.load_full();
@@ -51,15 +51,15 @@ async fn a_panic_ends_its_turn_with_a_terminal_event() {
     let admitted = Admitted {
         client: Client::default(),
         route: routing::route(&config, &KnownModels::default(), "local/m", &Caller::default()),
-        roster: Arc::clone(&state.roster),
+        roster: Arc::clone(&state.health),
         reply: Box::new(Buggy(responses::reply(&request, true, now))),
         request,
-        framing: Framing::Socket,
+        framing: ReplyFormat::Socket,
         transcript: Transcript::default(),
         arrived: now,
     };
-    let visitor = Visitor::of(http::Request::new(()).into_parts().0, None, state);
-    let exchange = Exchange::new(Turn::new(admitted, Arc::clone(&config), now), visitor, config);
+    let visitor = RequestContext::of(http::Request::new(()).into_parts().0, None, state);
+    let exchange = TurnDriver::new(Turn::new(admitted, Arc::clone(&config), now), visitor, config);
     let (mut exchange, _) = exchange.advance(pending::<Infallible>()).await;
 
     let last: serde_json::Value = serde_json::from_slice(&exchange.turn.outbox().drain().last().unwrap()).unwrap();

@@ -120,7 +120,7 @@ pub(super) fn write_blocks(item: &Item, writer: &mut Writer) {
     let original = original.root();
     writer.object(|writer| match &item.kind {
         ItemKind::Call(call) => {
-            writer.members_except(original, &["id"]);
+            writer.fields_except(original, &["id"]);
             writer.field("id", &call.call_id);
         }
         ItemKind::Output(output) => {
@@ -131,9 +131,9 @@ pub(super) fn write_blocks(item: &Item, writer: &mut Writer) {
                 original.get("content").elements().filter(is_reference).for_each(|found| writer.value(&found));
             });
             writer.optional("is_error", &output.is_error.then_some(true));
-            writer.members_except(original, &["type", "tool_use_id", "content", "is_error"]);
+            writer.fields_except(original, &["type", "tool_use_id", "content", "is_error"]);
         }
-        _ => writer.members_except(original, &[]),
+        _ => writer.fields_except(original, &[]),
     });
 }
 

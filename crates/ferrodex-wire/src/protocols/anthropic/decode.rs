@@ -1,10 +1,10 @@
 //! A Messages reply as events.
 
 use super::usage::Tally;
-use crate::failure::{Failure, Kind};
+use crate::failure::{Failure, FailureKind};
 use crate::json::{Json, TextBuffer};
-use crate::model::event::{Decoder, Event, Stop};
-use crate::model::signature::{Form, Seal};
+use crate::model::event::{Decoder, Event, StopReason};
+use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::protocols::decoding;
 use crate::protocols::decoding::{Calls, Ending, Reading, emit, filled, stopped};
 
@@ -19,7 +19,7 @@ struct Blocks {
     thinking: Option<String>,
     calls: Calls,
     tally: Tally,
-    stop: Option<Stop>,
+    stop: Option<StopReason>,
 }
 
 impl Reading for Blocks {
@@ -70,18 +70,19 @@ impl Blocks {
             "text" => emit(Event::Text, self.pieces.pass(block.get("text")), events),
             "thinking" => {
                 self.thinking = Some(block.get("signature").string().unwrap_or_default());
-                emit(Event::Thought, self.pieces.pass(block.get("thinking")), events);
+                emit(Event::Reasoning, self.pieces.pass(block.get("thinking")), events);
             }
             "redacted_thinking" => {
-                let seal = filled(block.get("data")).map(|data| Seal::signed(Form::RedactedThinking, data));
-                events.extend(seal.map(Event::ThoughtEnd));
+                let seal = filled(block.get("data"))
+                    .map(|data| ReasoningSignature::signed(ReasoningFormat::RedactedThinking, data));
+                events.extend(seal.map(Event::ReasoningEnd));
             }
             "tool_use" => {
                 let place = self.calls.open(index, events)?;
                 self.calls.edit(place, |call| {
                     call.name = block.get("name").string().unwrap_or_default();
                     // In a stream `{}` only holds the place of what the deltas bring.
-                    if block.get("input").members().next().is_some() {
+                    if block.get("input").fields().next().is_some() {
                         call.push(block.get("input"));
                     }
                 });
@@ -96,7 +97,7 @@ impl Blocks {
             "text_delta" => emit(Event::Text, self.pieces.pass(delta.get("text")), events),
             "thinking_delta" => {
                 self.thinking.get_or_insert_default();
-                emit(Event::Thought, self.pieces.pass(delta.get("thinking")), events);
+                emit(Event::Reasoning, self.pieces.pass(delta.get("thinking")), events);
             }
             "signature_delta" => {
                 self.thinking.get_or_insert_default().push_str(&delta.get("signature").str().unwrap_or_default());
@@ -120,24 +121,27 @@ impl Blocks {
     fn end_thinking(&mut self, events: &mut Vec<Event>) {
         if let Some(signature) = self.thinking.take() {
             let value = Some(signature).filter(|signature| !signature.is_empty());
-            events.push(Event::ThoughtEnd(Seal { value, ..Seal::unsigned(Form::Thinking) }));
+            events.push(Event::ReasoningEnd(ReasoningSignature {
+                value,
+                ..ReasoningSignature::unsigned(ReasoningFormat::Thinking)
+            }));
         }
     }
 
     /// The message is over. If it gave no reason, a call that is still open shows that it was cut.
     fn close(&mut self, events: &mut Vec<Event>) {
-        self.stop = self.stop.or((!self.calls.has_cut_one()).then_some(Stop::Done));
+        self.stop = self.stop.or((!self.calls.has_cut_one()).then_some(StopReason::Done));
         self.end(Ending::Marked, events);
     }
 
     fn note_stop(&mut self, holder: Json<'_>) -> Result<(), Failure> {
         let Some(reason) = filled(holder.get("stop_reason")) else { return Ok(()) };
         self.stop = Some(match reason.as_str() {
-            "max_tokens" => Stop::Length,
-            "refusal" => Stop::Filtered,
-            "model_context_window_exceeded" => return Err(stopped(Kind::Overflow, &reason)),
-            "schema_enforcement_failed" => return Err(stopped(Kind::Server, &reason)),
-            _ => Stop::Done,
+            "max_tokens" => StopReason::Length,
+            "refusal" => StopReason::Filtered,
+            "model_context_window_exceeded" => return Err(stopped(FailureKind::Overflow, &reason)),
+            "schema_enforcement_failed" => return Err(stopped(FailureKind::Server, &reason)),
+            _ => StopReason::Done,
         });
         Ok(())
     }

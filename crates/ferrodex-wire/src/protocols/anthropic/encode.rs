@@ -4,13 +4,13 @@ use serde_json::{Map, Value, json};
 
 use super::messages::{self, Marker};
 use super::model::{Model, Thinking};
-use crate::Encoded;
+use crate::EncodedRequest;
 use crate::json::{Raw, Text, Writer};
-use crate::model::conversation::{Block, Dialogue, Entry, Function};
+use crate::model::conversation::{Block, Conversation, ConversationEntry, Function};
 use crate::model::request::{Format, ToolChoice};
 use crate::profile::{Body, Profile};
 use crate::protocols::encoding;
-use crate::protocols::encoding::{Offer, Trail};
+use crate::protocols::encoding::{EncodeReport, Offer};
 use crate::quirks::Quirks;
 use crate::schema::each_schema;
 
@@ -18,9 +18,9 @@ pub(super) const VERSION: &str = "2023-06-01";
 /// Lets a thinking block whose prefix has changed be dropped, where it would fail the request.
 pub(super) const BINDING_CONTROLS: &str = "thinking-binding-controls-2026-08-01";
 
-pub(crate) fn encode(dialogue: &Dialogue, profile: &Profile) -> Encoded {
+pub(crate) fn encode(dialogue: &Conversation, profile: &Profile) -> EncodedRequest {
     let (options, model) = (&dialogue.options, Model::new(profile));
-    let mut trail = Trail::default();
+    let mut trail = EncodeReport::default();
     let mut offer = Offer::new(dialogue, profile, &mut trail);
     let max_tokens = model.max_tokens(options.max_output_tokens);
     let mut thinking = model.thinking(options.effort.as_deref(), max_tokens);
@@ -77,13 +77,14 @@ pub(crate) fn encode(dialogue: &Dialogue, profile: &Profile) -> Encoded {
 
 /// Whether the request continues a tool loop that has no thinking block, as one that another model began has not.
 /// A model that thinks on a budget cannot start to in mid-loop.
-fn resumes_without_thinking(entries: &[Entry]) -> bool {
+fn resumes_without_thinking(entries: &[ConversationEntry]) -> bool {
     let open_loop = entries.iter().rev().map_while(|entry| match entry {
-        Entry::Model { blocks, .. } => Some(blocks),
-        Entry::User(_) => None,
+        ConversationEntry::Model { blocks, .. } => Some(blocks),
+        ConversationEntry::User(_) => None,
     });
-    let has_thinking = |block: &Block| matches!(block, Block::Thought { seal, .. } if messages::is_thinking(seal));
-    matches!(entries.last(), Some(Entry::Model { .. })) && !open_loop.flatten().any(|block| has_thinking(&block.value))
+    let has_thinking = |block: &Block| matches!(block, Block::Reasoning { seal, .. } if messages::is_thinking(seal));
+    matches!(entries.last(), Some(ConversationEntry::Model { .. }))
+        && !open_loop.flatten().any(|block| has_thinking(&block.value))
 }
 
 pub(super) fn thinking_member(thinking: Thinking, model: &Model<'_>) -> Option<Value> {
@@ -170,12 +171,7 @@ fn input_schema(function: &Function, quirks: &Quirks) -> Raw {
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
     };
     let schema = function.schema.portable(quirks);
-    if schema
-        .reopen()
-        .root()
-        .get("properties")
-        .members()
-        .all(|(name, _)| name.str().is_some_and(|name| is_taken(&name)))
+    if schema.reopen().root().get("properties").fields().all(|(name, _)| name.str().is_some_and(|name| is_taken(&name)))
     {
         return schema;
     }

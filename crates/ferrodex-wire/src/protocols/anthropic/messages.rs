@@ -2,12 +2,12 @@
 
 use super::model::Model;
 use crate::json::Writer;
-use crate::model::conversation::{Block, Entry, Placed, Said, ToolResult};
+use crate::model::conversation::{Block, ConversationEntry, Positioned, ToolResult, UserContent};
 use crate::model::request::{Location, Media, MediaKind};
-use crate::model::signature::{Form, Seal};
+use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::CacheRetention;
 use crate::protocols::encoding;
-use crate::protocols::encoding::Trail;
+use crate::protocols::encoding::EncodeReport;
 
 const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const MAX_IMAGE_BASE64: usize = 5 << 20;
@@ -28,14 +28,20 @@ impl Marker {
     }
 }
 
-pub(super) fn is_thinking(seal: &Seal) -> bool {
-    matches!(seal.form, Form::Thinking | Form::RedactedThinking)
+pub(super) fn is_thinking(seal: &ReasoningSignature) -> bool {
+    matches!(seal.form, ReasoningFormat::Thinking | ReasoningFormat::RedactedThinking)
 }
 
 /// Two breakpoints go here, after those on the tools and the system prompt. One is at the end. The other is where the
 /// previous request ended, because a breakpoint finds an earlier one only within 20 blocks.
-pub(super) fn write(entries: &[Entry], model: &Model<'_>, marker: Marker, writer: &mut Writer, trail: &mut Trail) {
-    let latest_answer = entries.iter().rposition(|entry| matches!(entry, Entry::Model { .. }));
+pub(super) fn write(
+    entries: &[ConversationEntry],
+    model: &Model<'_>,
+    marker: Marker,
+    writer: &mut Writer,
+    trail: &mut EncodeReport,
+) {
+    let latest_answer = entries.iter().rposition(|entry| matches!(entry, ConversationEntry::Model { .. }));
     // The oldest images go in batches, so that the prefix changes seldom.
     let images_to_skip = images(entries).saturating_sub(MAX_IMAGES).next_multiple_of(MAX_IMAGES / 2);
     let mut messages = Messages { marker, trail, images_to_skip };
@@ -43,10 +49,13 @@ pub(super) fn write(entries: &[Entry], model: &Model<'_>, marker: Marker, writer
         for (index, entry) in entries.iter().enumerate() {
             let is_breakpoint = index + 1 == entries.len() || Some(index + 1) == latest_answer;
             match entry {
-                Entry::User(parts) => messages.message("user", parts, is_breakpoint, writer, Messages::said),
-                Entry::Model { blocks, results } => {
+                ConversationEntry::User(parts) => {
+                    messages.message("user", parts, is_breakpoint, writer, Messages::said)
+                }
+                ConversationEntry::Model { blocks, results } => {
                     // Only compatible servers leave thinking unsigned, and some of them want it back.
-                    let is_sent = |seal: &Seal| is_thinking(seal) && (seal.value.is_some() || !model.is_claude());
+                    let is_sent =
+                        |seal: &ReasoningSignature| is_thinking(seal) && (seal.value.is_some() || !model.is_claude());
                     let blocks = encoding::arranged(blocks, is_sent);
                     messages.message("assistant", blocks, false, writer, |_, value, writer| block(value, writer));
                     if !results.is_empty() {
@@ -58,11 +67,11 @@ pub(super) fn write(entries: &[Entry], model: &Model<'_>, marker: Marker, writer
     });
 }
 
-fn images(entries: &[Entry]) -> usize {
-    let is_image = |said: &&Said| matches!(said, Said::Media(media) if media.kind == MediaKind::Image);
-    let count = |entry: &Entry| match entry {
-        Entry::User(parts) => parts.iter().map(|part| &part.value).filter(is_image).count(),
-        Entry::Model { results, .. } => {
+fn images(entries: &[ConversationEntry]) -> usize {
+    let is_image = |said: &&UserContent| matches!(said, UserContent::Media(media) if media.kind == MediaKind::Image);
+    let count = |entry: &ConversationEntry| match entry {
+        ConversationEntry::User(parts) => parts.iter().map(|part| &part.value).filter(is_image).count(),
+        ConversationEntry::Model { results, .. } => {
             results.iter().flat_map(|result| &result.value.content).filter(is_image).count()
         }
     };
@@ -71,7 +80,7 @@ fn images(entries: &[Entry]) -> usize {
 
 struct Messages<'a> {
     marker: Marker,
-    trail: &'a mut Trail,
+    trail: &'a mut EncodeReport,
     images_to_skip: usize,
 }
 
@@ -79,7 +88,7 @@ impl Messages<'_> {
     fn message<'b, T: 'b>(
         &mut self,
         role: &str,
-        blocks: impl IntoIterator<Item = &'b Placed<T>>,
+        blocks: impl IntoIterator<Item = &'b Positioned<T>>,
         is_breakpoint: bool,
         writer: &mut Writer,
         members: impl Fn(&mut Self, &T, &mut Writer),
@@ -90,7 +99,7 @@ impl Messages<'_> {
             writer.field("role", role);
             writer.key("content").array(|writer| {
                 while let Some(block) = blocks.next() {
-                    self.trail.positions.push(block.spot);
+                    self.trail.positions.push(block.position);
                     writer.object(|writer| {
                         members(self, &block.value, writer);
                         self.marker.write_if(is_breakpoint && blocks.peek().is_none(), writer);
@@ -100,11 +109,11 @@ impl Messages<'_> {
         });
     }
 
-    fn said(&mut self, said: &Said, writer: &mut Writer) {
+    fn said(&mut self, said: &UserContent, writer: &mut Writer) {
         let text = match said {
-            Said::Media(media) if self.admits(media) => return media_block(media, writer),
-            Said::Media(_) => &self.trail.lose_media(),
-            Said::Text(text) => text,
+            UserContent::Media(media) if self.admits(media) => return media_block(media, writer),
+            UserContent::Media(_) => &self.trail.lose_media(),
+            UserContent::Text(text) => text,
         };
         writer.field("type", "text");
         writer.field("text", text);
@@ -153,11 +162,11 @@ fn media_block(media: &Media, writer: &mut Writer) {
 
 fn block(block: &Block, writer: &mut Writer) {
     match block {
-        Block::Thought { seal, .. } if seal.form == Form::RedactedThinking => {
+        Block::Reasoning { seal, .. } if seal.form == ReasoningFormat::RedactedThinking => {
             writer.field("type", "redacted_thinking");
             writer.optional("data", &seal.value);
         }
-        Block::Thought { text, seal } => {
+        Block::Reasoning { text, seal } => {
             writer.field("type", "thinking");
             writer.field("thinking", text);
             writer.field("signature", seal.value.as_deref().unwrap_or_default());

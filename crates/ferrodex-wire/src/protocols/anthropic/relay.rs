@@ -6,7 +6,7 @@ use super::usage::Tally;
 use super::whole;
 use crate::failure::Failure;
 use crate::json::{Json, TextBuffer};
-use crate::model::event::{Decoder, Event, Meaning, Relayed, Stop};
+use crate::model::event::{Decoder, Event, RelayedEvent, RelayedKind, StopReason};
 use crate::model::request::{Item, ItemKind, Reasoning};
 use crate::protocols::decoding;
 use crate::protocols::decoding::{Ending, Reading, filled};
@@ -20,7 +20,7 @@ struct Relaying {
     tally: Tally,
     /// The signature or redacted data so far of the block that is open.
     signature: TextBuffer,
-    stop: Option<Stop>,
+    stop: Option<StopReason>,
     /// The bytes passed on, which a reply that is not streamed must hold.
     passed: usize,
 }
@@ -32,33 +32,35 @@ impl Reading for Relaying {
             b"message" => return whole::events(event).iter().try_for_each(|it| self.read(it.reopen().root(), events)),
             b"message_start" => {
                 self.tally.count(event.get("message").get("usage"), events);
-                Meaning::Start
+                RelayedKind::Start
             }
             b"content_block_start" | b"content_block_delta" => {
                 let piece = event.get("delta").or(event.get("content_block"));
                 let is_redacted = piece.get("type").is("redacted_thinking");
                 self.signature.push(piece.get(if is_redacted { "data" } else { "signature" }));
-                Meaning::Output
+                RelayedKind::Output
             }
             b"content_block_stop" if !self.signature.is_empty() => {
                 let thought = Reasoning { blob: Some(self.signature.take()), ..Reasoning::default() };
-                Meaning::Item(Box::new(Item::made(ItemKind::Reasoning(thought), 0)))
+                RelayedKind::Item(Box::new(Item::made(ItemKind::Reasoning(thought), 0)))
             }
             b"message_delta" => {
                 self.tally.count(event.get("usage"), events);
                 self.stop = filled(event.get("delta").get("stop_reason")).map(|reason| match &*reason {
-                    "max_tokens" | "model_context_window_exceeded" => Stop::Length,
-                    "refusal" => Stop::Filtered,
-                    _ => Stop::Done,
+                    "max_tokens" | "model_context_window_exceeded" => StopReason::Length,
+                    "refusal" => StopReason::Filtered,
+                    _ => StopReason::Done,
                 });
-                Meaning::Output
+                RelayedKind::Output
             }
-            b"message_stop" => Meaning::End { stop: self.stop.unwrap_or(Stop::Done), id: None },
-            b"ping" | b"" => Meaning::Aside,
-            _ => Meaning::Output,
+            b"message_stop" => RelayedKind::End { stop: self.stop.unwrap_or(StopReason::Done), id: None },
+            b"ping" | b"" => RelayedKind::Metadata,
+            _ => RelayedKind::Output,
         };
         self.passed += event.bytes().len();
-        events.extend(event.raw().map(|raw| Event::Relayed(Relayed { name, data: raw.as_bytes().clone(), meaning })));
+        events.extend(
+            event.raw().map(|raw| Event::Relayed(RelayedEvent { name, data: raw.as_bytes().clone(), kind: meaning })),
+        );
         Ok(())
     }
 
@@ -66,7 +68,11 @@ impl Reading for Relaying {
     fn end(&mut self, _: Ending, events: &mut Vec<Event>) {
         events.extend(self.stop.map(|stop| {
             let data = Bytes::from_static(br#"{"type":"message_stop"}"#);
-            Event::Relayed(Relayed { name: "message_stop".into(), data, meaning: Meaning::End { stop, id: None } })
+            Event::Relayed(RelayedEvent {
+                name: "message_stop".into(),
+                data,
+                kind: RelayedKind::End { stop, id: None },
+            })
         }));
     }
 

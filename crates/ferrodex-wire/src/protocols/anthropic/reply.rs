@@ -7,11 +7,11 @@ use super::usage::write_counts;
 use super::whole::{self, Whole, write_delta};
 use crate::id;
 use crate::json::{Document, Text, Writer};
-use crate::model::event::{Meaning, Relayed, Stop, Usage};
+use crate::model::event::{RelayedEvent, RelayedKind, StopReason, Usage};
 use crate::model::request::{Call, Request};
-use crate::reply::{Framing, Notice, Outbox, Refusal, Reply};
+use crate::reply::{ClientError, ErrorResponse, Outbox, ReplyFormat, ReplyWriter};
 
-pub fn reply(request: &Request, is_claude_code: bool) -> Box<dyn Reply> {
+pub fn reply(request: &Request, is_claude_code: bool) -> Box<dyn ReplyWriter> {
     Box::new(Message { model: request.model.clone(), is_claude_code, ..Message::default() })
 }
 
@@ -29,7 +29,7 @@ struct Message {
 
 impl Message {
     fn event(&mut self, name: &str, outbox: &mut Outbox, members: impl FnOnce(&mut Writer)) {
-        if outbox.framing() == Framing::Json {
+        if outbox.format() == ReplyFormat::Json {
             return self.whole.add(whole::event(name, members).reopen().root());
         }
         outbox.event(name, |writer| {
@@ -89,7 +89,7 @@ impl Message {
     }
 }
 
-impl Reply for Message {
+impl ReplyWriter for Message {
     /// The block is unsigned: the client is handed no signature that Anthropic did not issue. Its text is shown even if
     /// the client asked to omit it, since the model may need it back and the store keeps no text.
     fn thought(&mut self, delta: &Text, outbox: &mut Outbox) {
@@ -129,15 +129,15 @@ impl Reply for Message {
         self.close(&input, outbox);
     }
 
-    fn relay(&mut self, event: &Relayed, outbox: &mut Outbox) {
-        if matches!(event.meaning, Meaning::Start) && std::mem::replace(&mut self.is_started, true) {
+    fn relay(&mut self, event: &RelayedEvent, outbox: &mut Outbox) {
+        if matches!(event.kind, RelayedKind::Start) && std::mem::replace(&mut self.is_started, true) {
             return;
         }
-        if outbox.framing() != Framing::Json {
+        if outbox.format() != ReplyFormat::Json {
             return outbox.verbatim(event.name.escaped(), &event.data);
         }
         Document::parse(event.data.clone()).iter().for_each(|event| self.whole.add(event.root()));
-        if matches!(event.meaning, Meaning::End { .. }) {
+        if matches!(event.kind, RelayedKind::End { .. }) {
             self.write_body(outbox);
         }
     }
@@ -146,12 +146,12 @@ impl Reply for Message {
         self.event("ping", outbox, |_| {});
     }
 
-    fn finish(&mut self, stop: Stop, usage: Option<&Usage>, outbox: &mut Outbox) {
+    fn finish(&mut self, stop: StopReason, usage: Option<&Usage>, outbox: &mut Outbox) {
         let reason = match stop {
-            Stop::Length => "max_tokens",
-            Stop::Filtered => "refusal",
-            Stop::Done | Stop::Interrupted if self.has_calls => "tool_use",
-            Stop::Done | Stop::Interrupted => "end_turn",
+            StopReason::Length => "max_tokens",
+            StopReason::Filtered => "refusal",
+            StopReason::Done | StopReason::Interrupted if self.has_calls => "tool_use",
+            StopReason::Done | StopReason::Interrupted => "end_turn",
         };
         self.start(outbox);
         self.event("message_delta", outbox, |writer| {
@@ -165,9 +165,9 @@ impl Reply for Message {
         self.write_body(outbox);
     }
 
-    fn fail(&mut self, notice: &Notice, may_refuse: bool, outbox: &mut Outbox) -> Option<Refusal> {
+    fn fail(&mut self, notice: &ClientError, may_refuse: bool, outbox: &mut Outbox) -> Option<ErrorResponse> {
         let Wording { status, type_name, message } = word(notice, self.is_claude_code, !may_refuse);
-        let mut error = if notice.own_login { notice.failure.members.clone() } else { Default::default() };
+        let mut error = if notice.own_login { notice.failure.fields.clone() } else { Default::default() };
         error.extend([("type".into(), type_name.into()), ("message".into(), message.into())]);
         let event = whole::event("error", |writer| writer.field("error", &serde_json::Value::from(error)));
         if !may_refuse {
@@ -183,9 +183,9 @@ mod tests {
 
     #[test]
     fn a_ping_does_not_take_the_place_of_the_upstreams_own_start() {
-        let (mut reply, mut outbox) = (Message::default(), Outbox::new(Framing::Sse));
+        let (mut reply, mut outbox) = (Message::default(), Outbox::new(ReplyFormat::Sse));
         reply.keep_alive(&mut outbox);
-        let start = Relayed { name: "message_start".into(), data: "{}".into(), meaning: Meaning::Start };
+        let start = RelayedEvent { name: "message_start".into(), data: "{}".into(), kind: RelayedKind::Start };
         (0..2).for_each(|_| reply.relay(&start, &mut outbox));
         let expected = "event: ping\ndata: {\"type\":\"ping\"}\n\nevent: message_start\ndata: {}\n\n";
         assert_eq!(outbox.drain().next().unwrap(), expected);

@@ -9,9 +9,9 @@ use super::model::{Model, Thinking};
 use super::request::HEADERS;
 use crate::json::{Raw, Writer};
 use crate::model::conversation::Positions;
-use crate::model::request::{Content, Envelope, Item, ItemKind, Part, Request, Role, Spot};
+use crate::model::request::{Content, Envelope, Item, ItemKind, ItemPosition, Part, Request, Role};
 use crate::profile::{Body, Profile};
-use crate::{Encoded, id};
+use crate::{EncodedRequest, id};
 
 /// Anthropic states no limit. This is far above any id that a client makes.
 const MAX_ID: usize = 256;
@@ -44,7 +44,7 @@ pub(crate) fn conform(request: &Request, items: &mut Vec<Item>, profile: &Profil
     items.retain(|it| it.is_intact() || !matches!(&it.kind, ItemKind::Message { parts, .. } if parts.is_empty()));
 }
 
-pub(crate) fn splice(request: &Request, items: &[Item], profile: &Profile) -> Encoded {
+pub(crate) fn splice(request: &Request, items: &[Item], profile: &Profile) -> EncodedRequest {
     let model = Model::new(profile);
     let max_tokens = model.max_tokens(request.options.max_output_tokens);
     let thinking = other_thinking(request, profile, max_tokens);
@@ -52,7 +52,7 @@ pub(crate) fn splice(request: &Request, items: &[Item], profile: &Profile) -> En
     let body = profile.body(|body| {
         body.field("model", &profile.model);
         body.field("max_tokens", &max_tokens);
-        for (key, value) in &request.members {
+        for (key, value) in &request.fields {
             match (&*key.decode(), thinking) {
                 ("model" | "max_tokens" | "stream", _) | ("thinking" | "output_config", Some(_)) => {}
                 // Its edits of thinking are refused where there is none.
@@ -68,7 +68,7 @@ pub(crate) fn splice(request: &Request, items: &[Item], profile: &Profile) -> En
     let binding = (thinking.is_some() && model.binds_thinking()).then(|| BINDING_CONTROLS.to_owned());
     let beta = beta.into_iter().chain(binding).reduce(|theirs, ours| format!("{theirs},{ours}"));
     let headers = HEADERS.into_iter().zip([version.or(Some(VERSION.into())), beta]);
-    Encoded {
+    EncodedRequest {
         path: "/v1/messages".into(),
         headers: headers.filter_map(|(name, value)| Some((name, value?))).collect(),
         body,
@@ -80,11 +80,11 @@ pub(crate) fn splice(request: &Request, items: &[Item], profile: &Profile) -> En
 /// What takes the place of the client's `thinking`, if the model or the config does not allow that.
 fn other_thinking(request: &Request, profile: &Profile, max_tokens: u64) -> Option<Thinking> {
     let (model, asked) = (Model::new(profile), request.options.effort.as_deref());
-    let written = request.member("thinking")?.reopen();
+    let written = request.field("thinking")?.reopen();
     let kind = written.root().get("type").str()?;
     let is_refused = request.model != profile.model && !model.takes(&kind);
     let is_overruled = asked.is_some() && profile.wanted_effort(asked) != asked;
-    let is_over_limit = request.member("max_tokens") != Some(&Raw::of(&max_tokens))
+    let is_over_limit = request.field("max_tokens") != Some(&Raw::of(&max_tokens))
         && written.root().get("budget_tokens").u64() >= Some(max_tokens);
     (is_refused || is_overruled || is_over_limit).then(|| model.thinking(asked.or(Some("high")), max_tokens))
 }
@@ -93,8 +93,8 @@ fn write_thinking(thinking: Thinking, request: &Request, model: &Model<'_>, body
     body.optional("thinking", &thinking_member(thinking, model));
     let config = Raw::written(|writer| {
         writer.object(|writer| {
-            let written = request.member("output_config");
-            written.iter().for_each(|raw| writer.members_except(raw.reopen().root(), &["effort"]));
+            let written = request.field("output_config");
+            written.iter().for_each(|raw| writer.fields_except(raw.reopen().root(), &["effort"]));
             if let Thinking::Adaptive(effort) = thinking {
                 writer.optional("effort", &effort);
             }
@@ -155,9 +155,11 @@ fn write_messages(request: &Request, items: &[Item], writer: &mut Writer, positi
             for item in &message.items {
                 match &item.kind {
                     ItemKind::Message { parts, .. } => {
-                        parts.iter().for_each(|part| positions.push(Spot { part: Some(part.position), ..item.spot() }));
+                        parts.iter().for_each(|part| {
+                            positions.push(ItemPosition { part: Some(part.position), ..item.item_position() })
+                        });
                     }
-                    _ => positions.push(item.spot()),
+                    _ => positions.push(item.item_position()),
                 }
             }
             if message.is_as_written() {
@@ -166,7 +168,7 @@ fn write_messages(request: &Request, items: &[Item], writer: &mut Writer, positi
             }
             writer.object(|writer| {
                 if message.role == message.envelope.role {
-                    writer.members_except(message.envelope.source.reopen().root(), &["content"]);
+                    writer.fields_except(message.envelope.source.reopen().root(), &["content"]);
                 } else {
                     writer.field("role", "user");
                 }

@@ -51,13 +51,13 @@ impl Whole {
         let delta = event.get("delta");
         match (&*event.get("type").str().unwrap_or_default(), self.blocks.last_mut()) {
             ("message_start", _) => {
-                self.members.merge(event.get("message").members());
-                self.usage.merge(event.get("message").get("usage").members());
+                self.members.merge(event.get("message").fields());
+                self.usage.merge(event.get("message").get("usage").fields());
             }
             ("content_block_start", _) => {
                 let mut block =
                     Block { members: Members::default(), pieces: Default::default(), citations: Vec::new() };
-                block.members.merge(event.get("content_block").members());
+                block.members.merge(event.get("content_block").fields());
                 self.blocks.push(block);
             }
             ("content_block_delta", Some(block)) => {
@@ -65,9 +65,9 @@ impl Whole {
                 block.citations.extend(delta.get("citation").raw());
             }
             ("message_delta", _) => {
-                let own = event.members().filter(|(key, _)| !["type", "delta", "usage"].iter().any(|it| key.is(it)));
-                self.members.merge(delta.members().chain(own));
-                self.usage.merge(event.get("usage").members());
+                let own = event.fields().filter(|(key, _)| !["type", "delta", "usage"].iter().any(|it| key.is(it)));
+                self.members.merge(delta.fields().chain(own));
+                self.usage.merge(event.get("usage").fields());
             }
             _ => {}
         }
@@ -99,7 +99,7 @@ impl Block {
 pub(super) fn events(message: Json<'_>) -> Vec<Raw> {
     let mut events = vec![event("message_start", |writer| {
         writer.key("message").object(|writer| {
-            writer.members_except(message, &["content"]);
+            writer.fields_except(message, &["content"]);
             writer.key("content").array(|_| {});
         });
     })];
@@ -113,7 +113,7 @@ pub(super) fn events(message: Json<'_>) -> Vec<Raw> {
         let streamed = STREAMED.iter().filter(|(key, ..)| block.get(key).is_set());
         add("content_block_start", &|writer| {
             writer.key("content_block").object(|writer| {
-                writer.members_except(block, &STREAMED.map(|(key, ..)| key));
+                writer.fields_except(block, &STREAMED.map(|(key, ..)| key));
                 for (key, ..) in streamed.clone() {
                     if *key == "input" { writer.key(key).object(|_| {}) } else { writer.field(key, "") }
                 }
@@ -128,7 +128,7 @@ pub(super) fn events(message: Json<'_>) -> Vec<Raw> {
         writer.key("delta").object(|writer| {
             ["stop_reason", "stop_sequence"].iter().for_each(|key| writer.field(key, &message.get(key)));
         });
-        writer.key("usage").object(|writer| writer.members_except(message.get("usage"), &[]));
+        writer.key("usage").object(|writer| writer.fields_except(message.get("usage"), &[]));
     }));
     events.push(event("message_stop", |_| {}));
     events

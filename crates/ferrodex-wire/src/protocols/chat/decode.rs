@@ -3,10 +3,10 @@
 use super::details::Details;
 use super::fragments;
 use super::think_tags::ThinkTags;
-use crate::failure::{Failure, Kind};
+use crate::failure::{Failure, FailureKind};
 use crate::json::{Json, Text, TextBuffer};
-use crate::model::event::{Decoder, Event, Stop, Usage};
-use crate::model::signature::{Form, Seal};
+use crate::model::event::{Decoder, Event, StopReason, Usage};
+use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::Profile;
 use crate::protocols::decoding;
 use crate::protocols::decoding::{Calls, Ending, Reading, emit, stopped};
@@ -31,13 +31,13 @@ struct Chunks {
     tags: ThinkTags,
     reasoning: TextBuffer,
     /// The field that reasoning is read from. Some hosts send the same text in several.
-    field: Option<Form>,
+    field: Option<ReasoningFormat>,
     is_thinking: bool,
     details: Details,
     calls: Calls,
     has_deltas: bool,
     has_output: bool,
-    stop: Option<Stop>,
+    stop: Option<StopReason>,
 }
 
 impl Reading for Chunks {
@@ -54,8 +54,8 @@ impl Reading for Chunks {
         events.extend(self.usage(usage.or(chunk.get("x_groq").get("usage"))).map(Event::Usage));
         match choice.get("finish_reason").str().filter(|reason| !reason.is_empty() && reason != "null") {
             // A trailer may say `stop` after the reason that counts.
-            Some(reason) => self.stop = self.stop.filter(|stop| *stop != Stop::Done).or(Some(stop_for(&reason)?)),
-            None if !self.has_deltas && message.is_object() => self.stop = Some(Stop::Done),
+            Some(reason) => self.stop = self.stop.filter(|stop| *stop != StopReason::Done).or(Some(stop_for(&reason)?)),
+            None if !self.has_deltas && message.is_object() => self.stop = Some(StopReason::Done),
             None => {}
         }
         Ok(())
@@ -68,12 +68,15 @@ impl Reading for Chunks {
             Ending::Clean => calls_are_closed && (!self.calls.is_empty() || (self.eof_ok && self.has_output)),
             Ending::Broken => false,
         };
-        let Some(stop) = self.stop.or(is_whole.then_some(Stop::Done)) else { return };
+        let Some(stop) = self.stop.or(is_whole.then_some(StopReason::Done)) else { return };
         self.end_thought(events);
         self.tags.finish(events);
         let is_owed_empty = self.details.is_present && self.details.is_empty() && !self.calls.is_empty();
         if self.details.is_changed || is_owed_empty {
-            events.push(Event::Signature(Seal::signed(Form::ReasoningDetails, self.details.store())));
+            events.push(Event::Signature(ReasoningSignature::signed(
+                ReasoningFormat::ReasoningDetails,
+                self.details.store(),
+            )));
         }
         self.calls.finish(stop, events);
     }
@@ -92,9 +95,11 @@ impl Chunks {
         let details = message.get("reasoning_details");
         if details.is_set() {
             let text = self.details.add(details)?;
-            self.thought(Form::ReasoningDetails, text, events);
+            self.thought(ReasoningFormat::ReasoningDetails, text, events);
         }
-        for (key, form) in [("reasoning_content", Form::ReasoningContent), ("reasoning", Form::Reasoning)] {
+        for (key, form) in
+            [("reasoning_content", ReasoningFormat::ReasoningContent), ("reasoning", ReasoningFormat::Reasoning)]
+        {
             let piece = message.get(key);
             if piece.is_string() && self.field.is_none_or(|field| field == form) {
                 let text = self.reasoning.pass(piece);
@@ -106,7 +111,7 @@ impl Chunks {
         for part in content.elements() {
             for thought in part.get("thinking").elements() {
                 let text = self.reasoning.pass(thought.get("text"));
-                self.thought(Form::ThinkingChunk, text, events);
+                self.thought(ReasoningFormat::ThinkingChunk, text, events);
             }
             self.answer(part.get("text"), events);
         }
@@ -114,10 +119,10 @@ impl Chunks {
         fragments::gather(message.get("tool_calls"), &mut self.calls, events)
     }
 
-    fn thought(&mut self, form: Form, text: Text, events: &mut Vec<Event>) {
+    fn thought(&mut self, form: ReasoningFormat, text: Text, events: &mut Vec<Event>) {
         if !text.is_empty() && *self.field.get_or_insert(form) == form {
             self.is_thinking = true;
-            emit(Event::Thought, text, events);
+            emit(Event::Reasoning, text, events);
         }
     }
 
@@ -138,9 +143,9 @@ impl Chunks {
 
     fn end_thought(&mut self, events: &mut Vec<Event>) {
         if let (true, Some(form)) = (std::mem::take(&mut self.is_thinking), self.field) {
-            events.push(Event::ThoughtEnd(match self.details.is_empty() {
-                true => Seal::unsigned(form),
-                false => Seal::signed(Form::ReasoningDetails, self.details.store()),
+            events.push(Event::ReasoningEnd(match self.details.is_empty() {
+                true => ReasoningSignature::unsigned(form),
+                false => ReasoningSignature::signed(ReasoningFormat::ReasoningDetails, self.details.store()),
             }));
         }
     }
@@ -165,15 +170,15 @@ impl Chunks {
     }
 }
 
-fn stop_for(reason: &str) -> Result<Stop, Failure> {
+fn stop_for(reason: &str) -> Result<StopReason, Failure> {
     match reason.to_ascii_lowercase().as_str() {
-        "length" | "max_tokens" | "model_length" => Ok(Stop::Length),
-        "content_filter" | "sensitive" | "safety" => Ok(Stop::Filtered),
-        "model_context_window_exceeded" => Err(stopped(Kind::Overflow, reason)),
+        "length" | "max_tokens" | "model_length" => Ok(StopReason::Length),
+        "content_filter" | "sensitive" | "safety" => Ok(StopReason::Filtered),
+        "model_context_window_exceeded" => Err(stopped(FailureKind::Overflow, reason)),
         "error" | "network_error" | "insufficient_system_resource" | "aborted" | "abort" => {
-            Err(stopped(Kind::Server, reason))
+            Err(stopped(FailureKind::Server, reason))
         }
-        _ => Ok(Stop::Done),
+        _ => Ok(StopReason::Done),
     }
 }
 

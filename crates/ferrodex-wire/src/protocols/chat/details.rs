@@ -39,7 +39,7 @@ impl Details {
         for (position, piece) in array.elements().filter(|piece| piece.is_object()).enumerate() {
             self.is_changed = true;
             let place = self.place_of(piece, position)?;
-            for (key, value) in piece.members() {
+            for (key, value) in piece.fields() {
                 let key = key.str().unwrap_or_default();
                 if TEXTS.contains(&&*key) && value.is_string() {
                     let text = self.fresh(value);

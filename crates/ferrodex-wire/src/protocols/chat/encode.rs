@@ -5,18 +5,18 @@ use std::borrow::Cow;
 use serde_json::{Map, Value, json};
 
 use super::messages;
-use crate::Encoded;
+use crate::EncodedRequest;
 use crate::json::Writer;
-use crate::model::conversation::Dialogue;
+use crate::model::conversation::Conversation;
 use crate::model::request::{Format, ToolChoice};
 use crate::profile::{Body, Profile};
 use crate::protocols::encoding;
-use crate::protocols::encoding::{Offer, PLAIN_EFFORTS, Trail};
+use crate::protocols::encoding::{EncodeReport, Offer, PLAIN_EFFORTS};
 use crate::quirks::{Quirks, ThinkSwitch};
 
-pub(crate) fn encode(dialogue: &Dialogue, profile: &Profile) -> Encoded {
+pub(crate) fn encode(dialogue: &Conversation, profile: &Profile) -> EncodedRequest {
     let (options, quirks) = (&dialogue.options, &profile.quirks);
-    let mut trail = Trail::default();
+    let mut trail = EncodeReport::default();
     let offer = Offer::new(dialogue, profile, &mut trail);
     let unenforced =
         options.format.as_ref().filter(|format| quirks.no_json_schema && matches!(format, Format::Schema { .. }));

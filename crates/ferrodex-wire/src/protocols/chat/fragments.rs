@@ -4,7 +4,7 @@
 use crate::failure::Failure;
 use crate::json::Json;
 use crate::model::event::Event;
-use crate::model::signature::{Form, Seal};
+use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::protocols::decoding::{Calls, Draft, filled};
 
 struct Fragment {
@@ -68,7 +68,7 @@ fn take(call: Json<'_>, position: usize, calls: &mut Calls, events: &mut Vec<Eve
         }
         draft.push(arguments);
         if let Some(signature) = filled(call.get("extra_content").get("google").get("thought_signature")) {
-            draft.signature = Some(Seal::signed(Form::ThoughtSignature, signature));
+            draft.signature = Some(ReasoningSignature::signed(ReasoningFormat::ThoughtSignature, signature));
         }
     });
     Ok(())

@@ -6,14 +6,20 @@ use serde_json::json;
 
 use super::details;
 use crate::json::{Joined, Text, Writer};
-use crate::model::conversation::{Block, Entry, FunctionCall, Placed, Said, ToolResult};
+use crate::model::conversation::{Block, ConversationEntry, FunctionCall, Positioned, ToolResult, UserContent};
 use crate::model::request::{Location, Media, MediaKind};
-use crate::model::signature::{Form, Seal};
+use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::Profile;
 use crate::protocols::encoding;
-use crate::protocols::encoding::{NO_REASONING, Trail};
+use crate::protocols::encoding::{EncodeReport, NO_REASONING};
 
-pub(super) fn write(system: &[Text], entries: &[Entry], profile: &Profile, writer: &mut Writer, trail: &mut Trail) {
+pub(super) fn write(
+    system: &[Text],
+    entries: &[ConversationEntry],
+    profile: &Profile,
+    writer: &mut Writer,
+    trail: &mut EncodeReport,
+) {
     writer.array(|writer| {
         let mut messages = Messages { profile, writer, trail, after_tool: false };
         if !system.is_empty() {
@@ -21,8 +27,8 @@ pub(super) fn write(system: &[Text], entries: &[Entry], profile: &Profile, write
         }
         for entry in entries {
             match entry {
-                Entry::User(parts) => messages.user(parts),
-                Entry::Model { blocks, results } => {
+                ConversationEntry::User(parts) => messages.user(parts),
+                ConversationEntry::Model { blocks, results } => {
                     messages.assistant(blocks);
                     messages.results(results);
                 }
@@ -34,12 +40,12 @@ pub(super) fn write(system: &[Text], entries: &[Entry], profile: &Profile, write
 struct Messages<'a> {
     profile: &'a Profile,
     writer: &'a mut Writer,
-    trail: &'a mut Trail,
+    trail: &'a mut EncodeReport,
     after_tool: bool,
 }
 
 impl Messages<'_> {
-    fn message(&mut self, role: &str, members: impl FnOnce(&mut Writer, &mut Trail)) {
+    fn message(&mut self, role: &str, members: impl FnOnce(&mut Writer, &mut EncodeReport)) {
         self.after_tool = role == "tool";
         self.trail.positions.next_entry();
         self.writer.object(|writer| {
@@ -48,28 +54,29 @@ impl Messages<'_> {
         });
     }
 
-    fn user(&mut self, parts: &[Placed<Said>]) {
+    fn user(&mut self, parts: &[Positioned<UserContent>]) {
         if self.after_tool && self.profile.quirks.no_user_after_tool {
             self.message("assistant", |writer, _| writer.field("content", "I have the results."));
         }
-        let texts = parts.iter().filter_map(|part| if let Said::Text(text) = &part.value { Some(text) } else { None });
+        let texts =
+            parts.iter().filter_map(|part| if let UserContent::Text(text) = &part.value { Some(text) } else { None });
         self.message("user", |writer, trail| {
-            parts.iter().for_each(|part| trail.positions.push(part.spot));
+            parts.iter().for_each(|part| trail.positions.push(part.position));
             if texts.clone().count() == parts.len() {
                 return writer.field("content", &Joined(texts, "\n\n"));
             }
             writer.key("content").array(|writer| {
                 for part in parts {
                     match &part.value {
-                        Said::Text(text) => text_part(text, writer),
-                        Said::Media(media) => media_part(media, writer, trail),
+                        UserContent::Text(text) => text_part(text, writer),
+                        UserContent::Media(media) => media_part(media, writer, trail),
                     }
                 }
             });
         });
     }
 
-    fn assistant(&mut self, blocks: &[Placed<Block>]) {
+    fn assistant(&mut self, blocks: &[Positioned<Block>]) {
         let profile = self.profile;
         let reasoning = Reasoning::of(blocks, profile);
         let texts = blocks.iter().filter_map(|block| match &block.value {
@@ -77,7 +84,7 @@ impl Messages<'_> {
             _ => None,
         });
         self.message("assistant", |writer, trail| {
-            blocks.iter().for_each(|block| trail.positions.push(block.spot));
+            blocks.iter().for_each(|block| trail.positions.push(block.position));
             reasoning.write_with(texts, writer);
             if encoding::calls(blocks).next().is_some() {
                 writer.key("tool_calls").array(|writer| {
@@ -90,9 +97,9 @@ impl Messages<'_> {
     }
 
     /// A `tool` message holds only text, so media follow the last of them in a message of the user.
-    fn results(&mut self, results: &[Placed<ToolResult>]) {
+    fn results(&mut self, results: &[Positioned<ToolResult>]) {
         let mut attachments = Vec::new();
-        for Placed { value: result, spot } in results {
+        for Positioned { value: result, position: spot } in results {
             let id = call_id(&result.id, self.profile);
             self.message("tool", |writer, trail| {
                 trail.positions.push(*spot);
@@ -114,7 +121,7 @@ fn text_part(text: &Text, writer: &mut Writer) {
     });
 }
 
-fn media_part(media: &Media, writer: &mut Writer, trail: &mut Trail) {
+fn media_part(media: &Media, writer: &mut Writer, trail: &mut EncodeReport) {
     match (media.kind, &media.location) {
         (MediaKind::Image, url) => writer.object(|writer| {
             writer.field("type", "image_url");
@@ -167,35 +174,36 @@ fn call_id<'a>(id: &'a Text, profile: &Profile) -> Cow<'a, Text> {
 /// The reasoning of one assistant message, and the field that it goes back in.
 struct Reasoning<'a> {
     texts: Vec<Text>,
-    form: Option<Form>,
+    form: Option<ReasoningFormat>,
     /// The stored `reasoning_details`.
     details: Option<&'a str>,
 }
 
 impl<'a> Reasoning<'a> {
-    fn of(blocks: &'a [Placed<Block>], profile: &Profile) -> Self {
+    fn of(blocks: &'a [Positioned<Block>], profile: &Profile) -> Self {
         let quirks = &profile.quirks;
         let mut reasoning = Self { texts: Vec::new(), form: None, details: None };
         for block in blocks {
             let seal = match &block.value {
-                Block::Thought { text, seal } if !text.is_empty() => {
+                Block::Reasoning { text, seal } if !text.is_empty() => {
                     reasoning.texts.push(text.clone());
                     reasoning.form = reasoning.form.or(field_for(seal)).or(quirks.replay);
                     Some(seal)
                 }
-                Block::Thought { seal, .. } => Some(seal),
+                Block::Reasoning { seal, .. } => Some(seal),
                 Block::Text { signature, .. } | Block::Call(FunctionCall { signature, .. }) => signature.as_ref(),
             };
             // Each stored array is whole, so the last has all that arrived late.
-            let details =
-                seal.filter(|seal| seal.form == Form::ReasoningDetails).and_then(|seal| seal.value.as_deref());
+            let details = seal
+                .filter(|seal| seal.form == ReasoningFormat::ReasoningDetails)
+                .and_then(|seal| seal.value.as_deref());
             reasoning.details = details.or(reasoning.details);
         }
         if reasoning.details.is_some_and(|details| details != "[]") {
-            reasoning.form = Some(Form::ReasoningDetails);
+            reasoning.form = Some(ReasoningFormat::ReasoningDetails);
         }
         if quirks.replay_required && encoding::calls(blocks).next().is_some() {
-            reasoning.form = quirks.replay.or(Some(Form::ReasoningContent));
+            reasoning.form = quirks.replay.or(Some(ReasoningFormat::ReasoningContent));
             if reasoning.texts.is_empty() {
                 reasoning.texts.push(NO_REASONING.into());
             }
@@ -207,13 +215,13 @@ impl<'a> Reasoning<'a> {
     fn write_with<'t>(&self, texts: impl Iterator<Item = &'t Text> + Clone, writer: &mut Writer) {
         let thought = Joined(&self.texts, "");
         match self.form {
-            Some(Form::ThinkTags) => {
+            Some(ReasoningFormat::ThinkTags) => {
                 let (open, close, gap) = (Text::from("<think>\n"), Text::from("</think>"), Text::from("\n\n"));
                 let mut pieces: Vec<&Text> = [&open].into_iter().chain(&self.texts).chain([&close]).collect();
                 texts.for_each(|text| pieces.extend([&gap, text]));
                 writer.field("content", &Joined(pieces, ""));
             }
-            Some(Form::ThinkingChunk) => writer.key("content").array(|writer| {
+            Some(ReasoningFormat::ThinkingChunk) => writer.key("content").array(|writer| {
                 writer.object(|writer| {
                     writer.field("type", "thinking");
                     writer.key("thinking").array(|writer| self.texts.iter().for_each(|text| text_part(text, writer)));
@@ -223,19 +231,21 @@ impl<'a> Reasoning<'a> {
             _ => writer.field("content", &Joined(texts, "\n\n")),
         }
         match self.form {
-            Some(Form::ReasoningContent) => writer.field("reasoning_content", &thought),
-            Some(Form::Reasoning) => writer.field("reasoning", &thought),
+            Some(ReasoningFormat::ReasoningContent) => writer.field("reasoning_content", &thought),
+            Some(ReasoningFormat::Reasoning) => writer.field("reasoning", &thought),
             _ => {}
         }
-        if let Some(stored) = self.details.or((self.form == Some(Form::ReasoningDetails)).then_some(details::PLAIN)) {
+        if let Some(stored) =
+            self.details.or((self.form == Some(ReasoningFormat::ReasoningDetails)).then_some(details::PLAIN))
+        {
             details::write(stored, &self.texts, writer.key("reasoning_details"));
         }
     }
 }
 
 /// The Chat field that reasoning was streamed in, if it came over Chat.
-fn field_for(seal: &Seal) -> Option<Form> {
-    use Form::*;
+fn field_for(seal: &ReasoningSignature) -> Option<ReasoningFormat> {
+    use ReasoningFormat::*;
     matches!(seal.form, ReasoningContent | Reasoning | ReasoningDetails | ThinkTags | ThinkingChunk)
         .then_some(seal.form)
 }

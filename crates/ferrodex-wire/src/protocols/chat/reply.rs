@@ -5,13 +5,13 @@ use serde_json::json;
 
 use crate::id;
 use crate::json::{Raw, Text, TextBuffer, Writer};
-use crate::model::event::{Stop, Usage};
+use crate::model::event::{StopReason, Usage};
 use crate::model::request::{Call, Request, ToolKind};
 use crate::protocols::responses::error_for_sdk;
-use crate::reply::{Framing, Notice, Outbox, Refusal, Reply};
+use crate::reply::{ClientError, ErrorResponse, Outbox, ReplyFormat, ReplyWriter};
 
-pub fn reply(request: &Request, now: Timestamp) -> Box<dyn Reply> {
-    let options = request.member("stream_options").map(Raw::reopen);
+pub fn reply(request: &Request, now: Timestamp) -> Box<dyn ReplyWriter> {
+    let options = request.field("stream_options").map(Raw::reopen);
     Box::new(Completion {
         id: id::mint("chatcmpl-"),
         model: Text::from(&*request.model),
@@ -96,11 +96,11 @@ fn write_usage(usage: &Usage, writer: &mut Writer) {
     });
 }
 
-impl Reply for Completion {
+impl ReplyWriter for Completion {
     /// In the field that most clients of other vendors' servers read. OpenAI's has none.
     fn thought(&mut self, delta: &Text, outbox: &mut Outbox) {
-        match outbox.framing() {
-            Framing::Json => self.reasoning.push_text(delta),
+        match outbox.format() {
+            ReplyFormat::Json => self.reasoning.push_text(delta),
             _ => self.chunk(None, outbox, |writer| writer.field("reasoning_content", delta)),
         }
     }
@@ -109,8 +109,8 @@ impl Reply for Completion {
         if self.message.replace(id.clone()).is_some_and(|last| last != *id) {
             self.text(id, &"\n\n".into(), outbox);
         }
-        match outbox.framing() {
-            Framing::Json => self.content.push_text(delta),
+        match outbox.format() {
+            ReplyFormat::Json => self.content.push_text(delta),
             _ => self.chunk(None, outbox, |writer| writer.field("content", delta)),
         }
     }
@@ -120,7 +120,7 @@ impl Reply for Completion {
     fn call(&mut self, call: &Call, outbox: &mut Outbox) {
         let index = self.call_count;
         self.call_count += 1;
-        if outbox.framing() == Framing::Json {
+        if outbox.format() == ReplyFormat::Json {
             return self.calls.push(Raw::written(|writer| writer.object(|writer| write_call(call, writer))));
         }
         self.chunk(None, outbox, |writer| {
@@ -137,12 +137,12 @@ impl Reply for Completion {
         self.chunk(None, outbox, |_| {});
     }
 
-    fn finish(&mut self, stop: Stop, usage: Option<&Usage>, outbox: &mut Outbox) {
+    fn finish(&mut self, stop: StopReason, usage: Option<&Usage>, outbox: &mut Outbox) {
         let reason = Some(match stop {
-            Stop::Length => "length",
-            Stop::Filtered => "content_filter",
-            Stop::Done | Stop::Interrupted if self.call_count > 0 => "tool_calls",
-            Stop::Done | Stop::Interrupted => "stop",
+            StopReason::Length => "length",
+            StopReason::Filtered => "content_filter",
+            StopReason::Done | StopReason::Interrupted if self.call_count > 0 => "tool_calls",
+            StopReason::Done | StopReason::Interrupted => "stop",
         });
         self.chunk(reason, outbox, |_| {});
         if let Some(usage) = usage.filter(|_| self.streams_usage) {
@@ -162,7 +162,7 @@ impl Reply for Completion {
         });
     }
 
-    fn fail(&mut self, notice: &Notice, may_refuse: bool, outbox: &mut Outbox) -> Option<Refusal> {
+    fn fail(&mut self, notice: &ClientError, may_refuse: bool, outbox: &mut Outbox) -> Option<ErrorResponse> {
         let body = json!({"error": error_for_sdk(notice)}).to_string();
         if !may_refuse {
             outbox.verbatim(b"", body.as_bytes());

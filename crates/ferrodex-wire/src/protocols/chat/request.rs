@@ -1,6 +1,6 @@
 //! Reads a client's request.
 
-use crate::Protocol;
+use crate::UpstreamProtocol;
 use crate::json::{Json, Text};
 use crate::model::request::{
     Call, Content, Format, Item, ItemKind, Location, Media, MediaKind, Options, Output, Part, Reasoning, Request,
@@ -33,7 +33,7 @@ const READ: [&str; 20] = [
 ];
 
 pub fn read_request(body: Json<'_>) -> Result<Request, RequestError> {
-    let request = Request::bare(Protocol::Chat, body)?;
+    let request = Request::bare(UpstreamProtocol::Chat, body)?;
     let unserved = [
         ("n", body.get("n").u64() > Some(1), "must be 1; send one request for each answer"),
         ("logprobs", body.get("logprobs").bool() == Some(true), "is not supported; leave it out"),
@@ -130,7 +130,7 @@ fn read_tool((index, declared): (usize, Json<'_>)) -> Result<Tool, RequestError>
 fn read_options(body: Json<'_>) -> Options {
     let (choice, stop, format) = (body.get("tool_choice"), body.get("stop"), body.get("response_format"));
     let is_extra = |(key, value): &(Json<'_>, Json<'_>)| value.is_set() && !READ.iter().any(|name| key.is(name));
-    let extra = body.members().filter(is_extra);
+    let extra = body.fields().filter(is_extra);
     Options {
         tool_choice: match choice.get("allowed_tools").get("mode").or(choice).str().as_deref() {
             Some("none") => ToolChoice::None,

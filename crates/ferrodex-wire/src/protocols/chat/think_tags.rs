@@ -2,7 +2,7 @@
 
 use crate::json::Text;
 use crate::model::event::Event;
-use crate::model::signature::{Form, Seal};
+use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::protocols::decoding::emit;
 
 const OPEN: &str = "<think>";
@@ -55,11 +55,11 @@ impl ThinkTags {
                     let Some((thought, after)) = rest.split_once(CLOSE) else {
                         let tag = rest.rfind('<').filter(|&at| CLOSE.starts_with(&rest[at..]));
                         let (thought, tag) = rest.split_at(tag.unwrap_or(rest.len()));
-                        emit(Event::Thought, thought.into(), events);
+                        emit(Event::Reasoning, thought.into(), events);
                         return self.held.push_str(tag);
                     };
-                    emit(Event::Thought, thought.into(), events);
-                    events.push(Event::ThoughtEnd(Seal::unsigned(Form::ThinkTags)));
+                    emit(Event::Reasoning, thought.into(), events);
+                    events.push(Event::ReasoningEnd(ReasoningSignature::unsigned(ReasoningFormat::ThinkTags)));
                     (self.state, rest) = (State::Closed, after);
                 }
                 State::Answer => return emit(Event::Text, rest.into(), events),
@@ -72,8 +72,8 @@ impl ThinkTags {
     pub(super) fn finish(&mut self, events: &mut Vec<Event>) {
         let held = Text::from(std::mem::take(&mut self.held));
         if self.state == State::Inside {
-            emit(Event::Thought, held, events);
-            events.push(Event::ThoughtEnd(Seal::unsigned(Form::ThinkTags)));
+            emit(Event::Reasoning, held, events);
+            events.push(Event::ReasoningEnd(ReasoningSignature::unsigned(ReasoningFormat::ThinkTags)));
         } else if self.state == State::Before && !held.is_blank() {
             events.push(Event::Text(held));
         }

@@ -1,10 +1,10 @@
 //! Tool calls, held until the reply's end says whether they are whole.
 
 use super::too_large;
-use crate::failure::{Failure, Kind};
+use crate::failure::{Failure, FailureKind};
 use crate::json::{Json, TextBuffer};
-use crate::model::event::{Event, ModelCall, Stop};
-use crate::model::signature::Seal;
+use crate::model::event::{Event, ModelCall, StopReason};
+use crate::model::signature::ReasoningSignature;
 
 /// The most calls in one reply. A reply with more fails.
 const MAX_CALLS: usize = 1024;
@@ -16,7 +16,7 @@ pub(crate) struct Draft {
     pub(crate) index: Option<u64>,
     pub(crate) id: Option<String>,
     pub(crate) name: String,
-    pub(crate) signature: Option<Seal>,
+    pub(crate) signature: Option<ReasoningSignature>,
     arguments: TextBuffer,
     nesting: Nesting,
 }
@@ -125,11 +125,11 @@ impl Calls {
     }
 
     /// Ends the reply. Of one that was cut off, only the calls that are known to be whole go on.
-    pub(crate) fn finish(&mut self, stop: Stop, events: &mut Vec<Event>) {
+    pub(crate) fn finish(&mut self, stop: StopReason, events: &mut Vec<Event>) {
         let mut drafts = std::mem::take(self).drafts;
-        drafts.retain(|draft| stop == Stop::Done || (stop == Stop::Length && draft.is_closed()));
+        drafts.retain(|draft| stop == StopReason::Done || (stop == StopReason::Length && draft.is_closed()));
         if drafts.iter().any(|draft| draft.name.is_empty()) {
-            return events.push(Failure::new(Kind::Server, "the model made a tool call with no name").into());
+            return events.push(Failure::new(FailureKind::Server, "the model made a tool call with no name").into());
         }
         events.extend(drafts.into_iter().map(|Draft { name, mut arguments, signature, .. }| {
             Event::Call(ModelCall { name, arguments: arguments.take(), signature })

@@ -1,21 +1,26 @@
 //! The `contents` of a `generateContent` request.
 
 use crate::json::{Joined, Text, Writer};
-use crate::model::conversation::{Block, Entry, FunctionCall, Placed, Said, ToolResult};
+use crate::model::conversation::{Block, ConversationEntry, FunctionCall, Positioned, ToolResult, UserContent};
 use crate::model::request::{Location, Media};
-use crate::model::signature::Form;
+use crate::model::signature::ReasoningFormat;
 use crate::protocols::encoding;
-use crate::protocols::encoding::{FOREIGN_CALL, Trail, thought_signature};
+use crate::protocols::encoding::{EncodeReport, FOREIGN_CALL, thought_signature};
 
 const MEDIA_TYPES: [&str; 6] = ["image/png", "image/jpeg", "image/webp", "image/heic", "image/heif", "application/pdf"];
 
 /// Unless `results_hold_media`, the media of results follow them as the user's words.
-pub(super) fn write(entries: &[Entry], results_hold_media: bool, writer: &mut Writer, trail: &mut Trail) {
+pub(super) fn write(
+    entries: &[ConversationEntry],
+    results_hold_media: bool,
+    writer: &mut Writer,
+    trail: &mut EncodeReport,
+) {
     writer.array(|writer| {
         for entry in entries {
             let (blocks, results) = match entry {
-                Entry::Model { blocks, results } => (blocks, results),
-                Entry::User(parts) => {
+                ConversationEntry::Model { blocks, results } => (blocks, results),
+                ConversationEntry::User(parts) => {
                     content("user", parts, writer, trail, said);
                     continue;
                 }
@@ -29,7 +34,8 @@ pub(super) fn write(entries: &[Entry], results_hold_media: bool, writer: &mut Wr
                 writer.key("functionResponse").object(|writer| response(result, id, results_hold_media, writer, trail));
             });
             if !results_hold_media {
-                let attachments = results.iter().flat_map(|result| encoding::attachments(&result.value, result.spot));
+                let attachments =
+                    results.iter().flat_map(|result| encoding::attachments(&result.value, result.position));
                 content("user", &attachments.collect::<Vec<_>>(), writer, trail, said);
             }
         }
@@ -39,10 +45,10 @@ pub(super) fn write(entries: &[Entry], results_hold_media: bool, writer: &mut Wr
 /// Writes nothing if there are no parts.
 fn content<'a, T: 'a>(
     role: &str,
-    parts: impl IntoIterator<Item = &'a Placed<T>>,
+    parts: impl IntoIterator<Item = &'a Positioned<T>>,
     writer: &mut Writer,
-    trail: &mut Trail,
-    mut members: impl FnMut(&T, &mut Writer, &mut Trail),
+    trail: &mut EncodeReport,
+    mut members: impl FnMut(&T, &mut Writer, &mut EncodeReport),
 ) {
     let mut parts = parts.into_iter().peekable();
     if parts.peek().is_none() {
@@ -53,17 +59,17 @@ fn content<'a, T: 'a>(
         writer.field("role", role);
         writer.key("parts").array(|writer| {
             for part in parts {
-                trail.positions.push(part.spot);
+                trail.positions.push(part.position);
                 writer.object(|writer| members(&part.value, writer, trail));
             }
         });
     });
 }
 
-fn said(said: &Said, writer: &mut Writer, trail: &mut Trail) {
+fn said(said: &UserContent, writer: &mut Writer, trail: &mut EncodeReport) {
     match said {
-        Said::Text(text) => writer.field("text", text),
-        Said::Media(media) => match inline(media) {
+        UserContent::Text(text) => writer.field("text", text),
+        UserContent::Media(media) => match inline(media) {
             Some(data) => inline_data(data, writer),
             None => writer.field("text", &trail.lose_media()),
         },
@@ -85,7 +91,7 @@ fn inline_data((media_type, base64): (&Text, &Text), writer: &mut Writer) {
 
 fn part(block: &Block, is_first_call: &mut bool, writer: &mut Writer) {
     let signature = match block {
-        Block::Thought { text, seal } => {
+        Block::Reasoning { text, seal } => {
             writer.field("text", text);
             writer.field("thought", &true);
             thought_signature(Some(seal))
@@ -110,10 +116,10 @@ fn part(block: &Block, is_first_call: &mut bool, writer: &mut Writer) {
 
 /// The id that Gemini gave the call, which it wants back on the call and its response.
 fn issued_id(call: &FunctionCall) -> Option<&str> {
-    call.signature.as_ref().filter(|seal| seal.form == Form::ThoughtSignature)?.id.as_deref()
+    call.signature.as_ref().filter(|seal| seal.form == ReasoningFormat::ThoughtSignature)?.id.as_deref()
 }
 
-fn response(result: &ToolResult, id: Option<&str>, holds_media: bool, writer: &mut Writer, trail: &mut Trail) {
+fn response(result: &ToolResult, id: Option<&str>, holds_media: bool, writer: &mut Writer, trail: &mut EncodeReport) {
     let media: Vec<_> = result.media().filter(|_| holds_media).map(inline).collect();
     let note = media.contains(&None).then(|| trail.lose_media());
     writer.optional("id", &id);

@@ -1,9 +1,9 @@
 //! A `generateContent` reply as events.
 
-use crate::failure::{Failure, Kind};
+use crate::failure::{Failure, FailureKind};
 use crate::json::{Json, TextBuffer};
-use crate::model::event::{Decoder, Event, Stop, Usage};
-use crate::model::signature::{Form, Seal};
+use crate::model::event::{Decoder, Event, StopReason, Usage};
+use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::protocols::decoding;
 use crate::protocols::decoding::{Calls, Ending, Reading, emit, filled, stopped};
 
@@ -15,7 +15,7 @@ pub(crate) fn decoder() -> Box<dyn Decoder> {
 struct Candidates {
     pieces: TextBuffer,
     calls: Calls,
-    stop: Option<Stop>,
+    stop: Option<StopReason>,
 }
 
 impl Reading for Candidates {
@@ -24,7 +24,7 @@ impl Reading for Candidates {
         candidate.get("content").get("parts").elements().try_for_each(|part| self.part(part, events))?;
         events.extend(usage(chunk.get("usageMetadata")).map(Event::Usage));
         if let Some(reason) = filled(chunk.get("promptFeedback").get("blockReason")) {
-            return Err(stopped(Kind::Policy, &reason));
+            return Err(stopped(FailureKind::Policy, &reason));
         }
         match candidate.get("finishReason").str().as_deref() {
             None | Some("" | "FINISH_REASON_UNSPECIFIED") => {}
@@ -52,7 +52,8 @@ impl Candidates {
     fn part(&mut self, part: Json<'_>, events: &mut Vec<Event>) -> Result<(), Failure> {
         let (call, value) = (part.get("functionCall"), filled(part.get("thoughtSignature")));
         if call.is_object() {
-            let seal = Seal { form: Form::ThoughtSignature, value, id: filled(call.get("id")) };
+            let seal =
+                ReasoningSignature { form: ReasoningFormat::ThoughtSignature, value, id: filled(call.get("id")) };
             let place = self.calls.open(None, events)?;
             self.calls.edit(place, |draft| {
                 draft.name = call.get("name").string().unwrap_or_default();
@@ -61,12 +62,14 @@ impl Candidates {
             });
             return Ok(());
         }
-        let (text, seal) =
-            (self.pieces.pass(part.get("text")), value.map(|value| Seal::signed(Form::ThoughtSignature, value)));
+        let (text, seal) = (
+            self.pieces.pass(part.get("text")),
+            value.map(|value| ReasoningSignature::signed(ReasoningFormat::ThoughtSignature, value)),
+        );
         if part.get("thought").bool() == Some(true) {
             // An unsigned summary is only for the user to read.
-            emit(Event::Thought, text, events);
-            events.extend(seal.map(Event::ThoughtEnd));
+            emit(Event::Reasoning, text, events);
+            events.extend(seal.map(Event::ReasoningEnd));
         } else {
             emit(Event::Text, text, events);
             events.extend(seal.map(Event::Signature));
@@ -75,15 +78,15 @@ impl Candidates {
     }
 }
 
-fn stop_for(reason: &str) -> Result<Stop, Failure> {
+fn stop_for(reason: &str) -> Result<StopReason, Failure> {
     const FILTERS: [&str; 6] = ["SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII"];
     match reason {
-        "STOP" => Ok(Stop::Done),
-        "MAX_TOKENS" => Ok(Stop::Length),
-        _ if FILTERS.contains(&reason.trim_start_matches("IMAGE_")) => Ok(Stop::Filtered),
-        "MISSING_THOUGHT_SIGNATURE" => Err(stopped(Kind::Invalid, reason)),
+        "STOP" => Ok(StopReason::Done),
+        "MAX_TOKENS" => Ok(StopReason::Length),
+        _ if FILTERS.contains(&reason.trim_start_matches("IMAGE_")) => Ok(StopReason::Filtered),
+        "MISSING_THOUGHT_SIGNATURE" => Err(stopped(FailureKind::Invalid, reason)),
         // A malformed call and the like, which another try may not repeat.
-        _ => Err(stopped(Kind::Server, reason)),
+        _ => Err(stopped(FailureKind::Server, reason)),
     }
 }
 

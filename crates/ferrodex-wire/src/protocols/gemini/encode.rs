@@ -3,24 +3,24 @@
 use serde_json::{Value, json};
 
 use super::contents;
-use crate::Encoded;
+use crate::EncodedRequest;
 use crate::json::{Joined, Json, Raw, Writer};
-use crate::model::conversation::{Dialogue, Function};
+use crate::model::conversation::{Conversation, Function};
 use crate::model::request::{Format, Options, ToolChoice};
 use crate::profile::{Body, EFFORTS, Profile, nearest};
 use crate::protocols::encoding;
-use crate::protocols::encoding::{Offer, Trail, thinking_budget};
+use crate::protocols::encoding::{EncodeReport, Offer, thinking_budget};
 use crate::quirks::Quirks;
 use crate::schema::each_schema;
 
 const MAX_STOP_SEQUENCES: usize = 5;
 
-pub(crate) fn encode(dialogue: &Dialogue, profile: &Profile) -> Encoded {
+pub(crate) fn encode(dialogue: &Conversation, profile: &Profile) -> EncodedRequest {
     let (options, name) = (&dialogue.options, profile.model.trim_start_matches("models/"));
     // An alias such as `gemini-flash-latest` is taken for a current model.
     let version = name.strip_prefix("gemini-").map(|rest| encoding::version(rest).unwrap_or((3, 7)));
     let is_current = version >= Some((3, 0));
-    let mut trail = Trail::default();
+    let mut trail = EncodeReport::default();
     let offer = Offer::new(dialogue, profile, &mut trail);
     // Older models refuse a format together with tools.
     let enforces = (is_current || offer.functions.is_empty()) && !profile.quirks.no_json_schema;
@@ -124,7 +124,7 @@ fn tools(offer: &Offer<'_>, quirks: &Quirks, body: &mut Body<'_>) {
 /// Gemini takes JSON Schema, but for a list under `items`, which becomes a choice among its schemas.
 fn without_tuples(schema: Raw) -> Raw {
     fn has_tuple(json: Json<'_>) -> bool {
-        json.members().any(|(key, value)| (key.is("items") && value.is_array()) || has_tuple(value))
+        json.fields().any(|(key, value)| (key.is("items") && value.is_array()) || has_tuple(value))
             || json.elements().any(has_tuple)
     }
     if !has_tuple(schema.reopen().root()) {

@@ -2,10 +2,10 @@
 //! never finished from the final response.
 
 use super::usage::read_usage;
-use crate::failure::{Failure, Kind};
+use crate::failure::{Failure, FailureKind};
 use crate::json::{Json, Text, TextBuffer};
-use crate::model::event::{Decoder, Event, Stop};
-use crate::model::signature::{Form, Seal};
+use crate::model::event::{Decoder, Event, StopReason};
+use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::protocols::decoding;
 use crate::protocols::decoding::{Calls, Draft, Ending, Reading, emit, filled, stopped};
 
@@ -17,7 +17,7 @@ pub(crate) fn decoder() -> Box<dyn Decoder> {
 struct Items {
     pieces: TextBuffer,
     /// How the open reasoning item's text is being streamed.
-    thought: Option<Form>,
+    thought: Option<ReasoningFormat>,
     /// The part of that item that the last delta belonged to.
     thought_part: Option<u64>,
     has_reasoning: bool,
@@ -35,8 +35,10 @@ impl Reading for Items {
                 let text = self.pieces.pass(event.get("delta"));
                 self.text(text, events);
             }
-            "reasoning_summary_text.delta" => self.thought_delta(Form::Summary, event, events),
-            "reasoning_text.delta" | "reasoning.delta" => self.thought_delta(Form::ReasoningText, event, events),
+            "reasoning_summary_text.delta" => self.thought_delta(ReasoningFormat::Summary, event, events),
+            "reasoning_text.delta" | "reasoning.delta" => {
+                self.thought_delta(ReasoningFormat::ReasoningText, event, events)
+            }
             "function_call_arguments.delta" => {
                 let index = index();
                 if let Some((place, _)) = self.calls.find(|call| index.is_none() || call.index == index) {
@@ -83,16 +85,16 @@ impl Items {
     }
 
     /// Of a summary and a full text of the same reasoning, the first to arrive is read.
-    fn thought_delta(&mut self, form: Form, event: Json<'_>, events: &mut Vec<Event>) {
+    fn thought_delta(&mut self, form: ReasoningFormat, event: Json<'_>, events: &mut Vec<Event>) {
         let (text, part) = (self.pieces.pass(event.get("delta")), event.get("summary_index").u64());
         if text.is_empty() || self.thought.is_some_and(|open| open != form) {
             return;
         }
         if self.thought.is_some() && self.thought_part != part {
-            events.push(Event::Thought("\n\n".into()));
+            events.push(Event::Reasoning("\n\n".into()));
         }
         (self.thought, self.thought_part, self.has_reasoning) = (Some(form), part, true);
-        events.push(Event::Thought(text));
+        events.push(Event::Reasoning(text));
     }
 
     fn item(&mut self, item: Json<'_>, index: Option<u64>, events: &mut Vec<Event>) -> Result<(), Failure> {
@@ -136,21 +138,29 @@ impl Items {
     fn reasoning(&mut self, item: Json<'_>, events: &mut Vec<Event>) {
         let (summary, content) = (joined(item.get("summary"), "\n\n"), joined(item.get("content"), ""));
         let blob = item.get("encrypted_content").text().filter(|blob| !blob.is_empty());
-        let (form, text) = if content.is_empty() { (Form::Summary, &summary) } else { (Form::ReasoningText, &content) };
+        let (form, text) = if content.is_empty() {
+            (ReasoningFormat::Summary, &summary)
+        } else {
+            (ReasoningFormat::ReasoningText, &content)
+        };
         let streamed = self.thought.take();
         if streamed.is_none() {
-            emit(Event::Thought, text.clone(), events);
+            emit(Event::Reasoning, text.clone(), events);
         }
         self.has_reasoning = true;
         let seal = match blob {
             // It is conversation text, which a seal must not hold.
-            Some(blob) if blob == summary || blob == content => Some(Seal::unsigned(Form::Echo)),
-            Some(blob) => {
-                Some(Seal { form: streamed.unwrap_or(form), value: Some(blob.to_string()), id: filled(item.get("id")) })
+            Some(blob) if blob == summary || blob == content => {
+                Some(ReasoningSignature::unsigned(ReasoningFormat::Echo))
             }
-            None => streamed.or((!text.is_empty()).then_some(form)).map(Seal::unsigned),
+            Some(blob) => Some(ReasoningSignature {
+                form: streamed.unwrap_or(form),
+                value: Some(blob.to_string()),
+                id: filled(item.get("id")),
+            }),
+            None => streamed.or((!text.is_empty()).then_some(form)).map(ReasoningSignature::unsigned),
         };
-        events.extend(seal.map(Event::ThoughtEnd));
+        events.extend(seal.map(Event::ReasoningEnd));
     }
 
     fn close(&mut self, response: Json<'_>, is_incomplete: bool, events: &mut Vec<Event>) -> Result<(), Failure> {
@@ -173,10 +183,10 @@ impl Items {
         let stop = match &*response.get("status").str().unwrap_or_default() {
             status if is_incomplete || status == "incomplete" => {
                 let is_filtered = response.get("incomplete_details").get("reason").is("content_filter");
-                if is_filtered { Stop::Filtered } else { Stop::Length }
+                if is_filtered { StopReason::Filtered } else { StopReason::Length }
             }
-            status @ ("failed" | "cancelled") => return Err(stopped(Kind::Server, status)),
-            _ => Stop::Done,
+            status @ ("failed" | "cancelled") => return Err(stopped(FailureKind::Server, status)),
+            _ => StopReason::Done,
         };
         self.calls.finish(stop, events);
         Ok(())

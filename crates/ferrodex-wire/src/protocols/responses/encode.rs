@@ -3,21 +3,21 @@
 use serde_json::json;
 
 use super::input;
-use crate::Encoded;
+use crate::EncodedRequest;
 use crate::json::{Joined, Writer};
-use crate::model::conversation::Dialogue;
+use crate::model::conversation::Conversation;
 use crate::model::request::{Format, Options, ToolChoice};
 use crate::profile::{Body, Dialect, Profile};
 use crate::protocols::encoding;
-use crate::protocols::encoding::{Offer, PLAIN_EFFORTS, Trail};
+use crate::protocols::encoding::{EncodeReport, Offer, PLAIN_EFFORTS};
 
 /// The least `max_output_tokens` that OpenAI takes.
 const MIN_OUTPUT: u64 = 16;
 const MAX_CACHE_KEY: usize = 64;
 
-pub(crate) fn encode(dialogue: &Dialogue, profile: &Profile) -> Encoded {
+pub(crate) fn encode(dialogue: &Conversation, profile: &Profile) -> EncodedRequest {
     let (options, quirks) = (&dialogue.options, &profile.quirks);
-    let mut trail = Trail::default();
+    let mut trail = EncodeReport::default();
     let offer = Offer::new(dialogue, profile, &mut trail);
     // OpenAI refuses `json_object` unless the input happens to say "JSON".
     let is_enforced = |format: &&Format| matches!(format, Format::Schema { .. }) && !quirks.no_json_schema;
@@ -98,7 +98,7 @@ fn reasoning(options: &Options, profile: &Profile, body: &mut Body<'_>) {
     }
 }
 
-fn limits(options: &Options, profile: &Profile, body: &mut Body<'_>, trail: &mut Trail) {
+fn limits(options: &Options, profile: &Profile, body: &mut Body<'_>, trail: &mut EncodeReport) {
     if !options.stop.is_empty() {
         trail.lose("stop sequences left out");
     }

@@ -1,21 +1,21 @@
 //! The `input` of a Responses request that is made from a dialogue.
 
 use crate::json::{Joined, Text, Writer};
-use crate::model::conversation::{Block, Dialogue, Entry, Placed, Said, ToolResult};
-use crate::model::request::{Location, MediaKind, Spot};
-use crate::model::signature::{Form, Seal};
+use crate::model::conversation::{Block, Conversation, ConversationEntry, Positioned, ToolResult, UserContent};
+use crate::model::request::{ItemPosition, Location, MediaKind};
+use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::Profile;
 use crate::protocols::encoding;
-use crate::protocols::encoding::{NO_REASONING, Trail};
+use crate::protocols::encoding::{EncodeReport, NO_REASONING};
 
-pub(super) fn write(dialogue: &Dialogue, profile: &Profile, writer: &mut Writer, trail: &mut Trail) {
+pub(super) fn write(dialogue: &Conversation, profile: &Profile, writer: &mut Writer, trail: &mut EncodeReport) {
     writer.array(|writer| {
         let mut input = Input { profile, writer, trail };
         for (index, entry) in dialogue.entries.iter().enumerate() {
             input.compactions(dialogue, index);
             match entry {
-                Entry::User(parts) => input.user(parts),
-                Entry::Model { blocks, results } => {
+                ConversationEntry::User(parts) => input.user(parts),
+                ConversationEntry::Model { blocks, results } => {
                     input.answer(blocks);
                     input.results(results);
                 }
@@ -28,15 +28,15 @@ pub(super) fn write(dialogue: &Dialogue, profile: &Profile, writer: &mut Writer,
 struct Input<'a> {
     profile: &'a Profile,
     writer: &'a mut Writer,
-    trail: &'a mut Trail,
+    trail: &'a mut EncodeReport,
 }
 
 impl Input<'_> {
     fn item(
         &mut self,
         kind: &str,
-        spots: impl IntoIterator<Item = Spot>,
-        members: impl FnOnce(&mut Writer, &mut Trail),
+        spots: impl IntoIterator<Item = ItemPosition>,
+        members: impl FnOnce(&mut Writer, &mut EncodeReport),
     ) {
         self.trail.positions.next_entry();
         spots.into_iter().for_each(|spot| self.trail.positions.push(spot));
@@ -46,34 +46,34 @@ impl Input<'_> {
         });
     }
 
-    fn compactions(&mut self, dialogue: &Dialogue, before: usize) {
+    fn compactions(&mut self, dialogue: &Conversation, before: usize) {
         for (_, blob) in dialogue.compactions.iter().filter(|(entry, _)| *entry == before) {
-            self.item("compaction", [blob.spot], |writer, _| writer.field("encrypted_content", &blob.value));
+            self.item("compaction", [blob.position], |writer, _| writer.field("encrypted_content", &blob.value));
         }
     }
 
-    fn user(&mut self, parts: &[Placed<Said>]) {
-        self.item("message", parts.iter().map(|part| part.spot), |writer, trail| {
+    fn user(&mut self, parts: &[Positioned<UserContent>]) {
+        self.item("message", parts.iter().map(|part| part.position), |writer, trail| {
             writer.field("role", "user");
             writer.key("content").array(|writer| parts.iter().for_each(|part| said(&part.value, writer, trail)));
         });
     }
 
-    fn answer(&mut self, blocks: &[Placed<Block>]) {
+    fn answer(&mut self, blocks: &[Positioned<Block>]) {
         // With nothing stored upstream, a summary without its blob refers to nothing.
-        let is_sent = |seal: &Seal| match seal.form {
-            Form::Summary => seal.value.is_some(),
-            form => matches!(form, Form::ReasoningText | Form::Echo),
+        let is_sent = |seal: &ReasoningSignature| match seal.form {
+            ReasoningFormat::Summary => seal.value.is_some(),
+            form => matches!(form, ReasoningFormat::ReasoningText | ReasoningFormat::Echo),
         };
         let sent = encoding::arranged(blocks, is_sent);
-        let has_reasoning = sent.iter().any(|block| matches!(block.value, Block::Thought { .. }));
+        let has_reasoning = sent.iter().any(|block| matches!(block.value, Block::Reasoning { .. }));
         if self.profile.quirks.replay_required && !has_reasoning && encoding::calls(blocks).next().is_some() {
-            let seal = Seal::unsigned(Form::ReasoningText);
+            let seal = ReasoningSignature::unsigned(ReasoningFormat::ReasoningText);
             self.item("reasoning", None, |writer, _| reasoning(&NO_REASONING.into(), &seal, writer));
         }
-        for Placed { value, spot } in sent {
+        for Positioned { value, position: spot } in sent {
             match value {
-                Block::Thought { text, seal } => {
+                Block::Reasoning { text, seal } => {
                     self.item("reasoning", [*spot], |writer, _| reasoning(text, seal, writer));
                 }
                 Block::Text { text, .. } => self.item("message", [*spot], |writer, _| {
@@ -90,9 +90,9 @@ impl Input<'_> {
     }
 
     /// Only OpenAI is sure to take media in an output. Elsewhere they follow in a message of the user.
-    fn results(&mut self, results: &[Placed<ToolResult>]) {
+    fn results(&mut self, results: &[Positioned<ToolResult>]) {
         let mut attachments = Vec::new();
-        for Placed { value: result, spot } in results {
+        for Positioned { value: result, position: spot } in results {
             let holds_media = self.profile.dialect.is_openai() && result.media().next().is_some();
             self.item("function_call_output", [*spot], |writer, trail| {
                 writer.field("call_id", &result.id);
@@ -119,10 +119,10 @@ fn text_part(kind: &str, text: &Text, writer: &mut Writer) {
     });
 }
 
-fn said(said: &Said, writer: &mut Writer, trail: &mut Trail) {
+fn said(said: &UserContent, writer: &mut Writer, trail: &mut EncodeReport) {
     let media = match said {
-        Said::Text(text) => return text_part("input_text", text, writer),
-        Said::Media(media) => media,
+        UserContent::Text(text) => return text_part("input_text", text, writer),
+        UserContent::Media(media) => media,
     };
     match (media.kind, &media.location) {
         (_, Location::Invalid) => text_part("input_text", &trail.lose_media(), writer),
@@ -142,17 +142,19 @@ fn said(said: &Said, writer: &mut Writer, trail: &mut Trail) {
     }
 }
 
-fn reasoning(text: &Text, seal: &Seal, writer: &mut Writer) {
+fn reasoning(text: &Text, seal: &ReasoningSignature, writer: &mut Writer) {
     // A blob is bound to its item's id. Without one, an id would refer to an item that was never stored.
     writer.optional("id", &seal.value.as_ref().and(seal.id.as_ref()));
     writer.key("summary").array(|writer| {
-        if seal.form != Form::ReasoningText && !text.is_empty() {
+        if seal.form != ReasoningFormat::ReasoningText && !text.is_empty() {
             text_part("summary_text", text, writer);
         }
     });
     match seal.form {
-        Form::ReasoningText => writer.key("content").array(|writer| text_part("reasoning_text", text, writer)),
-        Form::Echo => return writer.field("encrypted_content", text),
+        ReasoningFormat::ReasoningText => {
+            writer.key("content").array(|writer| text_part("reasoning_text", text, writer))
+        }
+        ReasoningFormat::Echo => return writer.field("encrypted_content", text),
         _ => {}
     }
     writer.optional("encrypted_content", &seal.value);

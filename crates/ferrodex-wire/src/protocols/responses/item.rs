@@ -147,7 +147,7 @@ pub fn write_item(item: &Item, writer: &mut Writer) {
         Source::Intact(raw) => writer.value(raw),
         Source::Edited(raw) => writer.object(|writer| {
             let original = raw.reopen();
-            writer.members_except(original.root(), rewritten(&item.kind));
+            writer.fields_except(original.root(), rewritten(&item.kind));
             write_members(item, writer);
         }),
         Source::Made => writer.object(|writer| {

@@ -16,13 +16,13 @@ pub(super) fn write_namespace(namespace: Json<'_>, writer: &mut Writer) {
     writer.object(|writer| {
         writer.field("name", RENAMED);
         write_unencrypted(namespace.get("tools"), writer.key("tools"));
-        writer.members_except(namespace, &["name", "tools"]);
+        writer.fields_except(namespace, &["name", "tools"]);
     });
 }
 
 fn write_unencrypted(json: Json<'_>, writer: &mut Writer) {
     if json.is_object() {
-        let kept = json.members().filter(|(key, value)| !(key.is("encrypted") && value.bool().is_some()));
+        let kept = json.fields().filter(|(key, value)| !(key.is("encrypted") && value.bool().is_some()));
         writer.object(|writer| kept.for_each(|(key, value)| write_unencrypted(value, writer.key(&key))));
     } else if json.is_array() {
         writer.array(|writer| json.elements().for_each(|element| write_unencrypted(element, writer)));

@@ -9,7 +9,7 @@ use super::usage::{read_usage, write_usage};
 use crate::failure::Failure;
 use crate::id;
 use crate::json::{Document, Json, Raw, Text, Writer};
-use crate::model::event::{Decoder, Event, Meaning, Relayed, Stop};
+use crate::model::event::{Decoder, Event, RelayedEvent, RelayedKind, StopReason};
 use crate::protocols::decoding::unreadable;
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -53,11 +53,11 @@ impl Relaying {
                 return self.end_with(Some(event), event.get("response"), events);
             }
             b"response.output_item.added" | b"response.output_item.done" => return self.item(name, event, events),
-            b"response.created" => Meaning::Start,
-            b"response.in_progress" | b"response.queued" | b"response.metadata" => Meaning::Aside,
-            b"" | b"keepalive" | b"ping" | b"response.keep_alive" | b"response.heartbeat" => Meaning::Aside,
-            other if other.starts_with(b"codex.") || other.starts_with(b"responsesapi.") => Meaning::Aside,
-            _ => return push(name, event.raw(), Meaning::Output, events),
+            b"response.created" => RelayedKind::Start,
+            b"response.in_progress" | b"response.queued" | b"response.metadata" => RelayedKind::Metadata,
+            b"" | b"keepalive" | b"ping" | b"response.keep_alive" | b"response.heartbeat" => RelayedKind::Metadata,
+            other if other.starts_with(b"codex.") || other.starts_with(b"responsesapi.") => RelayedKind::Metadata,
+            _ => return push(name, event.raw(), RelayedKind::Output, events),
         };
         let hides_header = self.hides_header(event) || self.hides_header(event.get("response"));
         let data =
@@ -70,12 +70,12 @@ impl Relaying {
     }
 
     fn hides_header(&self, holder: Json<'_>) -> bool {
-        holder.get("headers").members().any(|(name, _)| self.is_hidden(name))
+        holder.get("headers").fields().any(|(name, _)| self.is_hidden(name))
     }
 
     fn write_shown(&self, json: Json<'_>, writer: &mut Writer) {
         writer.object(|writer| {
-            for (key, value) in json.members().filter(|(key, _)| !self.is_hidden(*key)) {
+            for (key, value) in json.fields().filter(|(key, _)| !self.is_hidden(*key)) {
                 if (key.is("headers") || key.is("response")) && value.is_object() {
                     self.write_shown(value, writer.key(&key));
                 } else {
@@ -93,7 +93,7 @@ impl Relaying {
         if let Some(restored) = self.restored(event.get("item")) {
             let event = Raw::written(|writer| {
                 writer.object(|writer| {
-                    writer.members_except(event, &["item"]);
+                    writer.fields_except(event, &["item"]);
                     writer.field("item", &restored);
                 });
             });
@@ -101,7 +101,8 @@ impl Relaying {
         }
         let is_done = name == "response.output_item.done";
         self.has_items |= is_done;
-        let meaning = if is_done { Meaning::Item(Box::new(read_item(event.get("item"), 0))) } else { Meaning::Output };
+        let meaning =
+            if is_done { RelayedKind::Item(Box::new(read_item(event.get("item"), 0))) } else { RelayedKind::Output };
         push(name, event.raw(), meaning, events);
     }
 
@@ -121,7 +122,7 @@ impl Relaying {
             self.event(done.reopen().root(), events);
         }
         let stop = stop_of(event, response);
-        let name = if stop == Stop::Done { "response.completed" } else { "response.incomplete" };
+        let name = if stop == StopReason::Done { "response.completed" } else { "response.incomplete" };
         let (id, usage) = (response.get("id").string(), response.get("usage"));
         events.extend(read_usage(usage).map(Event::Usage));
         let is_readable = id.is_some()
@@ -133,17 +134,17 @@ impl Relaying {
             _ => Some(Raw::written(|writer| {
                 writer.object(|writer| {
                     writer.field("type", name);
-                    event.iter().for_each(|event| writer.members_except(*event, &["type", "response"]));
+                    event.iter().for_each(|event| writer.fields_except(*event, &["type", "response"]));
                     writer.key("response").object(|writer| self.write_response(response, writer));
                 });
             })),
         };
-        push(name.into(), data, Meaning::End { stop, id }, events);
+        push(name.into(), data, RelayedKind::End { stop, id }, events);
     }
 
     fn write_response(&self, response: Json<'_>, writer: &mut Writer) {
         writer.field("id", &response.get("id").text().unwrap_or_else(|| id::mint("resp_")));
-        writer.members_except(response, &["id", "output", "usage", "headers"]);
+        writer.fields_except(response, &["id", "output", "usage", "headers"]);
         writer.key("output").array(|writer| {
             response.get("output").elements().for_each(|item| writer.value(&self.restored(item).or(item.raw())));
         });
@@ -155,14 +156,14 @@ impl Relaying {
     }
 }
 
-fn stop_of(event: Option<Json<'_>>, response: Json<'_>) -> Stop {
+fn stop_of(event: Option<Json<'_>>, response: Json<'_>) -> StopReason {
     let is_incomplete = event.is_some_and(|event| event.get("type").is("response.incomplete"))
         || ["incomplete", "cancelled"].iter().any(|status| response.get("status").is(status));
     match response.get("incomplete_details").get("reason").str().as_deref() {
-        _ if !is_incomplete => Stop::Done,
-        Some("interrupted") => Stop::Interrupted,
-        Some("content_filter") => Stop::Filtered,
-        _ => Stop::Length,
+        _ if !is_incomplete => StopReason::Done,
+        Some("interrupted") => StopReason::Interrupted,
+        Some("content_filter") => StopReason::Filtered,
+        _ => StopReason::Length,
     }
 }
 
@@ -175,6 +176,6 @@ fn is_whole(usage: Json<'_>) -> bool {
             && has("output_tokens_details", "reasoning_tokens"))
 }
 
-fn push(name: Text, data: Option<Raw>, meaning: Meaning, events: &mut Vec<Event>) {
-    events.extend(data.map(|data| Event::Relayed(Relayed { name, data: data.as_bytes().clone(), meaning })));
+fn push(name: Text, data: Option<Raw>, meaning: RelayedKind, events: &mut Vec<Event>) {
+    events.extend(data.map(|data| Event::Relayed(RelayedEvent { name, data: data.as_bytes().clone(), kind: meaning })));
 }

@@ -11,18 +11,18 @@ use super::item::{read_item, type_name, write_item, write_members, write_text_pa
 use super::usage::write_usage;
 use crate::id;
 use crate::json::{Document, Raw, Text, Writer};
-use crate::model::event::{Meaning, Relayed, Stop, Usage};
+use crate::model::event::{RelayedEvent, RelayedKind, StopReason, Usage};
 use crate::model::request::{Call, Item, ItemKind, Part, Request, Role, ToolKind};
-use crate::reply::{Framing, Notice, Outbox, Refusal, Reply};
+use crate::reply::{ClientError, ErrorResponse, Outbox, ReplyFormat, ReplyWriter};
 
 /// The other members of a request that a response must repeat, if only as null.
 const REPEATED: [&str; 4] = ["instructions", "metadata", "temperature", "top_p"];
 /// The events besides output that the SDKs know. Their stream helpers fail at any other.
 const KNOWN_ASIDES: [&str; 3] = ["response.in_progress", "response.queued", "keepalive"];
 
-pub fn reply(request: &Request, is_codex: bool, now: Timestamp) -> Box<dyn Reply> {
+pub fn reply(request: &Request, is_codex: bool, now: Timestamp) -> Box<dyn ReplyWriter> {
     // Codex reads none of what a response repeats of its request, and its tools run to many kilobytes.
-    let echoed = |key: &str| request.member(key).filter(|_| !is_codex).map(Raw::detached);
+    let echoed = |key: &str| request.field(key).filter(|_| !is_codex).map(Raw::detached);
     Box::new(Response {
         id: id::mint("resp_"),
         model: Text::from(&*request.model),
@@ -157,14 +157,14 @@ impl Response {
     }
 
     /// The backend's terminal event may leave `output` empty, and only Codex goes by the events before it.
-    fn relay_whole(&self, terminal: &Relayed, outbox: &mut Outbox) {
+    fn relay_whole(&self, terminal: &RelayedEvent, outbox: &mut Outbox) {
         let Ok(event) = Document::parse(terminal.data.clone()) else { return };
         let response = |writer: &mut Writer| {
-            writer.members_except(event.root().get("response"), &["output"]);
+            writer.fields_except(event.root().get("response"), &["output"]);
             writer.field("output", &self.output[..]);
         };
         outbox.event(&terminal.name.decode(), |writer| {
-            writer.members_except(event.root(), &["response"]);
+            writer.fields_except(event.root(), &["response"]);
             writer.key("response").object(response);
         });
         outbox.body(|writer| writer.object(response));
@@ -202,7 +202,7 @@ fn message(parts: Vec<Part>) -> ItemKind {
 const SUMMARY: Option<&str> = Some("summary_index");
 const CONTENT: Option<&str> = Some("content_index");
 
-impl Reply for Response {
+impl ReplyWriter for Response {
     fn thought(&mut self, delta: &Text, outbox: &mut Outbox) {
         let id = match self.open.take() {
             Some(Open::Thought(id)) => id,
@@ -283,24 +283,24 @@ impl Reply for Response {
         self.finish_item(item, outbox);
     }
 
-    fn relay(&mut self, event: &Relayed, outbox: &mut Outbox) {
-        match &event.meaning {
-            Meaning::Start if std::mem::replace(&mut self.is_started, true) => return,
-            Meaning::Start => self.opening = Some(event.data.clone()),
-            Meaning::Aside if !self.is_codex && !KNOWN_ASIDES.iter().any(|name| event.name == *name) => return,
-            Meaning::Aside if !self.is_codex => self.start(outbox),
-            Meaning::Aside => {}
-            Meaning::Output => self.start(outbox),
-            Meaning::Item(item) => {
+    fn relay(&mut self, event: &RelayedEvent, outbox: &mut Outbox) {
+        match &event.kind {
+            RelayedKind::Start if std::mem::replace(&mut self.is_started, true) => return,
+            RelayedKind::Start => self.opening = Some(event.data.clone()),
+            RelayedKind::Metadata if !self.is_codex && !KNOWN_ASIDES.iter().any(|name| event.name == *name) => return,
+            RelayedKind::Metadata if !self.is_codex => self.start(outbox),
+            RelayedKind::Metadata => {}
+            RelayedKind::Output => self.start(outbox),
+            RelayedKind::Item(item) => {
                 self.start(outbox);
-                if outbox.framing() != Framing::Sse || !self.is_codex {
+                if outbox.format() != ReplyFormat::Sse || !self.is_codex {
                     self.output.push(Raw::written(|writer| write_item(item, writer)));
                 }
             }
-            Meaning::End { id, .. } => {
+            RelayedKind::End { id, .. } => {
                 self.start(outbox);
                 self.continues_as.clone_from(id);
-                if outbox.framing() == Framing::Json || !self.is_codex {
+                if outbox.format() == ReplyFormat::Json || !self.is_codex {
                     return self.relay_whole(event, outbox);
                 }
             }
@@ -320,12 +320,12 @@ impl Reply for Response {
         self.event("keepalive", outbox, |_, _| {});
     }
 
-    fn finish(&mut self, stop: Stop, usage: Option<&Usage>, outbox: &mut Outbox) {
+    fn finish(&mut self, stop: StopReason, usage: Option<&Usage>, outbox: &mut Outbox) {
         let reason = match stop {
-            Stop::Done => None,
-            Stop::Length => Some("max_output_tokens"),
-            Stop::Filtered => Some("content_filter"),
-            Stop::Interrupted => Some("interrupted"),
+            StopReason::Done => None,
+            StopReason::Length => Some("max_output_tokens"),
+            StopReason::Filtered => Some("content_filter"),
+            StopReason::Interrupted => Some("interrupted"),
         };
         self.end(if reason.is_some() { "incomplete" } else { "completed" }, outbox, |writer| {
             reason.iter().for_each(|reason| writer.key("incomplete_details").object(|it| it.field("reason", reason)));
@@ -334,12 +334,12 @@ impl Reply for Response {
         self.continues_as = Some(self.id.to_string());
     }
 
-    fn fail(&mut self, notice: &Notice, may_refuse: bool, outbox: &mut Outbox) -> Option<Refusal> {
+    fn fail(&mut self, notice: &ClientError, may_refuse: bool, outbox: &mut Outbox) -> Option<ErrorResponse> {
         let Wording { status, error } = word(notice, self.is_codex);
-        let status = status.or((outbox.framing() == Framing::Json).then(|| notice.status()));
+        let status = status.or((outbox.format() == ReplyFormat::Json).then(|| notice.status()));
         match status {
             // Codex shows the message of `invalid_prompt` alone only when it comes in a response.
-            Some(status) if outbox.framing() == Framing::Socket && error["code"] != "invalid_prompt" => {
+            Some(status) if outbox.format() == ReplyFormat::Socket && error["code"] != "invalid_prompt" => {
                 self.event("error", outbox, |_, writer| {
                     writer.field("status", &status);
                     writer.field("error", &error);
@@ -361,7 +361,7 @@ impl Reply for Response {
             if !item.root().get("type").is("reasoning") || !item.root().get("status").exists() {
                 return read_item(item.root(), 0);
             }
-            let trimmed = Raw::written(|writer| writer.object(|it| it.members_except(item.root(), &["status"])));
+            let trimmed = Raw::written(|writer| writer.object(|it| it.fields_except(item.root(), &["status"])));
             read_item(trimmed.reopen().root(), 0)
         };
         Some((self.continues_as.take()?, self.output.drain(..).map(replayed).collect()))

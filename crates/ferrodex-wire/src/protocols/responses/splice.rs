@@ -2,12 +2,12 @@
 
 use super::item::{PASSTHROUGH, write_item};
 use super::plaintext;
-use crate::Encoded;
+use crate::EncodedRequest;
 use crate::json::{Json, Raw, Text, Writer};
 use crate::model::conversation::Positions;
-use crate::model::request::{Item, ItemKind, Source, Spot, ToolKind};
+use crate::model::request::{Item, ItemKind, ItemPosition, Source, ToolKind};
 use crate::profile::Dialect;
-use crate::protocols::splice::{Carrier, Splice};
+use crate::protocols::splice::{Splice, SpliceTransport};
 
 /// Parameters that the ChatGPT backend refuses.
 const NOT_FOR_CHATGPT: [&str; 9] = [
@@ -24,20 +24,20 @@ const NOT_FOR_CHATGPT: [&str; 9] = [
 
 impl Splice<'_> {
     /// The body is the client's own bytes if nothing in it has to change.
-    pub(crate) fn for_openai(&self) -> Encoded {
+    pub(crate) fn for_openai(&self) -> EncodedRequest {
         let (request, profile) = (self.request, self.profile);
         let mut changes = self.required();
         changes.retain(|(key, value)| !request.members_named(key).eq(value));
         let is_changed = |key: &str| changes.iter().any(|(changed, _)| *changed == key);
         let is_overridden =
-            !profile.extra_body.is_empty() || profile.drop_params.iter().any(|key| request.member(key).is_some());
+            !profile.extra_body.is_empty() || profile.drop_params.iter().any(|key| request.field(key).is_some());
         let input = self.input_as_written();
         let body = if changes.is_empty() && input.is_some() && !is_overridden {
             request.body.clone().into()
         } else {
             profile.body(|body| {
                 changes.iter().for_each(|(key, value)| body.optional(key, value));
-                let members = request.members.iter().map(|(key, value)| (key.decode(), value));
+                let members = request.fields.iter().map(|(key, value)| (key.decode(), value));
                 members
                     .filter(|(key, _)| key != "input" && !is_changed(key))
                     .for_each(|(key, value)| body.field(&key, value));
@@ -50,7 +50,7 @@ impl Splice<'_> {
         let has_agent_message = || self.items.iter().any(|item| matches!(item.kind, ItemKind::AgentMessage(_)));
         let beta =
             (!self.is_chatgpt() && has_agent_message()).then(|| ("openai-beta", "responses_multi_agent=v1".into()));
-        Encoded {
+        EncodedRequest {
             path: if request.compact_route { "/responses/compact" } else { "/responses" }.to_owned(),
             headers: beta.into_iter().collect(),
             body,
@@ -72,13 +72,13 @@ impl Splice<'_> {
         let is_turn = !self.request.compact_route;
         let mut members = vec![("model", Some(Raw::of(&self.profile.model))), ("reasoning", self.reasoning())];
         members.extend(match self.carrier {
-            Carrier::Http => {
+            SpliceTransport::Http => {
                 let stream = is_turn.then(|| Raw::of(&true));
                 vec![("type", None), ("generate", None), ("previous_response_id", None), ("stream", stream)]
             }
-            Carrier::Socket { previous_response_id: id } => vec![
+            SpliceTransport::Socket { previous_response_id: id } => vec![
                 ("type", Some(Raw::of("response.create"))),
-                ("generate", self.request.member("generate").cloned()),
+                ("generate", self.request.field("generate").cloned()),
                 ("previous_response_id", id.as_ref().map(Raw::of)),
             ],
         });
@@ -86,21 +86,21 @@ impl Splice<'_> {
             members.push(("store", is_turn.then(|| Raw::of(&false))));
             members.extend(NOT_FOR_CHATGPT.map(|key| (key, None)));
         }
-        if let Some(tools) = self.request.member("tools").filter(|_| self.rewrites_tools()) {
+        if let Some(tools) = self.request.field("tools").filter(|_| self.rewrites_tools()) {
             members.push(("tools", Some(Raw::written(|writer| self.tools(tools.reopen().root(), writer)))));
         }
         members
     }
 
     fn reasoning(&self) -> Option<Raw> {
-        let (written, asked) = (self.request.member("reasoning"), self.request.options.effort.as_deref());
+        let (written, asked) = (self.request.field("reasoning"), self.request.options.effort.as_deref());
         let effort = self.profile.effort(asked).map(|it| if it == "ultra" && !self.is_chatgpt() { "max" } else { it });
         if effort == asked {
             return written.cloned();
         }
         Some(Raw::written(|writer| {
             writer.object(|writer| {
-                written.iter().for_each(|raw| writer.members_except(raw.reopen().root(), &["effort"]));
+                written.iter().for_each(|raw| writer.fields_except(raw.reopen().root(), &["effort"]));
                 writer.optional("effort", &effort);
             });
         }))
@@ -112,7 +112,7 @@ impl Splice<'_> {
         let is_same = self.items.iter().map(|item| item.position).eq(own)
             && self.items.iter().all(|item| item.is_intact() && !self.rewrites(item))
             && self.request.members_named("input").count() == 1;
-        self.request.member("input").filter(|it| is_same && it.as_bytes().starts_with(b"["))
+        self.request.field("input").filter(|it| is_same && it.as_bytes().starts_with(b"["))
     }
 
     fn input(&self, writer: &mut Writer) {
@@ -146,7 +146,7 @@ impl Splice<'_> {
         let item = item.reopen();
         let tools = item.root().get("tools");
         writer.object(|writer| {
-            writer.members_except(item.root(), if self.is_chatgpt() { &["tools"] } else { &["tools", PASSTHROUGH] });
+            writer.fields_except(item.root(), if self.is_chatgpt() { &["tools"] } else { &["tools", PASSTHROUGH] });
             if tools.exists() {
                 self.tools(tools, writer.key("tools"));
             }
@@ -163,7 +163,7 @@ impl Splice<'_> {
                     plaintext::write_namespace(tool, writer);
                 } else if is_azure && tool.get("description").is("") {
                     writer.object(|writer| {
-                        writer.members_except(tool, &["description"]);
+                        writer.fields_except(tool, &["description"]);
                         writer.field("description", &name.text().unwrap_or_else(|| Text::from("Tools.")));
                     });
                 } else if !(is_azure && is_namespace && name.is("image_gen")) {
@@ -179,8 +179,10 @@ fn positions(items: &[Item]) -> Positions {
     for item in items {
         positions.next_entry();
         match item.kind.parts() {
-            [] => positions.push(item.spot()),
-            parts => parts.iter().for_each(|part| positions.push(Spot { part: Some(part.position), ..item.spot() })),
+            [] => positions.push(item.item_position()),
+            parts => parts
+                .iter()
+                .for_each(|part| positions.push(ItemPosition { part: Some(part.position), ..item.item_position() })),
         }
     }
     positions
@@ -214,7 +216,7 @@ mod tests {
     use crate::protocols::responses::read_request;
     use crate::testing::document;
 
-    fn spliced(body: &str, carrier: &Carrier) -> String {
+    fn spliced(body: &str, carrier: &SpliceTransport) -> String {
         let request = &read_request(document(body).root()).unwrap();
         let profile = &Profile { model: "m".into(), dialect: Dialect::ChatGpt, ..Profile::default() };
         let encoded = Splice { request, items: &request.items, profile, carrier, plaintext_messages: false }.encode();
@@ -225,21 +227,21 @@ mod tests {
     fn a_request_that_needs_no_change_goes_byte_for_byte() {
         let rest = r#""input": [ {"role":"user", "content":"\ud83d\/"} ], "new":1.0, "model":"m", "store":false }"#;
         let over_http = format!(r#"{{ "stream":true, {rest}"#);
-        assert_eq!(spliced(&over_http, &Carrier::Http), over_http);
+        assert_eq!(spliced(&over_http, &SpliceTransport::Http), over_http);
         let on_socket = format!(r#"{{ "type":"response.create", {rest}"#);
-        assert_eq!(spliced(&on_socket, &Carrier::Socket { previous_response_id: None }), on_socket);
+        assert_eq!(spliced(&on_socket, &SpliceTransport::Socket { previous_response_id: None }), on_socket);
     }
 
     #[test]
     fn a_second_model_or_input_does_not_slip_past() {
         let body = r#"{"model":"m","model":"other","input":[],"input":[{"role":"user"}],"store":false,"stream":true}"#;
-        assert_eq!(spliced(body, &Carrier::Http), r#"{"model":"m","store":false,"stream":true,"input":[]}"#);
+        assert_eq!(spliced(body, &SpliceTransport::Http), r#"{"model":"m","store":false,"stream":true,"input":[]}"#);
     }
 
     #[test]
     fn a_warm_up_cannot_ask_for_output_too() {
         let body = r#"{"model":"m","generate":false,"generate":true,"input":[]}"#;
-        let sent = spliced(body, &Carrier::Socket { previous_response_id: None });
+        let sent = spliced(body, &SpliceTransport::Socket { previous_response_id: None });
         assert_eq!(sent, r#"{"type":"response.create","generate":false,"store":false,"model":"m","input":[]}"#);
     }
 }

@@ -49,7 +49,7 @@ fn read_tool(namespace: Json<'_>, declared: Json<'_>) -> Tool {
         name.name = Text::from(&*type_name);
     }
     let parameters = tool.get("parameters");
-    let encrypted = parameters.get("properties").members().filter(|(_, it)| it.get("encrypted").bool() == Some(true));
+    let encrypted = parameters.get("properties").fields().filter(|(_, it)| it.get("encrypted").bool() == Some(true));
     Tool {
         name,
         kind,

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::Protocol::Anthropic;
+use crate::UpstreamProtocol::Anthropic;
 use crate::testing::upstream::{meaning, profile};
 
 fn block(index: u64, block: Value, deltas: &[(&str, &str, &str)]) -> Vec<Value> {

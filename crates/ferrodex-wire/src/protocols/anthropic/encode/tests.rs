@@ -1,13 +1,13 @@
 use serde_json::{Value, json};
 
-use crate::Protocol::Anthropic;
-use crate::model::conversation::Dialogue;
+use crate::UpstreamProtocol::Anthropic;
+use crate::model::conversation::Conversation;
 use crate::model::request::{MediaKind, ToolChoice};
-use crate::model::signature::{Form, Seal};
+use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::{CacheRetention, Profile};
 use crate::testing::upstream::{call, function, image, media, profile, schema_format, text, thought, words};
 
-fn body(dialogue: &Dialogue, model: &str) -> Value {
+fn body(dialogue: &Conversation, model: &str) -> Value {
     dialogue.body(Anthropic, &profile(model, ""))
 }
 
@@ -38,13 +38,13 @@ fn effort_takes_each_models_form_of_thinking() {
         ("claude-sonnet-5-5", "none", "between_tools"),
         ("glm-5.3", "low", "enabled 4096"),
     ] {
-        assert_eq!(thinking(&body(&Dialogue::opening().effort(effort), model)), expected, "{model} {effort}");
+        assert_eq!(thinking(&body(&Conversation::opening().effort(effort), model)), expected, "{model} {effort}");
     }
 }
 
 #[test]
 fn what_is_known_of_a_model_wins_over_its_name() {
-    let asked = |profile: Profile| thinking(&Dialogue::opening().effort("high").body(Anthropic, &profile));
+    let asked = |profile: Profile| thinking(&Conversation::opening().effort("high").body(Anthropic, &profile));
     let sonnet = || profile("claude-sonnet-4-5", "");
     assert_eq!(asked(Profile { thinking_types: Some(vec!["adaptive".into()]), ..sonnet() }), "adaptive high");
     assert_eq!(asked(Profile { efforts: Some(Vec::new()), ..sonnet() }), "enabled 16384");
@@ -55,18 +55,18 @@ fn what_is_known_of_a_model_wins_over_its_name() {
 
 #[test]
 fn a_loop_with_no_thinking_block_goes_on_without_a_budget_until_the_user_speaks() {
-    let asked = |dialogue: &Dialogue| thinking(&body(dialogue, "claude-sonnet-4-5"));
-    let foreign = Dialogue::opening().effort("low").model([call("a", None)]);
+    let asked = |dialogue: &Conversation| thinking(&body(dialogue, "claude-sonnet-4-5"));
+    let foreign = Conversation::opening().effort("low").model([call("a", None)]);
     assert_eq!(asked(&foreign), "disabled");
     assert_eq!(asked(&foreign.user([words("More.")])), "enabled 4096");
-    let signed = thought("hm", Seal::signed(Form::Thinking, "S".into()));
-    let own = Dialogue::opening().effort("low").model([signed, call("a", None)]).model([call("b", None)]);
+    let signed = thought("hm", ReasoningSignature::signed(ReasoningFormat::Thinking, "S".into()));
+    let own = Conversation::opening().effort("low").model([signed, call("a", None)]).model([call("b", None)]);
     assert_eq!(asked(&own), "enabled 4096");
 }
 
 #[test]
 fn a_forced_tool_stops_thinking_or_yields_to_it() {
-    let dialogue = Dialogue { choice: ToolChoice::Required, ..Dialogue::opening().effort("high") };
+    let dialogue = Conversation { choice: ToolChoice::Required, ..Conversation::opening().effort("high") };
     let sent = |model| (thinking(&body(&dialogue, model)), body(&dialogue, model)["tool_choice"].take());
     assert_eq!(sent("claude-opus-4-7"), ("disabled".into(), json!({"type": "any"})));
     assert_eq!(sent("claude-opus-5-5"), ("adaptive high".into(), Value::Null));
@@ -74,9 +74,9 @@ fn a_forced_tool_stops_thinking_or_yields_to_it() {
 
 #[test]
 fn thinking_is_never_last_unsigned_or_after_a_call() {
-    let signed = || thought("", Seal::signed(Form::Thinking, "S".into()));
+    let signed = || thought("", ReasoningSignature::signed(ReasoningFormat::Thinking, "S".into()));
     let kinds = |blocks: Vec<_>, model| {
-        let body = body(&Dialogue::opening().model(blocks), model);
+        let body = body(&Conversation::opening().model(blocks), model);
         body["messages"][1]["content"].as_array().unwrap().iter().map(|block| block["type"].clone()).collect::<Value>()
     };
     assert_eq!(kinds(vec![text("a"), signed()], "claude-opus-5"), json!(["text"]));
@@ -84,21 +84,21 @@ fn thinking_is_never_last_unsigned_or_after_a_call() {
         kinds(vec![call("a", None), signed(), text("a")], "claude-opus-5"),
         json!(["thinking", "text", "tool_use"])
     );
-    let unsigned = || vec![thought("hm", Seal::unsigned(Form::Thinking)), text("a")];
+    let unsigned = || vec![thought("hm", ReasoningSignature::unsigned(ReasoningFormat::Thinking)), text("a")];
     assert_eq!(kinds(unsigned(), "claude-opus-5"), json!(["text"]));
     assert_eq!(kinds(unsigned(), "deepseek-chat"), json!(["thinking", "text"]));
 }
 
 #[test]
 fn each_request_has_a_breakpoint_where_the_one_before_ended() {
-    let marked = |dialogue: &Dialogue, cache_retention| {
+    let marked = |dialogue: &Conversation, cache_retention| {
         let body = dialogue.body(Anthropic, &Profile { cache_retention, ..profile("claude-opus-5", "") });
         let messages = body["messages"].as_array().unwrap().iter().enumerate();
         let marks = messages
             .map(|(at, message)| (at, &message["content"].as_array().unwrap().last().unwrap()["cache_control"]));
         marks.filter(|(_, mark)| mark.is_object()).map(|(at, mark)| json!([at, mark["ttl"]])).collect::<Value>()
     };
-    let first = Dialogue::opening().model([call("a", None)]);
+    let first = Conversation::opening().model([call("a", None)]);
     let second = first.clone().model((0..30).map(|n| call(&format!("b{n}"), None))).user([words("More.")]);
     assert_eq!(marked(&first, CacheRetention::Short), json!([[0, null], [2, null]]));
     assert_eq!(marked(&second, CacheRetention::Long), json!([[2, "1h"], [5, "1h"]]));
@@ -108,7 +108,7 @@ fn each_request_has_a_breakpoint_where_the_one_before_ended() {
 #[test]
 fn images_that_would_be_refused_become_notes() {
     let kinds = |parts: Vec<_>| {
-        let body = body(&Dialogue::opening().user(parts), "m");
+        let body = body(&Conversation::opening().user(parts), "m");
         body["messages"][1]["content"]
             .as_array()
             .unwrap()
@@ -126,7 +126,7 @@ fn images_that_would_be_refused_become_notes() {
 fn a_property_with_a_refused_name_moves_into_the_description() {
     let schema =
         json!({"type": "object", "properties": {"$top": {"type": "integer"}, "q": {}}, "additionalProperties": false});
-    let dialogue = Dialogue { functions: vec![function("find", schema)], ..Dialogue::opening() };
+    let dialogue = Conversation { functions: vec![function("find", schema)], ..Conversation::opening() };
     let description = r#"It also takes these properties: {"$top":{"type":"integer"}}"#;
     let expected = json!({"type": "object", "properties": {"q": {}}, "description": description});
     assert_eq!(body(&dialogue, "m")["tools"][0]["input_schema"], expected);
@@ -141,7 +141,7 @@ fn a_schema_that_cannot_be_enforced_is_asked_for_in_words() {
         ("claude-opus-5", closed(json!({"type": "object"})), false),
         ("glm-5.3", closed(json!({"type": "integer"})), false),
     ] {
-        let mut dialogue = Dialogue::opening();
+        let mut dialogue = Conversation::opening();
         dialogue.options.format = schema_format(schema);
         let body = body(&dialogue, model);
         assert_eq!((body["output_config"]["format"].is_object(), body["system"].is_null()), (is_enforced, is_enforced));

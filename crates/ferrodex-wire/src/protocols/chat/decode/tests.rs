@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use crate::Protocol::Chat;
+use crate::UpstreamProtocol::Chat;
 use crate::model::event::Event;
 use crate::testing::seeded;
 use crate::testing::upstream::{decode, meaning, profile, stream, transcript};

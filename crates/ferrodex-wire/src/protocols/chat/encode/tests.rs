@@ -1,14 +1,14 @@
 use serde_json::{Value, json};
 
-use crate::Protocol::Chat;
-use crate::model::conversation::{Block, Dialogue};
+use crate::UpstreamProtocol::Chat;
+use crate::model::conversation::{Block, Conversation};
 use crate::model::request::ToolChoice;
-use crate::model::signature::{Form, Seal};
+use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::Profile;
 use crate::testing::upstream::{call, function, profile, schema_format, text, thought};
 
 /// The members that `dialogue` gets besides those that every request has.
-fn extras(dialogue: &Dialogue, profile: &Profile) -> Value {
+fn extras(dialogue: &Conversation, profile: &Profile) -> Value {
     let mut body = dialogue.body(Chat, profile);
     let usual = ["model", "messages", "tools", "stream", "stream_options"];
     body.as_object_mut().unwrap().retain(|key, _| !usual.contains(&key.as_str()));
@@ -16,7 +16,7 @@ fn extras(dialogue: &Dialogue, profile: &Profile) -> Value {
 }
 
 fn assistant(blocks: Vec<Block>, profile: &Profile) -> Value {
-    Dialogue::opening().model(blocks).body(Chat, profile)["messages"][1].take()
+    Conversation::opening().model(blocks).body(Chat, profile)["messages"][1].take()
 }
 
 #[test]
@@ -34,22 +34,22 @@ fn each_switch_says_the_effort_in_its_own_words() {
         ("think=object", "none", json!({"reasoning": {"enabled": false}})),
         ("think=kwargs", "none", json!({"chat_template_kwargs": {"enable_thinking": false, "thinking": false}})),
     ] {
-        assert_eq!(extras(&Dialogue::opening().effort(effort), &profile("m", quirks)), expected, "{quirks}");
+        assert_eq!(extras(&Conversation::opening().effort(effort), &profile("m", quirks)), expected, "{quirks}");
     }
 }
 
 #[test]
 fn a_model_with_no_levels_is_only_switched() {
     let toggled = Profile { efforts: Some(Vec::new()), ..profile("m", "think=type+effort") };
-    assert_eq!(extras(&Dialogue::opening().effort("high"), &toggled), json!({"thinking": {"type": "enabled"}}));
-    assert_eq!(extras(&Dialogue::opening(), &toggled), json!({}));
+    assert_eq!(extras(&Conversation::opening().effort("high"), &toggled), json!({"thinking": {"type": "enabled"}}));
+    assert_eq!(extras(&Conversation::opening(), &toggled), json!({}));
 }
 
 #[test]
 fn gpt_is_not_asked_to_reason_while_it_has_tools() {
     let efforts = Some(vec!["none".into(), "high".into()]);
     let gpt = Profile { efforts, ..profile("gpt-5.5", "max-completion-tokens think=effort") };
-    let mut dialogue = Dialogue::opening().effort("high");
+    let mut dialogue = Conversation::opening().effort("high");
     dialogue.options.max_output_tokens = Some(9);
     assert_eq!(extras(&dialogue, &gpt), json!({"max_completion_tokens": 9, "reasoning_effort": "none"}));
     dialogue.functions.clear();
@@ -58,7 +58,7 @@ fn gpt_is_not_asked_to_reason_while_it_has_tools() {
 
 #[test]
 fn a_named_choice_bends_to_the_providers_limits() {
-    let mut dialogue = Dialogue::opening();
+    let mut dialogue = Conversation::opening();
     dialogue.functions.push(function("last", json!({})));
     dialogue.choice = ToolChoice::Named("last".into());
     for (quirks, choice, tools, losses) in [
@@ -77,7 +77,7 @@ fn a_named_choice_bends_to_the_providers_limits() {
 
 #[test]
 fn refused_options_are_left_out_and_a_refused_schema_is_asked_for_in_words() {
-    let mut dialogue = Dialogue::opening();
+    let mut dialogue = Conversation::opening();
     dialogue.options.format = schema_format(json!({"title": "Mark"}));
     (dialogue.options.temperature, dialogue.options.parallel_tool_calls) = (Some(0.2), Some(true));
     let strict = profile("m", "no-json-schema no-sampling no-parallel");
@@ -89,15 +89,17 @@ fn refused_options_are_left_out_and_a_refused_schema_is_asked_for_in_words() {
 fn reasoning_returns_in_the_field_that_it_came_in() {
     let plain = json!([{"type": "reasoning.text", "text": "hm"}]);
     for (form, quirks, field, expected) in [
-        (Form::ReasoningContent, "replay=reasoning", "reasoning_content", json!("hm")),
-        (Form::Reasoning, "", "reasoning", json!("hm")),
-        (Form::ThinkTags, "", "content", json!("<think>\nhm</think>\n\na")),
-        (Form::Thinking, "replay=reasoning_details", "reasoning_details", plain),
-        (Form::Thinking, "", "content", json!("a")),
-        (Form::Reasoning, "replay-required", "reasoning_content", json!("hm")),
+        (ReasoningFormat::ReasoningContent, "replay=reasoning", "reasoning_content", json!("hm")),
+        (ReasoningFormat::Reasoning, "", "reasoning", json!("hm")),
+        (ReasoningFormat::ThinkTags, "", "content", json!("<think>\nhm</think>\n\na")),
+        (ReasoningFormat::Thinking, "replay=reasoning_details", "reasoning_details", plain),
+        (ReasoningFormat::Thinking, "", "content", json!("a")),
+        (ReasoningFormat::Reasoning, "replay-required", "reasoning_content", json!("hm")),
     ] {
-        let message =
-            assistant(vec![thought("hm", Seal::unsigned(form)), text("a"), call("c", None)], &profile("m", quirks));
+        let message = assistant(
+            vec![thought("hm", ReasoningSignature::unsigned(form)), text("a"), call("c", None)],
+            &profile("m", quirks),
+        );
         assert_eq!(message[field], expected, "{form:?}");
         assert_eq!(message.as_object().unwrap().len(), if field == "content" { 3 } else { 4 }, "{message}");
     }
@@ -105,7 +107,7 @@ fn reasoning_returns_in_the_field_that_it_came_in() {
 
 #[test]
 fn the_latest_details_get_their_texts_back() {
-    let seal = |stored: Value| Seal::signed(Form::ReasoningDetails, stored.to_string());
+    let seal = |stored: Value| ReasoningSignature::signed(ReasoningFormat::ReasoningDetails, stored.to_string());
     let early = thought("é\nb", seal(json!([{"summary": 3}, {"text": 1}])));
     let late = call("c", Some(seal(json!([{"summary": 3}, {"text": 1, "signature": "S"}, {"data": "D"}]))));
     let expected = json!([{"summary": "é\n"}, {"text": "b", "signature": "S"}, {"data": "D"}]);
@@ -114,11 +116,14 @@ fn the_latest_details_get_their_texts_back() {
 
 #[test]
 fn gemini_over_chat_gets_its_signature_or_the_stand_in() {
-    let signatures = |first: Option<Seal>, model| {
+    let signatures = |first: Option<ReasoningSignature>, model| {
         let message = assistant(vec![call("a", first), call("b", None)], &profile(model, ""));
         json!([0, 1].map(|at| &message["tool_calls"][at]["extra_content"]["google"]["thought_signature"]))
     };
-    assert_eq!(signatures(Some(Seal::signed(Form::ThoughtSignature, "S".into())), "m"), json!(["S", null]));
+    assert_eq!(
+        signatures(Some(ReasoningSignature::signed(ReasoningFormat::ThoughtSignature, "S".into())), "m"),
+        json!(["S", null])
+    );
     assert_eq!(signatures(None, "gemini-3-pro"), json!(["skip_thought_signature_validator", null]));
     assert_eq!(signatures(None, "m"), json!([null, null]));
 }

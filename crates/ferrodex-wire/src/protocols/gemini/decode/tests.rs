@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::Protocol::Gemini;
+use crate::UpstreamProtocol::Gemini;
 use crate::testing::upstream::{meaning, profile};
 
 fn parts(parts: Value) -> Value {

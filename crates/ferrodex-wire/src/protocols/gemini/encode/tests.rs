@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
-use crate::Protocol::Gemini;
-use crate::model::conversation::Dialogue;
+use crate::UpstreamProtocol::Gemini;
+use crate::model::conversation::Conversation;
 use crate::testing::upstream::{call, function, image, profile, words};
 
 #[test]
@@ -19,14 +19,14 @@ fn effort_takes_each_models_form_of_thinking() {
         ("gemini-2.0-flash", "high", Value::Null),
         ("gemma-3-27b-it", "high", Value::Null),
     ] {
-        let body = Dialogue::opening().effort(effort).body(Gemini, &profile(model, ""));
+        let body = Conversation::opening().effort(effort).body(Gemini, &profile(model, ""));
         assert_eq!(body["generationConfig"]["thinkingConfig"], expected, "{model} {effort}");
     }
 }
 
 #[test]
 fn a_models_name_cannot_change_the_route() {
-    let path = Gemini.encode(&Dialogue::opening(), &profile("models/../files?x#", "")).path;
+    let path = Gemini.encode(&Conversation::opening(), &profile("models/../files?x#", "")).path;
     assert_eq!(path, "/v1beta/models/..%2Ffiles%3Fx%23:streamGenerateContent?alt=sse");
 }
 
@@ -34,14 +34,14 @@ fn a_models_name_cannot_change_the_route() {
 fn a_tuple_becomes_a_choice_and_a_property_named_items_stays() {
     let schema = |items| json!({"type": "object", "properties": {"items": {"type": "array", "items": items}}});
     let tuple = json!([{"type": "string"}, {"type": "integer"}]);
-    let dialogue = Dialogue { functions: vec![function("plot", schema(tuple.clone()))], ..Dialogue::opening() };
+    let dialogue = Conversation { functions: vec![function("plot", schema(tuple.clone()))], ..Conversation::opening() };
     let body = dialogue.body(Gemini, &profile("gemini-3-pro", ""));
     assert_eq!(body["tools"][0]["functionDeclarations"][0]["parametersJsonSchema"], schema(json!({"anyOf": tuple})));
 }
 
 #[test]
 fn an_older_model_gets_a_results_image_after_the_results() {
-    let dialogue = Dialogue::opening().answered([call("a", None)], &[words("see"), image()], false);
+    let dialogue = Conversation::opening().answered([call("a", None)], &[words("see"), image()], false);
     let contents = dialogue.body(Gemini, &profile("gemini-2.5-flash", ""))["contents"].take();
     assert_eq!(contents[2]["parts"], json!([{"functionResponse": {"name": "shell", "response": {"output": "see"}}}]));
     assert_eq!(contents[3]["parts"][1], json!({"inlineData": {"mimeType": "image/png", "data": "iVBO"}}));

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::Protocol::Responses;
+use crate::UpstreamProtocol::Responses;
 use crate::testing::upstream::{meaning, profile};
 
 fn delta(kind: &str, text: &str) -> Value {

@@ -1,32 +1,42 @@
 use serde_json::{Value, json};
 
-use crate::Protocol::Responses;
-use crate::model::conversation::{Dialogue, Placed};
-use crate::model::request::Spot;
-use crate::model::signature::{Form, Seal};
+use crate::UpstreamProtocol::Responses;
+use crate::model::conversation::{Conversation, Positioned};
+use crate::model::request::ItemPosition;
+use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::{Dialect, Profile};
 use crate::testing::upstream::{call, profile, thought};
 
 #[test]
 fn reasoning_returns_in_the_form_that_its_server_wants() {
     let first = |seal, quirks| {
-        let mut body =
-            Dialogue::opening().model([thought("hm", seal), call("c", None)]).body(Responses, &profile("m", quirks));
+        let mut body = Conversation::opening()
+            .model([thought("hm", seal), call("c", None)])
+            .body(Responses, &profile("m", quirks));
         Some(body["input"][1].take()).filter(|item| item["type"] == "reasoning")
     };
     let content =
         |text| json!({"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": text}]});
     let echo =
         json!({"type": "reasoning", "summary": [{"type": "summary_text", "text": "hm"}], "encrypted_content": "hm"});
-    assert_eq!(first(Seal { id: Some("rs_1".into()), ..Seal::unsigned(Form::ReasoningText) }, ""), Some(content("hm")));
-    assert_eq!(first(Seal::unsigned(Form::Echo), ""), Some(echo));
-    assert_eq!(first(Seal::unsigned(Form::Summary), ""), None);
-    assert_eq!(first(Seal::unsigned(Form::Summary), "replay-required"), Some(content(" ")));
+    assert_eq!(
+        first(
+            ReasoningSignature {
+                id: Some("rs_1".into()),
+                ..ReasoningSignature::unsigned(ReasoningFormat::ReasoningText)
+            },
+            ""
+        ),
+        Some(content("hm"))
+    );
+    assert_eq!(first(ReasoningSignature::unsigned(ReasoningFormat::Echo), ""), Some(echo));
+    assert_eq!(first(ReasoningSignature::unsigned(ReasoningFormat::Summary), ""), None);
+    assert_eq!(first(ReasoningSignature::unsigned(ReasoningFormat::Summary), "replay-required"), Some(content(" ")));
 }
 
 #[test]
 fn each_dialect_gets_only_the_options_that_it_takes() {
-    let mut dialogue = Dialogue::opening();
+    let mut dialogue = Conversation::opening();
     (dialogue.options.max_output_tokens, dialogue.options.temperature) = (Some(1), Some(0.5));
     dialogue.options.cache_key = Some("k".into());
     for (dialect, expected) in [
@@ -43,8 +53,9 @@ fn each_dialect_gets_only_the_options_that_it_takes() {
 
 #[test]
 fn a_compaction_keeps_its_place_among_the_entries() {
-    let mut dialogue = Dialogue::opening().model([call("c", None)]);
-    dialogue.compactions = [1, 2].map(|entry| (entry, Placed { value: "B".into(), spot: Spot::default() })).into();
+    let mut dialogue = Conversation::opening().model([call("c", None)]);
+    dialogue.compactions =
+        [1, 2].map(|entry| (entry, Positioned { value: "B".into(), position: ItemPosition::default() })).into();
     let body = dialogue.body(Responses, &profile("m", ""));
     let kinds: Value = body["input"].as_array().unwrap().iter().map(|item| item["type"].clone()).collect();
     assert_eq!(kinds, json!(["message", "compaction", "function_call", "function_call_output", "compaction"]));
