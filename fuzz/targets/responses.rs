@@ -5,7 +5,7 @@ use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::json::Document;
 use ferrodex_wire::profile::Profile;
 use ferrodex_wire::protocols::responses;
-use ferrodex_wire::protocols::splice;
+use ferrodex_wire::protocols::splice::SplicedProtocol;
 
 libfuzzer_sys::fuzz_target!(|stream: &[u8]| {
     let profile = Profile::default();
@@ -13,5 +13,5 @@ libfuzzer_sys::fuzz_target!(|stream: &[u8]| {
     // The model differs from the profile's and messages are in plain text, so the relay rewrites all that it can.
     let body = Document::parse(r#"{"model": "renamed"}"#.into()).expect("valid JSON");
     let request = responses::read_request(body.root()).expect("a valid request");
-    ferrodex_fuzz::decode_lines(splice::relay(&request, &profile, true), stream);
+    ferrodex_fuzz::decode_lines(SplicedProtocol::Responses.decoder(&request, &profile, true), stream);
 });

@@ -2,7 +2,8 @@
 #![no_main]
 
 use bytes::Bytes;
-use ferrodex_wire::sse::{EventTooLarge, Reader};
+use ferrodex_wire::framer::{EventTooLarge, Framer};
+use ferrodex_wire::sse::Reader;
 
 const MAX_EVENT: usize = 512;
 

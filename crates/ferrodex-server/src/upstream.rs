@@ -12,8 +12,8 @@ use bytes::Bytes;
 use ferrodex_core::log::record::Transport;
 use ferrodex_core::turn::UpstreamRequest;
 use ferrodex_wire::failure::{Failure, FailureKind};
+use ferrodex_wire::framer::{EventTooLarge, Framer};
 use ferrodex_wire::json::Chunks;
-use ferrodex_wire::sse;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderValue, header};
@@ -53,7 +53,7 @@ pub(crate) enum Upstream {
 
 pub(crate) struct Body {
     response: reqwest::Response,
-    reader: sse::Reader,
+    reader: Box<dyn Framer>,
     chunk: Bytes,
 }
 
@@ -85,7 +85,7 @@ impl Upstream {
         Self::Opening(
             post(
                 request.body(reqwest::Body::wrap(Pieces { chunks: body.into_chunks(), is_unflushed: false })),
-                max_event,
+                target.protocol.framer(max_event),
             )
             .boxed(),
         )
@@ -102,8 +102,13 @@ impl Upstream {
             Self::Body(body) => match body.next().await {
                 Ok(Some(signal)) => signal,
                 Ok(None) => {
-                    let mut left: Vec<UpstreamEvent> =
-                        body.reader.finish().map(UpstreamEvent::Payload).chain([UpstreamEvent::End(None)]).collect();
+                    let mut left: Vec<UpstreamEvent> = body
+                        .reader
+                        .finish()
+                        .into_iter()
+                        .map(UpstreamEvent::Payload)
+                        .chain([UpstreamEvent::End(None)])
+                        .collect();
                     left.reverse();
                     *self = Self::Ending(left);
                     UpstreamEvent::Alive
@@ -136,19 +141,19 @@ impl Body {
         }
         match self.reader.next(&mut self.chunk) {
             Ok(payload) => Ok(Some(payload.map_or(UpstreamEvent::Alive, UpstreamEvent::Payload))),
-            Err(sse::EventTooLarge(limit)) => Err(too_large(limit)),
+            Err(EventTooLarge(limit)) => Err(too_large(limit)),
         }
     }
 }
 
-async fn post(request: reqwest::RequestBuilder, max_event: usize) -> (UpstreamEvent, Upstream) {
+async fn post(request: reqwest::RequestBuilder, reader: Box<dyn Framer>) -> (UpstreamEvent, Upstream) {
     let mut response = match request.send().await {
         Ok(response) => response,
         Err(error) => return (UpstreamEvent::End(Some(failure_of(&error))), Upstream::Idle),
     };
     let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
     if status.is_success() {
-        let body = Body { response, reader: sse::Reader::new(max_event), chunk: Bytes::new() };
+        let body = Body { response, reader, chunk: Bytes::new() };
         return (UpstreamEvent::Headers(headers), Upstream::Body(Box::new(body)));
     }
     let failure = Failure::from_http(status.as_u16(), &headers, &read_short(response).await, Timestamp::now());

@@ -5,6 +5,7 @@
 
 mod delay;
 mod envelope;
+mod quotes;
 mod rejection;
 
 use std::time::Duration;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::json::Json;
+use crate::model::request::Request;
 pub(crate) use delay::span;
 use envelope::Report;
 pub use rejection::{Reference, Rejection, RejectionKind};
@@ -32,6 +34,24 @@ pub struct Failure {
     pub rejection: Option<Rejection>,
     /// The upstream's error object, whose other members a client of the same protocol may act on.
     pub fields: Map<String, Value>,
+}
+
+/// The result of [`Failure::for_request`].
+#[derive(Debug, Clone)]
+pub struct ClassifiedFailure {
+    /// Its message is complete, for the client.
+    pub failure: Failure,
+    /// The message without conversation text, for the log.
+    pub log_message: String,
+}
+
+/// What to do about an output limit that a model refused as too high.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LimitFix {
+    /// The error states the model's own cap.
+    LowerTo(u64),
+    /// The error states no cap, so the limit is left to the provider.
+    Omit,
 }
 
 /// The serialised names are part of the request log.
@@ -66,6 +86,9 @@ pub enum FailureKind {
     Cut,
     /// The upstream went silent.
     Stalled,
+    /// Stands for a kind that a later version wrote to the log. The classifier never returns it.
+    #[serde(other)]
+    Unknown,
 }
 
 impl FailureKind {
@@ -161,9 +184,8 @@ impl Failure {
         self.kind == FailureKind::Invalid && NO_EFFORT.iter().any(|phrase| words.contains(phrase))
     }
 
-    /// If the request was refused only for an output limit of `asked`, the one to ask for instead: the model's cap if
-    /// the words state it, and else none.
-    pub fn lower_limit(&self, asked: u64) -> Option<Option<u64>> {
+    /// How to change an output limit of `asked`, if that is the only reason why the request was refused.
+    pub fn output_limit_fix(&self, asked: u64) -> Option<LimitFix> {
         let words = self.message.to_lowercase().replace([' ', '_'], "");
         let names_limit = ["maxtokens", "maxoutputtokens", "maxcompletiontokens"].iter().any(|it| words.contains(it));
         let is_too_high =
@@ -172,7 +194,16 @@ impl Failure {
         let cap = numbers.filter(|number| (1024..asked).contains(number)).max();
         // Gemini states the first number that is too high.
         let cap = cap.map(|cap| cap - u64::from(words.contains("(exclusive)")));
-        (self.kind == FailureKind::Invalid && names_limit && is_too_high).then_some(cap)
+        (self.kind == FailureKind::Invalid && names_limit && is_too_high)
+            .then(|| cap.map_or(LimitFix::Omit, LimitFix::LowerTo))
+    }
+
+    /// Reads the failure in the light of the `request` that caused it, since upstreams quote requests in their errors.
+    /// This takes time in proportion to the request.
+    pub fn for_request(self, request: &Request) -> ClassifiedFailure {
+        let log_message =
+            if self.from_upstream { quotes::without_echoes(&self.message, request) } else { self.message.clone() };
+        ClassifiedFailure { failure: self, log_message }
     }
 
     /// When a ChatGPT plan's allowance returns.

@@ -16,6 +16,7 @@
 //! Where a value may go, and what follows a failure, is decided in `ferrodex-core`.
 
 pub mod failure;
+pub mod framer;
 pub mod id;
 pub mod json;
 pub mod model;
@@ -29,4 +30,4 @@ pub mod sse;
 #[cfg(test)]
 mod testing;
 
-pub use protocols::{EncodedRequest, UpstreamProtocol};
+pub use protocols::{ClientKind, ClientProtocol, EncodedRequest, UpstreamProtocol};

@@ -1,4 +1,8 @@
-//! The protocols, and the way to each one's codec.
+//! One codec for each protocol, and the two enums that select among them.
+//!
+//! A protocol has two sides. On the client side ferrodex reads a request and writes its reply; on the upstream side it
+//! writes a request and reads its reply. To add a side, write it in the protocol's module and add a variant to
+//! [`ClientProtocol`] or [`UpstreamProtocol`]. The compiler then lists every `match` that needs an arm.
 
 pub mod anthropic;
 pub mod chat;
@@ -9,13 +13,78 @@ mod gemini;
 pub mod responses;
 pub mod splice;
 
+use http::HeaderMap;
+use http::header::USER_AGENT;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::json::Rope;
+use crate::framer::Framer;
+use crate::json::{Json, Rope};
 use crate::model::conversation::{Conversation, Positions};
 use crate::model::event::Decoder;
+use crate::model::request::{Request, RequestError};
 use crate::profile::Profile;
+use crate::reply::ReplyWriter;
+use crate::sse;
 
+/// A protocol in which a client can call ferrodex.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ClientProtocol {
+    Responses,
+    Chat,
+    Anthropic,
+}
+
+/// Which program sent a request. Each coding agent acts on errors in its own way, so replies are written to suit it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum ClientKind {
+    Codex,
+    ClaudeCode,
+    /// Any other program. It is assumed to behave like the protocol's official SDK.
+    #[default]
+    Sdk,
+}
+
+impl ClientProtocol {
+    /// Its name in the request log.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Responses => "responses",
+            Self::Chat => "chat",
+            Self::Anthropic => "anthropic",
+        }
+    }
+
+    /// Reads a request body into the neutral model.
+    pub fn read_request(self, body: Json<'_>, headers: &HeaderMap) -> Result<Request, RequestError> {
+        match self {
+            Self::Responses => responses::read_request(body),
+            Self::Chat => chat::read_request(body),
+            Self::Anthropic => anthropic::read_request(body, headers),
+        }
+    }
+
+    /// Tells from a request's headers which program sent it.
+    pub fn client_kind(self, headers: &HeaderMap) -> ClientKind {
+        let header = |name: &str| headers.get(name).map_or(&[][..], |value| value.as_bytes());
+        match self {
+            Self::Responses if !header("originator").is_empty() => ClientKind::Codex,
+            Self::Anthropic if header(USER_AGENT.as_str()).starts_with(b"claude-cli/") => ClientKind::ClaudeCode,
+            Self::Responses | Self::Chat | Self::Anthropic => ClientKind::Sdk,
+        }
+    }
+
+    /// Creates the writer for one reply to `request`.
+    pub fn reply_writer(self, request: &Request, client: ClientKind, now: Timestamp) -> Box<dyn ReplyWriter> {
+        match self {
+            Self::Responses => responses::reply(request, client == ClientKind::Codex, now),
+            Self::Chat => chat::reply(request, now),
+            Self::Anthropic => anthropic::reply(request, client == ClientKind::ClaudeCode),
+        }
+    }
+}
+
+/// A protocol in which ferrodex can call a provider. The serialised names are part of the model cache on disk.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum UpstreamProtocol {
@@ -26,21 +95,32 @@ pub enum UpstreamProtocol {
 }
 
 impl UpstreamProtocol {
-    /// The request, always for a stream, that puts `dialogue` to a model. A longer dialogue only appends to it.
-    pub fn encode(self, dialogue: &Conversation, profile: &Profile) -> EncodedRequest {
+    /// Writes the request that sends `conversation` to a model. It always asks for a streamed reply.
+    ///
+    /// A longer conversation yields a request with the same prefix, which prompt caches depend on.
+    pub fn encode(self, conversation: &Conversation, profile: &Profile) -> EncodedRequest {
         let mut encoded = match self {
-            Self::Responses => responses::encode(dialogue, profile),
-            Self::Chat => chat::encode(dialogue, profile),
-            Self::Anthropic => anthropic::encode(dialogue, profile),
-            Self::Gemini => gemini::encode(dialogue, profile),
+            Self::Responses => responses::encode(conversation, profile),
+            Self::Chat => chat::encode(conversation, profile),
+            Self::Anthropic => anthropic::encode(conversation, profile),
+            Self::Gemini => gemini::encode(conversation, profile),
         };
-        if self != Self::Chat && !dialogue.options.chat_members.is_empty() {
+        if self != Self::Chat && !conversation.options.chat_members.is_empty() {
             encoded.losses.push("unsupported parameter left out");
         }
         encoded
     }
 
-    /// Reads one reply to such a request.
+    /// Creates the framer that cuts one HTTP reply into payloads of at most `max_event_bytes` each.
+    pub fn framer(self, max_event_bytes: usize) -> Box<dyn Framer> {
+        match self {
+            Self::Responses | Self::Chat | Self::Anthropic | Self::Gemini => {
+                Box::new(sse::Reader::new(max_event_bytes))
+            }
+        }
+    }
+
+    /// Creates the decoder that turns the payloads of one reply into neutral events.
     pub fn decoder(self, profile: &Profile) -> Box<dyn Decoder> {
         match self {
             Self::Responses => responses::decoder(),
@@ -51,15 +131,16 @@ impl UpstreamProtocol {
     }
 }
 
-/// A request for an upstream, less its address and credential.
+/// A request for an upstream, without the provider's address and credential.
 #[derive(Clone, Default)]
 pub struct EncodedRequest {
-    /// Follows the provider's base URL.
+    /// The route under the provider's base URL. It may have a query.
     pub path: String,
     pub headers: Vec<(&'static str, String)>,
     pub body: Rope,
+    /// Maps positions in this body back to the client's items, for errors that name a position.
     pub positions: Positions,
-    /// What the protocol had no form for, in a few fixed words each. Never conversation text.
+    /// What the protocol could not carry, as short fixed phrases for the log. Never conversation text.
     pub losses: Vec<&'static str>,
 }
 

@@ -135,7 +135,14 @@ impl ClientError {
             (FailureKind::UnknownModel, _) => 404,
             (FailureKind::PlanLimit | FailureKind::RateLimited, _) => 429,
             (FailureKind::Server, Some(status @ 500..)) => status,
-            (FailureKind::Server | FailureKind::Unreachable | FailureKind::SocketUnusable | FailureKind::Cut, _) => 502,
+            (
+                FailureKind::Server
+                | FailureKind::Unreachable
+                | FailureKind::SocketUnusable
+                | FailureKind::Cut
+                | FailureKind::Unknown,
+                _,
+            ) => 502,
             (FailureKind::Stalled, _) => 504,
         }
     }
@@ -171,6 +178,11 @@ pub trait ReplyWriter: Send {
 
     /// Only a protocol that is spliced has events to relay.
     fn relay(&mut self, _event: &RelayedEvent, _outbox: &mut Outbox) {}
+
+    /// How many bytes of relayed events the writer holds until the reply ends.
+    fn relayed_bytes_held(&self) -> usize {
+        0
+    }
 
     /// Passes on the headers of an upstream reply when the client's own reply can no longer carry them.
     fn late_headers(&mut self, _headers: &HeaderMap, _outbox: &mut Outbox) {}

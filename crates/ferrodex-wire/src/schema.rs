@@ -20,6 +20,11 @@ pub struct Schema {
 }
 
 impl Schema {
+    /// The length of the schema as JSON, in bytes.
+    pub fn size(&self) -> usize {
+        self.raw.as_bytes().len()
+    }
+
     pub fn read(schema: Json<'_>) -> Option<Self> {
         let refused_at_root = |key: Json<'_>| UNIONS.iter().chain(&["enum", "not", "const"]).any(|name| key.is(name));
         let plain = schema.get("type").is("object")

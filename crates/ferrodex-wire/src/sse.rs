@@ -3,6 +3,8 @@
 use bytes::{Buf, Bytes, BytesMut};
 use memchr::memchr2;
 
+use crate::framer::{EventTooLarge, Framer};
+
 /// Yields the `data` of each event. Names and ids are dropped, since every protocol repeats them in the data.
 pub struct Reader {
     max_event: usize,
@@ -15,10 +17,6 @@ pub struct Reader {
     after_carriage_return: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-#[error("an event is larger than {0} bytes")]
-pub struct EventTooLarge(pub usize);
-
 impl Reader {
     /// Holds at most `max_event` bytes, and the chunk at hand.
     pub fn new(max_event: usize) -> Self {
@@ -26,8 +24,33 @@ impl Reader {
         Self { max_event, partial, data: Vec::new(), stray, held: 0, after_carriage_return: false }
     }
 
-    /// Consumes `chunk` up to the end of the next event. `None` means that more input is needed.
-    pub fn next(&mut self, chunk: &mut Bytes) -> Result<Option<Bytes>, EventTooLarge> {
+    fn field(&mut self, mut line: Bytes) {
+        const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+        if line.starts_with(BYTE_ORDER_MARK) {
+            line.advance(BYTE_ORDER_MARK.len());
+        }
+        if line.starts_with(b"data:") {
+            // The cost of holding a line counts too, or endless empty ones would be free.
+            self.held += line.len() + size_of::<Bytes>();
+            line.advance(if line.starts_with(b"data: ") { 6 } else { 5 });
+            self.data.push(line);
+        } else if ![&b":"[..], b"event:", b"id:", b"retry:"].iter().any(|field| line.starts_with(field)) {
+            self.held += line.len() + 1;
+            self.stray.extend_from_slice(&line);
+            self.stray.extend_from_slice(b"\n");
+        }
+    }
+
+    fn dispatch(&mut self) -> Option<Bytes> {
+        self.held = self.stray.len();
+        let data = if self.data.len() > 1 { self.data.join(&b'\n').into() } else { self.data.pop()? };
+        self.data.clear();
+        (!data.trim_ascii().is_empty()).then_some(data)
+    }
+}
+
+impl Framer for Reader {
+    fn next(&mut self, chunk: &mut Bytes) -> Result<Option<Bytes>, EventTooLarge> {
         while !chunk.is_empty() {
             if std::mem::take(&mut self.after_carriage_return) && chunk.starts_with(b"\n") {
                 chunk.advance(1);
@@ -57,37 +80,13 @@ impl Reader {
     }
 
     /// What is left when the body has ended cleanly: an event with no blank line after it, then any stray text.
-    pub fn finish(&mut self) -> impl Iterator<Item = Bytes> + use<> {
+    fn finish(&mut self) -> Vec<Bytes> {
         let line = std::mem::take(&mut self.partial).freeze();
         if !line.is_empty() {
             self.field(line);
         }
         let stray = std::mem::take(&mut self.stray).freeze();
-        self.dispatch().into_iter().chain((!stray.trim_ascii().is_empty()).then_some(stray))
-    }
-
-    fn field(&mut self, mut line: Bytes) {
-        const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-        if line.starts_with(BYTE_ORDER_MARK) {
-            line.advance(BYTE_ORDER_MARK.len());
-        }
-        if line.starts_with(b"data:") {
-            // The cost of holding a line counts too, or endless empty ones would be free.
-            self.held += line.len() + size_of::<Bytes>();
-            line.advance(if line.starts_with(b"data: ") { 6 } else { 5 });
-            self.data.push(line);
-        } else if ![&b":"[..], b"event:", b"id:", b"retry:"].iter().any(|field| line.starts_with(field)) {
-            self.held += line.len() + 1;
-            self.stray.extend_from_slice(&line);
-            self.stray.extend_from_slice(b"\n");
-        }
-    }
-
-    fn dispatch(&mut self) -> Option<Bytes> {
-        self.held = self.stray.len();
-        let data = if self.data.len() > 1 { self.data.join(&b'\n').into() } else { self.data.pop()? };
-        self.data.clear();
-        (!data.trim_ascii().is_empty()).then_some(data)
+        self.dispatch().into_iter().chain((!stray.trim_ascii().is_empty()).then_some(stray)).collect()
     }
 }
 

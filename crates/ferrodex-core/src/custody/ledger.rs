@@ -69,10 +69,16 @@ pub struct Issuer {
 impl Issuer {
     /// `account` is the ChatGPT account id or the key, never a token that rotates.
     pub fn new(base_url: &str, account: &str) -> Self {
-        Self {
-            endpoint: Digest::derive("endpoint", [base_url.trim_end_matches('/').as_bytes()]).short(),
-            account: Digest::derive("account", [account.as_bytes()]).short(),
-        }
+        Self::with_fingerprint(base_url, Self::account_fingerprint(account))
+    }
+
+    /// The same as [`Self::new`], for an account that is known only by its [`Self::account_fingerprint`].
+    pub(crate) fn with_fingerprint(base_url: &str, account: i64) -> Self {
+        Self { endpoint: Digest::derive("endpoint", [base_url.trim_end_matches('/').as_bytes()]).short(), account }
+    }
+
+    pub(crate) fn account_fingerprint(account: &str) -> i64 {
+        Digest::derive("account", [account.as_bytes()]).short()
     }
 
     /// One of several people who log in to this account.

@@ -222,6 +222,7 @@ impl SendReason {
             Self::CompactionShrunk => ("shortened", "Sent again with less history, so that the compaction fits"),
             Self::LimitLowered => ("lower limit", "Sent again with an output limit that the model takes"),
             Self::EffortRefused => ("no effort", "Sent again with no effort, since the model cannot reason"),
+            Self::Unknown => ("sent again", "Sent again, for a reason that only a later version of ferrodex knows"),
             Self::NextKey => ("next key", "Sent again with another key"),
             Self::NextTarget => ("failed over", "Sent to the next target"),
             Self::CooldownOver => ("waited", "Sent again once a resting target was back"),
@@ -239,6 +240,7 @@ impl NoRetryReason {
             Self::BudgetSpent => "Not sent again, since the request had used up its sendBudget",
             Self::AlreadyRepaired => "Not sent again, since a request is repaired only once",
             Self::NothingToRepair => "Not sent again, since nothing was found to repair",
+            Self::Unknown => "Not sent again, for a reason that only a later version of ferrodex knows",
         }
     }
 }
@@ -261,6 +263,7 @@ impl LoggedError {
             FailureKind::SocketUnusable => "WebSocket unusable",
             FailureKind::Cut => "reply cut off",
             FailureKind::Stalled => "stalled",
+            FailureKind::Unknown => "failed",
         }
     }
 

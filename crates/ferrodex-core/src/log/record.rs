@@ -2,7 +2,6 @@
 //!
 //! The serialised form is both a stored format and the output of `ferrodex logs --json`: add members, never rename.
 
-use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::failure::FailureKind;
 use ferrodex_wire::model::event::Usage;
 use jiff::Timestamp;
@@ -21,7 +20,8 @@ pub struct LogRecord {
     pub agent: Option<String>,
     /// The name of the client key that it came with.
     pub client_key: Option<String>,
-    pub protocol: UpstreamProtocol,
+    /// The name of the client's protocol. It is text, so that a row with a later version's protocol can be read.
+    pub protocol: String,
     pub transport: Transport,
     /// The id that the client asked for.
     pub requested_model: String,
@@ -37,6 +37,9 @@ pub struct LogRecord {
     /// The time that ferrodex took before the first send.
     pub added_micros: u64,
     pub usage: Option<Usage>,
+    /// `usage` and `cost` include an estimate, because a reply ended before its provider had reported the totals.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub usage_estimated: bool,
     /// In US dollars, at the prices of the time; see [`crate::log::usage::cost`]. `None` is unknown, never free.
     pub cost: Option<f64>,
     /// Set if the last send went out under a ChatGPT login.
@@ -121,6 +124,9 @@ pub enum SendReason {
     RateLimitRetry,
     TransientRetry,
     EmptyCompletion,
+    /// Stands for a reason that a later version wrote.
+    #[serde(other)]
+    Unknown,
 }
 
 impl SendReason {
@@ -138,6 +144,9 @@ pub enum NoRetryReason {
     AlreadyRepaired,
     /// No suspect was found, so the body would have been the same.
     NothingToRepair,
+    /// Stands for a reason that a later version wrote.
+    #[serde(other)]
+    Unknown,
 }
 
 /// Something of the request that did not reach the upstream as the client sent it.

@@ -1,11 +1,11 @@
 //! Turns a routed model's events into the client's items, one open at a time, and keeps their seals for the store.
 
 use ferrodex_wire::failure::{Failure, FailureKind};
+use ferrodex_wire::id;
 use ferrodex_wire::json::{Text, TextBuffer};
 use ferrodex_wire::model::event::{Event, ModelCall, StopReason};
 use ferrodex_wire::model::request::{Item, Request};
 use ferrodex_wire::model::signature::ReasoningSignature;
-use ferrodex_wire::{UpstreamProtocol, id};
 
 use super::{Downstream, Peer, compaction};
 use crate::custody::ledger::{ReasoningBlock, StoredReasoning};
@@ -39,8 +39,13 @@ enum Open {
 }
 
 impl Answer {
-    pub(super) fn new(toolbox: ToolMap, carried: Option<Vec<Item>>, room: usize, client: UpstreamProtocol) -> Self {
-        let has_message_ids = client == UpstreamProtocol::Responses;
+    pub(super) fn new(
+        toolbox: ToolMap,
+        carried: Option<Vec<Item>>,
+        room: usize,
+        client: ferrodex_wire::ClientProtocol,
+    ) -> Self {
+        let has_message_ids = client == ferrodex_wire::ClientProtocol::Responses;
         let (text, blank) = Default::default();
         Self {
             toolbox,

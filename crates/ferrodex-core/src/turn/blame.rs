@@ -56,7 +56,7 @@ impl Blame {
             | FailureKind::UnknownContinuation
             | FailureKind::Policy
             | FailureKind::Invalid => None,
-            FailureKind::SocketUnusable => None,
+            FailureKind::SocketUnusable | FailureKind::Unknown => None,
         }
     }
 

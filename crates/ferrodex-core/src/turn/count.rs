@@ -1,6 +1,5 @@
 //! How many tokens the request of a turn has.
 
-use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::model::event::Usage;
 use ferrodex_wire::protocols::count;
 use jiff::Timestamp;
@@ -27,7 +26,7 @@ impl Turn {
 
     /// For a provider that gave no counts. Claude Code would never compact without them; the log shows none.
     pub(super) fn guessed_usage(&mut self) -> Option<Usage> {
-        (self.request.protocol == UpstreamProtocol::Anthropic).then(|| {
+        (self.request.protocol == ferrodex_wire::ClientProtocol::Anthropic).then(|| {
             self.unshelve();
             Usage { input: self.estimate(), ..Usage::default() }
         })

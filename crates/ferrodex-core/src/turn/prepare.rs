@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
+use ferrodex_wire::EncodedRequest;
 use ferrodex_wire::json::Rope;
 use ferrodex_wire::model::conversation::Conversation;
 use ferrodex_wire::model::event::{Decoder, StopReason};
 use ferrodex_wire::model::request::{Item, ToolKind};
-use ferrodex_wire::protocols::splice;
-use ferrodex_wire::protocols::splice::{Splice, SpliceTransport};
+use ferrodex_wire::protocols::splice::{Splice, SpliceTransport, SplicedProtocol};
 use ferrodex_wire::reply::ReplyFormat;
-use ferrodex_wire::{EncodedRequest, UpstreamProtocol};
 use jiff::Timestamp;
 
 use super::answer::Answer;
@@ -101,7 +100,7 @@ impl Turn {
     /// Why no answer of this addressee could be right.
     fn unservable(&self, fitted: &Fitted, to: &Peer) -> Option<&'static str> {
         // Claude Code searches the web by such a request, and would take whatever the model makes up for results.
-        let is_search = self.request.protocol == UpstreamProtocol::Anthropic
+        let is_search = self.request.protocol == ferrodex_wire::ClientProtocol::Anthropic
             && matches!(self.request.tools.as_deref(), Some([only]) if only.kind == ToolKind::Hosted);
         let refers = |key: &str| self.request.field(key).is_some_and(|value| value.as_bytes() != "null");
         match fitted.translation {
@@ -138,7 +137,8 @@ impl Turn {
 
     pub(super) fn destination<'a>(&'a self, to: &'a Peer, now: Timestamp) -> Destination<'a> {
         let Target { protocol, profile, .. } = &*to.target;
-        let is_spliced = splice::applies(self.request.protocol, *protocol, profile) && !self.course.route.wants_summary;
+        let is_spliced = SplicedProtocol::between(self.request.protocol, *protocol, profile).is_some()
+            && !self.course.route.wants_summary;
         Destination { issuer: to.issuer, protocol: *protocol, profile, is_spliced, thread: &self.client.thread, now }
     }
 
@@ -149,7 +149,7 @@ impl Turn {
         let items = std::mem::take(&mut cleared.items);
         if destination.is_spliced {
             cleared.items = history::repaired(items, profile, &mut cleared.losses);
-            splice::conform(&self.request, &mut cleared.items, profile);
+            self.spliced_protocol(to).conform(&self.request, &mut cleared.items, profile);
             return Fitted { cleared, translation: None };
         }
         let toolbox = ToolMap::of(&self.request, &mut cleared.losses);
@@ -184,13 +184,29 @@ impl Turn {
 
     fn splice(&self, items: &[Item], to: &Peer, carrier: &SpliceTransport) -> EncodedRequest {
         let plaintext_messages = self.config.plaintext_agent_messages;
-        Splice { request: &self.request, items, profile: &to.target.profile, carrier, plaintext_messages }.encode()
+        let max_output_tokens = self.request.options.max_output_tokens;
+        self.spliced_protocol(to).encode(&Splice {
+            request: &self.request,
+            items,
+            profile: &to.target.profile,
+            transport: carrier,
+            max_output_tokens,
+            plaintext_messages,
+        })
+    }
+
+    fn spliced_protocol(&self, to: &Peer) -> SplicedProtocol {
+        SplicedProtocol::between(self.request.protocol, to.target.protocol, &to.target.profile).expect("it is spliced")
     }
 
     fn decoder(&self, to: &Peer, is_spliced: bool) -> Box<dyn Decoder> {
         let Target { protocol, profile, .. } = &*to.target;
         let plaintext_messages = self.config.plaintext_agent_messages;
-        if is_spliced { splice::relay(&self.request, profile, plaintext_messages) } else { protocol.decoder(profile) }
+        if is_spliced {
+            self.spliced_protocol(to).decoder(&self.request, profile, plaintext_messages)
+        } else {
+            protocol.decoder(profile)
+        }
     }
 }
 

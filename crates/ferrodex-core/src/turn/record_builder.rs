@@ -2,13 +2,11 @@
 
 use ferrodex_wire::failure::Failure;
 use ferrodex_wire::id;
-use ferrodex_wire::json::Text;
 use ferrodex_wire::model::event::Usage;
-use ferrodex_wire::model::request::{Content, ItemKind, Request};
+use ferrodex_wire::model::request::Request;
 use ferrodex_wire::profile::Dialect;
 use ferrodex_wire::reply::{ClientError, ReplyFormat};
 use jiff::Timestamp;
-use memchr::memmem::Finder;
 
 use super::{Client, Peer};
 use crate::config::file::Price;
@@ -18,8 +16,6 @@ use crate::log::usage::Plan;
 
 const MAX_NAME_CHARS: usize = 128;
 const MAX_MESSAGE_CHARS: usize = 300;
-/// A word this long is a key, a token or some other data.
-const LONGEST_WORD: usize = 64;
 
 pub(super) struct RecordBuilder {
     record: LogRecord,
@@ -40,7 +36,7 @@ impl RecordBuilder {
             parent_thread: client.parent_thread.as_ref().map(name),
             agent: client.agent.as_ref().map(name),
             client_key: client.key.as_ref().map(name),
-            protocol: request.protocol,
+            protocol: request.protocol.name().to_owned(),
             transport: if framing == ReplyFormat::Socket { Transport::Websocket } else { Transport::Http },
             requested_model: name(&request.model),
             provider: None,
@@ -52,6 +48,7 @@ impl RecordBuilder {
             first_output_ms: None,
             added_micros: 0,
             usage: None,
+            usage_estimated: false,
             cost: None,
             plan: None,
             send_count: 0,
@@ -159,45 +156,6 @@ impl RecordBuilder {
 }
 
 fn fault(failure: &Failure, request: &Request) -> LoggedError {
-    let message: String = failure.message.chars().take(MAX_MESSAGE_CHARS).collect();
-    let message = if failure.from_upstream { without_echoes(&message, request) } else { message };
+    let message = failure.clone().for_request(request).log_message.chars().take(MAX_MESSAGE_CHARS).collect();
     LoggedError { kind: failure.kind, status: failure.status, message }
-}
-
-/// Providers quote the request in their errors. This drops long words, and each quoted word or run of three words
-/// that the conversation has too.
-fn without_echoes(message: &str, request: &Request) -> String {
-    let words: Vec<&str> = message.split_whitespace().collect();
-    let is_said = |phrase: &str| {
-        let phrase = Text::from(phrase.trim_matches(|c: char| !c.is_alphanumeric()));
-        let finder = Finder::new(phrase.escaped());
-        phrase.escaped().len() >= 4 && conversation(request).any(|text| finder.find(text.escaped()).is_some())
-    };
-    let is_quoted = |word: &str| word.contains(['\'', '"', '`']);
-    let quotes = |word: &str| word.split(['\'', '"', '`', '\\']).any(is_said);
-    let is_data = |word: &&str| word.len() > LONGEST_WORD || ((is_quoted(word) || word.len() >= 16) && quotes(word));
-    let mut is_echo: Vec<bool> = words.iter().map(is_data).collect();
-    for (at, _) in words.windows(3).enumerate().filter(|(_, run)| is_said(&run.join(" "))) {
-        is_echo[at..at + 3].fill(true);
-    }
-    let mut kept: Vec<&str> =
-        words.iter().zip(is_echo).map(|(word, is_echo)| if is_echo { "[…]" } else { word }).collect();
-    kept.dedup_by(|next, last| next == last && *last == "[…]");
-    kept.join(" ")
-}
-
-fn conversation(request: &Request) -> impl Iterator<Item = &Text> {
-    let items = request.items.iter().flat_map(|item| {
-        let own = match &item.kind {
-            ItemKind::Call(call) => std::slice::from_ref(&call.input),
-            ItemKind::Reasoning(reasoning) => &reasoning.summary,
-            ItemKind::Other { readable, .. } => readable.as_slice(),
-            _ => &[],
-        };
-        own.iter().chain(item.kind.parts().iter().filter_map(|part| match &part.content {
-            Content::Text(text) | Content::Opaque(text) => Some(text),
-            _ => None,
-        }))
-    });
-    request.instructions.iter().chain(items)
 }

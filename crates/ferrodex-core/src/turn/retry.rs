@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use ferrodex_wire::UpstreamProtocol;
-use ferrodex_wire::failure::{Failure, FailureKind, Rejection};
+use ferrodex_wire::failure::{Failure, FailureKind, LimitFix, Rejection};
 use ferrodex_wire::model::request::ItemPosition;
 use ferrodex_wire::reply::ClientError;
 use jiff::Timestamp;
@@ -98,7 +97,7 @@ impl Turn {
                     }
                     SendReason::EffortRefused => resends.omits_effort = true,
                     SendReason::LimitLowered => self.request.options.max_output_tokens = lower_limit.flatten(),
-                    SendReason::First | SendReason::ContinuationLost => {}
+                    SendReason::First | SendReason::ContinuationLost | SendReason::Unknown => {}
                 }
                 (self.phase, self.course.pause) = (Phase::Due(reason), Some(pause).filter(|it| !it.is_zero()));
             }
@@ -224,9 +223,15 @@ impl Turn {
 
     /// A Messages client must state a limit, and for a model that it does not know it guesses.
     fn lower_limit(&self, failure: &Failure) -> Option<Option<u64>> {
-        let asked =
-            self.request.options.max_output_tokens.filter(|_| self.request.protocol == UpstreamProtocol::Anthropic);
-        failure.lower_limit(asked?)
+        let asked = self
+            .request
+            .options
+            .max_output_tokens
+            .filter(|_| self.request.protocol == ferrodex_wire::ClientProtocol::Anthropic);
+        failure.output_limit_fix(asked?).map(|fix| match fix {
+            LimitFix::LowerTo(limit) => Some(limit),
+            LimitFix::Omit => None,
+        })
     }
 
     /// Marks the suspects of a rejection, unless that would leave the body as it was.

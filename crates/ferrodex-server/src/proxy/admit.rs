@@ -7,7 +7,7 @@ use ferrodex_core::custody::ledger::Digest;
 use ferrodex_core::routing::{Caller, Route};
 use ferrodex_core::turn::{self, Client, Transcript, Turn};
 use ferrodex_store::Store;
-use ferrodex_wire::UpstreamProtocol;
+use ferrodex_wire::ClientProtocol;
 use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::json::{self, Document, Json};
 use ferrodex_wire::model::request::Request;
@@ -82,12 +82,7 @@ impl RequestContext {
     }
 
     fn reply(&self, request: &Request, now: Timestamp) -> Box<dyn ReplyWriter> {
-        let is_claude_code = || self.header("user-agent").is_some_and(|agent| agent.starts_with("claude-cli/"));
-        match request.protocol {
-            UpstreamProtocol::Anthropic => anthropic::reply(request, is_claude_code()),
-            UpstreamProtocol::Chat => chat::reply(request, now),
-            _ => responses::reply(request, self.header("originator").is_some(), now),
-        }
+        request.protocol.reply_writer(request, request.protocol.client_kind(&self.headers), now)
     }
 
     /// On a socket the body's metadata is fresh, and the headers are those of the upgrade.
@@ -112,7 +107,7 @@ impl RequestContext {
             account: self.header("chatgpt-account-id").or(subscription).map(str::to_owned),
             credential: self
                 .header("x-api-key")
-                .filter(|_| request.protocol == UpstreamProtocol::Anthropic)
+                .filter(|_| request.protocol == ClientProtocol::Anthropic)
                 .or(bearer)
                 .map(Into::into),
         }
@@ -125,7 +120,7 @@ impl RequestContext {
         config: &ferrodex_core::config::ResolvedConfig,
     ) -> Result<Route, Failure> {
         let caller = Caller {
-            speaks_messages: request.protocol == UpstreamProtocol::Anthropic,
+            speaks_messages: request.protocol == ClientProtocol::Anthropic,
             is_compaction: request.asks_for_compaction(),
             trigger: client.trigger,
             // Codex's approval reviews have a parent too, but no other model may stand in for their judgement.

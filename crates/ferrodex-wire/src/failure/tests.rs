@@ -138,14 +138,20 @@ fn a_repeated_key_is_redacted_everywhere() {
 #[test]
 fn an_output_limit_that_is_too_high_comes_down_to_the_stated_cap() {
     for (message, lower) in [
-        ("max_tokens: 32000 > 8192, which is the maximum allowed for claude-3-5-haiku-20241022", Some(Some(8192))),
-        ("`max_completion_tokens` must be less than or equal to `16384`", Some(Some(16_384))),
-        ("a maxOutputTokens value of 32000 but the range is from 1 (inclusive) to 8193 (exclusive)", Some(Some(8192))),
-        ("max_tokens is too large", Some(None)),
+        (
+            "max_tokens: 32000 > 8192, which is the maximum allowed for claude-3-5-haiku-20241022",
+            Some(LimitFix::LowerTo(8192)),
+        ),
+        ("`max_completion_tokens` must be less than or equal to `16384`", Some(LimitFix::LowerTo(16_384))),
+        (
+            "a maxOutputTokens value of 32000 but the range is from 1 (inclusive) to 8193 (exclusive)",
+            Some(LimitFix::LowerTo(8192)),
+        ),
+        ("max_tokens is too large", Some(LimitFix::Omit)),
         ("`max_tokens` must be greater than `thinking.budget_tokens`", None),
         ("temperature is out of range", None),
     ] {
-        assert_eq!(Failure::new(FailureKind::Invalid, message).lower_limit(32_000), lower, "{message}");
+        assert_eq!(Failure::new(FailureKind::Invalid, message).output_limit_fix(32_000), lower, "{message}");
     }
 }
 

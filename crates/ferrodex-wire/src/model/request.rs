@@ -10,7 +10,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde_json::{Map, Value};
 
-use crate::UpstreamProtocol;
+use crate::ClientProtocol;
 use crate::json::{Json, Raw, Text};
 use crate::model::signature::ReasoningSignature;
 pub use media::{Location, Media, MediaKind};
@@ -19,7 +19,7 @@ pub use tool::{Tool, ToolKind, ToolName};
 #[derive(Debug, Clone)]
 pub struct Request {
     /// The protocol that the client spoke.
-    pub protocol: UpstreamProtocol,
+    pub protocol: ClientProtocol,
     pub model: String,
     pub stream: bool,
     /// The system prompt, where the protocol keeps it apart from the history.
@@ -47,7 +47,7 @@ pub struct Request {
 
 impl Request {
     /// What every protocol says alike, with no history yet.
-    pub(crate) fn bare(protocol: UpstreamProtocol, body: Json<'_>) -> Result<Self, RequestError> {
+    pub(crate) fn bare(protocol: ClientProtocol, body: Json<'_>) -> Result<Self, RequestError> {
         if !body.is_object() {
             return Err(RequestError::new("body", "must be a JSON object"));
         }
@@ -59,7 +59,7 @@ impl Request {
         })
     }
 
-    fn empty(protocol: UpstreamProtocol, model: String, stream: bool) -> Self {
+    fn empty(protocol: ClientProtocol, model: String, stream: bool) -> Self {
         Self {
             protocol,
             model,

@@ -1,62 +1,78 @@
-//! The lane for a client and an upstream that speak alike: what need not change goes through as it came.
+//! Splicing: when client and upstream speak the same protocol, the client's bytes are edited in place and not
+//! translated. Whatever need not change, unknown fields included, goes through as it came.
 
+use super::{ClientProtocol, EncodedRequest, UpstreamProtocol, anthropic, responses};
 use crate::model::event::Decoder;
 use crate::model::request::{Item, Request};
 use crate::profile::Profile;
-use crate::protocols::{anthropic, responses};
-use crate::{EncodedRequest, UpstreamProtocol};
 
-/// Whether a request in the protocol `client` is spliced for the model of `profile`, served over `upstream`.
-pub fn applies(client: UpstreamProtocol, upstream: UpstreamProtocol, profile: &Profile) -> bool {
-    match client {
-        UpstreamProtocol::Responses => profile.dialect.is_openai(),
-        UpstreamProtocol::Anthropic => upstream == client && anthropic::is_claude(profile),
-        // No two Chat servers take the same members, so each gets a translation by its quirks.
-        UpstreamProtocol::Chat | UpstreamProtocol::Gemini => false,
+/// A protocol in which requests can be spliced.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SplicedProtocol {
+    Responses,
+    Anthropic,
+}
+
+impl SplicedProtocol {
+    /// Returns `None` if a request from `client` has to be translated for the model that `profile` describes.
+    pub fn between(client: ClientProtocol, upstream: UpstreamProtocol, profile: &Profile) -> Option<Self> {
+        match client {
+            ClientProtocol::Responses => profile.dialect.is_openai().then_some(Self::Responses),
+            ClientProtocol::Anthropic => {
+                let is_claude = upstream == UpstreamProtocol::Anthropic && anthropic::is_claude(profile);
+                is_claude.then_some(Self::Anthropic)
+            }
+            // No two Chat servers accept the same fields, so each gets a translation that follows its quirks.
+            ClientProtocol::Chat => None,
+        }
+    }
+
+    /// Fixes what the upstream is known to refuse in `items`, which come from `request`.
+    pub fn conform(self, request: &Request, items: &mut Vec<Item>, profile: &Profile) {
+        match self {
+            Self::Responses => responses::conform(items, profile.dialect),
+            Self::Anthropic => anthropic::conform(request, items, profile),
+        }
+    }
+
+    pub fn encode(self, splice: &Splice<'_>) -> EncodedRequest {
+        match self {
+            Self::Responses => splice.for_openai(),
+            Self::Anthropic => anthropic::splice(splice),
+        }
+    }
+
+    /// Creates the decoder for the reply to a spliced `request`. Its events are passed on to the client as they are.
+    pub fn decoder(self, request: &Request, profile: &Profile, plaintext_messages: bool) -> Box<dyn Decoder> {
+        match self {
+            Self::Responses => {
+                let is_renamed = profile.model != request.model;
+                responses::relay(responses::Relay { is_renamed, plaintext_messages })
+            }
+            Self::Anthropic => anthropic::relay(),
+        }
     }
 }
 
-/// Mends what the upstream is known to refuse in the items of `request`.
-pub fn conform(request: &Request, items: &mut Vec<Item>, profile: &Profile) {
-    match request.protocol {
-        UpstreamProtocol::Anthropic => anthropic::conform(request, items, profile),
-        _ => responses::conform(items, profile.dialect),
-    }
-}
-
-/// How a request travels to the upstream.
+/// How a spliced request travels to the upstream.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum SpliceTransport {
     Http,
-    /// A `response.create` message, which may continue the socket's last response.
+    /// As a `response.create` message on a WebSocket, which may continue the socket's last response.
     Socket {
         previous_response_id: Option<String>,
     },
 }
 
+/// A client's request, and what is to differ in the upstream's copy.
 pub struct Splice<'a> {
     pub request: &'a Request,
-    /// What goes as the history.
+    /// Replaces the request's history.
     pub items: &'a [Item],
     pub profile: &'a Profile,
-    pub carrier: &'a SpliceTransport,
-    /// Has the model write its messages to other agents as text.
+    pub transport: &'a SpliceTransport,
+    /// Replaces the output limit of a Messages request. `None` asks for the model's usual limit.
+    pub max_output_tokens: Option<u64>,
+    /// Makes the model write its messages to other agents as plain text.
     pub plaintext_messages: bool,
-}
-
-impl Splice<'_> {
-    pub fn encode(&self) -> EncodedRequest {
-        match self.request.protocol {
-            UpstreamProtocol::Anthropic => anthropic::splice(self.request, self.items, self.profile),
-            _ => self.for_openai(),
-        }
-    }
-}
-
-/// Reads the reply to a spliced `request`, for passing on.
-pub fn relay(request: &Request, profile: &Profile, plaintext_messages: bool) -> Box<dyn Decoder> {
-    match request.protocol {
-        UpstreamProtocol::Anthropic => anthropic::relay(),
-        _ => responses::relay(responses::Relay { is_renamed: profile.model != request.model, plaintext_messages }),
-    }
 }

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::document;
+use crate::framer::Framer;
 use crate::model::conversation::{
     Block, Conversation, ConversationEntry, Function, FunctionCall, Positioned, ToolResult, UserContent,
 };
@@ -127,7 +128,7 @@ pub(crate) fn decode<'a>(
             decoder.decode(payload, &mut events);
         }
     }
-    reader.finish().filter(|_| clean).for_each(|payload| decoder.decode(payload, &mut events));
+    reader.finish().into_iter().filter(|_| clean).for_each(|payload| decoder.decode(payload, &mut events));
     decoder.end(clean, &mut events);
     events
 }

@@ -8,7 +8,6 @@ use ferrodex_core::log::record::{
 };
 use ferrodex_core::log::usage::{Plan, Window};
 use ferrodex_store::{Database, Location};
-use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::failure::FailureKind;
 use ferrodex_wire::model::event::Usage;
 use jiff::{SignedDuration, Timestamp};
@@ -95,7 +94,8 @@ fn request(n: u64, started_at: Timestamp, rng: &mut Rng) -> LogRecord {
         parent_thread: (agent > 0).then(|| thread(n, 0)),
         agent: Some(AGENTS[agent].to_owned()),
         client_key: Some(KEYS[family % KEYS.len()].to_owned()),
-        protocol: UpstreamProtocol::Responses,
+        usage_estimated: false,
+        protocol: "responses".to_owned(),
         transport: Transport::Websocket,
         requested_model: format!("{}/{}", send.provider, send.model).replace("openai/", ""),
         provider: Some(send.provider.clone()),

@@ -1,7 +1,7 @@
 //! Keeps a request compressed while its answer streams, which is nearly all of its life.
 
 use bytes::Bytes;
-use ferrodex_wire::UpstreamProtocol;
+use ferrodex_wire::ClientProtocol;
 use ferrodex_wire::json::Document;
 
 use super::{TurnDriver, off_thread};
@@ -25,8 +25,8 @@ impl TurnDriver {
             let Some(packed) = self.visitor.packed.clone().or_else(|| self.compressed()) else { return self };
             let (visitor, request) = (self.visitor.clone(), self.turn.request());
             let door = match request.protocol {
-                UpstreamProtocol::Anthropic => ApiRoute::Messages,
-                UpstreamProtocol::Chat => ApiRoute::Chat,
+                ClientProtocol::Anthropic => ApiRoute::Messages,
+                ClientProtocol::Chat => ApiRoute::Chat,
                 _ if request.compact_route => ApiRoute::Compact,
                 _ => ApiRoute::Responses,
             };

@@ -25,6 +25,8 @@ struct Message {
     is_open: bool,
     has_calls: bool,
     whole: Whole,
+    /// The size of the relayed events that were added to `whole`.
+    relayed_bytes: usize,
 }
 
 impl Message {
@@ -136,10 +138,15 @@ impl ReplyWriter for Message {
         if outbox.format() != ReplyFormat::Json {
             return outbox.verbatim(event.name.escaped(), &event.data);
         }
+        self.relayed_bytes += event.data.len();
         Document::parse(event.data.clone()).iter().for_each(|event| self.whole.add(event.root()));
         if matches!(event.kind, RelayedKind::End { .. }) {
             self.write_body(outbox);
         }
+    }
+
+    fn relayed_bytes_held(&self) -> usize {
+        self.relayed_bytes
     }
 
     fn keep_alive(&mut self, outbox: &mut Outbox) {

@@ -3,7 +3,7 @@
 use http::HeaderMap;
 
 use super::blocks::read_history;
-use crate::UpstreamProtocol;
+use crate::ClientProtocol;
 use crate::json::{Json, Text};
 use crate::model::request::{Format, Options, Request, RequestError, Tool, ToolChoice, ToolKind, ToolName};
 use crate::protocols::encoding::thinking_budget;
@@ -18,7 +18,7 @@ const PLACEHOLDER: &str = "DeferredToolPlaceholder";
 
 /// No block of the history, however damaged, makes it fail.
 pub fn read_request(body: Json<'_>, headers: &HeaderMap) -> Result<Request, RequestError> {
-    let request = Request::bare(UpstreamProtocol::Anthropic, body)?;
+    let request = Request::bare(ClientProtocol::Anthropic, body)?;
     let (system, limit) = (body.get("system"), body.get("max_tokens"));
     if system.is_set() && !system.is_string() && !system.is_array() {
         return Err(RequestError::new("system", "must be a string or a list of text blocks"));

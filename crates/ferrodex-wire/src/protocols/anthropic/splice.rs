@@ -11,6 +11,7 @@ use crate::json::{Raw, Writer};
 use crate::model::conversation::Positions;
 use crate::model::request::{Content, Envelope, Item, ItemKind, ItemPosition, Part, Request, Role};
 use crate::profile::{Body, Profile};
+use crate::protocols::splice::Splice;
 use crate::{EncodedRequest, id};
 
 /// Anthropic states no limit. This is far above any id that a client makes.
@@ -44,9 +45,10 @@ pub(crate) fn conform(request: &Request, items: &mut Vec<Item>, profile: &Profil
     items.retain(|it| it.is_intact() || !matches!(&it.kind, ItemKind::Message { parts, .. } if parts.is_empty()));
 }
 
-pub(crate) fn splice(request: &Request, items: &[Item], profile: &Profile) -> EncodedRequest {
+pub(crate) fn splice(splice: &Splice<'_>) -> EncodedRequest {
+    let Splice { request, items, profile, max_output_tokens, .. } = *splice;
     let model = Model::new(profile);
-    let max_tokens = model.max_tokens(request.options.max_output_tokens);
+    let max_tokens = model.max_tokens(max_output_tokens);
     let thinking = other_thinking(request, profile, max_tokens);
     let mut positions = Positions::default();
     let body = profile.body(|body| {

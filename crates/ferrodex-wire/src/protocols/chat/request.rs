@@ -1,6 +1,6 @@
 //! Reads a client's request.
 
-use crate::UpstreamProtocol;
+use crate::ClientProtocol;
 use crate::json::{Json, Text};
 use crate::model::request::{
     Call, Content, Format, Item, ItemKind, Location, Media, MediaKind, Options, Output, Part, Reasoning, Request,
@@ -33,7 +33,7 @@ const READ: [&str; 20] = [
 ];
 
 pub fn read_request(body: Json<'_>) -> Result<Request, RequestError> {
-    let request = Request::bare(UpstreamProtocol::Chat, body)?;
+    let request = Request::bare(ClientProtocol::Chat, body)?;
     let unserved = [
         ("n", body.get("n").u64() > Some(1), "must be 1; send one request for each answer"),
         ("logprobs", body.get("logprobs").bool() == Some(true), "is not supported; leave it out"),

@@ -55,6 +55,8 @@ struct Response {
     open: Option<Open>,
     /// The finished items.
     output: Vec<Raw>,
+    /// The bytes in `output` that came from relayed events.
+    relayed_bytes: usize,
     /// Set when the reply ends in a way that can be continued.
     continues_as: Option<String>,
 }
@@ -294,7 +296,9 @@ impl ReplyWriter for Response {
             RelayedKind::Item(item) => {
                 self.start(outbox);
                 if outbox.format() != ReplyFormat::Sse || !self.is_codex {
-                    self.output.push(Raw::written(|writer| write_item(item, writer)));
+                    let item = Raw::written(|writer| write_item(item, writer));
+                    self.relayed_bytes += item.as_bytes().len();
+                    self.output.push(item);
                 }
             }
             RelayedKind::End { id, .. } => {
@@ -307,6 +311,10 @@ impl ReplyWriter for Response {
         }
         self.sequence += 1;
         outbox.verbatim(event.name.escaped(), &event.data);
+    }
+
+    fn relayed_bytes_held(&self) -> usize {
+        self.relayed_bytes
     }
 
     fn late_headers(&mut self, headers: &HeaderMap, outbox: &mut Outbox) {

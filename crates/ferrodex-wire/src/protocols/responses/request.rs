@@ -2,13 +2,13 @@
 
 use super::item::read_item;
 use super::tool::{read_name, read_tools};
-use crate::UpstreamProtocol;
+use crate::ClientProtocol;
 use crate::json::Json;
 use crate::model::request::{Format, Item, Options, Part, Request, RequestError, ToolChoice, ToolName};
 
 /// Reads an HTTP body or a `response.create` message. No item of the history, however damaged, makes it fail.
 pub fn read_request(body: Json<'_>) -> Result<Request, RequestError> {
-    let request = Request::bare(UpstreamProtocol::Responses, body)?;
+    let request = Request::bare(ClientProtocol::Responses, body)?;
     let (input, tools) = (body.get("input"), RequestError::list(body, "tools")?);
     let items = match input.text() {
         Some(text) => vec![Item::note(vec![Part::text(text, 0)], 0)],

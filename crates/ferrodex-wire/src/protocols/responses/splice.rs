@@ -71,7 +71,7 @@ impl Splice<'_> {
     fn required(&self) -> Vec<(&'static str, Option<Raw>)> {
         let is_turn = !self.request.compact_route;
         let mut members = vec![("model", Some(Raw::of(&self.profile.model))), ("reasoning", self.reasoning())];
-        members.extend(match self.carrier {
+        members.extend(match self.transport {
             SpliceTransport::Http => {
                 let stream = is_turn.then(|| Raw::of(&true));
                 vec![("type", None), ("generate", None), ("previous_response_id", None), ("stream", stream)]
@@ -216,10 +216,12 @@ mod tests {
     use crate::protocols::responses::read_request;
     use crate::testing::document;
 
-    fn spliced(body: &str, carrier: &SpliceTransport) -> String {
+    fn spliced(body: &str, transport: &SpliceTransport) -> String {
         let request = &read_request(document(body).root()).unwrap();
         let profile = &Profile { model: "m".into(), dialect: Dialect::ChatGpt, ..Profile::default() };
-        let encoded = Splice { request, items: &request.items, profile, carrier, plaintext_messages: false }.encode();
+        let items = &request.items;
+        let encoded = Splice { request, items, profile, transport, max_output_tokens: None, plaintext_messages: false }
+            .for_openai();
         String::from_utf8(encoded.body.into_bytes().into()).unwrap()
     }
 
