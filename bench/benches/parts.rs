@@ -11,9 +11,15 @@ use ferrodex_bench::workload::{Conversation, Script};
 use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::custody::ledger::{Digest, Fact, LedgerEntry, LedgerQuery, LedgerWrite, Slot};
 use ferrodex_core::health::HealthTable;
+use ferrodex_core::log::record::Outcome;
+use ferrodex_core::memory::MemoryLimit;
 use ferrodex_core::routing::{self, Caller, KnownModels};
-use ferrodex_core::turn::{Admitted, Client, Sockets, Transcript, Turn};
+use ferrodex_core::turn::{
+    Action, AdmittedRequest, Client, Input, LookupResult, SocketStatus, Transcript, Turn, TurnEnvironment,
+    UpstreamEvent,
+};
 use ferrodex_store::{Store, StoreSettings};
+use ferrodex_wire::ClientKind;
 use ferrodex_wire::json::Document;
 use ferrodex_wire::protocols::responses;
 use ferrodex_wire::reply::ReplyFormat;
@@ -35,21 +41,38 @@ fn walk(criterion: &mut Criterion) {
     group.bench_function("serde_json", |bench| bench.iter(|| serde_json::from_slice::<&RawValue>(&body).unwrap()));
 }
 
+/// Polls `turn` until it has to wait or is done, as a driver with an empty ledger would. Returns whether it completed.
+fn run(turn: &mut Turn) -> bool {
+    let mut is_completed = false;
+    loop {
+        match turn.poll(NOW) {
+            Action::Lookup(_) => turn.handle(Input::LookupDone(LookupResult::default()), NOW),
+            Action::Compute { .. } => turn.handle(Input::Compute(SocketStatus::default()), NOW),
+            Action::Send(request) => request.body.into_chunks().for_each(drop),
+            Action::ReadBuffered => turn.handle(Input::NothingBuffered, NOW),
+            Action::Log(record) => is_completed = record.outcome == Outcome::Completed,
+            Action::Wait { .. } | Action::Done(_) => return is_completed,
+            _ => {}
+        }
+    }
+}
+
 /// A turn that has encoded `body` and awaits its reply.
 fn sent(config: &Arc<ResolvedConfig>, body: &Bytes) -> Turn {
     let request = responses::read_request(Document::parse(body.clone()).unwrap().root()).unwrap();
-    let admitted = Admitted {
+    let admitted = AdmittedRequest {
         route: routing::route(config, &KnownModels::default(), &request.model, &Caller::default()),
-        roster: Arc::new(HealthTable::new(0)),
-        reply: responses::reply(&request, true, NOW),
         request,
-        client: Client::default(),
-        framing: ReplyFormat::Sse,
+        client: Client { kind: ClientKind::Codex, ..Client::default() },
+        format: ReplyFormat::Sse,
         transcript: Transcript::default(),
-        arrived: NOW,
+        arrived_at: NOW,
+        arrived_as_zstd: false,
     };
-    let mut turn = Turn::new(admitted, Arc::clone(config), NOW);
-    turn.next_send(Sockets::default(), NOW).unwrap().body.into_chunks().for_each(drop);
+    let health = Arc::new(HealthTable::new(0));
+    let environment = TurnEnvironment { config: Arc::clone(config), health, memory: MemoryLimit::default() };
+    let mut turn = Turn::new(admitted, environment, NOW);
+    run(&mut turn);
     turn
 }
 
@@ -76,9 +99,11 @@ fn codecs(criterion: &mut Criterion) {
         group.bench_function("request", |bench| bench.iter(|| sent(&config, &large)));
         group.throughput(Throughput::Elements(DELTAS as u64));
         let answer = |mut turn: Turn| {
-            payloads.iter().for_each(|payload| _ = turn.on_payload(payload.clone(), NOW));
-            turn.on_end(None, NOW);
-            assert!(!turn.has_failed());
+            for payload in &payloads {
+                turn.handle(Input::Upstream(UpstreamEvent::Payload(payload.clone())), NOW);
+            }
+            turn.handle(Input::Upstream(UpstreamEvent::Closed), NOW);
+            assert!(run(&mut turn));
         };
         group.bench_function("reply", |bench| {
             bench.iter_batched(|| sent(&config, &small), answer, BatchSize::SmallInput)

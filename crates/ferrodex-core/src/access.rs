@@ -1,26 +1,20 @@
 //! What a client key may do, and the words in which it is refused.
 
 use std::num::NonZeroU32;
-use std::sync::Arc;
 
 use ferrodex_wire::failure::{Failure, FailureKind};
-use ferrodex_wire::model::request::Request;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::health::until;
 use crate::log::display;
-use crate::routing::target::Target;
+use crate::time::until;
 
 /// How every key from `ferrodex key create` starts.
 pub const KEY_PREFIX: &str = "fdx_";
 /// A rate counts requests for this long from the first of them, and then starts again.
 pub const RATE_WINDOW: SignedDuration = SignedDuration::from_mins(1);
-
-/// The members by which a request has a provider such as OpenRouter pick some other model.
-const OTHER_MODELS: [&str; 2] = ["models", "fallbacks"];
 
 /// The terms of one key. A stored format, and part of `ferrodex key list --json`: add members, never rename.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -85,16 +79,6 @@ impl KeyPolicy {
             |id: &String| id == model || [model, "*"].iter().any(|it| id.split_once('/') == Some((provider, it)));
         self.allowed_providers.as_ref().is_none_or(|names| names.iter().any(|name| name == provider))
             && self.allowed_models.as_ref().is_none_or(|ids| ids.iter().any(is_model))
-    }
-
-    /// Leaves the targets that the key may use, and has each keep to its own model.
-    pub fn confine(&self, targets: &mut Vec<Arc<Target>>, request: &Request) {
-        targets.retain(|target| self.allows(&target.provider, &target.profile.model));
-        for name in
-            OTHER_MODELS.into_iter().filter(|name| self.allowed_models.is_some() && request.field(name).is_some())
-        {
-            targets.iter_mut().for_each(|target| Arc::make_mut(target).profile.drop_params.push(name.to_owned()));
-        }
     }
 
     /// `active`, `expired` or `revoked`.

@@ -4,6 +4,7 @@ mod address;
 mod check;
 pub mod claude_code;
 pub mod edit;
+mod failover;
 pub mod file;
 mod gateway;
 mod preset;
@@ -21,6 +22,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use crate::custody::ledger::Digest;
 pub use address::{Address, CHATGPT_URL, OPENAI_URL};
+pub use failover::{ComboPolicy, RateLimitRetryPolicy, SendPolicy, Strategy};
 use file::{ConfigFile, Hosts, ProviderFile};
 pub use gateway::{ADMIN_TOKEN_VARIABLE, CLIENT_KEY_VARIABLES, ClientKey, REPLICA_VARIABLES};
 pub use preset::Preset;
@@ -60,6 +62,7 @@ pub struct ResolvedConfig {
     pub drain_delay: Duration,
     pub shutdown_timeout: Duration,
     pub send_budget: usize,
+    pub empty_completion_retry: bool,
     pub max_body_bytes: usize,
     pub max_nesting: usize,
     pub max_event_bytes: usize,
@@ -140,6 +143,7 @@ impl ResolvedConfig {
             drain_delay: Duration::from_millis(file.drain_delay_ms.unwrap_or(0).into()),
             shutdown_timeout: Duration::from_millis(file.shutdown_timeout_ms.unwrap_or(5000).into()),
             send_budget: size(file.send_budget, 6),
+            empty_completion_retry: file.empty_completion_retry,
             max_body_bytes,
             max_nesting: size(file.max_nesting, 128),
             max_event_bytes: size(file.max_event_bytes, 64 * MIB),

@@ -3,37 +3,58 @@
 //! Tokenizers first split text into words, numbers, spaces and punctuation, and most such runs are one token.
 
 use ferrodex_wire::json::Text;
-use ferrodex_wire::model::request::{Content, Item, ItemKind, Request, Tool};
+use ferrodex_wire::model::request::{Content, ItemKind, Request};
 use ferrodex_wire::quirks::Quirks;
+use ferrodex_wire::schema::Schema;
 
 /// What a chat template puts around a message or a tool.
 const FRAME: u64 = 4;
 /// About what a screenshot costs.
 const ATTACHMENT: u64 = 1500;
 
-/// Reasoning is left out, as most models leave it out of all but the latest turn.
+/// About how many bytes of English or code make one token.
+const BYTES_PER_TOKEN: u64 = 4;
+
+/// Estimates the request's tokens by reading all of its text.
 pub(crate) fn input_tokens(request: &Request) -> u64 {
-    let tools = request.tools.iter().flatten().map(tool);
-    request.instructions.iter().map(text).chain(tools).chain(request.items.iter().map(item)).sum()
+    let text = |text: &Text| tokens(&text.decoded_bytes());
+    let schema = |schema: &Schema| tokens(schema.portable(&Quirks::default()).as_bytes());
+    sum_over(request, text, schema)
 }
 
-fn tool(tool: &Tool) -> u64 {
-    let schema = tool.schema.iter().map(|schema| tokens(schema.portable(&Quirks::default()).as_bytes()));
-    FRAME + tool.description.iter().chain([&tool.name.name]).map(text).chain(schema).sum::<u64>()
+/// Estimates the request's tokens from the lengths of its texts alone. It is less exact than [`input_tokens`], but
+/// cheap enough to run on the thread that serves every stream.
+pub(crate) fn rough_input_tokens(request: &Request) -> u64 {
+    sum_over(request, |text| rough_tokens(text.escaped().len()), |schema| rough_tokens(schema.size()))
 }
 
-fn item(item: &Item) -> u64 {
-    let call = if let ItemKind::Call(call) = &item.kind { text(&call.tool.name) + text(&call.input) } else { 0 };
-    let parts = item.kind.parts().iter().map(|part| match &part.content {
-        Content::Text(said) => text(said),
-        Content::Media(_) => ATTACHMENT,
-        Content::Opaque(_) | Content::Other(_) => 0,
-    });
-    FRAME + call + parts.sum::<u64>()
+/// Estimates the tokens in this many bytes of text.
+pub(crate) fn rough_tokens(bytes: usize) -> u64 {
+    (bytes as u64).div_ceil(BYTES_PER_TOKEN)
 }
 
-fn text(text: &Text) -> u64 {
-    tokens(&text.decoded_bytes())
+/// Adds up all that a model reads. Reasoning is left out, since most models drop it from all but the latest turn.
+fn sum_over(request: &Request, text_tokens: impl Fn(&Text) -> u64, schema_tokens: impl Fn(&Schema) -> u64) -> u64 {
+    let mut total: u64 = request.instructions.iter().map(&text_tokens).sum();
+    for tool in request.tools.iter().flatten() {
+        total += FRAME + text_tokens(&tool.name.name);
+        total += tool.description.as_ref().map_or(0, &text_tokens);
+        total += tool.schema.as_ref().map_or(0, &schema_tokens);
+    }
+    for item in &request.items {
+        total += FRAME;
+        if let ItemKind::Call(call) = &item.kind {
+            total += text_tokens(&call.tool.name) + text_tokens(&call.input);
+        }
+        for part in item.kind.parts() {
+            total += match &part.content {
+                Content::Text(text) => text_tokens(text),
+                Content::Media(_) => ATTACHMENT,
+                Content::Opaque(_) | Content::Other(_) => 0,
+            };
+        }
+    }
+    total
 }
 
 #[derive(PartialEq)]

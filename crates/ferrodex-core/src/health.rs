@@ -1,126 +1,166 @@
-//! What all turns remember of targets and keys: how each has fared, which rest, and where each thread was last sent.
+//! What all turns share about peers: how each is doing, which are on cooldown, and where each thread was last sent.
 //!
-//! It lives in memory, in tables of a fixed size; replicas tell each other of [`HealthUpdate`]. Time and the seed of its
-//! randomness come from the caller.
+//! A *peer* is a target together with one credential. The [`HealthTable`] lives in memory, and each of its parts has a
+//! fixed size. Replicas that share a database exchange [`HealthUpdate`]s through it. The caller supplies the time and
+//! the random seed, so tests are deterministic.
+//!
+//! - `peer` holds one credential's counters and rate limit status, and `cooldown` says when it is avoided.
+//! - `strategy` picks among the available targets or keys, and `affinity` keeps a thread where its prompt is cached.
+//! - `pacing` spaces out the sends to a provider.
 
+mod affinity;
+mod cooldown;
+mod pacing;
 mod peer;
-mod recent;
 mod strategy;
 mod update;
 
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
+use hashlink::LruCache;
 use jiff::Timestamp;
 
 use crate::custody::ledger::Issuer;
+use crate::thread::ThreadId;
+use affinity::AffinityTable;
+pub use cooldown::Cooldown;
+pub(crate) use pacing::{Pacer, QueueFull};
 pub(crate) use peer::PeerHealth;
-pub use peer::{Cooldown, HealthReport, HealthState};
-use recent::Recent;
-use strategy::Picker;
-pub(crate) use strategy::{Candidate, Group, Strategy};
-use update::What;
+pub use peer::{HealthReport, HealthState};
+use strategy::Balancer;
+pub(crate) use strategy::{Candidate, CandidateGroup};
+use update::HealthChange;
 pub use update::{HealthKey, HealthUpdate};
 
-/// How many keys and logins have their health kept, at least.
-const ACCOUNTS: usize = 1024;
+/// How many keys and logins are tracked. Past this, the one that has been idle longest is forgotten.
+const MAX_CREDENTIALS: usize = 2048;
 
-pub struct HealthTable(Mutex<Tables>);
+/// The health of every peer, shared by all turns.
+pub struct HealthTable(Mutex<HealthData>);
 
-pub(crate) struct Tables {
-    standings: Recent<PeerHealth>,
-    /// The seats that may have news, since it was last taken.
+/// The contents of the [`HealthTable`], while it is locked.
+pub(crate) struct HealthData {
+    peers: LruCache<HealthKey, PeerHealth>,
+    /// The peers that may have changed since updates were last taken.
     touched: BTreeSet<HealthKey>,
-    /// By provider, when its next send may start.
-    starts: Recent<Timestamp>,
-    pub(crate) picker: Picker,
+    affinities: AffinityTable,
+    balancer: Balancer,
+    pub(crate) pacer: Pacer,
 }
 
 impl HealthTable {
     pub fn new(seed: u64) -> Self {
-        let (standings, starts) = (Recent::new(ACCOUNTS), Recent::new(ACCOUNTS));
-        Self(Mutex::new(Tables { standings, touched: BTreeSet::new(), starts, picker: Picker::new(seed) }))
+        Self(Mutex::new(HealthData::new(seed)))
     }
 
-    /// One row for each key or login that has had traffic, by provider and key.
+    /// One report for each key or login that has had traffic, sorted by provider and key.
     pub fn health(&self, now: Timestamp) -> Vec<HealthReport> {
-        let mut rows: Vec<HealthReport> = self.lock().standings.values().map(|standing| standing.health(now)).collect();
-        rows.sort_by(|a, b| (&a.provider, &a.key).cmp(&(&b.provider, &b.key)));
-        rows
+        let mut reports: Vec<HealthReport> = self.lock().peers.iter().map(|(_, peer)| peer.report(now)).collect();
+        reports.sort_by(|a, b| (&a.provider, &a.key).cmp(&(&b.provider, &b.key)));
+        reports
     }
 
-    /// The rests that turns here have begun or ended since the last call, and the threads that they have moved.
+    /// The cooldowns and affinities that this process has changed since the last call, for other replicas.
     pub fn take_updates(&self) -> Vec<HealthUpdate> {
-        let mut tables = self.lock();
-        let (touched, mut news) = (std::mem::take(&mut tables.touched), std::mem::take(&mut tables.picker.news));
-        news.extend(touched.into_iter().filter_map(|seat| tables.standings.get_mut(seat.0)?.take_news(seat)));
-        news
+        let mut data = self.lock();
+        let mut updates = data.affinities.take_updates();
+        for key in std::mem::take(&mut data.touched) {
+            if let Some(peer) = data.peers.peek_mut(&key) {
+                updates.extend(peer.take_update(key));
+            }
+        }
+        updates
     }
 
-    /// Takes over what other replicas have seen, unless something later was seen here.
-    pub fn adopt(&self, news: Vec<HealthUpdate>) {
-        let mut tables = self.lock();
-        for HealthUpdate { topic, changed_at, what } in news {
-            match what {
-                What::Rests { provider, key, rests } => {
-                    tables.standings.entry(topic.0, || PeerHealth::new(&provider, key)).adopt(rests, changed_at);
+    /// Applies updates from other replicas. One that is older than what this process knows is ignored.
+    pub fn adopt(&self, updates: Vec<HealthUpdate>) {
+        let mut data = self.lock();
+        for HealthUpdate { topic, changed_at, change } in updates {
+            match change {
+                HealthChange::Cooldowns { provider, key, cooldowns } => {
+                    let peer = get_or_insert(&mut data.peers, topic, || PeerHealth::new(&provider, key));
+                    peer.apply_update(cooldowns, changed_at);
                 }
-                What::Tie { to, was_on_plan } => tables.picker.adopt(topic, to, was_on_plan, changed_at),
+                HealthChange::Affinity { candidate, was_on_plan } => {
+                    data.affinities.apply_update(topic, candidate, was_on_plan, changed_at);
+                }
             }
         }
     }
 
-    /// No update leaves the tables unusable halfway, so a panic in one turn need not stop the others.
-    pub(crate) fn lock(&self) -> MutexGuard<'_, Tables> {
+    /// No change leaves the data unusable halfway, so a lock that was poisoned by a panic in one turn is still used.
+    pub(crate) fn lock(&self) -> MutexGuard<'_, HealthData> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Tables {
-    pub(crate) fn standing(&self, provider: &str, issuer: Issuer) -> Option<&PeerHealth> {
-        self.standings.get(HealthKey::seat(provider, issuer).0)
-    }
-
-    /// `key` gives the name to show for the key, if it is new here.
-    pub(crate) fn standing_mut(
-        &mut self,
-        provider: &str,
-        issuer: Issuer,
-        key: impl FnOnce() -> Option<String>,
-    ) -> &mut PeerHealth {
-        let seat = HealthKey::seat(provider, issuer);
-        self.touched.extend((self.touched.len() < ACCOUNTS).then_some(seat));
-        self.standings.entry(seat.0, || PeerHealth::new(provider, key()))
-    }
-
-    /// Books the provider's next start, and returns the wait for it. One that is over `longest` is not booked.
-    pub(crate) fn book_start(
-        &mut self,
-        provider: &str,
-        interval: Duration,
-        longest: Duration,
-        now: Timestamp,
-    ) -> Result<Duration, Duration> {
-        let start = self.starts.entry(id(provider), || now);
-        let wait = until(*start, now);
-        if wait > longest {
-            return Err(wait);
+impl HealthData {
+    fn new(seed: u64) -> Self {
+        Self {
+            peers: LruCache::new(MAX_CREDENTIALS),
+            touched: BTreeSet::new(),
+            affinities: AffinityTable::new(),
+            balancer: Balancer::new(seed),
+            pacer: Pacer::new(),
         }
-        *start = now + wait + interval;
-        Ok(wait)
+    }
+
+    /// Returns `None` if this account has had no traffic at this provider.
+    pub(crate) fn peer(&self, provider: &str, account: Issuer) -> Option<&PeerHealth> {
+        self.peers.peek(&HealthKey::of_peer(provider, account))
+    }
+
+    /// `key_label` gives the name to show for the key, and is called only if the peer is new.
+    pub(crate) fn peer_mut(
+        &mut self,
+        provider: &str,
+        account: Issuer,
+        key_label: impl FnOnce() -> Option<String>,
+    ) -> &mut PeerHealth {
+        let key = HealthKey::of_peer(provider, account);
+        if self.touched.len() < MAX_CREDENTIALS {
+            self.touched.insert(key);
+        }
+        get_or_insert(&mut self.peers, key, || PeerHealth::new(provider, key_label()))
+    }
+
+    /// Picks one of `candidates`, which must not be empty, and returns its index.
+    ///
+    /// A thread goes where its affinity points, if that candidate is available. Otherwise the group's strategy picks.
+    pub(crate) fn pick(
+        &mut self,
+        group: &CandidateGroup,
+        candidates: &[Candidate],
+        thread: Option<&ThreadId>,
+        now: Timestamp,
+    ) -> usize {
+        let key = thread.map(|thread| HealthKey::of_affinity(group.id, thread));
+        let preferred = key.and_then(|key| self.affinities.preferred(key, group, candidates, now));
+        let index = preferred.unwrap_or_else(|| self.balancer.pick(group, candidates));
+        self.balancer.count_pick(group, &candidates[index]);
+        if let Some(key) = key {
+            self.affinities.record(key, &candidates[index], now);
+        }
+        index
     }
 }
 
-/// Stands for names of any length in a table. Builds may differ in it, which only costs a thread its tie.
-pub(crate) fn id(parts: impl Hash) -> u64 {
+/// Returns the entry for `key`, which becomes the most recently used.
+fn get_or_insert<K: Hash + Eq + Copy, V>(cache: &mut LruCache<K, V>, key: K, create: impl FnOnce() -> V) -> &mut V {
+    if !cache.contains_key(&key) {
+        cache.insert(key, create());
+    }
+    cache.get_mut(&key).expect("the entry was just inserted")
+}
+
+/// A fixed-size id for a name of any length. Two builds may hash differently, which costs a thread only its affinity.
+pub(crate) fn hash_id(name: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
-    parts.hash(&mut hasher);
+    name.hash(&mut hasher);
     hasher.finish()
 }
 
-/// Zero if `then` has passed.
-pub(crate) fn until(then: Timestamp, now: Timestamp) -> Duration {
-    then.duration_since(now).try_into().unwrap_or_default()
-}
+#[cfg(test)]
+mod tests;

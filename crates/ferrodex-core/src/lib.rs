@@ -9,12 +9,17 @@
 pub mod access;
 pub mod catalog;
 pub mod config;
+pub mod credential;
 pub mod custody;
 mod estimate;
+pub mod headers;
 pub mod health;
 mod history;
 pub mod log;
+pub mod memory;
 pub mod notes;
 pub mod routing;
+pub mod thread;
+mod time;
 mod tools;
 pub mod turn;

@@ -1,9 +1,11 @@
 //! From the model id that a client sent to the targets that may serve it.
 
+mod base_url;
 mod claude_login;
 mod model_id;
 mod profile;
 mod rules;
+mod scope;
 pub mod target;
 #[cfg(test)]
 mod tests;
@@ -15,8 +17,9 @@ use ferrodex_wire::failure::{Failure, FailureKind};
 
 pub use crate::catalog::KnownModels;
 use crate::config::file::{Combo, EffortMode, Trigger};
-use crate::config::{NATIVE, Preset, Provider, ResolvedConfig, suggestion};
+use crate::config::{ComboPolicy, NATIVE, Preset, Provider, ResolvedConfig, suggestion};
 use crate::routing::target::Target;
+pub use base_url::BaseUrl;
 use model_id::ModelId;
 pub(crate) use model_id::flattens_to;
 pub use model_id::{claude_id, is_native_id};
@@ -29,6 +32,8 @@ pub struct Caller {
     pub has_api_key: bool,
     pub has_chatgpt_login: bool,
     pub has_anthropic_credential: bool,
+    /// That credential is the token of a Claude subscription, and not an API key.
+    pub has_claude_subscription: bool,
     /// It came to `/v1/messages`.
     pub speaks_messages: bool,
     pub is_compaction: bool,
@@ -43,7 +48,8 @@ impl Caller {
         Self {
             has_api_key: headers.contains_key("authorization") && !has_chatgpt_login,
             has_chatgpt_login,
-            has_anthropic_credential: claude_login::has_credential(headers),
+            has_anthropic_credential: claude_login::has_token(headers, claude_login::ANY_TOKEN),
+            has_claude_subscription: claude_login::has_token(headers, claude_login::SUBSCRIPTION_TOKEN),
             ..Self::default()
         }
     }
@@ -58,8 +64,8 @@ impl Caller {
 pub struct Route {
     /// Never empty. A combo gives its usable targets, in order.
     pub targets: Vec<Arc<Target>>,
-    /// The combo's id.
-    pub combo: Option<String>,
+    /// Set if the model id names a combo.
+    pub combo: Option<ComboPolicy>,
     /// The thread's own model could not read a compaction that these targets encrypted, so they are to write text.
     pub wants_summary: bool,
 }
@@ -68,7 +74,11 @@ fn as_named(config: &ResolvedConfig, known: &KnownModels, model: &str, caller: &
     let id = ModelId::read(model);
     let router = Router { config, known, caller, is_fast: id.is_fast };
     if let Some((name, combo)) = router.combo(&id.name)? {
-        return Ok(Route { targets: router.combo_targets(combo)?, combo: Some(name.to_owned()), ..Route::default() });
+        return Ok(Route {
+            targets: router.combo_targets(combo)?,
+            combo: Some(ComboPolicy::resolve(name, combo)),
+            ..Route::default()
+        });
     }
     if let Some(target) = claude_login::target(config, &id.name, caller) {
         return Ok(Route { targets: vec![Arc::new(target)], ..Route::default() });

@@ -1,475 +1,327 @@
-//! One request from its arrival to its terminal event, as a state machine with no I/O.
+//! One request, from its arrival to the end of its reply, as a state machine with no I/O.
 //!
-//! The driver asks the store for [`Turn::query`], then loops: it makes each send that [`Turn::next_send`] gives, and
-//! reports what comes back. After each step it stores [`Turn::take_entries`] and only then empties [`Turn::outbox`].
-//! Before each call for a send it waits for as long as [`Turn::take_pause`] says.
+//! The server's driver calls [`Turn::poll`], performs the [`Action`] that it gets, reports what happened with
+//! [`Turn::handle`], and repeats until [`Action::Done`]. Every decision is made here, and the time is an argument.
+//!
+//! A turn's state has three lifetimes, and each has a type of its own:
+//!
+//! | Type | One for each | Holds |
+//! |---|---|---|
+//! | [`Turn`] | request | The client's request, which never changes; the reply so far; the count of sends |
+//! | `TargetState` | target | Which keys have failed, and the `Adjustment`s made to the request for that target |
+//! | `Attempt` | send | The decoder, the events held back, the usage and the timeouts. A failed one is dropped whole |
+//!
+//! A turn goes through these files in order:
+//!
+//! 1. `send`: picks a peer (a target and a credential) with the `selector`, and has `prepare` encode the request for it.
+//! 2. `attempt`: reads the upstream's reply, and writes it to the client through `downstream`.
+//! 3. `conclude`: ends the attempt. After a failure it asks `retry::decide` what follows, which may be step 1 again.
 
+mod action;
 mod answer;
+mod attempt;
 mod blame;
 mod compaction;
-mod count;
+mod conclude;
+mod downstream;
+mod error;
+mod peer;
 mod prepare;
 mod record_builder;
+mod request;
 mod retry;
 mod selector;
-mod shelf;
+mod send;
+mod target_state;
+mod timeouts;
+mod token_count;
 mod transcript;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
-use bytes::Bytes;
-use ferrodex_wire::failure::{Failure, FailureKind};
-use ferrodex_wire::model::event::{Decoder, Event, RelayedEvent, RelayedKind, StopReason, Usage};
-use ferrodex_wire::model::request::Request;
-use ferrodex_wire::rate_limit::RateLimitStatus;
-use ferrodex_wire::reply::{ClientError, ErrorResponse, Outbox, ReplyFormat, ReplyWriter};
-use http::HeaderMap;
+use ferrodex_wire::model::event::StopReason;
+use ferrodex_wire::reply::ReplyFormat;
 use jiff::Timestamp;
-use secrecy::SecretString;
 
 use crate::access::LimitReached;
 use crate::config::ResolvedConfig;
-use crate::config::file::Trigger;
-use crate::custody::ledger::{Issuer, LedgerEntry, LedgerQuery, LedgerView, LedgerWrite};
-use crate::custody::{LedgerKeys, observe};
-use crate::health::{HealthKey, HealthTable};
-use crate::log::record::{LogRecord, Outcome, SendReason, Transport};
-use crate::routing::Route;
-use crate::routing::target::{ApiKey, Auth, Target};
-use answer::Answer;
-pub use prepare::UpstreamRequest;
+use crate::custody::ledger::LedgerView;
+use crate::health::HealthTable;
+use crate::log::record::Outcome;
+use crate::memory::MemoryLimit;
+pub use action::{
+    Action, BodyCompression, Input, Lookup, LookupResult, Output, SocketStatus, UpstreamEvent, UpstreamRequest,
+};
+use attempt::{Attempt, AttemptEnd};
+use downstream::Downstream;
+use error::TurnError;
 use record_builder::RecordBuilder;
+use request::TurnRequest;
+pub use request::{AdmittedRequest, Client, RestoreRequest};
 use retry::RetryState;
 use selector::PeerSelector;
-use transcript::Chain;
+use send::DueSend;
+pub use token_count::TokenCount;
 pub use transcript::Transcript;
+use transcript::UpstreamHistory;
 
-/// More events than this before any output are passed on rather than held.
-const MAX_PREAMBLE: usize = 64;
+/// Upstream events that have already arrived share one write to the client, up to this size.
+const BATCH_BYTES: usize = 32 << 10;
+/// Compressing a request costs about as much as everything else that is done to it, so it is worth doing only once
+/// other requests hold this much memory.
+const COMPRESS_ABOVE_BYTES: usize = 4 << 20;
 
-/// Who is asking.
-#[derive(Debug, Clone, Default)]
-pub struct Client {
-    /// Empty if the client names none.
-    pub thread: String,
-    pub parent_thread: Option<String>,
-    pub agent: Option<String>,
-    /// The name of its client key.
-    pub key: Option<String>,
-    /// What made it ask for a compaction, if it says.
-    pub trigger: Option<Trigger>,
-    /// The ChatGPT account that it is logged in to.
-    pub account: Option<String>,
-    /// Its login or API key.
-    pub credential: Option<SecretString>,
+/// What a turn shares with all others.
+#[derive(Clone)]
+pub struct TurnEnvironment {
+    /// The config as it was when the request arrived. A reload does not affect a running turn.
+    pub config: Arc<ResolvedConfig>,
+    pub health: Arc<HealthTable>,
+    pub memory: MemoryLimit,
 }
 
-/// A request, with all that its turn needs.
-pub struct Admitted {
-    pub request: Request,
-    pub client: Client,
-    /// A failure here is the reply.
-    pub route: Result<Route, Failure>,
-    pub roster: Arc<HealthTable>,
-    pub reply: Box<dyn ReplyWriter>,
-    pub framing: ReplyFormat,
-    /// What a socket remembers of its last turn.
-    pub transcript: Transcript,
-    pub arrived: Timestamp,
-}
-
-/// What the driver's upstream WebSocket can do for the next send.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Sockets {
-    /// The issuer that one is open to.
-    pub open: Option<Issuer>,
-    /// An issuer that has refused the upgrade.
-    pub refused: Option<Issuer>,
-}
-
+/// One request and its reply. See the [module's documentation](self).
 pub struct Turn {
-    /// Only its outline while `recall` is set.
-    request: Request,
-    recall: Option<shelf::Recall>,
-    client: Client,
-    config: Arc<ResolvedConfig>,
-    course: PeerSelector,
-    survey: LedgerKeys,
-    knowledge: LedgerView,
+    environment: TurnEnvironment,
+    request: TurnRequest,
+    /// What the ledger knows of the request's opaque values, with the marks that this turn has added.
+    ledger: LedgerView,
+    selector: PeerSelector,
+    retries: RetryState,
     phase: Phase,
-    resends: RetryState,
-    /// The upstream response that this request continues, and at the end the one that the next may.
-    chain: Option<Chain>,
-    /// The bytes that the history holds in memory.
-    weight: usize,
-    /// The upstream has produced output, so nothing is ever sent again.
-    is_committed: bool,
-    out: Downstream,
-    journal: RecordBuilder,
+    /// What the upstream's WebSocket holds of this thread, if a send can continue from there.
+    upstream_history: Option<UpstreamHistory>,
+    downstream: Downstream,
+    record: RecordBuilder,
+    /// Actions that have been decided, and that [`Self::poll`] has not yet returned.
+    queued: VecDeque<Action>,
 }
 
 enum Phase {
-    Due(SendReason),
-    Listening(Box<Attempt>),
-    Over,
-}
-
-/// The client's side.
-struct Downstream {
-    reply: Box<dyn ReplyWriter>,
-    outbox: Outbox,
-    entries: LedgerWrite,
-    /// The backend's headers, until they can be passed on.
-    headers: HeaderMap,
-    /// The driver has sent the HTTP head, or there is none to send.
-    is_under_way: bool,
-    refusal: Option<ErrorResponse>,
-}
-
-impl Downstream {
-    fn pass_headers(&mut self) {
-        if self.is_under_way && !self.headers.is_empty() {
-            self.reply.late_headers(&std::mem::take(&mut self.headers), &mut self.outbox);
-        }
-    }
-}
-
-/// Whom a send goes to.
-#[derive(Clone)]
-struct Peer {
-    target: Arc<Target>,
-    key: Option<ApiKey>,
-    issuer: Issuer,
-    /// Whose limits the send counts against. The members of a workspace share an account, but each has a plan.
-    payer: Issuer,
-}
-
-/// A send whose reply is awaited.
-struct Attempt {
-    to: Peer,
-    transport: Transport,
-    /// When custody judged the history, so that it can be judged alike again.
-    prepared_at: Timestamp,
-    /// How many items were left out, because the upstream holds them already.
-    skipped: Option<usize>,
-    /// What a later send must match to continue this one.
-    chain: Option<Chain>,
-    /// What the ledger learns if the reply is completed.
-    if_accepted: Vec<LedgerEntry>,
-    decoder: Box<dyn Decoder>,
-    /// `None` if events are relayed.
-    answer: Option<Answer>,
-    preamble: Vec<RelayedEvent>,
-    usage: Option<Usage>,
-    events: Vec<Event>,
+    /// Nothing happens until the next input, such as the result of the lookup.
+    Idle,
+    /// A send is to be prepared, now or after a wait.
+    Due(DueSend),
+    /// A send has been made, and its reply is being read.
+    Reading(Box<Attempt>),
+    /// The reply has ended, and what follows takes a pass over the history.
+    Concluding(Box<Attempt>, AttemptEnd),
+    /// The reply's terminal event has been written. The log row and the last output may still be waiting.
+    Ended,
 }
 
 impl Turn {
-    pub fn new(admitted: Admitted, config: Arc<ResolvedConfig>, now: Timestamp) -> Self {
-        let Admitted { mut request, client, route, roster, reply, framing, transcript, arrived } = admitted;
-        let resumed = transcript.resume(&mut request);
-        let (chain, weight) = resumed.as_ref().cloned().unwrap_or_default();
-        let route = resumed.and(route);
-        let (route, fault) = route.map_or_else(|failure| (Route::default(), Some(failure)), |route| (route, None));
-        let mut turn = Self {
-            survey: LedgerKeys::of(&request, &client.thread, route.targets.iter().map(|target| &*target.profile.model)),
-            course: PeerSelector::new(route, &client, roster, Arc::clone(&config)),
-            knowledge: LedgerView::default(),
-            phase: Phase::Due(SendReason::First),
-            resends: RetryState::default(),
-            weight: weight + request.body.len(),
-            is_committed: false,
-            journal: RecordBuilder::new(&request, &client, framing, arrived),
-            out: Downstream {
-                reply,
-                outbox: Outbox::new(framing),
-                entries: LedgerWrite::default(),
-                headers: HeaderMap::new(),
-                is_under_way: framing == ReplyFormat::Socket,
-                refusal: None,
-            },
-            chain,
-            request,
-            recall: None,
-            client,
-            config,
+    /// Starts a turn. This takes time in proportion to the request.
+    pub fn new(admitted: AdmittedRequest, environment: TurnEnvironment, now: Timestamp) -> Self {
+        let AdmittedRequest { mut request, client, route, format, transcript, arrived_at, arrived_as_zstd } = admitted;
+        let (continued, route) = match transcript.resume(&mut request) {
+            Ok(continued) => (continued, route),
+            Err(failure) => (Transcript::default(), Err(failure)),
         };
-        if let Some(failure) = fault {
-            turn.give_up(ClientError { failure, own_login: false, retry: false }, now);
+        let failure = route.as_ref().err().cloned();
+        let route = route.unwrap_or_default();
+        let upstream_history = continued.upstream_history();
+        let request = TurnRequest::new(request, client, &route, continued, arrived_as_zstd);
+
+        let mut turn = Self {
+            ledger: LedgerView::default(),
+            selector: PeerSelector::new(route, &request.client, Arc::clone(&environment.health)),
+            retries: RetryState::default(),
+            phase: Phase::Idle,
+            upstream_history,
+            downstream: Downstream::new(&request, format, now),
+            record: RecordBuilder::new(&request, format, arrived_at),
+            queued: VecDeque::new(),
+            request,
+            environment,
+        };
+        match failure {
+            Some(failure) => turn.fail(TurnError::permanent(failure), now),
+            None => turn.queued.push_back(Action::Lookup(turn.lookup())),
         }
         turn
     }
 
-    /// What the store must be asked before the first send.
-    pub fn query(&self) -> &LedgerQuery {
-        &self.survey.query
-    }
-
-    pub fn learn(&mut self, knowledge: LedgerView) {
-        self.knowledge = knowledge;
-    }
-
-    pub fn request(&self) -> &Request {
-        &self.request
-    }
-
-    /// The bytes of the history, which the cost of a send grows with.
-    pub fn size(&self) -> usize {
-        self.weight
-    }
-
-    pub fn has_failed(&self) -> bool {
-        self.journal.outcome() == Outcome::Failed
-    }
-
-    /// Whether [`Self::next_send`] is to be called. Any earlier upstream reply is to be dropped first.
-    pub fn is_due(&self) -> bool {
-        matches!(self.phase, Phase::Due(_))
-    }
-
-    /// How long to wait before the send that is due.
-    pub fn take_pause(&mut self) -> Option<Duration> {
-        self.course.pause.take()
-    }
-
-    /// Whether the reply is whole, once the outbox is emptied.
-    pub fn is_over(&self) -> bool {
-        matches!(self.phase, Phase::Over)
-    }
-
-    /// Whether the answer is whole, so that what the upstream still owes is not worth a long wait.
-    pub fn is_answered(&self) -> bool {
-        matches!(&self.phase, Phase::Listening(attempt) if attempt.decoder.is_answered())
-    }
-
-    /// The head of the upstream's HTTP reply, whatever its status. Only the user's own backend is quoted to them.
-    pub fn on_headers(&mut self, headers: &HeaderMap) {
-        let Phase::Listening(attempt) = &self.phase else { return };
-        self.course.on_allowance(RateLimitStatus::in_headers(headers, attempt.prepared_at));
-        if let Some(plan) = self.journal.plan() {
-            plan.read_headers(headers);
+    /// Returns what the driver must do next. The driver finishes each action before it polls again.
+    pub fn poll(&mut self, now: Timestamp) -> Action {
+        if let Some(blocked_for) = self.downstream.finish_write(now)
+            && let Phase::Reading(attempt) = &mut self.phase
+        {
+            attempt.timeouts.extend(blocked_for);
+            // Go through `Wait` before the next batch, so that a message from the client is seen.
+            attempt.may_have_more = false;
         }
-        if attempt.to.is_own_login() {
-            let is_renamed = attempt.to.target.profile.model != self.request.model;
-            let shown = headers
-                .iter()
-                .filter(|(name, _)| ferrodex_wire::protocols::responses::headers::is_shown(name.as_str(), is_renamed));
-            self.out.headers = shown.map(|(name, value)| (name.clone(), value.clone())).collect();
+        if let Some(action) = self.queued.pop_front() {
+            return action;
         }
-    }
-
-    /// One SSE payload or socket message, or a whole body that was not a stream. False if it was only padding.
-    pub fn on_payload(&mut self, payload: Bytes, now: Timestamp) -> bool {
-        let mut is_progress = false;
-        self.listen(now, |decoder, events| {
-            let held = decoder.held();
-            decoder.decode(payload, events);
-            is_progress =
-                if events.is_empty() { decoder.held() != held } else { !events.iter().all(Event::is_metadata) };
-        });
-        is_progress
-    }
-
-    /// The upstream's reply stopped, or never began. `fault` is `None` if its body ended in good order.
-    pub fn on_end(&mut self, fault: Option<Failure>, now: Timestamp) {
-        self.listen(now, |decoder, events| {
-            decoder.end(fault.is_none(), events);
-            let cut = || Failure::new(FailureKind::Cut, "the reply ended before it was complete");
-            events.push(fault.unwrap_or_else(cut).into());
-        });
-    }
-
-    /// The client has heard nothing for a while.
-    pub fn keep_alive(&mut self) {
-        if let Phase::Listening(attempt) = &mut self.phase {
-            attempt.release_preamble(&mut self.out);
-        }
-        if !self.is_over() {
-            self.out.reply.keep_alive(&mut self.out.outbox);
-        }
-    }
-
-    /// The client wants the answer to stop, and no upstream socket can be told so.
-    pub fn interrupt(&mut self, now: Timestamp) {
-        if !self.is_over() {
-            self.chain = None;
-            self.out.reply.finish(StopReason::Interrupted, None, &mut self.out.outbox);
-            self.end(Outcome::Incomplete, None, now);
-        }
-    }
-
-    /// Ends the turn for a reason of the proxy's own.
-    pub fn abort(&mut self, failure: Failure, now: Timestamp) {
-        if !self.is_over() {
-            self.give_up(ClientError { retry: failure.kind.is_transient(), own_login: false, failure }, now);
-        }
-    }
-
-    /// Before the first send: its key has reached a limit. The client is told not to try again.
-    pub fn limit(&mut self, reached: LimitReached, now: Timestamp) {
-        let failure = match reached {
-            LimitReached::Budget(_) if self.course.keep_to_own_plan() => return,
-            LimitReached::Budget(failure) | LimitReached::Rate(failure) => failure,
-        };
-        self.give_up(ClientError { failure, own_login: false, retry: false }, now);
-    }
-
-    /// What of the roster decides where this turn goes. It is empty if there is no choice to make.
-    pub fn topics(&self) -> Vec<HealthKey> {
-        self.course.topics()
-    }
-
-    /// What must be stored before the outbox is emptied.
-    pub fn take_entries(&mut self) -> Option<LedgerWrite> {
-        (!self.out.entries.is_empty()).then(|| LedgerWrite {
-            thread: self.client.thread.clone(),
-            provider: self.journal.provider().to_owned(),
-            ..std::mem::take(&mut self.out.entries)
-        })
-    }
-
-    pub fn outbox(&mut self) -> &mut Outbox {
-        &mut self.out.outbox
-    }
-
-    /// For the head of an HTTP reply: the backend's headers, and the refusal that takes the place of the outbox.
-    pub fn take_head(&mut self) -> (HeaderMap, Option<ErrorResponse>) {
-        self.out.is_under_way = true;
-        (std::mem::take(&mut self.out.headers), self.out.refusal.take())
-    }
-
-    /// What the socket is to remember. It is empty after a failure, or if it is too large to keep.
-    pub fn take_transcript(&mut self) -> Transcript {
-        let Some((id, output)) = self.out.reply.take_transcript() else { return Transcript::default() };
-        let history = std::mem::take(&mut self.request.items);
-        Transcript::new(id, history, output, self.chain.take(), self.weight, self.config.max_transcript_bytes)
-    }
-
-    /// The row for the log, once. A turn that is not over was cancelled; a warm-up that went well has no row.
-    pub fn take_record(&mut self, now: Timestamp) -> Option<LogRecord> {
-        if !self.is_over() {
-            self.end(Outcome::Cancelled, None, now);
-        }
-        self.journal.take().filter(|record| !(self.request.warm_up && record.outcome == Outcome::Completed))
-    }
-
-    fn listen(&mut self, now: Timestamp, decode: impl FnOnce(&mut dyn Decoder, &mut Vec<Event>)) {
-        // Meanwhile the turn is not over, so it can still be aborted after a panic.
-        let mut attempt = match std::mem::replace(&mut self.phase, Phase::Due(SendReason::First)) {
-            Phase::Listening(attempt) => attempt,
-            other => return self.phase = other,
-        };
-        let mut events = std::mem::take(&mut attempt.events);
-        decode(&mut *attempt.decoder, &mut events);
-        for event in events.drain(..) {
-            match self.on_event(event, &mut attempt, now) {
-                Ok(None) => {}
-                Ok(Some(stop)) => return self.on_finish(stop, *attempt, now),
-                Err(failure) => return self.on_failure(failure, &attempt, now),
+        match &self.phase {
+            Phase::Reading(attempt) if attempt.may_have_more && self.downstream.outbox.len() < BATCH_BYTES => {
+                return Action::ReadBuffered;
             }
+            Phase::Concluding(..) => return Action::Compute { bytes: self.request.size() },
+            _ => {}
         }
-        attempt.events = events;
-        self.phase = Phase::Listening(attempt);
+
+        // The ledger comes before the output. Otherwise a crash could leave the client with an opaque value whose
+        // origin nobody knows.
+        if let Some(write) = self.downstream.take_ledger_write(&self.request.client, self.record.provider()) {
+            return Action::Store(write);
+        }
+        if let Some(record) = self.record.take_finished() {
+            return Action::Log(record);
+        }
+        if let Some(output) = self.downstream.take_output(self.has_ended(), &self.environment, now) {
+            return Action::Write(output);
+        }
+        if let Some(action) = self.compress_if_worthwhile() {
+            return action;
+        }
+
+        let keep_alive_at = self.downstream.keep_alive_at();
+        match &self.phase {
+            Phase::Idle | Phase::Concluding(..) => Action::Wait { until: keep_alive_at },
+            Phase::Due(due) if due.not_before <= now => Action::Compute { bytes: self.request.size() },
+            Phase::Due(due) => Action::Wait { until: due.not_before.min(keep_alive_at) },
+            Phase::Reading(attempt) => Action::Wait { until: attempt.deadline().min(keep_alive_at) },
+            Phase::Ended => Action::Done(self.take_transcript()),
+        }
     }
 
-    /// Returns how the reply stopped, if it did.
-    fn on_event(&mut self, event: Event, attempt: &mut Attempt, now: Timestamp) -> Result<Option<StopReason>, Failure> {
-        match event {
-            Event::Failure(failure) => return Err(*failure),
-            Event::Finish(StopReason::Done)
-            | Event::Relayed(RelayedEvent { kind: RelayedKind::End { stop: StopReason::Done, .. }, .. })
-                if self.retries_if_empty() =>
-            {
-                return Err(retry::empty_reply());
-            }
-            Event::Usage(usage) => {
-                attempt.usage = Some(usage);
-                self.journal.used(usage);
-            }
-            Event::Relayed(event) if matches!(event.kind, RelayedKind::Start | RelayedKind::Metadata) => {
-                if let Some(plan) = self.journal.plan() {
-                    plan.read_event(&event);
-                }
-                attempt.preamble.push(event);
-                if self.is_committed || attempt.preamble.len() > MAX_PREAMBLE {
-                    attempt.release_preamble(&mut self.out);
+    /// Takes in what happened. Only [`Input::Compute`] takes time in proportion to the request.
+    pub fn handle(&mut self, input: Input, now: Timestamp) {
+        if self.has_ended() {
+            return;
+        }
+        match input {
+            Input::LookupDone(result) => self.on_lookup(result, now),
+            Input::Compute(sockets) => match std::mem::replace(&mut self.phase, Phase::Idle) {
+                Phase::Due(due) => self.start_send(due, sockets, now),
+                Phase::Concluding(attempt, end) => self.conclude(*attempt, end, now),
+                other => self.phase = other,
+            },
+            Input::Upstream(event) => self.on_upstream_event(event, now),
+            Input::NothingBuffered => {
+                if let Phase::Reading(attempt) = &mut self.phase {
+                    attempt.may_have_more = false;
                 }
             }
-            Event::Relayed(event) => {
-                self.commit(attempt, now);
-                if let RelayedKind::Item(item) = &event.kind {
-                    observe::issued(item, &self.request, attempt.to.issuer, &mut self.out.entries);
-                }
-                self.out.reply.relay(&event, &mut self.out.outbox);
-                if let RelayedKind::End { stop, id } = event.kind {
-                    attempt.chain.take_if(|_| id.is_none());
-                    return Ok(Some(stop));
-                }
+            Input::Timeout => self.on_timeout(now),
+            Input::Compressed(restore) => self.on_compressed(restore),
+            Input::Interrupt => {
+                self.upstream_history = None;
+                self.downstream.finish(StopReason::Interrupted, None);
+                self.end(Outcome::Incomplete, None, now);
             }
-            event => {
-                // A summary reaches the client only when it is whole, so until then it can be asked for again.
-                // So does white space, once words follow it.
-                let is_blank = !self.is_committed && matches!(&event, Event::Text(text) if text.is_blank());
-                if !is_blank && !attempt.answer.as_ref().is_some_and(Answer::is_summary) {
-                    self.commit(attempt, now);
-                }
-                let Some(answer) = &mut attempt.answer else { return Ok(None) };
-                answer.on_event(&event, &self.request, &attempt.to, &mut self.out)?;
-                if let Event::Finish(stop) = event {
-                    let usage = attempt.usage.or_else(|| self.guessed_usage());
-                    self.out.reply.finish(stop, usage.as_ref(), &mut self.out.outbox);
-                    return Ok(Some(stop));
+            Input::ClientGone => self.end(Outcome::Cancelled, None, now),
+            Input::Abort(failure) => self.fail(TurnError::own(failure), now),
+        }
+    }
+
+    fn has_ended(&self) -> bool {
+        matches!(self.phase, Phase::Ended)
+    }
+
+    fn lookup(&self) -> Lookup {
+        Lookup {
+            ledger: self.request.ledger_keys.query.clone(),
+            health: self.selector.health_keys(),
+            counts_toward_limits: !self.request.parsed.warm_up,
+        }
+    }
+
+    fn on_lookup(&mut self, result: LookupResult, now: Timestamp) {
+        self.ledger = result.ledger;
+        self.environment.health.adopt(result.health);
+        self.phase = Phase::Due(DueSend::to_new_peer(now));
+        match result.limit_reached {
+            None => {}
+            Some(LimitReached::Rate(failure)) => self.fail(TurnError::permanent(failure), now),
+            Some(LimitReached::Budget(failure)) => {
+                // A key whose budget is spent can still use what its holder pays for.
+                self.selector.keep_only_callers_own();
+                if self.selector.peer_count() == 0 {
+                    self.fail(TurnError::permanent(failure), now);
                 }
             }
         }
-        Ok(None)
     }
 
-    fn commit(&mut self, attempt: &mut Attempt, now: Timestamp) {
-        if !std::mem::replace(&mut self.is_committed, true) {
-            self.journal.first_output(now);
-            self.out.pass_headers();
-            attempt.release_preamble(&mut self.out);
+    fn on_upstream_event(&mut self, event: UpstreamEvent, now: Timestamp) {
+        let Phase::Reading(attempt) = &mut self.phase else { return };
+        if let Some(end) = attempt.on_event(event, &self.request.parsed, &mut self.downstream, now) {
+            self.on_attempt_end(end, now);
         }
     }
 
-    fn on_finish(&mut self, stop: StopReason, attempt: Attempt, now: Timestamp) {
-        if stop == StopReason::Done && !self.request.warm_up {
-            self.out.entries.facts.extend(attempt.if_accepted);
+    fn on_timeout(&mut self, now: Timestamp) {
+        if let Phase::Reading(attempt) = &self.phase
+            && now >= attempt.deadline()
+        {
+            let failure = attempt.timeout_failure();
+            self.queued.push_back(Action::DropUpstream);
+            self.on_upstream_event(UpstreamEvent::Failed(failure), now);
+            return;
         }
-        self.course.on_allowance(self.journal.plan().and_then(|plan| plan.allowance()));
-        if !self.request.warm_up {
-            self.course.on_success(attempt.prepared_at, now);
+        if now >= self.downstream.keep_alive_at() {
+            if let Phase::Reading(attempt) = &mut self.phase {
+                attempt.release_preamble(&mut self.downstream);
+            }
+            self.downstream.keep_alive(now);
         }
-        self.chain = attempt.chain;
-        self.end(if stop == StopReason::Done { Outcome::Completed } else { Outcome::Incomplete }, None, now);
     }
 
-    fn give_up(&mut self, notice: ClientError, now: Timestamp) {
-        self.out.pass_headers();
-        let may_refuse = !self.out.is_under_way && self.out.outbox.is_empty();
-        self.out.refusal = self.out.reply.fail(&notice, may_refuse, &mut self.out.outbox);
-        self.end(Outcome::Failed, Some(&notice), now);
+    /// While an answer streams, which is most of a turn's life, the history is needed again only if the reply fails.
+    /// So it can be kept compressed. That is not done for a WebSocket, whose next request continues this history, nor
+    /// for a compaction, whose answer is built from it.
+    fn compress_if_worthwhile(&mut self) -> Option<Action> {
+        let Phase::Reading(attempt) = &self.phase else { return None };
+        if !self.request.may_compress || !attempt.has_output() || attempt.is_summary() {
+            return None;
+        }
+        if self.downstream.format() == ReplyFormat::Socket {
+            return None;
+        }
+        let is_memory_busy = self.environment.memory.in_use() > COMPRESS_ABOVE_BYTES + self.request.size();
+        if !is_memory_busy && !self.request.arrived_as_zstd {
+            return None;
+        }
+        self.request.may_compress = false;
+        Some(Action::Compress(self.request.parsed.body.clone()))
     }
 
-    fn end(&mut self, outcome: Outcome, notice: Option<&ClientError>, now: Timestamp) {
-        self.phase = Phase::Over;
-        self.journal.ended(outcome, notice, &self.request, now);
+    fn on_compressed(&mut self, restore: RestoreRequest) {
+        if let Phase::Reading(attempt) = &mut self.phase {
+            self.request.drop_history(restore);
+            attempt.release_request_body(&self.request.parsed);
+        }
     }
-}
 
-impl Peer {
-    fn is_own_login(&self) -> bool {
-        matches!(self.target.auth, Auth::Forward)
+    /// Ends the turn with an error for the client.
+    fn fail(&mut self, error: TurnError, now: Timestamp) {
+        self.downstream.fail(&error.for_client);
+        self.end(Outcome::Failed, Some(&error), now);
     }
-}
 
-impl Attempt {
-    fn release_preamble(&mut self, out: &mut Downstream) {
-        self.preamble.drain(..).for_each(|event| out.reply.relay(&event, &mut out.outbox));
+    /// Ends the turn, and abandons whatever send is running or waiting.
+    fn end(&mut self, outcome: Outcome, error: Option<&TurnError>, now: Timestamp) {
+        match std::mem::replace(&mut self.phase, Phase::Ended) {
+            Phase::Reading(attempt) | Phase::Concluding(attempt, _) => self.abandon(&attempt, outcome),
+            Phase::Due(due) => self.cancel_send(&due),
+            Phase::Idle | Phase::Ended => {}
+        }
+        self.record.turn_ended(outcome, error, now);
+    }
+
+    /// What a client's WebSocket is to remember for its next request. It is empty after a failure.
+    fn take_transcript(&mut self) -> Transcript {
+        let Some((response_id, output)) = self.downstream.take_socket_output() else { return Transcript::default() };
+        let upstream_history = self.upstream_history.take();
+        self.request.take_transcript(response_id, output, upstream_history, &self.environment)
     }
 }
 
 #[cfg(test)]
 mod simulation;
+#[cfg(test)]
+mod tests;

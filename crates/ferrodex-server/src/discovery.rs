@@ -14,10 +14,10 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use ferrodex_core::catalog::{KnownModels, Models, listing, published};
 use ferrodex_core::config::{Provider, ResolvedConfig};
-use ferrodex_core::routing::target::{ApiKey, Auth, Target};
+use ferrodex_core::credential::Credential;
+use ferrodex_core::routing::target::Target;
 use ferrodex_core::routing::{self, Caller, Route};
 use ferrodex_wire::failure::{Failure, FailureKind};
-use secrecy::ExposeSecret;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
@@ -111,11 +111,11 @@ impl Discovery {
             Err(fault) => return vec![Probe { key: None, outcome: Err(fault) }],
         };
         let urls = listing::urls(provider);
-        let probe = async |key: Option<&ApiKey>| Probe {
-            key: key.and_then(|key| key.id.clone()),
+        let probe = async |key: &Credential| Probe {
+            key: key.id.clone(),
             outcome: fetch::list(&self.outbound, &target, key, &urls).await,
         };
-        futures_util::future::join_all(keys(&target).into_iter().map(probe)).await
+        futures_util::future::join_all(target.credentials.iter().map(probe)).await
     }
 
     /// What is known, after a short wait for the sources that are being asked.
@@ -145,7 +145,7 @@ impl Discovery {
         caller: &Caller,
     ) -> Result<Route, Failure> {
         let route = routing::route(config, &self.known.load(), model, caller)?;
-        for target in route.targets.iter().filter(|target| !matches!(target.auth, Auth::Forward)) {
+        for target in route.targets.iter().filter(|target| !target.uses_callers_credential()) {
             if config.presets.contains_key(&target.provider) {
                 self.name(target);
             }
@@ -170,7 +170,7 @@ impl Discovery {
         for provider in self.known.load().providers(&config).into_iter().filter(|it| listing::is_asked(it)) {
             let Ok(target) = routing::endpoint(&config, provider, &Caller::default()) else { continue };
             let urls = listing::urls(provider);
-            let key = keys(&target).into_iter().flatten().map(|key| key.secret.expose_secret());
+            let key = target.credentials.iter().filter_map(Credential::secret);
             let source = digest(urls.iter().map(String::as_str).chain(key));
             wanted.insert(provider.name.as_str());
             if let Some(job) = Job::begin(&mut jobs, &provider.name, source) {
@@ -211,7 +211,7 @@ impl Discovery {
             }
         }
         let mut outcome = Err(Failure::new(FailureKind::Auth, "the provider has no key"));
-        for key in keys(&target) {
+        for key in target.credentials.iter() {
             outcome = fetch::list(&self.outbound, &target, key, &urls).await.map(Arc::new);
             if !outcome.as_ref().is_err_and(|fault| {
                 matches!(fault.kind, FailureKind::Auth | FailureKind::Quota | FailureKind::RateLimited)
@@ -296,13 +296,5 @@ impl Job {
 
     fn is_due(&self) -> bool {
         self.due.is_some_and(|due| due <= Instant::now())
-    }
-}
-
-/// Never empty.
-fn keys(target: &Target) -> Vec<Option<&ApiKey>> {
-    match &target.auth {
-        Auth::Keys { keys, .. } => keys.iter().map(Some).collect(),
-        Auth::None | Auth::Forward => vec![None],
     }
 }

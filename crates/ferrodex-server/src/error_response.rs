@@ -1,7 +1,10 @@
 //! Errors that take the place of a whole HTTP reply.
 
+use std::time::Duration;
+
 use axum::body::Body;
 use axum::response::Response;
+use ferrodex_core::memory::MemoryFull;
 use ferrodex_wire::model::request::RequestError;
 use ferrodex_wire::reply::ErrorResponse;
 use http::{HeaderValue, StatusCode, header};
@@ -15,6 +18,13 @@ pub(crate) fn new(status: StatusCode, code: &str, message: &str) -> ErrorRespons
 /// For a request that could not be read.
 pub(crate) fn of_field(error: &RequestError) -> ErrorResponse {
     naming(Some(&error.field), StatusCode::BAD_REQUEST, "invalid_request", &error.to_string())
+}
+
+/// For a request that does not fit under `maxInFlightBytes`. The client is told to try again in a second.
+pub(crate) fn of_full_memory(full: MemoryFull) -> ErrorResponse {
+    let mut error = new(StatusCode::SERVICE_UNAVAILABLE, "too_many_bytes_in_flight", &full.to_string());
+    error.retry_after = Some(Duration::from_secs(1));
+    error
 }
 
 fn naming(field: Option<&str>, status: StatusCode, code: &str, message: &str) -> ErrorResponse {

@@ -1,44 +1,52 @@
-//! Passes on the 401 with which the backend refused an upgrade.
+//! Passes on to Codex the 401 with which the ChatGPT backend refused a WebSocket upgrade.
 //!
-//! Codex refreshes its login when an upgrade gets a 401. A 401 inside a socket it retries six times, and then it gives
-//! sockets up. But the client's upgrade is answered before the backend's is tried, so the 401 goes to its next ones.
+//! Codex refreshes its login only when an upgrade gets a 401. If the 401 comes inside an open socket, it retries six
+//! times and then stops using sockets. But ferrodex has accepted the client's upgrade before it tries the backend's.
+//! So it remembers the refusal, and gives it to that client's next upgrades.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ferrodex_core::custody::ledger::Digest;
 use http::{HeaderMap, HeaderValue};
 
-/// At the first refusal Codex reads its login from disk again, and at the second it refreshes it. There are no more,
-/// since a thread whose login cannot be refreshed may still use routed models.
-const REFUSALS: usize = 2;
-/// Past this many, the oldest is forgotten, and that client refreshes only once it has gone to HTTP.
-const MAX_OWED: usize = 128;
+/// At the first 401 Codex reads its login from disk again, and at the second it refreshes it. There is no third,
+/// because a thread whose login cannot be refreshed can still use routed models.
+const REFUSALS_PER_LOGIN: usize = 2;
+/// Past this many, the oldest is forgotten, and that client refreshes its login only once it has fallen back to HTTP.
+const MAX_PENDING: usize = 128;
 
-/// The refusals that are owed, each to one thread with one token.
+/// The refusals that are still to be given, newest first. Each is for one thread with one token.
 #[derive(Default)]
 pub(crate) struct ExpiredLogins(Mutex<VecDeque<Digest>>);
 
 impl ExpiredLogins {
-    pub(super) fn note(&self, upgrade: &HeaderMap) {
-        let mut owed = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = key(upgrade);
-        owed.retain(|other| *other != key);
-        owed.truncate(MAX_OWED - REFUSALS);
-        (0..REFUSALS).for_each(|_| owed.push_front(key));
+    /// Notes that the backend refused the login in these upgrade headers.
+    pub(crate) fn record(&self, upgrade: &HeaderMap) {
+        let login = login_digest(upgrade);
+        let mut pending = self.lock();
+        pending.retain(|other| *other != login);
+        pending.truncate(MAX_PENDING - REFUSALS_PER_LOGIN);
+        for _ in 0..REFUSALS_PER_LOGIN {
+            pending.push_front(login);
+        }
     }
 
-    /// Whether this upgrade is to be refused, which then counts as done.
-    pub(super) fn refuses(&self, upgrade: &HeaderMap) -> bool {
-        let mut owed = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = key(upgrade);
-        owed.iter().position(|other| *other == key).and_then(|at| owed.remove(at)).is_some()
+    /// Returns true if this upgrade is to be refused, and counts that refusal as given.
+    pub(crate) fn take_refusal(&self, upgrade: &HeaderMap) -> bool {
+        let login = login_digest(upgrade);
+        let mut pending = self.lock();
+        let Some(index) = pending.iter().position(|other| *other == login) else { return false };
+        pending.remove(index);
+        true
+    }
+
+    fn lock(&self) -> MutexGuard<'_, VecDeque<Digest>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn key(upgrade: &HeaderMap) -> Digest {
-    Digest::derive(
-        "login",
-        ["authorization", "thread-id"].map(|name| upgrade.get(name).map_or(&[][..], HeaderValue::as_bytes)),
-    )
+fn login_digest(upgrade: &HeaderMap) -> Digest {
+    let values = ["authorization", "thread-id"].map(|name| upgrade.get(name).map_or(&[][..], HeaderValue::as_bytes));
+    Digest::derive("login", values)
 }

@@ -14,11 +14,12 @@
 
 mod admin;
 pub mod atomic;
+mod blocking;
+mod concurrency;
 pub mod config;
 mod discovery;
 mod error_response;
 mod expired_logins;
-mod limits;
 mod listener;
 mod metrics;
 mod models;

@@ -8,7 +8,6 @@ use axum::response::{IntoResponse, Response};
 use ferrodex_core::catalog::shapes::{self, NativeModels};
 use ferrodex_core::catalog::{self, CatalogEntry};
 use ferrodex_core::config::{NATIVE, ResolvedConfig};
-use ferrodex_core::routing::target::Auth;
 use ferrodex_core::routing::{self, Caller};
 use ferrodex_wire::failure::{Failure, FailureKind};
 use http::request::Parts;
@@ -72,8 +71,8 @@ pub(crate) async fn one(
         return missing("this client key may not use the model");
     };
     let (provider, model) = match &route.combo {
-        Some(combo) => ("combo", combo),
-        None if matches!(target.auth, Auth::Forward) => {
+        Some(combo) => ("combo", &combo.id),
+        None if target.uses_callers_credential() => {
             let has_it = kept_native(&state, &head.headers).await.is_some_and(|native| native.has(&id));
             return match has_it || routing::is_native_id(&id) {
                 true => tagged(&head.headers, &shapes::openai_native_model(&id)),
@@ -106,13 +105,13 @@ async fn entries(state: &State, config: &ResolvedConfig, head: &Parts) -> Vec<Ca
 /// The backend's list for the caller's login, or else the last that it gave this account. With no login there is none.
 async fn live_native(state: &Arc<State>, config: &ResolvedConfig, head: &Parts) -> Result<NativeModels, Failure> {
     let target = routing::native(config, &Caller::of(&head.headers));
-    let target = target.filter(|target| matches!(target.auth, Auth::Forward));
+    let target = target.filter(|target| target.uses_callers_credential());
     let Some((target, cache)) = target.zip(native_cache(state, &head.headers)) else {
         return Ok(NativeModels::default());
     };
-    let mut headers = target.headers_for(None, &head.headers);
+    let mut headers = target.headers_for(target.first_credential(), &head.headers);
     headers.remove(header::IF_NONE_MATCH);
-    let url = format!("{}/models?{}", target.base_url, head.uri.query().unwrap_or_default());
+    let url = target.base_url.join(&format!("/models?{}", head.uri.query().unwrap_or_default()));
     let request = state.clients.client(&target).get(url).headers(headers);
     // In a task, so that an answer that comes too late for this caller is still kept for the next.
     let asking = tokio::spawn(async move {

@@ -7,20 +7,21 @@ use std::time::Instant;
 use arc_swap::ArcSwap;
 use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::health::HealthTable;
+use ferrodex_core::turn::TurnEnvironment;
 use ferrodex_store::Store;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Options;
+use crate::concurrency::ConcurrencyLimit;
 use crate::discovery::Discovery;
-use crate::limits::concurrency::ConcurrencyLimit;
-use crate::limits::memory::MemoryLimit;
+use crate::expired_logins::ExpiredLogins;
 use crate::metrics::Metrics;
-use crate::proxy::ExpiredLogins;
 use crate::upstream::clients::HttpClients;
+use ferrodex_core::memory::MemoryLimit;
 
 pub(crate) struct State {
-    /// The last good config. A request loads it once, so that an edit cannot change it midway.
+    /// The last valid config. A reload replaces it at any time, so a turn takes one copy with [`Self::turn_environment`].
     pub(crate) config: Arc<ArcSwap<ResolvedConfig>>,
     pub(crate) discovery: Arc<Discovery>,
     pub(crate) clients: Arc<HttpClients>,
@@ -67,6 +68,15 @@ impl State {
             draining: CancellationToken::new(),
             stopping: CancellationToken::new(),
             overdue: CancellationToken::new(),
+        }
+    }
+
+    /// Loads the current config for a turn. A request does this once, so that a reload cannot change its rules halfway.
+    pub(crate) fn turn_environment(&self) -> TurnEnvironment {
+        TurnEnvironment {
+            config: self.config.load_full(),
+            health: Arc::clone(&self.health),
+            memory: self.memory.clone(),
         }
     }
 

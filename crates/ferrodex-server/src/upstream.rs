@@ -1,231 +1,150 @@
-//! The transports to an upstream. HTTP, SSE and WebSocket all come out as the same [`UpstreamEvent`]s.
+//! Sends a request to an upstream and reads its reply. HTTP, SSE and WebSocket all yield the same [`UpstreamEvent`]s.
 
 pub(crate) mod clients;
+mod errors;
+mod http;
 mod websocket;
 
 use std::convert::Infallible;
-use std::pin::Pin;
-use std::task::{Context, Poll};
-use std::time::Duration;
+use std::future::pending;
+use std::vec;
 
-use bytes::Bytes;
+use ::http::{HeaderMap, HeaderValue, header};
+use ferrodex_core::config::ResolvedConfig;
+use ferrodex_core::custody::ledger::Issuer;
 use ferrodex_core::log::record::Transport;
-use ferrodex_core::turn::UpstreamRequest;
-use ferrodex_wire::failure::{Failure, FailureKind};
-use ferrodex_wire::framer::{EventTooLarge, Framer};
-use ferrodex_wire::json::Chunks;
+use ferrodex_core::turn::{SocketStatus, UpstreamEvent, UpstreamRequest};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http::{HeaderMap, HeaderValue, header};
-use http_body::{Frame, SizeHint};
-use jiff::Timestamp;
-use tokio::time::timeout;
 
-use crate::state::State;
-use crate::upstream::clients::root_cause;
-pub(crate) use websocket::UpstreamSocket;
+use clients::HttpClients;
+use http::HttpBody;
+use websocket::UpstreamSocket;
 
-/// An error's body is read up to this size, and so is what follows a reply's terminal event.
-const MAX_ERROR_BYTES: usize = 64 << 10;
-const TRAILER_PATIENCE: Duration = Duration::from_secs(2);
+const USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("ferrodex/", env!("CARGO_PKG_VERSION")));
 
-pub(crate) enum UpstreamEvent {
-    Headers(HeaderMap),
-    Payload(Bytes),
-    /// Bytes came that complete no payload.
-    Alive,
-    /// With no failure, the body ended in good order.
-    End(Option<Failure>),
-    /// The upstream answered the upgrade with an ordinary status, which the failure has if it was 401.
-    NoSockets(Failure),
-}
-
+/// The state of one send's reply.
 #[derive(Default)]
 pub(crate) enum Upstream {
+    /// No reply is expected.
     #[default]
     Idle,
-    Opening(BoxFuture<'static, (UpstreamEvent, Upstream)>),
-    Body(Box<Body>),
+    /// The request is being sent. The future yields the first event and the next state.
+    Connecting(BoxFuture<'static, (UpstreamEvent, Upstream)>),
+    Body(Box<HttpBody>),
     Socket(Box<UpstreamSocket>),
-    /// What is left to tell, the last first.
-    Ending(Vec<UpstreamEvent>),
+    /// The connection has nothing more, and these are the last events.
+    Ending(vec::IntoIter<UpstreamEvent>),
+    /// The upstream answered the WebSocket upgrade with an ordinary HTTP status.
+    UpgradeRefused(UpgradeRefusal),
 }
 
-pub(crate) struct Body {
-    response: reqwest::Response,
-    reader: Box<dyn Framer>,
-    chunk: Bytes,
+#[derive(Clone, Copy)]
+pub(crate) struct UpgradeRefusal {
+    issuer: Issuer,
+    is_unauthorized: bool,
 }
 
 impl Upstream {
-    /// Starts a send. `caller` is the client's headers, and `link` an open socket that the send may use.
+    /// Starts a send. `caller` is the client's headers, and `open_socket` one that the send may use.
     pub(crate) fn send(
-        dispatch: UpstreamRequest,
+        request: UpstreamRequest,
         caller: &HeaderMap,
-        link: Option<Box<UpstreamSocket>>,
-        state: &State,
+        open_socket: Option<Box<UpstreamSocket>>,
+        clients: &HttpClients,
+        config: &ResolvedConfig,
     ) -> Self {
-        let UpstreamRequest { target, key, issuer, transport, url, headers: own, body } = dispatch;
-        let max_event = state.config.load().max_event_bytes;
-        let mut headers = target.headers_for(key.as_ref(), caller);
-        let agent = HeaderValue::from_static(concat!("ferrodex/", env!("CARGO_PKG_VERSION")));
-        headers.entry(header::USER_AGENT).or_insert(agent);
-        if transport == Transport::Websocket {
-            let upgrade = state.clients.socket_client(&target).get(url).headers(headers);
-            return Self::Opening(websocket::send(link, upgrade, issuer, body.into_bytes(), max_event).boxed());
-        }
-        for (name, value) in own {
-            if let Ok(value) = HeaderValue::try_from(value) {
-                headers.entry(name).or_insert(value);
+        let mut headers = request.authorized_headers(caller);
+        headers.entry(header::USER_AGENT).or_insert(USER_AGENT);
+        let UpstreamRequest { target, issuer, transport, url, protocol_headers, body, .. } = request;
+        let connecting = match transport {
+            Transport::Http => {
+                http::add_request_headers(&mut headers, protocol_headers);
+                let post = clients.client(&target).post(url).headers(headers);
+                http::send(post, body, target.protocol.framer(config.max_event_bytes)).boxed()
             }
-        }
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        headers.entry(header::ACCEPT).or_insert(HeaderValue::from_static("text/event-stream"));
-        let request = state.clients.client(&target).post(url).headers(headers);
-        Self::Opening(
-            post(
-                request.body(reqwest::Body::wrap(Pieces { chunks: body.into_chunks(), is_unflushed: false })),
-                target.protocol.framer(max_event),
-            )
-            .boxed(),
-        )
+            Transport::Websocket => {
+                let upgrade = clients.socket_client(&target).get(url).headers(headers);
+                websocket::send(open_socket, upgrade, issuer, body.into_bytes(), config.max_event_bytes).boxed()
+            }
+        };
+        Self::Connecting(connecting)
     }
 
-    /// Loses nothing if it is cancelled.
+    /// Waits for the next event, for ever if none is expected. Nothing is lost if this is cancelled.
     pub(crate) async fn next(&mut self) -> UpstreamEvent {
         match self {
-            Self::Opening(opening) => {
-                let signal;
-                (signal, *self) = opening.await;
-                signal
+            Self::Connecting(connecting) => {
+                let (event, next_state) = connecting.await;
+                *self = next_state;
+                event
             }
             Self::Body(body) => match body.next().await {
-                Ok(Some(signal)) => signal,
-                Ok(None) => {
-                    let mut left: Vec<UpstreamEvent> = body
-                        .reader
-                        .finish()
-                        .into_iter()
-                        .map(UpstreamEvent::Payload)
-                        .chain([UpstreamEvent::End(None)])
-                        .collect();
-                    left.reverse();
-                    *self = Self::Ending(left);
-                    UpstreamEvent::Alive
+                Some(event) => event,
+                None => {
+                    *self = Self::Ending(body.last_events().into_iter());
+                    UpstreamEvent::Activity
                 }
-                Err(failure) => UpstreamEvent::End(Some(failure)),
             },
-            Self::Socket(link) => link.next().await,
-            Self::Ending(left) => left.pop().unwrap_or(UpstreamEvent::End(None)),
-            Self::Idle => std::future::pending().await,
+            Self::Socket(socket) => socket.next().await,
+            Self::Ending(events) => events.next().unwrap_or(UpstreamEvent::Closed),
+            Self::Idle | Self::UpgradeRefused(_) => pending().await,
         }
     }
 
-    /// Ends a reply that was whole, and keeps its connection for another send.
-    pub(crate) fn release(self) -> Option<Box<UpstreamSocket>> {
+    /// Ends a reply that is complete, and keeps its connection for another send.
+    pub(crate) fn release(self, sockets: &mut SocketState) {
         match self {
-            Self::Socket(link) => return Some(link),
-            // The pool takes a connection back only once its body has been read to the end.
-            Self::Body(body) => _ = tokio::spawn(read_short(body.response)),
-            _ => {}
+            Self::Socket(socket) => sockets.open = Some(socket),
+            Self::Body(body) => body.return_to_pool(),
+            Self::Idle | Self::Connecting(_) | Self::Ending(_) | Self::UpgradeRefused(_) => {}
         }
-        None
     }
-}
 
-impl Body {
-    async fn next(&mut self) -> Result<Option<UpstreamEvent>, Failure> {
-        if self.chunk.is_empty() {
-            let Some(chunk) = self.response.chunk().await.map_err(|error| failure_of(&error))? else { return Ok(None) };
-            self.chunk = chunk;
-        }
-        match self.reader.next(&mut self.chunk) {
-            Ok(payload) => Ok(Some(payload.map_or(UpstreamEvent::Alive, UpstreamEvent::Payload))),
-            Err(EventTooLarge(limit)) => Err(too_large(limit)),
+    /// Ends a reply that has failed or is not wanted. A WebSocket is closed too, because it might still deliver events
+    /// that the next request would take for its own.
+    pub(crate) fn close(self, sockets: &mut SocketState) {
+        if let Self::UpgradeRefused(refusal) = self {
+            sockets.refusal = Some(refusal);
         }
     }
 }
 
-async fn post(request: reqwest::RequestBuilder, reader: Box<dyn Framer>) -> (UpstreamEvent, Upstream) {
-    let mut response = match request.send().await {
-        Ok(response) => response,
-        Err(error) => return (UpstreamEvent::End(Some(failure_of(&error))), Upstream::Idle),
-    };
-    let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
-    if status.is_success() {
-        let body = Body { response, reader, chunk: Bytes::new() };
-        return (UpstreamEvent::Headers(headers), Upstream::Body(Box::new(body)));
-    }
-    let failure = Failure::from_http(status.as_u16(), &headers, &read_short(response).await, Timestamp::now());
-    (UpstreamEvent::Headers(headers), Upstream::Ending(vec![UpstreamEvent::End(Some(failure))]))
+/// What a client's WebSocket keeps of upstream WebSockets from one turn to the next.
+#[derive(Default)]
+pub(crate) struct SocketState {
+    open: Option<Box<UpstreamSocket>>,
+    /// The latest upgrade that was refused. That issuer is not asked again.
+    refusal: Option<UpgradeRefusal>,
 }
 
-/// As much of a body as comes soon and fits [`MAX_ERROR_BYTES`].
-async fn read_short(mut response: reqwest::Response) -> Vec<u8> {
-    let mut body = Vec::new();
-    let reading = async {
-        while body.len() < MAX_ERROR_BYTES
-            && let Ok(Some(chunk)) = response.chunk().await
-        {
-            body.extend_from_slice(&chunk[..chunk.len().min(MAX_ERROR_BYTES - body.len())]);
+impl SocketState {
+    /// What the next send can use. A socket that is too old for another reply is closed first.
+    pub(crate) fn status(&mut self) -> SocketStatus {
+        if self.open.as_ref().is_some_and(|socket| socket.is_too_old()) {
+            self.open = None;
         }
-    };
-    let _ = timeout(TRAILER_PATIENCE, reading).await;
-    body
-}
-
-fn failure_of(error: &reqwest::Error) -> Failure {
-    let cause = root_cause(error);
-    if cause.contains("UnknownIssuer") {
-        Failure::new(
-            FailureKind::Unreachable,
-            format!("{cause}; if your network has its own CA, name it in SSL_CERT_FILE"),
-        )
-    } else if error.is_connect() || error.is_builder() {
-        Failure::new(
-            FailureKind::Unreachable,
-            format!("cannot connect: {cause}; check that it is up, and its `baseUrl`"),
-        )
-    } else {
-        Failure::new(FailureKind::Cut, format!("the connection broke: {cause}"))
-    }
-}
-
-fn too_large(limit: usize) -> Failure {
-    Failure::new(
-        FailureKind::Invalid,
-        format!("an event of the reply is over ferrodex's limit of {limit} bytes; raise `maxEventBytes`"),
-    )
-}
-
-/// A request body of known length that is never joined in memory.
-struct Pieces {
-    chunks: Chunks,
-    is_unflushed: bool,
-}
-
-impl http_body::Body for Pieces {
-    type Data = Bytes;
-    type Error = Infallible;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        // A pause makes the client write each chunk before the next is gathered, so one buffer serves them all.
-        if std::mem::take(&mut self.is_unflushed) {
-            context.waker().wake_by_ref();
-            return Poll::Pending;
+        SocketStatus {
+            open: self.open.as_ref().map(|socket| socket.issuer()),
+            refused: self.refusal.map(|refusal| refusal.issuer),
         }
-        self.is_unflushed = true;
-        Poll::Ready(self.chunks.next().map(|chunk| Ok(Frame::data(chunk))))
     }
 
-    fn is_end_stream(&self) -> bool {
-        self.chunks.remaining() == 0
+    pub(crate) fn take_open(&mut self) -> Option<Box<UpstreamSocket>> {
+        self.open.take()
     }
 
-    fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact(self.chunks.remaining() as u64)
+    /// Whether an upgrade was refused with a 401.
+    pub(crate) fn was_login_refused(&self) -> bool {
+        self.refusal.is_some_and(|refusal| refusal.is_unauthorized)
+    }
+
+    /// Between turns, answers the open socket's pings, and drops it if it closes. This never returns.
+    pub(crate) async fn keep_alive(&mut self) -> Infallible {
+        if let Some(socket) = &mut self.open {
+            while !matches!(socket.next().await, UpstreamEvent::Failed(_)) {}
+            self.open = None;
+        }
+        pending().await
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use ferrodex_core::config::HIDDEN;
-use ferrodex_core::routing::target::CLIENT_KEY_HEADERS;
+use ferrodex_core::headers::CLIENT_KEY_HEADERS;
 use reqwest::header::{HeaderValue, LOCATION};
 use reqwest::{Client, StatusCode, Url, redirect};
 use serde::{Deserialize, Serialize};

@@ -8,8 +8,8 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::file::ProviderFile;
-use super::{Address, CHATGPT_URL, ConfigError, Env, HIDDEN, NATIVE, Preset, Secret, check_proxy};
-use crate::routing::target::ApiKey;
+use super::{Address, CHATGPT_URL, ConfigError, Env, HIDDEN, NATIVE, Preset, Secret, SendPolicy, check_proxy};
+use crate::credential::ApiKey;
 
 /// The adapters that ferrodex has.
 pub const ADAPTERS: [&str; 5] = ["openai-chat", "openai-responses", "anthropic", "google", "azure-openai"];
@@ -37,6 +37,7 @@ pub struct Provider {
     pub key_header: Option<HeaderName>,
     /// What requests are sent with, or else why none may be sent, and the fix.
     pub access: Result<Access, String>,
+    pub send_policy: SendPolicy,
     /// As written, for the keys that need no resolving.
     pub settings: ProviderFile,
 }
@@ -92,7 +93,19 @@ impl Provider {
             key_header.transpose().map_err(|_| entry.invalid(&["quirks"], "give `auth=` the name of a header"))?;
         let access = entry.access(&address, &quirks, warnings);
         let adapter = adapter.to_owned();
-        Ok(Self { name: name.to_owned(), preset, adapter, protocol, address, quirks, key_header, access, settings })
+        let send_policy = SendPolicy::resolve(&settings);
+        Ok(Self {
+            name: name.to_owned(),
+            preset,
+            adapter,
+            protocol,
+            address,
+            quirks,
+            key_header,
+            access,
+            send_policy,
+            settings,
+        })
     }
 
     /// Whether it relays the caller's ChatGPT login.

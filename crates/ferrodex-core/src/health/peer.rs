@@ -1,21 +1,23 @@
-//! How one key or login has fared in real traffic.
+//! How one key or login has done in real traffic.
 
 use ferrodex_wire::rate_limit::RateLimitStatus;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{HealthKey, HealthUpdate, What};
+use super::{Cooldown, HealthChange, HealthKey, HealthUpdate};
 use crate::log::record::LoggedError;
 
-/// Clients choose model ids, so there is no end to them. The oldest rest of a key makes room.
-const MAX_RESTS: usize = 32;
+/// Cooldowns are per model, and clients can name any model. Past this many for one key, the oldest is dropped.
+const MAX_COOLDOWNS: usize = 32;
 
-/// One key or login of a provider. The serialised form is part of `ferrodex status --json`: add members, never rename.
+/// The health of one key or login, as people see it.
+///
+/// The serialised form is part of `ferrodex status --json`: add fields, never rename them.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HealthReport {
     pub provider: String,
-    /// The key's id in its pool, or its place there, as in `#2`. Never the key.
+    /// The key's id in its pool, or its position there, as in `#2`. Never the key itself.
     pub key: Option<String>,
     pub state: HealthState,
     /// Sends that were answered.
@@ -27,7 +29,7 @@ pub struct HealthReport {
     pub last_error: Option<LoggedError>,
     #[serde(rename = "rests")]
     pub cooldowns: Vec<Cooldown>,
-    /// What the provider last said of its rate limit, until that resets.
+    /// What the provider last reported of its rate limit, until that limit resets.
     #[serde(rename = "allowance")]
     pub rate_limit: Option<RateLimitStatus>,
 }
@@ -37,112 +39,108 @@ pub struct HealthReport {
 pub enum HealthState {
     #[default]
     Healthy,
-    /// At least one of its models is being avoided.
+    /// It is being avoided for at least one model.
     #[serde(rename = "resting")]
     OnCooldown,
-    /// Its last send failed, and it will be tried again.
+    /// Its last send failed, but it is not being avoided.
     Failing,
 }
 
-/// A time for which a key is avoided.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Cooldown {
-    /// `None` if the key rests for every model.
-    pub model: Option<String>,
-    pub since: Timestamp,
-    pub until: Timestamp,
-    /// The provider or the config asked for it. Any other rest is a guess, and is cut short when nothing else is left.
-    #[serde(rename = "firm")]
-    pub is_required: bool,
-    pub cause: LoggedError,
-}
-
-impl Cooldown {
-    fn covers(&self, model: &str) -> bool {
-        self.model.as_deref().is_none_or(|rested| rested == model)
-    }
-}
-
+/// The health table's entry for one key or login.
 pub(crate) struct PeerHealth {
-    health: HealthReport,
-    rests_changed_at: Timestamp,
-    /// That change was made here, and nobody has been told.
-    is_news: bool,
+    /// It may hold cooldowns and a rate limit status that have expired.
+    report: HealthReport,
+    cooldowns_changed_at: Timestamp,
+    /// This process changed the cooldowns, and has not yet published that to other replicas.
+    is_unpublished: bool,
 }
 
 impl PeerHealth {
     pub(super) fn new(provider: &str, key: Option<String>) -> Self {
-        let health = HealthReport { provider: provider.to_owned(), key, ..HealthReport::default() };
-        Self { health, rests_changed_at: Timestamp::MIN, is_news: false }
+        let report = HealthReport { provider: provider.to_owned(), key, ..HealthReport::default() };
+        Self { report, cooldowns_changed_at: Timestamp::MIN, is_unpublished: false }
     }
 
-    pub(super) fn take_news(&mut self, topic: HealthKey) -> Option<HealthUpdate> {
-        let HealthReport { provider, key, cooldowns: rests, .. } =
-            std::mem::take(&mut self.is_news).then(|| self.health.clone())?;
-        Some(HealthUpdate { topic, changed_at: self.rests_changed_at, what: What::Rests { provider, key, rests } })
+    /// The cooldown that applies to `model` now. Of several, a required one wins, and then the one that ends last.
+    pub(crate) fn cooldown(&self, model: &str, now: Timestamp) -> Option<&Cooldown> {
+        let active = self.report.cooldowns.iter().filter(|cooldown| cooldown.until > now && cooldown.applies_to(model));
+        active.max_by_key(|cooldown| (cooldown.is_required, cooldown.until))
     }
 
-    pub(super) fn adopt(&mut self, rests: Vec<Cooldown>, changed_at: Timestamp) {
-        if changed_at > self.rests_changed_at {
-            (self.rests_changed_at, self.health.cooldowns, self.is_news) = (changed_at, rests, false);
-        }
-    }
-
-    /// The rest that binds most.
-    pub(crate) fn rest(&self, model: &str, now: Timestamp) -> Option<&Cooldown> {
-        let rests = self.health.cooldowns.iter().filter(|rest| rest.until > now && rest.covers(model));
-        rests.max_by_key(|rest| (rest.is_required, rest.until))
-    }
-
-    pub(crate) fn allowance(&self, now: Timestamp) -> Option<RateLimitStatus> {
-        self.health.rate_limit.filter(|allowance| allowance.resets_at > now)
+    pub(crate) fn rate_limit(&self, now: Timestamp) -> Option<RateLimitStatus> {
+        self.report.rate_limit.filter(|status| status.resets_at > now)
     }
 
     pub(crate) fn last_failure_at(&self) -> Option<Timestamp> {
-        self.health.last_failure_at
+        self.report.last_failure_at
     }
 
-    pub(crate) fn allow(&mut self, allowance: RateLimitStatus) {
-        self.health.rate_limit = Some(allowance);
+    pub(crate) fn set_rate_limit(&mut self, status: RateLimitStatus) {
+        self.report.rate_limit = Some(status);
     }
 
-    /// An answer says nothing against a rest that began after its request was sent.
-    pub(crate) fn succeed(&mut self, model: &str, sent_at: Timestamp, now: Timestamp) {
-        let health = &mut self.health;
-        if health.cooldowns.extract_if(.., |rest| rest.covers(model) && rest.since <= sent_at).count() > 0 {
-            (self.rests_changed_at, self.is_news) = (now, true);
+    /// Counts an answer, and ends the cooldowns that it disproves. A cooldown that began after the request was sent
+    /// stays, since the answer says nothing about that later failure.
+    pub(crate) fn record_success(&mut self, model: &str, sent_at: Timestamp, now: Timestamp) {
+        let count_before = self.report.cooldowns.len();
+        self.report.cooldowns.retain(|cooldown| !cooldown.applies_to(model) || cooldown.since > sent_at);
+        if self.report.cooldowns.len() < count_before {
+            self.mark_changed(now);
         }
-        (health.state, health.last_success_at) = (HealthState::Healthy, Some(now));
-        health.successes += 1;
+        self.report.state = HealthState::Healthy;
+        self.report.last_success_at = Some(now);
+        self.report.successes += 1;
     }
 
-    pub(crate) fn fail(&mut self, cause: &LoggedError, now: Timestamp) {
-        let health = &mut self.health;
-        (health.state, health.last_failure_at, health.last_error) =
-            (HealthState::Failing, Some(now), Some(cause.clone()));
-        health.failures += 1;
+    pub(crate) fn record_failure(&mut self, error: &LoggedError, now: Timestamp) {
+        self.report.state = HealthState::Failing;
+        self.report.last_failure_at = Some(now);
+        self.report.last_error = Some(error.clone());
+        self.report.failures += 1;
     }
 
-    /// A firm rest stands beside a later guess, and gives way only to the provider's next word.
-    pub(crate) fn begin_rest(&mut self, rest: Cooldown) {
-        (self.rests_changed_at, self.is_news) = (rest.since, true);
-        let rests = &mut self.health.cooldowns;
-        rests.retain(|older| {
-            older.until > rest.since && (older.model != rest.model || (older.is_required && !rest.is_required))
-        });
-        if rests.len() == MAX_RESTS {
-            rests.remove(0);
+    /// Adds a cooldown, and drops those that it [replaces](Cooldown::replaces) or that have ended.
+    pub(crate) fn start_cooldown(&mut self, cooldown: Cooldown) {
+        self.mark_changed(cooldown.since);
+        let cooldowns = &mut self.report.cooldowns;
+        cooldowns.retain(|older| older.until > cooldown.since && !cooldown.replaces(older));
+        if cooldowns.len() == MAX_COOLDOWNS {
+            cooldowns.remove(0);
         }
-        rests.push(rest);
+        cooldowns.push(cooldown);
     }
 
-    pub(super) fn health(&self, now: Timestamp) -> HealthReport {
-        let mut health = HealthReport { rate_limit: self.allowance(now), ..self.health.clone() };
-        health.cooldowns.retain(|rest| rest.until > now);
-        if !health.cooldowns.is_empty() {
-            health.state = HealthState::OnCooldown;
+    pub(super) fn report(&self, now: Timestamp) -> HealthReport {
+        let mut report = HealthReport { rate_limit: self.rate_limit(now), ..self.report.clone() };
+        report.cooldowns.retain(|cooldown| cooldown.until > now);
+        if !report.cooldowns.is_empty() {
+            report.state = HealthState::OnCooldown;
         }
-        health
+        report
+    }
+
+    /// The update for other replicas, if the cooldowns have changed here since the last one.
+    pub(super) fn take_update(&mut self, topic: HealthKey) -> Option<HealthUpdate> {
+        if !self.is_unpublished {
+            return None;
+        }
+        self.is_unpublished = false;
+        let HealthReport { provider, key, cooldowns, .. } = self.report.clone();
+        let change = HealthChange::Cooldowns { provider, key, cooldowns };
+        Some(HealthUpdate { topic, changed_at: self.cooldowns_changed_at, change })
+    }
+
+    /// Takes another replica's cooldowns in place of ours, if they are newer.
+    pub(super) fn apply_update(&mut self, cooldowns: Vec<Cooldown>, changed_at: Timestamp) {
+        if changed_at > self.cooldowns_changed_at {
+            self.report.cooldowns = cooldowns;
+            self.cooldowns_changed_at = changed_at;
+            self.is_unpublished = false;
+        }
+    }
+
+    fn mark_changed(&mut self, now: Timestamp) {
+        self.cooldowns_changed_at = now;
+        self.is_unpublished = true;
     }
 }

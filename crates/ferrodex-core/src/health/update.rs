@@ -1,4 +1,4 @@
-//! What replicas tell each other of their rosters.
+//! The changes to cooldowns and affinities that replicas exchange through their database.
 
 use std::time::Duration;
 
@@ -7,53 +7,69 @@ use serde::{Deserialize, Serialize};
 
 use super::Cooldown;
 use crate::custody::ledger::{Digest, Issuer};
+use crate::thread::ThreadId;
 
-/// No rest or tie lasts longer, so by then every replica's own copy of the one before has ended.
-const KEPT: Duration = Duration::from_hours(24);
+/// How long the database keeps an update. No cooldown or affinity lasts longer, so an older update can change nothing.
+const RETENTION: Duration = Duration::from_hours(24);
 
-/// Stands for one entry of the roster, alike on every replica. It fits a signed column.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct HealthKey(pub(super) u64);
+/// Identifies one entry of the health table, in the same way on every replica. It fits a signed database column.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct HealthKey(u64);
 
+// The names that are hashed here are part of the stored format.
 impl HealthKey {
-    /// One key or login at one provider.
-    pub(crate) fn seat(provider: &str, issuer: Issuer) -> Self {
-        Self::of("seat", [provider.as_bytes(), &issuer.endpoint.to_le_bytes(), &issuer.account.to_le_bytes()])
+    /// The entry for one key or login at one provider.
+    pub(crate) fn of_peer(provider: &str, account: Issuer) -> Self {
+        Self::hash("seat", [provider.as_bytes(), &account.endpoint.to_le_bytes(), &account.account.to_le_bytes()])
     }
 
-    /// One thread in one combo or pool.
-    pub(crate) fn tie(group: u64, thread: &str) -> Self {
-        Self::of("tie", [&group.to_le_bytes(), thread.as_bytes()])
+    /// The entry for one thread in one combo or key pool.
+    pub(crate) fn of_affinity(group: u64, thread: &ThreadId) -> Self {
+        Self::hash("tie", [&group.to_le_bytes(), thread.qualified().as_bytes()])
     }
 
-    fn of<const N: usize>(purpose: &str, fields: [&[u8]; N]) -> Self {
+    fn hash<const N: usize>(purpose: &str, fields: [&[u8]; N]) -> Self {
         Self(Digest::derive(purpose, fields).short().cast_unsigned() >> 1)
     }
 }
 
-/// The latest on one topic. The later of two wins whole. A stored format.
+/// The latest state of one entry. Of two updates to an entry, the later replaces the earlier. This is a stored format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HealthUpdate {
     pub topic: HealthKey,
     pub changed_at: Timestamp,
-    pub(super) what: What,
+    #[serde(rename = "what")]
+    pub(super) change: HealthChange,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub(super) enum What {
-    Rests { provider: String, key: Option<String>, rests: Vec<Cooldown> },
-    Tie { to: u64, was_on_plan: bool },
+#[serde(rename_all_fields = "camelCase")]
+pub(super) enum HealthChange {
+    /// All the cooldowns of one key or login.
+    #[serde(rename = "rests")]
+    Cooldowns {
+        provider: String,
+        key: Option<String>,
+        #[serde(rename = "rests")]
+        cooldowns: Vec<Cooldown>,
+    },
+    /// Where one thread was last sent.
+    #[serde(rename = "tie")]
+    Affinity {
+        #[serde(rename = "to")]
+        candidate: u64,
+        was_on_plan: bool,
+    },
 }
 
 impl HealthUpdate {
     pub fn is_cooldown(&self) -> bool {
-        matches!(self.what, What::Rests { .. })
+        matches!(self.change, HealthChange::Cooldowns { .. })
     }
 
-    /// Until when it may tell a replica something.
+    /// When the database may delete it.
     pub fn kept_until(&self) -> Timestamp {
-        self.changed_at + KEPT
+        self.changed_at + RETENTION
     }
 }

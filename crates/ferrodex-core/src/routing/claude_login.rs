@@ -4,17 +4,22 @@ use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::profile::Profile;
 use http::HeaderMap;
 
-use super::Caller;
-use crate::config::ResolvedConfig;
-use crate::routing::target::{Auth, Target};
+use super::{BaseUrl, Caller};
+use crate::config::{ResolvedConfig, SendPolicy};
+use crate::credential::{Billing, Credential};
+use crate::routing::target::Target;
 
 /// Its name in the log and in a client key's scope.
 const PROVIDER: &str = "claude-login";
 
-/// Whether the request has an Anthropic API key or subscription token.
-pub(super) fn has_credential(headers: &HeaderMap) -> bool {
+/// How all of Anthropic's API keys and tokens start.
+pub(super) const ANY_TOKEN: &str = "sk-ant-";
+pub(super) const SUBSCRIPTION_TOKEN: &str = "sk-ant-oat";
+
+/// Whether the request has a credential that starts with `prefix`.
+pub(super) fn has_token(headers: &HeaderMap, prefix: &str) -> bool {
     let mut shown = ["authorization", "x-api-key"].into_iter().flat_map(|name| headers.get_all(name));
-    shown.any(|value| value.as_bytes().split(|byte| *byte == b' ').any(|word| word.starts_with(b"sk-ant-")))
+    shown.any(|value| value.as_bytes().split(|byte| *byte == b' ').any(|word| word.starts_with(prefix.as_bytes())))
 }
 
 /// `None` unless `model` is one of Anthropic's own ids, and the caller brought what it needs.
@@ -25,12 +30,15 @@ pub(super) fn target(config: &ResolvedConfig, model: &str, caller: &Caller) -> O
     {
         return None;
     }
+    let billing = if caller.has_claude_subscription { Billing::Plan } else { Billing::Metered };
     Some(Target {
         provider: PROVIDER.to_owned(),
         protocol: UpstreamProtocol::Anthropic,
-        base_url: settings.anthropic_url().ok()?,
+        base_url: BaseUrl::new(&settings.anthropic_url().ok()?, None).ok()?,
         path: None,
-        auth: Auth::Forward,
+        credentials: [Credential::from_caller(billing)].into(),
+        is_local: false,
+        send_policy: SendPolicy::default(),
         headers: HeaderMap::new(),
         proxy: None,
         websockets: false,

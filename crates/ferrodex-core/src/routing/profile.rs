@@ -8,11 +8,12 @@ use ferrodex_wire::quirks::{Quirks, ThinkSwitch};
 use http::HeaderName;
 use http::header::AUTHORIZATION;
 
-use super::Router;
+use super::{BaseUrl, Router};
 use crate::catalog::ModelFacts;
 use crate::config::file::{self, KeyTransport};
 use crate::config::{Access, CHATGPT_URL, ConfiguredAuth, OPENAI_URL, Provider};
-use crate::routing::target::{Auth, Target};
+use crate::credential::{Billing, Credential};
+use crate::routing::target::Target;
 
 impl Router<'_> {
     pub(super) fn target(&self, provider: &Provider, model: &str) -> Result<Target, Failure> {
@@ -42,17 +43,28 @@ impl Router<'_> {
             }
             _ => (base_url, Dialect::Portable),
         };
+        let base_url = BaseUrl::new(base_url, provider.address.query.as_deref()).map_err(|error| {
+            Failure::new(FailureKind::Invalid, format!("the `baseUrl` of `{}` is not a URL: {error}", provider.name))
+        })?;
         let has_sockets = provider.is_forward() || provider.address.is_openai() || provider.is_azure();
         Ok(Target {
             provider: provider.name.clone(),
             protocol,
-            base_url: base_url.to_owned(),
-            path: path(provider, protocol),
-            auth: match credential {
-                ConfiguredAuth::None => Auth::None,
-                ConfiguredAuth::Forward => Auth::Forward,
-                ConfiguredAuth::Keys(keys) => Auth::Keys { header: key_header(provider, protocol), keys },
+            base_url,
+            path: custom_path(provider, protocol),
+            credentials: match credential {
+                ConfiguredAuth::None => [Credential::anonymous()].into(),
+                ConfiguredAuth::Forward if dialect == Dialect::ChatGpt => {
+                    [Credential::from_caller(Billing::Plan)].into()
+                }
+                ConfiguredAuth::Forward => [Credential::from_caller(Billing::Metered)].into(),
+                ConfiguredAuth::Keys(keys) => {
+                    let header = key_header(provider, protocol);
+                    keys.iter().map(|key| Credential::api_key(key, header.clone())).collect()
+                }
             },
+            is_local: provider.address.is_local(),
+            send_policy: provider.send_policy,
             headers,
             proxy,
             weight: 1,
@@ -132,16 +144,12 @@ impl Router<'_> {
     }
 }
 
-fn path(provider: &Provider, protocol: UpstreamProtocol) -> Option<String> {
-    let (own, usual) = match protocol {
-        UpstreamProtocol::Responses => (&provider.settings.responses_path, "/responses"),
-        UpstreamProtocol::Chat => (&provider.settings.chat_completions_path, "/chat/completions"),
-        UpstreamProtocol::Anthropic => (&None, "/v1/messages"),
-        UpstreamProtocol::Gemini => return None,
-    };
-    match &provider.address.query {
-        Some(query) => Some(format!("{}?{query}", own.as_deref().unwrap_or(usual))),
-        None => own.clone(),
+/// The route that the config gives in place of the protocol's usual one.
+fn custom_path(provider: &Provider, protocol: UpstreamProtocol) -> Option<String> {
+    match protocol {
+        UpstreamProtocol::Responses => provider.settings.responses_path.clone(),
+        UpstreamProtocol::Chat => provider.settings.chat_completions_path.clone(),
+        UpstreamProtocol::Anthropic | UpstreamProtocol::Gemini => None,
     }
 }
 

@@ -31,7 +31,9 @@ pub fn route(config: &ResolvedConfig, known: &KnownModels, model: &str, caller: 
     if let Some(summariser) = summariser {
         let readers = route.map(|route| route.targets).unwrap_or_default();
         route = detours.unblocked(&summariser.model).map(|mut route| {
-            let is_read = |writer: &Arc<Target>| readers.iter().all(|reader| reader.base_url == writer.base_url);
+            let is_read = |writer: &Arc<Target>| {
+                readers.iter().all(|reader| reader.base_url.as_str() == writer.base_url.as_str())
+            };
             route.wants_summary = !route.targets.iter().all(is_read);
             for target in route.targets.iter_mut().filter(|_| summariser.reasoning_effort.is_some()) {
                 Arc::make_mut(target).profile.pinned_effort.clone_from(&summariser.reasoning_effort);

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::catalog::ModelFacts;
 use crate::config::tests::config;
-use crate::routing::target::Auth;
+use crate::credential::CredentialSource;
 
 fn sample() -> ResolvedConfig {
     config(json!({"defaultProvider": "other", "providers": {
@@ -71,15 +71,21 @@ fn an_id_that_leads_nowhere_is_refused_with_the_fix() {
 fn no_key_from_the_environment_is_used_until_its_preset_is_named() {
     let config = config(json!({}));
     assert_eq!(routed(&config, "deepseek-chat").unwrap().targets[0].provider, NATIVE);
-    assert!(matches!(routed(&config, "deepseek/deepseek-chat").unwrap().targets[0].auth, Auth::Keys { .. }));
+    assert!(matches!(
+        routed(&config, "deepseek/deepseek-chat").unwrap().targets[0].first_credential().source,
+        CredentialSource::ApiKey { .. }
+    ));
 }
 
 #[test]
 fn a_caller_with_an_api_key_goes_to_openais_api() {
     let config = ResolvedConfig::default();
     let to = |has_api_key| native(&config, &Caller { has_api_key, ..Caller::default() }).unwrap();
-    assert_eq!((&*to(true).base_url, to(true).profile.dialect), ("https://api.openai.com/v1", Dialect::OpenAi));
-    assert_eq!((&*to(false).base_url, to(false).profile.dialect), (crate::config::CHATGPT_URL, Dialect::ChatGpt));
+    assert_eq!((to(true).base_url.as_str(), to(true).profile.dialect), ("https://api.openai.com/v1", Dialect::OpenAi));
+    assert_eq!(
+        (to(false).base_url.as_str(), to(false).profile.dialect),
+        (crate::config::CHATGPT_URL, Dialect::ChatGpt)
+    );
 }
 
 #[test]
@@ -94,7 +100,8 @@ fn each_protocol_carries_the_key_in_its_own_header() {
         (json!({"modelAdapters": {"m": "anthropic"}}), "x-api-key"),
     ] {
         (entry["baseUrl"], entry["apiKey"]) = ("http://a/v1".into(), "k".into());
-        let Auth::Keys { header, .. } = &target(json!({}), "a", entry).auth else { panic!("no key") };
+        let target = target(json!({}), "a", entry);
+        let CredentialSource::ApiKey { header, .. } = &target.first_credential().source else { panic!("no key") };
         assert_eq!(header, expected);
     }
 }
@@ -103,7 +110,7 @@ fn each_protocol_carries_the_key_in_its_own_header() {
 fn a_model_on_another_adapter_goes_where_the_preset_serves_that() {
     let target = target(json!({}), "deepseek", json!({"modelAdapters": {"m": "anthropic"}}));
     assert_eq!(
-        (target.protocol, &*target.base_url),
+        (target.protocol, target.base_url.as_str()),
         (UpstreamProtocol::Anthropic, "https://api.deepseek.com/anthropic")
     );
 }
@@ -116,7 +123,7 @@ fn keys_for_one_model_reach_its_profile() {
         "dropParams": ["user"], "extraBody": {"top_k": 4}, "autoToolChoiceOnlyModels": ["m"], "parallelToolCalls": false});
     let target = target(json!({"effortCap": "high"}), "a", entry);
     let profile = &target.profile;
-    assert_eq!(target.path.as_deref(), Some("/chat/completions?v=1"));
+    assert_eq!(target.url("/chat/completions").as_str(), "http://a/v1/chat/completions?v=1");
     assert_eq!((profile.context_window, profile.max_output(None)), (Some(2), Some(3)));
     assert_eq!((profile.effort(Some("max")), &*profile.quirks.think), (Some("deep"), &[ThinkSwitch::Effort][..]));
     assert_eq!(

@@ -1,194 +1,224 @@
-//! Turns a routed model's events into the client's items, one open at a time, and keeps their seals for the store.
+//! Turns the neutral events of a translated reply into items for the client, with one item open at a time.
+//!
+//! A model's reasoning signatures must come back to it on later turns, but must never be given to the client, which
+//! would replay them to other providers. So they go to the ledger, under the id of the message or call that follows.
 
 use ferrodex_wire::failure::{Failure, FailureKind};
-use ferrodex_wire::id;
 use ferrodex_wire::json::{Text, TextBuffer};
 use ferrodex_wire::model::event::{Event, ModelCall, StopReason};
 use ferrodex_wire::model::request::{Item, Request};
 use ferrodex_wire::model::signature::ReasoningSignature;
+use ferrodex_wire::{ClientProtocol, id};
 
-use super::{Downstream, Peer, compaction};
+use super::compaction;
+use super::downstream::Downstream;
+use super::peer::Peer;
 use crate::custody::ledger::{ReasoningBlock, StoredReasoning};
 use crate::custody::{fingerprint, observe};
 use crate::log::record::Losses;
 use crate::tools::ToolMap;
 
-pub(super) struct Answer {
-    toolbox: ToolMap,
-    /// If the answer is a summary, the compaction items that its envelope must carry.
-    carried: Option<Vec<Item>>,
-    /// How many more bytes the answer may have. All of it is held, for the events that close its items.
-    room: usize,
-    /// The client sends a message back with its id. If not, the seals before a message wait for the next call.
-    has_message_ids: bool,
-    open: Option<Open>,
+pub(super) struct TranslatedAnswer {
+    tools: ToolMap,
+    /// Set if the answer is a compaction's summary. It holds the earlier compaction items that the summariser could
+    /// not read, which the new one must carry along.
+    unread_compactions: Option<Vec<Item>>,
+    /// The client replays a message with its id. If it does not, signatures wait for the next call, which has one.
+    replays_message_ids: bool,
+    /// The bytes of the answer so far.
+    size: usize,
+    open_item: Option<OpenItem>,
     /// The text of the open item.
     text: TextBuffer,
-    /// White space that becomes a message only if words follow it.
-    blank: TextBuffer,
-    /// The fingerprint of reasoning that was shown and has no seal yet.
-    unsealed: Option<i64>,
-    /// For the next message or call to end.
-    thoughts: Vec<ReasoningBlock>,
-    signature: Option<ReasoningSignature>,
+    /// White space that becomes the start of a message only if words follow it.
+    leading_space: TextBuffer,
+    /// The fingerprint of reasoning that has been closed, and whose signature has not come yet.
+    unsigned_reasoning: Option<i64>,
+    /// What will be stored under the id of the next message or call to end.
+    pending_blocks: Vec<ReasoningBlock>,
+    pending_signature: Option<ReasoningSignature>,
 }
 
-enum Open {
-    Thought,
-    Message(Text),
+enum OpenItem {
+    Reasoning,
+    Message { id: Text },
 }
 
-impl Answer {
-    pub(super) fn new(
-        toolbox: ToolMap,
-        carried: Option<Vec<Item>>,
-        room: usize,
-        client: ferrodex_wire::ClientProtocol,
-    ) -> Self {
-        let has_message_ids = client == ferrodex_wire::ClientProtocol::Responses;
-        let (text, blank) = Default::default();
+impl TranslatedAnswer {
+    pub(super) fn new(tools: ToolMap, unread_compactions: Option<Vec<Item>>, client: ClientProtocol) -> Self {
         Self {
-            toolbox,
-            carried,
-            room,
-            has_message_ids,
-            open: None,
-            text,
-            blank,
-            unsealed: None,
-            thoughts: Vec::new(),
-            signature: None,
+            tools,
+            unread_compactions,
+            replays_message_ids: client == ClientProtocol::Responses,
+            size: 0,
+            open_item: None,
+            text: TextBuffer::default(),
+            leading_space: TextBuffer::default(),
+            unsigned_reasoning: None,
+            pending_blocks: Vec::new(),
+            pending_signature: None,
         }
     }
 
-    /// `outline` has the same tools as the request had, so they get the same names.
-    pub(super) fn take_tools_from(&mut self, outline: &Request) {
-        self.toolbox = ToolMap::of(outline, &mut Losses::default());
+    /// `outline` declares the same tools as the request did, so they get the same names.
+    pub(super) fn rebuild_tool_map(&mut self, outline: &Request) {
+        self.tools = ToolMap::of(outline, &mut Losses::default());
     }
 
     pub(super) fn is_summary(&self) -> bool {
-        self.carried.is_some()
+        self.unread_compactions.is_some()
     }
 
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Fails only for a summary that must not replace the history.
     pub(super) fn on_event(
         &mut self,
         event: &Event,
         request: &Request,
-        to: &Peer,
-        out: &mut Downstream,
+        peer: &Peer,
+        downstream: &mut Downstream,
     ) -> Result<(), Failure> {
-        let size = match event {
-            Event::Reasoning(text) | Event::Text(text) => text.escaped().len(),
-            Event::Call(call) => call.arguments.escaped().len() + call.name.len(),
-            Event::ReasoningEnd(seal) | Event::Signature(seal) => seal.value.as_ref().map_or(1, String::len),
-            _ => 0,
-        };
-        let too_large =
-            || Failure::new(FailureKind::Invalid, "the answer is larger than `maxEventBytes`; raise it in the config");
-        self.room = self.room.checked_sub(size).ok_or_else(too_large)?;
-        match event {
-            _ if self.is_summary() => return self.summarise(event, request, out),
-            Event::Reasoning(delta) => self.thought(delta, to, out),
-            Event::ReasoningEnd(seal) => self.seal_thought(seal, to, out),
-            Event::Text(delta) => self.text(delta, to, out),
-            Event::Signature(seal) => {
-                if self.signature.is_some() {
-                    self.close(to, out);
-                }
-                self.signature = Some(seal.clone());
+        self.size += match event {
+            // One with no value still takes some memory.
+            Event::ReasoningEnd(signature) | Event::Signature(signature) => {
+                signature.value.as_ref().map_or(1, String::len)
             }
-            Event::Call(call) => self.call(call, request, to, out),
-            Event::Finish(_) => self.close(to, out),
-            _ => {}
+            _ => text_bytes(event),
+        };
+        if self.is_summary() {
+            return self.on_summary_event(event, request, downstream);
+        }
+        match event {
+            Event::Reasoning(delta) => self.on_reasoning(delta, peer, downstream),
+            Event::ReasoningEnd(signature) => self.on_reasoning_end(signature, peer, downstream),
+            Event::Text(delta) => self.on_text(delta, peer, downstream),
+            Event::Signature(signature) => {
+                // An item has one signature, so a second one starts a new item.
+                if self.pending_signature.is_some() {
+                    self.close_item(peer, downstream);
+                }
+                self.pending_signature = Some(signature.clone());
+            }
+            Event::Call(call) => self.on_call(call, request, peer, downstream),
+            Event::Finish(_) => self.close_item(peer, downstream),
+            Event::Progress | Event::Usage(_) | Event::Failure(_) | Event::Relayed(_) => {}
         }
         Ok(())
     }
 
-    fn thought(&mut self, delta: &Text, to: &Peer, out: &mut Downstream) {
-        if !matches!(self.open, Some(Open::Thought)) {
-            self.close(to, out);
-            self.open = Some(Open::Thought);
+    fn on_reasoning(&mut self, delta: &Text, peer: &Peer, downstream: &mut Downstream) {
+        if !matches!(self.open_item, Some(OpenItem::Reasoning)) {
+            self.close_item(peer, downstream);
+            self.open_item = Some(OpenItem::Reasoning);
         }
         self.text.push_text(delta);
-        out.reply.thought(delta, &mut out.outbox);
+        downstream.writer.thought(delta, &mut downstream.outbox);
     }
 
-    /// A seal may come late, when the message after its reasoning is already open.
-    fn seal_thought(&mut self, seal: &ReasoningSignature, to: &Peer, out: &mut Downstream) {
-        if self.unsealed.is_none() || matches!(self.open, Some(Open::Thought)) {
-            self.close(to, out);
+    fn on_reasoning_end(&mut self, signature: &ReasoningSignature, peer: &Peer, downstream: &mut Downstream) {
+        // A signature may come late, when the message after its reasoning is already open. That message stays open.
+        let is_late = self.unsigned_reasoning.is_some() && !matches!(self.open_item, Some(OpenItem::Reasoning));
+        if !is_late {
+            self.close_item(peer, downstream);
         }
-        self.thoughts.push(ReasoningBlock { signature: seal.clone(), text: self.unsealed.take() });
+        self.pending_blocks.push(ReasoningBlock { signature: signature.clone(), text: self.unsigned_reasoning.take() });
     }
 
-    fn text(&mut self, delta: &Text, to: &Peer, out: &mut Downstream) {
-        if let Some(Open::Message(id)) = &self.open {
+    fn on_text(&mut self, delta: &Text, peer: &Peer, downstream: &mut Downstream) {
+        if let Some(OpenItem::Message { id }) = &self.open_item {
             self.text.push_text(delta);
-            return out.reply.text(id, delta, &mut out.outbox);
+            downstream.writer.text(id, delta, &mut downstream.outbox);
+            return;
         }
-        self.blank.push_text(delta);
+        self.leading_space.push_text(delta);
         if !delta.is_blank() {
-            self.close(to, out);
-            self.open = Some(Open::Message(id::mint("msg_")));
-            let start = self.blank.take();
-            self.text(&start, to, out);
+            self.close_item(peer, downstream);
+            self.open_item = Some(OpenItem::Message { id: id::mint("msg_") });
+            let start = self.leading_space.take();
+            self.on_text(&start, peer, downstream);
         }
     }
 
-    fn call(&mut self, made: &ModelCall, request: &Request, to: &Peer, out: &mut Downstream) {
-        self.close(to, out);
-        self.blank.take();
-        let mut call = self.toolbox.call(made, id::mint("call_"));
-        call.marked_plain |= observe::written(&call, request, &mut out.entries);
-        self.signature = made.signature.clone().or(self.signature.take());
-        self.anchor(&call.call_id, to, out);
-        out.reply.call(&call, &mut out.outbox);
-    }
-
-    fn close(&mut self, to: &Peer, out: &mut Downstream) {
-        let Some(open) = self.open.take() else { return };
-        let whole = self.text.take();
-        match open {
-            Open::Thought => self.unsealed = Some(fingerprint(&whole)),
-            Open::Message(id) if self.has_message_ids => self.anchor(&id, to, out),
-            Open::Message(_) => {}
+    fn on_call(&mut self, model_call: &ModelCall, request: &Request, peer: &Peer, downstream: &mut Downstream) {
+        self.close_item(peer, downstream);
+        self.leading_space = TextBuffer::default();
+        let mut call = self.tools.call(model_call, id::mint("call_"));
+        // Codex takes some arguments for ciphertext unless the call is marked as plain text.
+        let has_encrypted_parameter = observe::written(&call, request, &mut downstream.ledger_write);
+        call.marked_plain |= has_encrypted_parameter;
+        if model_call.signature.is_some() {
+            self.pending_signature.clone_from(&model_call.signature);
         }
-        out.reply.close(&whole, &mut out.outbox);
+        self.store_pending_under(&call.call_id, peer, downstream);
+        downstream.writer.call(&call, &mut downstream.outbox);
     }
 
-    fn anchor(&mut self, id: &Text, to: &Peer, out: &mut Downstream) {
-        let (thoughts, signature) = (std::mem::take(&mut self.thoughts), self.signature.take());
-        let trail =
-            StoredReasoning { issuer: to.issuer, model: to.target.profile.model.clone(), blocks: thoughts, signature };
-        observe::reasoning(id, trail, &mut out.entries);
-        self.unsealed = None;
+    fn close_item(&mut self, peer: &Peer, downstream: &mut Downstream) {
+        let Some(item) = self.open_item.take() else { return };
+        let text = self.text.take();
+        match item {
+            OpenItem::Reasoning => self.unsigned_reasoning = Some(fingerprint(&text)),
+            OpenItem::Message { id } if self.replays_message_ids => self.store_pending_under(&id, peer, downstream),
+            OpenItem::Message { .. } => {}
+        }
+        downstream.writer.close(&text, &mut downstream.outbox);
     }
 
-    /// A summary that is empty or cut off must not replace the history.
-    fn summarise(&mut self, event: &Event, request: &Request, out: &mut Downstream) -> Result<(), Failure> {
+    /// Gives the ledger the signatures that belong with the message or call that has this `id`.
+    fn store_pending_under(&mut self, id: &Text, peer: &Peer, downstream: &mut Downstream) {
+        let reasoning = StoredReasoning {
+            issuer: peer.issuer,
+            model: peer.model().to_owned(),
+            blocks: std::mem::take(&mut self.pending_blocks),
+            signature: self.pending_signature.take(),
+        };
+        observe::reasoning(id, reasoning, &mut downstream.ledger_write);
+        self.unsigned_reasoning = None;
+    }
+
+    /// A summary reaches the client only when it is complete. One that is empty or cut off is a failure, because the
+    /// client would replace its history with it.
+    fn on_summary_event(
+        &mut self,
+        event: &Event,
+        request: &Request,
+        downstream: &mut Downstream,
+    ) -> Result<(), Failure> {
         match event {
             Event::Text(delta) => self.text.push_text(delta),
-            // Some servers ignore `tool_choice`. The shortened form of the request has no tools to call.
+            // Some servers ignore `tool_choice`. After an overflow the request is sent in a form that has no tools.
             Event::Call(_) => {
                 return Err(Failure::new(FailureKind::Overflow, "the model called a tool in place of a summary"));
             }
-            Event::Finish(stop) => {
+            Event::Finish(StopReason::Done) => {
                 let summary = self.text.take();
-                let fault = match stop {
-                    StopReason::Done if summary.is_blank() => {
-                        "the model wrote no summary, so the history is kept as it is"
-                    }
-                    StopReason::Done => {
-                        let items = compaction::output(request, &summary, self.carried.as_deref().unwrap_or_default());
-                        items.iter().for_each(|item| out.reply.compaction(item, &mut out.outbox));
-                        return Ok(());
-                    }
-                    _ => "the model's summary was cut off, so the history is kept as it is",
-                };
-                return Err(Failure::new(FailureKind::Server, fault));
+                if summary.is_blank() {
+                    let message = "the model wrote no summary, so the history is kept as it is";
+                    return Err(Failure::new(FailureKind::Server, message));
+                }
+                let unread = self.unread_compactions.as_deref().unwrap_or_default();
+                for item in compaction::replacement_history(request, &summary, unread) {
+                    downstream.writer.compaction(&item, &mut downstream.outbox);
+                }
+            }
+            Event::Finish(_) => {
+                let message = "the model's summary was cut off, so the history is kept as it is";
+                return Err(Failure::new(FailureKind::Server, message));
             }
             _ => {}
         }
         Ok(())
+    }
+}
+
+/// The bytes of text that the model wrote in this event.
+pub(super) fn text_bytes(event: &Event) -> usize {
+    match event {
+        Event::Reasoning(text) | Event::Text(text) => text.escaped().len(),
+        Event::Call(call) => call.arguments.escaped().len() + call.name.len(),
+        _ => 0,
     }
 }

@@ -1,86 +1,103 @@
-//! Whose fault a failure is, and for how long that one is left alone.
+//! Which peers a failure puts on cooldown, and for how long. This is one half of [`super::retry::decide`].
 
 use std::time::Duration;
 
-use ferrodex_wire::failure::{Failure, FailureKind};
-use ferrodex_wire::rate_limit::RateLimitStatus;
+use ferrodex_wire::failure::FailureKind;
 use jiff::Timestamp;
 
-use super::Attempt;
-use crate::health::{Cooldown, until};
-use crate::log::record::{LoggedError, Transport};
+use super::retry::FailedSend;
+use crate::health::Cooldown;
+use crate::log::record::Transport;
+use crate::time::until;
 
-/// A client that was told to wait longer than this would seem to hang, so it is told to stop.
-pub(super) const LONGEST_CLIENT_WAIT: Duration = Duration::from_mins(2);
-
-const COOLDOWN: Duration = Duration::from_mins(1);
-/// A wrong key or an empty balance lasts until somebody sees to it.
+const DEFAULT_COOLDOWN: Duration = Duration::from_mins(1);
+/// A wrong key or an empty balance lasts until somebody fixes it, so it is retried less often.
 const ACCOUNT_COOLDOWN: Duration = Duration::from_mins(10);
-/// A delay that is wrong, or a limit that is lifted early, costs at most this.
-const LONGEST_REST: Duration = Duration::from_hours(24);
-/// A longer id names no model, and is not worth its memory.
+/// If a provider states a wrong delay, or lifts a limit early, the peer is lost for at most this long.
+const LONGEST_COOLDOWN: Duration = Duration::from_hours(24);
+/// Clients choose model ids. A longer one names no real model, and is cut before it is kept.
 const MAX_MODEL_BYTES: usize = 256;
 
+/// What is at fault.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Blame {
-    /// The key, whatever the model.
+    /// This key, for every model: it is wrong, or its balance is empty.
     Account,
-    /// The key, for this model.
+    /// This key, for this model only: a rate limit, for example.
     Key,
-    /// The model, whatever the key.
+    /// This model at this provider, with every key: a server error, for example.
     Target,
 }
 
-impl Blame {
-    /// `None` if the fault is the request's, the client's or the transport's. `is_chosen` if the config named the model.
-    pub(super) fn of(failure: &Failure, attempt: &Attempt, is_chosen: bool) -> Option<Self> {
-        match failure.kind {
-            FailureKind::Auth if failure.status == Some(403) => Some(Self::Key),
-            // The client mends its own login, and an expired one must not spend paid keys.
-            _ if attempt.to.is_own_login() && (failure.kind == FailureKind::Auth || failure.status == Some(401)) => {
-                None
-            }
-            FailureKind::Auth | FailureKind::Quota => Some(Self::Account),
-            FailureKind::RateLimited | FailureKind::PlanLimit => Some(Self::Key),
-            FailureKind::Cut | FailureKind::Unreachable | FailureKind::Stalled
-                if attempt.transport == Transport::Websocket =>
-            {
-                None
-            }
-            FailureKind::Server | FailureKind::Cut | FailureKind::Unreachable | FailureKind::Stalled => {
-                Some(Self::Target)
-            }
-            FailureKind::UnknownModel => is_chosen.then_some(Self::Target),
-            FailureKind::Rejected
-            | FailureKind::Overflow
-            | FailureKind::UnknownContinuation
-            | FailureKind::Policy
-            | FailureKind::Invalid => None,
-            FailureKind::SocketUnusable | FailureKind::Unknown => None,
-        }
-    }
+#[derive(Debug, Clone)]
+pub(super) struct Penalty {
+    pub(super) blame: Blame,
+    pub(super) cooldown: Cooldown,
+}
 
-    /// The provider's own word on the length comes first, then the combo's `cooldown`.
-    pub(super) fn rest(
-        self,
-        failure: &Failure,
-        cause: &LoggedError,
-        model: &str,
-        cooldown: Option<Duration>,
-        allowance: Option<RateLimitStatus>,
-        now: Timestamp,
-    ) -> Cooldown {
-        let is_limit = matches!(failure.kind, FailureKind::RateLimited | FailureKind::PlanLimit);
-        let spent = allowance.filter(|allowance| is_limit && allowance.used_percent >= 100.0);
-        let reset = failure.resets_at().or(spent.map(|allowance| allowance.resets_at)).map(|at| until(at, now));
-        let asked = failure.retry_after.or(reset).filter(|_| self != Self::Account).or(cooldown);
-        let length = asked.unwrap_or(if self == Self::Account { ACCOUNT_COOLDOWN } else { COOLDOWN });
-        Cooldown {
-            model: (self != Self::Account).then(|| model[..model.floor_char_boundary(MAX_MODEL_BYTES)].to_owned()),
-            since: now,
-            until: now + length.min(LONGEST_REST),
-            is_required: is_limit || (asked.is_some() && failure.kind.is_transient()),
-            cause: cause.clone(),
-        }
+/// Returns `None` if the fault lies with the request, the client or the transport, so that no peer is to be avoided.
+pub(super) fn penalty(send: &FailedSend<'_>, now: Timestamp) -> Option<Penalty> {
+    let blame = blame(send)?;
+    Some(Penalty { blame, cooldown: cooldown(send, blame, now) })
+}
+
+fn blame(send: &FailedSend<'_>) -> Option<Blame> {
+    let failure = send.failure;
+    if send.is_empty_reply {
+        return None;
     }
+    if failure.kind == FailureKind::Auth && failure.status == Some(403) {
+        // The key is valid, but may not use this model.
+        return Some(Blame::Key);
+    }
+    if send.peer.is_callers_own() && (failure.kind == FailureKind::Auth || failure.status == Some(401)) {
+        // The client refreshes its own login when it sees this error. A failover would hide it, and spend paid keys.
+        return None;
+    }
+    match failure.kind {
+        FailureKind::Auth | FailureKind::Quota => Some(Blame::Account),
+        FailureKind::RateLimited | FailureKind::PlanLimit => Some(Blame::Key),
+        FailureKind::Server => Some(Blame::Target),
+        FailureKind::Cut | FailureKind::Unreachable | FailureKind::Stalled => match send.transport {
+            // The same target may well work over HTTP.
+            Transport::Websocket => None,
+            Transport::Http => Some(Blame::Target),
+        },
+        // With one target, the model id came from the client, and may be a typing mistake.
+        FailureKind::UnknownModel => (send.alternatives.target_count > 1).then_some(Blame::Target),
+        FailureKind::Rejected
+        | FailureKind::Overflow
+        | FailureKind::UnknownContinuation
+        | FailureKind::Policy
+        | FailureKind::Invalid
+        | FailureKind::SocketUnusable
+        | FailureKind::Unknown => None,
+    }
+}
+
+/// The length is the one that the provider asked for, else the combo's `cooldownMs`, else a default.
+fn cooldown(send: &FailedSend<'_>, blame: Blame, now: Timestamp) -> Cooldown {
+    let kind = send.failure.kind;
+    let is_limit = matches!(kind, FailureKind::RateLimited | FailureKind::PlanLimit);
+    let (stated_length, default_length) = match blame {
+        Blame::Account => (send.combo_cooldown, ACCOUNT_COOLDOWN),
+        Blame::Key | Blame::Target => (providers_delay(send, is_limit, now).or(send.combo_cooldown), DEFAULT_COOLDOWN),
+    };
+    let length = stated_length.unwrap_or(default_length).min(LONGEST_COOLDOWN);
+    let model = send.peer.model();
+    let model = &model[..model.floor_char_boundary(MAX_MODEL_BYTES)];
+    Cooldown {
+        model: (blame != Blame::Account).then(|| model.to_owned()),
+        since: now,
+        until: now + length,
+        is_required: is_limit || (stated_length.is_some() && kind.is_transient()),
+        cause: send.logged_error.clone(),
+    }
+}
+
+/// The delay in the error or its `Retry-After`, or else the time until the limit that was hit resets.
+fn providers_delay(send: &FailedSend<'_>, is_limit: bool, now: Timestamp) -> Option<Duration> {
+    let used_up = send.rate_limit.filter(|status| is_limit && status.used_percent >= 100.0);
+    let resets_at = send.failure.resets_at().or(used_up.map(|status| status.resets_at));
+    send.failure.retry_after.or(resets_at.map(|resets_at| until(resets_at, now)))
 }

@@ -1,218 +1,243 @@
-//! From the client's request to one send: custody, then history, then the codec.
+//! Builds the request for one peer from the client's request.
+//!
+//! First custody filters the opaque values. Then the history is spliced if the peer speaks the client's protocol, or
+//! translated if not, and the target's adjustments are applied. Nothing here changes any state, so the same body can be
+//! built again after a rejection, to find out what the error points at.
 
-use std::sync::Arc;
-
-use ferrodex_wire::EncodedRequest;
-use ferrodex_wire::json::Rope;
+use ferrodex_wire::failure::Rejection;
 use ferrodex_wire::model::conversation::Conversation;
-use ferrodex_wire::model::event::{Decoder, StopReason};
-use ferrodex_wire::model::request::{Item, ToolKind};
+use ferrodex_wire::model::event::Decoder;
+use ferrodex_wire::model::request::{Item, ItemPosition, ToolKind};
 use ferrodex_wire::protocols::splice::{Splice, SpliceTransport, SplicedProtocol};
-use ferrodex_wire::reply::ReplyFormat;
+use ferrodex_wire::{ClientProtocol, EncodedRequest};
 use jiff::Timestamp;
 
-use super::answer::Answer;
-use super::transcript::Chain;
-use super::{Attempt, Peer, Phase, Sockets, Turn, compaction};
-use crate::custody::ledger::Issuer;
-use crate::custody::{Destination, FilteredHistory, filter_history, observe};
-use crate::log::record::{Outcome, SendReason, Transport};
-use crate::routing::target::{ApiKey, Target};
+use super::compaction;
+use super::peer::Peer;
+use super::request::TurnRequest;
+use super::target_state::{Adjustment, Adjustments};
+use super::transcript::UpstreamHistory;
+use crate::config::ResolvedConfig;
+use crate::custody::ledger::{LedgerEntry, LedgerView, LedgerWrite};
+use crate::custody::recovery::RejectedSend;
+use crate::custody::{Destination, FilteredHistory, filter_history};
 use crate::tools::ToolMap;
 use crate::{history, notes};
 
-/// The backend closes a socket that is sent 16 MiB. This is the most that was seen to pass.
-const MAX_SOCKET_MESSAGE: usize = 16_777_000;
-
-/// A send for the driver to make.
-pub struct UpstreamRequest {
-    pub target: Arc<Target>,
-    pub key: Option<ApiKey>,
-    /// An open socket to any other issuer is of no use to it.
-    pub issuer: Issuer,
-    pub transport: Transport,
-    pub url: String,
-    /// The protocol's own headers.
-    pub headers: Vec<(&'static str, String)>,
-    pub body: Rope,
+/// All that the body of a send depends on.
+#[derive(Clone, Copy)]
+pub(super) struct Preparer<'a> {
+    pub(super) request: &'a TurnRequest,
+    pub(super) ledger: &'a LedgerView,
+    pub(super) peer: &'a Peer,
+    pub(super) adjustments: &'a Adjustments,
+    pub(super) config: &'a ResolvedConfig,
+    /// Decides which custody marks have expired.
+    pub(super) now: Timestamp,
 }
 
-/// A history made fit for one addressee.
-pub(super) struct Fitted {
-    pub(super) cleared: FilteredHistory,
-    /// `None` if the client's items are spliced.
-    pub(super) translation: Option<(Conversation, ToolMap)>,
+/// A history that is valid for one peer.
+pub(super) struct PreparedHistory {
+    /// What custody decided. Its `items` are those to send if the request is spliced, and are empty otherwise.
+    pub(super) filtered: FilteredHistory,
+    pub(super) form: PreparedForm,
 }
 
-impl Turn {
-    /// `None` if no send is due, if a pause comes first, or if the turn ended without one.
-    pub fn next_send(&mut self, sockets: Sockets, now: Timestamp) -> Option<UpstreamRequest> {
-        let Phase::Due(reason) = self.phase else { return None };
-        let (to, mut fitted, reason) = self.addressed(reason, now)?;
+pub(super) enum PreparedForm {
+    Spliced(SplicedProtocol),
+    Translated { conversation: Box<Conversation>, tools: ToolMap },
+}
 
-        let may_use_socket = self.out.outbox.format() == ReplyFormat::Socket
-            && to.target.websockets
-            && fitted.translation.is_none()
-            && !self.resends.avoids_sockets
-            && sockets.refused != Some(to.issuer);
-        let on_socket = may_use_socket.then(|| self.socket_message(&fitted.cleared.items, &to, sockets));
-        let (transport, encoded, skipped) = match on_socket.filter(|(it, _)| it.body.len() <= MAX_SOCKET_MESSAGE) {
-            Some((encoded, skipped)) => (Transport::Websocket, encoded, skipped),
-            // Only a socket has a cache to warm.
-            None if self.request.warm_up => {
-                self.chain = None;
-                self.out.reply.finish(StopReason::Done, None, &mut self.out.outbox);
-                self.end(Outcome::Completed, None, now);
-                return None;
-            }
-            None => (Transport::Http, self.encode(&fitted, &to), None),
-        };
+/// A request as a message for an upstream's WebSocket.
+pub(super) struct SocketMessage {
+    pub(super) encoded: EncodedRequest,
+    /// How many items it leaves out, if it continues the socket's last response.
+    pub(super) omitted_items: Option<usize>,
+}
 
-        encoded.losses.iter().for_each(|loss| fitted.cleared.losses.add(loss));
-        let FilteredHistory { items, sent_values: held, unread, losses, .. } = fitted.cleared;
-        self.journal.sent(reason, &to, transport, losses, now);
-        self.out.headers.clear();
-        self.phase = Phase::Listening(Box::new(Attempt {
-            chain: (transport == Transport::Websocket).then(|| Chain::of(&to, &items, self.request.items.len())),
-            decoder: self.decoder(&to, fitted.translation.is_none()),
-            answer: fitted.translation.map(|(_, toolbox)| {
-                Answer::new(
-                    toolbox,
-                    self.request.asks_for_compaction().then_some(unread),
-                    self.config.max_event_bytes,
-                    self.request.protocol,
-                )
-            }),
-            to: to.clone(),
-            transport,
-            prepared_at: now,
-            skipped,
-            if_accepted: observe::accepted(&held, to.issuer),
-            preamble: Vec::new(),
-            usage: None,
-            events: Vec::new(),
-        }));
-        let url = url(&to.target, &encoded.path);
-        let Peer { target, key, issuer, .. } = to;
-        Some(UpstreamRequest { target, key, issuer, transport, url, headers: encoded.headers, body: encoded.body })
-    }
+impl Preparer<'_> {
+    pub(super) fn prepare(&self) -> PreparedHistory {
+        let request = &self.request.parsed;
+        let profile = &self.peer.target.profile;
+        let mut filtered = filter_history(request, &self.request.ledger_keys, self.ledger, &self.destination());
+        let items = std::mem::take(&mut filtered.items);
+        let losses = &mut filtered.losses;
 
-    /// Why no answer of this addressee could be right.
-    fn unservable(&self, fitted: &Fitted, to: &Peer) -> Option<&'static str> {
-        // Claude Code searches the web by such a request, and would take whatever the model makes up for results.
-        let is_search = self.request.protocol == ferrodex_wire::ClientProtocol::Anthropic
-            && matches!(self.request.tools.as_deref(), Some([only]) if only.kind == ToolKind::Hosted);
-        let refers = |key: &str| self.request.field(key).is_some_and(|value| value.as_bytes() != "null");
-        match fitted.translation {
-            _ if fitted.cleared.lacks_task && !to.is_own_login() => Some(notes::UNREADABLE_TASK),
-            Some(_) if is_search => Some(notes::HOSTED_TOOL),
-            Some(_) if refers("conversation") || refers("prompt") => Some(notes::STORED_AT_OPENAI),
-            _ => None,
+        if let Some(protocol) = self.spliced_protocol() {
+            filtered.items = history::repaired(items, profile, losses);
+            protocol.conform(request, &mut filtered.items, profile);
+            return PreparedHistory { filtered, form: PreparedForm::Spliced(protocol) };
         }
+
+        let tools = ToolMap::of(request, losses);
+        let mut conversation;
+        if request.asks_for_compaction() {
+            let shrink_count = self.adjustments.shrink_count();
+            conversation = compaction::summary_request(request, items, &tools, profile, shrink_count, losses);
+        } else {
+            conversation = history::conversation(request, &items, &tools, profile, losses);
+            conversation.options.max_output_tokens = self.output_limit();
+        }
+        if self.adjustments.contains(Adjustment::OmitEffort) {
+            conversation.options.effort = None;
+            losses.add("reasoning effort left out");
+        }
+        PreparedHistory { filtered, form: PreparedForm::Translated { conversation: Box::new(conversation), tools } }
     }
 
-    /// `None` if the turn is to pause first, or has ended for want of anyone to send to.
-    fn addressed(&mut self, mut reason: SendReason, now: Timestamp) -> Option<(Peer, Fitted, SendReason)> {
-        let hold = loop {
-            let to = match self.course.address(&mut reason, now) {
-                Ok(to) => to,
-                Err(hold) => break hold,
-            };
-            let fitted = self.fit(&to, now);
-            if let Some(why) = self.unservable(&fitted, &to) {
-                self.resends.passed_over = Some(why);
-                self.course.rule_out();
-                self.course.leave();
-                continue;
-            }
-            match if self.request.warm_up { Ok(()) } else { self.course.pace(&to, now) } {
-                Ok(()) => return Some((to, fitted, reason)),
-                Err(hold) => break hold,
-            }
-        };
-        self.phase = Phase::Due(reason);
-        self.on_hold(hold, now);
+    /// Why no answer from this peer could be right, as a message for the user.
+    pub(super) fn why_cannot_serve(&self, prepared: &PreparedHistory) -> Option<&'static str> {
+        if prepared.filtered.lacks_task && !self.peer.is_callers_own() {
+            return Some(notes::UNREADABLE_TASK);
+        }
+        if matches!(prepared.form, PreparedForm::Spliced(_)) {
+            return None;
+        }
+        let request = &self.request.parsed;
+        // Claude Code searches the web with such a request, and would take whatever the model makes up for results.
+        let has_only_a_hosted_tool = matches!(request.tools.as_deref(), Some([only]) if only.kind == ToolKind::Hosted);
+        if request.protocol == ClientProtocol::Anthropic && has_only_a_hosted_tool {
+            return Some(notes::HOSTED_TOOL);
+        }
+        let is_set = |field: &str| request.field(field).is_some_and(|value| value.as_bytes() != "null");
+        if is_set("conversation") || is_set("prompt") {
+            return Some(notes::STORED_AT_OPENAI);
+        }
         None
     }
 
-    pub(super) fn destination<'a>(&'a self, to: &'a Peer, now: Timestamp) -> Destination<'a> {
-        let Target { protocol, profile, .. } = &*to.target;
-        let is_spliced = SplicedProtocol::between(self.request.protocol, *protocol, profile).is_some()
-            && !self.course.route.wants_summary;
-        Destination { issuer: to.issuer, protocol: *protocol, profile, is_spliced, thread: &self.client.thread, now }
-    }
-
-    /// Depends only on the request, the addressee, the ledger's answer and the time.
-    pub(super) fn fit(&self, to: &Peer, now: Timestamp) -> Fitted {
-        let (destination, profile) = (self.destination(to, now), &to.target.profile);
-        let mut cleared = filter_history(&self.request, &self.survey, &self.knowledge, &destination);
-        let items = std::mem::take(&mut cleared.items);
-        if destination.is_spliced {
-            cleared.items = history::repaired(items, profile, &mut cleared.losses);
-            self.spliced_protocol(to).conform(&self.request, &mut cleared.items, profile);
-            return Fitted { cleared, translation: None };
-        }
-        let toolbox = ToolMap::of(&self.request, &mut cleared.losses);
-        let mut dialogue = if self.request.asks_for_compaction() {
-            compaction::dialogue(&self.request, items, &toolbox, profile, self.resends.shrinks, &mut cleared.losses)
-        } else {
-            history::conversation(&self.request, &items, &toolbox, profile, &mut cleared.losses)
-        };
-        if self.resends.omits_effort {
-            dialogue.options.effort = None;
-            cleared.losses.add("reasoning effort left out");
-        }
-        Fitted { cleared, translation: Some((dialogue, toolbox)) }
-    }
-
-    /// The whole request, for HTTP.
-    pub(super) fn encode(&self, fitted: &Fitted, to: &Peer) -> EncodedRequest {
-        match &fitted.translation {
-            Some((dialogue, _)) => to.target.protocol.encode(dialogue, &to.target.profile),
-            None => self.splice(&fitted.cleared.items, to, &SpliceTransport::Http),
+    /// Encodes the whole request, for HTTP.
+    pub(super) fn encode(&self, prepared: &PreparedHistory) -> EncodedRequest {
+        let target = &self.peer.target;
+        match &prepared.form {
+            PreparedForm::Spliced(protocol) => self.splice(*protocol, &prepared.filtered.items, &SpliceTransport::Http),
+            PreparedForm::Translated { conversation, .. } => target.protocol.encode(conversation, &target.profile),
         }
     }
 
-    /// Also returns how many items the message leaves out, if it continues the socket's last response.
-    fn socket_message(&self, items: &[Item], to: &Peer, sockets: Sockets) -> (EncodedRequest, Option<usize>) {
-        let covered = self.request.continued;
-        let continues = sockets.open == Some(to.issuer) && self.chain == Some(Chain::of(to, items, covered));
-        let skipped = continues.then(|| items.partition_point(|item| item.position < covered));
-        let previous_response_id = self.request.previous_response_id.clone().filter(|_| continues);
-        (self.splice(&items[skipped.unwrap_or(0)..], to, &SpliceTransport::Socket { previous_response_id }), skipped)
-    }
-
-    fn splice(&self, items: &[Item], to: &Peer, carrier: &SpliceTransport) -> EncodedRequest {
-        let plaintext_messages = self.config.plaintext_agent_messages;
-        let max_output_tokens = self.request.options.max_output_tokens;
-        self.spliced_protocol(to).encode(&Splice {
-            request: &self.request,
-            items,
-            profile: &to.target.profile,
-            transport: carrier,
-            max_output_tokens,
-            plaintext_messages,
+    /// Encodes the request for a WebSocket, which only a spliced request can use.
+    ///
+    /// `held_by_socket` is the history that an open socket to this peer holds. If that is what this request continues,
+    /// the message has only the new items.
+    pub(super) fn encode_for_socket(
+        &self,
+        prepared: &PreparedHistory,
+        held_by_socket: Option<&UpstreamHistory>,
+    ) -> Option<SocketMessage> {
+        let PreparedForm::Spliced(protocol) = prepared.form else { return None };
+        let request = &self.request.parsed;
+        let items = &prepared.filtered.items;
+        let continues =
+            held_by_socket.is_some_and(|held| *held == UpstreamHistory::of(self.peer, items, request.continued));
+        if !continues {
+            let encoded = self.splice(protocol, items, &SpliceTransport::Socket { previous_response_id: None });
+            return Some(SocketMessage { encoded, omitted_items: None });
+        }
+        let omitted = items.partition_point(|item| item.position < request.continued);
+        let transport = SpliceTransport::Socket { previous_response_id: request.previous_response_id.clone() };
+        Some(SocketMessage {
+            encoded: self.splice(protocol, &items[omitted..], &transport),
+            omitted_items: Some(omitted),
         })
     }
 
-    fn spliced_protocol(&self, to: &Peer) -> SplicedProtocol {
-        SplicedProtocol::between(self.request.protocol, to.target.protocol, &to.target.profile).expect("it is spliced")
+    /// The decoder for the reply to this request.
+    pub(super) fn decoder(&self, prepared: &PreparedHistory) -> Box<dyn Decoder> {
+        let target = &self.peer.target;
+        match prepared.form {
+            PreparedForm::Spliced(protocol) => {
+                protocol.decoder(&self.request.parsed, &target.profile, self.config.plaintext_agent_messages)
+            }
+            PreparedForm::Translated { .. } => target.protocol.decoder(&target.profile),
+        }
     }
 
-    fn decoder(&self, to: &Peer, is_spliced: bool) -> Box<dyn Decoder> {
-        let Target { protocol, profile, .. } = &*to.target;
-        let plaintext_messages = self.config.plaintext_agent_messages;
-        if is_spliced {
-            self.spliced_protocol(to).decoder(&self.request, profile, plaintext_messages)
-        } else {
-            protocol.decoder(profile)
+    /// The marks that keep `rejection` from happening again. There are none if marking would leave the body as it was.
+    ///
+    /// `self` must be as it was for the rejected send, which left out `omitted_items`. The marks are made at `now`.
+    pub(super) fn marks_for(
+        &self,
+        rejection: &Rejection,
+        omitted_items: Option<usize>,
+        now: Timestamp,
+    ) -> Vec<LedgerEntry> {
+        let prepared = self.prepare();
+        let encoded = self.encode(&prepared);
+        let positions = named_positions(rejection, &prepared, &encoded, omitted_items);
+        let names_a_part = rejection.reference.position.is_some_and(|(_, part)| part.is_some());
+        let rejected = RejectedSend {
+            request: &self.request.parsed,
+            sent_values: &prepared.filtered.sent_values,
+            kind: rejection.kind,
+            reference: &rejection.reference,
+            names_part: names_a_part && positions.len() == 1,
+            positions: &positions,
+            ledger: self.ledger,
+            destination: &Destination { now, ..self.destination() },
+        };
+        let marks = LedgerWrite { facts: rejected.marks(), ..LedgerWrite::default() };
+
+        let mut ledger_with_marks = self.ledger.clone();
+        ledger_with_marks.apply(&marks);
+        let with_marks = Preparer { ledger: &ledger_with_marks, ..*self };
+        let repaired = with_marks.encode(&with_marks.prepare());
+        if repaired.body.into_bytes() == encoded.body.into_bytes() { Vec::new() } else { marks.facts }
+    }
+
+    /// Returns `None` if the request has to be translated.
+    fn spliced_protocol(&self) -> Option<SplicedProtocol> {
+        if self.request.wants_summary {
+            return None;
         }
+        SplicedProtocol::between(self.request.parsed.protocol, self.peer.target.protocol, &self.peer.target.profile)
+    }
+
+    fn destination(&self) -> Destination<'_> {
+        Destination {
+            issuer: self.peer.issuer,
+            protocol: self.peer.target.protocol,
+            profile: &self.peer.target.profile,
+            is_spliced: self.spliced_protocol().is_some(),
+            thread: self.request.custody_thread.id(),
+            now: self.now,
+        }
+    }
+
+    fn output_limit(&self) -> Option<u64> {
+        self.adjustments.output_limit(self.request.parsed.options.max_output_tokens)
+    }
+
+    fn splice(&self, protocol: SplicedProtocol, items: &[Item], transport: &SpliceTransport) -> EncodedRequest {
+        protocol.encode(&Splice {
+            request: &self.request.parsed,
+            items,
+            profile: &self.peer.target.profile,
+            transport,
+            max_output_tokens: self.output_limit(),
+            plaintext_messages: self.config.plaintext_agent_messages,
+        })
     }
 }
 
-/// A provider's own path takes the place of the protocol's. `/compact` follows either, before any query.
-fn url(target: &Target, usual: &str) -> String {
-    let Some(own) = &target.path else { return format!("{}{usual}", target.base_url) };
-    let (path, query) = own.split_at(own.find('?').unwrap_or(own.len()));
-    format!("{}{path}{}{query}", target.base_url, if usual.ends_with("/compact") { "/compact" } else { "" })
+/// Maps what a rejection names in the upstream's request, by position or by call id, back to the client's items.
+fn named_positions(
+    rejection: &Rejection,
+    prepared: &PreparedHistory,
+    encoded: &EncodedRequest,
+    omitted_items: Option<usize>,
+) -> Vec<ItemPosition> {
+    if let Some((index, part)) = rejection.reference.position {
+        // If items were left out, the upstream may count from the start of the message or of the whole history. An
+        // index that fits the message is taken to be counted from there.
+        let offset = omitted_items.filter(|omitted| index < prepared.filtered.items.len() - omitted).unwrap_or(0);
+        return encoded.positions.resolve(index + offset, part).to_vec();
+    }
+    match &prepared.form {
+        // A spliced request keeps the client's ids, so custody can match those itself.
+        PreparedForm::Spliced(_) => Vec::new(),
+        PreparedForm::Translated { conversation, .. } => {
+            let calls = conversation.calls();
+            rejection.reference.ids.iter().filter_map(|id| calls.get(&id.as_str().into()).copied()).collect()
+        }
+    }
 }

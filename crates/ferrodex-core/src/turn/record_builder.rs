@@ -1,44 +1,69 @@
-//! Builds a turn's row of the request log.
+//! Builds a turn's row of the request log, and adds up what its sends cost.
 
-use ferrodex_wire::failure::Failure;
 use ferrodex_wire::id;
 use ferrodex_wire::model::event::Usage;
-use ferrodex_wire::model::request::Request;
-use ferrodex_wire::profile::Dialect;
-use ferrodex_wire::reply::{ClientError, ReplyFormat};
+use ferrodex_wire::reply::ReplyFormat;
 use jiff::Timestamp;
 
-use super::{Client, Peer};
-use crate::config::file::Price;
+use super::attempt::Attempt;
+use super::error::TurnError;
+use super::peer::Peer;
+use super::request::TurnRequest;
+use crate::estimate;
 use crate::log::record::{LogRecord, LoggedError, Losses, NoRetryReason, Outcome, SendReason, SendRecord, Transport};
 use crate::log::usage;
-use crate::log::usage::Plan;
 
+/// Clients choose the names that are logged, so longer ones are cut.
 const MAX_NAME_CHARS: usize = 128;
-const MAX_MESSAGE_CHARS: usize = 300;
+/// The status that nginx logs for a client that hung up.
+const CLIENT_CLOSED_REQUEST: u16 = 499;
 
 pub(super) struct RecordBuilder {
     record: LogRecord,
-    /// Of the last send's target.
-    price: Option<Price>,
-    /// The tokens and cost of earlier replies that the provider did not fail, and so bills.
-    discarded: (Option<Usage>, Option<f64>),
-    is_taken: bool,
+    is_warm_up: bool,
+    /// The turn has ended, and its row has not been taken yet.
+    is_ready: bool,
+}
+
+/// How a send ended.
+pub(super) struct SendResult {
+    pub(super) outcome: Outcome,
+    pub(super) charge: Charge,
+    pub(super) error: Option<LoggedError>,
+    /// How many values or items its rejection marked.
+    pub(super) mark_count: usize,
+}
+
+/// What the provider is taken to bill for a send.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Charge {
+    /// Nothing, because it refused the request or never began to answer.
+    None,
+    /// The input and the output so far. The reply ended early, so the usage that was reported may be short of that.
+    Partial,
+    /// The whole reply, as reported.
+    Complete,
+}
+
+impl SendResult {
+    pub(super) fn new(outcome: Outcome, charge: Charge) -> Self {
+        Self { outcome, charge, error: None, mark_count: 0 }
+    }
 }
 
 impl RecordBuilder {
-    pub(super) fn new(request: &Request, client: &Client, framing: ReplyFormat, arrived: Timestamp) -> Self {
-        let name = |name: &String| name.chars().take(MAX_NAME_CHARS).collect::<String>();
+    pub(super) fn new(request: &TurnRequest, format: ReplyFormat, arrived_at: Timestamp) -> Self {
+        let client = &request.client;
         let record = LogRecord {
             id: id::mint("req_").to_string(),
-            started_at: arrived,
-            thread: name(&client.thread),
-            parent_thread: client.parent_thread.as_ref().map(name),
-            agent: client.agent.as_ref().map(name),
-            client_key: client.key.as_ref().map(name),
-            protocol: request.protocol.name().to_owned(),
-            transport: if framing == ReplyFormat::Socket { Transport::Websocket } else { Transport::Http },
-            requested_model: name(&request.model),
+            started_at: arrived_at,
+            thread: client.thread.as_ref().map(|thread| thread.id().to_owned()).unwrap_or_default(),
+            parent_thread: client.parent_thread.as_ref().map(|thread| thread.id().to_owned()),
+            agent: client.agent.as_deref().map(shortened),
+            client_key: client.key_name.as_deref().map(shortened),
+            protocol: request.parsed.protocol.name().to_owned(),
+            transport: if format == ReplyFormat::Socket { Transport::Websocket } else { Transport::Http },
+            requested_model: shortened(&request.parsed.model),
             provider: None,
             model: None,
             outcome: Outcome::Cancelled,
@@ -57,49 +82,49 @@ impl RecordBuilder {
             withheld: None,
             losses: Vec::new(),
         };
-        Self { record, price: None, discarded: (None, None), is_taken: false }
+        Self { record, is_warm_up: request.parsed.warm_up, is_ready: false }
     }
 
-    fn micros(&self, now: Timestamp) -> u64 {
-        now.duration_since(self.record.started_at).as_micros().try_into().unwrap_or(0)
-    }
-
+    /// The provider of the latest send, or nothing before the first.
     pub(super) fn provider(&self) -> &str {
         self.record.provider.as_deref().unwrap_or_default()
-    }
-
-    pub(super) fn outcome(&self) -> Outcome {
-        self.record.outcome
     }
 
     pub(super) fn send_count(&self) -> usize {
         self.record.send_count
     }
 
-    pub(super) fn sent(&mut self, reason: SendReason, to: &Peer, transport: Transport, losses: Losses, now: Timestamp) {
-        let (at, record) = (self.micros(now), &mut self.record);
-        let (provider, model) =
-            (&to.target.provider, to.target.profile.model.chars().take(MAX_NAME_CHARS).collect::<String>());
-        match reason {
-            SendReason::First => record.added_micros = at,
-            reason => record.recovery_kinds.push(reason),
+    pub(super) fn send_started(
+        &mut self,
+        reason: SendReason,
+        peer: &Peer,
+        transport: Transport,
+        losses: Losses,
+        now: Timestamp,
+    ) {
+        let elapsed_micros = self.micros_since_arrival(now);
+        let record = &mut self.record;
+        if reason == SendReason::First {
+            record.added_micros = elapsed_micros;
+        } else {
+            record.recovery_kinds.push(reason);
         }
-        (record.provider, record.model, record.losses) =
-            (Some(provider.clone()), Some(model.clone()), losses.into_vec());
-        self.price = to.target.price;
-        (record.usage, record.cost) = self.discarded;
-        if let Some(last) = record.sends.last_mut() {
-            last.plan = record.plan.take().filter(|plan| !plan.windows.is_empty());
+        // The row itself describes the latest send. What an earlier one learned of a plan moves to that send's entry.
+        if let Some(previous) = record.sends.last_mut() {
+            previous.plan = record.plan.take().filter(|plan| !plan.windows.is_empty());
         }
-        record.plan = (to.target.profile.dialect == Dialect::ChatGpt).then(|| Plan::of(to.payer));
+        record.provider = Some(peer.provider().to_owned());
+        record.model = Some(shortened(peer.model()));
+        record.losses = losses.into_vec();
+        record.first_output_ms = None;
         record.send_count += 1;
         record.sends.push(SendRecord {
             reason,
-            provider: provider.clone(),
-            model,
-            key: to.key.as_ref().and_then(|key| key.id.clone()),
+            provider: peer.provider().to_owned(),
+            model: shortened(peer.model()),
+            key: peer.credential().id.clone(),
             transport,
-            at_ms: at / 1000,
+            at_ms: elapsed_micros / 1000,
             outcome: Outcome::Cancelled,
             error: None,
             marked: 0,
@@ -107,55 +132,85 @@ impl RecordBuilder {
         });
     }
 
-    pub(super) fn first_output(&mut self, now: Timestamp) {
-        self.record.first_output_ms = Some(self.micros(now) / 1000);
-    }
-
-    pub(super) fn used(&mut self, usage: Usage) {
-        let (earlier, earlier_cost) = self.discarded;
-        self.record.usage = Some(earlier.map_or(usage, |earlier| usage::together(earlier, usage)));
-        let cost = usage::cost(&usage, self.price).map(|cost| cost + earlier_cost.unwrap_or_default());
-        // A plan adds nothing to what came before it, but an unknown price makes the whole unknown.
-        self.record.cost = cost.or(earlier_cost.filter(|_| self.record.plan.is_some()));
-    }
-
-    /// The plan that the current send is under, if any.
-    pub(super) fn plan(&mut self) -> Option<&mut Plan> {
-        self.record.plan.as_mut()
-    }
-
-    /// Returns the failure as it is fit to be kept.
-    pub(super) fn send_failed(&mut self, failure: &Failure, marked: usize, request: &Request) -> LoggedError {
-        let fault = fault(failure, request);
-        if !failure.from_upstream {
-            self.discarded = (self.record.usage, self.record.cost);
-        }
+    pub(super) fn send_ended(&mut self, attempt: &Attempt, result: SendResult, request: &TurnRequest) {
+        self.record.first_output_ms = attempt.reply.first_output_at.map(|time| self.micros_since_arrival(time) / 1000);
+        self.record.plan.clone_from(&attempt.reply.plan);
         if let Some(send) = self.record.sends.last_mut() {
-            (send.outcome, send.error, send.marked) = (Outcome::Failed, Some(fault.clone()), marked);
+            send.outcome = result.outcome;
+            send.error = result.error;
+            send.marked = result.mark_count;
         }
-        fault
-    }
-
-    pub(super) fn withheld(&mut self, why: NoRetryReason) {
-        self.record.withheld = Some(why);
-    }
-
-    pub(super) fn ended(&mut self, outcome: Outcome, notice: Option<&ClientError>, request: &Request, now: Timestamp) {
-        let (duration_ms, record) = (self.micros(now) / 1000, &mut self.record);
-        let status = notice.map_or(if outcome == Outcome::Cancelled { 499 } else { 200 }, ClientError::status);
-        (record.outcome, record.status, record.duration_ms) = (outcome, status, duration_ms);
-        record.error = notice.map(|notice| fault(&notice.failure, request));
-        if let Some(send) = record.sends.last_mut().filter(|send| send.error.is_none()) {
-            send.outcome = outcome;
+        if result.charge != Charge::None && !self.is_warm_up {
+            let usage = billed_usage(attempt, result.charge, request);
+            self.record.usage_estimated |= Some(usage) != attempt.reply.usage;
+            self.add_usage(usage, &attempt.sent.peer);
         }
     }
 
-    pub(super) fn take(&mut self) -> Option<LogRecord> {
-        (!std::mem::replace(&mut self.is_taken, true)).then(|| self.record.clone())
+    fn add_usage(&mut self, usage: Usage, peer: &Peer) {
+        let record = &mut self.record;
+        record.usage = Some(record.usage.map_or(usage, |earlier| usage::together(earlier, usage)));
+        match usage::cost(&usage, peer.target.price) {
+            Some(cost) => record.cost = Some(cost + record.cost.unwrap_or_default()),
+            // A plan or a local server adds nothing to the cost of earlier sends.
+            None if peer.target.is_free() => {}
+            // Any other send with no price makes the total unknown.
+            None => record.cost = None,
+        }
+    }
+
+    pub(super) fn set_no_retry_reason(&mut self, reason: Option<NoRetryReason>) {
+        self.record.withheld = reason;
+    }
+
+    pub(super) fn turn_ended(&mut self, outcome: Outcome, error: Option<&TurnError>, now: Timestamp) {
+        self.record.outcome = outcome;
+        self.record.duration_ms = self.micros_since_arrival(now) / 1000;
+        self.record.error = error.map(TurnError::logged);
+        self.record.status = match error {
+            Some(error) => error.for_client.status(),
+            None if outcome == Outcome::Cancelled => CLIENT_CLOSED_REQUEST,
+            None => 200,
+        };
+        // A warm-up that went well is not worth a row.
+        self.is_ready = !(self.is_warm_up && outcome == Outcome::Completed);
+    }
+
+    /// The finished row, once.
+    pub(super) fn take_finished(&mut self) -> Option<Box<LogRecord>> {
+        if !self.is_ready {
+            return None;
+        }
+        self.is_ready = false;
+        Some(Box::new(self.record.clone()))
+    }
+
+    fn micros_since_arrival(&self, time: Timestamp) -> u64 {
+        time.duration_since(self.record.started_at).as_micros().try_into().unwrap_or(0)
     }
 }
 
-fn fault(failure: &Failure, request: &Request) -> LoggedError {
-    let message = failure.clone().for_request(request).log_message.chars().take(MAX_MESSAGE_CHARS).collect();
-    LoggedError { kind: failure.kind, status: failure.status, message }
+/// The usage that the provider reported, with an estimate for whatever it had not reported yet.
+///
+/// Most providers report usage only in their last event. Without the estimate, a client could hang up just before it,
+/// and its budget would never be reached.
+fn billed_usage(attempt: &Attempt, charge: Charge, request: &TurnRequest) -> Usage {
+    if let (Some(reported), Charge::Complete) = (attempt.reply.usage, charge) {
+        return reported;
+    }
+    let reported = attempt.reply.usage.unwrap_or_default();
+    let mut usage = reported;
+    if usage.input == 0 {
+        usage.input = request.rough_tokens();
+    }
+    usage.output = usage.output.max(estimate::rough_tokens(attempt.output_bytes()));
+    if usage != reported {
+        // The provider's own figure covers only the tokens that it reported.
+        usage.cost = None;
+    }
+    usage
+}
+
+fn shortened(name: &str) -> String {
+    name.chars().take(MAX_NAME_CHARS).collect()
 }

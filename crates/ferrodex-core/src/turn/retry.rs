@@ -1,270 +1,288 @@
-//! What follows a failure. Every reason to send again is one arm of one match, under one budget.
+//! What follows a failed send. [`decide`] is the one place where that is chosen, and it changes nothing.
+//!
+//! To add a recovery, add a [`SendReason`] for the log and a case to [`resend_to_same_peer`]. If it changes the request,
+//! also add an [`Adjustment`], and apply that in `prepare`.
 
 use std::time::Duration;
 
-use ferrodex_wire::failure::{Failure, FailureKind, LimitFix, Rejection};
-use ferrodex_wire::model::request::ItemPosition;
-use ferrodex_wire::reply::ClientError;
+use ferrodex_wire::ClientProtocol;
+use ferrodex_wire::failure::{Failure, FailureKind, LimitFix};
+use ferrodex_wire::model::request::Request;
+use ferrodex_wire::rate_limit::RateLimitStatus;
 use jiff::Timestamp;
-use secrecy::ExposeSecret;
 
-use super::blame::{Blame, LONGEST_CLIENT_WAIT};
-use super::selector::Unavailable;
-use super::{Attempt, Phase, Turn, compaction};
-use crate::custody::ledger::{LedgerEntry, LedgerWrite, Slot};
-use crate::custody::recovery::RejectedSend;
-use crate::log::record::{NoRetryReason, SendReason, Transport};
+use super::blame::{self, Blame, Penalty};
+use super::compaction::MAX_SHRINKS;
+use super::error::TurnError;
+use super::peer::Peer;
+use super::target_state::{Adjustment, Adjustments};
+use crate::custody::ledger::{LedgerEntry, Slot};
+use crate::log::record::{LoggedError, NoRetryReason, SendReason, Transport};
 
-/// The first wait under `transientRetryOn5xx`. Each later one is twice as long, up to the longest.
-const BACKOFF: Duration = Duration::from_millis(400);
+/// The first wait under `transientRetryOn5xx`. Each later one is twice as long, up to [`LONGEST_BACKOFF`].
+pub(super) const FIRST_BACKOFF: Duration = Duration::from_millis(400);
 const LONGEST_BACKOFF: Duration = Duration::from_mins(1);
-const EMPTY: &str = "the model's reply was empty";
 
-/// What earlier failures of this request have changed. It belongs to the request, whatever the target.
+/// What a request remembers of its earlier failures, apart from what belongs to one target.
 #[derive(Default)]
 pub(super) struct RetryState {
-    is_repaired: bool,
-    pub(super) avoids_sockets: bool,
-    pub(super) omits_effort: bool,
-    /// How often a compaction's input has been made smaller.
-    pub(super) shrinks: usize,
-    was_empty: bool,
-    /// How often the latest key and target have been tried again, after a rate limit and after a passing fault.
-    limit_retries: u32,
-    fault_retries: u32,
-    /// A target was passed over with no send, for this reason.
-    pub(super) passed_over: Option<&'static str>,
-    /// The failure that sent the request on, to be reported if no other target takes it after all.
-    left_behind: Option<Box<ClientError>>,
+    /// It has been sent again without something that was rejected. That happens once for a request, whatever the target.
+    has_repaired: bool,
+    /// These start again from zero at each failover.
+    same_peer: SamePeerRetries,
+    /// The error of the peer that was last failed over from. The client gets it if no other peer takes the request.
+    pub(super) last_error: Option<Box<TurnError>>,
+    /// Why a target was skipped without a send.
+    pub(super) skipped: Option<SkipReason>,
 }
 
-enum Step {
-    /// After this pause.
-    Resend(SendReason, Duration),
-    Withhold(NoRetryReason),
-    GiveUp,
+#[derive(Default)]
+struct SamePeerRetries {
+    after_rate_limit: u32,
+    after_transient_failure: u32,
+    after_empty_reply: u32,
 }
 
-pub(super) fn empty_reply() -> Failure {
-    Failure::new(FailureKind::Server, EMPTY)
+#[derive(Debug, Clone, Copy)]
+pub(super) enum SkipReason {
+    /// No answer from the target could be right. This says why, and what the user can do.
+    CannotServe(&'static str),
+    /// The provider's queue under `requestPacing` is this long.
+    QueueFull(Duration),
 }
 
-fn is_empty_reply(failure: &Failure) -> bool {
-    !failure.from_upstream && failure.message == EMPTY
+/// All that [`decide`] may know about a failed send.
+pub(super) struct FailedSend<'a> {
+    /// Classified without the text that it quotes from the request.
+    pub(super) failure: &'a Failure,
+    pub(super) logged_error: &'a LoggedError,
+    /// The provider reported success, but its reply had no output.
+    pub(super) is_empty_reply: bool,
+    /// The custody marks that would keep a rejection from happening again. It is empty if none would change the body.
+    pub(super) marks: &'a [LedgerEntry],
+    pub(super) request: &'a Request,
+    pub(super) peer: &'a Peer,
+    pub(super) transport: Transport,
+    pub(super) is_translated: bool,
+    /// The send asked a routed model to summarise the history.
+    pub(super) is_summary: bool,
+    /// The send left out items that the upstream's WebSocket was thought to hold.
+    pub(super) is_continuation: bool,
+    /// What has been changed for this target so far.
+    pub(super) adjustments: &'a Adjustments,
+    /// What the provider last reported of this peer's rate limit.
+    pub(super) rate_limit: Option<RateLimitStatus>,
+    /// The combo's `cooldownMs`.
+    pub(super) combo_cooldown: Option<Duration>,
+    pub(super) alternatives: Alternatives,
+    /// Set if the request may not be sent again at all. See [`resend_blocker`].
+    pub(super) blocker: Option<NoRetryReason>,
 }
 
-impl Turn {
-    pub(super) fn on_failure(&mut self, mut failure: Failure, attempt: &Attempt, now: Timestamp) {
-        self.unshelve();
-        let Attempt { to, .. } = attempt;
-        let keys = to.key.iter().map(|key| &key.secret).chain(&self.client.credential).map(|it| it.expose_secret());
-        failure.redact(keys.chain(to.target.headers.values().filter_map(|value| value.to_str().ok())));
+/// Where else the request could go.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Alternatives {
+    pub(super) target_count: usize,
+    pub(super) peer_count: usize,
+    /// Some other peer, of this target or another, has not failed during this request.
+    pub(super) has_untried_peer: bool,
+    /// Some other target has a peer that has not failed during this request.
+    pub(super) has_untried_target: bool,
+}
 
-        let marks = failure.rejection.as_ref().map(|it| self.refuse(it, attempt, now)).unwrap_or_default();
-        let fault = self.journal.send_failed(&failure, marks.len(), &self.request);
-        self.chain = None;
-        self.course.on_allowance(self.journal.plan().and_then(|plan| plan.allowance()));
-        let has_choice = self.course.route.targets.len() > 1;
-        let blame = Blame::of(&failure, attempt, has_choice).filter(|_| !is_empty_reply(&failure));
-        match blame {
-            Some(blame) => self.course.on_failure(blame, &failure, &fault, now),
-            None if failure.kind == FailureKind::Overflow => self.course.rule_out(),
-            None => {}
+#[derive(Debug)]
+pub(super) struct Decision {
+    /// Set if the peer is to blame, and goes on cooldown.
+    pub(super) penalty: Option<Penalty>,
+    /// The target cannot serve this request with any key.
+    pub(super) rules_out_target: bool,
+    pub(super) next: NextStep,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum NextStep {
+    /// Send to the same peer again.
+    Resend(Resend),
+    /// Ask the selector for another peer. If it has none, the client gets this failure.
+    FailOver,
+    /// The client gets this failure. If another send could have helped, this says why none is made.
+    GiveUp(Option<NoRetryReason>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Resend {
+    pub(super) reason: SendReason,
+    /// It applies to this and every later send to the same target.
+    pub(super) adjustment: Option<Adjustment>,
+    pub(super) delay: Duration,
+}
+
+/// Decides who is to blame for a failed send, and what happens next.
+///
+/// The same peer is tried again if there is something to change, or if its provider's settings ask for retries.
+/// Otherwise the request fails over, if the fault is the peer's and not the request's.
+pub(super) fn decide(send: &FailedSend<'_>, state: &RetryState, now: Timestamp) -> Decision {
+    let penalty = blame::penalty(send, now);
+    let blame = penalty.as_ref().map(|penalty| penalty.blame);
+    let is_overflow = send.failure.kind == FailureKind::Overflow;
+
+    let next = if let Some(reason) = why_no_repair(send, state) {
+        NextStep::GiveUp(Some(reason))
+    } else if let Some(resend) = resend_to_same_peer(send, state, blame.is_some()) {
+        match send.blocker {
+            None => NextStep::Resend(resend),
+            Some(blocker) => NextStep::GiveUp(Some(blocker)),
         }
+    } else if blame.is_some() || is_overflow {
+        // An overflow is nobody's fault, but another target may have a larger context window.
+        fail_over(send, blame)
+    } else {
+        NextStep::GiveUp(None)
+    };
+    let rules_out_target = is_overflow && !matches!(next, NextStep::Resend(_));
+    Decision { penalty, rules_out_target, next }
+}
 
-        let lower_limit = self.lower_limit(&failure);
-        let step = self.next_step(&failure, attempt, &marks, blame, now);
-        let is_soon = failure.retry_after.is_none_or(|delay| delay <= LONGEST_CLIENT_WAIT);
-        let retry = !marks.is_empty() || (failure.kind.is_transient() && is_soon);
-        if !(to.is_own_login() && failure.from_upstream) {
-            failure.message = format!("{}: {}", to.target.provider, failure.message);
+/// Why the request may not be sent again, to any peer and for any reason.
+///
+/// Once the client has received output, a second reply would repeat or contradict it.
+pub(super) fn resend_blocker(is_committed: bool, send_count: usize, send_budget: usize) -> Option<NoRetryReason> {
+    if is_committed {
+        Some(NoRetryReason::OutputSent)
+    } else if send_count >= send_budget {
+        Some(NoRetryReason::BudgetSpent)
+    } else {
+        None
+    }
+}
+
+/// For a rejection of the history, why a repaired request is not sent.
+fn why_no_repair(send: &FailedSend<'_>, state: &RetryState) -> Option<NoRetryReason> {
+    if send.failure.kind != FailureKind::Rejected {
+        None
+    } else if send.marks.is_empty() {
+        Some(NoRetryReason::NothingToRepair)
+    } else if state.has_repaired {
+        Some(NoRetryReason::AlreadyRepaired)
+    } else {
+        None
+    }
+}
+
+/// The recoveries that keep the peer, in order of preference.
+fn resend_to_same_peer(send: &FailedSend<'_>, state: &RetryState, is_peers_fault: bool) -> Option<Resend> {
+    let at_once = |reason, adjustment| Some(Resend { reason, adjustment, delay: Duration::ZERO });
+    if send.is_empty_reply {
+        return at_once(SendReason::EmptyCompletion, None);
+    }
+    match send.failure.kind {
+        FailureKind::Rejected if send.marks.iter().all(|mark| mark.slot == Slot::Item) => {
+            at_once(SendReason::HistoryItemRejection, None)
         }
-        let mut notice = ClientError { failure, own_login: to.is_own_login(), retry };
-        match step {
-            Step::Resend(reason, pause) => {
-                let resends = &mut self.resends;
-                match reason {
-                    SendReason::OpaqueBlobRejection | SendReason::HistoryItemRejection => resends.is_repaired = true,
-                    SendReason::TransportFallback => resends.avoids_sockets = true,
-                    SendReason::CompactionShrunk => resends.shrinks += 1,
-                    SendReason::EmptyCompletion => resends.was_empty = true,
-                    SendReason::RateLimitRetry => resends.limit_retries += 1,
-                    SendReason::TransientRetry => resends.fault_retries += 1,
-                    SendReason::NextKey | SendReason::NextTarget | SendReason::CooldownOver => {
-                        (resends.limit_retries, resends.fault_retries, resends.omits_effort) = (0, 0, false);
-                        resends.left_behind = Some(Box::new(notice));
-                        self.course.leave();
-                    }
-                    SendReason::EffortRefused => resends.omits_effort = true,
-                    SendReason::LimitLowered => self.request.options.max_output_tokens = lower_limit.flatten(),
-                    SendReason::First | SendReason::ContinuationLost | SendReason::Unknown => {}
-                }
-                (self.phase, self.course.pause) = (Phase::Due(reason), Some(pause).filter(|it| !it.is_zero()));
-            }
-            step => {
-                if let Step::Withhold(why) = step {
-                    self.journal.withheld(why);
-                }
-                if blame.is_some() {
-                    self.course.advise(&mut notice, now);
-                }
-                self.give_up(notice, now);
-            }
+        FailureKind::Rejected => at_once(SendReason::OpaqueBlobRejection, None),
+        FailureKind::SocketUnusable | FailureKind::Cut | FailureKind::Unreachable | FailureKind::Stalled
+            if send.transport == Transport::Websocket =>
+        {
+            at_once(SendReason::TransportFallback, Some(Adjustment::UseHttp))
         }
-        self.out.entries.facts.extend(marks);
-    }
-
-    fn next_step(
-        &self,
-        failure: &Failure,
-        attempt: &Attempt,
-        marks: &[LedgerEntry],
-        blame: Option<Blame>,
-        now: Timestamp,
-    ) -> Step {
-        let is_on_socket = attempt.transport == Transport::Websocket;
-        let is_summary = attempt.answer.as_ref().is_some_and(|answer| answer.is_summary());
-        let retry = blame.and_then(|_| self.retry_pause(failure, attempt));
-        let reason = match failure.kind {
-            FailureKind::Rejected if marks.is_empty() => return Step::Withhold(NoRetryReason::NothingToRepair),
-            FailureKind::Rejected if self.resends.is_repaired => return Step::Withhold(NoRetryReason::AlreadyRepaired),
-            FailureKind::Rejected if marks.iter().all(|mark| mark.slot == Slot::Item) => {
-                SendReason::HistoryItemRejection
-            }
-            FailureKind::Rejected => SendReason::OpaqueBlobRejection,
-            FailureKind::SocketUnusable | FailureKind::Cut | FailureKind::Unreachable | FailureKind::Stalled
-                if is_on_socket =>
-            {
-                SendReason::TransportFallback
-            }
-            FailureKind::UnknownContinuation if attempt.skipped.is_some() => SendReason::ContinuationLost,
-            FailureKind::Overflow if is_summary && self.resends.shrinks < compaction::MAX_SHRINKS => {
-                SendReason::CompactionShrunk
-            }
-            _ if failure.refuses_effort() && self.can_omit_effort(attempt) => SendReason::EffortRefused,
-            _ if self.lower_limit(failure).is_some() => SendReason::LimitLowered,
-            FailureKind::Server if is_empty_reply(failure) => SendReason::EmptyCompletion,
-            FailureKind::RateLimited if retry.is_some() => SendReason::RateLimitRetry,
-            FailureKind::Server | FailureKind::Cut | FailureKind::Unreachable if retry.is_some() => {
-                SendReason::TransientRetry
-            }
-            kind if (blame.is_some() || kind == FailureKind::Overflow) && self.course.has_alternative(now) => {
-                SendReason::NextTarget
-            }
-            _ => return Step::GiveUp,
-        };
-        self.why_not_again().map_or(Step::Resend(reason, retry.unwrap_or_default()), Step::Withhold)
-    }
-
-    fn why_not_again(&self) -> Option<NoRetryReason> {
-        let is_spent = self.journal.send_count() >= self.config.send_budget;
-        self.is_committed.then_some(NoRetryReason::OutputSent).or(is_spent.then_some(NoRetryReason::BudgetSpent))
-    }
-
-    /// The wait before the same key and target are tried again, if the provider's settings ask for that.
-    fn retry_pause(&self, failure: &Failure, attempt: &Attempt) -> Option<Duration> {
-        let settings = &self.config.provider(&attempt.to.target.provider)?.settings;
-        let (RetryState { limit_retries, fault_retries, .. }, asked) = (&self.resends, failure.retry_after);
-        match failure.kind {
-            FailureKind::RateLimited => {
-                let retry = settings.retry_on_429.filter(|it| it.enabled != Some(false))?;
-                let millis = |set: Option<u32>, default| Duration::from_millis(set.unwrap_or(default).into());
-                let pause = asked.unwrap_or(millis(retry.interval_ms, 5000)).min(millis(retry.max_interval_ms, 60_000));
-                (*limit_retries < retry.attempts.unwrap_or(3)).then_some(pause)
-            }
-            FailureKind::Server | FailureKind::Cut | FailureKind::Unreachable => {
-                let retry = settings.transient_retry_on_5xx.filter(|it| it.enabled != Some(false))?;
-                let backoff = (BACKOFF * 2_u32.saturating_pow(*fault_retries)).min(LONGEST_BACKOFF);
-                let has_attempts = fault_retries + 1 < retry.attempts.map_or(3, u32::from);
-                Some(asked.unwrap_or(backoff)).filter(|pause| has_attempts && *pause <= LONGEST_BACKOFF)
-            }
-            _ => None,
+        FailureKind::UnknownContinuation if send.is_continuation => at_once(SendReason::ContinuationLost, None),
+        FailureKind::Overflow if send.is_summary && send.adjustments.shrink_count() < MAX_SHRINKS => {
+            at_once(SendReason::CompactionShrunk, Some(Adjustment::ShrinkHistory))
         }
+        FailureKind::Invalid if can_omit_effort(send) => {
+            at_once(SendReason::EffortRefused, Some(Adjustment::OmitEffort))
+        }
+        FailureKind::Invalid => {
+            at_once(SendReason::LimitLowered, Some(Adjustment::FixOutputLimit(output_limit_fix(send)?)))
+        }
+        FailureKind::RateLimited if is_peers_fault => rate_limit_retry(send, state),
+        FailureKind::Server | FailureKind::Cut | FailureKind::Unreachable if is_peers_fault => {
+            transient_retry(send, state)
+        }
+        _ => None,
     }
+}
 
-    /// Whether a reply that ends now has been empty, and can be asked for again. If not, it is passed on as it is.
-    pub(super) fn retries_if_empty(&self) -> bool {
-        let wants_answer = || !self.request.warm_up && !self.request.asks_for_compaction();
-        self.config.settings.empty_completion_retry
-            && !self.resends.was_empty
-            && wants_answer()
-            && self.why_not_again().is_none()
+fn fail_over(send: &FailedSend<'_>, blame: Option<Blame>) -> NextStep {
+    let alternatives = send.alternatives;
+    if alternatives.peer_count == 1 {
+        return NextStep::GiveUp(None);
     }
+    let Some(blocker) = send.blocker else { return NextStep::FailOver };
+    let could_have_failed_over = match blame {
+        Some(Blame::Account | Blame::Key) => alternatives.has_untried_peer,
+        Some(Blame::Target) | None => alternatives.has_untried_target,
+    };
+    NextStep::GiveUp(could_have_failed_over.then_some(blocker))
+}
 
-    /// The send that was due cannot be made now.
-    pub(super) fn on_hold(&mut self, hold: Unavailable, now: Timestamp) {
-        match hold {
-            Unavailable::Paused => {}
-            Unavailable::Queued(wait) => {
-                let words = "too many requests are waiting for their turn; send fewer, or relax `requestPacing`";
-                let retry_after = Some(wait.saturating_sub(LONGEST_CLIENT_WAIT).clamp(BACKOFF, LONGEST_CLIENT_WAIT));
-                self.abort(Failure { retry_after, ..Failure::new(FailureKind::RateLimited, words) }, now);
-            }
-            Unavailable::Closed => {
-                let notice = self.resends.left_behind.take().map(|it| *it).or_else(|| self.course.resting(now));
-                let Some(mut notice) = notice else {
-                    let why = self.resends.passed_over.unwrap_or("no target can serve this request");
-                    return self.abort(Failure::new(FailureKind::Invalid, why), now);
-                };
-                self.course.advise(&mut notice, now);
-                if let Some(why) = self.resends.passed_over {
-                    notice.failure.message += &format!(" No other target could help: {why}");
-                }
-                self.give_up(notice, now);
-            }
+/// A client asks every model for the same effort, so one that cannot reason is asked again without it. An effort that
+/// the config sets is left for the user to correct.
+fn can_omit_effort(send: &FailedSend<'_>) -> bool {
+    let was_sent = send.request.options.effort.is_some() && !send.adjustments.contains(Adjustment::OmitEffort);
+    let is_configured = send.peer.target.profile.effort(None).is_some();
+    send.failure.refuses_effort() && was_sent && send.is_translated && !is_configured
+}
+
+/// A Messages client has to state an output limit, and guesses one for a model that it does not know. Other clients
+/// mean the limit that they state.
+fn output_limit_fix(send: &FailedSend<'_>) -> Option<LimitFix> {
+    if send.request.protocol != ClientProtocol::Anthropic {
+        return None;
+    }
+    let sent_limit = send.adjustments.output_limit(send.request.options.max_output_tokens)?;
+    send.failure.output_limit_fix(sent_limit)
+}
+
+/// A retry under the provider's `retryOn429`.
+fn rate_limit_retry(send: &FailedSend<'_>, state: &RetryState) -> Option<Resend> {
+    let policy = send.peer.target.send_policy.rate_limit_retry?;
+    if state.same_peer.after_rate_limit >= policy.retries {
+        return None;
+    }
+    let delay = send.failure.retry_after.unwrap_or(policy.default_delay).min(policy.max_delay);
+    Some(Resend { reason: SendReason::RateLimitRetry, adjustment: None, delay })
+}
+
+/// A retry under the provider's `transientRetryOn5xx`.
+fn transient_retry(send: &FailedSend<'_>, state: &RetryState) -> Option<Resend> {
+    let retries_made = state.same_peer.after_transient_failure;
+    let backoff = (FIRST_BACKOFF * 2_u32.saturating_pow(retries_made)).min(LONGEST_BACKOFF);
+    let delay = send.failure.retry_after.unwrap_or(backoff);
+    if retries_made >= send.peer.target.send_policy.transient_retries || delay > LONGEST_BACKOFF {
+        return None;
+    }
+    Some(Resend { reason: SendReason::TransientRetry, adjustment: None, delay })
+}
+
+impl RetryState {
+    /// Counts a resend that is about to be made.
+    pub(super) fn count_resend(&mut self, reason: SendReason) {
+        match reason {
+            SendReason::RateLimitRetry => self.same_peer.after_rate_limit += 1,
+            SendReason::TransientRetry => self.same_peer.after_transient_failure += 1,
+            SendReason::EmptyCompletion => self.same_peer.after_empty_reply += 1,
+            _ => self.has_repaired |= reason.is_repair(),
         }
     }
 
-    /// A client asks every model for the same effort. One that the config sets is the user's to correct.
-    fn can_omit_effort(&self, attempt: &Attempt) -> bool {
-        let is_asked = self.request.options.effort.is_some() && !self.resends.omits_effort;
-        is_asked && attempt.answer.is_some() && attempt.to.target.profile.effort(None).is_none()
+    /// Leaves the current peer, which failed with `error`.
+    pub(super) fn fail_over(&mut self, error: TurnError) {
+        self.same_peer = SamePeerRetries::default();
+        self.last_error = Some(Box::new(error));
     }
 
-    /// A Messages client must state a limit, and for a model that it does not know it guesses.
-    fn lower_limit(&self, failure: &Failure) -> Option<Option<u64>> {
-        let asked = self
-            .request
-            .options
-            .max_output_tokens
-            .filter(|_| self.request.protocol == ferrodex_wire::ClientProtocol::Anthropic);
-        failure.output_limit_fix(asked?).map(|fix| match fix {
-            LimitFix::LowerTo(limit) => Some(limit),
-            LimitFix::Omit => None,
-        })
+    /// Leaves a target to which no send is made.
+    pub(super) fn skip_target(&mut self, reason: SkipReason) {
+        self.same_peer = SamePeerRetries::default();
+        // A full queue is the one reason that passes, so it is the one to report.
+        if !matches!(self.skipped, Some(SkipReason::QueueFull(_))) {
+            self.skipped = Some(reason);
+        }
     }
 
-    /// Marks the suspects of a rejection, unless that would leave the body as it was.
-    fn refuse(&mut self, rejection: &Rejection, attempt: &Attempt, now: Timestamp) -> Vec<LedgerEntry> {
-        let Attempt { to, prepared_at, .. } = attempt;
-        let sent = self.fit(to, *prepared_at);
-        let encoded = self.encode(&sent, to);
-        let named = &rejection.reference;
-        let spots: Vec<ItemPosition> = match (named.position, &sent.translation) {
-            (Some((entry, part)), _) => {
-                // A socket's upstream may count from the start of the message or from the start of the history.
-                let skipped = attempt.skipped.filter(|skipped| entry < sent.cleared.items.len() - skipped);
-                encoded.positions.resolve(entry + skipped.unwrap_or(0), part).to_vec()
-            }
-            (None, Some((dialogue, _))) => {
-                let calls = dialogue.calls();
-                named.ids.iter().filter_map(|id| calls.get(&id.as_str().into()).copied()).collect()
-            }
-            (None, None) => Vec::new(),
-        };
-        let case = RejectedSend {
-            request: &self.request,
-            sent_values: &sent.cleared.sent_values,
-            kind: rejection.kind,
-            reference: named,
-            names_part: named.position.is_some_and(|(_, part)| part.is_some()) && spots.len() == 1,
-            positions: &spots,
-            ledger: &self.knowledge,
-            destination: &self.destination(to, now),
-        };
-        let marks = LedgerWrite { facts: case.marks(), ..LedgerWrite::default() };
-        self.knowledge.apply(&marks);
-        let is_changed = self.encode(&self.fit(to, *prepared_at), to).body.into_bytes() != encoded.body.into_bytes();
-        if is_changed { marks.facts } else { Vec::new() }
+    /// A peer is asked again once after an empty reply.
+    pub(super) fn may_retry_empty_reply(&self) -> bool {
+        self.same_peer.after_empty_reply == 0
     }
 }

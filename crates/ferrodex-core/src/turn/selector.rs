@@ -1,4 +1,7 @@
-//! Whom a request is sent to, and when: its way through its targets and their keys.
+//! Chooses the peer for each send of a request: first one of its targets, then one of that target's keys.
+//!
+//! Peers that are available come first. If there are none, the request waits for a cooldown to end, as far as
+//! `waitForCooldownMs` allows. Failing that, it tries a peer whose cooldown is only our estimate.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -6,348 +9,315 @@ use std::time::Duration;
 
 use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::rate_limit::RateLimitStatus;
-use ferrodex_wire::reply::ClientError;
 use jiff::Timestamp;
-use secrecy::ExposeSecret;
 
-use super::blame::{Blame, LONGEST_CLIENT_WAIT};
-use super::{Client, Peer};
-use crate::config::ResolvedConfig;
-use crate::config::file::{Combo, RequestPacing};
-use crate::custody::ledger::Issuer;
-use crate::health::{Candidate, Cooldown, Group, HealthKey, HealthTable, PeerHealth, Strategy, Tables, id, until};
-use crate::log::record::{LoggedError, SendReason};
+use super::Client;
+use super::blame::{Blame, Penalty};
+use super::error::{LONGEST_CLIENT_WAIT, TurnError};
+use super::peer::Peer;
+use super::retry::Alternatives;
+use super::target_state::{PeerState, TargetState};
+use crate::config::{ComboPolicy, Strategy};
+use crate::credential::Billing;
+use crate::health::{Candidate, CandidateGroup, Cooldown, HealthData, HealthKey, HealthTable, PeerHealth, hash_id};
 use crate::routing::Route;
-use crate::routing::target::{ApiKey, Auth, Target};
+use crate::routing::target::Target;
+use crate::thread::ThreadId;
+use crate::time::until;
 
 pub(super) struct PeerSelector {
-    roster: Arc<HealthTable>,
-    config: Arc<ResolvedConfig>,
-    pub(super) route: Route,
-    /// What is tied to a target and a key: the thread, under its client key. Empty if the client names no thread.
-    thread: String,
-    /// Each key of each target, in the order of the config.
-    seats: Vec<PeerState>,
-    /// The seat of the latest send.
-    at: Option<usize>,
-    /// The next send is for another seat.
-    is_leaving: bool,
-    /// The next send has its start under `requestPacing`.
-    is_booked: bool,
-    /// How long it has waited for rests to end.
+    health: Arc<HealthTable>,
+    thread: Option<ThreadId>,
+    pub(super) combo: Option<ComboPolicy>,
+    /// In the order of the config.
+    targets: Vec<TargetState>,
+    /// How long the request has waited for cooldowns to end.
     waited: Duration,
-    /// How long the driver is to wait before the next send.
-    pub(super) pause: Option<Duration>,
 }
 
-struct PeerState {
-    to: Peer,
-    /// Its place among the targets, and among its target's keys.
-    target: usize,
-    key: usize,
-    has_failed: bool,
-    /// Its target cannot serve this request, however long it rests.
-    is_unfit: bool,
+/// The position of a peer among a request's targets, and among that target's credentials.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct PeerId {
+    pub(super) target: usize,
+    credential: usize,
+}
+
+/// The peer for the next send.
+pub(super) struct Selection {
+    pub(super) peer: PeerId,
+    /// Set if the peer's cooldown has to end first.
+    pub(super) wait: Option<Duration>,
 }
 
 enum Availability {
-    /// Never empty.
-    Ready(Vec<usize>),
-    After(Duration, usize),
-    Closed,
-}
-
-/// Why no send can be made now.
-pub(super) enum Unavailable {
-    Paused,
-    /// Every seat has failed, is unfit or rests.
-    Closed,
-    /// The provider's queue under `requestPacing` is this long.
-    Queued(Duration),
+    /// These peers can be used now. There is at least one.
+    Now(Vec<PeerId>),
+    /// This peer can be used after a wait that the combo allows.
+    After(Duration, PeerId),
+    Unavailable,
 }
 
 impl PeerSelector {
-    pub(super) fn new(route: Route, client: &Client, roster: Arc<HealthTable>, config: Arc<ResolvedConfig>) -> Self {
-        let mut seats = Vec::with_capacity(route.targets.len());
-        for (at, target) in route.targets.iter().enumerate() {
-            let keys = if let Auth::Keys { keys, .. } = &target.auth { &keys[..] } else { &[] };
-            seats.extend((0..keys.len().max(1)).map(|key| {
-                let to = Peer::new(target, keys.get(key), client);
-                PeerState { to, target: at, key, has_failed: false, is_unfit: false }
-            }));
-        }
-        let (at, pause, waited) = (None, None, Duration::ZERO);
-        let thread = match &client.key {
-            Some(name) if !client.thread.is_empty() => format!("{name}\n{}", client.thread),
-            _ => client.thread.clone(),
-        };
-        Self { roster, config, route, thread, seats, at, is_leaving: true, is_booked: false, waited, pause }
+    pub(super) fn new(route: Route, client: &Client, health: Arc<HealthTable>) -> Self {
+        let targets = route.targets.into_iter().map(|target| TargetState::new(target, client)).collect();
+        Self { health, thread: client.thread.clone(), combo: route.combo, targets, waited: Duration::ZERO }
     }
 
-    /// The first in the order of the config, whatever its health.
-    pub(super) fn first(&self) -> Option<&Peer> {
-        self.seats.first().map(|seat| &seat.to)
+    pub(super) fn peer_count(&self) -> usize {
+        self.targets.iter().map(|target| target.peers.len()).sum()
     }
 
-    /// Leaves only the seats that cost a client key nothing, and says whether there is one.
-    pub(super) fn keep_to_own_plan(&mut self) -> bool {
-        self.seats.retain(|seat| seat.to.is_own_login() && seat.to.target.price.is_none());
-        !self.seats.is_empty()
+    pub(super) fn peer(&self, id: PeerId) -> &Peer {
+        &self.peer_state(id).peer
     }
 
-    pub(super) fn topics(&self) -> Vec<HealthKey> {
-        if self.seats.len() < 2 {
+    pub(super) fn target_state(&self, id: PeerId) -> &TargetState {
+        &self.targets[id.target]
+    }
+
+    pub(super) fn target_state_mut(&mut self, id: PeerId) -> &mut TargetState {
+        &mut self.targets[id.target]
+    }
+
+    /// Keeps only the targets that the caller pays for with a credential of its own. Call it before the first send.
+    pub(super) fn keep_only_callers_own(&mut self) {
+        self.targets.retain(|state| state.target.uses_callers_credential() && state.target.price.is_none());
+    }
+
+    /// The entries of the health table that [`Self::select`] reads. There are none if there is no choice to make.
+    pub(super) fn health_keys(&self) -> Vec<HealthKey> {
+        if self.peer_count() < 2 {
             return Vec::new();
         }
-        let seats = self.seats.iter().map(|seat| HealthKey::seat(&seat.to.target.provider, seat.to.payer));
-        let pools = self.route.targets.iter().filter_map(|target| self.pool(target));
-        seats
-            .chain(self.targets().into_iter().chain(pools).map(|group| HealthKey::tie(group.id, &self.thread)))
-            .collect()
+        let peers = self.usable_peers().map(|id| self.peer(id));
+        let mut keys: Vec<HealthKey> = peers.map(|peer| HealthKey::of_peer(peer.provider(), peer.payer)).collect();
+        if let Some(thread) = &self.thread {
+            let key_groups = self.targets.iter().filter_map(|state| key_group(&state.target));
+            let groups = self.target_group().into_iter().chain(key_groups);
+            keys.extend(groups.map(|group| HealthKey::of_affinity(group.id, thread)));
+        }
+        keys
     }
 
-    /// `None` unless there are several.
-    fn targets(&self) -> Option<Group> {
-        let [first, _, ..] = &self.route.targets[..] else { return None };
-        Some(Group {
-            id: self.route.combo.as_ref().map_or_else(|| name(first), id),
-            strategy: self.combo().map_or(Strategy::InOrder, |combo| combo.strategy.into()),
-            run: self.combo().and_then(|combo| combo.sticky_limit).unwrap_or(NonZeroU32::MIN),
+    /// Chooses the peer for the first send, or the one to fail over to from `previous`. Returns `None` if there is none.
+    pub(super) fn select(&mut self, previous: Option<PeerId>, now: Timestamp) -> Option<Selection> {
+        if self.peer_count() == 1 {
+            // With nowhere else to go, a cooldown would only keep the client from finding out that the fault is over.
+            return self.usable_peers().next().map(|peer| Selection { peer, wait: None });
+        }
+        let mut health = self.health.lock();
+        let (available, wait) = match self.availability(&health, now) {
+            Availability::Now(available) => (available, None),
+            Availability::After(wait, peer) => (vec![peer], Some(wait)),
+            Availability::Unavailable => return None,
+        };
+        self.waited += wait.unwrap_or_default();
+
+        // The other keys of the same target are tried before another target.
+        let by_target: Vec<&[PeerId]> = available.chunk_by(|a, b| a.target == b.target).collect();
+        let same_target = previous.and_then(|previous| by_target.iter().find(|ids| ids[0].target == previous.target));
+        let peers = match same_target {
+            Some(peers) => peers,
+            None => by_target[self.pick_target(&by_target, &mut health, now)],
+        };
+        Some(Selection { peer: peers[self.pick_key(peers, &mut health, now)], wait })
+    }
+
+    fn availability(&self, health: &HealthData, now: Timestamp) -> Availability {
+        let is_available = |id: &PeerId| !self.peer_state(*id).has_failed && self.cooldown(*id, health, now).is_none();
+        let available: Vec<PeerId> = self.usable_peers().filter(is_available).collect();
+        if !available.is_empty() {
+            return Availability::Now(available);
+        }
+
+        let max_wait = self.combo.as_ref().map_or(Duration::ZERO, |combo| combo.max_wait);
+        let soonest = self.cooldowns(health, now).map(|(id, cooldown)| (until(cooldown.until, now), id)).min();
+        if let Some((wait, id)) = soonest
+            && self.waited + wait <= max_wait
+        {
+            return Availability::After(wait, id);
+        }
+
+        // Take the estimated cooldown that began first. A server error puts all of a target's keys on cooldown at the
+        // same moment, and those take turns, in case only one of them is at fault.
+        let is_estimate =
+            |(id, cooldown): &(PeerId, &Cooldown)| !cooldown.is_required && !self.peer_state(*id).has_failed;
+        let last_failure_at = |id: PeerId| self.peer_health(id, health).and_then(PeerHealth::last_failure_at);
+        let estimates = self.cooldowns(health, now).filter(is_estimate);
+        match estimates.min_by_key(|(id, cooldown)| (cooldown.since, last_failure_at(*id))) {
+            Some((id, _)) => Availability::Now(vec![id]),
+            None => Availability::Unavailable,
+        }
+    }
+
+    /// `by_target` has the available peers of each available target. Returns an index into it.
+    fn pick_target(&self, by_target: &[&[PeerId]], health: &mut HealthData, now: Timestamp) -> usize {
+        let Some(group) = self.target_group() else { return 0 };
+        let mut candidates = Vec::with_capacity(by_target.len());
+        for peers in by_target {
+            let first = self.peer(peers[0]);
+            let rate_limits = peers.iter().filter_map(|id| self.peer_health(*id, health)?.rate_limit(now));
+            candidates.push(Candidate {
+                id: target_id(&first.target),
+                weight: first.target.weight,
+                is_plan: first.credential().billing == Billing::Plan,
+                rate_limit: rate_limits.min_by_key(|status| status.resets_at),
+            });
+        }
+        health.pick(&group, &candidates, self.thread.as_ref(), now)
+    }
+
+    /// `peers` has the available peers of one target. Returns an index into it.
+    fn pick_key(&self, peers: &[PeerId], health: &mut HealthData, now: Timestamp) -> usize {
+        let Some(group) = key_group(&self.peer(peers[0]).target) else { return 0 };
+        let candidate = |id: &PeerId| Candidate {
+            id: hash_id(self.peer(*id).issuer),
+            weight: 1,
+            is_plan: false,
+            rate_limit: self.peer_health(*id, health).and_then(|peer| peer.rate_limit(now)),
+        };
+        let candidates: Vec<Candidate> = peers.iter().map(candidate).collect();
+        health.pick(&group, &candidates, self.thread.as_ref(), now)
+    }
+
+    /// Returns `None` if there is only one target.
+    fn target_group(&self) -> Option<CandidateGroup> {
+        let [first, _, ..] = &self.targets[..] else { return None };
+        Some(match &self.combo {
+            Some(combo) => {
+                CandidateGroup { id: hash_id(&combo.id), strategy: combo.strategy, sticky_limit: combo.sticky_limit }
+            }
+            // A model with fallbacks.
+            None => CandidateGroup {
+                id: target_id(&first.target),
+                strategy: Strategy::InOrder,
+                sticky_limit: NonZeroU32::MIN,
+            },
         })
     }
 
-    fn pool(&self, target: &Target) -> Option<Group> {
-        let strategy = self.config.provider(&target.provider).and_then(|it| it.settings.api_key_pool_strategy);
-        let strategy = strategy.map_or(Strategy::InOrder, Strategy::from);
-        target.has_pool().then(|| Group { id: id(("keys", &target.provider)), strategy, run: NonZeroU32::MIN })
-    }
-
-    fn combo(&self) -> Option<&Combo> {
-        self.config.settings.combos.get(self.route.combo.as_ref()?)
-    }
-
-    /// Whom the next send is for. If that is a new seat, `reason` comes to say what kind of move it was.
-    pub(super) fn address(&mut self, reason: &mut SendReason, now: Timestamp) -> Result<Peer, Unavailable> {
-        let at = match self.at {
-            Some(at) if !self.is_leaving => at,
-            // With nowhere else to go, a rest would only keep the client from finding out that the fault has passed.
-            _ if matches!(&self.seats[..], [only] if !only.is_unfit) => 0,
-            _ => self.choose(reason, now)?,
-        };
-        (self.at, self.is_leaving) = (Some(at), false);
-        if self.pause.is_some() { Err(Unavailable::Paused) } else { Ok(self.seats[at].to.clone()) }
-    }
-
-    /// Called before each send to `to`, until it is let through.
-    pub(super) fn pace(&mut self, to: &Peer, now: Timestamp) -> Result<(), Unavailable> {
-        let provider = &to.target.provider;
-        let interval = self.config.provider(provider).and_then(|it| interval(it.settings.request_pacing?));
-        let Some(interval) = interval.filter(|_| !std::mem::take(&mut self.is_booked)) else { return Ok(()) };
-        let wait =
-            self.roster.lock().book_start(provider, interval, LONGEST_CLIENT_WAIT, now).map_err(Unavailable::Queued)?;
-        if wait.is_zero() {
-            return Ok(());
+    /// Where else the request could go after `failed` has failed.
+    pub(super) fn alternatives(&self, failed: PeerId) -> Alternatives {
+        let untried = || self.usable_peers().filter(|id| *id != failed && !self.peer_state(*id).has_failed);
+        Alternatives {
+            target_count: self.targets.len(),
+            peer_count: self.peer_count(),
+            has_untried_peer: untried().next().is_some(),
+            has_untried_target: untried().any(|id| id.target != failed.target),
         }
-        (self.pause, self.is_booked) = (Some(wait), true);
-        Err(Unavailable::Paused)
     }
 
-    fn choose(&mut self, reason: &mut SendReason, now: Timestamp) -> Result<usize, Unavailable> {
-        let roster = Arc::clone(&self.roster);
-        let mut tables = roster.lock();
-        let ready = match self.prospect(&tables, now) {
-            Availability::Ready(ready) => ready,
-            Availability::After(wait, at) => {
-                (self.pause, self.waited) = (Some(wait), self.waited + wait);
-                vec![at]
+    /// What the provider last reported of this peer's rate limit.
+    pub(super) fn rate_limit(&self, id: PeerId, now: Timestamp) -> Option<RateLimitStatus> {
+        self.peer_health(id, &self.health.lock())?.rate_limit(now)
+    }
+
+    pub(super) fn record_rate_limit(&self, id: PeerId, status: RateLimitStatus) {
+        peer_health_mut(self.peer(id), &mut self.health.lock()).set_rate_limit(status);
+    }
+
+    pub(super) fn record_success(&self, id: PeerId, sent_at: Timestamp, now: Timestamp) {
+        let peer = self.peer(id);
+        peer_health_mut(peer, &mut self.health.lock()).record_success(peer.model(), sent_at, now);
+    }
+
+    /// Puts the peer on cooldown, and with it every other key of its target if the target is to blame.
+    pub(super) fn record_failure(&mut self, id: PeerId, penalty: &Penalty, now: Timestamp) {
+        let mut health = self.health.lock();
+        for (credential, state) in self.targets[id.target].peers.iter_mut().enumerate() {
+            let was_sent_to = credential == id.credential;
+            if !was_sent_to && penalty.blame != Blame::Target {
+                continue;
             }
-            Availability::Closed => return Err(Unavailable::Closed),
-        };
-        let mut by_target: Vec<&[usize]> =
-            ready.chunk_by(|&a, &b| self.seats[a].target == self.seats[b].target).collect();
-        let is_same_target =
-            |seats: &&[usize]| self.at.is_some_and(|at| self.seats[at].target == self.seats[seats[0]].target);
-        let same = by_target.iter().position(is_same_target);
-        let target = same.unwrap_or_else(|| self.pick_target(&by_target, &mut tables, now));
-        let keys = by_target.swap_remove(target);
-        *reason = match *reason {
-            SendReason::First => SendReason::First,
-            _ if self.pause.is_some() => SendReason::CooldownOver,
-            _ if same.is_some() => SendReason::NextKey,
-            _ => SendReason::NextTarget,
-        };
-        Ok(keys[self.pick_key(keys, &mut tables, now)])
-    }
-
-    fn pick_target(&self, by_target: &[&[usize]], tables: &mut Tables, now: Timestamp) -> usize {
-        let Some(group) = self.targets() else { return 0 };
-        let candidate = |seats: &&[usize]| {
-            let to = &self.seats[seats[0]].to;
-            let allowances = seats.iter().filter_map(|&at| self.seats[at].standing(tables)?.allowance(now));
-            let allowance = allowances.min_by_key(|allowance| allowance.resets_at);
-            Candidate { id: name(&to.target), weight: to.target.weight, is_plan: to.is_own_login(), allowance }
-        };
-        let candidates: Vec<Candidate> = by_target.iter().map(candidate).collect();
-        tables.picker.pick(&group, &candidates, &self.thread, now)
-    }
-
-    fn pick_key(&self, seats: &[usize], tables: &mut Tables, now: Timestamp) -> usize {
-        let Some(group) = self.pool(&self.seats[seats[0]].to.target) else { return 0 };
-        let candidate = |seat: &PeerState| {
-            let allowance = seat.standing(tables).and_then(|standing| standing.allowance(now));
-            Candidate { id: id(seat.to.issuer), weight: 1, is_plan: false, allowance }
-        };
-        let candidates: Vec<Candidate> = seats.iter().map(|&at| candidate(&self.seats[at])).collect();
-        tables.picker.pick(&group, &candidates, &self.thread, now)
-    }
-
-    /// Seats that are awake come first, then one that is worth waiting for, then one whose rest is only a guess.
-    fn prospect(&self, tables: &Tables, now: Timestamp) -> Availability {
-        let is_ready = |seat: &PeerState| !seat.has_failed && !seat.is_unfit && seat.rest(tables, now).is_none();
-        let ready: Vec<usize> = (0..self.seats.len()).filter(|&at| is_ready(&self.seats[at])).collect();
-        if !ready.is_empty() {
-            return Availability::Ready(ready);
-        }
-        let patience = Duration::from_millis(self.combo().and_then(|it| it.wait_for_cooldown_ms).unwrap_or(0).into());
-        let soonest = self.rests(tables, now).map(|(at, rest)| (until(rest.until, now), at)).min();
-        if let Some((wait, at)) = soonest.filter(|(wait, _)| self.waited + *wait <= patience) {
-            return Availability::After(wait, at);
-        }
-        let guessed = self.rests(tables, now).filter(|(at, rest)| !rest.is_required && !self.seats[*at].has_failed);
-        // A server error rests all of a target's keys at once, and they take turns in case only one is at fault.
-        let failed_at = |at: usize| self.seats[at].standing(tables).and_then(PeerHealth::last_failure_at);
-        guessed
-            .min_by_key(|(at, rest)| (rest.since, failed_at(*at)))
-            .map_or(Availability::Closed, |(at, _)| Availability::Ready(vec![at]))
-    }
-
-    fn rests<'a>(&'a self, tables: &'a Tables, now: Timestamp) -> impl Iterator<Item = (usize, &'a Cooldown)> {
-        let fit = self.seats.iter().enumerate().filter(|(_, seat)| !seat.is_unfit);
-        fit.filter_map(move |(at, seat)| Some((at, seat.rest(tables, now)?)))
-    }
-
-    pub(super) fn has_alternative(&self, now: Timestamp) -> bool {
-        self.seats.len() > 1 && !matches!(self.prospect(&self.roster.lock(), now), Availability::Closed)
-    }
-
-    pub(super) fn leave(&mut self) {
-        (self.is_leaving, self.is_booked) = (true, false);
-    }
-
-    /// The target of the latest send cannot serve this request.
-    pub(super) fn rule_out(&mut self) {
-        let target = self.at.map(|at| self.seats[at].target);
-        self.seats.iter_mut().for_each(|seat| seat.is_unfit |= Some(seat.target) == target);
-    }
-
-    pub(super) fn on_failure(&mut self, blame: Blame, failure: &Failure, cause: &LoggedError, now: Timestamp) {
-        let Some(at) = self.at else { return };
-        let cooldown = self.combo().and_then(|combo| combo.cooldown_ms).map(|ms| Duration::from_millis(ms.into()));
-        let (mut tables, target) = (self.roster.lock(), self.seats[at].target);
-        let standing = self.seats[at].standing_mut(&mut tables);
-        standing.fail(cause, now);
-        let model = &self.route.targets[target].profile.model;
-        let rest = blame.rest(failure, cause, model, cooldown, standing.allowance(now), now);
-        for (place, seat) in self.seats.iter_mut().enumerate() {
-            if place == at || (blame == Blame::Target && seat.target == target) {
-                seat.has_failed = true;
-                seat.standing_mut(&mut tables).begin_rest(rest.clone());
+            state.has_failed = true;
+            let peer_health = peer_health_mut(&state.peer, &mut health);
+            if was_sent_to {
+                peer_health.record_failure(&penalty.cooldown.cause, now);
             }
+            peer_health.start_cooldown(penalty.cooldown.clone());
         }
     }
 
-    pub(super) fn on_success(&self, sent_at: Timestamp, now: Timestamp) {
-        if let Some(seat) = self.at.map(|at| &self.seats[at]) {
-            seat.standing_mut(&mut self.roster.lock()).succeed(&seat.to.target.profile.model, sent_at, now);
-        }
+    /// The error for a request that made no send because its peers were on cooldown. It repeats the cause of the
+    /// cooldown that ends first.
+    pub(super) fn cooldown_error(&self, now: Timestamp) -> Option<TurnError> {
+        let health = self.health.lock();
+        let (id, cooldown) = self.cooldowns(&health, now).min_by_key(|(_, cooldown)| cooldown.until)?;
+        let message = format!("{}: {}", self.peer(id).provider(), cooldown.cause.message);
+        let mut failure = Failure::new(FailureKind::RateLimited, message);
+        failure.retry_after = Some(until(cooldown.until, now));
+        Some(TurnError::permanent(failure))
     }
 
-    pub(super) fn on_allowance(&self, allowance: Option<RateLimitStatus>) {
-        if let Some((at, allowance)) = self.at.zip(allowance) {
-            self.seats[at].standing_mut(&mut self.roster.lock()).allow(allowance);
-        }
-    }
-
-    /// What a client is told when no send could be made because of rests.
-    pub(super) fn resting(&self, now: Timestamp) -> Option<ClientError> {
-        let tables = self.roster.lock();
-        let (at, rest) = self.rests(&tables, now).min_by_key(|(_, rest)| rest.until)?;
-        let words = format!("{}: {}", self.seats[at].to.target.provider, rest.cause.message);
-        let failure =
-            Failure { retry_after: Some(until(rest.until, now)), ..Failure::new(FailureKind::RateLimited, words) };
-        Some(ClientError { failure, own_login: false, retry: false })
-    }
-
-    /// Makes the failure of one seat speak for all: whether another request could succeed, and when.
-    pub(super) fn advise(&self, notice: &mut ClientError, now: Timestamp) {
-        if self.seats.len() == 1 {
+    /// One peer's error says nothing about the others. This tells the client whether any peer could take the request
+    /// if it were sent again, and when.
+    pub(super) fn add_retry_advice(&self, error: &mut TurnError, now: Timestamp) {
+        if self.peer_count() == 1 {
             return;
         }
-        let tables = self.roster.lock();
-        let is_awake = |seat: &PeerState| !seat.is_unfit && seat.rest(&tables, now).is_none();
-        let wait = if self.seats.iter().any(is_awake) || matches!(self.prospect(&tables, now), Availability::Ready(_)) {
-            Some(Duration::ZERO)
-        } else {
-            let rests = || self.rests(&tables, now).map(|(_, rest)| rest);
-            if let Some(first) = rests().map(|rest| rest.until).min() {
-                let what = if self.route.targets.len() > 1 { "target" } else { "key" };
-                let seconds = until(first, now).as_secs_f64().ceil();
-                notice.failure.message +=
-                    &format!(" (Every {what} is resting, the first until {first:.0}, in {seconds} s.)");
-            }
-            let passing =
-                rests().filter(|rest| rest.cause.kind.is_transient() || rest.cause.kind == FailureKind::PlanLimit);
-            passing.map(|rest| if rest.is_required { until(rest.until, now) } else { Duration::ZERO }).min()
-        };
-        if let Some(wait) = wait.filter(|wait| *wait <= LONGEST_CLIENT_WAIT) {
-            (notice.retry, notice.own_login) = (true, false);
-            notice.failure.retry_after =
-                Some(Duration::from_secs(wait.as_secs_f64().ceil() as u64)).filter(|_| !wait.is_zero());
-            if !wait.is_zero() {
-                // The one kind whose delay every client heeds.
-                notice.failure.kind = FailureKind::RateLimited;
-            }
+        let health = self.health.lock();
+        let has_peer_off_cooldown = self.usable_peers().any(|id| self.cooldown(id, &health, now).is_none());
+        if has_peer_off_cooldown || matches!(self.availability(&health, now), Availability::Now(_)) {
+            error.retry_after(Duration::ZERO);
+            return;
+        }
+
+        let cooldowns: Vec<&Cooldown> = self.cooldowns(&health, now).map(|(_, cooldown)| cooldown).collect();
+        if let Some(first_end) = cooldowns.iter().map(|cooldown| cooldown.until).min() {
+            let noun = if self.targets.len() > 1 { "target" } else { "key" };
+            let seconds = until(first_end, now).as_secs_f64().ceil();
+            error.append(&format!("(Every {noun} is on cooldown, the first until {first_end:.0}, in {seconds} s.)"));
+        }
+        // A wrong key or an empty balance does not pass with time, so such a cooldown is no reason to retry.
+        let passes =
+            |cooldown: &&&Cooldown| cooldown.cause.kind.is_transient() || cooldown.cause.kind == FailureKind::PlanLimit;
+        let wait_for =
+            |cooldown: &&Cooldown| if cooldown.is_required { until(cooldown.until, now) } else { Duration::ZERO };
+        if let Some(wait) = cooldowns.iter().filter(passes).map(wait_for).min()
+            && wait <= LONGEST_CLIENT_WAIT
+        {
+            error.retry_after(wait);
         }
     }
-}
 
-fn name(target: &Target) -> u64 {
-    id((&target.provider, &target.profile.model))
-}
-
-/// The least time between two starts, by the stricter of the two settings, and at most a day.
-fn interval(pacing: RequestPacing) -> Option<Duration> {
-    let by_rate = pacing.requests_per_minute.and_then(|rate| Duration::try_from_secs_f64(60.0 / rate).ok());
-    let least = pacing.min_interval_ms.map(|ms| Duration::from_millis(ms.into()));
-    by_rate.max(least).map(|it| it.min(Duration::from_hours(24))).filter(|_| pacing.enabled)
-}
-
-impl PeerState {
-    fn standing<'a>(&self, tables: &'a Tables) -> Option<&'a PeerHealth> {
-        tables.standing(&self.to.target.provider, self.to.payer)
+    /// The peers of every target that has not been ruled out, in the order of the config.
+    fn usable_peers(&self) -> impl Iterator<Item = PeerId> {
+        let usable = self.targets.iter().enumerate().filter(|(_, state)| !state.is_ruled_out);
+        usable.flat_map(|(target, state)| (0..state.peers.len()).map(move |credential| PeerId { target, credential }))
     }
 
-    fn standing_mut<'a>(&self, tables: &'a mut Tables) -> &'a mut PeerHealth {
-        let Peer { target, key, payer, .. } = &self.to;
-        let place = || target.has_pool().then(|| format!("#{}", self.key + 1));
-        tables.standing_mut(&target.provider, *payer, || key.as_ref().and_then(|key| key.id.clone()).or_else(place))
+    /// The usable peers that are on cooldown.
+    fn cooldowns<'a>(&'a self, health: &'a HealthData, now: Timestamp) -> impl Iterator<Item = (PeerId, &'a Cooldown)> {
+        self.usable_peers().filter_map(move |id| Some((id, self.cooldown(id, health, now)?)))
     }
 
-    fn rest<'a>(&self, tables: &'a Tables, now: Timestamp) -> Option<&'a Cooldown> {
-        self.standing(tables)?.rest(&self.to.target.profile.model, now)
+    fn cooldown<'a>(&self, id: PeerId, health: &'a HealthData, now: Timestamp) -> Option<&'a Cooldown> {
+        self.peer_health(id, health)?.cooldown(self.peer(id).model(), now)
+    }
+
+    fn peer_health<'a>(&self, id: PeerId, health: &'a HealthData) -> Option<&'a PeerHealth> {
+        let peer = self.peer(id);
+        health.peer(peer.provider(), peer.payer)
+    }
+
+    fn peer_state(&self, id: PeerId) -> &PeerState {
+        &self.targets[id.target].peers[id.credential]
     }
 }
 
-impl Peer {
-    fn new(target: &Arc<Target>, key: Option<&ApiKey>, client: &Client) -> Self {
-        let login = || client.account.as_deref().or(client.credential.as_ref().map(ExposeSecret::expose_secret));
-        let account = match key {
-            Some(key) => Some(key.secret.expose_secret()),
-            None => matches!(target.auth, Auth::Forward).then(login).flatten(),
-        };
-        let issuer = Issuer::new(&target.base_url, account.unwrap_or_default());
-        let member = client.key.as_deref().filter(|_| matches!(target.auth, Auth::Forward));
-        let payer = member.map_or(issuer, |name| issuer.of_member(name));
-        Self { target: Arc::clone(target), key: key.cloned(), issuer, payer }
-    }
+fn peer_health_mut<'a>(peer: &Peer, health: &'a mut HealthData) -> &'a mut PeerHealth {
+    health.peer_mut(peer.provider(), peer.payer, || peer.key_label())
+}
+
+/// Returns `None` if the target has only one credential.
+fn key_group(target: &Target) -> Option<CandidateGroup> {
+    (target.credentials.len() > 1).then(|| CandidateGroup {
+        id: hash_id(("keys", &target.provider)),
+        strategy: target.send_policy.key_strategy,
+        sticky_limit: NonZeroU32::MIN,
+    })
+}
+
+fn target_id(target: &Target) -> u64 {
+    hash_id((&target.provider, &target.profile.model))
 }

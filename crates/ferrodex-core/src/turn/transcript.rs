@@ -1,65 +1,95 @@
-//! What a client's socket remembers, so that a request with only new items can be made whole.
+//! What a client's WebSocket remembers between turns.
+//!
+//! Over a WebSocket, Codex sends only the new items, and names the previous response. ferrodex needs the whole history
+//! to route each request by its own model, so it keeps a transcript and puts that in front of the new items.
 
 use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::model::request::{Item, Request};
 use ferrodex_wire::protocols::responses;
 
-use super::Peer;
+use super::TurnEnvironment;
+use super::peer::Peer;
 use crate::custody::ledger::Issuer;
+use crate::memory::Permit;
 
-/// The history and output of the socket's last response. Forgetting it costs the client a resend, never context.
+/// The history and output of a socket's last response. If it is lost, the client sends the whole history again.
 #[derive(Default)]
 pub struct Transcript {
-    id: Option<String>,
+    response_id: Option<String>,
     items: Vec<Item>,
-    chain: Option<Chain>,
-    /// The bytes of the messages that `items` keep in memory.
-    weight: usize,
+    upstream_history: Option<UpstreamHistory>,
+    /// The bytes that `items` keep in memory.
+    size: usize,
+    /// Counts the items that models wrote. The client's items are slices of messages that have permits of their own.
+    output_permit: Option<Permit>,
 }
 
-/// Stands for a history as an upstream's socket holds it.
+/// A fingerprint of a history as an upstream's WebSocket holds it.
+///
+/// A send may leave out the items that the upstream already has only if it would have written them the same way, to
+/// the same account and model.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Chain {
+pub(super) struct UpstreamHistory {
     issuer: Issuer,
     model: String,
+    /// A hash of the changes that ferrodex made to the client's items.
     edits: [u8; 32],
 }
 
-impl Chain {
-    /// For the client's first `covered` items, which went as `items`.
-    pub(super) fn of(to: &Peer, items: &[Item], covered: usize) -> Self {
-        Self { issuer: to.issuer, model: to.target.profile.model.clone(), edits: responses::edits(items, covered) }
+impl UpstreamHistory {
+    /// The fingerprint of the client's first `item_count` items, when they go to `peer` as `items`.
+    pub(super) fn of(peer: &Peer, items: &[Item], item_count: usize) -> Self {
+        Self { issuer: peer.issuer, model: peer.model().to_owned(), edits: responses::edits(items, item_count) }
     }
 }
 
 impl Transcript {
-    pub(super) fn new(
-        id: String,
-        mut items: Vec<Item>,
-        output: Vec<Item>,
-        chain: Option<Chain>,
-        weight: usize,
-        cap: usize,
-    ) -> Self {
-        let weight = weight + output.iter().map(Item::size).sum::<usize>();
-        items.extend(output);
-        if weight <= cap { Self { id: Some(id), items, chain, weight } } else { Self::default() }
-    }
-
+    /// The bytes that it keeps in memory.
     pub fn size(&self) -> usize {
-        self.weight
+        self.size
     }
 
-    /// Puts the remembered items before those of a request that continues them, and returns their chain and weight.
-    pub(super) fn resume(self, request: &mut Request) -> Result<(Option<Chain>, usize), Failure> {
+    pub(super) fn upstream_history(&self) -> Option<UpstreamHistory> {
+        self.upstream_history.clone()
+    }
+
+    /// Moves the remembered items in front of those of a request that continues them, and returns what remains of the
+    /// transcript. A request that continues nothing gets an empty one.
+    pub(super) fn resume(mut self, request: &mut Request) -> Result<Self, Failure> {
         if request.previous_response_id.is_none() {
-            return Ok((None, 0));
+            return Ok(Self::default());
         }
-        if request.previous_response_id != self.id {
-            let words = "ferrodex does not have the response that `previous_response_id` names; send the whole history";
-            return Err(Failure::new(FailureKind::UnknownContinuation, words));
+        if request.previous_response_id != self.response_id {
+            let message =
+                "ferrodex does not have the response that `previous_response_id` names; send the whole history";
+            return Err(Failure::new(FailureKind::UnknownContinuation, message));
         }
-        request.follow(self.items);
-        Ok((self.chain, self.weight))
+        request.follow(std::mem::take(&mut self.items));
+        Ok(self)
+    }
+
+    /// The transcript after `request`, which resumed this one, has been answered with `output`. It is empty if it
+    /// would be over `maxTranscriptBytes`, or does not fit under the memory limit.
+    pub(super) fn extend(
+        self,
+        request: &mut Request,
+        response_id: String,
+        output: Vec<Item>,
+        upstream_history: Option<UpstreamHistory>,
+        environment: &TurnEnvironment,
+    ) -> Self {
+        let TurnEnvironment { config, memory, .. } = environment;
+        let output_size: usize = output.iter().map(Item::size).sum();
+        let size = self.size + request.body.len() + output_size;
+        if size > config.max_transcript_bytes {
+            return Self::default();
+        }
+        let mut permit = self.output_permit.unwrap_or_else(|| memory.permit(config.max_in_flight_bytes));
+        if permit.grow_to(permit.bytes() + output_size).is_err() {
+            return Self::default();
+        }
+        let mut items = std::mem::take(&mut request.items);
+        items.extend(output);
+        Self { response_id: Some(response_id), items, upstream_history, size, output_permit: Some(permit) }
     }
 }

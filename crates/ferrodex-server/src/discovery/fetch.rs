@@ -7,14 +7,14 @@ use bytes::Bytes;
 use ferrodex_core::catalog::listing::Page;
 use ferrodex_core::catalog::{Models, published};
 use ferrodex_core::config::HIDDEN;
-use ferrodex_core::routing::target::{ApiKey, Target};
+use ferrodex_core::credential::Credential;
+use ferrodex_core::routing::target::Target;
 use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::failure::{Failure, FailureKind};
 use http::{HeaderMap, HeaderValue, header};
 use http_body_util::{BodyExt, Limited};
 use jiff::Timestamp;
 use reqwest::RequestBuilder;
-use secrecy::ExposeSecret;
 use tokio::time::timeout;
 use url::Url;
 
@@ -33,7 +33,7 @@ const USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("ferrodex/", en
 pub(super) async fn list(
     outbound: &HttpClients,
     target: &Target,
-    key: Option<&ApiKey>,
+    key: &Credential,
     urls: &[String],
 ) -> Result<Models, Failure> {
     let mut headers = target.headers_for(key, &HeaderMap::new());
@@ -54,7 +54,7 @@ pub(super) async fn list(
     };
     in_time(first).await.map_err(|mut fault| {
         // Some providers quote the key that they refuse.
-        let secrets = key.map(|key| key.secret.expose_secret()).into_iter();
+        let secrets = key.secret().into_iter();
         for secret in secrets.chain(target.headers.values().filter_map(|value| value.to_str().ok())) {
             fault.message = if secret.len() < 8 { fault.message } else { fault.message.replace(secret, HIDDEN) };
         }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use ferrodex_core::access::{KEY_PREFIX, KeyPolicy};
 use ferrodex_core::custody::ledger::Digest;
-use ferrodex_core::routing::target::{CLIENT_KEY_HEADERS, Target};
+use ferrodex_core::headers::CLIENT_KEY_HEADERS;
+use ferrodex_core::routing::target::Target;
 use ferrodex_wire::reply::ErrorResponse;
 use http::{Extensions, HeaderValue, Request, StatusCode, header};
 use jiff::Timestamp;

@@ -1,10 +1,11 @@
-//! A request's body, read whole and decoded within the limits.
+//! Reads and decompresses a request's body, within `maxBodyBytes`, `maxInFlightBytes` and `bodyTimeoutSec`.
 
 use std::io::{self, Read};
 
 use axum::body::Body;
 use bytes::{Buf, Bytes};
 use ferrodex_core::config::ResolvedConfig;
+use ferrodex_core::memory::{MemoryLimit, Permit};
 use ferrodex_wire::reply::ErrorResponse;
 use flate2::bufread::MultiGzDecoder;
 use http::{HeaderMap, StatusCode, header};
@@ -14,104 +15,119 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use crate::error_response;
-use crate::limits::memory::Permit;
-use crate::state::State;
 
-/// How much is decoded at a time. The first step takes about a millisecond, so it runs on the async thread.
-const STEP: usize = 2 << 20;
+/// How much is decompressed at a time. One step takes about a millisecond, so the first runs on the event thread.
+const STEP_BYTES: usize = 2 << 20;
 
-/// The decoded body. It counts against `maxInFlightBytes` until its last slice is dropped.
-pub(crate) async fn read(headers: &HeaderMap, body: Body, state: &State) -> Result<Bytes, ErrorResponse> {
-    Ok(read_keeping_zstd(headers, body, state).await?.0)
+/// Each buffer counts against the memory limit until its last slice is dropped.
+pub(crate) struct RequestBody {
+    pub(crate) decoded: Bytes,
+    /// The body as it was sent, if it was compressed with zstd.
+    pub(crate) as_zstd: Option<Bytes>,
 }
 
-/// Also returns the body as it was sent, if that was zstd.
-pub(crate) async fn read_keeping_zstd(
+pub(crate) async fn read(
     headers: &HeaderMap,
     body: Body,
-    state: &State,
-) -> Result<(Bytes, Option<Bytes>), ErrorResponse> {
-    let config = state.config.load_full();
-    let buffer = || Buffer::new(&config, state);
-    let Ok(sent) = timeout(config.body_timeout, collect(body, buffer())).await else {
+    config: &ResolvedConfig,
+    memory: &MemoryLimit,
+) -> Result<RequestBody, ErrorResponse> {
+    let new_buffer = || LimitedBuffer::new(config, memory);
+    let Ok(as_sent) = timeout(config.body_timeout, collect(body, new_buffer())).await else {
         let seconds = config.body_timeout.as_secs();
         let message = format!("the request body took over {seconds} s to arrive; try again, or raise `bodyTimeoutSec`");
         return Err(error_response::new(StatusCode::REQUEST_TIMEOUT, "body_timeout", &message));
     };
-    let sent = sent?;
+    let as_sent = as_sent?;
     let encoding = headers.get(header::CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase());
-    let packed = (encoding.as_deref() == Some(b"zstd")).then(|| sent.clone());
-    let decoded = match encoding.as_deref() {
-        None | Some(b"" | b"identity") => Ok(sent),
-        Some(b"zstd") => decode(zstd::Decoder::with_buffer(sent.reader()).map_err(undecodable)?, buffer()).await,
-        Some(b"gzip" | b"x-gzip") => decode(MultiGzDecoder::new(sent.reader()), buffer()).await,
+    match encoding.as_deref() {
+        None | Some(b"" | b"identity") => Ok(RequestBody { decoded: as_sent, as_zstd: None }),
+        Some(b"zstd") => {
+            let decoder = zstd::Decoder::with_buffer(as_sent.clone().reader()).map_err(invalid_encoding)?;
+            Ok(RequestBody { decoded: decompress(decoder, new_buffer()).await?, as_zstd: Some(as_sent) })
+        }
+        Some(b"gzip" | b"x-gzip") => {
+            let decoder = MultiGzDecoder::new(as_sent.reader());
+            Ok(RequestBody { decoded: decompress(decoder, new_buffer()).await?, as_zstd: None })
+        }
         Some(_) => {
             let message = "ferrodex cannot read this Content-Encoding; send zstd, gzip or none";
             Err(error_response::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_encoding", message))
         }
-    };
-    Ok((decoded?, packed))
+    }
 }
 
-async fn collect(mut body: Body, mut buffer: Buffer) -> Result<Bytes, ErrorResponse> {
-    let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-    buffer.allow(declared)?;
-    buffer.bytes.reserve_exact(declared);
+async fn collect(mut body: Body, mut buffer: LimitedBuffer) -> Result<Bytes, ErrorResponse> {
+    let declared_length = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    buffer.make_room_for(declared_length)?;
+    buffer.bytes.reserve_exact(declared_length);
     while let Some(frame) = body.frame().await {
-        let cut = |_| error_response::new(StatusCode::BAD_REQUEST, "incomplete_body", "the request body was cut off");
-        if let Some(data) = frame.map_err(cut)?.data_ref() {
-            buffer.allow(buffer.bytes.len() + data.len())?;
+        let Ok(frame) = frame else {
+            return Err(error_response::new(
+                StatusCode::BAD_REQUEST,
+                "incomplete_body",
+                "the request body was cut off",
+            ));
+        };
+        if let Some(data) = frame.data_ref() {
+            buffer.make_room_for(buffer.bytes.len() + data.len())?;
             buffer.bytes.extend_from_slice(data);
         }
     }
-    Ok(buffer.freeze())
+    Ok(buffer.into_bytes())
 }
 
-async fn decode(mut decoder: impl Read + Send + 'static, mut buffer: Buffer) -> Result<Bytes, ErrorResponse> {
-    if !buffer.step(&mut decoder)? {
-        return Ok(buffer.freeze());
+/// A body that takes more than one step is finished on another thread.
+async fn decompress(
+    mut decoder: impl Read + Send + 'static,
+    mut buffer: LimitedBuffer,
+) -> Result<Bytes, ErrorResponse> {
+    let has_more = buffer.read_step(&mut decoder)?;
+    if !has_more {
+        return Ok(buffer.into_bytes());
     }
     let rest = spawn_blocking(move || {
-        while buffer.step(&mut decoder)? {}
-        Ok(buffer.freeze())
+        while buffer.read_step(&mut decoder)? {}
+        Ok(buffer.into_bytes())
     });
-    rest.await.map_err(|error| undecodable(error.into()))?
+    rest.await.map_err(|error| invalid_encoding(error.into()))?
 }
 
-fn undecodable(error: io::Error) -> ErrorResponse {
+fn invalid_encoding(error: io::Error) -> ErrorResponse {
     let message = format!("the request body does not match its Content-Encoding: {error}");
     error_response::new(StatusCode::BAD_REQUEST, "invalid_encoding", &message)
 }
 
-/// A buffer within both the limit of one body and the budget of all.
-struct Buffer {
+/// A buffer that stays within both the limit for one body and the memory limit for all.
+struct LimitedBuffer {
     bytes: Vec<u8>,
-    share: Permit,
-    limit: usize,
+    permit: Permit,
+    max_bytes: usize,
 }
 
-impl Buffer {
-    fn new(config: &ResolvedConfig, state: &State) -> Self {
-        Self { bytes: Vec::new(), share: state.memory.share(config.max_in_flight_bytes), limit: config.max_body_bytes }
+impl LimitedBuffer {
+    fn new(config: &ResolvedConfig, memory: &MemoryLimit) -> Self {
+        Self { bytes: Vec::new(), permit: memory.permit(config.max_in_flight_bytes), max_bytes: config.max_body_bytes }
     }
 
-    fn allow(&mut self, length: usize) -> Result<(), ErrorResponse> {
-        if length > self.limit {
-            let message =
-                format!("the request body is over ferrodex's limit of {} bytes; raise `maxBodyBytes`", self.limit);
+    /// Checks that the buffer may have `length` bytes in all.
+    fn make_room_for(&mut self, length: usize) -> Result<(), ErrorResponse> {
+        if length > self.max_bytes {
+            let limit = self.max_bytes;
+            let message = format!("the request body is over ferrodex's limit of {limit} bytes; raise `maxBodyBytes`");
             return Err(error_response::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", &message));
         }
-        self.share.grow_to(length)
+        self.permit.grow_to(length).map_err(error_response::of_full_memory)
     }
 
-    /// Decodes up to [`STEP`] bytes, and tells whether more may follow.
-    fn step(&mut self, decoder: &mut impl Read) -> Result<bool, ErrorResponse> {
-        let added = decoder.take(STEP as u64).read_to_end(&mut self.bytes).map_err(undecodable)?;
-        self.allow(self.bytes.len())?;
-        Ok(added == STEP)
+    /// Reads up to [`STEP_BYTES`] from `decoder`, and returns whether more may follow.
+    fn read_step(&mut self, decoder: &mut impl Read) -> Result<bool, ErrorResponse> {
+        let added = decoder.take(STEP_BYTES as u64).read_to_end(&mut self.bytes).map_err(invalid_encoding)?;
+        self.make_room_for(self.bytes.len())?;
+        Ok(added == STEP_BYTES)
     }
 
-    fn freeze(self) -> Bytes {
-        self.share.covering(self.bytes)
+    fn into_bytes(self) -> Bytes {
+        self.permit.attach_to(self.bytes)
     }
 }

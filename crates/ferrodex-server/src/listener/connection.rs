@@ -16,6 +16,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+use tokio_io_timeout::TimeoutWriter;
 use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 
@@ -49,7 +50,9 @@ impl Connections {
     /// Gives `stream` a task of its own, so that a panic ends no other connection.
     pub(crate) fn take(&self, stream: TcpStream) {
         let _ = stream.set_nodelay(true);
-        let limit = self.state.config.load().max_connections;
+        let config = self.state.config.load();
+        let stream = with_write_timeout(stream, config.stall_timeout);
+        let limit = config.max_connections;
         if Arc::strong_count(&self.served) <= limit {
             let served = serve(counted(stream, &self.served), self.router.clone(), Arc::clone(&self.state));
             // A stop does not wait for one that came after it, which can only be a probe or be refused.
@@ -73,8 +76,18 @@ impl Connections {
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
 
+/// Fails a write that the client has taken nothing of for `limit`, which closes the connection and cancels its turn.
+///
+/// This is done on the connection, and not by the turn, so that it also covers a reply whose turn has ended already,
+/// and the routes that have no turn.
+fn with_write_timeout(stream: impl Stream, limit: Duration) -> impl Stream {
+    let mut stream = TimeoutWriter::new(stream);
+    stream.set_timeout(Some(limit));
+    Box::pin(stream)
+}
+
 /// The stream itself holds its place in `count`, so that it keeps it through an upgrade.
-fn counted(stream: TcpStream, count: &Arc<()>) -> impl Stream + use<> {
+fn counted<S: Stream>(stream: S, count: &Arc<()>) -> impl Stream + use<S> {
     let place = Arc::clone(count);
     InspectReader::new(stream, move |_| _ = &place)
 }
@@ -143,4 +156,30 @@ async fn turn_away(mut stream: impl Stream, refused: ErrorResponse) {
 
 async fn linger(mut stream: impl Stream) {
     let _ = timeout(LINGER, io::copy(&mut stream, &mut io::sink())).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    const LIMIT: Duration = Duration::from_secs(300);
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_fails_only_when_the_client_has_read_nothing_for_the_whole_timeout() {
+        let (server, mut client) = io::duplex(10);
+        let slow_client = tokio::spawn(async move {
+            for _ in 0..5 {
+                sleep(LIMIT / 2).await;
+                client.read_exact(&mut [0; 10]).await.unwrap();
+            }
+            client
+        });
+        let started = Instant::now();
+        let error = with_write_timeout(server, LIMIT).write_all(&[0; 100]).await.unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::TimedOut);
+        assert_eq!(started.elapsed(), LIMIT * 5 / 2 + LIMIT);
+        drop(slow_client);
+    }
 }

@@ -11,7 +11,8 @@ use axum::extract::Request;
 use axum::response::Response;
 use ferrodex_core::access::LimitReached;
 use ferrodex_core::config::NATIVE;
-use ferrodex_core::routing::target::{Auth, Target, end_to_end};
+use ferrodex_core::headers::end_to_end;
+use ferrodex_core::routing::target::Target;
 use ferrodex_core::routing::{self, Caller};
 use ferrodex_wire::reply::ErrorResponse;
 use futures_util::stream::try_unfold;
@@ -57,7 +58,7 @@ pub(crate) async fn answer(state: &Arc<State>, request: Request) -> Result<Respo
     let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| wants_socket(&head.headers));
     let client = if upgrade.is_some() { state.clients.socket_client(&target) } else { state.clients.client(&target) };
     let request = client.request(head.method.clone(), url(&target, &head.uri)?).headers(headers(&target, &head));
-    let sending = request.body(body::read(&head.headers, body, state).await?).send();
+    let sending = request.body(body::read(&head.headers, body, &config, &state.memory).await?.decoded).send();
     let reply = match timeout(config.connect_timeout, sending).await {
         Ok(Ok(reply)) => reply,
         Ok(Err(error)) => return Err(unreached(StatusCode::BAD_GATEWAY, &root_cause(&error))),
@@ -94,7 +95,7 @@ async fn permit(key: &AuthenticatedKey, target: &Target, uri: &Uri, state: &Stat
         Err(lapse) => return denied(&lapse),
     };
     let is_known = family(uri).is_some_and(|family| KNOWN.contains(&family));
-    if !matches!(target.auth, Auth::Forward) && !grant.name.is_empty() && (grant.has_budget() || !is_known) {
+    if !target.uses_callers_credential() && !grant.name.is_empty() && (grant.has_budget() || !is_known) {
         return denied("this client key may use this route only on its holder's own ChatGPT login");
     }
     match state.store.count_request(&grant).await {
@@ -109,10 +110,11 @@ async fn permit(key: &AuthenticatedKey, target: &Target, uri: &Uri, state: &Stat
 /// A path that a URL parser would rewrite, as `..` makes it, is refused: it could lead out of the base URL.
 fn url(target: &Target, uri: &Uri) -> Result<Url, ErrorResponse> {
     let route = uri.path().strip_prefix("/v1").unwrap_or_default();
-    let url = Url::parse(&[&target.base_url, route].concat()).ok().filter(|url| url.path().ends_with(route));
-    let mut url =
-        url.ok_or_else(|| error_response::new(StatusCode::BAD_REQUEST, "invalid_path", "the path is not plain"))?;
-    url.set_query(uri.query());
+    let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    let url = target.base_url.join(&[route, &query].concat());
+    if !url.path().ends_with(route) {
+        return Err(error_response::new(StatusCode::BAD_REQUEST, "invalid_path", "the path is not plain"));
+    }
     Ok(url)
 }
 
@@ -122,11 +124,7 @@ fn wants_socket(headers: &HeaderMap) -> bool {
 
 /// Those of any send, and those that describe a body or a socket that passes unread.
 fn headers(target: &Target, head: &Parts) -> HeaderMap {
-    let key = match &target.auth {
-        Auth::Keys { keys, .. } => keys.first(),
-        Auth::None | Auth::Forward => None,
-    };
-    let mut headers = target.headers_for(key, &head.headers);
+    let mut headers = target.headers_for(target.first_credential(), &head.headers);
     let is_socket = wants_socket(&head.headers);
     let describes = |name: &str| match name {
         "content-type" | "accept" => true,

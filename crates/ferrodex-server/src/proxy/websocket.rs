@@ -1,204 +1,191 @@
-//! A client's WebSocket: one request after another, each routed by its own model.
+//! The Responses protocol over a WebSocket: one request after another, each routed by its own model.
 
+use std::future::pending;
 use std::sync::Arc;
 
-use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
-use axum::extract::{self, FromRequestParts, Request};
+use axum::body::Body;
+use axum::extract::{self, Request};
 use axum::response::Response;
 use bytes::Bytes;
-use ferrodex_core::turn::Transcript;
+use ferrodex_core::memory::Evictable;
+use ferrodex_core::turn::{Transcript, TurnEnvironment};
 use ferrodex_wire::json::{Document, Raw};
 use ferrodex_wire::reply::{ErrorResponse, ReplyFormat};
-use futures_util::SinkExt;
-use futures_util::future::OptionFuture;
 use http::StatusCode;
+use hyper::upgrade::OnUpgrade;
 use jiff::Timestamp;
+use tokio_tungstenite::tungstenite::handshake::server::create_response;
 
-use super::driver::{SocketState, TurnDriver};
-use super::{ApiRoute, RequestContext, admit, off_thread, or_refusal};
-use crate::error_response;
+use super::admit;
+use super::client_socket::{ClientMessage, ClientSocket, SocketEnd};
+use super::context::{ApiRoute, RequestContext};
+use super::driver::{DriverStep, TurnDriver};
 use crate::state::State;
+use crate::upstream::SocketState;
+use crate::{blocking, error_response};
 
-/// A longer message is not a `response.interrupt`, so it is not read until its turn comes.
+/// A longer message is not a `response.interrupt`, so it is not parsed until the running turn has ended.
 const MAX_INTERRUPT_BYTES: usize = 4096;
 
-/// At a 426 Codex goes to HTTP at once and in silence.
+/// `GET /v1/responses`. If this answers 426, Codex falls back to HTTP at once and says nothing to the user.
 pub(crate) async fn upgrade(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
-    let (mut head, _) = request.into_parts();
-    let config = state.config.load_full();
-    let upgrade = match WebSocketUpgrade::from_request_parts(&mut head, &()).await {
-        Ok(upgrade) if config.websockets => upgrade,
-        asked => {
-            let message = if asked.is_ok() { "`websockets` is off; use POST" } else { "use POST, or a WebSocket" };
-            return error_response::respond(error_response::new(
-                StatusCode::UPGRADE_REQUIRED,
-                "upgrade_required",
-                message,
-            ));
-        }
+    let refuse = |status, code, message| error_response::respond(error_response::new(status, code, message));
+    let mut request = request.map(drop);
+    let on_upgrade = request.extensions_mut().remove::<OnUpgrade>();
+    let (Ok(response), Some(on_upgrade)) = (create_response(&request), on_upgrade) else {
+        return refuse(StatusCode::UPGRADE_REQUIRED, "upgrade_required", "use POST, or a WebSocket");
     };
-    if state.expired_logins.refuses(&head.headers) {
+    let config = state.config.load_full();
+    if !config.websockets {
+        return refuse(StatusCode::UPGRADE_REQUIRED, "upgrade_required", "`websockets` is off; use POST");
+    }
+    if state.expired_logins.take_refusal(request.headers()) {
         let message = "the ChatGPT backend refused this login; refresh it, or run `codex login`";
-        return error_response::respond(error_response::new(StatusCode::UNAUTHORIZED, "login_expired", message));
+        return refuse(StatusCode::UNAUTHORIZED, "login_expired", message);
     }
-    let limit = config.max_body_bytes;
-    let (tracked, overdue) = (state.tasks.token(), state.overdue.clone());
+
     state.discovery.warmed().await;
-    let visitor = RequestContext::of(head, None, state);
-    upgrade.read_buffer_size(16 << 10).max_message_size(limit).max_frame_size(limit).on_upgrade(async move |socket| {
-        let _tracked = tracked;
-        let session =
-            Session { socket, visitor, transcript: Transcript::default(), line: SocketState::default(), waiting: None };
-        overdue.run_until_cancelled(session.run()).await;
-    })
+    let permit = state.memory.permit(config.max_in_flight_bytes);
+    let context = RequestContext::new(Arc::clone(&state), ApiRoute::Responses, request.into_parts().0, None);
+    state.tasks.spawn(state.overdue.clone().run_until_cancelled_owned(async move {
+        let Ok(connection) = on_upgrade.await else { return };
+        let socket = ClientSocket::new(connection, config.max_body_bytes, permit).await;
+        drop(config);
+        let upstream_sockets = SocketState::default();
+        SocketSession { socket, context, transcript: None, upstream_sockets, next_message: None }.run().await;
+    }));
+    response.map(|()| Body::empty())
 }
 
-struct Session {
-    socket: WebSocket,
-    visitor: Arc<RequestContext>,
-    transcript: Transcript,
-    line: SocketState,
-    /// A request that came during the turn before it.
-    waiting: Option<Bytes>,
+/// A client's WebSocket, and what it keeps from one turn to the next.
+struct SocketSession {
+    socket: ClientSocket,
+    context: Arc<RequestContext>,
+    /// If this is evicted, the client is told that its last response is not known, and sends the whole history.
+    transcript: Option<Evictable<Transcript>>,
+    upstream_sockets: SocketState,
+    /// A message that arrived during the previous turn. The socket is not read further until it has been served.
+    next_message: Option<ClientMessage>,
 }
 
-/// The socket is finished, with the close code to send if the client may still hear it.
-struct Closed(Option<u16>);
-
-impl From<axum::Error> for Closed {
-    fn from(error: axum::Error) -> Self {
-        // At 1009 Codex goes to HTTP, where the refusal names the limit.
-        let cause = error.into_inner();
-        let is_too_large = matches!(cause.downcast_ref(), Some(tokio_tungstenite::tungstenite::Error::Capacity(_)));
-        Self(is_too_large.then_some(close_code::SIZE))
-    }
-}
-
-impl Session {
+impl SocketSession {
     async fn run(mut self) {
-        let Closed(code) = loop {
-            if let Err(closed) = self.serve().await {
-                break closed;
+        let end = loop {
+            if let Err(end) = self.serve_next_message().await {
+                break end;
             }
+            self.socket = self.socket.shrink_buffers().await;
         };
-        let _ = match code {
-            Some(code) => self.socket.send(Message::Close(Some(CloseFrame { code, reason: "".into() }))).await,
-            None => self.socket.close().await,
-        };
+        if let SocketEnd::MemoryFull(full) = end {
+            let _ = self.send_error(error_response::of_full_memory(full)).await;
+        }
+        self.socket.close(end).await;
     }
 
-    async fn serve(&mut self) -> Result<(), Closed> {
-        let message = match self.waiting.take() {
+    async fn serve_next_message(&mut self) -> Result<(), SocketEnd> {
+        let ClientMessage { bytes, permit } = match self.next_message.take() {
             Some(message) => message,
-            None => self.idle().await?,
+            None => self.wait_for_message().await?,
         };
-        let state = &self.visitor.state;
-        let mut share = state.memory.share(state.config.load().max_in_flight_bytes);
-        if let Err(refused) = share.grow_to(message.len()) {
-            return self.refuse(refused).await;
+        // The socket reads a small message even when the memory is full. To become a turn, it has to fit.
+        drop(permit);
+        let environment = self.context.state.turn_environment();
+        let mut permit = environment.memory.permit(environment.config.max_in_flight_bytes);
+        if let Err(full) = permit.grow_to(bytes.len()) {
+            return self.send_error(error_response::of_full_memory(full)).await;
         }
-        let (visitor, mut transcript) = (Arc::clone(&self.visitor), std::mem::take(&mut self.transcript));
-        let size = message.len() + transcript.size();
-        let admitted;
-        (admitted, self.transcript) =
-            off_thread(size, move || (or_refusal(|| admit(visitor, message, &mut transcript)), transcript)).await;
-        match admitted {
-            Ok(Some(exchange)) => self.drive(exchange).await,
+
+        match self.start_turn(permit.attach_to(bytes), environment).await {
+            Ok(Some(driver)) => self.run_turn(driver).await,
             Ok(None) => Ok(()),
-            Err(refused) => self.refuse(refused).await,
+            Err(error) => self.send_error(error).await,
         }
     }
 
-    /// Waits for the next message, and keeps the upstream's socket alive meanwhile.
-    async fn idle(&mut self) -> Result<Bytes, Closed> {
-        loop {
-            let link = OptionFuture::from(self.line.link.as_mut().map(|link| link.idle()));
-            tokio::select! {
-                message = receive(&mut self.socket) => return message,
-                Some(()) = link => self.line.link = None,
-                () = self.visitor.state.stopping.cancelled() => return Err(Closed(Some(close_code::AWAY))),
+    /// Meanwhile it answers the pings of an upstream's WebSocket, to keep that open.
+    async fn wait_for_message(&mut self) -> Result<ClientMessage, SocketEnd> {
+        tokio::select! {
+            message = self.socket.receive() => message,
+            never = self.upstream_sockets.keep_alive() => match never {},
+            () = self.context.state.stopping.cancelled() => Err(SocketEnd::Stopping),
+        }
+    }
+
+    /// Returns `None` for a message that asks for no response, such as an interrupt that came too late.
+    async fn start_turn(
+        &mut self,
+        message: Bytes,
+        environment: TurnEnvironment,
+    ) -> Result<Option<Box<TurnDriver>>, ErrorResponse> {
+        let arrived_at = Timestamp::now();
+        let message_size = message.len();
+        let context = Arc::clone(&self.context);
+        let config = Arc::clone(&environment.config);
+        let admit_message = move || {
+            let message = admit::parse_json(message, &config)?;
+            match message.root().get("type").str().as_deref() {
+                Some("response.create") => {
+                    let request = admit::read_request(&context, message.root())?;
+                    Ok(Some(admit::admit(&context, &config, request, ReplyFormat::Socket, arrived_at)))
+                }
+                Some(_) => Ok(None),
+                None => Err(error_response::new(
+                    StatusCode::BAD_REQUEST,
+                    "invalid_request",
+                    "`type` must be `response.create`",
+                )),
             }
-        }
+        };
+        let admitted = blocking::run(message_size, move || admit::catching_panics(admit_message)).await?;
+        let Some(mut admitted) = admitted else { return Ok(None) };
+
+        admitted.transcript = self.transcript.take().and_then(Evictable::take).unwrap_or_default();
+        let history_size = message_size + admitted.transcript.size();
+        let context = Arc::clone(&self.context);
+        let start = move || Ok(Some(TurnDriver::new(admitted, context, environment)));
+        blocking::run(history_size, move || admit::catching_panics(start)).await
     }
 
-    async fn drive(&mut self, mut exchange: Box<TurnDriver>) -> Result<(), Closed> {
-        exchange.line = std::mem::take(&mut self.line);
-        loop {
-            let (socket, has_room) = (&mut self.socket, self.waiting.is_none());
-            let aside;
-            (exchange, aside) = exchange
-                .advance(async { if has_room { receive(socket).await } else { std::future::pending().await } })
-                .await;
-            match aside.transpose()? {
-                Some(message) if is_interrupt(&message) => exchange.interrupt(message).await,
-                Some(message) => self.waiting = Some(message),
-                None => {
-                    for event in exchange.turn.outbox().drain() {
-                        self.socket.feed(text(event)).await?;
-                    }
-                    self.socket.flush().await?;
-                    if exchange.turn.is_over() {
-                        (self.line, self.transcript) =
-                            (std::mem::take(&mut exchange.line), exchange.turn.take_transcript());
-                        return Ok(());
+    async fn run_turn(&mut self, mut driver: Box<TurnDriver>) -> Result<(), SocketEnd> {
+        driver.sockets = std::mem::take(&mut self.upstream_sockets);
+        let transcript = loop {
+            let may_read = self.next_message.is_none();
+            let socket = &mut self.socket;
+            let from_client = async { if may_read { socket.receive().await } else { pending().await } };
+            match driver.run(from_client).await {
+                DriverStep::Output(output) => self.socket.send(output.frames).await?,
+                DriverStep::Client(message) => {
+                    let message = message?;
+                    if is_interrupt(&message.bytes) {
+                        driver.interrupt(message.bytes).await;
+                    } else {
+                        self.next_message = Some(message);
                     }
                 }
+                DriverStep::Done(transcript) => break transcript,
             }
-        }
+        };
+        self.upstream_sockets = std::mem::take(&mut driver.sockets);
+        let size = transcript.size();
+        self.transcript = Some(self.context.state.memory.keep_evictable(transcript, size));
+        Ok(())
     }
 
-    /// Codex ignores an error that has no status.
-    async fn refuse(&mut self, refused: ErrorResponse) -> Result<(), Closed> {
-        let body = Document::parse(refused.body).ok();
+    /// Sends an HTTP error as an `error` event. It must have a status, or Codex ignores it.
+    async fn send_error(&mut self, error: ErrorResponse) -> Result<(), SocketEnd> {
+        let body = Document::parse(error.body).ok();
         let event = Raw::written(|writer| {
             writer.object(|writer| {
                 writer.field("type", "error");
-                writer.field("status", &refused.status);
+                writer.field("status", &error.status);
                 writer.optional("error", &body.as_ref().map(|body| body.root().get("error")));
             });
         });
-        Ok(self.socket.send(text(event.as_bytes().clone())).await?)
-    }
-}
-
-/// `None` for a message that asks for no response, such as an interrupt that came too late.
-fn admit(
-    visitor: Arc<RequestContext>,
-    message: Bytes,
-    transcript: &mut Transcript,
-) -> Result<Option<Box<TurnDriver>>, ErrorResponse> {
-    let arrived = Timestamp::now();
-    let message = visitor.parse(message)?;
-    match message.root().get("type").str().as_deref() {
-        Some("response.create") => {
-            let request = visitor.read(ApiRoute::Responses, message.root())?;
-            Ok(Some(admit::exchange(visitor, request, ReplyFormat::Socket, std::mem::take(transcript), arrived)))
-        }
-        Some(_) => Ok(None),
-        None => {
-            Err(error_response::new(StatusCode::BAD_REQUEST, "invalid_request", "`type` must be `response.create`"))
-        }
+        self.socket.send([event.as_bytes().clone()]).await
     }
 }
 
 fn is_interrupt(message: &Bytes) -> bool {
-    let parsed = (message.len() <= MAX_INTERRUPT_BYTES).then(|| Document::parse(message.clone()));
-    matches!(parsed, Some(Ok(message)) if message.root().get("type").is("response.interrupt"))
-}
-
-/// Loses nothing if it is cancelled.
-async fn receive(socket: &mut WebSocket) -> Result<Bytes, Closed> {
-    loop {
-        match socket.recv().await.ok_or(Closed(None))?? {
-            Message::Text(text) => return Ok(text.into()),
-            Message::Binary(bytes) => return Ok(bytes),
-            Message::Close(_) => return Err(Closed(None)),
-            Message::Ping(_) | Message::Pong(_) => {}
-        }
-    }
-}
-
-/// Every event is JSON that was checked or written here, so it is UTF-8.
-fn text(event: Bytes) -> Message {
-    Message::Text(event.try_into().unwrap_or_default())
+    message.len() <= MAX_INTERRUPT_BYTES
+        && Document::parse(message.clone()).is_ok_and(|message| message.root().get("type").is("response.interrupt"))
 }

@@ -49,12 +49,12 @@ impl HttpClients {
     }
 
     pub(crate) fn client(&self, target: &Target) -> Client {
-        self.find(&target.base_url, target.proxy.as_ref(), false)
+        self.find(target.base_url.as_str(), target.proxy.as_ref(), false)
     }
 
     /// The same over HTTP/1.1 alone, which a WebSocket upgrade needs.
     pub(crate) fn socket_client(&self, target: &Target) -> Client {
-        self.find(&target.base_url, target.proxy.as_ref(), true)
+        self.find(target.base_url.as_str(), target.proxy.as_ref(), true)
     }
 
     /// For a URL that belongs to no provider.

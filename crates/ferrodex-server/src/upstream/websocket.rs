@@ -1,120 +1,137 @@
-//! A WebSocket to an upstream. It is opened by the HTTP client, so that proxies and certificates apply alike.
+//! A send over a WebSocket. The HTTP client makes the upgrade, so that the same proxies and certificates apply.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use ferrodex_core::custody::ledger::Issuer;
+use ferrodex_core::turn::UpstreamEvent;
 use ferrodex_wire::failure::{Failure, FailureKind};
 use futures_util::{SinkExt, StreamExt};
-use http::{HeaderMap, HeaderValue, StatusCode, header};
+use http::{HeaderValue, StatusCode, header};
+use tokio::time::Instant;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
-use super::{Upstream, UpstreamEvent, failure_of, too_large};
+use super::errors::{connection_failure, event_too_large};
+use super::{UpgradeRefusal, Upstream};
 
-/// OpenAI ends a socket after an hour, in mid-answer too.
-const LIFETIME: Duration = Duration::from_mins(45);
-const BETA: &str = "responses_websockets=2026-02-06";
+/// OpenAI closes a socket after an hour, even in the middle of an answer. An older one than this starts no new reply.
+const MAX_AGE: Duration = Duration::from_mins(45);
+const READ_BUFFER_BYTES: usize = 16 << 10;
+const BETA_HEADER: HeaderValue = HeaderValue::from_static("responses_websockets=2026-02-06");
 
 pub(crate) struct UpstreamSocket {
-    socket: WebSocketStream<reqwest::Upgraded>,
+    stream: WebSocketStream<reqwest::Upgraded>,
     issuer: Issuer,
     opened: Instant,
 }
 
-/// Sends `message` over `link`, or over a new socket if that one is missing or leads elsewhere.
+enum UpgradeError {
+    /// The upstream answered with this ordinary status.
+    Refused(StatusCode),
+    Connection(reqwest::Error),
+}
+
+/// Sends `message` over `open_socket`, or over a new socket if that one is missing or leads to another issuer. Returns
+/// the first event of the reply with the state that follows.
 pub(super) async fn send(
-    link: Option<Box<UpstreamSocket>>,
+    open_socket: Option<Box<UpstreamSocket>>,
     upgrade: reqwest::RequestBuilder,
     issuer: Issuer,
     message: Bytes,
-    max_event: usize,
+    max_event_bytes: usize,
 ) -> (UpstreamEvent, Upstream) {
-    let (mut link, greeting) = match link.filter(|link| link.issuer == issuer) {
-        Some(link) => (link, UpstreamEvent::Alive),
-        None => match open(upgrade, issuer, max_event).await {
-            Ok((link, headers)) => (link, UpstreamEvent::Headers(headers)),
-            Err(signal) => return (signal, Upstream::Idle),
+    let (mut socket, first_event) = match open_socket.filter(|socket| socket.issuer == issuer) {
+        Some(socket) => (socket, UpstreamEvent::Activity),
+        None => match connect(upgrade, issuer, max_event_bytes).await {
+            Ok(connected) => connected,
+            Err(UpgradeError::Refused(status)) => return refused(status, issuer),
+            Err(UpgradeError::Connection(error)) => {
+                return (UpstreamEvent::Failed(connection_failure(&error)), Upstream::Idle);
+            }
         },
     };
-    match link.send(message).await {
-        Ok(()) => (greeting, Upstream::Socket(link)),
+    match socket.send(message).await {
+        Ok(()) => (first_event, Upstream::Socket(socket)),
         Err(error) => (broken(&error), Upstream::Idle),
     }
 }
 
-async fn open(
+/// Opens a socket, and returns it with the headers of the upgrade's reply.
+async fn connect(
     upgrade: reqwest::RequestBuilder,
     issuer: Issuer,
-    max_event: usize,
-) -> Result<(Box<UpstreamSocket>, HeaderMap), UpstreamEvent> {
-    let unreached = |error| UpstreamEvent::End(Some(failure_of(&error)));
+    max_event_bytes: usize,
+) -> Result<(Box<UpstreamSocket>, UpstreamEvent), UpgradeError> {
     let key = generate_key();
-    let upgrade = upgrade.header(header::CONNECTION, "Upgrade").header(header::UPGRADE, "websocket");
-    let (client, request) =
-        upgrade.header(header::SEC_WEBSOCKET_VERSION, 13).header(header::SEC_WEBSOCKET_KEY, &key).build_split();
-    let mut request = request.map_err(unreached)?;
-    request.headers_mut().entry("openai-beta").or_insert(HeaderValue::from_static(BETA));
-    let response = client.execute(request).await.map_err(unreached)?;
+    let (client, request) = upgrade
+        .header(header::CONNECTION, "Upgrade")
+        .header(header::UPGRADE, "websocket")
+        .header(header::SEC_WEBSOCKET_VERSION, 13)
+        .header(header::SEC_WEBSOCKET_KEY, &key)
+        .build_split();
+    let mut request = request.map_err(UpgradeError::Connection)?;
+    request.headers_mut().entry("openai-beta").or_insert(BETA_HEADER);
+    let response = client.execute(request).await.map_err(UpgradeError::Connection)?;
 
     let accept = response.headers().get(header::SEC_WEBSOCKET_ACCEPT);
-    if response.status() != StatusCode::SWITCHING_PROTOCOLS
-        || accept.is_none_or(|it| *it != derive_accept_key(key.as_bytes()))
-    {
-        // Whatever the reason, the same request over HTTP gets it in a form that every client knows.
-        let words = format!("the WebSocket upgrade was answered with HTTP {}", response.status().as_u16());
-        let status = Some(response.status().as_u16()).filter(|status| *status == 401);
-        return Err(UpstreamEvent::NoSockets(Failure { status, ..Failure::new(FailureKind::SocketUnusable, words) }));
+    let is_accepted = accept.is_some_and(|accept| *accept == derive_accept_key(key.as_bytes()));
+    if response.status() != StatusCode::SWITCHING_PROTOCOLS || !is_accepted {
+        return Err(UpgradeError::Refused(response.status()));
     }
     let headers = response.headers().clone();
-    let limits = WebSocketConfig::default()
-        .read_buffer_size(16 << 10)
-        .max_message_size(Some(max_event))
-        .max_frame_size(Some(max_event));
-    let socket =
-        WebSocketStream::from_raw_socket(response.upgrade().await.map_err(unreached)?, Role::Client, Some(limits))
-            .await;
-    Ok((Box::new(UpstreamSocket { socket, issuer, opened: Instant::now() }), headers))
+    let connection = response.upgrade().await.map_err(UpgradeError::Connection)?;
+    let config = WebSocketConfig::default()
+        .read_buffer_size(READ_BUFFER_BYTES)
+        .max_message_size(Some(max_event_bytes))
+        .max_frame_size(Some(max_event_bytes));
+    let stream = WebSocketStream::from_raw_socket(connection, Role::Client, Some(config)).await;
+    Ok((Box::new(UpstreamSocket { stream, issuer, opened: Instant::now() }), UpstreamEvent::Headers(headers)))
+}
+
+/// The reason for a refusal is not read. The turn falls back to HTTP, and gets it there in a form that clients know.
+fn refused(status: StatusCode, issuer: Issuer) -> (UpstreamEvent, Upstream) {
+    let message = format!("the WebSocket upgrade was answered with HTTP {}", status.as_u16());
+    let is_unauthorized = status == StatusCode::UNAUTHORIZED;
+    let mut failure = Failure::new(FailureKind::SocketUnusable, message);
+    failure.status = is_unauthorized.then_some(status.as_u16());
+    (UpstreamEvent::Failed(failure), Upstream::UpgradeRefused(UpgradeRefusal { issuer, is_unauthorized }))
 }
 
 fn broken(error: &Error) -> UpstreamEvent {
-    UpstreamEvent::End(Some(Failure::new(FailureKind::Cut, format!("the socket broke: {error}"))))
+    UpstreamEvent::Failed(Failure::new(FailureKind::Cut, format!("the socket broke: {error}")))
 }
 
 impl UpstreamSocket {
-    pub(crate) fn issuer(&self) -> Issuer {
+    pub(super) fn issuer(&self) -> Issuer {
         self.issuer
     }
 
-    pub(crate) fn is_fresh(&self) -> bool {
-        self.opened.elapsed() < LIFETIME
+    pub(super) fn is_too_old(&self) -> bool {
+        self.opened.elapsed() >= MAX_AGE
     }
 
     pub(crate) async fn send(&mut self, message: Bytes) -> Result<(), Error> {
-        self.socket.send(Message::Text(message.try_into()?)).await
+        self.stream.send(Message::Text(message.try_into()?)).await
     }
 
+    /// A socket outlasts its replies, so its closing is always a failure.
     pub(super) async fn next(&mut self) -> UpstreamEvent {
-        match self.socket.next().await {
+        match self.stream.next().await {
             Some(Ok(Message::Text(text))) => UpstreamEvent::Payload(text.into()),
             Some(Ok(Message::Binary(bytes))) => UpstreamEvent::Payload(bytes),
             Some(Ok(Message::Close(Some(close)))) => {
-                UpstreamEvent::End(Some(Failure::from_close(close.code.into(), &close.reason)))
+                UpstreamEvent::Failed(Failure::from_close(close.code.into(), &close.reason))
             }
             Some(Ok(Message::Close(None))) | None => broken(&Error::ConnectionClosed),
-            Some(Ok(_)) => UpstreamEvent::Alive,
+            Some(Ok(Message::Ping(_) | Message::Pong(_) | Message::Frame(_))) => UpstreamEvent::Activity,
             Some(Err(Error::Capacity(_))) => {
-                UpstreamEvent::End(Some(too_large(self.socket.get_config().max_message_size.unwrap_or(0))))
+                UpstreamEvent::Failed(event_too_large(self.stream.get_config().max_message_size.unwrap_or(0)))
             }
             Some(Err(error)) => broken(&error),
         }
-    }
-
-    /// Answers pings between turns, and returns once the socket is of no more use.
-    pub(crate) async fn idle(&mut self) {
-        while !matches!(self.next().await, UpstreamEvent::End(_)) {}
     }
 }

@@ -7,8 +7,12 @@ use std::sync::Arc;
 
 use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::health::HealthTable;
+use ferrodex_core::memory::MemoryLimit;
 use ferrodex_core::routing::{self, Caller, KnownModels};
-use ferrodex_core::turn::{Admitted, Client, Sockets, Transcript, Turn};
+use ferrodex_core::turn::{
+    Action, AdmittedRequest, Client, Input, LookupResult, SocketStatus, Transcript, Turn, TurnEnvironment,
+    UpstreamEvent,
+};
 use ferrodex_testkit::{Context, Issued, Profile, Vendor, items};
 use ferrodex_wire::json::Document;
 use ferrodex_wire::protocols::responses;
@@ -51,19 +55,26 @@ fn sent(config: &Arc<ResolvedConfig>, model: &str, input: &[Value], tools: &[Val
         if model.starts_with("gpt") || model.starts_with("api") { "" } else { "\\ud83d" },
     );
     let request = responses::read_request(Document::parse(body.into()).unwrap().root()).unwrap();
-    let admitted = Admitted {
+    let admitted = AdmittedRequest {
         route: routing::route(config, &KnownModels::default(), model, &Caller::default()),
-        roster: Arc::new(HealthTable::new(0)),
-        reply: responses::reply(&request, true, NOW),
         request,
         client: Client::default(),
-        framing: ReplyFormat::Socket,
+        format: ReplyFormat::Socket,
         transcript: Transcript::default(),
-        arrived: NOW,
+        arrived_at: NOW,
+        arrived_as_zstd: false,
     };
-    let mut turn = Turn::new(admitted, Arc::clone(config), NOW);
-    let dispatch = turn.next_send(Sockets::default(), NOW).unwrap();
-    (turn, serde_json::from_slice(&dispatch.body.into_bytes()).unwrap())
+    let health = Arc::new(HealthTable::new(0));
+    let environment = TurnEnvironment { config: Arc::clone(config), health, memory: MemoryLimit::default() };
+    let mut turn = Turn::new(admitted, environment, NOW);
+    loop {
+        match turn.poll(NOW) {
+            Action::Lookup(_) => turn.handle(Input::LookupDone(LookupResult::default()), NOW),
+            Action::Compute { .. } => turn.handle(Input::Compute(SocketStatus::default()), NOW),
+            Action::Send(request) => return (turn, serde_json::from_slice(&request.body.into_bytes()).unwrap()),
+            _ => panic!("the turn for {model} made no send"),
+        }
+    }
 }
 
 /// The upstream's history as one flat list, since a server may join neighbouring messages of one role. Cache marks
@@ -151,9 +162,14 @@ fn a_chat_stream_translates_as_reviewed() {
     let usage = json!({"prompt_tokens": 100, "completion_tokens": 7, "prompt_tokens_details": {"cached_tokens": 60}});
     let last = json!({"choices": [{"delta": {}, "finish_reason": "tool_calls"}], "usage": usage});
     for chunk in deltas.map(|delta| json!({"choices": [{"delta": delta}]})).into_iter().chain([last]) {
-        turn.on_payload(chunk.to_string().into(), NOW);
+        turn.handle(Input::Upstream(UpstreamEvent::Payload(chunk.to_string().into())), NOW);
     }
-    turn.on_end(None, NOW);
-    let events: Vec<String> = turn.outbox().drain().map(|event| String::from_utf8(event.into()).unwrap()).collect();
+    turn.handle(Input::Upstream(UpstreamEvent::Closed), NOW);
+    let frames = loop {
+        if let Action::Write(output) = turn.poll(NOW) {
+            break output.frames;
+        }
+    };
+    let events: Vec<&str> = frames.iter().map(|frame| str::from_utf8(frame).unwrap()).collect();
     insta::with_settings!({filters => vec![("fdx[0-9a-f]{28}", "ID")]}, { insta::assert_snapshot!("reply", events.join("\n")) });
 }

@@ -1,13 +1,15 @@
 //! Drives a turn as the server does, and holds each send against the promises.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
+use ferrodex_wire::ClientKind;
 use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::json::Document;
+use ferrodex_wire::model::request::Request;
 use ferrodex_wire::protocols::responses;
 use ferrodex_wire::reply::ReplyFormat;
 use http::HeaderMap;
-use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::codex::sealed;
@@ -16,9 +18,15 @@ use super::upstreams::{Fault, Origin, Wire};
 use super::{KEYS, World};
 use crate::custody::ledger::{Digest, Fact, Issuer, Scope};
 use crate::health::HealthTable;
-use crate::log::record::Transport;
+use crate::log::record::{Outcome, Transport};
+use crate::memory::MemoryLimit;
 use crate::routing::{self, Caller, KnownModels};
-use crate::turn::{Admitted, Client, Sockets, Transcript, Turn, UpstreamRequest};
+use crate::thread::ThreadId;
+use crate::turn::tests::client_events;
+use crate::turn::{
+    Action, AdmittedRequest, Client, Input, LookupResult, SocketStatus, Transcript, Turn, TurnEnvironment,
+    UpstreamEvent, UpstreamRequest,
+};
 
 const THREAD: &str = "thread";
 
@@ -30,109 +38,143 @@ pub(super) struct Session {
     /// The upstream's view: the last response, and all of its input and output.
     pub(super) upstream: Option<(Value, Vec<Value>)>,
     transcript: Transcript,
-    sockets: Sockets,
+    sockets: SocketStatus,
 }
 
 impl World {
-    /// The events that the client gets. A refusal comes as an `error` event.
+    /// The events that the client gets. An HTTP error comes as an `error` event.
     pub(super) fn request(&mut self, body: &Value, on_socket: bool) -> Vec<Value> {
-        let mut turn = self.admit(body, on_socket);
-        let mut known = self.ledger.clone();
-        let query = turn.query();
-        known.facts.retain(|key, _| query.values.contains(key) || query.marks.contains(key));
-        known.reasoning.retain(|key, _| query.reasoning.contains(key));
-        turn.learn(known);
-
-        let (mut events, mut sends, mut rejections, mut has_output) = (Vec::new(), 0, 0, false);
-        let mut seat = None;
+        let request = responses::read_request(Document::parse(body.to_string().into()).unwrap().root()).unwrap();
+        let mut turn = self.admit(request.clone(), on_socket);
+        let mut events = Vec::new();
+        let mut reply = VecDeque::new();
+        let mut last_send: Option<(Seat, Issuer, Transport)> = None;
+        let mut record = None;
+        let mut sends = 0;
+        let mut rejections = 0;
+        let mut has_output = false;
         self.outages.on_request();
-        while turn.is_due() {
-            if let Some(pause) = turn.take_pause() {
-                self.now += pause;
-                self.outages.on_pause();
-            }
-            let Some(dispatch) = turn.next_send(self.session.sockets, self.now) else { continue };
-            sends += 1;
-            assert!(sends <= self.config.send_budget, "the send budget was overrun");
-            assert!(!has_output, "a request was sent again after output");
-            assert!(rejections <= 1, "a request was repaired twice");
-            let (issuer, is_socket) = (dispatch.issuer, dispatch.transport == Transport::Websocket);
-            for wire in self.send(*seat.insert(self.seat_of(&dispatch)), dispatch) {
-                match wire {
-                    Wire::Event { event, is_output } => {
-                        has_output |= is_output;
-                        turn.on_payload(event.to_string().into(), self.now);
-                    }
-                    Wire::Status(status, body) => {
-                        let failure =
-                            Failure::from_http(status, &HeaderMap::new(), body.to_string().as_bytes(), self.now);
-                        turn.on_end(Some(failure), self.now);
-                    }
-                    Wire::Close(code, reason) => turn.on_end(Some(Failure::from_close(code, &reason)), self.now),
-                    Wire::Cut => turn.on_end(Some(Failure::new(FailureKind::Cut, "cut")), self.now),
-                    Wire::Rejecting => rejections += 1,
+
+        self.session.transcript = loop {
+            match turn.poll(self.now) {
+                Action::Lookup(lookup) => {
+                    let mut ledger = self.ledger.clone();
+                    let query = lookup.ledger;
+                    ledger.facts.retain(|key, _| query.values.contains(key) || query.marks.contains(key));
+                    ledger.reasoning.retain(|key, _| query.reasoning.contains(key));
+                    turn.handle(Input::LookupDone(LookupResult { ledger, ..LookupResult::default() }), self.now);
                 }
-                self.deliver(&mut turn, &mut events);
-                if self.fault == Some(Fault::Crash) && self.rng.u8(..4) == 0 {
-                    self.roster = Arc::new(HealthTable::new(self.rng.u64(..)));
-                    self.outages.on_restart();
-                    return events;
+                Action::Compute { .. } => turn.handle(Input::Compute(self.session.sockets), self.now),
+                Action::Send(request) => {
+                    sends += 1;
+                    assert!(sends <= self.config.send_budget, "the send budget was overrun");
+                    assert!(!has_output, "a request was sent again after output");
+                    assert!(rejections <= 1, "a request was repaired twice");
+                    let seat = self.seat_of(&request);
+                    last_send = Some((seat, request.issuer, request.transport));
+                    reply = self.send(seat, *request).into_iter().map(Some).chain([None]).collect();
                 }
+                Action::ReadBuffered => turn.handle(Input::NothingBuffered, self.now),
+                Action::Wait { until } => match reply.pop_front() {
+                    Some(Some(Wire::Rejecting)) => rejections += 1,
+                    Some(step) => {
+                        if self.crashes() {
+                            return events;
+                        }
+                        has_output |= matches!(step, Some(Wire::Event { is_output: true, .. }));
+                        turn.handle(Input::Upstream(self.upstream_event(step)), self.now);
+                    }
+                    None => {
+                        self.now = until;
+                        self.outages.on_pause();
+                        turn.handle(Input::Timeout, self.now);
+                    }
+                },
+                action @ (Action::ReleaseUpstream | Action::DropUpstream) => {
+                    reply.clear();
+                    if let Some((_, issuer, Transport::Websocket)) = last_send {
+                        self.session.sockets.open = matches!(action, Action::ReleaseUpstream).then_some(issuer);
+                    }
+                }
+                Action::Compress(_) => {
+                    let request = request.clone();
+                    turn.handle(Input::Compressed(Box::new(|| request)), self.now);
+                }
+                Action::Store(write) => self.ledger.apply(&write),
+                Action::Log(logged) => record = Some(logged),
+                Action::Write(output) => {
+                    events.extend(client_events(&output));
+                    if self.crashes() {
+                        return events;
+                    }
+                }
+                Action::Done(transcript) => break transcript,
             }
-            turn.on_end(None, self.now);
-            self.deliver(&mut turn, &mut events);
-            if is_socket {
-                self.session.sockets.open = Some(issuer).filter(|_| turn.is_over() && !turn.has_failed());
-            }
-        }
-        self.deliver(&mut turn, &mut events);
+        };
+
         let ends = ["response.completed", "response.failed", "error"];
         assert_eq!(events.iter().filter(|event| ends.iter().any(|end| event["type"] == *end)).count(), 1, "{events:?}");
-        assert_eq!(turn.take_record(self.now).unwrap().send_count, sends);
-        self.outages.set_warm(seat.filter(|_| !turn.has_failed()).map(|seat| (self.codex.model, seat)));
-        self.session.transcript = turn.take_transcript();
+        let record = record.unwrap();
+        assert_eq!(record.send_count, sends);
+        let answered_by = last_send.filter(|_| record.outcome != Outcome::Failed);
+        self.outages.set_warm(answered_by.map(|(seat, ..)| (self.codex.model, seat)));
         events
     }
 
-    fn admit(&mut self, body: &Value, on_socket: bool) -> Turn {
-        let request = responses::read_request(Document::parse(body.to_string().into()).unwrap().root()).unwrap();
-        let admitted = Admitted {
-            client: Client { thread: THREAD.into(), account: Some(self.codex.account.into()), ..Client::default() },
+    fn admit(&mut self, request: Request, on_socket: bool) -> Turn {
+        let admitted = AdmittedRequest {
+            client: Client {
+                kind: ClientKind::Codex,
+                thread: ThreadId::new(None, THREAD),
+                account: Some(self.codex.account.into()),
+                ..Client::default()
+            },
             route: routing::route(&self.config, &KnownModels::default(), &request.model, &Caller::default()),
-            roster: Arc::clone(&self.roster),
-            reply: responses::reply(&request, true, self.now),
-            framing: if on_socket { ReplyFormat::Socket } else { ReplyFormat::Sse },
+            format: if on_socket { ReplyFormat::Socket } else { ReplyFormat::Sse },
             transcript: std::mem::take(&mut self.session.transcript),
-            arrived: self.now,
+            arrived_at: self.now,
+            // This makes every HTTP turn drop its history while the answer streams.
+            arrived_as_zstd: true,
             request,
         };
-        Turn::new(admitted, Arc::clone(&self.config), self.now)
+        let environment = TurnEnvironment {
+            config: Arc::clone(&self.config),
+            health: Arc::clone(&self.roster),
+            memory: MemoryLimit::default(),
+        };
+        Turn::new(admitted, environment, self.now)
     }
 
-    fn deliver(&mut self, turn: &mut Turn, events: &mut Vec<Value>) {
-        turn.take_entries().iter().for_each(|entries| self.ledger.apply(entries));
-        if turn.can_shelve() {
-            let request = turn.request().clone();
-            turn.shelve(|| request);
+    /// Whether the proxy is killed at this point. It loses all that it has not stored.
+    fn crashes(&mut self) -> bool {
+        if self.fault != Some(Fault::Crash) || self.rng.u8(..6) != 0 {
+            return false;
         }
-        if turn.outbox().is_empty() && !turn.is_over() {
-            return;
-        }
-        if let (_, Some(refusal)) = turn.take_head() {
-            let body: Value = serde_json::from_slice(&refusal.body).unwrap();
-            events.push(json!({"type": "error", "error": body["error"]}));
-        }
-        for piece in turn.outbox().drain() {
-            let lines = str::from_utf8(&piece).unwrap().lines().map(|line| line.trim_start_matches("data: "));
-            events.extend(
-                lines.filter(|line| line.starts_with('{')).map(|line| serde_json::from_str::<Value>(line).unwrap()),
-            );
+        self.roster = Arc::new(HealthTable::new(self.rng.u64(..)));
+        self.outages.on_restart();
+        true
+    }
+
+    /// `None` stands for the end of the body.
+    fn upstream_event(&self, step: Option<Wire>) -> UpstreamEvent {
+        match step {
+            Some(Wire::Event { event, .. }) => UpstreamEvent::Payload(event.to_string().into()),
+            Some(Wire::Status(status, body)) => UpstreamEvent::Failed(Failure::from_http(
+                status,
+                &HeaderMap::new(),
+                body.to_string().as_bytes(),
+                self.now,
+            )),
+            Some(Wire::Close(code, reason)) => UpstreamEvent::Failed(Failure::from_close(code, &reason)),
+            Some(Wire::Cut) => UpstreamEvent::Failed(Failure::new(FailureKind::Cut, "cut")),
+            Some(Wire::Rejecting) => UpstreamEvent::Activity,
+            None => UpstreamEvent::Closed,
         }
     }
 
-    fn seat_of(&self, UpstreamRequest { target, key, .. }: &UpstreamRequest) -> Seat {
+    fn seat_of(&self, UpstreamRequest { target, credential, .. }: &UpstreamRequest) -> Seat {
         let provider = ["openai", "api", "gateway", "chat"].into_iter().find(|name| *name == target.provider).unwrap();
-        let key = key.as_ref().and_then(|key| KEYS.into_iter().find(|it| *it == key.secret.expose_secret()));
+        let key = KEYS.into_iter().find(|key| Some(*key) == credential.secret());
         (provider, key.unwrap_or(self.codex.account))
     }
 

@@ -1,69 +1,77 @@
-use std::convert::Infallible;
-use std::future::pending;
-
-use ferrodex_core::routing::{self, Caller, KnownModels};
-use ferrodex_core::turn::{Admitted, Client, Transcript};
+use ferrodex_core::config::ResolvedConfig;
 use ferrodex_store::Store;
-use ferrodex_wire::json::{Document, Text};
-use ferrodex_wire::model::event::{RelayedEvent, StopReason, Usage};
-use ferrodex_wire::model::request::Call;
-use ferrodex_wire::reply::{ClientError, ErrorResponse, Outbox, ReplyWriter};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::net::TcpListener;
+use tokio::time::Instant;
 
 use super::*;
+use crate::proxy::context::ApiRoute;
+use crate::proxy::{INTERNAL_ERROR, admit};
 use crate::state::State;
 use crate::{Options, WiringProbe};
 
-/// A codec with a bug in the one step that a warm-up takes.
-struct Buggy(Box<dyn ReplyWriter>);
+/// A driver for a streamed request from Codex, whose provider accepts connections and never answers.
+struct Fixture {
+    driver: Box<TurnDriver>,
+    _provider: TcpListener,
+    _home: TempDir,
+}
 
-impl ReplyWriter for Buggy {
-    fn thought(&mut self, _: &Text, _: &mut Outbox) {}
-    fn text(&mut self, _: &Text, _: &Text, _: &mut Outbox) {}
-    fn close(&mut self, _: &Text, _: &mut Outbox) {}
-    fn call(&mut self, _: &Call, _: &mut Outbox) {}
-    fn relay(&mut self, _: &RelayedEvent, _: &mut Outbox) {}
-    fn keep_alive(&mut self, _: &mut Outbox) {}
+async fn fixture(mut config: Value) -> Fixture {
+    let provider = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    config["providers"] = json!({"silent": {"baseUrl": format!("http://{}/v1", provider.local_addr().unwrap())}});
+    config["providers"]["silent"]["liveModels"] = false.into();
+    let config = ResolvedConfig::parse(config.to_string().as_bytes(), &|_| None).unwrap();
+    let home = tempfile::tempdir().unwrap();
+    let wiring = WiringProbe(Arc::new(|| None));
+    let options =
+        Options { config_file: home.path().join("config.json"), data_dir: home.path().into(), port: None, wiring };
+    let store = Store::open(options.store_settings(&config)).await.unwrap();
+    let state = Arc::new(State::new(config, store, options, ([127, 0, 0, 1], 0).into()));
 
-    fn finish(&mut self, _: StopReason, _: Option<&Usage>, _: &mut Outbox) {
-        panic!("a bug");
+    let (head, ()) = http::Request::builder().header("originator", "codex").body(()).unwrap().into_parts();
+    let context = RequestContext::new(state, ApiRoute::Responses, head, None);
+    let environment = context.state.turn_environment();
+    let body = r#"{"model": "silent/m", "stream": true, "input": "Hello."}"#;
+    let admitted = admit::admit_http(&context, &environment.config, body.into()).unwrap();
+    let mut driver = TurnDriver::new(admitted, context, environment);
+    // The store works on threads of its own, which a paused clock would not wait for.
+    driver.look_up().await;
+    tokio::time::pause();
+    Fixture { driver, _provider: provider, _home: home }
+}
+
+fn last_event(output: &Output) -> Value {
+    let text = str::from_utf8(output.frames.last().unwrap()).unwrap();
+    serde_json::from_str(text.rsplit("data: ").next().unwrap()).unwrap()
+}
+
+#[tokio::test]
+async fn a_silent_upstream_gets_keep_alives_sent_until_the_connect_timeout() {
+    let mut fixture = fixture(json!({"connectTimeoutMs": 25_000})).await;
+    let started = Instant::now();
+    let mut seen = Vec::new();
+    while let Some(output) = fixture.driver.next_output().await {
+        let seconds = started.elapsed().as_secs_f64().round();
+        seen.push((seconds, last_event(&output)));
     }
-
-    fn fail(&mut self, notice: &ClientError, may_refuse: bool, outbox: &mut Outbox) -> Option<ErrorResponse> {
-        self.0.fail(notice, may_refuse, outbox)
-    }
+    let timeline: Vec<_> = seen.iter().map(|(seconds, event)| (*seconds, event["type"].as_str().unwrap())).collect();
+    assert_eq!(timeline, [(10.0, "keepalive"), (20.0, "keepalive"), (25.0, "response.failed")]);
+    assert!(seen[2].1["response"]["error"]["message"].as_str().unwrap().contains("connectTimeoutMs"));
 }
 
 #[tokio::test]
 async fn a_panic_ends_its_turn_with_a_terminal_event() {
-    let (home, now) = (tempfile::tempdir().unwrap(), Timestamp::now());
-    let wiring = WiringProbe(Arc::new(|| None));
-    let options =
-        Options { config_file: home.path().join("config.json"), data_dir: home.path().into(), port: None, wiring };
-    // A routed warm-up is answered with no send, so nothing is asked of this address.
-    let file = br#"{"providers": {"local": {"baseUrl": "http://127.0.0.1:0/v1"}}}"#;
-    let config = ResolvedConfig::parse(file, &|_| None).unwrap();
-    let store = Store::open(options.store_settings(&config)).await.unwrap();
-    let state = Arc::new(State::new(config, store, options, ([127, 0, 0, 1], 0).into()));
-    let config = state.config.load_full();
+    let mut fixture = fixture(json!({})).await;
+    assert_eq!(last_event(&fixture.driver.next_output().await.unwrap())["type"], "keepalive");
+    // The timeout makes the turn restore its request, which panics.
+    fixture.driver.turn.handle(Input::Compressed(Box::new(|| panic!("a bug"))));
 
-    let body = Document::parse(r#"{"model": "local/m", "input": [], "generate": false}"#.into()).unwrap();
-    let request = responses::read_request(body.root()).unwrap();
-    let admitted = Admitted {
-        client: Client::default(),
-        route: routing::route(&config, &KnownModels::default(), "local/m", &Caller::default()),
-        roster: Arc::clone(&state.health),
-        reply: Box::new(Buggy(responses::reply(&request, true, now))),
-        request,
-        framing: ReplyFormat::Socket,
-        transcript: Transcript::default(),
-        arrived: now,
-    };
-    let visitor = RequestContext::of(http::Request::new(()).into_parts().0, None, state);
-    let exchange = TurnDriver::new(Turn::new(admitted, Arc::clone(&config), now), visitor, config);
-    let (mut exchange, _) = exchange.advance(pending::<Infallible>()).await;
-
-    let last: serde_json::Value = serde_json::from_slice(&exchange.turn.outbox().drain().last().unwrap()).unwrap();
-    assert!(exchange.turn.is_over());
+    let mut last = Value::Null;
+    while let Some(output) = fixture.driver.next_output().await {
+        last = last_event(&output);
+    }
     assert_eq!(last["type"], "response.failed");
-    assert_eq!(last["response"]["error"]["message"], OWN_FAULT);
+    assert_eq!(last["response"]["error"]["message"], INTERNAL_ERROR);
 }

@@ -1,0 +1,35 @@
+//! A period after a failure during which a key or login is avoided.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::log::record::LoggedError;
+
+/// The serialised form is stored, and is part of `ferrodex status --json`: add fields, never rename them.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cooldown {
+    /// The model for which the key is avoided, or `None` for every model.
+    pub model: Option<String>,
+    pub since: Timestamp,
+    pub until: Timestamp,
+    /// True after a rate limit, or if the provider or `cooldownMs` set the length. Nothing is sent during such a
+    /// cooldown. Any other is only our estimate, and is cut short when no other peer is left.
+    #[serde(rename = "firm")]
+    pub is_required: bool,
+    pub cause: LoggedError,
+}
+
+impl Cooldown {
+    pub(super) fn applies_to(&self, model: &str) -> bool {
+        self.model.as_deref().is_none_or(|avoided| avoided == model)
+    }
+
+    /// Whether this new cooldown takes the place of `older`.
+    ///
+    /// It replaces one for the same model, except that an estimate never replaces a required cooldown. So a later 500
+    /// cannot shorten a rate limit.
+    pub(super) fn replaces(&self, older: &Self) -> bool {
+        self.model == older.model && (self.is_required || !older.is_required)
+    }
+}

@@ -1,0 +1,344 @@
+//! One send, from the moment it is made until its reply ends.
+//!
+//! An attempt decodes the upstream's payloads into events and hands them to the [`Downstream`]. It does not decide what
+//! follows a failure: it only reports an [`AttemptEnd`].
+
+use ferrodex_wire::ClientProtocol;
+use ferrodex_wire::failure::{Failure, FailureKind};
+use ferrodex_wire::model::event::{Decoder, Event, RelayedEvent, RelayedKind, StopReason, Usage};
+use ferrodex_wire::model::request::Request;
+use ferrodex_wire::protocols::responses;
+use ferrodex_wire::rate_limit::RateLimitStatus;
+use http::HeaderMap;
+use jiff::Timestamp;
+
+use super::UpstreamEvent;
+use super::answer::{self, TranslatedAnswer};
+use super::downstream::{Downstream, SMALL_OUTPUT_BYTES};
+use super::peer::Peer;
+use super::selector::PeerId;
+use super::timeouts::UpstreamTimeouts;
+use super::transcript::UpstreamHistory;
+use crate::custody::ledger::LedgerEntry;
+use crate::custody::observe;
+use crate::log::record::Transport;
+use crate::log::usage::Plan;
+use crate::memory::Permit;
+
+/// If more events than this come before any output, they are passed on and not held back.
+const MAX_PREAMBLE_EVENTS: usize = 64;
+
+pub(super) struct Attempt {
+    pub(super) sent: SentRequest,
+    pub(super) reply: ReplyProgress,
+    pub(super) timeouts: UpstreamTimeouts,
+    /// The last input was an event, so more may have arrived with it.
+    pub(super) may_have_more: bool,
+    decoder: Box<dyn Decoder>,
+    /// `None` if the request was spliced, so that its events are relayed as they are.
+    answer: Option<TranslatedAnswer>,
+    /// The lifecycle events that came before any output. They are held back, so that the client sees only one start
+    /// however many sends there are.
+    preamble: Vec<RelayedEvent>,
+    /// Reused for each payload, to save an allocation.
+    event_buffer: Vec<Event>,
+    limits: AnswerLimits,
+}
+
+/// What was sent.
+pub(super) struct SentRequest {
+    pub(super) peer_id: PeerId,
+    pub(super) peer: Peer,
+    pub(super) transport: Transport,
+    /// Custody marks expire, so the same body can be built again only with this time.
+    pub(super) sent_at: Timestamp,
+    /// How many items were left out because the upstream's WebSocket holds them. `None` if the whole history went.
+    pub(super) omitted_items: Option<usize>,
+    /// What the upstream's WebSocket holds once it has answered.
+    pub(super) upstream_history: Option<UpstreamHistory>,
+    /// The opaque values that went on trial. If the reply completes, the ledger records that they were accepted.
+    pub(super) values_on_trial: Vec<LedgerEntry>,
+    /// A reply with no output counts as a failure, so that it is asked for again.
+    pub(super) retries_if_empty: bool,
+}
+
+/// What the reply has shown so far.
+#[derive(Default)]
+pub(super) struct ReplyProgress {
+    pub(super) first_output_at: Option<Timestamp>,
+    /// The bytes of text that the model has written, for an estimate of its tokens.
+    pub(super) output_bytes: usize,
+    /// The latest totals that the provider reported.
+    pub(super) usage: Option<Usage>,
+    /// From the reply's headers.
+    pub(super) rate_limit: Option<RateLimitStatus>,
+    /// Set if the send is under a ChatGPT plan, whose replies say how much of the plan is used.
+    pub(super) plan: Option<Plan>,
+}
+
+/// Bounds the part of an answer that is held in memory until the answer is complete.
+pub(super) struct AnswerLimits {
+    /// `maxEventBytes`.
+    pub(super) max_bytes: usize,
+    pub(super) permit: Permit,
+}
+
+/// How a reply ended.
+pub(super) enum AttemptEnd {
+    /// The client has been given the terminal event.
+    Finished(StopReason),
+    /// The answer is complete, but its terminal event needs token counts, and the provider gave none.
+    NeedsUsage(StopReason),
+    Failed(Failure),
+    /// The provider reported success with no output, and is to be asked again.
+    Empty,
+    /// ferrodex cannot hold the answer. That is no fault of the peer, and no other peer would do better.
+    TooLarge(Failure),
+}
+
+impl Attempt {
+    pub(super) fn new(
+        sent: SentRequest,
+        decoder: Box<dyn Decoder>,
+        answer: Option<TranslatedAnswer>,
+        plan: Option<Plan>,
+        timeouts: UpstreamTimeouts,
+        limits: AnswerLimits,
+    ) -> Self {
+        Self {
+            sent,
+            reply: ReplyProgress { plan, ..ReplyProgress::default() },
+            timeouts,
+            may_have_more: false,
+            decoder,
+            answer,
+            preamble: Vec::new(),
+            event_buffer: Vec::new(),
+            limits,
+        }
+    }
+
+    /// Whether the model has produced anything. The client may not have received it yet.
+    pub(super) fn has_output(&self) -> bool {
+        self.reply.first_output_at.is_some()
+    }
+
+    pub(super) fn is_translated(&self) -> bool {
+        self.answer.is_some()
+    }
+
+    /// Whether a routed model was asked to summarise the history for a compaction.
+    pub(super) fn is_summary(&self) -> bool {
+        self.answer.as_ref().is_some_and(TranslatedAnswer::is_summary)
+    }
+
+    /// The bytes that the model has written, with those of a tool call that is not complete yet.
+    pub(super) fn output_bytes(&self) -> usize {
+        self.reply.output_bytes + self.decoder.held()
+    }
+
+    pub(super) fn deadline(&self) -> Timestamp {
+        self.timeouts.deadline(self.decoder.is_answered())
+    }
+
+    pub(super) fn timeout_failure(&self) -> Failure {
+        self.timeouts.failure(self.decoder.is_answered())
+    }
+
+    /// Stops referring to the request's body, given an `outline` of the request that does not.
+    pub(super) fn release_request_body(&mut self, outline: &Request) {
+        if let Some(answer) = &mut self.answer {
+            answer.rebuild_tool_map(outline);
+        }
+    }
+
+    pub(super) fn release_preamble(&mut self, downstream: &mut Downstream) {
+        for event in self.preamble.drain(..) {
+            downstream.relay(&event);
+        }
+    }
+
+    /// Takes one step of the upstream's reply. Returns how the reply ended, if it did.
+    pub(super) fn on_event(
+        &mut self,
+        event: UpstreamEvent,
+        request: &Request,
+        downstream: &mut Downstream,
+        now: Timestamp,
+    ) -> Option<AttemptEnd> {
+        self.timeouts.on_activity(now);
+        self.may_have_more = !matches!(event, UpstreamEvent::Activity);
+        let mut events = std::mem::take(&mut self.event_buffer);
+        match event {
+            UpstreamEvent::Activity => {}
+            UpstreamEvent::Headers(headers) => {
+                self.timeouts.on_progress(now);
+                self.on_headers(&headers, request, downstream);
+            }
+            UpstreamEvent::Payload(payload) => {
+                let held_before = self.decoder.held();
+                self.decoder.decode(payload, &mut events);
+                if self.decoder.held() != held_before || !events.iter().all(Event::is_metadata) {
+                    self.timeouts.on_progress(now);
+                }
+            }
+            // If the answer was already complete, the decoder now finishes it, and the failure after that is not read.
+            UpstreamEvent::Closed => {
+                self.decoder.end(true, &mut events);
+                events.push(Failure::new(FailureKind::Cut, "the reply ended before it was complete").into());
+            }
+            UpstreamEvent::Failed(failure) => {
+                self.decoder.end(false, &mut events);
+                events.push(failure.into());
+            }
+        }
+        for event in events.drain(..) {
+            if let Some(end) = self.on_decoded(event, request, downstream, now) {
+                return Some(end);
+            }
+            if self.answer_bytes(downstream) > self.limits.max_bytes {
+                let message = "the answer is larger than `maxEventBytes`; raise it in the config";
+                return Some(AttemptEnd::TooLarge(Failure::new(FailureKind::Invalid, message)));
+            }
+        }
+        self.event_buffer = events;
+        self.count_memory(downstream).err().map(AttemptEnd::TooLarge)
+    }
+
+    fn on_headers(&mut self, headers: &HeaderMap, request: &Request, downstream: &mut Downstream) {
+        self.reply.rate_limit = RateLimitStatus::in_headers(headers, self.sent.sent_at);
+        if let Some(plan) = &mut self.reply.plan {
+            plan.read_headers(headers);
+        }
+        // A client sees the headers only of an upstream that it is logged in to itself.
+        if self.sent.peer.is_callers_own() {
+            let is_renamed = self.sent.peer.model() != request.model;
+            let shown = headers.iter().filter(|(name, _)| responses::headers::is_shown(name.as_str(), is_renamed));
+            downstream.set_upstream_headers(shown.map(|(name, value)| (name.clone(), value.clone())).collect());
+        }
+    }
+
+    fn on_decoded(
+        &mut self,
+        event: Event,
+        request: &Request,
+        downstream: &mut Downstream,
+        now: Timestamp,
+    ) -> Option<AttemptEnd> {
+        if self.sent.retries_if_empty && !self.has_output() && reports_success(&event) {
+            return Some(AttemptEnd::Empty);
+        }
+        match event {
+            Event::Failure(failure) => Some(AttemptEnd::Failed(*failure)),
+            Event::Usage(usage) => {
+                self.reply.usage = Some(usage);
+                None
+            }
+            Event::Relayed(event) if matches!(event.kind, RelayedKind::Start | RelayedKind::Metadata) => {
+                self.on_relayed_metadata(event, downstream);
+                None
+            }
+            Event::Relayed(event) => self.on_relayed_output(&event, request, downstream, now),
+            event => self.on_translated_output(&event, request, downstream, now),
+        }
+    }
+
+    fn on_relayed_metadata(&mut self, event: RelayedEvent, downstream: &mut Downstream) {
+        if let Some(plan) = &mut self.reply.plan {
+            plan.read_event(&event);
+        }
+        self.preamble.push(event);
+        if self.has_output() || self.preamble.len() > MAX_PREAMBLE_EVENTS {
+            self.release_preamble(downstream);
+        }
+    }
+
+    fn on_relayed_output(
+        &mut self,
+        event: &RelayedEvent,
+        request: &Request,
+        downstream: &mut Downstream,
+        now: Timestamp,
+    ) -> Option<AttemptEnd> {
+        self.on_output(downstream, now);
+        self.reply.output_bytes += event.data.len();
+        if let RelayedKind::Item(item) = &event.kind {
+            observe::issued(item, request, self.sent.peer.issuer, &mut downstream.ledger_write);
+        }
+        downstream.write_answer(|downstream| downstream.relay(event));
+
+        let RelayedKind::End { stop, id } = &event.kind else { return None };
+        if id.is_none() {
+            // A response with no id cannot be continued.
+            self.sent.upstream_history = None;
+        }
+        Some(AttemptEnd::Finished(*stop))
+    }
+
+    fn on_translated_output(
+        &mut self,
+        event: &Event,
+        request: &Request,
+        downstream: &mut Downstream,
+        now: Timestamp,
+    ) -> Option<AttemptEnd> {
+        // White space is output only once words follow it.
+        if !matches!(event, Event::Text(text) if text.is_blank()) {
+            self.on_output(downstream, now);
+        }
+        self.reply.output_bytes += answer::text_bytes(event);
+        let answer = self.answer.as_mut()?;
+        let peer = &self.sent.peer;
+        if let Err(failure) = downstream.write_answer(|downstream| answer.on_event(event, request, peer, downstream)) {
+            return Some(AttemptEnd::Failed(failure));
+        }
+
+        let Event::Finish(stop) = *event else { return None };
+        if self.reply.usage.is_none() && request.protocol == ClientProtocol::Anthropic {
+            // Claude Code decides from these counts when to compact, and without them it never would.
+            return Some(AttemptEnd::NeedsUsage(stop));
+        }
+        downstream.finish(stop, self.reply.usage.as_ref());
+        Some(AttemptEnd::Finished(stop))
+    }
+
+    /// Before the first output, the client gets what was held back.
+    fn on_output(&mut self, downstream: &mut Downstream, now: Timestamp) {
+        if self.reply.first_output_at.is_none() {
+            self.reply.first_output_at = Some(now);
+            downstream.pass_on_late_headers();
+            self.release_preamble(downstream);
+        }
+    }
+
+    /// How much of the answer is kept until the reply ends. A translated answer is kept whole, for the events that close
+    /// its items. Of a relayed one, the writer keeps what a non-streamed reply or a transcript needs.
+    fn answer_bytes(&self, downstream: &Downstream) -> usize {
+        match &self.answer {
+            Some(answer) => answer.size(),
+            None => downstream.writer.relayed_bytes_held(),
+        }
+    }
+
+    /// Counts all that this attempt holds against the memory limit.
+    fn count_memory(&mut self, downstream: &Downstream) -> Result<(), Failure> {
+        let preamble_bytes: usize = self.preamble.iter().map(|event| event.data.len()).sum();
+        let held = self.answer_bytes(downstream) + preamble_bytes + self.decoder.held();
+        if held <= SMALL_OUTPUT_BYTES {
+            // An ordinary answer is never cut off because other requests have filled the memory.
+            self.limits.permit.force_to(held);
+            return Ok(());
+        }
+        self.limits.permit.grow_to(held).map_err(|full| Failure::new(FailureKind::Server, full.to_string()))
+    }
+}
+
+/// Whether this is the terminal event of a reply that the provider regards as complete.
+fn reports_success(event: &Event) -> bool {
+    match event {
+        Event::Finish(stop) | Event::Relayed(RelayedEvent { kind: RelayedKind::End { stop, .. }, .. }) => {
+            *stop == StopReason::Done
+        }
+        _ => false,
+    }
+}

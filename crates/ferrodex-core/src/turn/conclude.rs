@@ -1,0 +1,208 @@
+//! Ends an attempt: records how it went, and after a failure carries out what [`retry::decide`] says.
+
+use ferrodex_wire::failure::{ClassifiedFailure, Failure, FailureKind};
+use ferrodex_wire::model::event::{StopReason, Usage};
+use jiff::Timestamp;
+use secrecy::ExposeSecret;
+
+use super::attempt::{Attempt, AttemptEnd};
+use super::error::{self, LONGEST_CLIENT_WAIT, TurnError};
+use super::record_builder::{Charge, SendResult};
+use super::retry::{self, Decision, FailedSend, NextStep};
+use super::send::DueSend;
+use super::{Action, Phase, Turn};
+use crate::custody::ledger::{Fact, LedgerEntry, LedgerWrite, Scope};
+use crate::estimate;
+use crate::log::record::{LoggedError, Outcome};
+use crate::log::usage::Plan;
+
+/// A failure, with what has been worked out about it from the request.
+struct Diagnosis {
+    classified: ClassifiedFailure,
+    logged_error: LoggedError,
+    is_empty_reply: bool,
+    marks: Vec<LedgerEntry>,
+}
+
+impl Turn {
+    /// A reply that finished is concluded at once. Any other end needs a pass over the history, so it waits for the
+    /// driver to find a thread for that.
+    pub(super) fn on_attempt_end(&mut self, end: AttemptEnd, now: Timestamp) {
+        match (std::mem::replace(&mut self.phase, Phase::Idle), end) {
+            (Phase::Reading(attempt), end @ AttemptEnd::Finished(_)) => self.conclude(*attempt, end, now),
+            (Phase::Reading(attempt), end) => self.phase = Phase::Concluding(attempt, end),
+            (other, _) => self.phase = other,
+        }
+    }
+
+    pub(super) fn conclude(&mut self, attempt: Attempt, end: AttemptEnd, now: Timestamp) {
+        match end {
+            AttemptEnd::Finished(stop) => self.on_success(attempt, stop, now),
+            AttemptEnd::NeedsUsage(stop) => {
+                self.request.restore_history();
+                let usage = Usage { input: estimate::input_tokens(&self.request.parsed), ..Usage::default() };
+                self.downstream.finish(stop, Some(&usage));
+                self.on_success(attempt, stop, now);
+            }
+            AttemptEnd::Failed(failure) => {
+                let diagnosis = self.diagnose(&attempt, failure, now);
+                self.on_failure(&attempt, diagnosis, now);
+            }
+            AttemptEnd::Empty => {
+                let failure = Failure::new(FailureKind::Server, "the model's reply was empty");
+                let diagnosis = Diagnosis { is_empty_reply: true, ..self.diagnose(&attempt, failure, now) };
+                self.on_failure(&attempt, diagnosis, now);
+            }
+            AttemptEnd::TooLarge(failure) => {
+                self.abandon(&attempt, Outcome::Failed);
+                self.fail(TurnError::own(failure), now);
+            }
+        }
+    }
+
+    /// Ends an attempt whose reply is no longer wanted, through no fault of its peer.
+    pub(super) fn abandon(&mut self, attempt: &Attempt, outcome: Outcome) {
+        self.queued.push_back(Action::DropUpstream);
+        self.record_rate_limit(attempt);
+        self.record.send_ended(attempt, SendResult::new(outcome, Charge::Partial), &self.request);
+    }
+
+    fn on_success(&mut self, mut attempt: Attempt, stop: StopReason, now: Timestamp) {
+        self.queued.push_back(Action::ReleaseUpstream);
+        self.record_rate_limit(&attempt);
+        // An upstream answers a warm-up without checking its opaque values or its limits, so that proves nothing.
+        if !self.request.parsed.warm_up {
+            self.selector.record_success(attempt.sent.peer_id, attempt.sent.sent_at, now);
+            if stop == StopReason::Done {
+                self.downstream.ledger_write.facts.append(&mut attempt.sent.values_on_trial);
+            }
+        }
+        self.upstream_history = attempt.sent.upstream_history.take();
+        let outcome = if stop == StopReason::Done { Outcome::Completed } else { Outcome::Incomplete };
+        self.record.send_ended(&attempt, SendResult::new(outcome, Charge::Complete), &self.request);
+        self.end(outcome, None, now);
+    }
+
+    /// Classifies the failure without secrets or quoted conversation text, and finds the suspects of a rejection.
+    fn diagnose(&mut self, attempt: &Attempt, mut failure: Failure, now: Timestamp) -> Diagnosis {
+        self.request.restore_history();
+        let peer = &attempt.sent.peer;
+        let callers_secret = self.request.client.secret.as_ref().map(ExposeSecret::expose_secret);
+        let header_values = peer.target.headers.values().filter_map(|value| value.to_str().ok());
+        failure.redact(peer.credential().secret().into_iter().chain(callers_secret).chain(header_values));
+
+        let classified = failure.for_request(&self.request.parsed);
+        let marks = match &classified.failure.rejection {
+            Some(rejection) => {
+                let as_sent = self.preparer(attempt.sent.peer_id, attempt.sent.sent_at);
+                as_sent.marks_for(rejection, attempt.sent.omitted_items, now)
+            }
+            None => Vec::new(),
+        };
+        let logged_error = error::logged_error(&classified.failure, &classified.log_message);
+        Diagnosis { classified, logged_error, is_empty_reply: false, marks }
+    }
+
+    fn on_failure(&mut self, attempt: &Attempt, diagnosis: Diagnosis, now: Timestamp) {
+        let peer_id = attempt.sent.peer_id;
+        self.queued.push_back(Action::DropUpstream);
+        self.record_rate_limit(attempt);
+        self.record.send_ended(attempt, failed_send_result(attempt, &diagnosis), &self.request);
+
+        let Decision { penalty, rules_out_target, next } = self.decide(attempt, &diagnosis, now);
+        if let Some(penalty) = &penalty {
+            self.selector.record_failure(peer_id, penalty, now);
+        }
+        if rules_out_target {
+            self.selector.target_state_mut(peer_id).is_ruled_out = true;
+        }
+        let has_stored_marks = self.apply_marks(diagnosis.marks);
+
+        // A client's retry can succeed if the next turn will leave out what was rejected, or if the fault passes soon.
+        let failure = &diagnosis.classified.failure;
+        let passes_soon =
+            failure.kind.is_transient() && failure.retry_after.is_none_or(|delay| delay <= LONGEST_CLIENT_WAIT);
+        let mut error = TurnError::from_peer(diagnosis.classified, &attempt.sent.peer, has_stored_marks || passes_soon);
+        match next {
+            NextStep::Resend(resend) => {
+                self.retries.count_resend(resend.reason);
+                if let Some(adjustment) = resend.adjustment {
+                    self.selector.target_state_mut(peer_id).adjustments.push(adjustment);
+                }
+                self.phase = Phase::Due(DueSend::to_peer(peer_id, resend.reason, now + resend.delay));
+            }
+            NextStep::FailOver => {
+                self.retries.fail_over(error);
+                self.phase = Phase::Due(DueSend::failover_from(peer_id, now));
+            }
+            NextStep::GiveUp(reason) => {
+                self.record.set_no_retry_reason(reason);
+                if penalty.is_some() {
+                    self.selector.add_retry_advice(&mut error, now);
+                }
+                self.fail(error, now);
+            }
+        }
+    }
+
+    /// Gathers what [`retry::decide`] needs to know, and asks it.
+    fn decide(&self, attempt: &Attempt, diagnosis: &Diagnosis, now: Timestamp) -> Decision {
+        let peer_id = attempt.sent.peer_id;
+        let send_budget = self.environment.config.send_budget;
+        let send = FailedSend {
+            failure: &diagnosis.classified.failure,
+            logged_error: &diagnosis.logged_error,
+            is_empty_reply: diagnosis.is_empty_reply,
+            marks: &diagnosis.marks,
+            request: &self.request.parsed,
+            peer: &attempt.sent.peer,
+            transport: attempt.sent.transport,
+            is_translated: attempt.is_translated(),
+            is_summary: attempt.is_summary(),
+            is_continuation: attempt.sent.omitted_items.is_some(),
+            adjustments: &self.selector.target_state(peer_id).adjustments,
+            rate_limit: self.selector.rate_limit(peer_id, now),
+            combo_cooldown: self.selector.combo.as_ref().and_then(|combo| combo.cooldown),
+            alternatives: self.selector.alternatives(peer_id),
+            blocker: retry::resend_blocker(self.downstream.is_committed(), self.record.send_count(), send_budget),
+        };
+        retry::decide(&send, &self.retries, now)
+    }
+
+    /// Applies the marks to the rest of this turn, and queues for the ledger those that outlast it. Returns whether
+    /// there are any of those.
+    fn apply_marks(&mut self, marks: Vec<LedgerEntry>) -> bool {
+        let mut write = LedgerWrite { facts: marks, ..LedgerWrite::default() };
+        self.ledger.apply(&write);
+        if self.request.client.thread.is_none() {
+            // Marks for one thread are of no use later, since no other request can name this one's thread.
+            write.facts.retain(|entry| matches!(&entry.fact, Fact::Refused(mark) if mark.scope == Scope::Everywhere));
+        }
+        let has_stored_marks = !write.facts.is_empty();
+        self.downstream.ledger_write.facts.append(&mut write.facts);
+        has_stored_marks
+    }
+
+    fn record_rate_limit(&self, attempt: &Attempt) {
+        let plan_limit = attempt.reply.plan.as_ref().and_then(Plan::allowance);
+        if let Some(status) = plan_limit.or(attempt.reply.rate_limit) {
+            self.selector.record_rate_limit(attempt.sent.peer_id, status);
+        }
+    }
+}
+
+fn failed_send_result(attempt: &Attempt, diagnosis: &Diagnosis) -> SendResult {
+    let failure = &diagnosis.classified.failure;
+    let charge = if diagnosis.is_empty_reply {
+        Charge::Complete
+    } else if attempt.has_output() || (attempt.reply.usage.is_some() && !failure.from_upstream) {
+        Charge::Partial
+    } else {
+        Charge::None
+    };
+    SendResult {
+        error: Some(diagnosis.logged_error.clone()),
+        mark_count: diagnosis.marks.len(),
+        ..SendResult::new(Outcome::Failed, charge)
+    }
+}

@@ -1,0 +1,143 @@
+//! The client's request as a turn holds it. Nothing that is done for one target changes it.
+
+use ferrodex_wire::ClientKind;
+use ferrodex_wire::failure::Failure;
+use ferrodex_wire::model::request::{Item, Request};
+use ferrodex_wire::reply::ReplyFormat;
+use jiff::Timestamp;
+use secrecy::SecretString;
+
+use super::TurnEnvironment;
+use super::transcript::{Transcript, UpstreamHistory};
+use crate::config::file::Trigger;
+use crate::custody::LedgerKeys;
+use crate::estimate;
+use crate::routing::Route;
+use crate::thread::ThreadId;
+
+/// Who is asking.
+#[derive(Debug, Clone, Default)]
+pub struct Client {
+    pub kind: ClientKind,
+    /// `None` if the request names no thread.
+    pub thread: Option<ThreadId>,
+    /// For a sub-agent, the thread that started it.
+    pub parent_thread: Option<ThreadId>,
+    /// The client's name for the agent, such as `/root/worker`.
+    pub agent: Option<String>,
+    /// The name of its client key.
+    pub key_name: Option<String>,
+    /// What made it ask for a compaction, if it says.
+    pub compaction_trigger: Option<Trigger>,
+    /// The account that it is logged in to, if that outlasts its token.
+    pub account: Option<String>,
+    /// Its own login token or API key.
+    pub secret: Option<SecretString>,
+}
+
+/// A request that the server has read and routed.
+pub struct AdmittedRequest {
+    pub request: Request,
+    pub client: Client,
+    /// If routing failed, that failure becomes the reply.
+    pub route: Result<Route, Failure>,
+    pub format: ReplyFormat,
+    /// What the client's WebSocket remembers of its last turn. It is empty over HTTP.
+    pub transcript: Transcript,
+    pub arrived_at: Timestamp,
+    /// The client compressed the body with zstd, and the driver still has those bytes.
+    pub arrived_as_zstd: bool,
+}
+
+/// Decompresses and parses a request again. It must return the request as it was admitted.
+pub type RestoreRequest = Box<dyn FnOnce() -> Request + Send>;
+
+pub(super) struct TurnRequest {
+    /// While the request is compressed, this has only its model and tool names. Call [`Self::restore_history`] first
+    /// to read the history.
+    pub(super) parsed: Request,
+    pub(super) client: Client,
+    /// The thread that custody marks are made for. A request with no thread gets one of its own, so that no other
+    /// conversation shares its marks.
+    pub(super) custody_thread: ThreadId,
+    /// The hashes under which the ledger knows the history's opaque values.
+    pub(super) ledger_keys: LedgerKeys,
+    /// A compaction must come back as a plain summary, even from a target that could encrypt it.
+    pub(super) wants_summary: bool,
+    pub(super) arrived_as_zstd: bool,
+    /// A request is compressed at most once.
+    pub(super) may_compress: bool,
+    compressed: Option<CompressedHistory>,
+    /// The transcript that this request continues. Its items have moved into `parsed`.
+    continued: Transcript,
+    size: usize,
+}
+
+struct CompressedHistory {
+    restore: RestoreRequest,
+    /// Kept so that a cancelled turn can be charged without decompressing it.
+    rough_tokens: u64,
+}
+
+impl TurnRequest {
+    pub(super) fn new(
+        parsed: Request,
+        client: Client,
+        route: &Route,
+        continued: Transcript,
+        arrived_as_zstd: bool,
+    ) -> Self {
+        let custody_thread = client.thread.clone().unwrap_or_else(ThreadId::for_one_request);
+        let models = route.targets.iter().map(|target| target.profile.model.as_str());
+        Self {
+            ledger_keys: LedgerKeys::of(&parsed, custody_thread.id(), models),
+            size: continued.size() + parsed.body.len(),
+            wants_summary: route.wants_summary,
+            may_compress: true,
+            compressed: None,
+            parsed,
+            client,
+            custody_thread,
+            arrived_as_zstd,
+            continued,
+        }
+    }
+
+    /// The bytes of the whole history, which the cost of preparing a send grows with.
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
+    /// A quick estimate of the input, for a send whose provider has not reported one.
+    pub(super) fn rough_tokens(&self) -> u64 {
+        match &self.compressed {
+            Some(compressed) => compressed.rough_tokens,
+            None => estimate::rough_input_tokens(&self.parsed),
+        }
+    }
+
+    /// Drops every reference into the request's body, so that its memory is freed.
+    pub(super) fn drop_history(&mut self, restore: RestoreRequest) {
+        self.compressed = Some(CompressedHistory { restore, rough_tokens: self.rough_tokens() });
+        self.parsed = self.parsed.outline();
+    }
+
+    /// Undoes [`Self::drop_history`], if that was called.
+    pub(super) fn restore_history(&mut self) {
+        if let Some(compressed) = self.compressed.take() {
+            self.parsed = (compressed.restore)();
+        }
+    }
+
+    /// Moves the history, followed by the `output` of the response, into a transcript for the next request.
+    pub(super) fn take_transcript(
+        &mut self,
+        response_id: String,
+        output: Vec<Item>,
+        upstream_history: Option<UpstreamHistory>,
+        environment: &TurnEnvironment,
+    ) -> Transcript {
+        let continued = std::mem::take(&mut self.continued);
+        continued.extend(&mut self.parsed, response_id, output, upstream_history, environment)
+    }
+}

@@ -1,0 +1,8 @@
+//! Turns with scripted upstreams and a simulated clock.
+
+mod driver;
+mod failover;
+mod timeouts;
+mod usage;
+
+pub(super) use driver::client_events;

@@ -1,0 +1,35 @@
+//! Limits how many HTTP requests are being read and admitted at once.
+//!
+//! One thread reads them all, so in a burst nothing is gained by starting every request together: each would be sent
+//! late, and all would be in memory at the same time.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+const MAX_CONCURRENT: usize = 8;
+/// A slow sender or a slow store holds its permit no longer than this, so at least 200 requests start each second.
+const MAX_HOLD: Duration = Duration::from_millis(40);
+
+pub(crate) struct ConcurrencyLimit(Semaphore);
+
+impl Default for ConcurrencyLimit {
+    fn default() -> Self {
+        Self(Semaphore::new(MAX_CONCURRENT))
+    }
+}
+
+impl ConcurrencyLimit {
+    /// Starts `work` when a permit is free, in order of arrival. Work that is slow goes on without its permit.
+    pub(crate) async fn run<T>(&self, work: impl Future<Output = T>) -> T {
+        let permit = self.0.acquire().await;
+        let mut work = pin!(work);
+        if let Ok(result) = timeout(MAX_HOLD, &mut work).await {
+            return result;
+        }
+        drop(permit);
+        work.await
+    }
+}

@@ -1,4 +1,0 @@
-//! The limits that all requests share.
-
-pub(crate) mod concurrency;
-pub(crate) mod memory;

@@ -1,0 +1,59 @@
+//! What is known of a request apart from its body.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ferrodex_store::Store;
+use ferrodex_wire::ClientProtocol;
+use http::HeaderMap;
+use http::request::Parts;
+
+use crate::listener::auth::AuthenticatedKey;
+use crate::state::State;
+
+/// The route that a request came to, which says how to read it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ApiRoute {
+    Responses,
+    ResponsesCompact,
+    Messages,
+    ChatCompletions,
+}
+
+impl ApiRoute {
+    pub(super) fn protocol(self) -> ClientProtocol {
+        match self {
+            Self::Responses | Self::ResponsesCompact => ClientProtocol::Responses,
+            Self::Messages => ClientProtocol::Anthropic,
+            Self::ChatCompletions => ClientProtocol::Chat,
+        }
+    }
+}
+
+/// All the requests on one WebSocket share the context of its upgrade.
+pub(super) struct RequestContext {
+    pub(super) state: Arc<State>,
+    pub(super) route: ApiRoute,
+    pub(super) headers: HeaderMap,
+    /// The body of an HTTP request as it was sent, if it was compressed with zstd.
+    pub(super) zstd_body: Option<Bytes>,
+    pub(super) key: AuthenticatedKey,
+    /// The store, with the ledger of that client key.
+    pub(super) store: Store,
+}
+
+impl RequestContext {
+    pub(super) fn new(state: Arc<State>, route: ApiRoute, head: Parts, zstd_body: Option<Bytes>) -> Arc<Self> {
+        let key = AuthenticatedKey::of(&head.extensions);
+        let store = match key.name() {
+            Some(name) => state.store.for_client_key(&name),
+            None => state.store.clone(),
+        };
+        Arc::new(Self { state, route, headers: head.headers, zstd_body, key, store })
+    }
+
+    /// Returns `None` if the header is missing, empty or not text.
+    pub(super) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name).and_then(|value| value.to_str().ok()).filter(|value| !value.is_empty())
+    }
+}

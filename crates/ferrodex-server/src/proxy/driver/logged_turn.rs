@@ -1,0 +1,79 @@
+//! Makes sure that every turn is logged, even if its client hangs up or its code panics.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use ferrodex_core::log::record::LogRecord;
+use ferrodex_core::turn::{Action, Input, Turn};
+use ferrodex_wire::failure::{Failure, FailureKind};
+
+use super::clock::Clock;
+use crate::proxy::INTERNAL_ERROR;
+use crate::proxy::context::RequestContext;
+
+/// A turn that writes its log row when it is dropped, if it has not done so by then.
+///
+/// The lock is never contended. It lets the driver lend the turn to another thread for a long computation.
+pub(super) struct LoggedTurn {
+    turn: Mutex<Turn>,
+    clock: Clock,
+    context: Arc<RequestContext>,
+}
+
+impl LoggedTurn {
+    pub(super) fn new(turn: Turn, clock: Clock, context: Arc<RequestContext>) -> Self {
+        context.state.metrics.turn_began();
+        Self { turn: Mutex::new(turn), clock, context }
+    }
+
+    pub(super) fn poll(&self) -> Action {
+        self.lock().poll(self.clock.now())
+    }
+
+    /// A panic ends this turn alone, and the client still gets a terminal event.
+    pub(super) fn handle(&self, input: Input) {
+        let now = self.clock.now();
+        let mut turn = self.lock();
+        if catch_unwind(AssertUnwindSafe(|| turn.handle(input, now))).is_err() {
+            turn.handle(Input::Abort(Failure::new(FailureKind::Invalid, INTERNAL_ERROR)), now);
+        }
+    }
+
+    /// Reports a turn that has ended to the metrics, the process's log and the request log.
+    pub(super) fn log(&self, record: LogRecord) {
+        let RequestContext { state, store, .. } = &*self.context;
+        state.metrics.observe(&record);
+        tracing::info!(
+            id = record.id,
+            key = record.client_key,
+            thread = record.thread,
+            model = record.target(),
+            status = record.status,
+            sends = record.send_count,
+            ms = record.duration_ms,
+            cost = record.cost,
+            "a request ended"
+        );
+        store.publish_health(state.health.take_updates());
+        store.log(record);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Turn> {
+        self.turn.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for LoggedTurn {
+    fn drop(&mut self) {
+        self.context.state.metrics.turn_ended();
+        self.handle(Input::ClientGone);
+        loop {
+            match self.poll() {
+                Action::Log(record) => self.log(*record),
+                Action::Done(_) => return,
+                // The client gets nothing more, so nothing more needs to be stored or written.
+                _ => {}
+            }
+        }
+    }
+}

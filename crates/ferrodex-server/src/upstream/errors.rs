@@ -1,0 +1,23 @@
+//! The failures of a connection, worded so that the user knows what to do.
+
+use ferrodex_wire::failure::{Failure, FailureKind};
+
+use super::clients::root_cause;
+
+pub(super) fn connection_failure(error: &reqwest::Error) -> Failure {
+    let cause = root_cause(error);
+    if cause.contains("UnknownIssuer") {
+        let message = format!("{cause}; if your network has its own CA, name it in SSL_CERT_FILE");
+        Failure::new(FailureKind::Unreachable, message)
+    } else if error.is_connect() || error.is_builder() {
+        let message = format!("cannot connect: {cause}; check that it is up, and its `baseUrl`");
+        Failure::new(FailureKind::Unreachable, message)
+    } else {
+        Failure::new(FailureKind::Cut, format!("the connection broke: {cause}"))
+    }
+}
+
+pub(super) fn event_too_large(limit: usize) -> Failure {
+    let message = format!("an event of the reply is over ferrodex's limit of {limit} bytes; raise `maxEventBytes`");
+    Failure::new(FailureKind::Invalid, message)
+}
