@@ -5,21 +5,17 @@
 //! signatures then stay in the store, and cannot follow the conversation to Anthropic.
 
 mod blocks;
-mod decode;
-mod encode;
-mod error;
-mod messages;
-mod model;
-mod relay;
-mod reply;
-mod request;
-mod splice;
+mod client;
+mod upstream;
 mod usage;
 mod whole;
 
-pub(crate) use decode::decoder;
-pub(crate) use encode::encode;
-pub(crate) use relay::relay;
-pub use reply::reply;
-pub use request::read_request;
-pub(crate) use splice::{conform, is_claude, splice};
+pub use client::reply::reply;
+pub use client::request::read_request;
+pub(crate) use upstream::decode::decoder;
+pub(crate) use upstream::encode::encode;
+pub(crate) use upstream::relay::relay;
+pub(crate) use upstream::splice::{conform, is_claude, splice};
+
+/// The headers that change what a request means. They are kept in the request's metadata, and a splice sends them on.
+const HEADERS: [&str; 2] = ["anthropic-version", "anthropic-beta"];

@@ -1,8 +1,6 @@
 //! Gemini's `generateContent` protocol.
 
-mod contents;
-mod decode;
-mod encode;
+mod upstream;
 
-pub(crate) use decode::decoder;
-pub(crate) use encode::encode;
+pub(crate) use upstream::decode::decoder;
+pub(crate) use upstream::encode::encode;

@@ -128,7 +128,11 @@ pub(crate) fn decode<'a>(
             decoder.decode(payload, &mut events);
         }
     }
-    reader.finish().into_iter().filter(|_| clean).for_each(|payload| decoder.decode(payload, &mut events));
+    if clean {
+        for payload in reader.finish() {
+            decoder.decode(payload, &mut events);
+        }
+    }
     decoder.end(clean, &mut events);
     events
 }

@@ -4,10 +4,10 @@
 //! namespace `collaboration`. So the tools go upstream under another namespace without that keyword, and their calls
 //! get the first name back.
 
-use super::item::{read_item, write_item};
-use super::tool::carries_agent_message;
 use crate::json::{Json, Raw, Writer};
 use crate::model::request::{Item, ItemKind};
+use crate::protocols::responses::item::{read_item, write_item};
+use crate::protocols::responses::tool::carries_agent_message;
 
 pub(super) const RESERVED: &str = "collaboration";
 pub(super) const RENAMED: &str = "collaboration_plain";

@@ -1,12 +1,12 @@
 //! Writes a client's request for OpenAI, keeping every byte that need not change.
 
-use super::item::{PASSTHROUGH, write_item};
 use super::plaintext;
 use crate::EncodedRequest;
 use crate::json::{Json, Raw, Text, Writer};
 use crate::model::conversation::Positions;
 use crate::model::request::{Item, ItemKind, ItemPosition, Source, ToolKind};
 use crate::profile::Dialect;
+use crate::protocols::responses::item::{PASSTHROUGH, write_item};
 use crate::protocols::splice::{Splice, SpliceTransport};
 
 /// Parameters that the ChatGPT backend refuses.

@@ -2,15 +2,14 @@
 
 use http::HeaderMap;
 
-use super::blocks::read_history;
 use crate::ClientProtocol;
 use crate::json::{Json, Text};
 use crate::model::request::{Format, Options, Request, RequestError, Tool, ToolChoice, ToolKind, ToolName};
+use crate::protocols::anthropic::HEADERS;
+use crate::protocols::anthropic::blocks::read_history;
 use crate::protocols::encoding::thinking_budget;
 use crate::schema::Schema;
 
-/// The headers that are part of what a request means. They are kept in its metadata.
-pub(super) const HEADERS: [&str; 2] = ["anthropic-version", "anthropic-beta"];
 /// Starts a system block that only Anthropic reads. It varies, which would spoil anyone else's prefix cache.
 const BILLING: &str = "x-anthropic-billing-header:";
 /// Claude Code declares this tool only to switch tool search on.

@@ -2,15 +2,15 @@
 
 use bytes::Bytes;
 
-use super::headers::is_shown;
-use super::item::read_item;
 use super::plaintext::restored_call;
-use super::usage::{read_usage, write_usage};
 use crate::failure::Failure;
 use crate::id;
 use crate::json::{Document, Json, Raw, Text, Writer};
 use crate::model::event::{Decoder, Event, RelayedEvent, RelayedKind, StopReason};
 use crate::protocols::decoding::unreadable;
+use crate::protocols::responses::headers::is_shown;
+use crate::protocols::responses::item::read_item;
+use crate::protocols::responses::usage::{read_usage, write_usage};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Relay {

@@ -2,12 +2,12 @@
 
 use bytes::Bytes;
 
-use super::usage::Tally;
-use super::whole;
 use crate::failure::Failure;
 use crate::json::{Json, TextBuffer};
 use crate::model::event::{Decoder, Event, RelayedEvent, RelayedKind, StopReason};
 use crate::model::request::{Item, ItemKind, Reasoning};
+use crate::protocols::anthropic::usage::Tally;
+use crate::protocols::anthropic::whole;
 use crate::protocols::decoding;
 use crate::protocols::decoding::{Ending, Reading, filled};
 

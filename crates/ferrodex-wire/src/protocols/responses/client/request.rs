@@ -1,10 +1,10 @@
 //! Reads a client's request.
 
-use super::item::read_item;
-use super::tool::{read_name, read_tools};
 use crate::ClientProtocol;
 use crate::json::Json;
 use crate::model::request::{Format, Item, Options, Part, Request, RequestError, ToolChoice, ToolName};
+use crate::protocols::responses::item::read_item;
+use crate::protocols::responses::tool::{read_name, read_tools};
 
 /// Reads an HTTP body or a `response.create` message. No item of the history, however damaged, makes it fail.
 pub fn read_request(body: Json<'_>) -> Result<Request, RequestError> {

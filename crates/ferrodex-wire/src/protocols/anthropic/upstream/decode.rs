@@ -1,10 +1,10 @@
 //! A Messages reply as events.
 
-use super::usage::Tally;
 use crate::failure::{Failure, FailureKind};
 use crate::json::{Json, TextBuffer};
 use crate::model::event::{Decoder, Event, StopReason};
 use crate::model::signature::{ReasoningFormat, ReasoningSignature};
+use crate::protocols::anthropic::usage::Tally;
 use crate::protocols::decoding;
 use crate::protocols::decoding::{Calls, Ending, Reading, emit, filled, stopped};
 

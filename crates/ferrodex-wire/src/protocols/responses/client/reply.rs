@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::error::{Wording, word};
-use super::headers;
-use super::item::{read_item, type_name, write_item, write_members, write_text_part};
-use super::usage::write_usage;
 use crate::id;
 use crate::json::{Document, Raw, Text, Writer};
 use crate::model::event::{RelayedEvent, RelayedKind, StopReason, Usage};
 use crate::model::request::{Call, Item, ItemKind, Part, Request, Role, ToolKind};
+use crate::protocols::responses::headers;
+use crate::protocols::responses::item::{read_item, type_name, write_item, write_members, write_text_part};
+use crate::protocols::responses::usage::write_usage;
 use crate::reply::{ClientError, ErrorResponse, Outbox, ReplyFormat, ReplyWriter};
 
 /// The other members of a request that a response must repeat, if only as null.

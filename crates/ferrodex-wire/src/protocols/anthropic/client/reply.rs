@@ -3,12 +3,12 @@
 use serde_json::json;
 
 use super::error::{Wording, word};
-use super::usage::write_counts;
-use super::whole::{self, Whole, write_delta};
 use crate::id;
 use crate::json::{Document, Text, Writer};
 use crate::model::event::{RelayedEvent, RelayedKind, StopReason, Usage};
 use crate::model::request::{Call, Request};
+use crate::protocols::anthropic::usage::write_counts;
+use crate::protocols::anthropic::whole::{self, Whole, write_delta};
 use crate::reply::{ClientError, ErrorResponse, Outbox, ReplyFormat, ReplyWriter};
 
 pub fn reply(request: &Request, is_claude_code: bool) -> Box<dyn ReplyWriter> {

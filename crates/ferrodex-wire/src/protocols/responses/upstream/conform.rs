@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use super::item::type_name;
 use crate::id;
 use crate::json::Text;
 use crate::model::request::{Item, ItemKind, Role};
 use crate::profile::Dialect;
+use crate::protocols::responses::item::type_name;
 
 const MAX_ID: usize = 64;
 const MAX_NAME: usize = 128;

@@ -3,14 +3,14 @@
 //! A client that names the model as Anthropic does is taken to know what that model accepts. One that reaches it under
 //! another name has guessed, so its system messages and its thinking are fitted to the model.
 
-use super::blocks::write_blocks;
 use super::encode::{BINDING_CONTROLS, VERSION, thinking_member};
 use super::model::{Model, Thinking};
-use super::request::HEADERS;
 use crate::json::{Raw, Writer};
 use crate::model::conversation::Positions;
 use crate::model::request::{Content, Envelope, Item, ItemKind, ItemPosition, Part, Request, Role};
 use crate::profile::{Body, Profile};
+use crate::protocols::anthropic::HEADERS;
+use crate::protocols::anthropic::blocks::write_blocks;
 use crate::protocols::splice::Splice;
 use crate::{EncodedRequest, id};
 

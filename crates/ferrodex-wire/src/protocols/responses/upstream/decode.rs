@@ -1,13 +1,13 @@
 //! A Responses reply as neutral events. What was not streamed is taken from its finished item, and an item that was
 //! never finished from the final response.
 
-use super::usage::read_usage;
 use crate::failure::{Failure, FailureKind};
 use crate::json::{Json, Text, TextBuffer};
 use crate::model::event::{Decoder, Event, StopReason};
 use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::protocols::decoding;
 use crate::protocols::decoding::{Calls, Draft, Ending, Reading, emit, filled, stopped};
+use crate::protocols::responses::usage::read_usage;
 
 pub(crate) fn decoder() -> Box<dyn Decoder> {
     decoding::decoder(Items::default())

@@ -1,0 +1,5 @@
+//! The client side of the Messages protocol: reads a client's request, and writes the reply or the error.
+
+mod error;
+pub(super) mod reply;
+pub(super) mod request;
