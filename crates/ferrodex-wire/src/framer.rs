@@ -11,7 +11,7 @@ pub trait Framer: Send {
     fn finish(&mut self) -> Vec<Bytes>;
 }
 
-/// An event is larger than the limit, which this holds.
+/// The error for an event that is larger than the limit. It holds that limit, in bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("an event is larger than {0} bytes")]
 pub struct EventTooLarge(pub usize);

@@ -1,9 +1,10 @@
-//! JSON that is walked once and never re-encoded.
+//! Reads JSON in one pass, and writes it again without decoding or copying its long strings.
 //!
-//! [`Document::parse`] validates a buffer and indexes its values. [`Json`] views read that index. What is kept
-//! afterwards, a [`Text`] or a [`Raw`], is a counted reference into the buffer, still escaped, and a [`Writer`] puts
-//! those references into the next body.
+//! [`Document::parse`] validates a buffer and indexes its values, and a [`Json`] is a view into that index. A value
+//! that must outlive the document is taken as a [`Text`] or a [`Raw`]. Both are reference-counted slices of the buffer,
+//! still escaped, and a [`Writer`] puts those slices into the next body.
 
+mod rope;
 mod text;
 mod walk;
 mod writer;
@@ -12,19 +13,25 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 
+pub use rope::{Chunks, Rope};
 pub use text::{Text, TextBuffer};
 pub use walk::{DEFAULT_MAX_DEPTH, Error};
-use walk::{Kind, Node};
-pub use writer::{Chunks, Joined, Rope, ToJson, Writer};
+use walk::{Node, NodeKind};
+pub use writer::{Joined, ToJson, Writer};
+
+/// The index of a [`Json`] that stands for a missing value. No node has it.
+const ABSENT: usize = usize::MAX;
 
 /// A valid JSON buffer and the index of its values.
 pub struct Document {
     source: Bytes,
     nodes: Vec<Node>,
+    /// Whether any string has a surrogate escape. If none has, nothing needs to be checked for lone surrogates.
     has_surrogates: bool,
 }
 
 impl Document {
+    /// Parses JSON that is nested at most [`DEFAULT_MAX_DEPTH`] levels deep.
     pub fn parse(source: Bytes) -> Result<Self, Error> {
         Self::parse_to_depth(source, DEFAULT_MAX_DEPTH)
     }
@@ -32,13 +39,13 @@ impl Document {
     /// Accepts what `serde_json` accepts as a `RawValue`, lone surrogate escapes included, up to `max_depth` levels.
     pub fn parse_to_depth(source: Bytes, max_depth: usize) -> Result<Self, Error> {
         let nodes = walk::index(&source, max_depth)?;
-        let has_surrogates = nodes.iter().any(|node| node.kind == Kind::SurrogateString);
+        let has_surrogates = nodes.iter().any(|node| node.kind == NodeKind::SurrogateString);
         Ok(Self { source, nodes, has_surrogates })
     }
 
-    /// Whether its arrays, at any depth, have more than `limit` elements between them.
+    /// Whether all the document's arrays, at any depth, have more than `limit` elements in total.
     pub fn has_more_elements_than(&self, limit: usize) -> bool {
-        let mut elements = (0..self.nodes.len()).flat_map(|index| self.root().at(index).elements());
+        let mut elements = (0..self.nodes.len()).flat_map(|index| self.root().with_index(index).elements());
         self.nodes.len() > limit && elements.nth(limit).is_some()
     }
 
@@ -47,8 +54,8 @@ impl Document {
     }
 }
 
-/// A value in a [`Document`], or the absence of one. Reading an absent or mistyped value gives `None` or nothing to
-/// iterate, so lookups chain: `event.get("response").get("id").text()`.
+/// A value in a [`Document`], or the absence of one. Reading a value that is absent or has another type gives `None` or
+/// an empty iterator, so lookups can be chained: `event.get("response").get("id").text()`.
 #[derive(Clone, Copy)]
 pub struct Json<'a> {
     document: &'a Document,
@@ -62,53 +69,60 @@ impl<'a> Json<'a> {
     }
 
     #[inline]
-    fn kind(self) -> Option<Kind> {
+    fn kind(self) -> Option<NodeKind> {
         self.node().map(|node| node.kind)
     }
 
-    fn at(self, index: usize) -> Self {
+    fn with_index(self, index: usize) -> Self {
         Self { index, ..self }
     }
 
-    fn children(self, of: Kind) -> impl Iterator<Item = Json<'a>> {
-        let end = self.node().filter(|node| node.kind == of).map_or(0, |node| node.next as usize);
+    /// The direct children of this value if it is a `container`. Those of an object alternate between key and value.
+    fn children(self, container: NodeKind) -> impl Iterator<Item = Json<'a>> {
+        let end = self.node().filter(|node| node.kind == container).map_or(0, |node| node.next as usize);
         let mut next = self.index.saturating_add(1);
         std::iter::from_fn(move || {
-            let child = (next < end).then(|| self.at(next))?;
+            if next >= end {
+                return None;
+            }
+            let child = self.with_index(next);
             next = child.node()?.next as usize;
             Some(child)
         })
     }
 
-    /// The first member named `key`.
+    /// The value of the first field named `key`.
     #[inline]
     pub fn get(self, key: &str) -> Self {
-        let object = self.node().filter(|node| node.keys & walk::key_bit(key.as_bytes()) != 0);
-        self.at(object.and_then(|object| self.find(key, object.next as usize)).unwrap_or(usize::MAX))
+        let object = self.node().filter(|node| node.key_bits & walk::key_bit(key.as_bytes()) != 0);
+        let index = object.and_then(|object| self.find_field(key, object.next as usize));
+        self.with_index(index.unwrap_or(ABSENT))
     }
 
-    fn find(self, key: &str, end: usize) -> Option<usize> {
-        let mut at = self.index + 1;
-        while let Some([name, value, ..]) = self.document.nodes.get(at..end) {
-            if self.spells(name, key) {
-                return Some(at + 1);
+    /// Returns the index of the value of `key` in this object, whose nodes stop before `end`.
+    fn find_field(self, key: &str, end: usize) -> Option<usize> {
+        let mut index = self.index + 1;
+        while let Some([name, value, ..]) = self.document.nodes.get(index..end) {
+            if self.node_decodes_to(name, key) {
+                return Some(index + 1);
             }
-            at = value.next as usize;
+            index = value.next as usize;
         }
         None
     }
 
     /// The first element of an array.
     pub fn first(self) -> Self {
-        self.elements().next().unwrap_or(self.at(usize::MAX))
+        self.elements().next().unwrap_or(self.with_index(ABSENT))
     }
 
     pub fn elements(self) -> impl Iterator<Item = Json<'a>> {
-        self.children(Kind::Array)
+        self.children(NodeKind::Array)
     }
 
+    /// The keys and values of an object, in the order that they were written.
     pub fn fields(self) -> impl Iterator<Item = (Json<'a>, Json<'a>)> {
-        let mut children = self.children(Kind::Object);
+        let mut children = self.children(NodeKind::Object);
         std::iter::from_fn(move || Some((children.next()?, children.next()?)))
     }
 
@@ -121,56 +135,57 @@ impl<'a> Json<'a> {
         self.node().is_some()
     }
 
-    /// Present and not null.
+    /// Whether the value is present and not null.
     pub fn is_set(self) -> bool {
-        self.kind().is_some_and(|kind| kind != Kind::Null)
+        self.kind().is_some_and(|kind| kind != NodeKind::Null)
     }
 
     pub fn is_object(self) -> bool {
-        self.kind() == Some(Kind::Object)
+        self.kind() == Some(NodeKind::Object)
     }
 
     pub fn is_array(self) -> bool {
-        self.kind() == Some(Kind::Array)
+        self.kind() == Some(NodeKind::Array)
     }
 
     pub fn is_string(self) -> bool {
-        matches!(self.kind(), Some(Kind::PlainString | Kind::EscapedString | Kind::SurrogateString))
+        matches!(self.kind(), Some(NodeKind::PlainString | NodeKind::EscapedString | NodeKind::SurrogateString))
     }
 
     /// Whether this is a string that decodes to `expected`.
     #[inline]
     pub fn is(self, expected: &str) -> bool {
-        self.node().is_some_and(|node| self.spells(node, expected))
+        self.node().is_some_and(|node| self.node_decodes_to(node, expected))
     }
 
-    /// Nearly every comparison is settled by the length alone.
+    /// Whether `node` is a string that decodes to `expected`. The length alone settles nearly every comparison.
     #[inline]
-    fn spells(self, node: &Node, expected: &str) -> bool {
+    fn node_decodes_to(self, node: &Node, expected: &str) -> bool {
         let content = || &self.document.source[node.range().start + 1..node.range().end - 1];
         match node.kind {
-            Kind::PlainString => node.range().len() == expected.len() + 2 && content() == expected.as_bytes(),
-            Kind::EscapedString | Kind::SurrogateString => text::spells(content(), expected),
+            NodeKind::PlainString => node.range().len() == expected.len() + 2 && content() == expected.as_bytes(),
+            NodeKind::EscapedString | NodeKind::SurrogateString => text::decodes_to(content(), expected),
             _ => false,
         }
     }
 
-    /// The value as it was written; empty if it is absent.
+    /// The value's source, exactly as it was written. It is empty if the value is absent.
     #[inline]
     pub fn bytes(self) -> &'a [u8] {
         self.node().and_then(|node| self.document.source.get(node.range())).unwrap_or_default()
     }
 
-    /// It goes by the index alone, since to look at either end of a long string is to miss the cache.
+    /// The content of a string, without its quotes. The type is taken from the index, because reading the ends of a
+    /// long string would miss the CPU cache.
     fn unquoted(self) -> Option<&'a [u8]> {
         let quoted = self.bytes();
         self.is_string().then(|| &quoted[1..quoted.len() - 1])
     }
 
-    /// A string, decoded. For names and codes; conversation text stays a [`Text`].
+    /// Decodes a string. Use this for names and codes; conversation text should stay a [`Text`].
     pub fn str(self) -> Option<Cow<'a, str>> {
         let content = self.unquoted()?;
-        if self.kind() == Some(Kind::PlainString) {
+        if self.kind() == Some(NodeKind::PlainString) {
             return str::from_utf8(content).ok().map(Cow::Borrowed);
         }
         Some(text::unescape(content))
@@ -180,14 +195,16 @@ impl<'a> Json<'a> {
         self.str().map(Cow::into_owned)
     }
 
-    /// A string, still escaped and not copied, unless it has a lone surrogate escape to replace with U+FFFD.
+    /// Returns a string still escaped. It is copied only if it has a lone surrogate escape, which becomes U+FFFD.
     pub fn text(self) -> Option<Text> {
         let escaped = self.document.source.slice_ref(self.unquoted()?);
-        let suspect = self.kind() == Some(Kind::SurrogateString);
-        Some(Text::from_escaped(if suspect { text::mend_surrogates(escaped) } else { escaped }))
+        if self.kind() == Some(NodeKind::SurrogateString) {
+            return Some(Text::from_escaped(text::replace_lone_surrogates(escaped)));
+        }
+        Some(Text::from_escaped(escaped))
     }
 
-    /// A string, or any other value as its JSON source.
+    /// Returns the content of a string, or the JSON source of any other value. It is empty for null and absent values.
     pub(crate) fn source_text(self) -> Text {
         self.text().or_else(|| Some(self.portable()?.to_text())).unwrap_or_default()
     }
@@ -196,9 +213,12 @@ impl<'a> Json<'a> {
         self.parsed()
     }
 
-    /// A count, which some servers write as `12.0`.
+    /// Reads a non-negative integer. Some servers write counts as `12.0`, so that form is accepted too.
     pub fn u64(self) -> Option<u64> {
-        self.parsed().or_else(|| self.f64().filter(|n| *n >= 0.0 && n.fract() == 0.0).map(|n| n as u64))
+        self.parsed().or_else(|| {
+            let number = self.f64()?;
+            (number >= 0.0 && number.fract() == 0.0).then_some(number as u64)
+        })
     }
 
     pub fn f64(self) -> Option<f64> {
@@ -209,22 +229,23 @@ impl<'a> Json<'a> {
         str::from_utf8(self.bytes()).ok()?.parse().ok()
     }
 
-    /// The value byte for byte, to be spliced into another body.
+    /// Returns the value byte for byte, to be spliced into another body.
     pub fn raw(self) -> Option<Raw> {
         self.node().map(|node| Raw(self.document.source.slice(node.range())))
     }
 
-    /// The value for a translated body: as [`Self::raw`], with lone surrogates replaced and null taken as absent.
+    /// Returns the value for use in a translated body. Unlike [`Self::raw`], this replaces lone surrogates, which some
+    /// providers refuse, and treats null as absent.
     pub fn portable(self) -> Option<Raw> {
         let Raw(bytes) = self.raw().filter(|_| self.is_set())?;
-        Some(Raw(if self.document.has_surrogates { text::mend_surrogates(bytes) } else { bytes }))
+        Some(Raw(if self.document.has_surrogates { text::replace_lone_surrogates(bytes) } else { bytes }))
     }
 
-    /// Every number in this value, at any depth, as the range of the document's bytes that spells it.
+    /// The byte range in the document of every number in this value, at any depth.
     pub fn numbers(self) -> impl Iterator<Item = std::ops::Range<usize>> + 'a {
         let end = self.node().map_or(0, |node| node.next as usize);
         let nodes = self.document.nodes.get(self.index..end).unwrap_or_default();
-        nodes.iter().filter(|node| node.kind == Kind::Number).map(Node::range)
+        nodes.iter().filter(|node| node.kind == NodeKind::Number).map(Node::range)
     }
 }
 
@@ -233,33 +254,34 @@ impl<'a> Json<'a> {
 pub struct Raw(Bytes);
 
 impl Raw {
+    /// Serializes `value`.
     pub fn of(value: &(impl ToJson + ?Sized)) -> Self {
         Self::written(|writer| writer.value(value))
     }
 
-    /// The one value that `write` writes.
+    /// Captures the single value that `write` writes.
     pub fn written(write: impl FnOnce(&mut Writer)) -> Self {
         let mut writer = Writer::contiguous();
         write(&mut writer);
-        Self(std::mem::take(writer.between_values()).into())
+        Self(std::mem::take(writer.raw_buffer()).into())
     }
 
     pub fn as_bytes(&self) -> &Bytes {
         &self.0
     }
 
-    /// A copy that does not keep its buffer in memory.
+    /// Copies the value, so that the copy does not keep the whole source buffer in memory.
     pub(crate) fn detached(&self) -> Self {
         Self(Bytes::copy_from_slice(&self.0))
     }
 
-    /// Indexes the value again, for the rare item that must be edited.
+    /// Parses the value again, for the rare case in which it must be read or edited.
     pub fn reopen(&self) -> Document {
         let empty = || Document { source: Bytes::new(), nodes: Vec::new(), has_surrogates: false };
         Document::parse_to_depth(self.0.clone(), usize::MAX).unwrap_or_else(|_| empty())
     }
 
-    /// The JSON source itself as the content of a string, the way call arguments travel.
+    /// Turns the JSON source into the content of a string, which is how most protocols carry a call's arguments.
     pub fn to_text(&self) -> Text {
         Text::from(&*String::from_utf8_lossy(&self.0))
     }

@@ -1,19 +1,23 @@
-//! The protocols that ferrodex speaks, with no I/O and no policy.
+//! Reads and writes the protocols that ferrodex speaks. This crate does no I/O and makes no policy decisions. It is a
+//! part of the `ferrodex` binary, and has no stable interface.
 //!
 //! ```text
-//! client bytes ─► Request ─────── spliced ───────► upstream bytes
-//!                    └──► Dialogue ── encoded ──┘
-//! client bytes ◄─ Reply ◄─ Event ◄─ Decoder ◄──── upstream payloads
+//! client bytes ─► Request ────────── spliced ──────────► upstream bytes
+//!                    └──► Conversation ── encoded ───┘
+//! client bytes ◄─ ReplyWriter ◄─ Event ◄─ Decoder ◄─ Framer ◄─ upstream bytes
 //! ```
 //!
-//! - [`json`] and [`sse`] read and write bytes without copying text.
-//! - [`request`] is what a client said, [`dialogue`] is that made valid for any provider, and [`event`] is what the
-//!   provider answered. A [`seal`] is what a model needs back with its own output.
-//! - [`profile`] and [`quirks`] describe the model that is written for.
-//! - [`failure`] is the one classifier of upstream errors, and [`allowance`] reads how near a rate limit is.
-//! - Each protocol has one codec module, and [`UpstreamProtocol`] and [`splice`] pick among them.
+//! - [`model`] has the protocol-neutral types: the client's request, the conversation that is made from it for an
+//!   upstream, and the events of the upstream's reply.
+//! - [`protocols`] has one folder for each protocol, with a `client` side and an `upstream` side. [`ClientProtocol`]
+//!   and [`UpstreamProtocol`] select among them. Start there to add a protocol.
+//! - [`reply`] is the interface through which a reply is written to the client.
+//! - [`profile`] and [`quirks`] describe the model and the provider that a request is written for. [`schema`] and
+//!   [`id`] make tool schemas, names and ids acceptable to every provider.
+//! - [`failure`] is the only classifier of upstream errors, and [`rate_limit`] reads how close a rate limit is.
+//! - [`json`], [`framer`] and [`sse`] read and write bytes without copying long strings.
 //!
-//! Where a value may go, and what follows a failure, is decided in `ferrodex-core`.
+//! `ferrodex-core` decides which upstream may receive an opaque value, and what happens after a failure.
 
 pub mod failure;
 pub mod framer;

@@ -1,4 +1,4 @@
-//! The neutral model that every protocol is translated through.
+//! The protocol-neutral types that every translation goes through.
 
 pub mod conversation;
 pub mod event;

@@ -1,4 +1,4 @@
-//! All that an encoder may know about the model that it writes for.
+//! Describes the model that a request is written for, and resolves the effort and the output limit to send to it.
 
 use std::collections::BTreeMap;
 
@@ -10,57 +10,61 @@ use crate::quirks::Quirks;
 /// Efforts, from least to most.
 pub const EFFORTS: [&str; 8] = ["none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"];
 
+/// Everything that an encoder may know about its target.
 #[derive(Debug, Clone, Default)]
 pub struct Profile {
     /// The id that the provider knows the model by.
     pub model: String,
     pub dialect: Dialect,
     pub quirks: Quirks,
-    /// The efforts that the model takes: `None` if unknown, and empty if it has no such control.
+    /// The efforts that the model accepts. This is `None` if they are unknown, and empty if the model has no levels.
     pub efforts: Option<Vec<String>>,
-    /// Wire values for efforts; `__omit__` sends none.
+    /// Maps an effort to the value to send for it. The value `__omit__` sends none.
     pub effort_map: BTreeMap<String, String>,
-    /// Used when the client asks for no effort.
+    /// The effort to use when the client asks for none in particular.
     pub default_effort: Option<String>,
-    /// Used whatever the client asks for.
+    /// The effort to use whatever the client asks for.
     pub pinned_effort: Option<String>,
+    /// The highest effort that may be sent.
     pub effort_cap: Option<String>,
-    /// Anthropic's `thinking.type` values that the model takes, where the provider has said.
+    /// The values of Anthropic's `thinking.type` that the model accepts, if the provider lists them.
     pub thinking_types: Option<Vec<String>>,
     pub context_window: Option<u64>,
-    /// The most that the model can write, if known.
+    /// The most tokens that the model can write, if known.
     pub output_cap: Option<u64>,
-    /// Sent when the client sets no limit.
+    /// The output limit to send when the client sets none.
     pub default_max_output: Option<u64>,
     /// The model is known not to reason, so nothing may ask it to.
     pub no_reasoning: bool,
     pub no_images: bool,
     pub no_documents: bool,
     pub cache_retention: CacheRetention,
-    /// Top-level members to add to every request, in place of any of the same name.
+    /// Top-level fields to add to every request, in place of any of the same name.
     pub extra_body: Map<String, Value>,
-    /// Top-level members to leave out.
+    /// Top-level fields to leave out.
     pub drop_params: Vec<String>,
 }
 
-/// Whose server a Responses endpoint is. The other protocols are always `Portable`.
+/// Which kind of server a Responses endpoint is. Endpoints of the other protocols are always `Portable`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Dialect {
     ChatGpt,
     /// OpenAI's API, or a provider with the quirk `openai-backed`.
     OpenAi,
     Azure,
+    /// Any other server. It gets only the subset of the protocol that every server accepts.
     #[default]
     Portable,
 }
 
 impl Dialect {
-    /// Whether it takes Codex's extensions and can read what OpenAI encrypted.
+    /// Whether the server accepts Codex's extensions and can read what OpenAI encrypted.
     pub fn is_openai(self) -> bool {
         self != Self::Portable
     }
 }
 
+/// How long a provider that needs explicit cache breakpoints is asked to keep a prompt.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum CacheRetention {
     None,
@@ -69,30 +73,35 @@ pub enum CacheRetention {
     Long,
 }
 
-fn rung(effort: &str) -> Option<usize> {
+/// The index of `effort` in [`EFFORTS`].
+fn rank(effort: &str) -> Option<usize> {
     EFFORTS.iter().position(|known| *known == effort)
 }
 
-/// The one of `taken` that is nearest to `effort`. A tie goes to the higher rung.
-pub(crate) fn nearest<'a>(effort: &str, mut taken: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let Some(wanted) = rung(effort) else { return taken.find(|taken| *taken == effort) };
-    let distance = |at: usize| (at.abs_diff(wanted), at < wanted);
-    taken.filter(|taken| rung(taken).is_some()).min_by_key(|taken| rung(taken).map(distance))
+/// Returns the effort among `accepted` that is nearest to `effort`, or the higher one if two are equally near. An
+/// effort that is not in [`EFFORTS`] matches only itself.
+pub(crate) fn nearest<'a>(effort: &str, mut accepted: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let Some(wanted) = rank(effort) else { return accepted.find(|candidate| *candidate == effort) };
+    let distance = |rank: usize| (rank.abs_diff(wanted), rank < wanted);
+    accepted.filter(|candidate| rank(candidate).is_some()).min_by_key(|candidate| rank(candidate).map(distance))
 }
 
 impl Profile {
-    /// The effort to send when the client asks for `asked`: pinned, capped, then mapped or moved to the nearest
-    /// that the model takes. `None` means that nothing is to be said about effort.
+    /// Returns the effort to send when the client asks for `asked`, or `None` to send none.
+    ///
+    /// The pinned effort and the cap apply first. The result is then looked up in `effort_map` or, failing that, moved
+    /// to the nearest effort that the model accepts.
     pub fn effort<'a>(&'a self, asked: Option<&'a str>) -> Option<&'a str> {
         let effort = self.wanted_effort(asked)?;
         match (self.effort_map.get(effort), &self.efforts) {
             (Some(mapped), _) => Some(mapped.as_str()).filter(|mapped| *mapped != "__omit__"),
             (None, None) => Some(effort),
-            (None, Some(taken)) => nearest(effort, taken.iter().map(String::as_str)),
+            (None, Some(accepted)) => nearest(effort, accepted.iter().map(String::as_str)),
         }
     }
 
-    /// As [`Self::effort`], but a model of unknown efforts is taken to have `likely`, unless the config has spoken.
+    /// Like [`Self::effort`], but if the model's efforts are unknown and the config does not settle the matter, the
+    /// model is assumed to accept those in `likely`.
     pub(crate) fn effort_among<'a>(&'a self, asked: Option<&'a str>, likely: &[&'a str]) -> Option<&'a str> {
         let effort = self.wanted_effort(asked)?;
         if self.efforts.is_some() || self.pinned_effort.is_some() || self.effort_map.contains_key(effort) {
@@ -101,54 +110,65 @@ impl Profile {
         nearest(effort, likely.iter().copied())
     }
 
-    /// As [`Self::effort_among`], for a switch or a budget, which even a model with no levels of effort may have.
-    pub(crate) fn depth<'a>(&'a self, asked: Option<&'a str>, likely: &[&'a str]) -> Option<&'a str> {
+    /// Returns the effort from which to derive an on/off switch or a token budget. Unlike [`Self::effort_among`], this
+    /// also gives a result for a model that has no effort levels, since it may still have a switch or a budget.
+    pub(crate) fn thinking_effort<'a>(&'a self, asked: Option<&'a str>, likely: &[&'a str]) -> Option<&'a str> {
+        if self.no_reasoning {
+            return None;
+        }
         let has_no_levels = self.efforts.as_ref().is_some_and(Vec::is_empty);
-        let depth = self.effort_among(asked, likely).or(self.wanted_effort(asked).filter(|_| has_no_levels));
-        depth.filter(|_| !self.no_reasoning)
+        match self.effort_among(asked, likely) {
+            None if has_no_levels => self.wanted_effort(asked),
+            effort => effort,
+        }
     }
 
-    /// The effort pinned, asked for or usual, and capped, whether or not the model takes it.
+    /// Returns the pinned, requested or default effort, limited by the cap. The model may not accept it.
     pub(crate) fn wanted_effort<'a>(&'a self, asked: Option<&'a str>) -> Option<&'a str> {
         let effort = self.pinned_effort.as_deref().or(asked).or(self.default_effort.as_deref())?;
-        Some(self.effort_cap.as_deref().filter(|cap| rung(cap) < rung(effort)).unwrap_or(effort))
+        match self.effort_cap.as_deref() {
+            Some(cap) if rank(cap) < rank(effort) => Some(cap),
+            _ => Some(effort),
+        }
     }
 
-    /// The output limit to send: the client's or the configured one, within the model's cap.
+    /// Returns the output limit to send: the client's or else the configured one, and at most the model's cap.
     pub fn max_output(&self, asked: Option<u64>) -> Option<u64> {
         asked.or(self.default_max_output).map(|limit| limit.min(self.output_cap.unwrap_or(u64::MAX)))
     }
 
     /// Writes a request body, applying `extraBody` and `dropParams` to its top level.
-    pub fn body(&self, members: impl FnOnce(&mut Body<'_>)) -> Rope {
+    pub(crate) fn body(&self, write_fields: impl FnOnce(&mut BodyWriter<'_>)) -> Rope {
         let mut writer = Writer::default();
         writer.object(|writer| {
-            members(&mut Body { writer, profile: self });
+            write_fields(&mut BodyWriter { writer, profile: self });
             self.extra_body.iter().for_each(|(key, value)| writer.key(key).value(value));
         });
         writer.finish()
     }
 }
 
-/// The top level of a request body.
-pub struct Body<'a> {
+/// Writes the top-level fields of a request body, except those that the config drops or replaces.
+pub(crate) struct BodyWriter<'a> {
     writer: &'a mut Writer,
     profile: &'a Profile,
 }
 
-impl Body<'_> {
-    /// Writes the member `key` with `value`, unless the config drops or replaces it.
-    pub fn member(&mut self, key: &str, value: impl FnOnce(&mut Writer)) {
-        if !self.profile.extra_body.contains_key(key) && !self.profile.drop_params.iter().any(|name| name == key) {
-            value(self.writer.key(key));
+impl BodyWriter<'_> {
+    /// Writes the field `key` with the value that `write_value` writes.
+    pub(crate) fn field_with(&mut self, key: &str, write_value: impl FnOnce(&mut Writer)) {
+        let is_replaced = self.profile.extra_body.contains_key(key);
+        if !is_replaced && !self.profile.drop_params.iter().any(|name| name == key) {
+            write_value(self.writer.key(key));
         }
     }
 
-    pub fn field(&mut self, key: &str, value: &(impl ToJson + ?Sized)) {
-        self.member(key, |writer| writer.value(value));
+    pub(crate) fn field(&mut self, key: &str, value: &(impl ToJson + ?Sized)) {
+        self.field_with(key, |writer| writer.value(value));
     }
 
-    pub fn optional(&mut self, key: &str, value: &Option<impl ToJson>) {
+    /// Writes the field only if it has a value.
+    pub(crate) fn optional(&mut self, key: &str, value: &Option<impl ToJson>) {
         if let Some(value) = value {
             self.field(key, value);
         }
@@ -159,16 +179,16 @@ impl Body<'_> {
 mod tests {
     use super::*;
 
-    fn taking(efforts: &[&str]) -> Profile {
+    fn accepting(efforts: &[&str]) -> Profile {
         Profile { efforts: Some(efforts.iter().map(|effort| effort.to_string()).collect()), ..Profile::default() }
     }
 
     #[test]
     fn an_effort_moves_to_the_nearest_that_the_model_takes() {
-        let profile = taking(&["low", "high", "max"]);
+        let profile = accepting(&["low", "high", "max"]);
         let sent = ["minimal", "medium", "high", "ultra"].map(|asked| profile.effort(Some(asked)).unwrap());
         assert_eq!(sent, ["low", "high", "high", "max"]);
-        assert_eq!(taking(&[]).effort(Some("high")), None);
+        assert_eq!(accepting(&[]).effort(Some("high")), None);
     }
 
     #[test]
@@ -179,7 +199,7 @@ mod tests {
     }
 
     #[test]
-    fn the_config_can_add_replace_and_drop_members() {
+    fn the_config_can_add_replace_and_drop_fields() {
         let extra_body = serde_json::from_str(r#"{"b":"theirs","d":4}"#).unwrap();
         let profile = Profile { extra_body, drop_params: vec!["c".into()], ..Profile::default() };
         let body = profile.body(|body| ["a", "b", "c"].iter().for_each(|key| body.field(key, "ours")));

@@ -1,8 +1,9 @@
 //! One codec for each protocol, and the two enums that select among them.
 //!
-//! A protocol has two sides. On the client side ferrodex reads a request and writes its reply; on the upstream side it
-//! writes a request and reads its reply. To add a side, write it in the protocol's module and add a variant to
-//! [`ClientProtocol`] or [`UpstreamProtocol`]. The compiler then lists every `match` that needs an arm.
+//! A protocol has two sides. In its `client` folder ferrodex reads a request and writes the reply; in its `upstream`
+//! folder it writes a request and reads the reply. What both sides use lies beside those folders. To add a side, write
+//! it in the protocol's module and add a variant to [`ClientProtocol`] or [`UpstreamProtocol`]. The compiler then lists
+//! every `match` that needs an arm.
 
 pub mod anthropic;
 pub mod chat;
@@ -12,6 +13,7 @@ pub(crate) mod encoding;
 mod gemini;
 pub mod responses;
 pub mod splice;
+mod splicing;
 
 use http::HeaderMap;
 use http::header::USER_AGENT;
@@ -22,18 +24,11 @@ use crate::framer::Framer;
 use crate::json::{Json, Rope};
 use crate::model::conversation::{Conversation, Positions};
 use crate::model::event::Decoder;
+pub use crate::model::request::ClientProtocol;
 use crate::model::request::{Request, RequestError};
 use crate::profile::Profile;
 use crate::reply::ReplyWriter;
 use crate::sse;
-
-/// A protocol in which a client can call ferrodex.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ClientProtocol {
-    Responses,
-    Chat,
-    Anthropic,
-}
 
 /// Which program sent a request. Each coding agent acts on errors in its own way, so replies are written to suit it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -46,7 +41,7 @@ pub enum ClientKind {
 }
 
 impl ClientProtocol {
-    /// Its name in the request log.
+    /// The protocol's name in the request log.
     pub fn name(self) -> &'static str {
         match self {
             Self::Responses => "responses",
@@ -79,7 +74,7 @@ impl ClientProtocol {
         match self {
             Self::Responses => responses::reply(request, client == ClientKind::Codex, now),
             Self::Chat => chat::reply(request, now),
-            Self::Anthropic => anthropic::reply(request, client == ClientKind::ClaudeCode),
+            Self::Anthropic => anthropic::reply(request, client),
         }
     }
 }
@@ -105,7 +100,7 @@ impl UpstreamProtocol {
             Self::Anthropic => anthropic::encode(conversation, profile),
             Self::Gemini => gemini::encode(conversation, profile),
         };
-        if self != Self::Chat && !conversation.options.chat_members.is_empty() {
+        if self != Self::Chat && !conversation.options.chat_fields.is_empty() {
             encoded.losses.push("unsupported parameter left out");
         }
         encoded
@@ -115,7 +110,7 @@ impl UpstreamProtocol {
     pub fn framer(self, max_event_bytes: usize) -> Box<dyn Framer> {
         match self {
             Self::Responses | Self::Chat | Self::Anthropic | Self::Gemini => {
-                Box::new(sse::Reader::new(max_event_bytes))
+                Box::new(sse::SseFramer::new(max_event_bytes))
             }
         }
     }

@@ -2,37 +2,55 @@
 
 use crate::model::signature::ReasoningFormat;
 
-/// The default is the plainest form, which an unknown provider gets.
+/// The quirks of one provider. The default is the plainest form of the protocol, which an unknown provider gets.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Quirks {
-    /// `openai-backed`: OpenAI serves it, so it takes Codex's extensions and may read OpenAI's ciphertext.
+    /// `openai-backed`: OpenAI is behind this provider, so it accepts Codex's extensions and may be able to read
+    /// OpenAI's ciphertext.
     pub openai_backed: bool,
-    /// `replay=F`: the Chat field for reasoning that the model did not stream itself.
+    /// `replay=F`: the Chat field in which to send reasoning that did not arrive in a Chat field.
     pub replay: Option<ReasoningFormat>,
     /// `replay-required`: an assistant message with calls must have reasoning.
     pub replay_required: bool,
-    /// `think=K+K`: how reasoning is switched on.
+    /// `think=K+K`: the fields that turn reasoning on and off.
     pub think: Vec<ThinkSwitch>,
+    /// `no-stream-options`: leaves out `stream_options`.
     pub no_stream_options: bool,
+    /// `no-sampling`: leaves out `temperature` and `top_p`.
     pub no_sampling: bool,
+    /// `no-parallel`: leaves out `parallel_tool_calls: true`.
     pub no_parallel: bool,
+    /// `no-json-schema`: asks for an output schema in the prompt.
     pub no_json_schema: bool,
+    /// `no-forced-tool`: leaves a forced tool choice to the model.
     pub no_forced_tool: bool,
+    /// `string-tool-choice`: forces a named tool by declaring only that one.
     pub string_tool_choice: bool,
+    /// `ref-alone`: removes the keywords beside a `$ref` in a schema.
     pub ref_alone: bool,
+    /// `id9`: makes every call id nine letters and digits.
     pub id9: bool,
+    /// `no-user-after-tool`: puts a short assistant message between a tool result and a user message.
     pub no_user_after_tool: bool,
+    /// `max-completion-tokens`: uses that name for the output limit.
     pub max_completion_tokens: bool,
+    /// `cache-key`: sends the client's `prompt_cache_key`.
     pub cache_key: bool,
+    /// `reasoning-split`: sends `reasoning_split`, and reads details that repeat all the text so far.
     pub reasoning_split: bool,
+    /// `reasoning-extra`: adds reasoning tokens to the output count, which leaves them out.
     pub reasoning_extra: bool,
+    /// `eof-ok`: treats a clean end of the stream as the end of a text answer.
     pub eof_ok: bool,
+    /// `key-optional`: the provider works with no key.
     pub key_optional: bool,
+    /// `public-models`: the provider lists its models without a valid key.
     pub public_models: bool,
+    /// `mixed-wire`: the protocol differs from one model to another.
     pub mixed_wire: bool,
-    /// `max-tools=N`.
+    /// `max-tools=N`: declares only the first N tools.
     pub max_tools: Option<usize>,
-    /// `cached=P`: a member of Chat's `usage` with the cached token count, besides the known ones.
+    /// `cached=P`: a field of Chat's `usage` with the cached token count, besides the known ones.
     pub cached: Option<String>,
     /// `auth=H`: the header that carries the key; `bearer` means `Authorization`.
     pub auth: Option<String>,
@@ -40,6 +58,7 @@ pub struct Quirks {
     pub also: Vec<String>,
 }
 
+/// A request field with which a Chat provider controls reasoning.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ThinkSwitch {
     /// `reasoning_effort`.
@@ -72,19 +91,20 @@ impl Quirks {
                 self.think = switches.split('+').map(think_switch).collect::<Option<_>>().ok_or_else(unknown)?;
             }
             Some(("max-tools", count)) => self.max_tools = Some(count.parse().map_err(|_| unknown())?),
-            Some(("cached", member)) => self.cached = Some(member.to_owned()),
+            Some(("cached", field)) => self.cached = Some(field.to_owned()),
             Some(("auth", header)) => self.auth = Some(header.to_owned()),
             Some(("also", protocols)) => self.also = protocols.split('+').map(str::to_owned).collect(),
-            // Every known shape of model list is read from every provider.
+            // This needs no setting, because every known shape of model list is read from every provider.
             Some(("list", _)) => {}
             Some(_) => return Err(unknown()),
-            None if ALWAYS_MET.contains(&quirk) => {}
-            None => *self.switch(quirk).ok_or_else(unknown)? = true,
+            None if NEEDING_NO_SETTING.contains(&quirk) => {}
+            None => *self.flag(quirk).ok_or_else(unknown)? = true,
         }
         Ok(())
     }
 
-    fn switch(&mut self, name: &str) -> Option<&mut bool> {
+    /// Returns the flag for a quirk that has no value.
+    fn flag(&mut self, name: &str) -> Option<&mut bool> {
         Some(match name {
             "openai-backed" => &mut self.openai_backed,
             "replay-required" => &mut self.replay_required,
@@ -110,8 +130,8 @@ impl Quirks {
     }
 }
 
-/// Quirks that the plainest form and the tolerant decoder already meet, for every provider.
-const ALWAYS_MET: [&str; 5] = ["no-developer", "system-first", "strict-keys", "think-tags", "error-in-200"];
+/// Quirks that are accepted but need no setting, because the encoders and decoders meet them for every provider.
+const NEEDING_NO_SETTING: [&str; 5] = ["no-developer", "system-first", "strict-keys", "think-tags", "error-in-200"];
 
 fn replay_form(field: &str) -> Option<ReasoningFormat> {
     Some(match field {

@@ -1,4 +1,4 @@
-//! Tool schemas, rewritten by structure into a form that every provider takes.
+//! Rewrites the JSON Schemas of tools into a form that every provider accepts.
 
 use serde_json::{Map, Value, json};
 
@@ -6,17 +6,20 @@ use crate::json::{Json, Raw};
 use crate::quirks::Quirks;
 
 const UNIONS: [&str; 3] = ["oneOf", "anyOf", "allOf"];
-/// Members whose value is a map of schemas, so that its keys are names and not keywords.
+/// Keywords whose value is a map of schemas. The keys of that map are names, and must not be read as keywords.
 const SCHEMA_MAPS: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
-/// Members whose value is data.
+/// Keywords whose value is data, and not a schema.
 const LITERALS: [&str; 5] = ["enum", "const", "default", "examples", "example"];
+/// How many subschemas are visited to flatten a root. The limit stops references that loop or multiply.
+const MAX_FLATTENED: u32 = 100;
 
 /// The JSON Schema of a tool's arguments.
 #[derive(Debug, Clone)]
 pub struct Schema {
     raw: Raw,
-    /// An object with properties and nothing that a provider refuses, as nearly all are. It goes as it came.
-    plain: bool,
+    /// The schema is an object with properties, and has nothing that a provider refuses. Nearly all schemas are like
+    /// that, and are sent as they came.
+    is_portable: bool,
 }
 
 impl Schema {
@@ -25,31 +28,33 @@ impl Schema {
         self.raw.as_bytes().len()
     }
 
+    /// Reads a tool's schema. Returns `None` if it is absent or null.
     pub fn read(schema: Json<'_>) -> Option<Self> {
         let refused_at_root = |key: Json<'_>| UNIONS.iter().chain(&["enum", "not", "const"]).any(|name| key.is(name));
-        let plain = schema.get("type").is("object")
+        let is_portable = schema.get("type").is("object")
             && schema.get("properties").is_object()
             && !schema.fields().any(|(key, value)| refused_at_root(key) || !value.is_set())
             && !needs_rewriting(schema);
-        Some(Self { raw: schema.portable()?, plain })
+        Some(Self { raw: schema.portable()?, is_portable })
     }
 
-    /// A schema of ferrodex's own, which must be plain.
+    /// Wraps a schema that ferrodex wrote, which must need no rewriting.
     pub fn made(schema: &Value) -> Self {
-        Self { raw: Raw::of(schema), plain: true }
+        Self { raw: Raw::of(schema), is_portable: true }
     }
 
-    /// The schema with an object at its root, no union there, and none of Codex's own keywords.
+    /// Returns the schema in a form that every provider accepts: an object at the root, no union there, and none of
+    /// Codex's own keywords.
     pub fn portable(&self, quirks: &Quirks) -> Raw {
-        if self.plain { self.raw.clone() } else { Raw::of(&self.portable_value(quirks)) }
+        if self.is_portable { self.raw.clone() } else { Raw::of(&self.portable_value(quirks)) }
     }
 
-    /// As [`Self::portable`], for a codec that must rewrite it further.
+    /// Like [`Self::portable`], but returns a value that an encoder can rewrite further.
     pub fn portable_value(&self, quirks: &Quirks) -> Value {
         let mut root: Map<String, Value> = serde_json::from_slice(self.raw.as_bytes()).unwrap_or_default();
         flatten_root(&mut root);
         let mut schema = Value::Object(root);
-        each_schema(&mut schema, &mut |schema| {
+        visit_schemas(&mut schema, &mut |schema| {
             schema.shift_remove("encrypted");
             if quirks.ref_alone && schema.contains_key("$ref") {
                 schema.retain(|key, _| key == "$ref");
@@ -65,17 +70,17 @@ fn needs_rewriting(json: Json<'_>) -> bool {
 }
 
 /// Calls `visit` on a schema and then on each schema inside it.
-pub fn each_schema(value: &mut Value, visit: &mut impl FnMut(&mut Map<String, Value>)) {
+pub fn visit_schemas(value: &mut Value, visit: &mut impl FnMut(&mut Map<String, Value>)) {
     match value {
-        Value::Array(schemas) => schemas.iter_mut().for_each(|schema| each_schema(schema, visit)),
+        Value::Array(schemas) => schemas.iter_mut().for_each(|schema| visit_schemas(schema, visit)),
         Value::Object(schema) => {
             visit(schema);
             for (key, inner) in schema.iter_mut().filter(|(key, _)| !LITERALS.contains(&key.as_str())) {
                 match inner {
                     Value::Object(named) if SCHEMA_MAPS.contains(&key.as_str()) => {
-                        named.values_mut().for_each(|schema| each_schema(schema, visit));
+                        named.values_mut().for_each(|schema| visit_schemas(schema, visit));
                     }
-                    _ => each_schema(inner, visit),
+                    _ => visit_schemas(inner, visit),
                 }
             }
         }
@@ -85,10 +90,10 @@ pub fn each_schema(value: &mut Value, visit: &mut impl FnMut(&mut Map<String, Va
 
 /// Merges a root's `$ref` and unions into one object that allows what any branch allows.
 fn flatten_root(root: &mut Map<String, Value>) {
-    let whole = Value::Object(root.clone());
+    let document = Value::Object(root.clone());
     let mut properties = Map::new();
-    // The budget ends references that loop or multiply.
-    let required = gather(&whole, &whole, &mut properties, &mut 100);
+    let mut budget = MAX_FLATTENED;
+    let required = collect_properties(&document, &document, &mut properties, &mut budget);
     root.retain(|key, value| {
         !value.is_null() && !UNIONS.contains(&key.as_str()) && !["$ref", "enum", "not", "const"].contains(&key.as_str())
     });
@@ -99,13 +104,21 @@ fn flatten_root(root: &mut Map<String, Value>) {
     root.insert("properties".into(), properties.into());
 }
 
-/// Adds the properties of `schema` and its branches; returns the names that it requires in every case.
-fn gather(schema: &Value, whole: &Value, properties: &mut Map<String, Value>, budget: &mut u32) -> Vec<Value> {
+/// Adds the properties of `schema` and of its branches to `properties`. Returns the names that are required whichever
+/// branch applies. `$ref` is resolved against `document`.
+fn collect_properties(
+    schema: &Value,
+    document: &Value,
+    properties: &mut Map<String, Value>,
+    budget: &mut u32,
+) -> Vec<Value> {
     let Some(left) = budget.checked_sub(1) else { return Vec::new() };
     *budget = left;
     for (name, property) in schema["properties"].as_object().into_iter().flatten() {
         match properties.get_mut(name) {
-            None => drop(properties.insert(name.clone(), property.clone())),
+            None => {
+                properties.insert(name.clone(), property.clone());
+            }
             Some(earlier) if earlier == property => {}
             Some(earlier) => match earlier.get_mut("anyOf").and_then(Value::as_array_mut) {
                 Some(choices) => choices.push(property.clone()),
@@ -114,15 +127,21 @@ fn gather(schema: &Value, whole: &Value, properties: &mut Map<String, Value>, bu
         }
     }
     let mut required = schema["required"].as_array().cloned().unwrap_or_default();
-    let referred = schema["$ref"].as_str().and_then(|path| whole.pointer(path.strip_prefix('#')?));
+    let referred = schema["$ref"].as_str().and_then(|path| document.pointer(path.strip_prefix('#')?));
     for part in referred.into_iter().chain(schema["allOf"].as_array().into_iter().flatten()) {
-        required.extend(gather(part, whole, properties, budget));
+        required.extend(collect_properties(part, document, properties, budget));
     }
     for union in ["oneOf", "anyOf"] {
         let branches = schema[union].as_array().into_iter().flatten();
-        let each = branches.map(|branch| gather(branch, whole, properties, budget));
-        let common = each.reduce(|common, names| common.into_iter().filter(|name| names.contains(name)).collect());
-        required.extend(common.unwrap_or_default());
+        let mut required_by_all: Option<Vec<Value>> = None;
+        for branch in branches {
+            let names = collect_properties(branch, document, properties, budget);
+            match &mut required_by_all {
+                Some(common) => common.retain(|name| names.contains(name)),
+                None => required_by_all = Some(names),
+            }
+        }
+        required.extend(required_by_all.unwrap_or_default());
     }
     let mut seen = std::collections::HashSet::new();
     required.retain(|name| seen.insert(name.clone()));

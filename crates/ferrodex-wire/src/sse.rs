@@ -1,36 +1,46 @@
-//! Server-sent events, read from bytes that may be split anywhere.
+//! Reads server-sent events from bytes that may be split into chunks at any point.
 
 use bytes::{Buf, Bytes, BytesMut};
 use memchr::memchr2;
 
 use crate::framer::{EventTooLarge, Framer};
 
-/// Yields the `data` of each event. Names and ids are dropped, since every protocol repeats them in the data.
-pub struct Reader {
-    max_event: usize,
+/// Yields the `data` of each event. Event names and ids are dropped, because every protocol repeats them in the data.
+pub struct SseFramer {
+    max_event_bytes: usize,
     /// The start of a line whose end has not arrived.
     partial: BytesMut,
+    /// The `data:` lines of the current event.
     data: Vec<Bytes>,
-    /// Lines that are no SSE field: a server that ignored `stream`, or wrote a bare error into the stream.
+    /// Lines that are not SSE fields. They come from a server that ignored `stream`, or that wrote a bare error into
+    /// the stream.
     stray: BytesMut,
+    /// The number of bytes in `data` and `stray` that count toward the limit.
     held: usize,
+    /// Whether the last line ended in `\r`, so that a `\n` directly after it belongs to the same line break.
     after_carriage_return: bool,
 }
 
-impl Reader {
-    /// Holds at most `max_event` bytes, and the chunk at hand.
-    pub fn new(max_event: usize) -> Self {
-        let (partial, stray) = Default::default();
-        Self { max_event, partial, data: Vec::new(), stray, held: 0, after_carriage_return: false }
+impl SseFramer {
+    /// Creates a framer that buffers at most `max_event_bytes`, in addition to the current chunk.
+    pub fn new(max_event_bytes: usize) -> Self {
+        Self {
+            max_event_bytes,
+            partial: BytesMut::new(),
+            data: Vec::new(),
+            stray: BytesMut::new(),
+            held: 0,
+            after_carriage_return: false,
+        }
     }
 
-    fn field(&mut self, mut line: Bytes) {
+    fn add_line(&mut self, mut line: Bytes) {
         const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
         if line.starts_with(BYTE_ORDER_MARK) {
             line.advance(BYTE_ORDER_MARK.len());
         }
         if line.starts_with(b"data:") {
-            // The cost of holding a line counts too, or endless empty ones would be free.
+            // The overhead of holding a line counts too. Otherwise a server could send empty lines without limit.
             self.held += line.len() + size_of::<Bytes>();
             line.advance(if line.starts_with(b"data: ") { 6 } else { 5 });
             self.data.push(line);
@@ -41,7 +51,8 @@ impl Reader {
         }
     }
 
-    fn dispatch(&mut self) -> Option<Bytes> {
+    /// Ends the current event, and returns its data unless that is blank.
+    fn end_event(&mut self) -> Option<Bytes> {
         self.held = self.stray.len();
         let data = if self.data.len() > 1 { self.data.join(&b'\n').into() } else { self.data.pop()? };
         self.data.clear();
@@ -49,17 +60,20 @@ impl Reader {
     }
 }
 
-impl Framer for Reader {
+impl Framer for SseFramer {
     fn next(&mut self, chunk: &mut Bytes) -> Result<Option<Bytes>, EventTooLarge> {
         while !chunk.is_empty() {
-            if std::mem::take(&mut self.after_carriage_return) && chunk.starts_with(b"\n") {
-                chunk.advance(1);
-                continue;
+            if self.after_carriage_return {
+                self.after_carriage_return = false;
+                if chunk.starts_with(b"\n") {
+                    chunk.advance(1);
+                    continue;
+                }
             }
             let end = memchr2(b'\n', b'\r', chunk);
             let mut line = chunk.split_to(end.unwrap_or(chunk.len()));
-            if self.held + self.partial.len() + line.len() > self.max_event {
-                return Err(EventTooLarge(self.max_event));
+            if self.held + self.partial.len() + line.len() > self.max_event_bytes {
+                return Err(EventTooLarge(self.max_event_bytes));
             }
             if end.is_none() {
                 self.partial.extend_from_slice(&line);
@@ -71,22 +85,26 @@ impl Framer for Reader {
                 line = std::mem::take(&mut self.partial).freeze();
             }
             if !line.is_empty() {
-                self.field(line);
-            } else if let Some(data) = self.dispatch() {
+                self.add_line(line);
+            } else if let Some(data) = self.end_event() {
                 return Ok(Some(data));
             }
         }
         Ok(None)
     }
 
-    /// What is left when the body has ended cleanly: an event with no blank line after it, then any stray text.
+    /// Returns an event that had no blank line after it, and then any text that was not SSE.
     fn finish(&mut self) -> Vec<Bytes> {
         let line = std::mem::take(&mut self.partial).freeze();
         if !line.is_empty() {
-            self.field(line);
+            self.add_line(line);
         }
         let stray = std::mem::take(&mut self.stray).freeze();
-        self.dispatch().into_iter().chain((!stray.trim_ascii().is_empty()).then_some(stray)).collect()
+        let mut payloads = Vec::from_iter(self.end_event());
+        if !stray.trim_ascii().is_empty() {
+            payloads.push(stray);
+        }
+        payloads
     }
 }
 
@@ -98,12 +116,12 @@ mod tests {
     use crate::testing::seeded;
 
     fn read(chunks: impl IntoIterator<Item = Vec<u8>>) -> Vec<String> {
-        let (mut reader, mut events) = (Reader::new(1 << 10), Vec::new());
+        let (mut framer, mut events) = (SseFramer::new(1 << 10), Vec::new());
         for chunk in chunks {
             let mut chunk = Bytes::from(chunk);
-            events.extend(std::iter::from_fn(|| reader.next(&mut chunk).unwrap()));
+            events.extend(std::iter::from_fn(|| framer.next(&mut chunk).unwrap()));
         }
-        events.into_iter().chain(reader.finish()).map(|data| String::from_utf8(data.to_vec()).unwrap()).collect()
+        events.into_iter().chain(framer.finish()).map(|data| String::from_utf8(data.to_vec()).unwrap()).collect()
     }
 
     const STREAM: &str =
@@ -122,7 +140,7 @@ mod tests {
     }
 
     #[test]
-    fn a_body_that_is_no_stream_comes_whole_at_the_end() {
+    fn a_body_that_is_not_a_stream_is_returned_in_one_piece_at_the_end() {
         assert_eq!(read([b"{\n\n \"error\": 1\n}".to_vec()]), ["{\n \"error\": 1\n}\n"]);
     }
 
@@ -134,8 +152,8 @@ mod tests {
     #[test]
     fn an_endless_event_is_refused() {
         for piece in ["x", "data:\n", "stray\n\n"] {
-            let mut reader = Reader::new(100);
-            let refused = (0..200).find_map(|_| reader.next(&mut Bytes::from(piece)).err());
+            let mut framer = SseFramer::new(100);
+            let refused = (0..200).find_map(|_| framer.next(&mut Bytes::from(piece)).err());
             assert_eq!(refused, Some(EventTooLarge(100)), "{piece:?}");
         }
     }

@@ -1,3 +1,5 @@
+//! Checks the parser and the writer, mostly against `serde_json`.
+
 use proptest::prelude::*;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -27,7 +29,7 @@ fn values() -> impl Strategy<Value = Value> {
     leaf.prop_recursive(4, 40, 5, |inner| {
         prop_oneof![
             prop::collection::vec(inner.clone(), 0..5).prop_map(Value::from),
-            prop::collection::vec(("[a-c\"é]{0,20}", inner), 0..5).prop_map(|members| members.into_iter().collect()),
+            prop::collection::vec(("[a-c\"é]{0,20}", inner), 0..5).prop_map(|fields| fields.into_iter().collect()),
         ]
     })
 }
@@ -48,13 +50,13 @@ proptest! {
     #[test]
     fn the_walk_and_serde_json_refuse_the_same_damage(
         value in values(),
-        at: prop::sample::Index,
+location: prop::sample::Index,
         damage in prop::sample::select(b"\"\\,:{}[]u0-.e \n\xff".to_vec()),
         insert: bool,
     ) {
         let mut source = value.to_string().into_bytes();
-        let at = at.index(source.len());
-        source.splice(at..at + usize::from(!insert), [damage]);
+let offset = location.index(source.len());
+        source.splice(offset..offset + usize::from(!insert), [damage]);
         prop_assert_eq!(Document::parse(source.clone().into()).is_ok(), serde_accepts(&source));
     }
 
@@ -87,9 +89,9 @@ proptest! {
 
     #[test]
     fn every_member_is_found_by_its_key(keys in prop::collection::btree_set("[a-z\"é]{0,40}", 0..8)) {
-        let object: Value = keys.iter().zip(0..).map(|(key, n)| (key.clone(), n)).collect();
+        let object: Value = keys.iter().zip(0..).map(|(key, number)| (key.clone(), number)).collect();
         let parsed = document(&object.to_string());
-        prop_assert!(keys.iter().zip(0..).all(|(key, n)| parsed.root().get(key).u64() == Some(n)));
+        prop_assert!(keys.iter().zip(0..).all(|(key, number)| parsed.root().get(key).u64() == Some(number)));
         prop_assert!(!parsed.root().get("Absent").exists());
     }
 

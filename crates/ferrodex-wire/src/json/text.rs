@@ -1,4 +1,4 @@
-//! Strings that stay in their JSON spelling.
+//! Strings that are kept in their escaped JSON form, so that they pass through without being decoded.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -7,12 +7,15 @@ use std::hash::{Hash, Hasher};
 use bytes::Bytes;
 use memchr::{memchr, memchr_iter};
 
-use super::walk::{self, DEFAULT_MAX_DEPTH, Kind};
+use super::walk::{self, DEFAULT_MAX_DEPTH, NodeKind};
 use super::{Json, Raw};
+
+/// The length of one `\uXXXX` escape.
+const UNICODE_ESCAPE_LENGTH: usize = 6;
 
 /// The content of a JSON string, without its quotes and still escaped. It never has a lone surrogate.
 ///
-/// Cloning shares the bytes. Two texts are equal if they decode alike, however they were spelled.
+/// Cloning shares the bytes. Two texts are equal if they decode to the same string, even if their escapes differ.
 #[derive(Clone, Default)]
 pub struct Text(Bytes);
 
@@ -21,7 +24,7 @@ impl Text {
         Self(escaped)
     }
 
-    /// `text` must need no escape.
+    /// Wraps a constant, which must have no character that JSON escapes.
     pub(crate) const fn literal(text: &'static str) -> Self {
         Self(Bytes::from_static(text.as_bytes()))
     }
@@ -30,12 +33,12 @@ impl Text {
         &self.0
     }
 
-    /// A copy that does not keep its buffer in memory.
+    /// Copies the text, so that the copy does not keep the whole source buffer in memory.
     pub(crate) fn detached(&self) -> Self {
         Self(Bytes::copy_from_slice(&self.0))
     }
 
-    /// Borrows when there is nothing to unescape.
+    /// Decodes the escapes. The result is borrowed if there are none.
     pub fn decode(&self) -> Cow<'_, str> {
         unescape(&self.0)
     }
@@ -49,16 +52,16 @@ impl Text {
         self.0.is_empty()
     }
 
-    /// Empty, or white space only.
+    /// Whether the text is empty or has only white space.
     pub fn is_blank(&self) -> bool {
         let mut rest = &self.0[..];
         while let [b' ', after @ ..] | [b'\\', b'n' | b't' | b'r', after @ ..] = rest {
             rest = after;
         }
-        // Only a text that may still be blank is decoded whole.
+        // Check the next character alone first, so that a long text that is not blank is never decoded.
         let first = match rest {
             [] => return true,
-            [b'\\', b'u', digits @ ..] => unicode_escape(digits).0,
+            [b'\\', b'u', digits @ ..] => decode_unicode_escape(digits).0,
             [b'\\', b'f', ..] => '\u{c}',
             [..0x80, ..] => return false,
             _ => String::from_utf8_lossy(&rest[..rest.len().min(4)]).chars().next().unwrap_or_default(),
@@ -66,22 +69,23 @@ impl Text {
         first.is_whitespace() && unescape(rest).trim().is_empty()
     }
 
-    /// Whether the text has `needle`, which must be spelled the same escaped or not, such as a word.
+    /// Whether the escaped text contains `needle`. The needle must read the same escaped and unescaped, as a word does.
     pub fn contains(&self, needle: &str) -> bool {
-        // Most texts are shorter than what a substring searcher takes to set up.
-        let starts = |&first| memchr_iter(first, &self.0).any(|at| self.0[at..].starts_with(needle.as_bytes()));
-        needle.as_bytes().first().is_none_or(starts)
+        // For most texts, setting up a substring searcher would take longer than this search.
+        let Some(&first_byte) = needle.as_bytes().first() else { return true };
+        memchr_iter(first_byte, &self.0).any(|offset| self.0[offset..].starts_with(needle.as_bytes()))
     }
 
-    /// The text after `prefix`, which must need no escape.
+    /// Returns the text after `prefix`, which must have no character that JSON escapes.
     pub fn strip_prefix(&self, prefix: &str) -> Option<Self> {
         self.0.starts_with(prefix.as_bytes()).then(|| Self(self.0.slice(prefix.len()..)))
     }
 
-    /// The text on either side of `separator`, which must start with punctuation that no escape has.
+    /// Splits the text at the first `separator`. The separator must start with punctuation that cannot occur inside an
+    /// escape.
     pub(crate) fn split_once(&self, separator: &str) -> Option<(Self, Self)> {
-        let at = memchr::memmem::find(&self.0, separator.as_bytes())?;
-        Some((Self(self.0.slice(..at)), Self(self.0.slice(at + separator.len()..))))
+        let offset = memchr::memmem::find(&self.0, separator.as_bytes())?;
+        Some((Self(self.0.slice(..offset)), Self(self.0.slice(offset + separator.len()..))))
     }
 
     /// Copies `texts` into one, with `separator` between them. A single text is shared, not copied.
@@ -95,19 +99,19 @@ impl Text {
         }
     }
 
-    /// The JSON object that this text spells, as in call arguments.
+    /// Parses the text as JSON source, such as a call's arguments. Returns `None` unless it is an object.
     pub fn parse_object(&self) -> Option<Raw> {
         let document = super::Document::parse(self.decoded_bytes().into_owned().into()).ok()?;
         document.root().portable().filter(|_| document.root().is_object())
     }
 
-    /// This text if it spells a JSON object, with any lone surrogate that an escape inside that spells replaced.
+    /// Returns this text if it is the source of a JSON object. Lone surrogate escapes in that source are replaced.
     pub fn valid_object(&self) -> Option<Self> {
         let nodes = walk::index(&self.decoded_bytes(), DEFAULT_MAX_DEPTH).ok()?;
-        if nodes.iter().any(|node| node.kind == Kind::SurrogateString) {
+        if nodes.iter().any(|node| node.kind == NodeKind::SurrogateString) {
             return self.parse_object().map(|object| object.to_text());
         }
-        (nodes.first()?.kind == Kind::Object).then(|| self.clone())
+        (nodes.first()?.kind == NodeKind::Object).then(|| self.clone())
     }
 }
 
@@ -171,51 +175,58 @@ impl TextBuffer {
         self.0.extend_from_slice(&text.0);
     }
 
-    /// Returns `piece` for immediate use, holding back only a final half of a surrogate pair for the next call.
+    /// Returns `piece` for immediate use. If it ends in the first half of a surrogate pair, that half is held back and
+    /// returned with the next piece.
     pub fn pass(&mut self, piece: Json<'_>) -> Text {
-        if self.0.is_empty() && piece.kind() != Some(Kind::SurrogateString) {
+        if self.0.is_empty() && piece.kind() != Some(NodeKind::SurrogateString) {
             return piece.text().unwrap_or_default();
         }
         self.push(piece);
-        let half = escapes(&self.0).last().filter(|&(at, unit)| at + 6 == self.0.len() && is_high(unit));
-        let held = self.0.split_off(half.map_or(self.0.len(), |(at, _)| at));
-        Text(mend_surrogates(std::mem::replace(&mut self.0, held).into()))
+        let complete_length = match unicode_escapes(&self.0).last() {
+            Some((offset, unit)) if offset + UNICODE_ESCAPE_LENGTH == self.0.len() && is_high_surrogate(unit) => offset,
+            _ => self.0.len(),
+        };
+        let held_back = self.0.split_off(complete_length);
+        let complete = std::mem::replace(&mut self.0, held_back);
+        Text(replace_lone_surrogates(complete.into()))
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// The size of what is held, in escaped bytes.
+    /// The size of the buffered text, in escaped bytes.
     pub fn len(&self) -> usize {
         self.0.len()
     }
 
-    /// A copy of all that was added.
+    /// Returns a copy of the buffered text.
     pub fn text(&self) -> Text {
-        Text(mend_surrogates(Bytes::copy_from_slice(&self.0)))
+        Text(replace_lone_surrogates(Bytes::copy_from_slice(&self.0)))
     }
 
-    /// All that was added, leaving the buffer empty.
+    /// Returns the buffered text, and leaves the buffer empty.
     pub fn take(&mut self) -> Text {
-        Text(mend_surrogates(std::mem::take(&mut self.0).into()))
+        Text(replace_lone_surrogates(std::mem::take(&mut self.0).into()))
     }
 }
 
+/// Escapes `text` for a JSON string, and passes the result to `write` in pieces.
 pub(super) fn escape(text: &str, mut write: impl FnMut(&[u8])) {
-    let (mut rest, is_special) = (text.as_bytes(), |&byte: &u8| (byte < 0x20) | (byte == b'"') | (byte == b'\\'));
-    // Names and ids have none, and a search with no early exit runs on vectors.
-    let has_any = rest.iter().fold(false, |any, byte| any | is_special(byte));
-    while has_any && let Some(at) = rest.iter().position(is_special) {
-        write(&rest[..at]);
-        match rest[at] {
+    let mut rest = text.as_bytes();
+    let is_special = |&byte: &u8| (byte < 0x20) | (byte == b'"') | (byte == b'\\');
+    // Names and ids need no escapes. This check has no early exit, so the compiler can vectorize it.
+    let needs_escapes = rest.iter().fold(false, |any, byte| any | is_special(byte));
+    while needs_escapes && let Some(offset) = rest.iter().position(is_special) {
+        write(&rest[..offset]);
+        match rest[offset] {
             b'\n' => write(b"\\n"),
             b'\r' => write(b"\\r"),
             b'\t' => write(b"\\t"),
             byte @ (b'"' | b'\\') => write(&[b'\\', byte]),
             byte => write(format!("\\u{byte:04x}").as_bytes()),
         }
-        rest = &rest[at + 1..];
+        rest = &rest[offset + 1..];
     }
     write(rest);
 }
@@ -227,82 +238,91 @@ pub(super) fn unescape(escaped: &[u8]) -> Cow<'_, str> {
     }
 }
 
-/// An escape spells at least one byte with at most six.
+/// Whether `escaped` decodes to `expected`. Each decoded byte takes at most one `\u` escape, so a text that is longer
+/// than that allows is not decoded.
 #[cold]
-pub(super) fn spells(escaped: &[u8], expected: &str) -> bool {
-    escaped.len() <= 6 * expected.len() && unescape_bytes(escaped) == expected.as_bytes()
+pub(super) fn decodes_to(escaped: &[u8], expected: &str) -> bool {
+    escaped.len() <= UNICODE_ESCAPE_LENGTH * expected.len() && unescape_bytes(escaped) == expected.as_bytes()
 }
 
 fn unescape_bytes(escaped: &[u8]) -> Cow<'_, [u8]> {
     let Some(first) = memchr(b'\\', escaped) else { return Cow::Borrowed(escaped) };
-    // Where there is one escape there are many, so bytes are moved singly. No escape is shorter than its character.
-    let (mut decoded, mut length, mut rest) = (escaped.to_vec(), first, &escaped[first..]);
+    // A text with one escape usually has many, so bytes are copied one at a time. No escape is shorter than the
+    // character that it stands for, so the result fits in a copy of the input.
+    let mut decoded = escaped.to_vec();
+    let mut length = first;
+    let mut rest = &escaped[first..];
     loop {
-        let byte;
-        (byte, rest) = match rest {
+        let (byte, after) = match rest {
             [] => break,
             [b'\\', b'u', digits @ ..] => {
-                let (character, spelled) = unicode_escape(digits);
+                let (character, escape_length) = decode_unicode_escape(digits);
                 length += character.encode_utf8(&mut decoded[length..]).len();
-                rest = rest.get(spelled..).unwrap_or_default();
+                rest = rest.get(escape_length..).unwrap_or_default();
                 continue;
             }
-            [b'\\', b'n', rest @ ..] => (b'\n', rest),
-            [b'\\', b't', rest @ ..] => (b'\t', rest),
-            [b'\\', b'r', rest @ ..] => (b'\r', rest),
-            [b'\\', b'b', rest @ ..] => (0x08, rest),
-            [b'\\', b'f', rest @ ..] => (0x0c, rest),
-            [b'\\', byte, rest @ ..] | [byte, rest @ ..] => (*byte, rest),
+            [b'\\', b'n', after @ ..] => (b'\n', after),
+            [b'\\', b't', after @ ..] => (b'\t', after),
+            [b'\\', b'r', after @ ..] => (b'\r', after),
+            [b'\\', b'b', after @ ..] => (0x08, after),
+            [b'\\', b'f', after @ ..] => (0x0c, after),
+            [b'\\', byte, after @ ..] | [byte, after @ ..] => (*byte, after),
         };
         decoded[length] = byte;
         length += 1;
+        rest = after;
     }
     decoded.truncate(length);
     Cow::Owned(decoded)
 }
 
-/// The character that follows `\u`, and the length of the one or two escapes that spell it.
-fn unicode_escape(digits: &[u8]) -> (char, usize) {
+/// Decodes the digits that follow `\u`. Returns the character, and the length of the one or two escapes that encode it.
+fn decode_unicode_escape(digits: &[u8]) -> (char, usize) {
     let second = digits.get(4..).and_then(|rest| rest.strip_prefix(b"\\u")).and_then(code_unit);
     match char::decode_utf16(code_unit(digits).into_iter().chain(second)).next() {
-        Some(Ok(character)) => (character, 6 * character.len_utf16()),
-        _ => (char::REPLACEMENT_CHARACTER, 6),
+        Some(Ok(character)) => (character, UNICODE_ESCAPE_LENGTH * character.len_utf16()),
+        _ => (char::REPLACEMENT_CHARACTER, UNICODE_ESCAPE_LENGTH),
     }
 }
 
+/// Reads the four hexadecimal digits of a UTF-16 code unit.
 pub(super) fn code_unit(digits: &[u8]) -> Option<u16> {
     let digits = digits.first_chunk::<4>()?;
     digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)? as u16))
 }
 
-fn is_high(unit: u16) -> bool {
+fn is_high_surrogate(unit: u16) -> bool {
     (0xd800..0xdc00).contains(&unit)
 }
 
-/// The position and value of each `\u` escape.
-fn escapes(json: &[u8]) -> impl Iterator<Item = (usize, u16)> {
+/// Yields the offset and the code unit of each `\u` escape.
+fn unicode_escapes(json: &[u8]) -> impl Iterator<Item = (usize, u16)> {
     let mut from = 0;
     std::iter::from_fn(move || {
         loop {
-            let at = from + memchr(b'\\', json.get(from..)?)?;
-            from = at + 2;
-            if let Some(unit) = json.get(at + 1..)?.strip_prefix(b"u").and_then(code_unit) {
-                return Some((at, unit));
+            let offset = from + memchr(b'\\', json.get(from..)?)?;
+            from = offset + 2;
+            if let Some(unit) = json.get(offset + 1..)?.strip_prefix(b"u").and_then(code_unit) {
+                return Some((offset, unit));
             }
         }
     })
 }
 
 /// Replaces each lone surrogate escape in JSON source with U+FFFD. Copies only if there is one.
-pub(super) fn mend_surrogates(json: Bytes) -> Bytes {
-    let mut mended = None;
-    let mut halves = escapes(&json).filter(|(_, unit)| (0xd800..0xe000).contains(unit)).peekable();
-    while let Some((at, unit)) = halves.next() {
-        let paired = is_high(unit) && halves.next_if(|&(next, low)| next == at + 6 && !is_high(low)).is_some();
-        if !paired {
-            mended.get_or_insert_with(|| json.to_vec())[at..at + 6].copy_from_slice(b"\\ufffd");
+pub(super) fn replace_lone_surrogates(json: Bytes) -> Bytes {
+    let mut fixed = None;
+    let mut surrogates = unicode_escapes(&json).filter(|(_, unit)| (0xd800..0xe000).contains(unit)).peekable();
+    while let Some((start, unit)) = surrogates.next() {
+        let end = start + UNICODE_ESCAPE_LENGTH;
+        let low_follows =
+            surrogates.peek().is_some_and(|&(next, next_unit)| next == end && !is_high_surrogate(next_unit));
+        if is_high_surrogate(unit) && low_follows {
+            surrogates.next();
+        } else {
+            fixed.get_or_insert_with(|| json.to_vec())[start..end].copy_from_slice(b"\\ufffd");
         }
     }
-    drop(halves);
-    mended.map_or(json, Bytes::from)
+    drop(surrogates);
+    fixed.map_or(json, Bytes::from)
 }

@@ -1,19 +1,21 @@
-//! The one walk over a JSON buffer: it validates everything and decodes nothing.
+//! The JSON parser. It makes one pass over a buffer, validates everything, decodes nothing, and builds an index.
 //!
-//! A Codex request is almost all string content, so the cost is in finding where strings end. That is done 64 bytes
-//! at a time with vector compares, compiled for each instruction set and chosen at run time. A function gets the
-//! instructions of its caller only by being inlined into it, hence `inline(always)`.
+//! A Codex request is almost all string content, so most of the time goes into finding where strings end. That is done
+//! 64 bytes at a time with SIMD comparisons, which are compiled for each instruction set and chosen at run time. A
+//! function can use its caller's instruction set only if it is inlined into the caller, hence `inline(always)`.
 
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x32, u8x64};
 
+/// How deeply JSON may be nested, unless the caller sets another limit.
 pub const DEFAULT_MAX_DEPTH: usize = 128;
 
 /// Caps the index at 128 MiB, however dense the input. A 256 MiB Codex history has about a sixth as many values.
 const MAX_VALUES: usize = 8 << 20;
 
+/// Why a buffer could not be parsed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("invalid JSON at byte {0}")]
@@ -28,16 +30,18 @@ pub enum Error {
     TooLarge,
 }
 
+/// The type of a value. The string kinds are ordered by how much work they need, so `max` combines them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Kind {
+pub(super) enum NodeKind {
     Null,
     Bool,
     Number,
     Array,
     Object,
+    /// A string with no escape.
     PlainString,
     EscapedString,
-    /// Has a `\uD800` to `\uDFFF` escape, which may lack its other half.
+    /// A string with a `\uD800` to `\uDFFF` escape, which may lack the other half of its pair.
     SurrogateString,
 }
 
@@ -47,12 +51,13 @@ pub(super) struct Node {
     end: u32,
     /// The index of the first node after this value and all that it contains.
     pub(super) next: u32,
-    pub(super) kind: Kind,
-    /// For an object, the [`key_bit`] of each key. Most lookups are for a member that is absent, and end here.
-    pub(super) keys: u16,
+    pub(super) kind: NodeKind,
+    /// For an object, the [`key_bit`] of each key, as a small Bloom filter. Most lookups are for an absent field, and
+    /// this answers them without a search.
+    pub(super) key_bits: u16,
 }
 
-/// One of 16 bits, by the length and the first letter of a key. For a literal it is a constant.
+/// Hashes a key to one of 16 bits, by its length and first letter. For a literal key this compiles to a constant.
 #[inline]
 pub(super) fn key_bit(key: &[u8]) -> u16 {
     1 << ((key.len() + key.first().map_or(0, |&first| usize::from(first))) % 16)
@@ -64,73 +69,82 @@ impl Node {
     }
 }
 
+/// Validates `source`, and returns a node for each of its values and keys.
 pub(super) fn index(source: &[u8], max_depth: usize) -> Result<Vec<Node>, Error> {
     if u32::try_from(source.len()).is_err() {
         return Err(Error::TooLarge);
     }
     let nodes = Vec::with_capacity(40 + source.len() / 128);
-    let nodes = dispatch!(Level::new(), simd => Walk { simd, source, at: 0, nodes }.document(max_depth));
-    // Text in another encoding may well break the syntax first, and its encoding is the better thing to be told of.
-    nodes.map_err(|error| utf8(source).err().unwrap_or(error))
+    let nodes = dispatch!(Level::new(), simd => Parser { simd, source, offset: 0, nodes }.parse_document(max_depth));
+    // Text in another encoding often breaks the syntax first, but the encoding is the more useful error to report.
+    nodes.map_err(|error| check_utf8(source).err().unwrap_or(error))
 }
 
-fn utf8(bytes: &[u8]) -> Result<(), Error> {
+fn check_utf8(bytes: &[u8]) -> Result<(), Error> {
     simdutf8::basic::from_utf8(bytes).map(drop).map_err(|_| Error::NotUtf8)
 }
 
-struct Walk<'a, S> {
+struct Parser<'a, S> {
     simd: S,
     source: &'a [u8],
-    at: usize,
+    offset: usize,
     nodes: Vec<Node>,
 }
 
-impl<S: Simd> Walk<'_, S> {
+impl<S: Simd> Parser<'_, S> {
     #[inline(always)]
-    fn document(mut self, max_depth: usize) -> Result<Vec<Node>, Error> {
-        // While a container is open, its `next` holds the index of the container around it.
-        let (mut open, mut depth) = (u32::MAX, 0);
+    fn parse_document(mut self, max_depth: usize) -> Result<Vec<Node>, Error> {
+        // `open` is the index of the innermost container that has not been closed. While a container is open, its
+        // `next` holds the index of its parent, so no separate stack is needed.
+        let mut open = u32::MAX;
+        let mut depth = 0;
         loop {
+            // Read one value, or the start of a container.
             match self.peek() {
                 Some(bracket @ (b'{' | b'[')) => {
                     if depth == max_depth {
                         return Err(Error::TooDeep(max_depth));
                     }
-                    let (kind, closer) = if bracket == b'{' { (Kind::Object, b'}') } else { (Kind::Array, b']') };
-                    let parent = std::mem::replace(&mut open, self.nodes.len() as u32);
-                    self.push(Node { start: self.at as u32, end: 0, next: parent, kind, keys: 0 })?;
+                    let (kind, closer) =
+                        if bracket == b'{' { (NodeKind::Object, b'}') } else { (NodeKind::Array, b']') };
+                    let parent = open;
+                    open = self.nodes.len() as u32;
+                    self.push(Node { start: self.offset as u32, end: 0, next: parent, kind, key_bits: 0 })?;
                     depth += 1;
-                    self.at += 1;
+                    self.offset += 1;
                     if self.peek() != Some(closer) {
-                        if kind == Kind::Object {
-                            self.key(open)?;
+                        if kind == NodeKind::Object {
+                            self.read_key(open)?;
                         }
                         continue;
                     }
                 }
-                Some(b'"') => _ = self.string()?,
-                Some(b't') => self.literal(b"true", Kind::Bool)?,
-                Some(b'f') => self.literal(b"false", Kind::Bool)?,
-                Some(b'n') => self.literal(b"null", Kind::Null)?,
-                _ => self.number()?,
+                Some(b'"') => _ = self.read_string()?,
+                Some(b't') => self.read_literal(b"true", NodeKind::Bool)?,
+                Some(b'f') => self.read_literal(b"false", NodeKind::Bool)?,
+                Some(b'n') => self.read_literal(b"null", NodeKind::Null)?,
+                _ => self.read_number()?,
             }
+            // Close containers until a comma announces another value, or the document ends.
             loop {
-                let (byte, count) = (self.peek(), self.nodes.len() as u32);
+                let byte = self.peek();
+                let node_count = self.nodes.len() as u32;
                 let Some(container) = self.nodes.get_mut(open as usize) else {
                     return if byte.is_none() { Ok(self.nodes) } else { Err(self.unexpected()) };
                 };
                 match (byte, container.kind) {
                     (Some(b','), kind) => {
-                        self.at += 1;
-                        if kind == Kind::Object {
-                            self.key(open)?;
+                        self.offset += 1;
+                        if kind == NodeKind::Object {
+                            self.read_key(open)?;
                         }
                         break;
                     }
-                    (Some(b'}'), Kind::Object) | (Some(b']'), Kind::Array) => {
-                        self.at += 1;
-                        container.end = self.at as u32;
-                        open = std::mem::replace(&mut container.next, count);
+                    (Some(b'}'), NodeKind::Object) | (Some(b']'), NodeKind::Array) => {
+                        self.offset += 1;
+                        container.end = self.offset as u32;
+                        open = container.next;
+                        container.next = node_count;
                         depth -= 1;
                     }
                     _ => return Err(self.unexpected()),
@@ -139,12 +153,12 @@ impl<S: Simd> Walk<'_, S> {
         }
     }
 
-    /// The next byte that is not white space.
+    /// Skips white space, and returns the next byte without consuming it.
     #[inline]
     fn peek(&mut self) -> Option<u8> {
         loop {
-            match self.source.get(self.at) {
-                Some(b' ' | b'\n' | b'\r' | b'\t') => self.at += 1,
+            match self.source.get(self.offset) {
+                Some(b' ' | b'\n' | b'\r' | b'\t') => self.offset += 1,
                 other => return other.copied(),
             }
         }
@@ -152,7 +166,7 @@ impl<S: Simd> Walk<'_, S> {
 
     #[cold]
     fn unexpected(&self) -> Error {
-        error_at(self.source, self.at)
+        error_at(self.source, self.offset)
     }
 
     #[inline]
@@ -164,94 +178,112 @@ impl<S: Simd> Walk<'_, S> {
         Ok(())
     }
 
+    /// Adds the node of a value with no children, which runs from `start` to the current offset.
     #[inline]
-    fn leaf(&mut self, start: usize, kind: Kind) -> Result<(), Error> {
-        self.push(Node { start: start as u32, end: self.at as u32, next: self.nodes.len() as u32 + 1, kind, keys: 0 })
+    fn push_leaf(&mut self, start: usize, kind: NodeKind) -> Result<(), Error> {
+        self.push(Node {
+            start: start as u32,
+            end: self.offset as u32,
+            next: self.nodes.len() as u32 + 1,
+            kind,
+            key_bits: 0,
+        })
     }
 
+    /// Reads a key of the object whose node is at `object`, and the colon after it.
     #[inline(always)]
-    fn key(&mut self, object: u32) -> Result<(), Error> {
+    fn read_key(&mut self, object: u32) -> Result<(), Error> {
         if self.peek() != Some(b'"') {
             return Err(self.unexpected());
         }
-        let start = self.at;
-        let is_plain = self.string()? == Kind::PlainString;
-        self.nodes[object as usize].keys |= if is_plain { key_bit(&self.source[start + 1..self.at - 1]) } else { !0 };
+        let start = self.offset;
+        let is_plain = self.read_string()? == NodeKind::PlainString;
+        // A key with an escape could decode to anything, so it sets every bit.
+        let bits = if is_plain { key_bit(&self.source[start + 1..self.offset - 1]) } else { u16::MAX };
+        self.nodes[object as usize].key_bits |= bits;
         if self.peek() != Some(b':') {
             return Err(self.unexpected());
         }
-        self.at += 1;
+        self.offset += 1;
         Ok(())
     }
 
-    fn literal(&mut self, word: &[u8], kind: Kind) -> Result<(), Error> {
-        let start = self.at;
-        if word.iter().all(|&byte| self.eat(&[byte])) { self.leaf(start, kind) } else { Err(self.unexpected()) }
+    fn read_literal(&mut self, word: &[u8], kind: NodeKind) -> Result<(), Error> {
+        let start = self.offset;
+        for &byte in word {
+            if !self.consume(&[byte]) {
+                return Err(self.unexpected());
+            }
+        }
+        self.push_leaf(start, kind)
     }
 
-    fn eat(&mut self, any_of: &[u8]) -> bool {
-        let found = self.source.get(self.at).is_some_and(|byte| any_of.contains(byte));
-        self.at += usize::from(found);
+    /// Consumes the next byte if it is one of `any_of`, and returns whether it was.
+    fn consume(&mut self, any_of: &[u8]) -> bool {
+        let found = self.source.get(self.offset).is_some_and(|byte| any_of.contains(byte));
+        self.offset += usize::from(found);
         found
     }
 
-    fn digits(&mut self) -> Result<(), Error> {
-        let start = self.at;
-        while self.source.get(self.at).is_some_and(u8::is_ascii_digit) {
-            self.at += 1;
+    fn read_digits(&mut self) -> Result<(), Error> {
+        let start = self.offset;
+        while self.source.get(self.offset).is_some_and(u8::is_ascii_digit) {
+            self.offset += 1;
         }
-        if self.at == start { Err(self.unexpected()) } else { Ok(()) }
+        if self.offset == start { Err(self.unexpected()) } else { Ok(()) }
     }
 
-    fn number(&mut self) -> Result<(), Error> {
-        let start = self.at;
-        self.eat(b"-");
-        if !self.eat(b"0") {
-            self.digits()?;
+    fn read_number(&mut self) -> Result<(), Error> {
+        let start = self.offset;
+        self.consume(b"-");
+        if !self.consume(b"0") {
+            self.read_digits()?;
         }
-        if self.eat(b".") {
-            self.digits()?;
+        if self.consume(b".") {
+            self.read_digits()?;
         }
-        if self.eat(b"eE") {
-            self.eat(b"+-");
-            self.digits()?;
+        if self.consume(b"eE") {
+            self.consume(b"+-");
+            self.read_digits()?;
         }
-        self.leaf(start, Kind::Number)
+        self.push_leaf(start, NodeKind::Number)
     }
 
     #[inline(always)]
-    fn string(&mut self) -> Result<Kind, Error> {
-        let (simd, source, start) = (self.simd, self.source, self.at);
+    fn read_string(&mut self) -> Result<NodeKind, Error> {
+        let (simd, source, start) = (self.simd, self.source, self.offset);
         let (quote, kind) = match short_string_end(simd, source, start + 1) {
-            Some(quote) => (quote, Kind::PlainString),
+            Some(quote) => (quote, NodeKind::PlainString),
             None => simd.vectorize(
                 #[inline(always)]
                 || string_end(simd, source, start + 1),
             )?,
         };
-        self.at = quote + 1;
-        self.leaf(start, kind).map(|()| kind)
+        self.offset = quote + 1;
+        self.push_leaf(start, kind)?;
+        Ok(kind)
     }
 }
 
-fn error_at(source: &[u8], at: usize) -> Error {
-    if at < source.len() { Error::Syntax(at) } else { Error::Truncated }
+fn error_at(source: &[u8], offset: usize) -> Error {
+    if offset < source.len() { Error::Syntax(offset) } else { Error::Truncated }
 }
 
-/// Most keys, names and ids end within 32 bytes, and are ASCII with no escape.
+/// The fast path for keys, names and ids. Returns the offset of the closing quote if the string ends within 32 bytes,
+/// and is ASCII with no escape.
 #[inline(always)]
-fn short_string_end(simd: impl Simd, source: &[u8], at: usize) -> Option<usize> {
-    let bytes = source.get(at..)?.first_chunk::<32>()?;
+fn short_string_end(simd: impl Simd, source: &[u8], offset: usize) -> Option<usize> {
+    let bytes = source.get(offset..)?.first_chunk::<32>()?;
     let block = u8x32::load_array_ref(simd, bytes);
     let special = block.simd_eq(b'"') | block.simd_eq(b'\\') | (block - b' ').simd_ge(0x80 - b' ');
     let first = special.to_bitmask().trailing_zeros() as usize;
-    (bytes.get(first) == Some(&b'"')).then_some(at + first)
+    (bytes.get(first) == Some(&b'"')).then_some(offset + first)
 }
 
-/// Past the end of the input the block is zeros, which as control characters end the search.
+/// Loads 64 bytes. Past the end of the input it pads with zeros, which are control characters and so end the search.
 #[inline(always)]
-fn block_at<S: Simd>(simd: S, source: &[u8], at: usize) -> u8x64<S> {
-    let rest = source.get(at..).unwrap_or_default();
+fn block_at<S: Simd>(simd: S, source: &[u8], offset: usize) -> u8x64<S> {
+    let rest = source.get(offset..).unwrap_or_default();
     if let Some(bytes) = rest.first_chunk() {
         return u8x64::load_array_ref(simd, bytes);
     }
@@ -260,63 +292,74 @@ fn block_at<S: Simd>(simd: S, source: &[u8], at: usize) -> u8x64<S> {
     u8x64::load_array(simd, padded)
 }
 
-/// The position of the quote that closes the string whose content starts at `start`.
+/// Finds the quote that closes the string whose content begins at `start`. Returns its offset and the string's kind.
 ///
 /// Only a string can hold a byte that is not ASCII, so UTF-8 is checked here, while the bytes are in the cache.
 #[inline(always)]
-fn string_end(simd: impl Simd, source: &[u8], start: usize) -> Result<(usize, Kind), Error> {
-    let (mut at, mut kind, mut carry, mut any_escaped) = (start, Kind::PlainString, 0, 0);
+fn string_end(simd: impl Simd, source: &[u8], start: usize) -> Result<(usize, NodeKind), Error> {
+    let mut offset = start;
+    let mut kind = NodeKind::PlainString;
+    let mut carry = 0;
+    let mut any_escaped = 0;
+    // Every block so far, combined with OR. A high bit here means that some byte is not ASCII.
     let mut all_bits = u8x64::splat(simd, 0);
     loop {
-        let block = block_at(simd, source, at);
-        let (quotes, slashes) = (block.simd_eq(b'"').to_bitmask(), block.simd_eq(b'\\').to_bitmask());
-        let escaped = escaped_bytes(slashes, &mut carry);
+        let block = block_at(simd, source, offset);
+        // Each mask has one bit for each byte of the block.
+        let (quotes, backslashes) = (block.simd_eq(b'"').to_bitmask(), block.simd_eq(b'\\').to_bitmask());
+        let escaped = escaped_bytes(backslashes, &mut carry);
+        // The search stops at an unescaped quote, or at a control character, which is an error.
         let stops = quotes & !escaped | block.simd_lt(b' ').to_bitmask();
+        // Only the escapes before the first stop belong to this string.
         let escaped = escaped & stops.wrapping_sub(1) & !stops;
         let letters = block.simd_eq(b'n') | block.simd_eq(b't') | block.simd_eq(b'r');
-        let mut unusual = escaped & !(quotes | slashes | letters.to_bitmask());
-        while unusual != 0 {
-            kind = kind.max(unusual_escape(source, at + unusual.trailing_zeros() as usize)?);
-            unusual &= unusual - 1;
+        // The common escapes need no further check. The others are validated one at a time.
+        let mut uncommon = escaped & !(quotes | backslashes | letters.to_bitmask());
+        while uncommon != 0 {
+            kind = kind.max(check_uncommon_escape(source, offset + uncommon.trailing_zeros() as usize)?);
+            uncommon &= uncommon - 1;
         }
-        (any_escaped, all_bits) = (any_escaped | escaped, all_bits | block);
+        any_escaped |= escaped;
+        all_bits |= block;
         if stops != 0 {
-            let stop = at + stops.trailing_zeros() as usize;
+            let stop = offset + stops.trailing_zeros() as usize;
             if source.get(stop) != Some(&b'"') {
                 return Err(error_at(source, stop));
             }
             if all_bits.simd_ge(0x80).any_true() {
-                utf8(&source[start..stop])?;
+                check_utf8(&source[start..stop])?;
             }
-            return Ok((stop, if any_escaped == 0 { kind } else { kind.max(Kind::EscapedString) }));
+            return Ok((stop, if any_escaped == 0 { kind } else { kind.max(NodeKind::EscapedString) }));
         }
-        at += 64;
+        offset += 64;
     }
 }
 
-/// The bytes of a block that a backslash escapes. `carry` is 1 if the last block ended in an escaping backslash.
+/// Returns the mask of the bytes in a block that a backslash escapes. `carry` is 1 if the previous block ended in an
+/// escaping backslash, and is updated for the next block.
 ///
-/// In a run of backslashes every other one escapes. Subtracting the run from an alternating pattern carries through
-/// it, which leaves the pattern in step with the run's first byte wherever that falls.
+/// In a run of backslashes, every other one is an escape. Subtracting the run from an alternating bit pattern borrows
+/// through the run, which aligns the pattern with the run's first byte, whether that is at an odd or an even offset.
 #[inline]
-fn escaped_bytes(slashes: u64, carry: &mut u64) -> u64 {
+fn escaped_bytes(backslashes: u64, carry: &mut u64) -> u64 {
     const ODD: u64 = 0xaaaa_aaaa_aaaa_aaaa;
-    let runs = slashes & !*carry;
+    let runs = backslashes & !*carry;
     let in_step = (runs << 1 | ODD).wrapping_sub(runs) ^ ODD;
-    let escaped = in_step ^ (slashes | *carry);
-    *carry = (in_step & slashes) >> 63;
+    let escaped = in_step ^ (backslashes | *carry);
+    *carry = (in_step & backslashes) >> 63;
     escaped
 }
 
+/// Validates the escape whose letter is at `offset`, and returns the kind of string that it implies.
 #[inline]
-fn unusual_escape(source: &[u8], at: usize) -> Result<Kind, Error> {
-    match source.get(at..).unwrap_or_default() {
-        [b'/' | b'b' | b'f', ..] => Ok(Kind::EscapedString),
+fn check_uncommon_escape(source: &[u8], offset: usize) -> Result<NodeKind, Error> {
+    match source.get(offset..).unwrap_or_default() {
+        [b'/' | b'b' | b'f', ..] => Ok(NodeKind::EscapedString),
         [b'u', digits @ ..] => match super::text::code_unit(digits) {
-            Some(0xd800..=0xdfff) => Ok(Kind::SurrogateString),
-            Some(_) => Ok(Kind::EscapedString),
-            None => Err(Error::Syntax(at)),
+            Some(0xd800..=0xdfff) => Ok(NodeKind::SurrogateString),
+            Some(_) => Ok(NodeKind::EscapedString),
+            None => Err(Error::Syntax(offset)),
         },
-        _ => Err(Error::Syntax(at)),
+        _ => Err(Error::Syntax(offset)),
     }
 }

@@ -1,4 +1,4 @@
-//! What an upstream's reply means, whatever its protocol and transport.
+//! The events of an upstream's reply, in the same form for every protocol and transport.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -8,33 +8,34 @@ use crate::json::Text;
 use crate::model::request::Item;
 use crate::model::signature::ReasoningSignature;
 
-/// Lifecycle events and padding yield no event, so every variant but `Usage`, `Failure` and a held `Relayed` is output.
+/// One step of an upstream's reply. Every variant counts as output, except `Usage`, `Failure`, and a `Relayed` event
+/// that only opens the response or carries metadata.
 #[derive(Debug, Clone)]
 pub enum Event {
-    /// More reasoning text; never empty.
+    /// More reasoning text. It is never empty.
     Reasoning(Text),
-    /// Ends a block of reasoning, which may have had no text, and says how it returns. Without this, reasoning is
-    /// shown to the user and never sent back.
+    /// Ends a block of reasoning, which may have had no text, and says how to send it back to the model. Reasoning that
+    /// does not end with this event is shown to the user but never sent back.
     ReasoningEnd(ReasoningSignature),
-    /// More of the answer; never empty.
+    /// More text of the answer. It is never empty.
     Text(Text),
-    /// Belongs to the message being written, or else to the next message or call.
+    /// A signature for the message that is being written or, if there is none, for the next message or call.
     Signature(ReasoningSignature),
-    /// Output has begun that is not ready to pass on, such as the first piece of a call.
+    /// The model has begun output that cannot be passed on yet, such as the first piece of a call.
     Progress,
     Call(ModelCall),
-    /// The totals so far; the last one counts.
+    /// The token counts so far. Each such event replaces the previous one.
     Usage(Usage),
-    /// The reply is whole. Nothing follows it.
+    /// The reply is complete. No event follows.
     Finish(StopReason),
-    /// Nothing follows it.
+    /// The reply failed. No event follows.
     Failure(Box<Failure>),
     /// An event in the client's own protocol, to be passed on as it is.
     Relayed(RelayedEvent),
 }
 
 impl Event {
-    /// Whether it is no part of the answer: lifecycle, metadata or padding.
+    /// Whether this is a relayed event that is not part of the answer, such as a status update or a keep-alive.
     pub fn is_metadata(&self) -> bool {
         matches!(self, Self::Relayed(RelayedEvent { kind: RelayedKind::Metadata, .. }))
     }
@@ -46,21 +47,22 @@ impl From<Failure> for Event {
     }
 }
 
-/// A whole call, as the model made it.
+/// A complete call, as the model made it.
 #[derive(Debug, Clone)]
 pub struct ModelCall {
-    /// The function's wire name.
+    /// The name under which the function was declared to the upstream.
     pub name: String,
-    /// JSON source, possibly empty or invalid.
+    /// The arguments as JSON source, which may be empty or invalid.
     pub arguments: Text,
     pub signature: Option<ReasoningSignature>,
 }
 
+/// Why the model stopped writing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum StopReason {
     /// The model answered, or called tools.
     Done,
-    /// The output cap cut it off.
+    /// The answer reached the output limit.
     Length,
     /// A safety filter cut it off.
     Filtered,
@@ -77,11 +79,12 @@ pub struct Usage {
     pub cache_write: u64,
     pub output: u64,
     pub reasoning: u64,
-    /// In US dollars, if the provider says.
+    /// The cost in US dollars, if the provider reports it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
 }
 
+/// An event of a spliced reply, which goes to the client as the upstream wrote it.
 #[derive(Debug, Clone)]
 pub struct RelayedEvent {
     /// The event's type, for the SSE `event:` line; empty if the protocol has none.
@@ -95,7 +98,7 @@ pub struct RelayedEvent {
 pub enum RelayedKind {
     /// Opens the response. The client must see only one, however many sends there were.
     Start,
-    /// Lifecycle, metadata, rate limits or padding.
+    /// A status update, metadata, rate limits or a keep-alive.
     Metadata,
     Output,
     /// Output that the client will keep and send back.
@@ -107,21 +110,22 @@ pub enum RelayedKind {
     },
 }
 
-/// Turns the payloads of one upstream reply into events. How they were framed is not its concern.
+/// Turns the payloads of one upstream reply into events. It does not depend on how the payloads were framed.
 pub trait Decoder: Send {
     /// Takes one SSE `data` payload or socket message, or the whole body of a reply that was not a stream.
     fn decode(&mut self, payload: Bytes, events: &mut Vec<Event>);
 
-    /// Called if the stream ends before a terminal event; `clean` unless it broke or stalled. Pushes `Finish` only
-    /// if the answer is known to be whole. The caller treats anything less as a cut.
+    /// Call this if the stream ends before a terminal event. `clean` is false if the stream broke or stalled. The
+    /// decoder pushes `Finish` only if it knows that the answer is complete; otherwise the caller treats the reply as
+    /// cut off.
     fn end(&mut self, clean: bool, events: &mut Vec<Event>);
 
-    /// Whether the answer is whole and only trailers such as usage may follow, which are not worth a long wait.
+    /// Whether the answer is complete. Only trailing data such as usage can follow, which is not worth a long wait.
     fn is_answered(&self) -> bool {
         false
     }
 
-    /// The bytes that it has taken and not yet given out, such as the arguments of a call.
+    /// The number of bytes that the decoder has buffered and not yet emitted, such as the arguments of a call.
     fn held(&self) -> usize {
         0
     }

@@ -1,9 +1,11 @@
-//! What a model needs back with its own reasoning, messages and calls.
+//! The signatures and ids that a model needs to get back with its own reasoning, messages and calls.
 
 use serde::{Deserialize, Serialize};
 
-/// How one piece of a model's output returns to it. Seals are kept in the store and never shown to the client, so
-/// one must not hold conversation text. The serialised form is a stored format.
+/// Says how to send one piece of a model's output back to that model.
+///
+/// It is kept in the store and never shown to the client, so it must not hold conversation text. Its serialised form is
+/// stored, so the field names cannot change.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReasoningSignature {
     pub form: ReasoningFormat,
@@ -16,7 +18,7 @@ pub struct ReasoningSignature {
 }
 
 impl ReasoningSignature {
-    /// For reasoning that is plain text.
+    /// Describes reasoning that is plain text, with no opaque value.
     pub fn unsigned(form: ReasoningFormat) -> Self {
         Self { form, value: None, id: None }
     }
@@ -26,7 +28,7 @@ impl ReasoningSignature {
     }
 }
 
-/// Where in its protocol the piece arrived, and so where it goes back.
+/// The protocol field in which the output arrived, and so the field in which it is sent back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ReasoningFormat {

@@ -1,16 +1,16 @@
 //! Anthropic's Messages protocol, which Claude Code speaks.
 //!
-//! From a client, [`read_request`] gives the neutral request and [`reply`] answers it. To a Claude model that request
-//! is spliced, and the reply is relayed. Any other model, even on a server of this protocol, gets a translation: its
-//! signatures then stay in the store, and cannot follow the conversation to Anthropic.
+//! A client's request to a Claude model is spliced, and the reply is relayed. A request to any other model is
+//! translated, even if its server speaks this protocol. That model's signatures then stay in the store, and cannot
+//! reach Anthropic later in the conversation.
 
 mod blocks;
 mod client;
+mod events;
 mod upstream;
 mod usage;
-mod whole;
 
-pub use client::reply::reply;
+pub(crate) use client::reply::reply;
 pub use client::request::read_request;
 pub(crate) use upstream::decode::decoder;
 pub(crate) use upstream::encode::encode;

@@ -1,9 +1,9 @@
-//! Chat Completions. From a client, [`read_request`] gives the neutral request and [`reply`] answers it.
+//! OpenAI's Chat Completions protocol, which most other providers also speak. Its requests are always translated.
 
 mod client;
 mod upstream;
 
-pub use client::reply::reply;
+pub(crate) use client::reply::reply;
 pub use client::request::read_request;
 pub(crate) use upstream::decode::decoder;
 pub(crate) use upstream::encode::encode;

@@ -1,4 +1,5 @@
-//! What every upstream decoder shares: payloads become JSON or a failure, and nothing follows a terminal event.
+//! What every upstream decoder shares. It parses each payload, reports errors inside the stream, limits how much is
+//! buffered, and ensures that no event follows a terminal one.
 
 mod calls;
 
@@ -7,147 +8,157 @@ use bytes::Bytes;
 use crate::failure::{Failure, FailureKind};
 use crate::json::{Document, Json, Text};
 use crate::model::event::{Decoder, Event};
-pub(crate) use calls::{Calls, Draft};
+pub(crate) use calls::{PartialCall, PendingCalls};
 
-/// The most that a decoder holds back, in calls, signatures and text. A reply that needs more fails.
+/// The most bytes of calls, signatures and text that a decoder buffers. A reply that needs more fails.
 const MAX_HELD: usize = 64 << 20;
 
 /// How a stream stopped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Ending {
-    /// With `[DONE]`.
-    Marked,
+pub(crate) enum StreamEnd {
+    /// The server sent `[DONE]`, or its protocol's equivalent.
+    EndMarker,
+    /// The body ended normally.
     Clean,
+    /// The connection broke or stalled, or the server sent an error.
     Broken,
 }
 
-/// One protocol's reading of a reply.
-pub(crate) trait Reading: Send {
-    /// Takes one JSON object that reports no error.
+/// The part of a decoder that is specific to a protocol. [`decoder`] adds the shared checks.
+pub(crate) trait EventReader: Send {
+    /// Reads one event, which is a JSON object that reports no error.
     fn read(&mut self, event: Json<'_>, events: &mut Vec<Event>) -> Result<(), Failure>;
 
-    /// Pushes `Finish` if the answer is whole.
-    fn end(&mut self, ending: Ending, events: &mut Vec<Event>);
+    /// Handles the end of the stream. It pushes `Finish` if the answer is complete.
+    fn end(&mut self, stream_end: StreamEnd, events: &mut Vec<Event>);
 
+    /// See [`Decoder::is_answered`].
     fn is_answered(&self) -> bool;
 
-    /// The bytes that it holds.
+    /// See [`Decoder::held`].
     fn held(&self) -> usize;
 }
 
-pub(crate) fn decoder(reading: impl Reading + 'static) -> Box<dyn Decoder> {
-    Box::new(Guarded { reading, is_over: false })
+/// Makes a decoder from a protocol's event reader.
+pub(crate) fn decoder(reader: impl EventReader + 'static) -> Box<dyn Decoder> {
+    Box::new(CheckedDecoder { reader, is_over: false })
 }
 
-struct Guarded<R> {
-    reading: R,
+/// An event reader with the checks that all protocols share.
+struct CheckedDecoder<R> {
+    reader: R,
+    /// Whether the reply has ended, after which all input is ignored.
     is_over: bool,
 }
 
-impl<R: Reading> Guarded<R> {
-    fn take(&mut self, event: Json<'_>, events: &mut Vec<Event>) {
+impl<R: EventReader> CheckedDecoder<R> {
+    fn read_event(&mut self, event: Json<'_>, events: &mut Vec<Event>) {
         if self.is_over || !event.is_object() {
             return;
         }
         if let Some(failure) = Failure::in_event(event) {
-            return self.interrupt(failure, events);
+            self.fail(failure, events);
+            return;
         }
         let before = events.len();
-        if let Err(failure) = self.reading.read(event, events) {
+        if let Err(failure) = self.reader.read(event, events) {
             events.push(failure.into());
         }
         self.is_over = events.len() > before && matches!(events.last(), Some(Event::Finish(_) | Event::Failure(_)));
-        if !self.is_over && self.reading.held() > MAX_HELD {
+        if !self.is_over && self.reader.held() > MAX_HELD {
             self.is_over = true;
             events.push(too_large().into());
         }
     }
 
-    /// A fault among the trailers does not undo a whole answer.
-    fn interrupt(&mut self, failure: Failure, events: &mut Vec<Event>) {
-        if self.reading.is_answered() {
-            return self.stop(Ending::Broken, events);
+    /// Ends the reply with `failure`, unless the answer is already complete and only trailing data was lost.
+    fn fail(&mut self, failure: Failure, events: &mut Vec<Event>) {
+        if self.reader.is_answered() {
+            self.end_once(StreamEnd::Broken, events);
+            return;
         }
         self.is_over = true;
         events.push(failure.into());
     }
 
-    fn stop(&mut self, ending: Ending, events: &mut Vec<Event>) {
-        if !std::mem::replace(&mut self.is_over, true) {
-            self.reading.end(ending, events);
+    fn end_once(&mut self, stream_end: StreamEnd, events: &mut Vec<Event>) {
+        if !self.is_over {
+            self.is_over = true;
+            self.reader.end(stream_end, events);
         }
     }
 }
 
-impl<R: Reading> Decoder for Guarded<R> {
+impl<R: EventReader> Decoder for CheckedDecoder<R> {
     fn decode(&mut self, payload: Bytes, events: &mut Vec<Event>) {
         if self.is_over {
             return;
         }
         match Document::parse(payload.clone()).as_ref().map(Document::root) {
             // Without SSE, Gemini sends its chunks as one array.
-            Ok(root) if root.is_array() => root.elements().for_each(|event| self.take(event, events)),
-            Ok(root) => self.take(root, events),
+            Ok(root) if root.is_array() => root.elements().for_each(|event| self.read_event(event, events)),
+            Ok(root) => self.read_event(root, events),
             Err(_) => match payload.trim_ascii() {
                 b"[DONE]" => {
-                    self.stop(Ending::Marked, events);
+                    self.end_once(StreamEnd::EndMarker, events);
                     if !matches!(events.last(), Some(Event::Finish(_) | Event::Failure(_))) {
-                        events.push(
-                            Failure::new(FailureKind::Cut, "the stream ended before the answer was whole").into(),
-                        );
+                        let message = "the stream ended before the answer was whole";
+                        events.push(Failure::new(FailureKind::Cut, message).into());
                     }
                 }
-                words => self.interrupt(unreadable(words), events),
+                text => self.fail(failure_for_invalid_json(text), events),
             },
         }
     }
 
     fn end(&mut self, clean: bool, events: &mut Vec<Event>) {
-        self.stop(if clean { Ending::Clean } else { Ending::Broken }, events);
+        self.end_once(if clean { StreamEnd::Clean } else { StreamEnd::Broken }, events);
     }
 
     fn is_answered(&self) -> bool {
-        self.reading.is_answered()
+        self.reader.is_answered()
     }
 
     fn held(&self) -> usize {
-        self.reading.held()
+        self.reader.held()
     }
 }
 
-/// A payload that is not JSON. Part of an event is conversation text, which must not be quoted as an error's words.
-pub(crate) fn unreadable(payload: &[u8]) -> Failure {
+/// Classifies a payload that is not JSON. If it looks like part of an event, it may hold conversation text, so it is
+/// not quoted in the failure. Anything else is taken to be an error message.
+pub(crate) fn failure_for_invalid_json(payload: &[u8]) -> Failure {
     match payload.trim_ascii() {
         [b'{', ..] | [b'[', b'{', ..] => {
             Failure::new(FailureKind::Cut, "the stream held an event that is not valid JSON")
         }
-        words => Failure::from_payload(words),
+        text => Failure::from_payload(text),
     }
 }
 
+/// The failure for a reply that exceeds one of the decoder's limits.
 pub(crate) fn too_large() -> Failure {
     Failure::new(FailureKind::Invalid, "the reply holds more tool calls or reasoning than ferrodex will buffer")
 }
 
-/// A reply that the provider ended with a stop reason that means it failed.
-pub(crate) fn stopped(kind: FailureKind, reason: &str) -> Failure {
+/// The failure for a reply that the provider ended with a stop reason that means an error.
+pub(crate) fn failure_for_stop_reason(kind: FailureKind, reason: &str) -> Failure {
     let reason: String = reason.chars().take(64).collect();
     Failure { code: Some(reason.clone()), ..Failure::new(kind, format!("the provider stopped the answer: {reason}")) }
 }
 
-/// Pushes a `Text` or a `Thought`, unless it is empty.
+/// Pushes `text` as an [`Event::Text`] or an [`Event::Reasoning`], unless it is empty.
 pub(crate) fn emit(event: fn(Text) -> Event, text: Text, events: &mut Vec<Event>) {
     if !text.is_empty() {
         events.push(event(text));
     }
 }
 
-/// A string that says something. Servers write `""` and null alike for what they lack.
-pub(crate) fn filled(value: Json<'_>) -> Option<String> {
+/// Reads a string, and treats an empty one as absent. Servers write both `""` and null for a missing value.
+pub(crate) fn non_empty_string(value: Json<'_>) -> Option<String> {
     value.string().filter(|text| !text.is_empty())
 }
 
-/// What a gateway says that the reply cost, in US dollars.
+/// Reads the cost in US dollars that some gateways add to `usage`.
 pub(crate) fn cost(usage: Json<'_>) -> Option<f64> {
     usage.get("cost").f64().filter(|cost| cost.is_finite() && *cost >= 0.0)
 }
@@ -157,28 +168,28 @@ mod tests {
     use super::*;
     use crate::testing::upstream::transcript;
 
-    /// Each event adds a call with a name of a mebibyte.
-    impl Reading for Calls {
+    /// A reader that adds a call with a 1 MiB name for each event.
+    impl EventReader for PendingCalls {
         fn read(&mut self, _: Json<'_>, events: &mut Vec<Event>) -> Result<(), Failure> {
-            let place = self.open(None, events)?;
-            self.edit(place, |call| call.name = "x".repeat(1 << 20));
+            let slot = self.open(None, events)?;
+            self.edit(slot, |call| call.name = "x".repeat(1 << 20));
             Ok(())
         }
 
-        fn end(&mut self, _: Ending, _: &mut Vec<Event>) {}
+        fn end(&mut self, _: StreamEnd, _: &mut Vec<Event>) {}
 
         fn is_answered(&self) -> bool {
             false
         }
 
         fn held(&self) -> usize {
-            Calls::held(self)
+            PendingCalls::held(self)
         }
     }
 
     #[test]
     fn a_reply_that_needs_too_much_held_back_fails_once() {
-        let (mut decoder, mut events) = (decoder(Calls::default()), Vec::new());
+        let (mut decoder, mut events) = (decoder(PendingCalls::default()), Vec::new());
         (0..64).for_each(|_| decoder.decode("{}".into(), &mut events));
         assert_eq!(transcript(&events), "");
         (0..2).for_each(|_| decoder.decode("{}".into(), &mut events));

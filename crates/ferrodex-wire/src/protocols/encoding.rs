@@ -1,4 +1,4 @@
-//! What every upstream encoder shares.
+//! What every upstream encoder shares: the tools to declare, the record of what was lost, and common conversions.
 
 use crate::EncodedRequest;
 use crate::json::{Raw, Rope, Text, Writer};
@@ -10,16 +10,16 @@ use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::Profile;
 use crate::quirks::Quirks;
 
-/// The efforts that a model is taken to have when nothing is known of it.
-pub(crate) const PLAIN_EFFORTS: &[&str] = &["none", "low", "medium", "high"];
+/// The efforts that a model is assumed to accept when nothing is known about it.
+pub(crate) const COMMON_EFFORTS: &[&str] = &["none", "low", "medium", "high"];
 
-/// Stands for reasoning where a provider demands some and there is none.
-pub(crate) const NO_REASONING: &str = " ";
+/// The placeholder to send when a provider requires reasoning and there is none.
+pub(crate) const PLACEHOLDER_REASONING: &str = " ";
 
-/// The signature that Google documents for a call that Gemini did not make.
-pub(crate) const FOREIGN_CALL: &str = "skip_thought_signature_validator";
+/// The placeholder signature that Google documents for a call that Gemini did not make.
+pub(crate) const PLACEHOLDER_SIGNATURE: &str = "skip_thought_signature_validator";
 
-/// What an encoder notes while it writes.
+/// What an encoder records while it writes: where each block came from, and what could not be sent.
 #[derive(Default)]
 pub(crate) struct EncodeReport {
     pub(crate) positions: Positions,
@@ -27,15 +27,16 @@ pub(crate) struct EncodeReport {
 }
 
 impl EncodeReport {
-    pub(crate) fn lose(&mut self, what: &'static str) {
+    /// Records that something could not be sent. Each phrase is recorded once.
+    pub(crate) fn record_loss(&mut self, what: &'static str) {
         if !self.losses.contains(&what) {
             self.losses.push(what);
         }
     }
 
-    /// The note that stands for media that the protocol has no form for.
-    pub(crate) fn lose_media(&mut self) -> Text {
-        self.lose("attachment left out");
+    /// Records that an attachment could not be sent, and returns the note to send in its place.
+    pub(crate) fn media_left_out(&mut self) -> Text {
+        self.record_loss("attachment left out");
         "[An attachment was left out: this model cannot take its type, size or address.]".into()
     }
 
@@ -44,84 +45,98 @@ impl EncodeReport {
     }
 }
 
-/// The functions to declare and the choice among them, within the provider's limits.
-pub(crate) struct Offer<'a> {
+/// The functions to declare and the tool choice, adapted to the provider's limits.
+pub(crate) struct ToolSelection<'a> {
     pub(crate) functions: Vec<&'a Function>,
-    /// `Auto` if there are no functions.
+    /// This is `Auto` if there are no functions.
     pub(crate) choice: ToolChoice<&'a Text>,
 }
 
-impl<'a> Offer<'a> {
-    pub(crate) fn new(dialogue: &'a Conversation, profile: &Profile, trail: &mut EncodeReport) -> Self {
+impl<'a> ToolSelection<'a> {
+    pub(crate) fn new(conversation: &'a Conversation, profile: &Profile, report: &mut EncodeReport) -> Self {
         let quirks = &profile.quirks;
-        let choice = match &dialogue.choice {
+        let choice = match &conversation.choice {
             ToolChoice::Auto => ToolChoice::Auto,
             ToolChoice::None => ToolChoice::None,
             ToolChoice::Required => ToolChoice::Required,
             ToolChoice::Named(name) => ToolChoice::Named(name),
         };
-        let mut offer = Self { functions: dialogue.functions.iter().collect(), choice };
+        let mut selection = Self { functions: conversation.functions.iter().collect(), choice };
         if quirks.no_forced_tool {
-            offer.unforce(trail);
+            selection.stop_forcing(report);
         }
-        let most = quirks.max_tools.unwrap_or(usize::MAX);
-        if let ToolChoice::Named(name) = offer.choice
-            && (quirks.string_tool_choice || offer.functions.len() > most)
+        let max_tools = quirks.max_tools.unwrap_or(usize::MAX);
+        // If a function cannot be forced by name, or might be cut from the list, it is forced by declaring no other.
+        if let ToolChoice::Named(name) = selection.choice
+            && (quirks.string_tool_choice || selection.functions.len() > max_tools)
         {
-            offer.functions.retain(|function| function.name == *name);
-            offer.choice = ToolChoice::Required;
+            selection.functions.retain(|function| function.name == *name);
+            selection.choice = ToolChoice::Required;
         }
-        if offer.functions.len() > most {
-            offer.functions.truncate(most);
-            trail.lose("tools over the provider's limit left out");
+        if selection.functions.len() > max_tools {
+            selection.functions.truncate(max_tools);
+            report.record_loss("tools over the provider's limit left out");
         }
-        if offer.functions.is_empty() {
-            offer.choice = ToolChoice::Auto;
+        if selection.functions.is_empty() {
+            selection.choice = ToolChoice::Auto;
         }
-        offer
+        selection
     }
 
+    /// Whether the model must call a tool.
     pub(crate) fn is_forced(&self) -> bool {
         matches!(self.choice, ToolChoice::Required | ToolChoice::Named(_))
     }
 
-    pub(crate) fn unforce(&mut self, trail: &mut EncodeReport) {
+    /// Leaves the choice to the model, and records the loss if the client had forced a call.
+    pub(crate) fn stop_forcing(&mut self, report: &mut EncodeReport) {
         if self.is_forced() {
             self.choice = ToolChoice::Auto;
-            trail.lose("tool choice not forced");
+            report.record_loss("tool choice not forced");
         }
     }
 }
 
-/// The system prompt. If the provider cannot be made to keep to `unenforced`, the prompt asks for it.
-pub(crate) fn system(dialogue: &Conversation, unenforced: Option<&Format>, trail: &mut EncodeReport) -> Vec<Text> {
-    let request = unenforced.map(|format| {
-        trail.lose("output format not enforced");
-        const ONLY_JSON: &str = "Write your final answer as one JSON value, with no other text and no code fence.";
-        match format {
+/// Returns the system prompt. If the provider cannot enforce the output format, pass that as `unenforced`, and the
+/// prompt asks for it.
+pub(crate) fn system_prompt(
+    conversation: &Conversation,
+    unenforced: Option<&Format>,
+    report: &mut EncodeReport,
+) -> Vec<Text> {
+    const ONLY_JSON: &str = "Write your final answer as one JSON value, with no other text and no code fence.";
+    let mut prompt = conversation.system.clone();
+    if let Some(format) = unenforced {
+        report.record_loss("output format not enforced");
+        prompt.push(match format {
             Format::AnyJson => Text::from(ONLY_JSON),
             Format::Schema { schema, .. } => {
                 Text::join([&ONLY_JSON.into(), &"It must fit this JSON Schema:".into(), &schema.to_text()], " ")
             }
-        }
-    });
-    dialogue.system.iter().cloned().chain(request).collect()
+        });
+    }
+    prompt
 }
 
-/// The blocks that `is_sent`, with the calls last so that results directly follow them, and no reasoning at the end.
-pub(crate) fn arranged(
+/// Selects and orders the blocks of one model response for sending.
+///
+/// Reasoning is kept only if `is_sent` accepts its signature. Calls go last, so that their results follow them
+/// directly. Reasoning at the very end is dropped, because providers refuse it there.
+pub(crate) fn blocks_to_send(
     blocks: &[Positioned<Block>],
     is_sent: impl Fn(&ReasoningSignature) -> bool,
 ) -> Vec<&Positioned<Block>> {
-    let is_kept = |block: &&Positioned<Block>| !matches!(&block.value, Block::Reasoning { seal, .. } if !is_sent(seal));
+    let is_kept = |block: &&Positioned<Block>| !matches!(&block.value, Block::Reasoning { seal: signature, .. } if !is_sent(signature));
     let mut blocks: Vec<_> = blocks.iter().filter(is_kept).collect();
     blocks.sort_by_key(|block| matches!(block.value, Block::Call(_)));
-    while blocks.pop_if(|block| matches!(block.value, Block::Reasoning { .. })).is_some() {}
+    while blocks.last().is_some_and(|block| matches!(block.value, Block::Reasoning { .. })) {
+        blocks.pop();
+    }
     blocks
 }
 
-/// The arguments as an object, for a protocol that does not quote them.
-pub(crate) fn arguments(call: &FunctionCall) -> Raw {
+/// Returns a call's arguments as an object, for a protocol that does not send them as a string.
+pub(crate) fn arguments_object(call: &FunctionCall) -> Raw {
     call.arguments.parse_object().unwrap_or_else(|| Raw::written(|writer| writer.object(|_| {})))
 }
 
@@ -129,7 +144,8 @@ pub(crate) fn calls(blocks: &[Positioned<Block>]) -> impl Iterator<Item = &Funct
     blocks.iter().filter_map(|block| if let Block::Call(call) = &block.value { Some(call) } else { None })
 }
 
-/// The texts of a result, for a protocol whose results have neither an error flag nor media.
+/// Returns the texts of a result, with notes for an error and for media. This is for a protocol whose results have no
+/// error flag and cannot hold media.
 pub(crate) fn result_texts(result: &ToolResult) -> impl Iterator<Item = &Text> + Clone {
     static FAILED: Text = Text::literal("The tool failed:");
     static ATTACHED: Text = Text::literal("[The tool's attachments follow in a message.]");
@@ -137,40 +153,47 @@ pub(crate) fn result_texts(result: &ToolResult) -> impl Iterator<Item = &Text> +
     failed.into_iter().chain(result.texts()).chain(attached)
 }
 
-/// The media of a result as the user's words, for the message that follows the last result.
-pub(crate) fn attachments(result: &ToolResult, spot: ItemPosition) -> impl Iterator<Item = Positioned<UserContent>> {
+/// Returns the media of a result under a heading, for the user message that follows the last result.
+pub(crate) fn attachments(
+    result: &ToolResult,
+    position: ItemPosition,
+) -> impl Iterator<Item = Positioned<UserContent>> {
     let heading = result.media().next().map(|_| UserContent::Text(format!("Attachments from {}:", result.name).into()));
     heading
         .into_iter()
         .chain(result.media().cloned().map(UserContent::Media))
-        .map(move |value| Positioned { value, position: spot })
+        .map(move |value| Positioned { value, position })
 }
 
-/// An image's `detail`, if it is one that every server knows.
-pub(crate) fn detail(image: &Media) -> Option<&'static str> {
+/// Returns an image's `detail`, if it is a value that every server knows.
+pub(crate) fn image_detail(image: &Media) -> Option<&'static str> {
     ["low", "high"].into_iter().find(|known| image.label.as_ref().is_some_and(|detail| detail == known))
 }
 
+/// Returns the value to send for `parallel_tool_calls`. The quirk `no-parallel` leaves out `true`.
 pub(crate) fn parallel_calls(options: &Options, quirks: &Quirks) -> Option<bool> {
     options.parallel_tool_calls.filter(|&parallel| !(parallel && quirks.no_parallel))
 }
 
-/// The members of a `json_schema` format, as Chat and Responses both write them.
-pub(crate) fn named_schema(name: Option<&Text>, schema: &Raw, strict: Option<bool>, writer: &mut Writer) {
+/// Writes the fields of a `json_schema` format, which are the same in Chat and Responses.
+pub(crate) fn write_named_schema(name: Option<&Text>, schema: &Raw, strict: Option<bool>, writer: &mut Writer) {
     writer.field("name", name.unwrap_or(&"answer".into()));
     writer.field("schema", schema);
     writer.optional("strict", &strict);
 }
 
+/// Returns a document's file name, or a default, since the protocols require one.
 pub(crate) fn file_name(document: &Media) -> Text {
     document.label.clone().unwrap_or_else(|| "document.pdf".into())
 }
 
-pub(crate) fn thought_signature(seal: Option<&ReasoningSignature>) -> Option<&str> {
-    seal.filter(|seal| seal.form == ReasoningFormat::ThoughtSignature)?.value.as_deref()
+/// Returns the opaque value of a signature if it is one of Gemini's thought signatures.
+pub(crate) fn thought_signature(signature: Option<&ReasoningSignature>) -> Option<&str> {
+    signature.filter(|signature| signature.form == ReasoningFormat::ThoughtSignature)?.value.as_deref()
 }
 
-/// The tokens of thinking that an effort stands for, where a model takes a budget.
+/// Converts an effort to a number of thinking tokens, for a model that takes a budget. A config can also map an effort
+/// to a number, which is used as it is.
 pub(crate) fn thinking_budget(effort: &str) -> u64 {
     match effort {
         "none" => 0,
@@ -183,9 +206,12 @@ pub(crate) fn thinking_budget(effort: &str) -> u64 {
     }
 }
 
-/// The version in a model's name: (4, 5) in `claude-sonnet-4-5-20250929`, and (3, 0) in `gemini-3-pro`.
-pub(crate) fn version(name: &str) -> Option<(u8, u8)> {
-    let number = |word: &str| word.parse().ok().filter(|_| word.len() <= 2);
-    let mut numbers = name.split(['-', '.', '_', '@', ':', '[']).map(number).skip_while(Option::is_none);
-    Some((numbers.next()??, numbers.next().flatten().unwrap_or(0)))
+/// Finds the version in a model's name: (4, 5) in `claude-sonnet-4-5-20250929`, and (3, 0) in `gemini-3-pro`.
+pub(crate) fn model_version(name: &str) -> Option<(u8, u8)> {
+    // A longer number is a date.
+    let number = |word: &str| if word.len() <= 2 { word.parse::<u8>().ok() } else { None };
+    let mut words = name.split(['-', '.', '_', '@', ':', '[']);
+    let major = words.find_map(number)?;
+    let minor = words.next().and_then(number).unwrap_or(0);
+    Some((major, minor))
 }

@@ -1,4 +1,4 @@
-//! Gemini's `generateContent` protocol.
+//! Gemini's `generateContent` protocol. ferrodex speaks it only to upstreams, so it has no client side.
 
 mod upstream;
 

@@ -1,7 +1,7 @@
 //! The Responses protocol, which Codex speaks.
 //!
-//! From a client, [`read_request`] gives the neutral request and [`reply`] answers it. To OpenAI that request is
-//! spliced, and the reply is relayed. Any other server gets the portable subset.
+//! A client's request to OpenAI is spliced, and the reply is relayed. A request to any other server is translated into
+//! the subset of the protocol that every server accepts.
 
 mod client;
 pub mod headers;
@@ -18,5 +18,5 @@ pub use tool::carries_agent_message;
 pub use upstream::conform::conform;
 pub(crate) use upstream::decode::decoder;
 pub(crate) use upstream::encode::encode;
-pub(crate) use upstream::relay::{Relay, relay};
+pub(crate) use upstream::relay::{RelayOptions, relay};
 pub use upstream::splice::edits;

@@ -1,6 +1,7 @@
 //! Splicing: when client and upstream speak the same protocol, the client's bytes are edited in place and not
 //! translated. Whatever need not change, unknown fields included, goes through as it came.
 
+pub use super::splicing::{Splice, SpliceTransport};
 use super::{ClientProtocol, EncodedRequest, UpstreamProtocol, anthropic, responses};
 use crate::model::event::Decoder;
 use crate::model::request::{Item, Request};
@@ -35,6 +36,7 @@ impl SplicedProtocol {
         }
     }
 
+    /// Writes the upstream's copy of the request.
     pub fn encode(self, splice: &Splice<'_>) -> EncodedRequest {
         match self {
             Self::Responses => splice.for_openai(),
@@ -47,32 +49,9 @@ impl SplicedProtocol {
         match self {
             Self::Responses => {
                 let is_renamed = profile.model != request.model;
-                responses::relay(responses::Relay { is_renamed, plaintext_messages })
+                responses::relay(responses::RelayOptions { is_renamed, plaintext_messages })
             }
             Self::Anthropic => anthropic::relay(),
         }
     }
-}
-
-/// How a spliced request travels to the upstream.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum SpliceTransport {
-    Http,
-    /// As a `response.create` message on a WebSocket, which may continue the socket's last response.
-    Socket {
-        previous_response_id: Option<String>,
-    },
-}
-
-/// A client's request, and what is to differ in the upstream's copy.
-pub struct Splice<'a> {
-    pub request: &'a Request,
-    /// Replaces the request's history.
-    pub items: &'a [Item],
-    pub profile: &'a Profile,
-    pub transport: &'a SpliceTransport,
-    /// Replaces the output limit of a Messages request. `None` asks for the model's usual limit.
-    pub max_output_tokens: Option<u64>,
-    /// Makes the model write its messages to other agents as plain text.
-    pub plaintext_messages: bool,
 }

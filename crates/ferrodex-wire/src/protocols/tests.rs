@@ -1,3 +1,5 @@
+//! Checks what must hold for the encoder and decoder of every upstream protocol.
+
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -11,7 +13,7 @@ use crate::profile::{CacheRetention, Dialect, Profile};
 use crate::testing::seeded;
 use crate::testing::upstream::*;
 
-/// Each protocol and notable set of quirks, with the seal of its own reasoning.
+/// A name, protocol and profile for each protocol and notable set of quirks, with the signature of its own reasoning.
 fn targets() -> Vec<(&'static str, UpstreamProtocol, Profile, ReasoningSignature)> {
     let signed = |form| ReasoningSignature { form, value: Some("SIGNED".into()), id: Some("rs_1".into()) };
     let deepseek = "replay=reasoning_content replay-required think=type+effort no-json-schema";
@@ -37,7 +39,8 @@ fn targets() -> Vec<(&'static str, UpstreamProtocol, Profile, ReasoningSignature
     ]
 }
 
-fn rich(seal: &ReasoningSignature) -> Conversation {
+/// A conversation that uses every feature: options, media, a failed call, reasoning and parallel calls.
+fn rich(signature: &ReasoningSignature) -> Conversation {
     let options = Options {
         parallel_tool_calls: Some(false),
         effort: Some("high".into()),
@@ -48,18 +51,24 @@ fn rich(seal: &ReasoningSignature) -> Conversation {
         cache_key: Some("thread-1".into()),
         ..Options::default()
     };
-    let signature = Some(seal.clone()).filter(|seal| seal.form == ReasoningFormat::ThoughtSignature);
+    let call_signature =
+        Some(signature.clone()).filter(|signature| signature.form == ReasoningFormat::ThoughtSignature);
     let pdf = media(MediaKind::Document, "data:application/pdf;base64,JVBE");
     Conversation { system: vec!["Be brief.".into(), "Use \"tools\".".into()], options, ..Conversation::opening() }
-        .answered([call("foreign", None)], &[words("denied")], true)
-        .user([words("See these."), image(), media(MediaKind::Image, "https://example.com/a.png"), pdf])
+        .answered([call("foreign", None)], &[user_text("denied")], true)
+        .user([user_text("See these."), image(), media(MediaKind::Image, "https://example.com/a.png"), pdf])
         .answered(
-            [thought("Look.", seal.clone()), text("On it."), call("own_1", signature), call("own_2", None)],
-            &[words("shot"), image()],
+            [
+                reasoning_block("Look.", signature.clone()),
+                text("On it."),
+                call("own_1", call_signature),
+                call("own_2", None),
+            ],
+            &[user_text("shot"), image()],
             false,
         )
         .model([text("Done.")])
-        .user([words("Thanks."), words("Go on.")])
+        .user([user_text("Thanks."), user_text("Go on.")])
 }
 
 fn history(body: &Value) -> &Vec<Value> {
@@ -67,9 +76,9 @@ fn history(body: &Value) -> &Vec<Value> {
 }
 
 #[test]
-fn a_rich_dialogue_has_its_reviewed_form_in_each_protocol() {
-    for (name, protocol, profile, seal) in targets() {
-        let (encoded, body) = (protocol.encode(&rich(&seal), &profile), rich(&seal).body(protocol, &profile));
+fn a_rich_conversation_has_its_reviewed_form_in_each_protocol() {
+    for (name, protocol, profile, signature) in targets() {
+        let (encoded, body) = (protocol.encode(&rich(&signature), &profile), rich(&signature).body(protocol, &profile));
         let mut page = format!("POST {}\nheaders: {:?}\nlosses: {:?}\n", encoded.path, encoded.headers, encoded.losses);
         for (key, value) in body.as_object().unwrap() {
             page += &match value.as_array() {
@@ -83,17 +92,17 @@ fn a_rich_dialogue_has_its_reviewed_form_in_each_protocol() {
 
 #[test]
 fn a_position_that_an_upstream_names_leads_back_to_the_clients_item() {
-    for (name, protocol, profile, seal) in targets() {
-        let (encoded, body) = (protocol.encode(&rich(&seal), &profile), rich(&seal).body(protocol, &profile));
+    for (name, protocol, profile, signature) in targets() {
+        let (encoded, body) = (protocol.encode(&rich(&signature), &profile), rich(&signature).body(protocol, &profile));
         for (mark, item) in [("denied", 150), ("See these.", 200), ("On it.", 301), ("Thanks.", 500)] {
             let entry = history(&body).iter().position(|entry| entry.to_string().contains(mark)).unwrap();
-            let spots = encoded.positions.resolve(entry, None);
-            assert!(spots.iter().any(|spot| spot.item == item), "{name}: {mark} in {spots:?}");
+            let positions = encoded.positions.resolve(entry, None);
+            assert!(positions.iter().any(|position| position.item == item), "{name}: {mark} in {positions:?}");
         }
         let holds_image = |entry: &Value| entry.to_string().contains("See these.");
         let entry = history(&body).iter().position(holds_image).unwrap();
         assert_eq!(
-            encoded.positions.resolve(entry, Some(1)).iter().map(|spot| spot.item).collect::<Vec<_>>(),
+            encoded.positions.resolve(entry, Some(1)).iter().map(|position| position.item).collect::<Vec<_>>(),
             [201],
             "{name}"
         );
@@ -103,34 +112,35 @@ fn a_position_that_an_upstream_names_leads_back_to_the_clients_item() {
 #[test]
 fn long_text_goes_upstream_without_a_copy() {
     let long = Text::from("line\n".repeat(20_000));
-    for (name, protocol, profile, seal) in targets() {
-        let said = [crate::model::conversation::UserContent::Text(long.clone())];
+    for (name, protocol, profile, signature) in targets() {
+        let content = [crate::model::conversation::UserContent::Text(long.clone())];
         let blocks = [
-            Block::Reasoning { text: long.clone(), seal },
+            Block::Reasoning { text: long.clone(), seal: signature },
             Block::Text { text: long.clone(), signature: None },
             call("c", None),
         ];
-        let dialogue = Conversation { system: vec![long.clone()], ..Conversation::opening() }
-            .user(said.clone())
-            .answered(blocks, &said, false);
-        let chunks = protocol.encode(&dialogue, &profile).body.into_chunks();
+        let conversation = Conversation { system: vec![long.clone()], ..Conversation::opening() }
+            .user(content.clone())
+            .answered(blocks, &content, false);
+        let chunks = protocol.encode(&conversation, &profile).body.into_chunks();
         assert_eq!(chunks.filter(|chunk| chunk.as_ptr() == long.escaped().as_ptr()).count(), 5, "{name}");
     }
 }
 
 /// The same reply in each protocol.
 fn replies() -> [(UpstreamProtocol, Vec<u8>); 4] {
-    let (said, arguments) = ("é😀\n", r#"{"x":"\"é"}"#);
+    let answer = "é😀\n";
+    let arguments = r#"{"x":"\"é"}"#;
     let chat = |delta| json!({"choices": [{"delta": delta}]});
     let block = |block| json!({"type": "content_block_start", "index": 0, "content_block": block});
     let delta = |delta| json!({"type": "content_block_delta", "index": 0, "delta": delta});
-    let parts = json!([{"text": said}, {"functionCall": {"name": "run", "args": {"x": "\"é"}}}]);
-    let made = json!({"type": "function_call", "call_id": "c", "name": "run", "arguments": arguments});
+    let parts = json!([{"text": answer}, {"functionCall": {"name": "run", "args": {"x": "\"é"}}}]);
+    let new_call = json!({"type": "function_call", "call_id": "c", "name": "run", "arguments": arguments});
     [
         (
             Chat,
             vec![
-                chat(json!({"content": said})),
+                chat(json!({"content": answer})),
                 chat(json!({"tool_calls": [{"function": {"name": "run", "arguments": arguments}}]})),
                 json!({"choices": [{"finish_reason": "tool_calls"}]}),
             ],
@@ -138,7 +148,7 @@ fn replies() -> [(UpstreamProtocol, Vec<u8>); 4] {
         (
             Anthropic,
             vec![
-                delta(json!({"type": "text_delta", "text": said})),
+                delta(json!({"type": "text_delta", "text": answer})),
                 block(json!({"type": "tool_use", "name": "run"})),
                 delta(json!({"type": "input_json_delta", "partial_json": arguments})),
                 json!({"type": "message_stop"}),
@@ -154,8 +164,8 @@ fn replies() -> [(UpstreamProtocol, Vec<u8>); 4] {
         (
             Responses,
             vec![
-                json!({"type": "response.output_text.delta", "delta": said}),
-                json!({"type": "response.output_item.done", "item": made}),
+                json!({"type": "response.output_text.delta", "delta": answer}),
+                json!({"type": "response.output_item.done", "item": new_call}),
                 json!({"type": "response.completed"}),
             ],
         ),
@@ -191,28 +201,31 @@ proptest! {
     #[test]
     fn nothing_follows_the_end_of_a_damaged_stream(damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4)) {
         for (protocol, mut stream) in replies() {
-            damage.iter().for_each(|(at, byte)| *at.get_mut(&mut stream) = *byte);
+            for (index, byte) in &damage {
+                *index.get_mut(&mut stream) = *byte;
+            }
             let events = decode(protocol, &Profile::default(), [&stream[..]], true);
             prop_assert!(!events.iter().rev().skip(1).any(|event| matches!(event, Event::Finish(_) | Event::Failure(_))));
         }
     }
 
     #[test]
-    fn a_longer_dialogue_only_appends(steps in prop::collection::vec(0..5, 1..8)) {
-        for (name, protocol, profile, seal) in targets() {
-            // Breakpoints move, and are no part of what is cached or signed.
+    fn a_longer_conversation_only_appends(steps in prop::collection::vec(0..5, 1..8)) {
+        for (name, protocol, profile, signature) in targets() {
+            // Cache breakpoints move between requests, but they are not part of what is cached or signed.
             let profile = Profile { cache_retention: CacheRetention::None, ..profile };
-            let mut dialogue = Conversation::opening();
-            for (at, step) in steps.iter().enumerate() {
-                let (before, made) = (dialogue.body(protocol, &profile), call(&format!("c{at}"), None));
-                dialogue = match step {
-                    0 => dialogue.user([words("More."), image()]),
-                    1 => dialogue.model([made]),
-                    2 => dialogue.model([thought("hm", seal.clone()), text("a"), made]),
-                    3 => dialogue.answered([made], &[image()], false),
-                    _ => dialogue.model([thought("hm", seal.clone()), text("a")]).user([words("More.")]),
+            let mut conversation = Conversation::opening();
+            for (index, step) in steps.iter().enumerate() {
+                let before = conversation.body(protocol, &profile);
+                let new_call = call(&format!("c{index}"), None);
+                conversation = match step {
+                    0 => conversation.user([user_text("More."), image()]),
+                    1 => conversation.model([new_call]),
+                    2 => conversation.model([reasoning_block("hm", signature.clone()), text("a"), new_call]),
+                    3 => conversation.answered([new_call], &[image()], false),
+                    _ => conversation.model([reasoning_block("hm", signature.clone()), text("a")]).user([user_text("More.")]),
                 };
-                prop_assert!(history(&dialogue.body(protocol, &profile)).starts_with(history(&before)), "{}", name);
+                prop_assert!(history(&conversation.body(protocol, &profile)).starts_with(history(&before)), "{}", name);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Dialogues to encode, and streams decoded into words that a test can compare.
+//! Builds conversations for the encoders' tests, and turns decoded streams into text that a test can compare.
 
 use bytes::Bytes;
 use serde_json::{Value, json};
@@ -15,14 +15,15 @@ use crate::profile::Profile;
 use crate::schema::Schema;
 use crate::{UpstreamProtocol, sse};
 
-/// `quirks` are separated by spaces.
+/// Builds a profile. The quirks are separated by spaces.
 pub(crate) fn profile(model: &str, quirks: &str) -> Profile {
     let mut profile = Profile { model: model.into(), ..Profile::default() };
     quirks.split_whitespace().for_each(|quirk| profile.quirks.add(quirk).unwrap());
     profile
 }
 
-fn placed<T>(values: impl IntoIterator<Item = T>, item: usize) -> Vec<Positioned<T>> {
+/// Gives the values consecutive positions, starting at `item`.
+fn positioned<T>(values: impl IntoIterator<Item = T>, item: usize) -> Vec<Positioned<T>> {
     values
         .into_iter()
         .zip(item..)
@@ -30,7 +31,7 @@ fn placed<T>(values: impl IntoIterator<Item = T>, item: usize) -> Vec<Positioned
         .collect()
 }
 
-pub(crate) fn words(text: &str) -> UserContent {
+pub(crate) fn user_text(text: &str) -> UserContent {
     UserContent::Text(text.into())
 }
 
@@ -46,8 +47,8 @@ pub(crate) fn text(text: &str) -> Block {
     Block::Text { text: text.into(), signature: None }
 }
 
-pub(crate) fn thought(text: &str, seal: ReasoningSignature) -> Block {
-    Block::Reasoning { text: text.into(), seal }
+pub(crate) fn reasoning_block(text: &str, signature: ReasoningSignature) -> Block {
+    Block::Reasoning { text: text.into(), seal: signature }
 }
 
 pub(crate) fn call(id: &str, signature: Option<ReasoningSignature>) -> Block {
@@ -64,19 +65,20 @@ pub(crate) fn schema_format(schema: Value) -> Option<Format> {
 }
 
 impl Conversation {
-    /// One tool, and one message of the user.
+    /// A conversation with one tool and one user message.
     pub(crate) fn opening() -> Self {
         let shell = function("shell", json!({"type": "object", "properties": {"cmd": {"type": "string"}}}));
-        Self { functions: vec![shell], ..Self::default() }.user([words("Go.")])
+        Self { functions: vec![shell], ..Self::default() }.user([user_text("Go.")])
     }
 
-    /// The spots of entry N count up from item 100 N, and those of its results from 100 N + 50.
+    /// Adds a user message. The positions of entry N count up from item 100 N, and those of its results from 100 N +
+    /// 50.
     pub(crate) fn user(mut self, parts: impl IntoIterator<Item = UserContent>) -> Self {
-        self.entries.push(ConversationEntry::User(placed(parts, 100 * self.entries.len())));
+        self.entries.push(ConversationEntry::User(positioned(parts, 100 * self.entries.len())));
         self
     }
 
-    /// Answers each call with `content`.
+    /// Adds a response of the model, and answers each of its calls with `content`.
     pub(crate) fn answered(
         mut self,
         blocks: impl IntoIterator<Item = Block>,
@@ -84,20 +86,20 @@ impl Conversation {
         is_error: bool,
     ) -> Self {
         let item = 100 * self.entries.len();
-        let blocks = placed(blocks, item);
+        let blocks = positioned(blocks, item);
         let result = |call: &FunctionCall| ToolResult {
             id: call.id.clone(),
             name: call.name.clone(),
             content: content.into(),
             is_error,
         };
-        let results = placed(crate::protocols::encoding::calls(&blocks).map(result), item + 50);
+        let results = positioned(crate::protocols::encoding::calls(&blocks).map(result), item + 50);
         self.entries.push(ConversationEntry::Model { blocks, results });
         self
     }
 
     pub(crate) fn model(self, blocks: impl IntoIterator<Item = Block>) -> Self {
-        self.answered(blocks, &[words("done")], false)
+        self.answered(blocks, &[user_text("done")], false)
     }
 
     pub(crate) fn effort(mut self, effort: &str) -> Self {
@@ -110,26 +112,28 @@ impl Conversation {
     }
 }
 
-/// A string is a payload as it stands.
+/// Builds an SSE body. A string is used as the payload without quotes, and any other value as JSON.
 pub(crate) fn stream(payloads: &[Value]) -> Vec<u8> {
     let line = |payload: &Value| format!("data: {}\n\n", payload.as_str().map_or(payload.to_string(), str::to_owned));
     payloads.iter().map(line).collect::<String>().into()
 }
 
+/// Frames and decodes a body. `clean` is false if the connection breaks after the last chunk.
 pub(crate) fn decode<'a>(
     protocol: UpstreamProtocol,
     profile: &Profile,
     chunks: impl IntoIterator<Item = &'a [u8]>,
     clean: bool,
 ) -> Vec<Event> {
-    let (mut reader, mut decoder, mut events) = (sse::Reader::new(usize::MAX), protocol.decoder(profile), Vec::new());
+    let (mut framer, mut decoder, mut events) =
+        (sse::SseFramer::new(usize::MAX), protocol.decoder(profile), Vec::new());
     for mut chunk in chunks.into_iter().map(Bytes::copy_from_slice) {
-        while let Some(payload) = reader.next(&mut chunk).unwrap() {
+        while let Some(payload) = framer.next(&mut chunk).unwrap() {
             decoder.decode(payload, &mut events);
         }
     }
     if clean {
-        for payload in reader.finish() {
+        for payload in framer.finish() {
             decoder.decode(payload, &mut events);
         }
     }
@@ -137,15 +141,15 @@ pub(crate) fn decode<'a>(
     events
 }
 
-/// What a stream that ends cleanly means.
-pub(crate) fn meaning(protocol: UpstreamProtocol, profile: &Profile, payloads: &[Value]) -> String {
+/// Decodes a stream that ends cleanly, and returns its [`transcript`].
+pub(crate) fn decoded_transcript(protocol: UpstreamProtocol, profile: &Profile, payloads: &[Value]) -> String {
     transcript(&decode(protocol, profile, [&stream(payloads)[..]], true))
 }
 
-/// The events, with ` | ` between them and neighbouring deltas joined. Only the last usage is shown.
+/// Describes the events, with ` | ` between them. Adjacent deltas are joined, and only the last usage is shown.
 pub(crate) fn transcript(events: &[Event]) -> String {
-    let sealed = |seal: &ReasoningSignature| {
-        [Some(format!("{:?}", seal.form)), seal.value.clone(), seal.id.clone()]
+    let describe = |signature: &ReasoningSignature| {
+        [Some(format!("{:?}", signature.form)), signature.value.clone(), signature.id.clone()]
             .into_iter()
             .flatten()
             .collect::<Vec<_>>()
@@ -153,15 +157,16 @@ pub(crate) fn transcript(events: &[Event]) -> String {
     };
     let mut lines: Vec<(&str, String)> = Vec::new();
     for event in events {
-        let (kind, said) = match event {
+        let (kind, detail) = match event {
             Event::Reasoning(text) | Event::Text(text) if text.is_empty() => panic!("an empty delta"),
-            Event::Reasoning(text) => ("thought", text.to_string()),
+            Event::Reasoning(text) => ("reasoning", text.to_string()),
             Event::Text(text) => ("text", text.to_string()),
-            Event::ReasoningEnd(seal) => ("sealed", sealed(seal)),
-            Event::Signature(seal) => ("signed", sealed(seal)),
+            Event::ReasoningEnd(signature) => ("reasoning-end", describe(signature)),
+            Event::Signature(signature) => ("signed", describe(signature)),
             Event::Call(call) => {
-                let seal = call.signature.as_ref().map(|seal| format!(" {}", sealed(seal))).unwrap_or_default();
-                ("call", format!("{}({}){seal}", call.name, call.arguments))
+                let signature =
+                    call.signature.as_ref().map(|signature| format!(" {}", describe(signature))).unwrap_or_default();
+                ("call", format!("{}({}){signature}", call.name, call.arguments))
             }
             Event::Usage(Usage { input, cached, cache_write, output, reasoning, cost }) => {
                 lines.retain(|(kind, _)| *kind != "usage");
@@ -173,9 +178,9 @@ pub(crate) fn transcript(events: &[Event]) -> String {
             Event::Progress | Event::Relayed(_) => continue,
         };
         match lines.last_mut() {
-            Some((last, so_far)) if *last == kind && matches!(kind, "text" | "thought") => so_far.push_str(&said),
-            _ => lines.push((kind, said)),
+            Some((last, so_far)) if *last == kind && matches!(kind, "text" | "reasoning") => so_far.push_str(&detail),
+            _ => lines.push((kind, detail)),
         }
     }
-    lines.iter().map(|(kind, said)| format!("{kind} {said}")).collect::<Vec<_>>().join(" | ")
+    lines.iter().map(|(kind, detail)| format!("{kind} {detail}")).collect::<Vec<_>>().join(" | ")
 }

@@ -17,6 +17,7 @@ pub enum MediaKind {
     Document,
 }
 
+/// Where the bytes of an image or a document are.
 #[derive(Debug, Clone)]
 pub enum Location {
     Inline {
@@ -24,17 +25,20 @@ pub enum Location {
         base64: Text,
     },
     Remote(Text),
-    /// Neither a base64 `data:` URL nor a web address.
+    /// The client sent neither a base64 `data:` URL nor a web address.
     Invalid,
 }
 
 impl Location {
+    /// Reads media whose type and base64 data are in separate fields.
     pub(crate) fn inline(media_type: Json<'_>, base64: Json<'_>) -> Self {
         // Some writers escape every slash, and some break base64 into lines.
-        let plain =
+        let normalized =
             |text: Text| if text.contains("\\") { text.decode().replace(['\r', '\n'], "").into() } else { text };
         match media_type.text().zip(base64.text().filter(|base64| !base64.is_empty())) {
-            Some((media_type, base64)) => Self::Inline { media_type: plain(media_type), base64: plain(base64) },
+            Some((media_type, base64)) => {
+                Self::Inline { media_type: normalized(media_type), base64: normalized(base64) }
+            }
             None => Self::Invalid,
         }
     }
@@ -55,7 +59,7 @@ impl Location {
     }
 }
 
-/// As a URL.
+/// Writes the location as a URL.
 impl ToJson for Location {
     fn write(&self, writer: &mut Writer) {
         match self {

@@ -3,6 +3,7 @@
 use crate::json::Text;
 use crate::schema::Schema;
 
+/// A tool's name as the client knows it. Only the Responses protocol has namespaces.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct ToolName {
     pub namespace: Option<Text>,
@@ -10,6 +11,7 @@ pub struct ToolName {
 }
 
 impl ToolName {
+    /// Creates a name with no namespace.
     pub(crate) fn plain(name: Text) -> Self {
         Self { namespace: None, name }
     }
@@ -18,16 +20,17 @@ impl ToolName {
 /// How a tool takes its input, which decides the form of its calls and outputs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ToolKind {
-    /// JSON arguments.
+    /// The tool takes JSON arguments.
     Function,
-    /// Raw text, such as a patch.
+    /// The tool takes raw text, such as a patch.
     Freeform,
-    /// Codex's search for deferred tools; JSON arguments.
+    /// Codex's search for deferred tools. It takes JSON arguments.
     Search,
-    /// Run by the provider, such as web search.
+    /// The provider runs the tool, as with web search.
     Hosted,
 }
 
+/// A tool as the client declared it.
 #[derive(Debug, Clone)]
 pub struct Tool {
     pub name: ToolName,

@@ -1,4 +1,4 @@
-//! A client's messages as items, and those items as content blocks again.
+//! Converts a client's messages to items, and items back to content blocks for a spliced request.
 
 use crate::json::{Json, Raw, Text, Writer};
 use crate::model::request::{
@@ -6,20 +6,23 @@ use crate::model::request::{
     Source, Tool, ToolKind, ToolName,
 };
 
-/// Each call, result and thought is an item, and so is each run of the other blocks.
+/// Reads `messages` into items, and one envelope for each message. Each call, tool result and thinking block becomes an
+/// item of its own, and each run of other blocks becomes one message item.
 pub(super) fn read_history(messages: Json<'_>, tools: &[Tool]) -> Result<(Vec<Item>, Vec<Envelope>), RequestError> {
-    let (mut items, mut envelopes) = (Vec::new(), Vec::new());
-    for (index, (message, raw)) in messages.elements().filter_map(|it| Some((it, it.raw()?))).enumerate() {
-        let fault = |member: &str, problem| Err(RequestError::new(format!("messages.{index}.{member}"), problem));
+    let mut items = Vec::new();
+    let mut envelopes = Vec::new();
+    for (index, message) in messages.elements().enumerate() {
+        let Some(raw) = message.raw() else { continue };
+        let invalid = |field: &str, problem| Err(RequestError::new(format!("messages.{index}.{field}"), problem));
         let role = match message.get("role").str().as_deref() {
             Some("user") => Role::User,
             Some("assistant") => Role::Assistant,
             Some("system") => Role::System,
-            _ => return fault("role", "must be `user`, `assistant` or `system`"),
+            _ => return invalid("role", "must be `user`, `assistant` or `system`"),
         };
         let content = message.get("content");
         if !content.is_string() && !content.is_array() {
-            return fault("content", "must be a string or a list of blocks");
+            return invalid("content", "must be a string or a list of blocks");
         }
         let start = items.len();
         let mut add = |kind, source: Raw| {
@@ -45,7 +48,7 @@ pub(super) fn read_history(messages: Json<'_>, tools: &[Tool]) -> Result<(Vec<It
     Ok((items, envelopes))
 }
 
-/// `None` for a block that is a part of a message.
+/// Reads a block that is an item of its own. Returns `None` for a block that is a part of a message.
 fn read_block(block: Json<'_>, role: Role, tools: &[Tool]) -> Option<ItemKind> {
     let text = |key: &str| block.get(key).text().filter(|text| !text.is_empty());
     Some(match (role, &*block.get("type").str()?) {
@@ -66,19 +69,20 @@ fn read_block(block: Json<'_>, role: Role, tools: &[Tool]) -> Option<ItemKind> {
     })
 }
 
-fn is_reference(block: &Json<'_>) -> bool {
+/// Whether a block of a tool result names a tool that a search found.
+fn is_tool_reference(block: &Json<'_>) -> bool {
     block.get("type").is("tool_reference")
 }
 
 fn read_result(block: Json<'_>, tools: &[Tool]) -> Output {
     let content = block.get("content");
-    let listed = content.elements().enumerate().filter(|(_, block)| !is_reference(block));
-    let whole = (content.is_set() && !content.is_array()).then(|| Part::text(content.source_text(), 0));
-    let found = content.elements().filter(is_reference).filter_map(|reference| reference.get("tool_name").text());
+    let listed = content.elements().enumerate().filter(|(_, block)| !is_tool_reference(block));
+    let unlisted = (content.is_set() && !content.is_array()).then(|| Part::text(content.source_text(), 0));
+    let found = content.elements().filter(is_tool_reference).filter_map(|reference| reference.get("tool_name").text());
     Output {
         call_id: block.get("tool_use_id").text().unwrap_or_default(),
         kind: ToolKind::Function,
-        parts: listed.map(|(position, block)| read_part(block, position)).chain(whole).collect(),
+        parts: listed.map(|(position, block)| read_part(block, position)).chain(unlisted).collect(),
         is_error: block.get("is_error").bool() == Some(true),
         tools: found.filter_map(|name| tools.iter().find(|tool| tool.name.name == name).cloned()).collect(),
     }
@@ -91,7 +95,7 @@ fn read_part(block: Json<'_>, position: usize) -> Part {
     let content = match (&*type_name, &*source.get("type").str().unwrap_or_default()) {
         ("image" | "document", "base64") => media(Location::inline(source.get("media_type"), source.get("data"))),
         ("image" | "document", "url") => media(source.get("url").text().map_or(Location::Invalid, Location::from_url)),
-        _ => match readable(block) {
+        _ => match readable_text(block) {
             Some(text) => Content::Text(text),
             None => Content::Other(type_name.chars().take(64).collect()),
         },
@@ -99,8 +103,8 @@ fn read_part(block: Json<'_>, position: usize) -> Part {
     Part { content, source: block.raw().filter(|_| block.is_object()), position }
 }
 
-/// The words of a text block, a plain document or a search result.
-fn readable(block: Json<'_>) -> Option<Text> {
+/// Returns the text of a text block, a plain-text document or a search result.
+fn readable_text(block: Json<'_>) -> Option<Text> {
     let source = block.get("source");
     let inner = source.get("content").or(block.get("content"));
     block.get("text").or(source.get("data")).or(inner).or(block).text().or_else(|| {
@@ -109,11 +113,19 @@ fn readable(block: Json<'_>) -> Option<Text> {
     })
 }
 
-/// Writes the blocks of an item. An edited one keeps every member that the neutral model lacks.
+/// Writes the blocks of an item. An edited item keeps every field that the neutral model does not have.
 pub(super) fn write_blocks(item: &Item, writer: &mut Writer) {
     let original = match (&item.source, &item.kind) {
-        (_, ItemKind::Message { parts, .. }) => return parts.iter().for_each(|part| write_part(part, writer)),
-        (Source::Intact(raw), _) => return writer.value(raw),
+        (_, ItemKind::Message { parts, .. }) => {
+            for part in parts {
+                write_part(part, writer);
+            }
+            return;
+        }
+        (Source::Intact(raw), _) => {
+            writer.value(raw);
+            return;
+        }
         (Source::Edited(raw), _) => raw.reopen(),
         (Source::Made, _) => Raw::of(&()).reopen(),
     };
@@ -128,7 +140,9 @@ pub(super) fn write_blocks(item: &Item, writer: &mut Writer) {
             writer.field("tool_use_id", &output.call_id);
             writer.key("content").array(|writer| {
                 output.parts.iter().for_each(|part| write_part(part, writer));
-                original.get("content").elements().filter(is_reference).for_each(|found| writer.value(&found));
+                for reference in original.get("content").elements().filter(is_tool_reference) {
+                    writer.value(&reference);
+                }
             });
             writer.optional("is_error", &output.is_error.then_some(true));
             writer.fields_except(original, &["type", "tool_use_id", "content", "is_error"]);
@@ -144,7 +158,7 @@ fn write_part(part: &Part, writer: &mut Writer) {
             writer.field("type", "text");
             writer.field("text", text);
         }),
-        // It was not even an object.
+        // The client's block was not an object, so there is nothing valid to send.
         (None, _) => {}
     }
 }

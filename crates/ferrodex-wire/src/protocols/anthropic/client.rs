@@ -1,5 +1,6 @@
 //! The client side of the Messages protocol: reads a client's request, and writes the reply or the error.
 
+mod assemble;
 mod error;
 pub(super) mod reply;
 pub(super) mod request;

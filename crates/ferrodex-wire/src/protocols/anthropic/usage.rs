@@ -1,18 +1,20 @@
-//! Token counts, read and written. Here `input_tokens` leaves out what the cache read or wrote.
+//! Reads and writes token counts. In this protocol, `input_tokens` excludes tokens read from or written to the cache.
 
 use crate::json::{Json, Writer};
 use crate::model::event::{Event, Usage};
 use crate::protocols::decoding;
 
+/// The token counts of one reply, which arrive spread over several events.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct UsageTotals {
     uncached: u64,
     totals: Usage,
 }
 
-impl Tally {
-    /// Counts are totals so far. Some servers write 0 for one that they gave earlier.
-    pub(super) fn count(&mut self, usage: Json<'_>, events: &mut Vec<Event>) {
+impl UsageTotals {
+    /// Merges a `usage` object into the totals, and pushes them as an event. Each count replaces the earlier one,
+    /// unless it is 0: some servers send 0 for a count that they have already reported.
+    pub(super) fn update(&mut self, usage: Json<'_>, events: &mut Vec<Event>) {
         let totals = &mut self.totals;
         for (total, count) in [
             (&mut self.uncached, usage.get("input_tokens")),
@@ -21,7 +23,9 @@ impl Tally {
             (&mut totals.output, usage.get("output_tokens")),
             (&mut totals.reasoning, usage.get("output_tokens_details").get("thinking_tokens")),
         ] {
-            *total = count.u64().filter(|count| *count > 0).unwrap_or(*total);
+            if let Some(count @ 1..) = count.u64() {
+                *total = count;
+            }
         }
         totals.input = self.uncached.saturating_add(totals.cached).saturating_add(totals.cache_write);
         totals.cost = decoding::cost(usage).or(totals.cost);
@@ -31,7 +35,7 @@ impl Tally {
     }
 }
 
-/// The members of a `usage` object.
+/// Writes the fields of a `usage` object.
 pub(super) fn write_counts(usage: &Usage, writer: &mut Writer) {
     writer.field("input_tokens", &usage.input.saturating_sub(usage.cached).saturating_sub(usage.cache_write));
     writer.field("cache_creation_input_tokens", &usage.cache_write);

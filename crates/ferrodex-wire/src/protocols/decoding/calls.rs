@@ -1,4 +1,4 @@
-//! Tool calls, held until the reply's end says whether they are whole.
+//! Buffers tool calls until the end of the reply shows whether they are complete.
 
 use super::too_large;
 use crate::failure::{Failure, FailureKind};
@@ -9,10 +9,10 @@ use crate::model::signature::ReasoningSignature;
 /// The most calls in one reply. A reply with more fails.
 const MAX_CALLS: usize = 1024;
 
-/// A call as far as it has arrived.
+/// The part of a call that has arrived so far.
 #[derive(Default)]
-pub(crate) struct Draft {
-    /// The position and the id that the stream knows it by.
+pub(crate) struct PartialCall {
+    /// The index by which the stream refers to the call.
     pub(crate) index: Option<u64>,
     pub(crate) id: Option<String>,
     pub(crate) name: String,
@@ -21,21 +21,23 @@ pub(crate) struct Draft {
     nesting: Nesting,
 }
 
-impl Draft {
-    /// Adds a piece of the arguments' source, or takes a whole object in place of all that came before.
+impl PartialCall {
+    /// If `arguments` is a string, appends it to the arguments' source. Any other value replaces the arguments.
     pub(crate) fn push(&mut self, arguments: Json<'_>) {
         if let Some(piece) = arguments.str() {
-            self.nesting.follow(piece.as_bytes());
+            self.nesting.scan(piece.as_bytes());
             self.arguments.push(arguments);
-        } else if let Some(whole) = arguments.portable() {
+        } else if let Some(value) = arguments.portable() {
             self.clear();
-            self.nesting.follow(whole.as_bytes());
-            self.arguments.push_text(&whole.to_text());
+            self.nesting.scan(value.as_bytes());
+            self.arguments.push_text(&value.to_text());
         }
     }
 
+    /// Discards the arguments.
     pub(crate) fn clear(&mut self) {
-        (self.arguments, self.nesting) = Default::default();
+        self.arguments = TextBuffer::default();
+        self.nesting = Nesting::default();
     }
 
     pub(crate) fn has_arguments(&self) -> bool {
@@ -51,13 +53,16 @@ impl Draft {
         self.nesting.has_opened && self.nesting.depth == 0
     }
 
+    /// The number of bytes that the call holds.
     fn size(&self) -> usize {
-        let sealed = self.signature.iter().flat_map(|seal| [&seal.value, &seal.id]);
-        self.arguments.len() + self.name.len() + sealed.chain([&self.id]).flatten().map(String::len).sum::<usize>()
+        let length = |text: &Option<String>| text.as_ref().map_or(0, String::len);
+        let signature_size =
+            self.signature.as_ref().map_or(0, |signature| length(&signature.value) + length(&signature.id));
+        self.arguments.len() + self.name.len() + length(&self.id) + signature_size
     }
 }
 
-/// Follows the brackets of JSON source piece by piece, so that no piece is read twice.
+/// Tracks the bracket depth of JSON source as its pieces arrive, so that no piece is scanned twice.
 #[derive(Default)]
 struct Nesting {
     depth: usize,
@@ -67,13 +72,16 @@ struct Nesting {
 }
 
 impl Nesting {
-    fn follow(&mut self, source: &[u8]) {
+    fn scan(&mut self, source: &[u8]) {
         for byte in source {
             match byte {
                 _ if self.after_backslash => self.after_backslash = false,
                 b'"' => self.in_string = !self.in_string,
                 _ if self.in_string => self.after_backslash = *byte == b'\\',
-                b'{' | b'[' => (self.depth, self.has_opened) = (self.depth + 1, true),
+                b'{' | b'[' => {
+                    self.depth += 1;
+                    self.has_opened = true;
+                }
                 b'}' | b']' => self.depth = self.depth.saturating_sub(1),
                 _ => {}
             }
@@ -81,59 +89,64 @@ impl Nesting {
     }
 }
 
+/// The calls of one reply. A call's slot is its index here, which may differ from its index in the stream.
 #[derive(Default)]
-pub(crate) struct Calls {
-    drafts: Vec<Draft>,
+pub(crate) struct PendingCalls {
+    calls: Vec<PartialCall>,
+    /// The total size of the calls, in bytes.
     held: usize,
 }
 
-impl Calls {
-    /// Starts a call and returns its place.
+impl PendingCalls {
+    /// Starts a call, and returns its slot.
     pub(crate) fn open(&mut self, index: Option<u64>, events: &mut Vec<Event>) -> Result<usize, Failure> {
-        if self.drafts.len() == MAX_CALLS {
+        if self.calls.len() == MAX_CALLS {
             return Err(too_large());
         }
         events.push(Event::Progress);
-        self.drafts.push(Draft { index, ..Draft::default() });
-        Ok(self.drafts.len() - 1)
+        self.calls.push(PartialCall { index, ..PartialCall::default() });
+        Ok(self.calls.len() - 1)
     }
 
-    /// The latest call that `is_meant`, and its place.
-    pub(crate) fn find(&self, is_meant: impl Fn(&Draft) -> bool) -> Option<(usize, &Draft)> {
-        self.drafts.iter().enumerate().rfind(|(_, draft)| is_meant(draft))
+    /// Returns the latest call that satisfies `predicate`, and its slot.
+    pub(crate) fn find(&self, predicate: impl Fn(&PartialCall) -> bool) -> Option<(usize, &PartialCall)> {
+        self.calls.iter().enumerate().rfind(|(_, call)| predicate(call))
     }
 
-    pub(crate) fn edit(&mut self, place: usize, change: impl FnOnce(&mut Draft)) {
-        if let Some(draft) = self.drafts.get_mut(place) {
-            self.held -= draft.size();
-            change(draft);
-            self.held += draft.size();
+    /// Changes the call in `slot`, and updates the total size.
+    pub(crate) fn edit(&mut self, slot: usize, change: impl FnOnce(&mut PartialCall)) {
+        if let Some(call) = self.calls.get_mut(slot) {
+            self.held -= call.size();
+            change(call);
+            self.held += call.size();
         }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.drafts.is_empty()
+        self.calls.is_empty()
     }
 
     /// Whether the arguments of some call have begun and not ended.
-    pub(crate) fn has_cut_one(&self) -> bool {
-        self.drafts.iter().any(|draft| draft.has_arguments() && !draft.is_closed())
+    pub(crate) fn has_incomplete_call(&self) -> bool {
+        self.calls.iter().any(|call| call.has_arguments() && !call.is_closed())
     }
 
     pub(crate) fn held(&self) -> usize {
         self.held
     }
 
-    /// Ends the reply. Of one that was cut off, only the calls that are known to be whole go on.
+    /// Ends the reply: pushes the calls and then `Finish`. If the output limit was reached, only calls with complete
+    /// arguments are pushed. If the reply was filtered or interrupted, none are.
     pub(crate) fn finish(&mut self, stop: StopReason, events: &mut Vec<Event>) {
-        let mut drafts = std::mem::take(self).drafts;
-        drafts.retain(|draft| stop == StopReason::Done || (stop == StopReason::Length && draft.is_closed()));
-        if drafts.iter().any(|draft| draft.name.is_empty()) {
-            return events.push(Failure::new(FailureKind::Server, "the model made a tool call with no name").into());
+        let mut calls = std::mem::take(self).calls;
+        calls.retain(|call| stop == StopReason::Done || (stop == StopReason::Length && call.is_closed()));
+        if calls.iter().any(|call| call.name.is_empty()) {
+            events.push(Failure::new(FailureKind::Server, "the model made a tool call with no name").into());
+            return;
         }
-        events.extend(drafts.into_iter().map(|Draft { name, mut arguments, signature, .. }| {
-            Event::Call(ModelCall { name, arguments: arguments.take(), signature })
-        }));
+        for PartialCall { name, mut arguments, signature, .. } in calls {
+            events.push(Event::Call(ModelCall { name, arguments: arguments.take(), signature }));
+        }
         events.push(Event::Finish(stop));
     }
 }

@@ -1,18 +1,21 @@
-//! What Codex and the backend say in HTTP headers, and the forms that it takes on a WebSocket.
+//! Converts between the HTTP headers of Codex and its backend, and the forms that they take on a WebSocket.
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::json::{Text, Writer};
 use crate::reply::Outbox;
 
-const LITE: &str = "ws_request_header_";
+/// A key of `client_metadata` with this prefix stands for a request header.
+const METADATA_HEADER_PREFIX: &str = "ws_request_header_";
 
-/// Headers of a socket's upgrade that describe one turn, and are stale on any later one.
+/// The headers of a WebSocket upgrade request that describe its first turn, and are out of date for any later one.
 const PER_TURN: [&str; 4] =
     ["x-codex-turn-state", "x-codex-turn-metadata", "x-codex-routing-hint", "x-openai-internal-codex-responses-lite"];
 
-/// Makes the headers of a socket's upgrade into those that the client would have sent with this request over HTTP.
+/// Updates the headers of a WebSocket upgrade request to those that the client would have sent with this turn over
+/// HTTP. `metadata` is the turn's `client_metadata`.
 pub fn refresh(headers: &mut HeaderMap, metadata: &[(Text, Text)], model: &str) {
+    // The routing hint keeps its other fields, but names this turn's model.
     let hint = headers.get("x-codex-routing-hint").and_then(|hint| hint.to_str().ok()).map(|hint| {
         let others = hint.split(';').filter(|field| !field.starts_with("model="));
         others.fold(format!("model={model}"), |hint, field| format!("{hint};{field}"))
@@ -23,32 +26,39 @@ pub fn refresh(headers: &mut HeaderMap, metadata: &[(Text, Text)], model: &str) 
     for name in PER_TURN {
         headers.remove(name);
     }
-    let fresh = metadata.iter().filter_map(|(key, value)| {
-        let name = match key.strip_prefix(LITE) {
+    for (key, value) in metadata {
+        let name = match key.strip_prefix(METADATA_HEADER_PREFIX) {
             Some(name) => name.decode().replace('_', "-"),
             None => key.to_string(),
         };
         let is_header =
             (name.starts_with("x-codex-") || name.starts_with("x-openai-")) && !name.starts_with("x-codex-ws-");
-        is_header.then(|| (name, value.to_string()))
-    });
-    for (name, value) in fresh.chain(hint.map(|hint| ("x-codex-routing-hint".to_owned(), hint))) {
-        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) {
-            headers.insert(name, value);
+        if is_header {
+            insert_if_valid(headers, name, value.to_string());
         }
+    }
+    if let Some(hint) = hint {
+        insert_if_valid(headers, "x-codex-routing-hint".to_owned(), hint);
     }
 }
 
-/// Whether Codex may see this header of the backend's reply.
+fn insert_if_valid(headers: &mut HeaderMap, name: String, value: String) {
+    if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) {
+        headers.insert(name, value);
+    }
+}
+
+/// Whether Codex may see this header of the backend's reply. `is_renamed` says that the backend knows the model by
+/// another name than the client does.
 ///
-/// The backend's catalog is not the one that Codex has, so its tag would cause a fetch on every turn. And when the
-/// model's name differs from the one asked for, Codex tells the user that their account was flagged.
+/// The tag of the model list is hidden, because Codex has ferrodex's list and would fetch it again on every turn. The
+/// model's name is hidden if it differs, because Codex would then tell the user that their account was flagged.
 pub fn is_shown(name: &str, is_renamed: bool) -> bool {
     let is = |other: &str| name.eq_ignore_ascii_case(other);
     !is("x-models-etag") && !(is_renamed && (is("openai-model") || is("x-openai-model")))
 }
 
-/// Writes the events that say what these headers of an HTTP reply say.
+/// Writes the events that carry the same information as these headers of an HTTP reply.
 pub(super) fn write_events(headers: &HeaderMap, outbox: &mut Outbox) {
     let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
     let window = |name: &str, writer: &mut Writer| {
@@ -56,8 +66,8 @@ pub(super) fn write_events(headers: &HeaderMap, outbox: &mut Outbox) {
         let Some(used) = field("used-percent").and_then(|used| used.parse::<f64>().ok()) else { return };
         writer.key(name).object(|writer| {
             writer.field("used_percent", &used);
-            writer.optional("window_minutes", &field("window-minutes").and_then(|it| it.parse::<i64>().ok()));
-            writer.optional("reset_at", &field("reset-at").and_then(|it| it.parse::<i64>().ok()));
+            writer.optional("window_minutes", &field("window-minutes").and_then(|minutes| minutes.parse::<i64>().ok()));
+            writer.optional("reset_at", &field("reset-at").and_then(|time| time.parse::<i64>().ok()));
         });
     };
     let flag = |name: &str| text(name).map(|value| value.eq_ignore_ascii_case("true") || value == "1");
@@ -66,9 +76,10 @@ pub(super) fn write_events(headers: &HeaderMap, outbox: &mut Outbox) {
         outbox.event("codex.rate_limits", |writer| {
             writer.field("type", "codex.rate_limits");
             writer.optional("plan_type", &text("x-codex-plan-type"));
-            writer
-                .key("rate_limits")
-                .object(|writer| ["primary", "secondary"].iter().for_each(|it| window(it, writer)));
+            writer.key("rate_limits").object(|writer| {
+                window("primary", writer);
+                window("secondary", writer);
+            });
             if let Some(has_credits) = credits {
                 writer.key("credits").object(|writer| {
                     writer.field("has_credits", &has_credits);

@@ -1,10 +1,10 @@
-//! Reads tool declarations, wherever they stand.
+//! Reads Responses tool declarations, both at the top level of a request and inside its items.
 
 use crate::json::{Json, Text};
 use crate::model::request::{Tool, ToolKind, ToolName};
 use crate::schema::Schema;
 
-/// The name under which the nameless `tool_search` tool is known.
+/// The name that ferrodex gives to the tool of type `tool_search`, which is declared without one.
 pub(super) const SEARCH: &str = "tool_search";
 
 /// Whether this is one of Codex's sub-agent tools whose `message` goes to another agent. The namespace is not
@@ -13,7 +13,7 @@ pub fn carries_agent_message(tool: &ToolName) -> bool {
     tool.namespace.is_some() && ["spawn_agent", "send_message", "followup_task"].iter().any(|name| tool.name == *name)
 }
 
-/// The name of a tool or a call. The namespace `functions` is the same as none.
+/// Reads the name of a tool or a call. The namespace `functions` means the same as no namespace.
 pub(super) fn read_name(namespace: Json<'_>, named: Json<'_>) -> ToolName {
     ToolName {
         namespace: namespace.text().filter(|namespace| !namespace.is_empty() && *namespace != "functions"),
@@ -21,7 +21,7 @@ pub(super) fn read_name(namespace: Json<'_>, named: Json<'_>) -> ToolName {
     }
 }
 
-/// Flattens namespaces.
+/// Reads a list of tools. The tools inside a namespace are added to the same flat list.
 pub(super) fn read_tools(list: Json<'_>) -> Vec<Tool> {
     let mut tools = Vec::new();
     for declared in list.elements() {
@@ -36,7 +36,7 @@ pub(super) fn read_tools(list: Json<'_>) -> Vec<Tool> {
 
 fn read_tool(namespace: Json<'_>, declared: Json<'_>) -> Tool {
     let type_name = declared.get("type").str().unwrap_or("function".into());
-    // Chat Completions nests the declaration, and SDK users carry that habit over.
+    // SDK users often nest the declaration under `function`, as Chat Completions does.
     let tool = declared.get("function").or(declared);
     let mut name = read_name(namespace, tool);
     let kind = match &*type_name {
@@ -49,7 +49,8 @@ fn read_tool(namespace: Json<'_>, declared: Json<'_>) -> Tool {
         name.name = Text::from(&*type_name);
     }
     let parameters = tool.get("parameters");
-    let encrypted = parameters.get("properties").fields().filter(|(_, it)| it.get("encrypted").bool() == Some(true));
+    let properties = parameters.get("properties").fields();
+    let encrypted = properties.filter(|(_, schema)| schema.get("encrypted").bool() == Some(true));
     Tool {
         name,
         kind,

@@ -1,4 +1,4 @@
-//! Token counts, read and written.
+//! Reads and writes the `usage` object of a response.
 
 use crate::json::{Json, Writer};
 use crate::model::event::Usage;

@@ -1,27 +1,45 @@
-//! Words a failure so that the client takes the right action.
+//! Turns a failure into the Messages error that makes the client take the right action.
 //!
-//! Claude Code compacts only at certain words in a 400, hides the message of a 404, and after an error in a stream
-//! tries again as a stream only if the type is `overloaded_error`.
+//! Claude Code compacts its history only if a 400 contains a certain phrase, and it hides the message of a 404. After
+//! an error inside a stream, it retries as a stream only if the type is `overloaded_error`.
 
+use crate::ClientKind;
 use crate::failure::FailureKind;
 use crate::reply::ClientError;
 
+/// The phrase that makes Claude Code compact its history.
 const TOO_LONG: &str = "prompt is too long";
-/// At these words Claude Code lowers `max_tokens`, which costs it no history.
+/// The phrase that makes Claude Code lower `max_tokens`, which loses no history.
 const LIMIT_TOO_HIGH: &str = "`max_tokens` exceed context limit";
 
-pub(super) struct Wording {
+/// An error as a Messages client receives it.
+pub(super) struct AnthropicError {
     pub(super) status: u16,
     pub(super) type_name: &'static str,
     pub(super) message: String,
 }
 
-pub(super) fn word(notice: &ClientError, is_claude_code: bool, is_in_stream: bool) -> Wording {
-    let (kind, words) = (notice.failure.kind, &notice.failure.message);
-    let status =
-        if kind == FailureKind::UnknownModel && is_claude_code && !notice.own_login { 400 } else { notice.status() };
+/// How an error reaches the client.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ErrorDelivery {
+    /// As the status and body of the HTTP reply.
+    HttpResponse,
+    /// As an `error` event in a stream that has already begun.
+    StreamEvent,
+}
+
+pub(super) fn to_protocol_error(
+    client_error: &ClientError,
+    client: ClientKind,
+    delivery: ErrorDelivery,
+) -> AnthropicError {
+    let kind = client_error.failure.kind;
+    let message = &client_error.failure.message;
+    let would_hide_message =
+        kind == FailureKind::UnknownModel && client == ClientKind::ClaudeCode && !client_error.own_login;
+    let status = if would_hide_message { 400 } else { client_error.status() };
     let type_name = match status {
-        _ if is_in_stream && notice.retry => "overloaded_error",
+        _ if delivery == ErrorDelivery::StreamEvent && client_error.retry => "overloaded_error",
         401 => "authentication_error",
         402 => "billing_error",
         403 => "permission_error",
@@ -32,6 +50,8 @@ pub(super) fn word(notice: &ClientError, is_claude_code: bool, is_in_stream: boo
         500.. => "api_error",
         _ => "invalid_request_error",
     };
-    let is_understood = kind != FailureKind::Overflow || words.starts_with(TOO_LONG) || words.contains(LIMIT_TOO_HIGH);
-    Wording { status, type_name, message: if is_understood { words.clone() } else { format!("{TOO_LONG}: {words}") } }
+    let needs_phrase =
+        kind == FailureKind::Overflow && !message.starts_with(TOO_LONG) && !message.contains(LIMIT_TOO_HIGH);
+    let message = if needs_phrase { format!("{TOO_LONG}: {message}") } else { message.clone() };
+    AnthropicError { status, type_name, message }
 }

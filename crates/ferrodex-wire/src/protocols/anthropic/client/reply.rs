@@ -1,60 +1,69 @@
-//! Writes the reply to a client. It is always made as events; one that is not streamed is put together from them.
+//! Writes the reply to a Messages client. The reply is always produced as events. If the client did not ask for a
+//! stream, the events are assembled into one message.
 
 use serde_json::json;
 
-use super::error::{Wording, word};
-use crate::id;
+use super::assemble::MessageAssembler;
+use super::error::{AnthropicError, ErrorDelivery, to_protocol_error};
 use crate::json::{Document, Text, Writer};
 use crate::model::event::{RelayedEvent, RelayedKind, StopReason, Usage};
 use crate::model::request::{Call, Request};
+use crate::protocols::anthropic::events::{self, write_delta};
 use crate::protocols::anthropic::usage::write_counts;
-use crate::protocols::anthropic::whole::{self, Whole, write_delta};
 use crate::reply::{ClientError, ErrorResponse, Outbox, ReplyFormat, ReplyWriter};
+use crate::{ClientKind, id};
 
-pub fn reply(request: &Request, is_claude_code: bool) -> Box<dyn ReplyWriter> {
-    Box::new(Message { model: request.model.clone(), is_claude_code, ..Message::default() })
+/// Creates the writer for one reply to `request`.
+pub(crate) fn reply(request: &Request, client: ClientKind) -> Box<dyn ReplyWriter> {
+    Box::new(AnthropicReplyWriter { model: request.model.clone(), client, ..AnthropicReplyWriter::default() })
 }
 
+/// The state of one reply to a Messages client.
 #[derive(Default)]
-struct Message {
+struct AnthropicReplyWriter {
     model: String,
-    is_claude_code: bool,
+    client: ClientKind,
+    /// Whether `message_start` has been written.
     is_started: bool,
-    /// Of the block that is open, or else of the next.
+    /// The index of the open block, or of the next block if none is open.
     index: usize,
     is_open: bool,
     has_calls: bool,
-    whole: Whole,
-    /// The size of the relayed events that were added to `whole`.
+    /// Collects the events of a reply that is not streamed.
+    assembler: MessageAssembler,
+    /// The size of the relayed events that were added to `assembler`.
     relayed_bytes: usize,
 }
 
-impl Message {
-    fn event(&mut self, name: &str, outbox: &mut Outbox, members: impl FnOnce(&mut Writer)) {
+impl AnthropicReplyWriter {
+    fn write_event(&mut self, name: &str, outbox: &mut Outbox, write_fields: impl FnOnce(&mut Writer)) {
         if outbox.format() == ReplyFormat::Json {
-            return self.whole.add(whole::event(name, members).reopen().root());
+            self.assembler.add(events::event(name, write_fields).reopen().root());
+            return;
         }
         outbox.event(name, |writer| {
             writer.field("type", name);
-            members(writer);
+            write_fields(writer);
         });
     }
 
-    fn block_event(&mut self, name: &str, outbox: &mut Outbox, members: impl FnOnce(&mut Writer)) {
+    fn write_block_event(&mut self, name: &str, outbox: &mut Outbox, write_fields: impl FnOnce(&mut Writer)) {
         let index = self.index;
-        self.event(name, outbox, |writer| {
+        self.write_event(name, outbox, |writer| {
             writer.field("index", &index);
-            members(writer);
+            write_fields(writer);
         });
     }
 
-    /// Most providers count only at the end, so the counts here are 0 and `message_delta` has them all.
+    /// Writes `message_start`, unless it has been written. Most providers report usage only at the end, so the counts
+    /// here are 0 and `message_delta` carries the real ones.
     fn start(&mut self, outbox: &mut Outbox) {
-        if std::mem::replace(&mut self.is_started, true) {
+        if self.is_started {
             return;
         }
+        self.is_started = true;
         let model = std::mem::take(&mut self.model);
-        self.event("message_start", outbox, |writer| {
+        self.write_event("message_start", outbox, |writer| {
             writer.key("message").object(|writer| {
                 writer.field("id", &id::mint("msg_"));
                 writer.field("type", "message");
@@ -70,76 +79,91 @@ impl Message {
         });
     }
 
-    fn open(&mut self, type_name: &str, outbox: &mut Outbox, members: impl FnOnce(&mut Writer)) {
-        if !std::mem::replace(&mut self.is_open, true) {
+    /// Starts a block, unless one is already open.
+    fn open_block(&mut self, type_name: &str, outbox: &mut Outbox, write_fields: impl FnOnce(&mut Writer)) {
+        if !self.is_open {
+            self.is_open = true;
             self.start(outbox);
-            self.block_event("content_block_start", outbox, |writer| {
+            self.write_block_event("content_block_start", outbox, |writer| {
                 writer.key("content_block").object(|writer| {
                     writer.field("type", type_name);
-                    members(writer);
+                    write_fields(writer);
                 });
             });
         }
     }
 
-    fn delta(&mut self, type_name: &str, member: &'static str, piece: &Text, outbox: &mut Outbox) {
-        self.block_event("content_block_delta", outbox, |writer| write_delta(type_name, member, piece, writer));
+    fn write_block_delta(&mut self, type_name: &str, key: &'static str, piece: &Text, outbox: &mut Outbox) {
+        self.write_block_event("content_block_delta", outbox, |writer| write_delta(type_name, key, piece, writer));
     }
 
+    /// Writes the assembled message. This does nothing if the reply is streamed.
     fn write_body(&mut self, outbox: &mut Outbox) {
-        outbox.body(|writer| writer.value(&std::mem::take(&mut self.whole).into_message()));
+        outbox.body(|writer| writer.value(&std::mem::take(&mut self.assembler).into_message()));
     }
 }
 
-impl ReplyWriter for Message {
-    /// The block is unsigned: the client is handed no signature that Anthropic did not issue. Its text is shown even if
-    /// the client asked to omit it, since the model may need it back and the store keeps no text.
+impl ReplyWriter for AnthropicReplyWriter {
+    /// The block has an empty signature, because the client must never hold a signature that Anthropic did not issue.
+    /// Its text is sent even if the client asked to omit it: the model may need the text back, and the store keeps
+    /// none.
     fn thought(&mut self, delta: &Text, outbox: &mut Outbox) {
-        self.open("thinking", outbox, |writer| ["thinking", "signature"].iter().for_each(|key| writer.field(key, "")));
-        self.delta("thinking_delta", "thinking", delta, outbox);
+        self.open_block("thinking", outbox, |writer| {
+            writer.field("thinking", "");
+            writer.field("signature", "");
+        });
+        self.write_block_delta("thinking_delta", "thinking", delta, outbox);
     }
 
     fn text(&mut self, _: &Text, delta: &Text, outbox: &mut Outbox) {
-        self.open("text", outbox, |writer| {
+        self.open_block("text", outbox, |writer| {
             writer.field("text", "");
             writer.nulls(&["citations"]);
         });
-        self.delta("text_delta", "text", delta, outbox);
+        self.write_block_delta("text_delta", "text", delta, outbox);
     }
 
     fn close(&mut self, _: &Text, outbox: &mut Outbox) {
-        if std::mem::take(&mut self.is_open) {
-            self.block_event("content_block_stop", outbox, |_| {});
+        if self.is_open {
+            self.is_open = false;
+            self.write_block_event("content_block_stop", outbox, |_| {});
             self.index += 1;
         }
     }
 
     fn call(&mut self, call: &Call, outbox: &mut Outbox) {
         self.has_calls = true;
-        self.open("tool_use", outbox, |writer| {
+        self.open_block("tool_use", outbox, |writer| {
             writer.field("id", &call.call_id);
             writer.field("name", &call.tool.name);
             writer.key("input").object(|_| {});
             writer.key("caller").object(|writer| writer.field("type", "direct"));
         });
-        // The input must be an object. The client refuses this one, and the model sees what it wrote.
+        // The protocol requires an object. Invalid arguments are wrapped in one, so that the client refuses the call
+        // and the model sees what it wrote.
         let input = match call.input.parse_object() {
             Some(_) => call.input.clone(),
             None => json!({"invalid_arguments": call.input.decode()}).to_string().into(),
         };
-        self.delta("input_json_delta", "partial_json", &input, outbox);
+        self.write_block_delta("input_json_delta", "partial_json", &input, outbox);
         self.close(&input, outbox);
     }
 
     fn relay(&mut self, event: &RelayedEvent, outbox: &mut Outbox) {
-        if matches!(event.kind, RelayedKind::Start) && std::mem::replace(&mut self.is_started, true) {
-            return;
+        if matches!(event.kind, RelayedKind::Start) {
+            if self.is_started {
+                return;
+            }
+            self.is_started = true;
         }
         if outbox.format() != ReplyFormat::Json {
-            return outbox.verbatim(event.name.escaped(), &event.data);
+            outbox.verbatim(event.name.escaped(), &event.data);
+            return;
         }
         self.relayed_bytes += event.data.len();
-        Document::parse(event.data.clone()).iter().for_each(|event| self.whole.add(event.root()));
+        if let Ok(document) = Document::parse(event.data.clone()) {
+            self.assembler.add(document.root());
+        }
         if matches!(event.kind, RelayedKind::End { .. }) {
             self.write_body(outbox);
         }
@@ -150,7 +174,7 @@ impl ReplyWriter for Message {
     }
 
     fn keep_alive(&mut self, outbox: &mut Outbox) {
-        self.event("ping", outbox, |_| {});
+        self.write_event("ping", outbox, |_| {});
     }
 
     fn finish(&mut self, stop: StopReason, usage: Option<&Usage>, outbox: &mut Outbox) {
@@ -161,26 +185,28 @@ impl ReplyWriter for Message {
             StopReason::Done | StopReason::Interrupted => "end_turn",
         };
         self.start(outbox);
-        self.event("message_delta", outbox, |writer| {
+        self.write_event("message_delta", outbox, |writer| {
             writer.key("delta").object(|writer| {
                 writer.field("stop_reason", reason);
                 writer.nulls(&["stop_sequence", "stop_details", "container"]);
             });
             writer.key("usage").object(|writer| write_counts(&usage.copied().unwrap_or_default(), writer));
         });
-        self.event("message_stop", outbox, |_| {});
+        self.write_event("message_stop", outbox, |_| {});
         self.write_body(outbox);
     }
 
-    fn fail(&mut self, notice: &ClientError, may_refuse: bool, outbox: &mut Outbox) -> Option<ErrorResponse> {
-        let Wording { status, type_name, message } = word(notice, self.is_claude_code, !may_refuse);
-        let mut error = if notice.own_login { notice.failure.fields.clone() } else { Default::default() };
+    fn fail(&mut self, client_error: &ClientError, may_refuse: bool, outbox: &mut Outbox) -> Option<ErrorResponse> {
+        let delivery = if may_refuse { ErrorDelivery::HttpResponse } else { ErrorDelivery::StreamEvent };
+        let AnthropicError { status, type_name, message } = to_protocol_error(client_error, self.client, delivery);
+        let mut error = if client_error.own_login { client_error.failure.fields.clone() } else { Default::default() };
         error.extend([("type".into(), type_name.into()), ("message".into(), message.into())]);
-        let event = whole::event("error", |writer| writer.field("error", &serde_json::Value::from(error)));
-        if !may_refuse {
-            outbox.verbatim(b"error", event.as_bytes());
+        let event = events::event("error", |writer| writer.field("error", &serde_json::Value::from(error)));
+        if may_refuse {
+            return Some(client_error.to_response(status, event.as_bytes().clone()));
         }
-        may_refuse.then(|| notice.refusal(status, event.as_bytes().clone()))
+        outbox.verbatim(b"error", event.as_bytes());
+        None
     }
 }
 
@@ -190,7 +216,7 @@ mod tests {
 
     #[test]
     fn a_ping_does_not_take_the_place_of_the_upstreams_own_start() {
-        let (mut reply, mut outbox) = (Message::default(), Outbox::new(ReplyFormat::Sse));
+        let (mut reply, mut outbox) = (AnthropicReplyWriter::default(), Outbox::new(ReplyFormat::Sse));
         reply.keep_alive(&mut outbox);
         let start = RelayedEvent { name: "message_start".into(), data: "{}".into(), kind: RelayedKind::Start };
         (0..2).for_each(|_| reply.relay(&start, &mut outbox));

@@ -1,4 +1,4 @@
-//! Reads a client's request.
+//! Reads a Messages request from a client into the neutral model.
 
 use http::HeaderMap;
 
@@ -10,14 +10,15 @@ use crate::protocols::anthropic::blocks::read_history;
 use crate::protocols::encoding::thinking_budget;
 use crate::schema::Schema;
 
-/// Starts a system block that only Anthropic reads. It varies, which would spoil anyone else's prefix cache.
-const BILLING: &str = "x-anthropic-billing-header:";
+/// The start of a system block that only Anthropic reads. The block varies between requests, so it is left out of
+/// translations, where it would defeat the provider's prompt cache.
+const BILLING_BLOCK_PREFIX: &str = "x-anthropic-billing-header:";
 /// Claude Code declares this tool only to switch tool search on.
-const PLACEHOLDER: &str = "DeferredToolPlaceholder";
+const PLACEHOLDER_TOOL: &str = "DeferredToolPlaceholder";
 
-/// No block of the history, however damaged, makes it fail.
+/// Reads a request body. A damaged content block in the history does not make this fail.
 pub fn read_request(body: Json<'_>, headers: &HeaderMap) -> Result<Request, RequestError> {
-    let request = Request::bare(ClientProtocol::Anthropic, body)?;
+    let request = Request::read_common(ClientProtocol::Anthropic, body)?;
     let (system, limit) = (body.get("system"), body.get("max_tokens"));
     if system.is_set() && !system.is_string() && !system.is_array() {
         return Err(RequestError::new("system", "must be a string or a list of text blocks"));
@@ -25,36 +26,46 @@ pub fn read_request(body: Json<'_>, headers: &HeaderMap) -> Result<Request, Requ
     if limit.is_set() && limit.u64().is_none() {
         return Err(RequestError::new("max_tokens", "must be a whole number"));
     }
-    let tools = read_tools(RequestError::list(body, "tools")?)?;
-    let (items, envelopes) = read_history(RequestError::messages(body)?, &tools)?;
+    let tools = read_tools(RequestError::check_list(body, "tools")?)?;
+    let (items, envelopes) = read_history(RequestError::check_messages(body)?, &tools)?;
     let prompt = system.text().into_iter().chain(system.elements().filter_map(|block| block.get("text").text()));
-    let said = |name: &str| {
+    let header = |name: &str| {
         let values: Vec<&str> = headers.get_all(name).iter().filter_map(|value| value.to_str().ok()).collect();
         (!values.is_empty()).then(|| Text::from(values.join(",")))
     };
     Ok(Request {
-        instructions: prompt.filter(|text| text.strip_prefix(BILLING).is_none()).collect(),
+        instructions: prompt.filter(|text| text.strip_prefix(BILLING_BLOCK_PREFIX).is_none()).collect(),
         items,
         envelopes,
         tools: Some(tools),
-        options: Options { cache_key: said("x-claude-code-session-id"), ..read_options(body) },
-        metadata: HEADERS.into_iter().filter_map(|name| Some((name.into(), said(name)?))).collect(),
+        options: Options { cache_key: header("x-claude-code-session-id"), ..read_options(body) },
+        metadata: HEADERS.into_iter().filter_map(|name| Some((name.into(), header(name)?))).collect(),
         ..request
     })
 }
 
-/// A deferred tool is listed only once a search has found it, so it is declared like any other.
+/// Reads the tool list. The client lists a deferred tool only once a search has found it, so it needs no special case.
 fn read_tools(list: Json<'_>) -> Result<Vec<Tool>, RequestError> {
-    let read = |(index, tool): (usize, Json<'_>)| {
-        let (name, type_name) = (tool.get("name"), tool.get("type"));
-        let is_own = !type_name.is_set() || type_name.is("custom");
-        let name = if is_own { name } else { name.or(type_name) }.text().filter(|name| !name.is_empty());
-        let name = name.ok_or_else(|| RequestError::new(format!("tools.{index}.name"), "must be a string"))?;
-        let kind = if is_own { ToolKind::Function } else { ToolKind::Hosted };
-        let (description, schema) = (tool.get("description").text(), Schema::read(tool.get("input_schema")));
-        Ok(Tool { description, schema, ..Tool::named(name, kind) })
-    };
-    list.elements().enumerate().filter(|(_, tool)| !tool.get("name").is(PLACEHOLDER)).map(read).collect()
+    let mut tools = Vec::new();
+    for (index, tool) in list.elements().enumerate() {
+        if tool.get("name").is(PLACEHOLDER_TOOL) {
+            continue;
+        }
+        let type_name = tool.get("type");
+        let runs_on_client = !type_name.is_set() || type_name.is("custom");
+        let kind = if runs_on_client { ToolKind::Function } else { ToolKind::Hosted };
+        // A hosted tool with no name is known by its type.
+        let name = if runs_on_client { tool.get("name") } else { tool.get("name").or(type_name) };
+        let Some(name) = name.text().filter(|name| !name.is_empty()) else {
+            return Err(RequestError::new(format!("tools.{index}.name"), "must be a string"));
+        };
+        tools.push(Tool {
+            description: tool.get("description").text(),
+            schema: Schema::read(tool.get("input_schema")),
+            ..Tool::named(name, kind)
+        });
+    }
+    Ok(tools)
 }
 
 fn read_options(body: Json<'_>) -> Options {
@@ -78,15 +89,19 @@ fn read_options(body: Json<'_>) -> Options {
     }
 }
 
-/// A message in mid-conversation may change the effort, and the last one counts. A budget is read as an effort.
+/// Reads the reasoning effort. A message in the history can change it, and the last such message wins. If there is only
+/// a thinking budget, that is converted to an effort.
 fn read_effort(body: Json<'_>) -> Option<String> {
     let thinking = body.get("thinking");
     if thinking.get("type").is("disabled") {
         return Some("none".into());
     }
-    let holders = [body].into_iter().chain(body.get("messages").elements());
-    holders.filter_map(|holder| holder.get("output_config").get("effort").string()).last().or_else(|| {
-        let budget = thinking.get("budget_tokens").u64()?;
-        Some(["low", "medium"].into_iter().find(|effort| budget <= thinking_budget(effort)).unwrap_or("high").into())
-    })
+    let sources = [body].into_iter().chain(body.get("messages").elements());
+    let stated = sources.filter_map(|source| source.get("output_config").get("effort").string()).last();
+    if stated.is_some() {
+        return stated;
+    }
+    let budget = thinking.get("budget_tokens").u64()?;
+    let effort = ["low", "medium"].into_iter().find(|effort| budget <= thinking_budget(effort));
+    Some(effort.unwrap_or("high").into())
 }

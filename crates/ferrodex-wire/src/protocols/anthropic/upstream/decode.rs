@@ -1,52 +1,58 @@
-//! A Messages reply as events.
+//! Decodes a Messages reply into neutral events.
 
 use crate::failure::{Failure, FailureKind};
 use crate::json::{Json, TextBuffer};
 use crate::model::event::{Decoder, Event, StopReason};
 use crate::model::signature::{ReasoningFormat, ReasoningSignature};
-use crate::protocols::anthropic::usage::Tally;
+use crate::protocols::anthropic::usage::UsageTotals;
 use crate::protocols::decoding;
-use crate::protocols::decoding::{Calls, Ending, Reading, emit, filled, stopped};
+use crate::protocols::decoding::{
+    EventReader, PendingCalls, StreamEnd, emit, failure_for_stop_reason, non_empty_string,
+};
 
 pub(crate) fn decoder() -> Box<dyn Decoder> {
-    decoding::decoder(Blocks::default())
+    decoding::decoder(AnthropicReader::default())
 }
 
+/// The state of one Messages reply that is being decoded.
 #[derive(Default)]
-struct Blocks {
+struct AnthropicReader {
     pieces: TextBuffer,
-    /// The signature so far of the thinking block that is open.
+    /// The signature received so far, while a thinking block is open.
     thinking: Option<String>,
-    calls: Calls,
-    tally: Tally,
+    calls: PendingCalls,
+    usage: UsageTotals,
     stop: Option<StopReason>,
 }
 
-impl Reading for Blocks {
+impl EventReader for AnthropicReader {
     fn read(&mut self, event: Json<'_>, events: &mut Vec<Event>) -> Result<(), Failure> {
         let index = || event.get("index").u64();
         match &*event.get("type").str().unwrap_or_default() {
-            "content_block_delta" => self.delta(event.get("delta"), index(), events),
-            "content_block_start" => self.start(event.get("content_block"), index(), events)?,
+            "content_block_delta" => self.read_delta(event.get("delta"), index(), events),
+            "content_block_start" => self.start_block(event.get("content_block"), index(), events)?,
             "content_block_stop" => self.end_thinking(events),
-            "message_start" => self.tally.count(event.get("message").get("usage"), events),
+            "message_start" => self.usage.update(event.get("message").get("usage"), events),
             "message_delta" => {
-                self.tally.count(event.get("usage"), events);
-                self.note_stop(event.get("delta"))?;
+                self.usage.update(event.get("usage"), events);
+                self.read_stop_reason(event.get("delta"))?;
             }
-            "message_stop" => self.close(events),
+            "message_stop" => self.end_message(events),
+            // The server ignored `stream`, and sent the complete message.
             "message" => {
-                event.get("content").elements().try_for_each(|block| self.start(block, None, events))?;
-                self.tally.count(event.get("usage"), events);
-                self.note_stop(event)?;
-                self.close(events);
+                for block in event.get("content").elements() {
+                    self.start_block(block, None, events)?;
+                }
+                self.usage.update(event.get("usage"), events);
+                self.read_stop_reason(event)?;
+                self.end_message(events);
             }
             _ => {}
         }
         Ok(())
     }
 
-    fn end(&mut self, _: Ending, events: &mut Vec<Event>) {
+    fn end(&mut self, _: StreamEnd, events: &mut Vec<Event>) {
         if let Some(stop) = self.stop {
             self.end_thinking(events);
             self.calls.finish(stop, events);
@@ -62,9 +68,9 @@ impl Reading for Blocks {
     }
 }
 
-impl Blocks {
-    /// Opens a block, which has all its content if the reply is not a stream.
-    fn start(&mut self, block: Json<'_>, index: Option<u64>, events: &mut Vec<Event>) -> Result<(), Failure> {
+impl AnthropicReader {
+    /// Opens a block. If the reply is not streamed, the block already has all its content.
+    fn start_block(&mut self, block: Json<'_>, index: Option<u64>, events: &mut Vec<Event>) -> Result<(), Failure> {
         self.end_thinking(events);
         match &*block.get("type").str().unwrap_or_default() {
             "text" => emit(Event::Text, self.pieces.pass(block.get("text")), events),
@@ -73,15 +79,15 @@ impl Blocks {
                 emit(Event::Reasoning, self.pieces.pass(block.get("thinking")), events);
             }
             "redacted_thinking" => {
-                let seal = filled(block.get("data"))
+                let signature = non_empty_string(block.get("data"))
                     .map(|data| ReasoningSignature::signed(ReasoningFormat::RedactedThinking, data));
-                events.extend(seal.map(Event::ReasoningEnd));
+                events.extend(signature.map(Event::ReasoningEnd));
             }
             "tool_use" => {
-                let place = self.calls.open(index, events)?;
-                self.calls.edit(place, |call| {
+                let slot = self.calls.open(index, events)?;
+                self.calls.edit(slot, |call| {
                     call.name = block.get("name").string().unwrap_or_default();
-                    // In a stream `{}` only holds the place of what the deltas bring.
+                    // In a stream, `{}` is only a placeholder for the input that the deltas carry.
                     if block.get("input").fields().next().is_some() {
                         call.push(block.get("input"));
                     }
@@ -92,7 +98,7 @@ impl Blocks {
         Ok(())
     }
 
-    fn delta(&mut self, delta: Json<'_>, index: Option<u64>, events: &mut Vec<Event>) {
+    fn read_delta(&mut self, delta: Json<'_>, index: Option<u64>, events: &mut Vec<Event>) {
         match &*delta.get("type").str().unwrap_or_default() {
             "text_delta" => emit(Event::Text, self.pieces.pass(delta.get("text")), events),
             "thinking_delta" => {
@@ -104,8 +110,8 @@ impl Blocks {
             }
             "input_json_delta" => {
                 let piece = delta.get("partial_json");
-                if let Some((place, _)) = self.calls.find(|call| call.index == index) {
-                    self.calls.edit(place, |call| {
+                if let Some((slot, _)) = self.calls.find(|call| call.index == index) {
+                    self.calls.edit(slot, |call| {
                         // Some servers put the input in the block's start, and stream it too.
                         if call.is_closed() && piece.str().is_some_and(|piece| piece.starts_with('{')) {
                             call.clear();
@@ -128,19 +134,23 @@ impl Blocks {
         }
     }
 
-    /// The message is over. If it gave no reason, a call that is still open shows that it was cut.
-    fn close(&mut self, events: &mut Vec<Event>) {
-        self.stop = self.stop.or((!self.calls.has_cut_one()).then_some(StopReason::Done));
-        self.end(Ending::Marked, events);
+    /// Ends the message. If no stop reason was given and a call's arguments are incomplete, the reply was cut off, and
+    /// no `Finish` is pushed.
+    fn end_message(&mut self, events: &mut Vec<Event>) {
+        if self.stop.is_none() && !self.calls.has_incomplete_call() {
+            self.stop = Some(StopReason::Done);
+        }
+        self.end(StreamEnd::EndMarker, events);
     }
 
-    fn note_stop(&mut self, holder: Json<'_>) -> Result<(), Failure> {
-        let Some(reason) = filled(holder.get("stop_reason")) else { return Ok(()) };
+    /// Records the `stop_reason` of a message or a delta. Some reasons are failures.
+    fn read_stop_reason(&mut self, source: Json<'_>) -> Result<(), Failure> {
+        let Some(reason) = non_empty_string(source.get("stop_reason")) else { return Ok(()) };
         self.stop = Some(match reason.as_str() {
             "max_tokens" => StopReason::Length,
             "refusal" => StopReason::Filtered,
-            "model_context_window_exceeded" => return Err(stopped(FailureKind::Overflow, &reason)),
-            "schema_enforcement_failed" => return Err(stopped(FailureKind::Server, &reason)),
+            "model_context_window_exceeded" => return Err(failure_for_stop_reason(FailureKind::Overflow, &reason)),
+            "schema_enforcement_failed" => return Err(failure_for_stop_reason(FailureKind::Server, &reason)),
             _ => StopReason::Done,
         });
         Ok(())

@@ -1,6 +1,6 @@
-//! The `messages` of a Messages request.
+//! Writes the `messages` of a translated Messages request.
 
-use super::model::Model;
+use super::model::ModelCapabilities;
 use crate::json::Writer;
 use crate::model::conversation::{Block, ConversationEntry, Positioned, ToolResult, UserContent};
 use crate::model::request::{Location, Media, MediaKind};
@@ -9,15 +9,16 @@ use crate::profile::CacheRetention;
 use crate::protocols::encoding;
 use crate::protocols::encoding::EncodeReport;
 
+// Anthropic's limits on images. An image that breaks one is replaced by a note.
 const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const MAX_IMAGE_BASE64: usize = 5 << 20;
 const MAX_IMAGES: usize = 100;
 
-/// Writes cache breakpoints.
+/// Writes the `cache_control` fields that mark where Anthropic should cache the prompt.
 #[derive(Clone, Copy)]
-pub(super) struct Marker(pub(super) CacheRetention);
+pub(super) struct CacheMarker(pub(super) CacheRetention);
 
-impl Marker {
+impl CacheMarker {
     pub(super) fn write_if(self, is_breakpoint: bool, writer: &mut Writer) {
         if is_breakpoint && self.0 != CacheRetention::None {
             writer.key("cache_control").object(|writer| {
@@ -28,38 +29,55 @@ impl Marker {
     }
 }
 
-pub(super) fn is_thinking(seal: &ReasoningSignature) -> bool {
-    matches!(seal.form, ReasoningFormat::Thinking | ReasoningFormat::RedactedThinking)
+/// Whether the signature belongs to one of Anthropic's thinking blocks.
+pub(super) fn is_thinking(signature: &ReasoningSignature) -> bool {
+    matches!(signature.form, ReasoningFormat::Thinking | ReasoningFormat::RedactedThinking)
 }
 
-/// Two breakpoints go here, after those on the tools and the system prompt. One is at the end. The other is where the
-/// previous request ended, because a breakpoint finds an earlier one only within 20 blocks.
+/// Writes the `messages` array.
+///
+/// Two cache breakpoints go here, in addition to those on the tools and the system prompt. One is at the end. The other
+/// is where the previous request ended, because Anthropic looks only 20 blocks back from a breakpoint for a cached
+/// prefix.
 pub(super) fn write(
     entries: &[ConversationEntry],
-    model: &Model<'_>,
-    marker: Marker,
+    model: &ModelCapabilities<'_>,
+    marker: CacheMarker,
     writer: &mut Writer,
-    trail: &mut EncodeReport,
+    report: &mut EncodeReport,
 ) {
     let latest_answer = entries.iter().rposition(|entry| matches!(entry, ConversationEntry::Model { .. }));
-    // The oldest images go in batches, so that the prefix changes seldom.
-    let images_to_skip = images(entries).saturating_sub(MAX_IMAGES).next_multiple_of(MAX_IMAGES / 2);
-    let mut messages = Messages { marker, trail, images_to_skip };
+    // If there are too many images, the oldest are left out in batches, so that the cached prefix seldom changes.
+    let images_to_skip = count_images(entries).saturating_sub(MAX_IMAGES).next_multiple_of(MAX_IMAGES / 2);
+    let mut messages = AnthropicHistoryWriter { marker, report, images_to_skip };
     writer.array(|writer| {
         for (index, entry) in entries.iter().enumerate() {
             let is_breakpoint = index + 1 == entries.len() || Some(index + 1) == latest_answer;
             match entry {
-                ConversationEntry::User(parts) => {
-                    messages.message("user", parts, is_breakpoint, writer, Messages::said)
-                }
+                ConversationEntry::User(parts) => messages.write_message(
+                    "user",
+                    parts,
+                    is_breakpoint,
+                    writer,
+                    AnthropicHistoryWriter::write_user_content,
+                ),
                 ConversationEntry::Model { blocks, results } => {
                     // Only compatible servers leave thinking unsigned, and some of them want it back.
-                    let is_sent =
-                        |seal: &ReasoningSignature| is_thinking(seal) && (seal.value.is_some() || !model.is_claude());
-                    let blocks = encoding::arranged(blocks, is_sent);
-                    messages.message("assistant", blocks, false, writer, |_, value, writer| block(value, writer));
+                    let is_sent = |signature: &ReasoningSignature| {
+                        is_thinking(signature) && (signature.value.is_some() || !model.is_claude())
+                    };
+                    let blocks = encoding::blocks_to_send(blocks, is_sent);
+                    messages.write_message("assistant", blocks, false, writer, |_, value, writer| {
+                        write_block(value, writer)
+                    });
                     if !results.is_empty() {
-                        messages.message("user", results, is_breakpoint, writer, Messages::result);
+                        messages.write_message(
+                            "user",
+                            results,
+                            is_breakpoint,
+                            writer,
+                            AnthropicHistoryWriter::write_result,
+                        );
                     }
                 }
             }
@@ -67,8 +85,9 @@ pub(super) fn write(
     });
 }
 
-fn images(entries: &[ConversationEntry]) -> usize {
-    let is_image = |said: &&UserContent| matches!(said, UserContent::Media(media) if media.kind == MediaKind::Image);
+fn count_images(entries: &[ConversationEntry]) -> usize {
+    let is_image =
+        |content: &&UserContent| matches!(content, UserContent::Media(media) if media.kind == MediaKind::Image);
     let count = |entry: &ConversationEntry| match entry {
         ConversationEntry::User(parts) => parts.iter().map(|part| &part.value).filter(is_image).count(),
         ConversationEntry::Model { results, .. } => {
@@ -78,30 +97,33 @@ fn images(entries: &[ConversationEntry]) -> usize {
     entries.iter().map(count).sum()
 }
 
-struct Messages<'a> {
-    marker: Marker,
-    trail: &'a mut EncodeReport,
+/// The state that is carried from one message to the next while the history is written.
+struct AnthropicHistoryWriter<'a> {
+    marker: CacheMarker,
+    report: &'a mut EncodeReport,
     images_to_skip: usize,
 }
 
-impl Messages<'_> {
-    fn message<'b, T: 'b>(
+impl AnthropicHistoryWriter<'_> {
+    /// Writes one message, with `write_fields` writing the fields of each block. If `is_breakpoint`, the last block
+    /// gets a cache breakpoint.
+    fn write_message<'b, T: 'b>(
         &mut self,
         role: &str,
         blocks: impl IntoIterator<Item = &'b Positioned<T>>,
         is_breakpoint: bool,
         writer: &mut Writer,
-        members: impl Fn(&mut Self, &T, &mut Writer),
+        write_fields: impl Fn(&mut Self, &T, &mut Writer),
     ) {
-        self.trail.positions.next_entry();
+        self.report.positions.next_entry();
         let mut blocks = blocks.into_iter().peekable();
         writer.object(|writer| {
             writer.field("role", role);
             writer.key("content").array(|writer| {
                 while let Some(block) = blocks.next() {
-                    self.trail.positions.push(block.position);
+                    self.report.positions.push(block.position);
                     writer.object(|writer| {
-                        members(self, &block.value, writer);
+                        write_fields(self, &block.value, writer);
                         self.marker.write_if(is_breakpoint && blocks.peek().is_none(), writer);
                     });
                 }
@@ -109,41 +131,46 @@ impl Messages<'_> {
         });
     }
 
-    fn said(&mut self, said: &UserContent, writer: &mut Writer) {
-        let text = match said {
-            UserContent::Media(media) if self.admits(media) => return media_block(media, writer),
-            UserContent::Media(_) => &self.trail.lose_media(),
+    fn write_user_content(&mut self, content: &UserContent, writer: &mut Writer) {
+        let text = match content {
+            UserContent::Media(media) if self.can_send(media) => {
+                write_media(media, writer);
+                return;
+            }
+            UserContent::Media(_) => &self.report.media_left_out(),
             UserContent::Text(text) => text,
         };
         writer.field("type", "text");
         writer.field("text", text);
     }
 
-    fn admits(&mut self, media: &Media) -> bool {
+    /// Whether `media` can be sent. Call it once for each attachment, in order, because it counts down the images to
+    /// skip.
+    fn can_send(&mut self, media: &Media) -> bool {
         match (media.kind, &media.location) {
             (MediaKind::Image, _) if self.images_to_skip > 0 => {
                 self.images_to_skip -= 1;
                 false
             }
             (MediaKind::Image, Location::Inline { media_type, base64 }) => {
-                IMAGE_TYPES.iter().any(|taken| media_type == taken) && base64.escaped().len() <= MAX_IMAGE_BASE64
+                IMAGE_TYPES.iter().any(|accepted| media_type == accepted) && base64.escaped().len() <= MAX_IMAGE_BASE64
             }
             (MediaKind::Document, Location::Inline { media_type, .. }) => *media_type == "application/pdf",
             (_, location) => matches!(location, Location::Remote(_)),
         }
     }
 
-    fn result(&mut self, result: &ToolResult, writer: &mut Writer) {
+    fn write_result(&mut self, result: &ToolResult, writer: &mut Writer) {
         writer.field("type", "tool_result");
         writer.field("tool_use_id", &result.id);
         writer.key("content").array(|writer| {
-            result.content.iter().for_each(|said| writer.object(|writer| self.said(said, writer)));
+            result.content.iter().for_each(|content| writer.object(|writer| self.write_user_content(content, writer)));
         });
         writer.optional("is_error", &result.is_error.then_some(true));
     }
 }
 
-fn media_block(media: &Media, writer: &mut Writer) {
+fn write_media(media: &Media, writer: &mut Writer) {
     let is_document = media.kind == MediaKind::Document;
     writer.field("type", if is_document { "document" } else { "image" });
     writer.key("source").object(|writer| match &media.location {
@@ -160,16 +187,16 @@ fn media_block(media: &Media, writer: &mut Writer) {
     writer.optional("title", &media.label.as_ref().filter(|name| is_document && !name.is_empty()));
 }
 
-fn block(block: &Block, writer: &mut Writer) {
+fn write_block(block: &Block, writer: &mut Writer) {
     match block {
-        Block::Reasoning { seal, .. } if seal.form == ReasoningFormat::RedactedThinking => {
+        Block::Reasoning { seal: signature, .. } if signature.form == ReasoningFormat::RedactedThinking => {
             writer.field("type", "redacted_thinking");
-            writer.optional("data", &seal.value);
+            writer.optional("data", &signature.value);
         }
-        Block::Reasoning { text, seal } => {
+        Block::Reasoning { text, seal: signature } => {
             writer.field("type", "thinking");
             writer.field("thinking", text);
-            writer.field("signature", seal.value.as_deref().unwrap_or_default());
+            writer.field("signature", signature.value.as_deref().unwrap_or_default());
         }
         Block::Text { text, .. } => {
             writer.field("type", "text");
@@ -179,7 +206,7 @@ fn block(block: &Block, writer: &mut Writer) {
             writer.field("type", "tool_use");
             writer.field("id", &call.id);
             writer.field("name", &call.name);
-            writer.field("input", &encoding::arguments(call));
+            writer.field("input", &encoding::arguments_object(call));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a Claude model's reply just enough to pass it on.
+//! Relays the reply to a spliced Messages request. Events are read only for their usage, signatures and stop reason.
 
 use bytes::Bytes;
 
@@ -6,32 +6,39 @@ use crate::failure::Failure;
 use crate::json::{Json, TextBuffer};
 use crate::model::event::{Decoder, Event, RelayedEvent, RelayedKind, StopReason};
 use crate::model::request::{Item, ItemKind, Reasoning};
-use crate::protocols::anthropic::usage::Tally;
-use crate::protocols::anthropic::whole;
+use crate::protocols::anthropic::events;
+use crate::protocols::anthropic::usage::UsageTotals;
 use crate::protocols::decoding;
-use crate::protocols::decoding::{Ending, Reading, filled};
+use crate::protocols::decoding::{EventReader, StreamEnd, non_empty_string};
 
 pub(crate) fn relay() -> Box<dyn Decoder> {
-    decoding::decoder(Relaying::default())
+    decoding::decoder(AnthropicRelay::default())
 }
 
+/// The state of one Messages reply that is being relayed.
 #[derive(Default)]
-struct Relaying {
-    tally: Tally,
-    /// The signature or redacted data so far of the block that is open.
+struct AnthropicRelay {
+    usage: UsageTotals,
+    /// The signature or redacted data received so far for the open block.
     signature: TextBuffer,
     stop: Option<StopReason>,
-    /// The bytes passed on, which a reply that is not streamed must hold.
-    passed: usize,
+    /// The number of bytes relayed. They count as held, because they are kept if the client's reply is not streamed.
+    relayed_bytes: usize,
 }
 
-impl Reading for Relaying {
+impl EventReader for AnthropicRelay {
     fn read(&mut self, event: Json<'_>, events: &mut Vec<Event>) -> Result<(), Failure> {
         let name = event.get("type").text().unwrap_or_default();
-        let meaning = match &name.escaped()[..] {
-            b"message" => return whole::events(event).iter().try_for_each(|it| self.read(it.reopen().root(), events)),
+        let kind = match &name.escaped()[..] {
+            // The server ignored `stream`, and sent the complete message.
+            b"message" => {
+                for stream_event in events::from_message(event) {
+                    self.read(stream_event.reopen().root(), events)?;
+                }
+                return Ok(());
+            }
             b"message_start" => {
-                self.tally.count(event.get("message").get("usage"), events);
+                self.usage.update(event.get("message").get("usage"), events);
                 RelayedKind::Start
             }
             b"content_block_start" | b"content_block_delta" => {
@@ -41,12 +48,12 @@ impl Reading for Relaying {
                 RelayedKind::Output
             }
             b"content_block_stop" if !self.signature.is_empty() => {
-                let thought = Reasoning { blob: Some(self.signature.take()), ..Reasoning::default() };
-                RelayedKind::Item(Box::new(Item::made(ItemKind::Reasoning(thought), 0)))
+                let reasoning = Reasoning { blob: Some(self.signature.take()), ..Reasoning::default() };
+                RelayedKind::Item(Box::new(Item::made(ItemKind::Reasoning(reasoning), 0)))
             }
             b"message_delta" => {
-                self.tally.count(event.get("usage"), events);
-                self.stop = filled(event.get("delta").get("stop_reason")).map(|reason| match &*reason {
+                self.usage.update(event.get("usage"), events);
+                self.stop = non_empty_string(event.get("delta").get("stop_reason")).map(|reason| match &*reason {
                     "max_tokens" | "model_context_window_exceeded" => StopReason::Length,
                     "refusal" => StopReason::Filtered,
                     _ => StopReason::Done,
@@ -57,23 +64,19 @@ impl Reading for Relaying {
             b"ping" | b"" => RelayedKind::Metadata,
             _ => RelayedKind::Output,
         };
-        self.passed += event.bytes().len();
-        events.extend(
-            event.raw().map(|raw| Event::Relayed(RelayedEvent { name, data: raw.as_bytes().clone(), kind: meaning })),
-        );
+        self.relayed_bytes += event.bytes().len();
+        if let Some(raw) = event.raw() {
+            events.push(Event::Relayed(RelayedEvent { name, data: raw.as_bytes().clone(), kind }));
+        }
         Ok(())
     }
 
-    /// Some servers leave `message_stop` out.
-    fn end(&mut self, _: Ending, events: &mut Vec<Event>) {
-        events.extend(self.stop.map(|stop| {
-            let data = Bytes::from_static(br#"{"type":"message_stop"}"#);
-            Event::Relayed(RelayedEvent {
-                name: "message_stop".into(),
-                data,
-                kind: RelayedKind::End { stop, id: None },
-            })
-        }));
+    /// Adds `message_stop`, which some servers leave out, if the stop reason has arrived.
+    fn end(&mut self, _: StreamEnd, events: &mut Vec<Event>) {
+        let Some(stop) = self.stop else { return };
+        let data = Bytes::from_static(br#"{"type":"message_stop"}"#);
+        let kind = RelayedKind::End { stop, id: None };
+        events.push(Event::Relayed(RelayedEvent { name: "message_stop".into(), data, kind }));
     }
 
     fn is_answered(&self) -> bool {
@@ -81,6 +84,6 @@ impl Reading for Relaying {
     }
 
     fn held(&self) -> usize {
-        self.passed
+        self.relayed_bytes
     }
 }

@@ -1,29 +1,30 @@
-//! Writes a client's request for a Claude model, keeping every byte that need not change.
+//! Splices a client's Messages request for a Claude model, keeping every byte that does not have to change.
 //!
-//! A client that names the model as Anthropic does is taken to know what that model accepts. One that reaches it under
-//! another name has guessed, so its system messages and its thinking are fitted to the model.
+//! A client that uses Anthropic's own name for the model is assumed to know what that model accepts. A client that uses
+//! another name cannot know, so its system messages and its thinking setting are adapted to the model.
 
-use super::encode::{BINDING_CONTROLS, VERSION, thinking_member};
-use super::model::{Model, Thinking};
+use super::encode::{BINDING_CONTROLS, VERSION, thinking_field};
+use super::model::{ModelCapabilities, Thinking};
 use crate::json::{Raw, Writer};
 use crate::model::conversation::Positions;
 use crate::model::request::{Content, Envelope, Item, ItemKind, ItemPosition, Part, Request, Role};
-use crate::profile::{Body, Profile};
+use crate::profile::{BodyWriter, Profile};
 use crate::protocols::anthropic::HEADERS;
 use crate::protocols::anthropic::blocks::write_blocks;
-use crate::protocols::splice::Splice;
+use crate::protocols::splicing::Splice;
 use crate::{EncodedRequest, id};
 
-/// Anthropic states no limit. This is far above any id that a client makes.
+/// The longest call id that is passed on. Anthropic documents no limit, and this is far above any id that clients make.
 const MAX_ID: usize = 256;
 
 pub(crate) fn is_claude(profile: &Profile) -> bool {
-    Model::new(profile).is_claude()
+    ModelCapabilities::new(profile).is_claude()
 }
 
-/// Mends what other models leave in a history, and Anthropic refuses. A valid item is left as it is.
+/// Fixes what other models leave in a history and Anthropic refuses: blank text, invalid call ids and, for some models,
+/// system messages. A valid item is not changed.
 pub(crate) fn conform(request: &Request, items: &mut Vec<Item>, profile: &Profile) {
-    let takes_system = request.model == profile.model || Model::new(profile).takes_system_messages();
+    let takes_system = request.model == profile.model || ModelCapabilities::new(profile).takes_system_messages();
     let is_blank = |part: &Part| matches!(&part.content, Content::Text(text) if text.is_blank());
     for item in &mut *items {
         let is_refused = match &item.kind {
@@ -32,24 +33,31 @@ pub(crate) fn conform(request: &Request, items: &mut Vec<Item>, profile: &Profil
             ItemKind::Output(output) => !id::is_plain(&output.call_id, MAX_ID),
             _ => false,
         };
-        match is_refused.then(|| item.edit()) {
-            Some(ItemKind::Message { role, parts }) => {
-                *role = if *role == Role::System && !takes_system { Role::User } else { *role };
+        if !is_refused {
+            continue;
+        }
+        match item.edit() {
+            ItemKind::Message { role, parts } => {
+                if *role == Role::System && !takes_system {
+                    *role = Role::User;
+                }
                 parts.retain(|part| !is_blank(part));
             }
-            Some(ItemKind::Call(call)) => call.call_id = id::fit(&call.call_id, MAX_ID),
-            Some(ItemKind::Output(output)) => output.call_id = id::fit(&output.call_id, MAX_ID),
+            ItemKind::Call(call) => call.call_id = id::fit(&call.call_id, MAX_ID),
+            ItemKind::Output(output) => output.call_id = id::fit(&output.call_id, MAX_ID),
             _ => {}
         }
     }
-    items.retain(|it| it.is_intact() || !matches!(&it.kind, ItemKind::Message { parts, .. } if parts.is_empty()));
+    // Drop the messages that editing left with no parts.
+    items.retain(|item| item.is_intact() || !matches!(&item.kind, ItemKind::Message { parts, .. } if parts.is_empty()));
 }
 
+/// Writes the upstream's copy of the request.
 pub(crate) fn splice(splice: &Splice<'_>) -> EncodedRequest {
     let Splice { request, items, profile, max_output_tokens, .. } = *splice;
-    let model = Model::new(profile);
+    let model = ModelCapabilities::new(profile);
     let max_tokens = model.max_tokens(max_output_tokens);
-    let thinking = other_thinking(request, profile, max_tokens);
+    let thinking = replacement_thinking(request, profile, max_tokens);
     let mut positions = Positions::default();
     let body = profile.body(|body| {
         body.field("model", &profile.model);
@@ -57,90 +65,117 @@ pub(crate) fn splice(splice: &Splice<'_>) -> EncodedRequest {
         for (key, value) in &request.fields {
             match (&*key.decode(), thinking) {
                 ("model" | "max_tokens" | "stream", _) | ("thinking" | "output_config", Some(_)) => {}
-                // Its edits of thinking are refused where there is none.
+                // This field edits thinking blocks, which Anthropic refuses when thinking is off.
                 ("context_management", Some(Thinking::Unset | Thinking::Off(_))) => {}
-                ("messages", _) => body.member("messages", |it| write_messages(request, items, it, &mut positions)),
+                ("messages", _) => {
+                    body.field_with("messages", |writer| write_messages(request, items, writer, &mut positions))
+                }
                 (key, _) => body.field(key, value),
             }
         }
         thinking.into_iter().for_each(|thinking| write_thinking(thinking, request, &model, body));
         body.field("stream", &true);
     });
-    let [version, beta] = HEADERS.map(|name| request.metadata(name).map(ToString::to_string));
-    let binding = (thinking.is_some() && model.binds_thinking()).then(|| BINDING_CONTROLS.to_owned());
-    let beta = beta.into_iter().chain(binding).reduce(|theirs, ours| format!("{theirs},{ours}"));
-    let headers = HEADERS.into_iter().zip([version.or(Some(VERSION.into())), beta]);
+    let [version, client_betas] = HEADERS.map(|name| request.metadata(name).map(ToString::to_string));
+    let needs_binding_beta = thinking.is_some() && model.binds_thinking();
+    let betas = match client_betas {
+        Some(betas) if needs_binding_beta => Some(format!("{betas},{BINDING_CONTROLS}")),
+        None if needs_binding_beta => Some(BINDING_CONTROLS.to_owned()),
+        unchanged => unchanged,
+    };
+    let [version_header, beta_header] = HEADERS;
+    let mut headers = vec![(version_header, version.unwrap_or_else(|| VERSION.into()))];
+    if let Some(betas) = betas {
+        headers.push((beta_header, betas));
+    }
     EncodedRequest {
         path: "/v1/messages".into(),
-        headers: headers.filter_map(|(name, value)| Some((name, value?))).collect(),
+        headers,
         body,
         positions,
         losses: thinking.map(|_| "thinking fitted to the model").into_iter().collect(),
     }
 }
 
-/// What takes the place of the client's `thinking`, if the model or the config does not allow that.
-fn other_thinking(request: &Request, profile: &Profile, max_tokens: u64) -> Option<Thinking> {
-    let (model, asked) = (Model::new(profile), request.options.effort.as_deref());
+/// Returns a replacement for the client's `thinking` field, if the model, the config or the output limit rules it out.
+fn replacement_thinking(request: &Request, profile: &Profile, max_tokens: u64) -> Option<Thinking> {
+    let (model, asked) = (ModelCapabilities::new(profile), request.options.effort.as_deref());
     let written = request.field("thinking")?.reopen();
     let kind = written.root().get("type").str()?;
-    let is_refused = request.model != profile.model && !model.takes(&kind);
+    let is_refused = request.model != profile.model && !model.accepts_thinking_type(&kind);
     let is_overruled = asked.is_some() && profile.wanted_effort(asked) != asked;
     let is_over_limit = request.field("max_tokens") != Some(&Raw::of(&max_tokens))
         && written.root().get("budget_tokens").u64() >= Some(max_tokens);
     (is_refused || is_overruled || is_over_limit).then(|| model.thinking(asked.or(Some("high")), max_tokens))
 }
 
-fn write_thinking(thinking: Thinking, request: &Request, model: &Model<'_>, body: &mut Body<'_>) {
-    body.optional("thinking", &thinking_member(thinking, model));
+/// Writes the replacement `thinking` field, and the client's `output_config` with the matching effort.
+fn write_thinking(thinking: Thinking, request: &Request, model: &ModelCapabilities<'_>, body: &mut BodyWriter<'_>) {
+    body.optional("thinking", &thinking_field(thinking, model));
     let config = Raw::written(|writer| {
         writer.object(|writer| {
-            let written = request.field("output_config");
-            written.iter().for_each(|raw| writer.fields_except(raw.reopen().root(), &["effort"]));
+            if let Some(written) = request.field("output_config") {
+                writer.fields_except(written.reopen().root(), &["effort"]);
+            }
             if let Thinking::Adaptive(effort) = thinking {
                 writer.optional("effort", &effort);
             }
         });
     });
-    body.optional("output_config", &Some(config).filter(|config| config.as_bytes() != "{}"));
+    if config.as_bytes() != "{}" {
+        body.field("output_config", &config);
+    }
 }
 
 /// One message of the request that is being written.
-struct Message<'a> {
+struct SplicedMessage<'a> {
     role: Role,
     items: Vec<&'a Item>,
-    /// The client's message that it starts with.
+    /// The client's message from which the first item came.
     envelope: &'a Envelope,
 }
 
-impl Message<'_> {
+impl SplicedMessage<'_> {
+    /// Whether it has exactly the items of the client's message, unedited, so that the client's bytes can be sent.
     fn is_as_written(&self) -> bool {
         self.items.iter().all(|item| item.is_intact())
             && self.items.iter().map(|item| item.position).eq(self.envelope.items.clone())
     }
 }
 
-/// Puts the items back in their messages. What stands in for an item of the model follows the model's message.
-fn regroup<'a>(envelopes: &'a [Envelope], mut items: &'a [Item]) -> Vec<Message<'a>> {
+/// Groups the items into messages again. If an item of the model was replaced by one with another role, such as a note,
+/// the replacement goes after the model's message.
+fn regroup<'a>(envelopes: &'a [Envelope], mut items: &'a [Item]) -> Vec<SplicedMessage<'a>> {
     let role_of = |item: &Item| match item.kind {
         ItemKind::Message { role, .. } => role,
         ItemKind::Output(_) => Role::User,
         _ => Role::Assistant,
     };
-    let mut messages: Vec<Message<'a>> = Vec::with_capacity(envelopes.len());
+    let mut messages: Vec<SplicedMessage<'a>> = Vec::with_capacity(envelopes.len());
     for envelope in envelopes {
-        let own;
-        (own, items) = items.split_at(items.partition_point(|item| item.position < envelope.items.end));
+        let count = items.partition_point(|item| item.position < envelope.items.end);
+        let envelope_items = &items[..count];
+        items = &items[count..];
         for role in [Role::Assistant, Role::System, Role::User] {
-            let mut next = Message { role, items: own.iter().filter(|item| role_of(item) == role).collect(), envelope };
+            let mut next = SplicedMessage {
+                role,
+                items: envelope_items.iter().filter(|item| role_of(item) == role).collect(),
+                envelope,
+            };
             if !next.is_as_written() {
-                while next.items.pop_if(|item| matches!(item.kind, ItemKind::Reasoning(_))).is_some() {}
+                // Anthropic refuses a message that ends in a thinking block.
+                while next.items.last().is_some_and(|item| matches!(item.kind, ItemKind::Reasoning(_))) {
+                    next.items.pop();
+                }
             }
+            if next.items.is_empty() {
+                continue;
+            }
+            // Adjacent messages with the same role are merged, unless the client wrote both that way.
             match messages.last_mut().filter(|last| last.role == role && role != Role::System) {
-                _ if next.items.is_empty() => {}
                 Some(last) if !(last.is_as_written() && next.is_as_written()) => {
                     last.items.append(&mut next.items);
-                    // Results come first in their message.
+                    // Anthropic requires tool results to come first in their message.
                     last.items.sort_by_key(|item| !matches!(item.kind, ItemKind::Output(_)));
                 }
                 _ => messages.push(next),

@@ -1,4 +1,4 @@
-//! Writes the reply to a client.
+//! Writes the reply to a Chat Completions client, as a stream of chunks or as one completion.
 
 use jiff::Timestamp;
 use serde_json::json;
@@ -10,34 +10,38 @@ use crate::model::request::{Call, Request, ToolKind};
 use crate::protocols::responses::error_for_sdk;
 use crate::reply::{ClientError, ErrorResponse, Outbox, ReplyFormat, ReplyWriter};
 
-pub fn reply(request: &Request, now: Timestamp) -> Box<dyn ReplyWriter> {
+/// Creates the writer for one reply to `request`.
+pub(crate) fn reply(request: &Request, now: Timestamp) -> Box<dyn ReplyWriter> {
     let options = request.field("stream_options").map(Raw::reopen);
-    Box::new(Completion {
+    Box::new(ChatReplyWriter {
         id: id::mint("chatcmpl-"),
         model: Text::from(&*request.model),
         created: now.as_second(),
         streams_usage: options.is_some_and(|options| options.root().get("include_usage").bool() == Some(true)),
-        ..Completion::default()
+        ..ChatReplyWriter::default()
     })
 }
 
+/// The state of one reply to a Chat client.
 #[derive(Default)]
-struct Completion {
+struct ChatReplyWriter {
     id: Text,
     model: Text,
     created: i64,
+    /// Whether the client asked for a final chunk with the usage.
     streams_usage: bool,
     is_started: bool,
-    /// The id of the latest message. A completion has one content, so a second message is a new paragraph.
-    message: Option<Text>,
+    /// The id of the latest message. A completion has only one `content`, so a second message becomes a new paragraph.
+    message_id: Option<Text>,
     call_count: usize,
-    /// What a reply that is not streamed has gathered.
+    // A reply that is not streamed collects its output in these three fields.
     reasoning: TextBuffer,
     content: TextBuffer,
     calls: Vec<Raw>,
 }
 
-impl Completion {
+impl ChatReplyWriter {
+    /// Writes the fields that every chunk and completion starts with.
     fn write_head(&self, object: &str, writer: &mut Writer) {
         writer.field("id", &self.id);
         writer.field("object", object);
@@ -45,8 +49,10 @@ impl Completion {
         writer.field("model", &self.model);
     }
 
-    fn chunk(&mut self, reason: Option<&str>, outbox: &mut Outbox, delta: impl FnOnce(&mut Writer)) {
-        let role = (!std::mem::replace(&mut self.is_started, true)).then_some("assistant");
+    /// Adds a chunk to a streamed reply. The first one also states the role.
+    fn write_chunk(&mut self, reason: Option<&str>, outbox: &mut Outbox, delta: impl FnOnce(&mut Writer)) {
+        let role = if self.is_started { None } else { Some("assistant") };
+        self.is_started = true;
         outbox.event("", |writer| {
             self.write_head("chat.completion.chunk", writer);
             write_choice("delta", reason, writer, |writer| {
@@ -58,18 +64,24 @@ impl Completion {
 
     fn write_message(&self, writer: &mut Writer) {
         writer.field("role", "assistant");
-        writer.field("content", &(!self.content.is_empty() || self.calls.is_empty()).then(|| self.content.text()));
+        // A message that has only calls has null as its content.
+        let has_content = !self.content.is_empty() || self.calls.is_empty();
+        writer.field("content", &has_content.then(|| self.content.text()));
         writer.nulls(&["refusal"]);
-        writer.optional("reasoning_content", &(!self.reasoning.is_empty()).then(|| self.reasoning.text()));
-        writer.optional("tool_calls", &(!self.calls.is_empty()).then_some(&self.calls[..]));
+        if !self.reasoning.is_empty() {
+            writer.field("reasoning_content", &self.reasoning.text());
+        }
+        if !self.calls.is_empty() {
+            writer.field("tool_calls", &self.calls[..]);
+        }
     }
 }
 
-fn write_choice(key: &str, reason: Option<&str>, writer: &mut Writer, members: impl FnOnce(&mut Writer)) {
+fn write_choice(key: &str, reason: Option<&str>, writer: &mut Writer, write_fields: impl FnOnce(&mut Writer)) {
     writer.key("choices").array(|writer| {
         writer.object(|writer| {
             writer.field("index", &0_u16);
-            writer.key(key).object(members);
+            writer.key(key).object(write_fields);
             writer.nulls(&["logprobs"]);
             writer.field("finish_reason", &reason);
         });
@@ -96,22 +108,27 @@ fn write_usage(usage: &Usage, writer: &mut Writer) {
     });
 }
 
-impl ReplyWriter for Completion {
-    /// In the field that most clients of other vendors' servers read. OpenAI's has none.
+impl ReplyWriter for ChatReplyWriter {
+    /// OpenAI's protocol has no field for reasoning, so this uses `reasoning_content`, which most clients read.
     fn thought(&mut self, delta: &Text, outbox: &mut Outbox) {
         match outbox.format() {
             ReplyFormat::Json => self.reasoning.push_text(delta),
-            _ => self.chunk(None, outbox, |writer| writer.field("reasoning_content", delta)),
+            ReplyFormat::Sse | ReplyFormat::Socket => {
+                self.write_chunk(None, outbox, |writer| writer.field("reasoning_content", delta))
+            }
         }
     }
 
     fn text(&mut self, id: &Text, delta: &Text, outbox: &mut Outbox) {
-        if self.message.replace(id.clone()).is_some_and(|last| last != *id) {
+        let previous_id = self.message_id.replace(id.clone());
+        if previous_id.is_some_and(|previous| previous != *id) {
             self.text(id, &"\n\n".into(), outbox);
         }
         match outbox.format() {
             ReplyFormat::Json => self.content.push_text(delta),
-            _ => self.chunk(None, outbox, |writer| writer.field("content", delta)),
+            ReplyFormat::Sse | ReplyFormat::Socket => {
+                self.write_chunk(None, outbox, |writer| writer.field("content", delta))
+            }
         }
     }
 
@@ -121,9 +138,10 @@ impl ReplyWriter for Completion {
         let index = self.call_count;
         self.call_count += 1;
         if outbox.format() == ReplyFormat::Json {
-            return self.calls.push(Raw::written(|writer| writer.object(|writer| write_call(call, writer))));
+            self.calls.push(Raw::written(|writer| writer.object(|writer| write_call(call, writer))));
+            return;
         }
-        self.chunk(None, outbox, |writer| {
+        self.write_chunk(None, outbox, |writer| {
             writer.key("tool_calls").array(|writer| {
                 writer.object(|writer| {
                     writer.field("index", &index);
@@ -134,7 +152,7 @@ impl ReplyWriter for Completion {
     }
 
     fn keep_alive(&mut self, outbox: &mut Outbox) {
-        self.chunk(None, outbox, |_| {});
+        self.write_chunk(None, outbox, |_| {});
     }
 
     fn finish(&mut self, stop: StopReason, usage: Option<&Usage>, outbox: &mut Outbox) {
@@ -144,7 +162,8 @@ impl ReplyWriter for Completion {
             StopReason::Done | StopReason::Interrupted if self.call_count > 0 => "tool_calls",
             StopReason::Done | StopReason::Interrupted => "stop",
         });
-        self.chunk(reason, outbox, |_| {});
+        // The outbox ignores events if the reply is not streamed, and ignores the body if it is.
+        self.write_chunk(reason, outbox, |_| {});
         if let Some(usage) = usage.filter(|_| self.streams_usage) {
             outbox.event("", |writer| {
                 self.write_head("chat.completion.chunk", writer);
@@ -157,16 +176,19 @@ impl ReplyWriter for Completion {
             writer.object(|writer| {
                 self.write_head("chat.completion", writer);
                 write_choice("message", reason, writer, |writer| self.write_message(writer));
-                usage.iter().for_each(|usage| write_usage(usage, writer));
+                if let Some(usage) = usage {
+                    write_usage(usage, writer);
+                }
             });
         });
     }
 
-    fn fail(&mut self, notice: &ClientError, may_refuse: bool, outbox: &mut Outbox) -> Option<ErrorResponse> {
-        let body = json!({"error": error_for_sdk(notice)}).to_string();
-        if !may_refuse {
-            outbox.verbatim(b"", body.as_bytes());
+    fn fail(&mut self, client_error: &ClientError, may_refuse: bool, outbox: &mut Outbox) -> Option<ErrorResponse> {
+        let body = json!({"error": error_for_sdk(client_error)}).to_string();
+        if may_refuse {
+            return Some(client_error.to_response(client_error.status(), body.into()));
         }
-        may_refuse.then(|| notice.refusal(notice.status(), body.into()))
+        outbox.verbatim(b"", body.as_bytes());
+        None
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a client's request.
+//! Reads a Chat Completions request from a client into the neutral model.
 
 use crate::ClientProtocol;
 use crate::json::{Json, Text};
@@ -8,8 +8,9 @@ use crate::model::request::{
 };
 use crate::schema::Schema;
 
-/// The members that the neutral model has a form for, or that mean nothing beyond ferrodex.
-const READ: [&str; 20] = [
+/// The fields that the neutral model represents, or that are not for the upstream. Any other field is passed on to a
+/// Chat upstream as it is.
+const KNOWN_FIELDS: [&str; 20] = [
     "model",
     "messages",
     "stream",
@@ -32,30 +33,42 @@ const READ: [&str; 20] = [
     "user",
 ];
 
+/// Reads a request body.
 pub fn read_request(body: Json<'_>) -> Result<Request, RequestError> {
-    let request = Request::bare(ClientProtocol::Chat, body)?;
-    let unserved = [
-        ("n", body.get("n").u64() > Some(1), "must be 1; send one request for each answer"),
-        ("logprobs", body.get("logprobs").bool() == Some(true), "is not supported; leave it out"),
-        ("modalities", body.get("modalities").elements().any(|it| !it.is("text")), "can hold only `text`"),
-        ("functions", body.get("functions").is_set(), "is not supported; use `tools`"),
-    ];
-    if let Some((field, _, problem)) = unserved.into_iter().find(|(_, is_asked, _)| *is_asked) {
-        return Err(RequestError::new(field, problem));
-    }
+    let request = Request::read_common(ClientProtocol::Chat, body)?;
+    check_supported(body)?;
     let mut items = Vec::new();
-    for (index, message) in RequestError::messages(body)?.elements().enumerate() {
+    for (index, message) in RequestError::check_messages(body)?.elements().enumerate() {
         let kinds = read_message(message).ok_or_else(|| {
             let problem = "must be `system`, `developer`, `user`, `assistant` or `tool`";
             RequestError::new(format!("messages[{index}].role"), problem)
         })?;
         kinds.into_iter().for_each(|kind| items.push(Item::made(kind, items.len())));
     }
-    let tools = RequestError::list(body, "tools")?.elements().enumerate().map(read_tool).collect::<Result<_, _>>()?;
+    let tools =
+        RequestError::check_list(body, "tools")?.elements().enumerate().map(read_tool).collect::<Result<_, _>>()?;
     Ok(Request { items, tools: Some(tools), options: read_options(body), ..request })
 }
 
-/// `None` if its role is unknown.
+/// Refuses a request for something that ferrodex cannot provide.
+fn check_supported(body: Json<'_>) -> Result<(), RequestError> {
+    if body.get("n").u64() > Some(1) {
+        return Err(RequestError::new("n", "must be 1; send one request for each answer"));
+    }
+    if body.get("logprobs").bool() == Some(true) {
+        return Err(RequestError::new("logprobs", "is not supported; leave it out"));
+    }
+    if body.get("modalities").elements().any(|modality| !modality.is("text")) {
+        return Err(RequestError::new("modalities", "can hold only `text`"));
+    }
+    if body.get("functions").is_set() {
+        return Err(RequestError::new("functions", "is not supported; use `tools`"));
+    }
+    Ok(())
+}
+
+/// Reads one message into its items: any reasoning, the message itself, and its calls. Returns `None` if the role is
+/// unknown.
 fn read_message(message: Json<'_>) -> Option<Vec<ItemKind>> {
     let parts = read_parts(message.get("content").or(message.get("refusal")));
     let role = match &*message.get("role").str()? {
@@ -69,26 +82,27 @@ fn read_message(message: Json<'_>) -> Option<Vec<ItemKind>> {
         }
         _ => return None,
     };
-    let thought = message.get("reasoning_content").or(message.get("reasoning")).text().filter(|it| !it.is_empty());
-    let thought = thought.map(|text| ItemKind::Reasoning(Reasoning { summary: vec![text], ..Reasoning::default() }));
+    let text = message.get("reasoning_content").or(message.get("reasoning")).text().filter(|text| !text.is_empty());
+    let reasoning = text.map(|text| ItemKind::Reasoning(Reasoning { summary: vec![text], ..Reasoning::default() }));
     let calls = message.get("tool_calls").elements().map(|call| {
-        let (kind, made) = inner(call);
+        let (kind, details) = unwrap_tool(call);
         ItemKind::Call(Call {
             call_id: call.get("id").text().unwrap_or_default(),
             kind,
-            tool: ToolName::plain(made.get("name").text().unwrap_or_default()),
-            input: made.get("arguments").or(made.get("input")).source_text(),
+            tool: ToolName::plain(details.get("name").text().unwrap_or_default()),
+            input: details.get("arguments").or(details.get("input")).source_text(),
             marked_plain: false,
         })
     });
-    Some(thought.into_iter().chain([ItemKind::Message { role, parts }]).chain(calls).collect())
+    Some(reasoning.into_iter().chain([ItemKind::Message { role, parts }]).chain(calls).collect())
 }
 
-/// A tool, a call and a choice each keep their members in an object that is named after their kind.
-fn inner(holder: Json<'_>) -> (ToolKind, Json<'_>) {
-    match holder.get("custom") {
+/// A tool, a call and a tool choice each nest their fields in a `function` or a `custom` object. Returns the kind of
+/// tool, and that object.
+fn unwrap_tool(wrapper: Json<'_>) -> (ToolKind, Json<'_>) {
+    match wrapper.get("custom") {
         custom if custom.is_object() => (ToolKind::Freeform, custom),
-        _ => (ToolKind::Function, holder.get("function").or(holder)),
+        _ => (ToolKind::Function, wrapper.get("function").or(wrapper)),
     }
 }
 
@@ -116,7 +130,7 @@ fn read_content(part: Json<'_>) -> Content {
 }
 
 fn read_tool((index, declared): (usize, Json<'_>)) -> Result<Tool, RequestError> {
-    let (kind, tool) = inner(declared);
+    let (kind, tool) = unwrap_tool(declared);
     let name = tool.get("name").text().filter(|name| !name.is_empty());
     let name = name.ok_or_else(|| RequestError::new(format!("tools[{index}].function.name"), "must be a string"))?;
     Ok(Tool {
@@ -129,13 +143,26 @@ fn read_tool((index, declared): (usize, Json<'_>)) -> Result<Tool, RequestError>
 
 fn read_options(body: Json<'_>) -> Options {
     let (choice, stop, format) = (body.get("tool_choice"), body.get("stop"), body.get("response_format"));
-    let is_extra = |(key, value): &(Json<'_>, Json<'_>)| value.is_set() && !READ.iter().any(|name| key.is(name));
-    let extra = body.fields().filter(is_extra);
+    let mut chat_fields = serde_json::Map::new();
+    for (key, value) in body.fields() {
+        let is_extra = value.is_set() && !KNOWN_FIELDS.iter().any(|name| key.is(name));
+        if is_extra
+            && let Some(key) = key.string()
+            && let Ok(value) = serde_json::from_slice(value.bytes())
+        {
+            chat_fields.insert(key, value);
+        }
+    }
     Options {
         tool_choice: match choice.get("allowed_tools").get("mode").or(choice).str().as_deref() {
             Some("none") => ToolChoice::None,
             Some("required") => ToolChoice::Required,
-            _ => inner(choice).1.get("name").text().map(ToolName::plain).map_or(ToolChoice::Auto, ToolChoice::Named),
+            _ => unwrap_tool(choice)
+                .1
+                .get("name")
+                .text()
+                .map(ToolName::plain)
+                .map_or(ToolChoice::Auto, ToolChoice::Named),
         },
         parallel_tool_calls: body.get("parallel_tool_calls").bool(),
         effort: body.get("reasoning_effort").string(),
@@ -145,6 +172,6 @@ fn read_options(body: Json<'_>) -> Options {
         stop: stop.elements().chain([stop]).filter_map(Json::text).collect::<Vec<Text>>(),
         format: Format::read(format, format.get("json_schema")),
         cache_key: body.get("prompt_cache_key").text(),
-        chat_members: extra.filter_map(|(key, it)| key.string().zip(serde_json::from_slice(it.bytes()).ok())).collect(),
+        chat_fields,
     }
 }

@@ -1,6 +1,6 @@
-//! A Chat Completions reply as events.
+//! Decodes a Chat Completions reply into neutral events.
 
-use super::details::Details;
+use super::details::DetailsCollector;
 use super::fragments;
 use super::think_tags::ThinkTags;
 use crate::failure::{Failure, FailureKind};
@@ -9,38 +9,44 @@ use crate::model::event::{Decoder, Event, StopReason, Usage};
 use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::Profile;
 use crate::protocols::decoding;
-use crate::protocols::decoding::{Calls, Ending, Reading, emit, stopped};
+use crate::protocols::decoding::{EventReader, PendingCalls, StreamEnd, emit, failure_for_stop_reason};
 
 pub(crate) fn decoder(profile: &Profile) -> Box<dyn Decoder> {
     let quirks = &profile.quirks;
-    decoding::decoder(Chunks {
-        cached_member: quirks.cached.clone(),
+    decoding::decoder(ChatReader {
+        cached_tokens_field: quirks.cached.clone(),
         reasoning_is_extra: quirks.reasoning_extra,
         eof_ok: quirks.eof_ok,
-        details: Details::new(quirks.reasoning_split),
-        ..Chunks::default()
+        details: DetailsCollector::new(quirks.reasoning_split),
+        ..ChatReader::default()
     })
 }
 
+/// The state of one Chat reply that is being decoded.
 #[derive(Default)]
-struct Chunks {
-    cached_member: Option<String>,
+struct ChatReader {
+    /// The quirk `cached=P`.
+    cached_tokens_field: Option<String>,
+    /// The quirk `reasoning-extra`.
     reasoning_is_extra: bool,
+    /// The quirk `eof-ok`.
     eof_ok: bool,
     content: TextBuffer,
     tags: ThinkTags,
     reasoning: TextBuffer,
-    /// The field that reasoning is read from. Some hosts send the same text in several.
-    field: Option<ReasoningFormat>,
+    /// The first field in which reasoning arrived. Others are ignored, because some servers send the same text in
+    /// several.
+    reasoning_format: Option<ReasoningFormat>,
+    /// Whether reasoning has been emitted, and its end has not.
     is_thinking: bool,
-    details: Details,
-    calls: Calls,
+    details: DetailsCollector,
+    calls: PendingCalls,
     has_deltas: bool,
     has_output: bool,
     stop: Option<StopReason>,
 }
 
-impl Reading for Chunks {
+impl EventReader for ChatReader {
     fn read(&mut self, chunk: Json<'_>, events: &mut Vec<Event>) -> Result<(), Failure> {
         let choice = chunk.get("choices").first();
         let delta = choice.get("delta");
@@ -48,34 +54,42 @@ impl Reading for Chunks {
         // Some streams repeat the whole message in their last chunk.
         let message = if self.has_deltas { delta } else { choice.get("message") };
         let before = events.len();
-        self.message(message, events)?;
+        self.read_message(message, events)?;
         self.has_output |= events.len() > before;
         let usage = chunk.get("usage").or(choice.get("usage"));
-        events.extend(self.usage(usage.or(chunk.get("x_groq").get("usage"))).map(Event::Usage));
+        events.extend(self.read_usage(usage.or(chunk.get("x_groq").get("usage"))).map(Event::Usage));
         match choice.get("finish_reason").str().filter(|reason| !reason.is_empty() && reason != "null") {
-            // A trailer may say `stop` after the reason that counts.
-            Some(reason) => self.stop = self.stop.filter(|stop| *stop != StopReason::Done).or(Some(stop_for(&reason)?)),
+            Some(reason) => {
+                let stop = stop_reason(&reason)?;
+                // A trailing chunk may say `stop` after a more specific reason, which must not be replaced.
+                if matches!(self.stop, None | Some(StopReason::Done)) {
+                    self.stop = Some(stop);
+                }
+            }
+            // A complete message that was not streamed needs no finish reason.
             None if !self.has_deltas && message.is_object() => self.stop = Some(StopReason::Done),
             None => {}
         }
         Ok(())
     }
 
-    fn end(&mut self, ending: Ending, events: &mut Vec<Event>) {
+    fn end(&mut self, stream_end: StreamEnd, events: &mut Vec<Event>) {
         let calls_are_closed = self.calls.find(|call| !call.is_closed()).is_none();
-        let is_whole = match ending {
-            Ending::Marked => self.has_output && !self.calls.has_cut_one(),
-            Ending::Clean => calls_are_closed && (!self.calls.is_empty() || (self.eof_ok && self.has_output)),
-            Ending::Broken => false,
+        // This decides only if the server gave no finish reason.
+        let is_complete = match stream_end {
+            StreamEnd::EndMarker => self.has_output && !self.calls.has_incomplete_call(),
+            StreamEnd::Clean => calls_are_closed && (!self.calls.is_empty() || (self.eof_ok && self.has_output)),
+            StreamEnd::Broken => false,
         };
-        let Some(stop) = self.stop.or(is_whole.then_some(StopReason::Done)) else { return };
-        self.end_thought(events);
+        let Some(stop) = self.stop.or(is_complete.then_some(StopReason::Done)) else { return };
+        self.end_reasoning(events);
         self.tags.finish(events);
-        let is_owed_empty = self.details.is_present && self.details.is_empty() && !self.calls.is_empty();
-        if self.details.is_changed || is_owed_empty {
+        // A model that sent an empty `reasoning_details` with its calls needs the empty array back.
+        let needs_empty_details = self.details.is_present && self.details.is_empty() && !self.calls.is_empty();
+        if self.details.is_changed || needs_empty_details {
             events.push(Event::Signature(ReasoningSignature::signed(
                 ReasoningFormat::ReasoningDetails,
-                self.details.store(),
+                self.details.take_stored_form(),
             )));
         }
         self.calls.finish(stop, events);
@@ -90,73 +104,87 @@ impl Reading for Chunks {
     }
 }
 
-impl Chunks {
-    fn message(&mut self, message: Json<'_>, events: &mut Vec<Event>) -> Result<(), Failure> {
+impl ChatReader {
+    /// Reads a `delta` or a complete `message`, which have the same fields.
+    fn read_message(&mut self, message: Json<'_>, events: &mut Vec<Event>) -> Result<(), Failure> {
         let details = message.get("reasoning_details");
         if details.is_set() {
             let text = self.details.add(details)?;
-            self.thought(ReasoningFormat::ReasoningDetails, text, events);
+            self.push_reasoning(ReasoningFormat::ReasoningDetails, text, events);
         }
         for (key, form) in
             [("reasoning_content", ReasoningFormat::ReasoningContent), ("reasoning", ReasoningFormat::Reasoning)]
         {
             let piece = message.get(key);
-            if piece.is_string() && self.field.is_none_or(|field| field == form) {
+            if piece.is_string() && self.reasoning_format.is_none_or(|chosen| chosen == form) {
                 let text = self.reasoning.pass(piece);
-                self.thought(form, text, events);
+                self.push_reasoning(form, text, events);
             }
         }
         let content = message.get("content");
-        self.answer(content, events);
+        self.push_answer(content, events);
         for part in content.elements() {
-            for thought in part.get("thinking").elements() {
-                let text = self.reasoning.pass(thought.get("text"));
-                self.thought(ReasoningFormat::ThinkingChunk, text, events);
+            for chunk in part.get("thinking").elements() {
+                let text = self.reasoning.pass(chunk.get("text"));
+                self.push_reasoning(ReasoningFormat::ThinkingChunk, text, events);
             }
-            self.answer(part.get("text"), events);
+            self.push_answer(part.get("text"), events);
         }
-        self.answer(message.get("refusal"), events);
-        fragments::gather(message.get("tool_calls"), &mut self.calls, events)
+        self.push_answer(message.get("refusal"), events);
+        fragments::add_all(message.get("tool_calls"), &mut self.calls, events)
     }
 
-    fn thought(&mut self, form: ReasoningFormat, text: Text, events: &mut Vec<Event>) {
-        if !text.is_empty() && *self.field.get_or_insert(form) == form {
+    /// Emits reasoning text, unless reasoning is already being read from another field.
+    fn push_reasoning(&mut self, form: ReasoningFormat, text: Text, events: &mut Vec<Event>) {
+        if text.is_empty() {
+            return;
+        }
+        let chosen = *self.reasoning_format.get_or_insert(form);
+        if chosen == form {
             self.is_thinking = true;
             emit(Event::Reasoning, text, events);
         }
     }
 
-    fn answer(&mut self, piece: Json<'_>, events: &mut Vec<Event>) {
+    fn push_answer(&mut self, piece: Json<'_>, events: &mut Vec<Event>) {
         let text = self.content.pass(piece);
         if text.is_empty() {
             return;
         }
         let before = events.len();
         self.tags.push(text, events);
-        // White space that is held back, as some servers send between thoughts, does not end them.
+        // The reasoning ends just before the first event of the answer. Some servers send white space between pieces of
+        // reasoning; that is held back and yields no event, so it does not end the reasoning.
         if self.is_thinking && events.len() > before {
             let answer = events.split_off(before);
-            self.end_thought(events);
+            self.end_reasoning(events);
             events.extend(answer);
         }
     }
 
-    fn end_thought(&mut self, events: &mut Vec<Event>) {
-        if let (true, Some(form)) = (std::mem::take(&mut self.is_thinking), self.field) {
-            events.push(Event::ReasoningEnd(match self.details.is_empty() {
-                true => ReasoningSignature::unsigned(form),
-                false => ReasoningSignature::signed(ReasoningFormat::ReasoningDetails, self.details.store()),
-            }));
+    fn end_reasoning(&mut self, events: &mut Vec<Event>) {
+        if !self.is_thinking {
+            return;
         }
+        self.is_thinking = false;
+        let Some(form) = self.reasoning_format else { return };
+        let signature = if self.details.is_empty() {
+            ReasoningSignature::unsigned(form)
+        } else {
+            ReasoningSignature::signed(ReasoningFormat::ReasoningDetails, self.details.take_stored_form())
+        };
+        events.push(Event::ReasoningEnd(signature));
     }
 
-    fn usage(&self, usage: Json<'_>) -> Option<Usage> {
+    fn read_usage(&self, usage: Json<'_>) -> Option<Usage> {
         let input = usage.get("prompt_tokens").u64()?;
         let (details, output) = (usage.get("prompt_tokens_details"), usage.get("completion_tokens").u64().unwrap_or(0));
         let reasoning = usage.get("completion_tokens_details").get("reasoning_tokens").u64().unwrap_or(0);
-        let members = self.cached_member.as_deref().into_iter().chain(["prompt_cache_hit_tokens", "cached_tokens"]);
-        let cached = members.map(|member| usage.get(member)).chain([details.get("cached_tokens")]);
+        // Providers report cached tokens under different names.
+        let names = self.cached_tokens_field.as_deref().into_iter().chain(["prompt_cache_hit_tokens", "cached_tokens"]);
+        let cached = names.map(|name| usage.get(name)).chain([details.get("cached_tokens")]);
         let with_reasoning = output.saturating_add(reasoning);
+        // Some providers leave reasoning out of `completion_tokens`. A quirk says so, or the total shows it.
         let is_extra = self.reasoning_is_extra || usage.get("total_tokens").u64() == input.checked_add(with_reasoning);
         let usage = Usage {
             input,
@@ -170,13 +198,14 @@ impl Chunks {
     }
 }
 
-fn stop_for(reason: &str) -> Result<StopReason, Failure> {
+/// Interprets a `finish_reason`. Some reasons are failures.
+fn stop_reason(reason: &str) -> Result<StopReason, Failure> {
     match reason.to_ascii_lowercase().as_str() {
         "length" | "max_tokens" | "model_length" => Ok(StopReason::Length),
         "content_filter" | "sensitive" | "safety" => Ok(StopReason::Filtered),
-        "model_context_window_exceeded" => Err(stopped(FailureKind::Overflow, reason)),
+        "model_context_window_exceeded" => Err(failure_for_stop_reason(FailureKind::Overflow, reason)),
         "error" | "network_error" | "insufficient_system_resource" | "aborted" | "abort" => {
-            Err(stopped(FailureKind::Server, reason))
+            Err(failure_for_stop_reason(FailureKind::Server, reason))
         }
         _ => Ok(StopReason::Done),
     }

@@ -1,4 +1,4 @@
-//! A dialogue as a Chat Completions request.
+//! Encodes a conversation as a Chat Completions request.
 
 use std::borrow::Cow;
 
@@ -9,23 +9,25 @@ use crate::EncodedRequest;
 use crate::json::Writer;
 use crate::model::conversation::Conversation;
 use crate::model::request::{Format, ToolChoice};
-use crate::profile::{Body, Profile};
+use crate::profile::{BodyWriter, Profile};
 use crate::protocols::encoding;
-use crate::protocols::encoding::{EncodeReport, Offer, PLAIN_EFFORTS};
+use crate::protocols::encoding::{COMMON_EFFORTS, EncodeReport, ToolSelection};
 use crate::quirks::{Quirks, ThinkSwitch};
 
-pub(crate) fn encode(dialogue: &Conversation, profile: &Profile) -> EncodedRequest {
-    let (options, quirks) = (&dialogue.options, &profile.quirks);
-    let mut trail = EncodeReport::default();
-    let offer = Offer::new(dialogue, profile, &mut trail);
+pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedRequest {
+    let (options, quirks) = (&conversation.options, &profile.quirks);
+    let mut report = EncodeReport::default();
+    let selection = ToolSelection::new(conversation, profile, &mut report);
     let unenforced =
         options.format.as_ref().filter(|format| quirks.no_json_schema && matches!(format, Format::Schema { .. }));
-    let system = encoding::system(dialogue, unenforced, &mut trail);
-    let body = with_members(profile, &options.chat_members).body(|body| {
+    let system = encoding::system_prompt(conversation, unenforced, &mut report);
+    let body = with_client_fields(profile, &options.chat_fields).body(|body| {
         body.field("model", &profile.model);
-        body.member("messages", |writer| messages::write(&system, &dialogue.entries, profile, writer, &mut trail));
-        if !offer.functions.is_empty() {
-            tools(&offer, quirks, body);
+        body.field_with("messages", |writer| {
+            messages::write(&system, &conversation.entries, profile, writer, &mut report)
+        });
+        if !selection.functions.is_empty() {
+            write_tools(&selection, quirks, body);
             body.optional("parallel_tool_calls", &encoding::parallel_calls(options, quirks));
         }
         body.field("stream", &true);
@@ -42,9 +44,9 @@ pub(crate) fn encode(dialogue: &Conversation, profile: &Profile) -> EncodedReque
             body.field("stop", &options.stop[..]);
         }
         if let Some(format) = &options.format {
-            body.member("response_format", |writer| {
-                response_format(unenforced.map_or(format, |_| &Format::AnyJson), writer)
-            });
+            // If the schema is only in the prompt, the server can still be made to write JSON.
+            let format = if unenforced.is_some() { &Format::AnyJson } else { format };
+            body.field_with("response_format", |writer| write_response_format(format, writer));
         }
         if quirks.cache_key {
             body.optional("prompt_cache_key", &options.cache_key);
@@ -53,33 +55,33 @@ pub(crate) fn encode(dialogue: &Conversation, profile: &Profile) -> EncodedReque
             body.field("reasoning_split", &true);
         }
         // OpenAI's own Chat route refuses tools together with reasoning.
-        if quirks.max_completion_tokens && profile.model.starts_with("gpt-") && !offer.functions.is_empty() {
+        if quirks.max_completion_tokens && profile.model.starts_with("gpt-") && !selection.functions.is_empty() {
             if profile.efforts.iter().flatten().any(|effort| effort == "none") {
                 body.field("reasoning_effort", "none");
             }
             if profile.effort(options.effort.as_deref()).is_some_and(|effort| effort != "none") {
-                trail.lose("reasoning effort left out");
+                report.record_loss("reasoning effort left out");
             }
         } else {
-            thinking(options.effort.as_deref(), profile, body);
+            write_thinking(options.effort.as_deref(), profile, body);
         }
     });
-    trail.finish("/chat/completions", body)
+    report.finish("/chat/completions", body)
 }
 
-/// Adds a Chat client's own members to those of the config, which has the last word.
-fn with_members<'a>(profile: &'a Profile, members: &Map<String, Value>) -> Cow<'a, Profile> {
+/// Adds a Chat client's extra fields to the profile's `extra_body`. The config's `extraBody` and `dropParams` win.
+fn with_client_fields<'a>(profile: &'a Profile, fields: &Map<String, Value>) -> Cow<'a, Profile> {
     let mut extended = Cow::Borrowed(profile);
-    for (key, value) in members.iter().filter(|(key, _)| !profile.drop_params.contains(key)) {
+    for (key, value) in fields.iter().filter(|(key, _)| !profile.drop_params.contains(key)) {
         extended.to_mut().extra_body.entry(key).or_insert_with(|| value.clone());
     }
     extended
 }
 
-fn tools(offer: &Offer<'_>, quirks: &Quirks, body: &mut Body<'_>) {
-    body.member("tools", |writer| {
+fn write_tools(selection: &ToolSelection<'_>, quirks: &Quirks, body: &mut BodyWriter<'_>) {
+    body.field_with("tools", |writer| {
         writer.array(|writer| {
-            for function in &offer.functions {
+            for function in &selection.functions {
                 writer.object(|writer| {
                     writer.field("type", "function");
                     writer.key("function").object(|writer| {
@@ -91,7 +93,7 @@ fn tools(offer: &Offer<'_>, quirks: &Quirks, body: &mut Body<'_>) {
             }
         });
     });
-    match offer.choice {
+    match selection.choice {
         ToolChoice::Auto => {}
         ToolChoice::None => body.field("tool_choice", "none"),
         ToolChoice::Required => body.field("tool_choice", "required"),
@@ -101,23 +103,26 @@ fn tools(offer: &Offer<'_>, quirks: &Quirks, body: &mut Body<'_>) {
     }
 }
 
-fn response_format(format: &Format, writer: &mut Writer) {
+fn write_response_format(format: &Format, writer: &mut Writer) {
     writer.object(|writer| match format {
         Format::AnyJson => writer.field("type", "json_object"),
         Format::Schema { name, schema, strict } => {
             writer.field("type", "json_schema");
-            writer.key("json_schema").object(|writer| encoding::named_schema(name.as_ref(), schema, *strict, writer));
+            writer
+                .key("json_schema")
+                .object(|writer| encoding::write_named_schema(name.as_ref(), schema, *strict, writer));
         }
     });
 }
 
-/// Sets each of the provider's reasoning switches. With no effort asked for, the provider's default stands.
-fn thinking(asked: Option<&str>, profile: &Profile, body: &mut Body<'_>) {
+/// Writes each field with which this provider controls reasoning. If there is no effort to send, nothing is written,
+/// and the provider's default applies.
+fn write_thinking(asked: Option<&str>, profile: &Profile, body: &mut BodyWriter<'_>) {
     let switches = &profile.quirks.think;
     let has_toggle = switches.iter().any(|switch| !matches!(switch, ThinkSwitch::Effort | ThinkSwitch::Object));
-    let level = profile.effort_among(asked, PLAIN_EFFORTS);
-    let Some(effort) = profile.depth(asked, PLAIN_EFFORTS) else { return };
-    // A config may map an effort to a toggle's own word.
+    let level = profile.effort_among(asked, COMMON_EFFORTS);
+    let Some(effort) = profile.thinking_effort(asked, COMMON_EFFORTS) else { return };
+    // A config may map an effort to one of a switch's own values, such as `disabled`. Those are not levels.
     let is_on = !matches!(effort, "none" | "disabled");
     let level = level.filter(|level| !matches!(*level, "enabled" | "disabled" | "adaptive"));
     for switch in switches {
@@ -134,7 +139,7 @@ fn thinking(asked: Option<&str>, profile: &Profile, body: &mut Body<'_>) {
                 Some(level) => body.field("reasoning", &json!({"effort": level})),
                 None => body.field("reasoning", &json!({"enabled": is_on})),
             },
-            // Templates differ in which of the two they read, and ignore the other.
+            // Each chat template reads one of these two names, and ignores the other.
             ThinkSwitch::Kwargs => {
                 body.field("chat_template_kwargs", &json!({"enable_thinking": is_on, "thinking": is_on}));
             }

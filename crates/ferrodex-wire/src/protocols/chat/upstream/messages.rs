@@ -1,4 +1,4 @@
-//! The `messages` of a Chat Completions request.
+//! Writes the `messages` of a Chat Completions request.
 
 use std::borrow::Cow;
 
@@ -11,123 +11,127 @@ use crate::model::request::{Location, Media, MediaKind};
 use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::Profile;
 use crate::protocols::encoding;
-use crate::protocols::encoding::{EncodeReport, NO_REASONING};
+use crate::protocols::encoding::{EncodeReport, PLACEHOLDER_REASONING};
 
 pub(super) fn write(
     system: &[Text],
     entries: &[ConversationEntry],
     profile: &Profile,
     writer: &mut Writer,
-    trail: &mut EncodeReport,
+    report: &mut EncodeReport,
 ) {
     writer.array(|writer| {
-        let mut messages = Messages { profile, writer, trail, after_tool: false };
+        let mut messages = ChatHistoryWriter { profile, writer, report, after_tool: false };
         if !system.is_empty() {
-            messages.message("system", |writer, _| writer.field("content", &Joined(system, "\n\n")));
+            messages.write_message("system", |writer, _| writer.field("content", &Joined(system, "\n\n")));
         }
         for entry in entries {
             match entry {
-                ConversationEntry::User(parts) => messages.user(parts),
+                ConversationEntry::User(parts) => messages.write_user(parts),
                 ConversationEntry::Model { blocks, results } => {
-                    messages.assistant(blocks);
-                    messages.results(results);
+                    messages.write_assistant(blocks);
+                    messages.write_results(results);
                 }
             }
         }
     });
 }
 
-struct Messages<'a> {
+/// The state that is carried from one message to the next while the history is written.
+struct ChatHistoryWriter<'a> {
     profile: &'a Profile,
     writer: &'a mut Writer,
-    trail: &'a mut EncodeReport,
+    report: &'a mut EncodeReport,
+    /// Whether the last message written had the role `tool`.
     after_tool: bool,
 }
 
-impl Messages<'_> {
-    fn message(&mut self, role: &str, members: impl FnOnce(&mut Writer, &mut EncodeReport)) {
+impl ChatHistoryWriter<'_> {
+    fn write_message(&mut self, role: &str, write_fields: impl FnOnce(&mut Writer, &mut EncodeReport)) {
         self.after_tool = role == "tool";
-        self.trail.positions.next_entry();
+        self.report.positions.next_entry();
         self.writer.object(|writer| {
             writer.field("role", role);
-            members(writer, self.trail);
+            write_fields(writer, self.report);
         });
     }
 
-    fn user(&mut self, parts: &[Positioned<UserContent>]) {
+    fn write_user(&mut self, parts: &[Positioned<UserContent>]) {
         if self.after_tool && self.profile.quirks.no_user_after_tool {
-            self.message("assistant", |writer, _| writer.field("content", "I have the results."));
+            self.write_message("assistant", |writer, _| writer.field("content", "I have the results."));
         }
         let texts =
             parts.iter().filter_map(|part| if let UserContent::Text(text) = &part.value { Some(text) } else { None });
-        self.message("user", |writer, trail| {
-            parts.iter().for_each(|part| trail.positions.push(part.position));
+        self.write_message("user", |writer, report| {
+            parts.iter().for_each(|part| report.positions.push(part.position));
             if texts.clone().count() == parts.len() {
-                return writer.field("content", &Joined(texts, "\n\n"));
+                writer.field("content", &Joined(texts, "\n\n"));
+                return;
             }
             writer.key("content").array(|writer| {
                 for part in parts {
                     match &part.value {
-                        UserContent::Text(text) => text_part(text, writer),
-                        UserContent::Media(media) => media_part(media, writer, trail),
+                        UserContent::Text(text) => write_text_part(text, writer),
+                        UserContent::Media(media) => write_media_part(media, writer, report),
                     }
                 }
             });
         });
     }
 
-    fn assistant(&mut self, blocks: &[Positioned<Block>]) {
+    fn write_assistant(&mut self, blocks: &[Positioned<Block>]) {
         let profile = self.profile;
-        let reasoning = Reasoning::of(blocks, profile);
+        let reasoning = MessageReasoning::of(blocks, profile);
         let texts = blocks.iter().filter_map(|block| match &block.value {
             Block::Text { text, .. } => Some(text),
             _ => None,
         });
-        self.message("assistant", |writer, trail| {
-            blocks.iter().for_each(|block| trail.positions.push(block.position));
-            reasoning.write_with(texts, writer);
+        self.write_message("assistant", |writer, report| {
+            blocks.iter().for_each(|block| report.positions.push(block.position));
+            reasoning.write_with_content(texts, writer);
             if encoding::calls(blocks).next().is_some() {
                 writer.key("tool_calls").array(|writer| {
                     for (index, call) in encoding::calls(blocks).enumerate() {
-                        tool_call(call, index == 0, profile, writer);
+                        let is_first = index == 0;
+                        write_tool_call(call, is_first, profile, writer);
                     }
                 });
             }
         });
     }
 
-    /// A `tool` message holds only text, so media follow the last of them in a message of the user.
-    fn results(&mut self, results: &[Positioned<ToolResult>]) {
+    /// Writes a `tool` message for each result. Those can hold only text, so any media follow in one user message.
+    fn write_results(&mut self, results: &[Positioned<ToolResult>]) {
         let mut attachments = Vec::new();
-        for Positioned { value: result, position: spot } in results {
+        for Positioned { value: result, position } in results {
             let id = call_id(&result.id, self.profile);
-            self.message("tool", |writer, trail| {
-                trail.positions.push(*spot);
+            self.write_message("tool", |writer, report| {
+                report.positions.push(*position);
                 writer.field("tool_call_id", &*id);
                 writer.field("content", &Joined(encoding::result_texts(result), "\n"));
             });
-            attachments.extend(encoding::attachments(result, *spot));
+            attachments.extend(encoding::attachments(result, *position));
         }
         if !attachments.is_empty() {
-            self.user(&attachments);
+            self.write_user(&attachments);
         }
     }
 }
 
-fn text_part(text: &Text, writer: &mut Writer) {
+fn write_text_part(text: &Text, writer: &mut Writer) {
     writer.object(|writer| {
         writer.field("type", "text");
         writer.field("text", text);
     });
 }
 
-fn media_part(media: &Media, writer: &mut Writer, trail: &mut EncodeReport) {
+fn write_media_part(media: &Media, writer: &mut Writer, report: &mut EncodeReport) {
     match (media.kind, &media.location) {
         (MediaKind::Image, url) => writer.object(|writer| {
             writer.field("type", "image_url");
             writer.key("image_url").object(|writer| {
                 writer.field("url", url);
-                writer.optional("detail", &encoding::detail(media));
+                writer.optional("detail", &encoding::image_detail(media));
             });
         }),
         (MediaKind::Document, data @ Location::Inline { .. }) => writer.object(|writer| {
@@ -137,11 +141,11 @@ fn media_part(media: &Media, writer: &mut Writer, trail: &mut EncodeReport) {
                 writer.field("file_data", data);
             });
         }),
-        (MediaKind::Document, _) => text_part(&trail.lose_media(), writer),
+        (MediaKind::Document, _) => write_text_part(&report.media_left_out(), writer),
     }
 }
 
-fn tool_call(call: &FunctionCall, is_first: bool, profile: &Profile, writer: &mut Writer) {
+fn write_tool_call(call: &FunctionCall, is_first: bool, profile: &Profile, writer: &mut Writer) {
     writer.object(|writer| {
         writer.field("id", &*call_id(&call.id, profile));
         writer.field("type", "function");
@@ -150,17 +154,21 @@ fn tool_call(call: &FunctionCall, is_first: bool, profile: &Profile, writer: &mu
             writer.field("arguments", &call.arguments);
         });
         // Gemini's own Chat endpoint checks signatures as its native one does.
-        let is_checked = || {
+        let needs_signature = || {
             let name = profile.model.trim_start_matches("models/").strip_prefix("gemini-");
-            is_first && name.and_then(encoding::version) >= Some((3, 0))
+            is_first && name.and_then(encoding::model_version) >= Some((3, 0))
         };
-        let signature = encoding::thought_signature(call.signature.as_ref());
-        if let Some(signature) = signature.or_else(|| is_checked().then_some(encoding::FOREIGN_CALL)) {
+        let signature = match encoding::thought_signature(call.signature.as_ref()) {
+            None if needs_signature() => Some(encoding::PLACEHOLDER_SIGNATURE),
+            signature => signature,
+        };
+        if let Some(signature) = signature {
             writer.field("extra_content", &json!({"google": {"thought_signature": signature}}));
         }
     });
 }
 
+/// Returns the id to send. With the quirk `id9`, that is nine letters and digits derived from a hash of `id`.
 fn call_id<'a>(id: &'a Text, profile: &Profile) -> Cow<'a, Text> {
     const ALPHABET: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
     if !profile.quirks.id9 {
@@ -171,32 +179,32 @@ fn call_id<'a>(id: &'a Text, profile: &Profile) -> Cow<'a, Text> {
     Cow::Owned(letters.collect::<String>().into())
 }
 
-/// The reasoning of one assistant message, and the field that it goes back in.
-struct Reasoning<'a> {
+/// The reasoning of one assistant message, and the field in which it is sent back.
+struct MessageReasoning<'a> {
     texts: Vec<Text>,
     form: Option<ReasoningFormat>,
     /// The stored `reasoning_details`.
     details: Option<&'a str>,
 }
 
-impl<'a> Reasoning<'a> {
+impl<'a> MessageReasoning<'a> {
     fn of(blocks: &'a [Positioned<Block>], profile: &Profile) -> Self {
         let quirks = &profile.quirks;
         let mut reasoning = Self { texts: Vec::new(), form: None, details: None };
         for block in blocks {
-            let seal = match &block.value {
-                Block::Reasoning { text, seal } if !text.is_empty() => {
+            let signature = match &block.value {
+                Block::Reasoning { text, seal: signature } if !text.is_empty() => {
                     reasoning.texts.push(text.clone());
-                    reasoning.form = reasoning.form.or(field_for(seal)).or(quirks.replay);
-                    Some(seal)
+                    reasoning.form = reasoning.form.or(chat_format(signature)).or(quirks.replay);
+                    Some(signature)
                 }
-                Block::Reasoning { seal, .. } => Some(seal),
+                Block::Reasoning { seal: signature, .. } => Some(signature),
                 Block::Text { signature, .. } | Block::Call(FunctionCall { signature, .. }) => signature.as_ref(),
             };
-            // Each stored array is whole, so the last has all that arrived late.
-            let details = seal
-                .filter(|seal| seal.form == ReasoningFormat::ReasoningDetails)
-                .and_then(|seal| seal.value.as_deref());
+            // Each stored array includes the earlier ones, so the last one also has the signatures that arrived late.
+            let details = signature
+                .filter(|signature| signature.form == ReasoningFormat::ReasoningDetails)
+                .and_then(|signature| signature.value.as_deref());
             reasoning.details = details.or(reasoning.details);
         }
         if reasoning.details.is_some_and(|details| details != "[]") {
@@ -205,15 +213,15 @@ impl<'a> Reasoning<'a> {
         if quirks.replay_required && encoding::calls(blocks).next().is_some() {
             reasoning.form = quirks.replay.or(Some(ReasoningFormat::ReasoningContent));
             if reasoning.texts.is_empty() {
-                reasoning.texts.push(NO_REASONING.into());
+                reasoning.texts.push(PLACEHOLDER_REASONING.into());
             }
         }
         reasoning
     }
 
-    /// Writes it and the message's `content`, which some forms share.
-    fn write_with<'t>(&self, texts: impl Iterator<Item = &'t Text> + Clone, writer: &mut Writer) {
-        let thought = Joined(&self.texts, "");
+    /// Writes the reasoning together with the message's `content`, because some formats put the reasoning inside it.
+    fn write_with_content<'t>(&self, texts: impl Iterator<Item = &'t Text> + Clone, writer: &mut Writer) {
+        let joined = Joined(&self.texts, "");
         match self.form {
             Some(ReasoningFormat::ThinkTags) => {
                 let (open, close, gap) = (Text::from("<think>\n"), Text::from("</think>"), Text::from("\n\n"));
@@ -224,28 +232,32 @@ impl<'a> Reasoning<'a> {
             Some(ReasoningFormat::ThinkingChunk) => writer.key("content").array(|writer| {
                 writer.object(|writer| {
                     writer.field("type", "thinking");
-                    writer.key("thinking").array(|writer| self.texts.iter().for_each(|text| text_part(text, writer)));
+                    writer
+                        .key("thinking")
+                        .array(|writer| self.texts.iter().for_each(|text| write_text_part(text, writer)));
                 });
-                texts.for_each(|text| text_part(text, writer));
+                texts.for_each(|text| write_text_part(text, writer));
             }),
             _ => writer.field("content", &Joined(texts, "\n\n")),
         }
         match self.form {
-            Some(ReasoningFormat::ReasoningContent) => writer.field("reasoning_content", &thought),
-            Some(ReasoningFormat::Reasoning) => writer.field("reasoning", &thought),
+            Some(ReasoningFormat::ReasoningContent) => writer.field("reasoning_content", &joined),
+            Some(ReasoningFormat::Reasoning) => writer.field("reasoning", &joined),
             _ => {}
         }
-        if let Some(stored) =
-            self.details.or((self.form == Some(ReasoningFormat::ReasoningDetails)).then_some(details::PLAIN))
-        {
+        let stored = match self.details {
+            None if self.form == Some(ReasoningFormat::ReasoningDetails) => Some(details::TEXT_ONLY),
+            stored => stored,
+        };
+        if let Some(stored) = stored {
             details::write(stored, &self.texts, writer.key("reasoning_details"));
         }
     }
 }
 
-/// The Chat field that reasoning was streamed in, if it came over Chat.
-fn field_for(seal: &ReasoningSignature) -> Option<ReasoningFormat> {
+/// Returns the Chat field in which the reasoning was streamed, or `None` if it came over another protocol.
+fn chat_format(signature: &ReasoningSignature) -> Option<ReasoningFormat> {
     use ReasoningFormat::*;
-    matches!(seal.form, ReasoningContent | Reasoning | ReasoningDetails | ThinkTags | ThinkingChunk)
-        .then_some(seal.form)
+    matches!(signature.form, ReasoningContent | Reasoning | ReasoningDetails | ThinkTags | ThinkingChunk)
+        .then_some(signature.form)
 }

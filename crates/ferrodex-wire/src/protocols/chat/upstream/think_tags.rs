@@ -1,4 +1,5 @@
-//! Reasoning between `<think>` tags at the very start of the content. A tag may be split anywhere.
+//! Separates reasoning from the answer when a model writes it between `<think>` tags at the very start of its content.
+//! A tag may be split between deltas at any point.
 
 use crate::json::Text;
 use crate::model::event::Event;
@@ -7,74 +8,98 @@ use crate::protocols::decoding::emit;
 
 const OPEN: &str = "<think>";
 const CLOSE: &str = "</think>";
-/// Content that starts with more white space than this is taken to have no tag.
-const MAX_LEAD: usize = 256;
+/// Content that starts with more bytes of white space than this is assumed to have no tag.
+const MAX_LEADING_SPACE: usize = 256;
 
+/// Splits the content of one reply into reasoning and answer.
 #[derive(Default)]
 pub(super) struct ThinkTags {
-    state: State,
-    /// What may yet turn out to be a tag.
+    state: TagState,
+    /// Text that is held back because it may turn out to be the start of a tag.
     held: String,
 }
 
+/// How far the content has been read.
 #[derive(Default, Clone, Copy, PartialEq)]
-enum State {
+enum TagState {
+    /// It is not known yet whether the content starts with a tag.
     #[default]
     Before,
-    /// After the opening tag, where white space is only layout.
+    /// Directly after the opening tag, where white space is skipped.
     Opened,
+    /// Inside the reasoning.
     Inside,
-    /// After the closing tag, likewise.
+    /// Directly after the closing tag, where white space is skipped.
     Closed,
+    /// In the answer, where tags are ordinary text.
     Answer,
 }
 
 impl ThinkTags {
+    /// Adds the next piece of content, and pushes events for as much of it as is unambiguous.
     pub(super) fn push(&mut self, text: Text, events: &mut Vec<Event>) {
-        if self.state == State::Answer {
-            return emit(Event::Text, text, events);
+        if self.state == TagState::Answer {
+            emit(Event::Text, text, events);
+            return;
         }
         let all = std::mem::take(&mut self.held) + &text.decode();
         let mut rest = all.as_str();
         while !rest.is_empty() {
             let trimmed = rest.trim_start();
             match self.state {
-                State::Before if trimmed.starts_with(OPEN) => {
-                    (self.state, rest) = (State::Opened, &trimmed[OPEN.len()..])
+                TagState::Before if trimmed.starts_with(OPEN) => {
+                    self.state = TagState::Opened;
+                    rest = &trimmed[OPEN.len()..];
                 }
-                State::Before if OPEN.starts_with(trimmed) && rest.len() <= MAX_LEAD => break,
-                State::Before => self.state = State::Answer,
-                State::Opened | State::Closed if trimmed.is_empty() => return,
-                State::Opened if trimmed.starts_with(CLOSE) => {
-                    (self.state, rest) = (State::Closed, &trimmed[CLOSE.len()..]);
+                TagState::Before if OPEN.starts_with(trimmed) && rest.len() <= MAX_LEADING_SPACE => break,
+                TagState::Before => self.state = TagState::Answer,
+                TagState::Opened | TagState::Closed if trimmed.is_empty() => return,
+                TagState::Opened if trimmed.starts_with(CLOSE) => {
+                    self.state = TagState::Closed;
+                    rest = &trimmed[CLOSE.len()..];
                 }
-                State::Opened if CLOSE.starts_with(trimmed) => return self.held.push_str(trimmed),
-                State::Opened => (self.state, rest) = (State::Inside, trimmed),
-                State::Closed => (self.state, rest) = (State::Answer, trimmed),
-                State::Inside => {
-                    let Some((thought, after)) = rest.split_once(CLOSE) else {
-                        let tag = rest.rfind('<').filter(|&at| CLOSE.starts_with(&rest[at..]));
-                        let (thought, tag) = rest.split_at(tag.unwrap_or(rest.len()));
-                        emit(Event::Reasoning, thought.into(), events);
-                        return self.held.push_str(tag);
+                TagState::Opened if CLOSE.starts_with(trimmed) => {
+                    rest = trimmed;
+                    break;
+                }
+                TagState::Opened => {
+                    self.state = TagState::Inside;
+                    rest = trimmed;
+                }
+                TagState::Closed => {
+                    self.state = TagState::Answer;
+                    rest = trimmed;
+                }
+                TagState::Inside => {
+                    let Some((reasoning, after)) = rest.split_once(CLOSE) else {
+                        // The text may end in the first part of the closing tag.
+                        let tag_start = rest.rfind('<').filter(|&start| CLOSE.starts_with(&rest[start..]));
+                        let (reasoning, partial_tag) = rest.split_at(tag_start.unwrap_or(rest.len()));
+                        emit(Event::Reasoning, reasoning.into(), events);
+                        rest = partial_tag;
+                        break;
                     };
-                    emit(Event::Reasoning, thought.into(), events);
+                    emit(Event::Reasoning, reasoning.into(), events);
                     events.push(Event::ReasoningEnd(ReasoningSignature::unsigned(ReasoningFormat::ThinkTags)));
-                    (self.state, rest) = (State::Closed, after);
+                    self.state = TagState::Closed;
+                    rest = after;
                 }
-                State::Answer => return emit(Event::Text, rest.into(), events),
+                TagState::Answer => {
+                    emit(Event::Text, rest.into(), events);
+                    return;
+                }
             }
         }
         self.held.push_str(rest);
     }
 
-    /// Lets go of what is held, unless it is only white space.
+    /// Emits the text that is still held back at the end of the reply, and ends reasoning whose tag was never closed.
     pub(super) fn finish(&mut self, events: &mut Vec<Event>) {
         let held = Text::from(std::mem::take(&mut self.held));
-        if self.state == State::Inside {
+        if self.state == TagState::Inside {
             emit(Event::Reasoning, held, events);
             events.push(Event::ReasoningEnd(ReasoningSignature::unsigned(ReasoningFormat::ThinkTags)));
-        } else if self.state == State::Before && !held.is_blank() {
+        } else if self.state == TagState::Before && !held.is_blank() {
             events.push(Event::Text(held));
         }
     }

@@ -1,39 +1,44 @@
-//! A `generateContent` reply as events.
+//! Decodes a `generateContent` reply into neutral events.
 
 use crate::failure::{Failure, FailureKind};
 use crate::json::{Json, TextBuffer};
 use crate::model::event::{Decoder, Event, StopReason, Usage};
 use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::protocols::decoding;
-use crate::protocols::decoding::{Calls, Ending, Reading, emit, filled, stopped};
+use crate::protocols::decoding::{
+    EventReader, PendingCalls, StreamEnd, emit, failure_for_stop_reason, non_empty_string,
+};
 
 pub(crate) fn decoder() -> Box<dyn Decoder> {
-    decoding::decoder(Candidates::default())
+    decoding::decoder(GeminiReader::default())
 }
 
+/// The state of one Gemini reply that is being decoded.
 #[derive(Default)]
-struct Candidates {
+struct GeminiReader {
     pieces: TextBuffer,
-    calls: Calls,
+    calls: PendingCalls,
     stop: Option<StopReason>,
 }
 
-impl Reading for Candidates {
+impl EventReader for GeminiReader {
     fn read(&mut self, chunk: Json<'_>, events: &mut Vec<Event>) -> Result<(), Failure> {
         let candidate = chunk.get("candidates").first();
-        candidate.get("content").get("parts").elements().try_for_each(|part| self.part(part, events))?;
-        events.extend(usage(chunk.get("usageMetadata")).map(Event::Usage));
-        if let Some(reason) = filled(chunk.get("promptFeedback").get("blockReason")) {
-            return Err(stopped(FailureKind::Policy, &reason));
+        for part in candidate.get("content").get("parts").elements() {
+            self.read_part(part, events)?;
+        }
+        events.extend(read_usage(chunk.get("usageMetadata")).map(Event::Usage));
+        if let Some(reason) = non_empty_string(chunk.get("promptFeedback").get("blockReason")) {
+            return Err(failure_for_stop_reason(FailureKind::Policy, &reason));
         }
         match candidate.get("finishReason").str().as_deref() {
             None | Some("" | "FINISH_REASON_UNSPECIFIED") => {}
-            Some(reason) => self.stop = Some(stop_for(reason)?),
+            Some(reason) => self.stop = Some(stop_reason(reason)?),
         }
         Ok(())
     }
 
-    fn end(&mut self, _: Ending, events: &mut Vec<Event>) {
+    fn end(&mut self, _: StreamEnd, events: &mut Vec<Event>) {
         if let Some(stop) = self.stop {
             self.calls.finish(stop, events);
         }
@@ -48,49 +53,54 @@ impl Reading for Candidates {
     }
 }
 
-impl Candidates {
-    fn part(&mut self, part: Json<'_>, events: &mut Vec<Event>) -> Result<(), Failure> {
-        let (call, value) = (part.get("functionCall"), filled(part.get("thoughtSignature")));
+impl GeminiReader {
+    fn read_part(&mut self, part: Json<'_>, events: &mut Vec<Event>) -> Result<(), Failure> {
+        let (call, value) = (part.get("functionCall"), non_empty_string(part.get("thoughtSignature")));
         if call.is_object() {
-            let seal =
-                ReasoningSignature { form: ReasoningFormat::ThoughtSignature, value, id: filled(call.get("id")) };
-            let place = self.calls.open(None, events)?;
-            self.calls.edit(place, |draft| {
-                draft.name = call.get("name").string().unwrap_or_default();
-                draft.signature = Some(seal).filter(|seal| seal.value.is_some() || seal.id.is_some());
-                draft.push(call.get("args"));
+            let signature = ReasoningSignature {
+                form: ReasoningFormat::ThoughtSignature,
+                value,
+                id: non_empty_string(call.get("id")),
+            };
+            let slot = self.calls.open(None, events)?;
+            self.calls.edit(slot, |partial_call| {
+                partial_call.name = call.get("name").string().unwrap_or_default();
+                partial_call.signature =
+                    Some(signature).filter(|signature| signature.value.is_some() || signature.id.is_some());
+                partial_call.push(call.get("args"));
             });
             return Ok(());
         }
-        let (text, seal) = (
+        let (text, signature) = (
             self.pieces.pass(part.get("text")),
             value.map(|value| ReasoningSignature::signed(ReasoningFormat::ThoughtSignature, value)),
         );
         if part.get("thought").bool() == Some(true) {
-            // An unsigned summary is only for the user to read.
+            // A summary with no signature is only shown to the user, and is never sent back.
             emit(Event::Reasoning, text, events);
-            events.extend(seal.map(Event::ReasoningEnd));
+            events.extend(signature.map(Event::ReasoningEnd));
         } else {
             emit(Event::Text, text, events);
-            events.extend(seal.map(Event::Signature));
+            events.extend(signature.map(Event::Signature));
         }
         Ok(())
     }
 }
 
-fn stop_for(reason: &str) -> Result<StopReason, Failure> {
+/// Interprets a `finishReason`. Some reasons are failures.
+fn stop_reason(reason: &str) -> Result<StopReason, Failure> {
     const FILTERS: [&str; 6] = ["SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII"];
     match reason {
         "STOP" => Ok(StopReason::Done),
         "MAX_TOKENS" => Ok(StopReason::Length),
         _ if FILTERS.contains(&reason.trim_start_matches("IMAGE_")) => Ok(StopReason::Filtered),
-        "MISSING_THOUGHT_SIGNATURE" => Err(stopped(FailureKind::Invalid, reason)),
-        // A malformed call and the like, which another try may not repeat.
-        _ => Err(stopped(FailureKind::Server, reason)),
+        "MISSING_THOUGHT_SIGNATURE" => Err(failure_for_stop_reason(FailureKind::Invalid, reason)),
+        // The other reasons, such as a malformed call, may not happen again on a retry.
+        _ => Err(failure_for_stop_reason(FailureKind::Server, reason)),
     }
 }
 
-fn usage(counts: Json<'_>) -> Option<Usage> {
+fn read_usage(counts: Json<'_>) -> Option<Usage> {
     let count = |name: &str| counts.get(name).u64().unwrap_or(0);
     let reasoning = count("thoughtsTokenCount");
     let usage = Usage {

@@ -1,57 +1,60 @@
-//! A dialogue as a `generateContent` request.
+//! Encodes a conversation as a `generateContent` request.
 
 use serde_json::{Value, json};
 
-use super::contents;
+use super::contents::{self, ResultMedia};
 use crate::EncodedRequest;
 use crate::json::{Joined, Json, Raw, Writer};
 use crate::model::conversation::{Conversation, Function};
 use crate::model::request::{Format, Options, ToolChoice};
-use crate::profile::{Body, EFFORTS, Profile, nearest};
+use crate::profile::{BodyWriter, EFFORTS, Profile, nearest};
 use crate::protocols::encoding;
-use crate::protocols::encoding::{EncodeReport, Offer, thinking_budget};
+use crate::protocols::encoding::{EncodeReport, ToolSelection, thinking_budget};
 use crate::quirks::Quirks;
-use crate::schema::each_schema;
+use crate::schema::visit_schemas;
 
 const MAX_STOP_SEQUENCES: usize = 5;
 
-pub(crate) fn encode(dialogue: &Conversation, profile: &Profile) -> EncodedRequest {
-    let (options, name) = (&dialogue.options, profile.model.trim_start_matches("models/"));
-    // An alias such as `gemini-flash-latest` is taken for a current model.
-    let version = name.strip_prefix("gemini-").map(|rest| encoding::version(rest).unwrap_or((3, 7)));
+pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedRequest {
+    let (options, name) = (&conversation.options, profile.model.trim_start_matches("models/"));
+    // An alias with no version, such as `gemini-flash-latest`, is assumed to be a current model.
+    let version = name.strip_prefix("gemini-").map(|rest| encoding::model_version(rest).unwrap_or((3, 7)));
     let is_current = version >= Some((3, 0));
-    let mut trail = EncodeReport::default();
-    let offer = Offer::new(dialogue, profile, &mut trail);
+    let result_media = if is_current { ResultMedia::InResponse } else { ResultMedia::InNextMessage };
+    let mut report = EncodeReport::default();
+    let selection = ToolSelection::new(conversation, profile, &mut report);
     // Older models refuse a format together with tools.
-    let enforces = (is_current || offer.functions.is_empty()) && !profile.quirks.no_json_schema;
-    let system = encoding::system(dialogue, options.format.as_ref().filter(|_| !enforces), &mut trail);
+    let can_enforce_format = (is_current || selection.functions.is_empty()) && !profile.quirks.no_json_schema;
+    let system =
+        encoding::system_prompt(conversation, options.format.as_ref().filter(|_| !can_enforce_format), &mut report);
     let body = profile.body(|body| {
         if !system.is_empty() {
-            body.member("systemInstruction", |writer| {
+            body.field_with("systemInstruction", |writer| {
                 writer.object(|writer| {
                     let text = Joined(&system, "\n\n");
                     writer.key("parts").array(|writer| writer.object(|writer| writer.field("text", &text)));
                 });
             });
         }
-        if !offer.functions.is_empty() {
-            tools(&offer, &profile.quirks, body);
+        if !selection.functions.is_empty() {
+            write_tools(&selection, &profile.quirks, body);
         }
-        body.member("contents", |writer| contents::write(&dialogue.entries, is_current, writer, &mut trail));
-        body.member("generationConfig", |writer| {
+        body.field_with("contents", |writer| contents::write(&conversation.entries, result_media, writer, &mut report));
+        body.field_with("generationConfig", |writer| {
             writer.object(|writer| {
-                limits(options, profile, writer);
-                if let Some(format) = options.format.as_ref().filter(|_| enforces) {
+                write_limits(options, profile, writer);
+                if let Some(format) = options.format.as_ref().filter(|_| can_enforce_format) {
                     writer.field("responseMimeType", "application/json");
                     if let Format::Schema { schema, .. } = format {
                         writer.field("responseJsonSchema", &without_tuples(schema.clone()));
                     }
                 }
-                writer.optional("thinkingConfig", &thinking(options.effort.as_deref(), version, profile));
+                writer.optional("thinkingConfig", &thinking_config(options.effort.as_deref(), version, profile));
             });
         });
     });
-    trail.finish(format!("/v1beta/models/{}:streamGenerateContent?alt=sse", path_segment(name)), body)
+    let escaped_name = path_segment(name);
+    report.finish(format!("/v1beta/models/{escaped_name}:streamGenerateContent?alt=sse"), body)
 }
 
 /// The client names the model, so the name must not be able to change the route.
@@ -63,8 +66,8 @@ fn path_segment(name: &str) -> String {
     name.bytes().map(spell).collect()
 }
 
-fn limits(options: &Options, profile: &Profile, writer: &mut Writer) {
-    // The config names these as the other protocols do, at the top level.
+fn write_limits(options: &Options, profile: &Profile, writer: &mut Writer) {
+    // These fields are nested here, but `dropParams` names them as the other protocols do.
     let is_sent =
         |name: &str| !profile.quirks.no_sampling && !profile.drop_params.iter().any(|dropped| dropped == name);
     writer.optional("maxOutputTokens", &profile.max_output(options.max_output_tokens));
@@ -73,18 +76,18 @@ fn limits(options: &Options, profile: &Profile, writer: &mut Writer) {
     writer.optional("stopSequences", &options.stop.chunks(MAX_STOP_SEQUENCES).next());
 }
 
-/// Gemini 3 and later take a level, and 2.5 a budget. Pro cannot stop thinking.
-fn thinking(asked: Option<&str>, version: Option<(u8, u8)>, profile: &Profile) -> Option<Value> {
+/// Builds `thinkingConfig`. Gemini 3 and later take a level, and 2.5 takes a budget. Pro models cannot stop thinking.
+fn thinking_config(asked: Option<&str>, version: Option<(u8, u8)>, profile: &Profile) -> Option<Value> {
     let has_levels = profile.efforts.as_ref().is_some_and(|efforts| !efforts.is_empty());
     if profile.no_reasoning || (version < Some((2, 5)) && !has_levels) {
         return None;
     }
     let is_pro = profile.model.contains("-pro");
     let mut config = json!({"includeThoughts": true});
-    let Some(depth) = profile.depth(asked, &EFFORTS) else { return Some(config) };
+    let Some(effort) = profile.thinking_effort(asked, &EFFORTS) else { return Some(config) };
     let levels: &[&str] = match version {
         None | Some((..3, _)) => {
-            let budget = thinking_budget(depth);
+            let budget = thinking_budget(effort);
             let budget = if is_pro { budget.clamp(128, 32_768) } else { budget.min(24_576) };
             return Some(json!({"includeThoughts": budget > 0, "thinkingBudget": budget}));
         }
@@ -93,26 +96,26 @@ fn thinking(asked: Option<&str>, version: Option<(u8, u8)>, profile: &Profile) -
         Some((3, ..7)) if !is_pro => &["minimal", "low", "medium", "high"],
         _ => &["low", "medium", "high"],
     };
-    config["thinkingLevel"] = nearest(depth, levels.iter().copied()).unwrap_or(depth).to_ascii_uppercase().into();
+    config["thinkingLevel"] = nearest(effort, levels.iter().copied()).unwrap_or(effort).to_ascii_uppercase().into();
     Some(config)
 }
 
-fn tools(offer: &Offer<'_>, quirks: &Quirks, body: &mut Body<'_>) {
+fn write_tools(selection: &ToolSelection<'_>, quirks: &Quirks, body: &mut BodyWriter<'_>) {
     let declare = |function: &Function, writer: &mut Writer| {
         writer.field("name", &function.name);
         writer.field("description", &function.description);
         writer.field("parametersJsonSchema", &without_tuples(function.schema.portable(quirks)));
     };
-    body.member("tools", |writer| {
+    body.field_with("tools", |writer| {
         writer.array(|writer| {
             writer.object(|writer| {
                 writer.key("functionDeclarations").array(|writer| {
-                    offer.functions.iter().for_each(|function| writer.object(|writer| declare(function, writer)));
+                    selection.functions.iter().for_each(|function| writer.object(|writer| declare(function, writer)));
                 });
             });
         });
     });
-    let config = match offer.choice {
+    let config = match selection.choice {
         ToolChoice::Auto => return,
         ToolChoice::None => json!({"mode": "NONE"}),
         ToolChoice::Required => json!({"mode": "ANY"}),
@@ -121,7 +124,7 @@ fn tools(offer: &Offer<'_>, quirks: &Quirks, body: &mut Body<'_>) {
     body.field("toolConfig", &json!({"functionCallingConfig": config}));
 }
 
-/// Gemini takes JSON Schema, but for a list under `items`, which becomes a choice among its schemas.
+/// Gemini accepts JSON Schema, except for a list of schemas under `items`. This replaces such a list with `anyOf`.
 fn without_tuples(schema: Raw) -> Raw {
     fn has_tuple(json: Json<'_>) -> bool {
         json.fields().any(|(key, value)| (key.is("items") && value.is_array()) || has_tuple(value))
@@ -131,7 +134,7 @@ fn without_tuples(schema: Raw) -> Raw {
         return schema;
     }
     let Ok(mut value) = serde_json::from_slice(schema.as_bytes()) else { return schema };
-    each_schema(&mut value, &mut |schema| {
+    visit_schemas(&mut value, &mut |schema| {
         if let Some(items) = schema.get_mut("items").filter(|items| items.is_array()) {
             *items = if items[0].is_null() { json!({}) } else { json!({"anyOf": items.take()}) };
             schema.shift_remove("additionalItems");

@@ -1,29 +1,31 @@
-//! Writes the reply to a client: every event that the official SDKs expect, in the order that Codex needs.
+//! Writes the reply to a Responses client. It has every event that the official SDKs expect, in the order that Codex
+//! needs.
 
 use bytes::Bytes;
 use http::HeaderMap;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::error::{Wording, word};
-use crate::id;
+use super::error::{ResponsesError, to_protocol_error};
 use crate::json::{Document, Raw, Text, Writer};
 use crate::model::event::{RelayedEvent, RelayedKind, StopReason, Usage};
 use crate::model::request::{Call, Item, ItemKind, Part, Request, Role, ToolKind};
 use crate::protocols::responses::headers;
-use crate::protocols::responses::item::{read_item, type_name, write_item, write_members, write_text_part};
+use crate::protocols::responses::item::{read_item, type_name, write_item, write_item_fields, write_text_part};
 use crate::protocols::responses::usage::write_usage;
 use crate::reply::{ClientError, ErrorResponse, Outbox, ReplyFormat, ReplyWriter};
+use crate::{ClientKind, id};
 
-/// The other members of a request that a response must repeat, if only as null.
+/// The fields of a request, besides its tools, that a response must repeat, even if only as null.
 const REPEATED: [&str; 4] = ["instructions", "metadata", "temperature", "top_p"];
-/// The events besides output that the SDKs know. Their stream helpers fail at any other.
-const KNOWN_ASIDES: [&str; 3] = ["response.in_progress", "response.queued", "keepalive"];
+/// The metadata events that the SDKs know. Their stream helpers fail on any other.
+const KNOWN_METADATA_EVENTS: [&str; 3] = ["response.in_progress", "response.queued", "keepalive"];
 
+/// Creates the writer for one reply to `request`.
 pub fn reply(request: &Request, is_codex: bool, now: Timestamp) -> Box<dyn ReplyWriter> {
-    // Codex reads none of what a response repeats of its request, and its tools run to many kilobytes.
+    // Codex does not read the fields that a response repeats, and its tools take many kilobytes, so it gets none.
     let echoed = |key: &str| request.field(key).filter(|_| !is_codex).map(Raw::detached);
-    Box::new(Response {
+    Box::new(ResponsesReplyWriter {
         id: id::mint("resp_"),
         model: Text::from(&*request.model),
         created_at: now.as_second(),
@@ -33,12 +35,13 @@ pub fn reply(request: &Request, is_codex: bool, now: Timestamp) -> Box<dyn Reply
         tool_choice: echoed("tool_choice"),
         settings: if is_codex { Vec::new() } else { REPEATED.map(|key| (key, echoed(key))).into() },
         parallel_tool_calls: request.options.parallel_tool_calls.unwrap_or(true),
-        ..Response::default()
+        ..ResponsesReplyWriter::default()
     })
 }
 
+/// The state of one reply to a Responses client.
 #[derive(Default)]
-struct Response {
+struct ResponsesReplyWriter {
     id: Text,
     model: Text,
     created_at: i64,
@@ -46,62 +49,74 @@ struct Response {
     is_compaction: bool,
     tools: Option<Raw>,
     tool_choice: Option<Raw>,
+    /// The values of the fields in [`REPEATED`].
     settings: Vec<(&'static str, Option<Raw>)>,
     parallel_tool_calls: bool,
+    /// Whether `response.created` has been written or relayed.
     is_started: bool,
-    /// The upstream's `response.created`, if the client was given that.
+    /// The upstream's `response.created` event, if that was relayed to the client.
     opening: Option<Bytes>,
+    /// The `sequence_number` of the next event.
     sequence: u64,
-    open: Option<Open>,
+    open: Option<OpenItem>,
     /// The finished items.
     output: Vec<Raw>,
     /// The bytes in `output` that came from relayed events.
     relayed_bytes: usize,
-    /// Set when the reply ends in a way that can be continued.
+    /// The id by which a later request can continue this response. It is set when the reply ends without a failure.
     continues_as: Option<String>,
 }
 
-enum Open {
-    Thought(Text),
+/// The item whose text is being streamed, with its id.
+enum OpenItem {
+    Reasoning(Text),
     Message(Text),
 }
 
-impl Response {
-    fn event(&mut self, name: &str, outbox: &mut Outbox, members: impl FnOnce(&Self, &mut Writer)) {
+impl ResponsesReplyWriter {
+    fn write_event(&mut self, name: &str, outbox: &mut Outbox, write_fields: impl FnOnce(&Self, &mut Writer)) {
         outbox.event(name, |writer| {
             writer.field("type", name);
             writer.field("sequence_number", &self.sequence);
-            members(self, writer);
+            write_fields(self, writer);
         });
         self.sequence += 1;
     }
 
-    /// An event about the item with this id. `index` names the member that numbers its parts, if it has parts.
-    fn item_event(
+    /// Adds an event about the item with this id. If the item has parts, `index` names the field that numbers them.
+    fn write_part_event(
         &mut self,
         name: &str,
         id: &Text,
         index: Option<&'static str>,
         outbox: &mut Outbox,
-        members: impl FnOnce(&mut Writer),
+        write_fields: impl FnOnce(&mut Writer),
     ) {
-        self.event(name, outbox, |response, writer| {
+        self.write_event(name, outbox, |response, writer| {
             writer.field("item_id", id);
             writer.field("output_index", &response.output.len());
-            index.iter().for_each(|index| writer.field(index, &0_u16));
-            members(writer);
+            if let Some(key) = index {
+                writer.field(key, &0_u16);
+            }
+            write_fields(writer);
         });
     }
 
+    /// Writes the two events that open a response, unless it has been opened.
     fn start(&mut self, outbox: &mut Outbox) {
-        if !std::mem::replace(&mut self.is_started, true) {
-            for name in ["response.created", "response.in_progress"] {
-                self.event(name, outbox, |it, writer| it.write("in_progress", writer.key("response"), |_| {}));
-            }
+        if self.is_started {
+            return;
+        }
+        self.is_started = true;
+        for name in ["response.created", "response.in_progress"] {
+            self.write_event(name, outbox, |response, writer| {
+                response.write_response("in_progress", writer.key("response"), |_| {})
+            });
         }
     }
 
-    fn write(&self, status: &str, writer: &mut Writer, outcome: impl FnOnce(&mut Writer)) {
+    /// Writes the response object. `outcome` adds the usage, the error or the reason why it is incomplete.
+    fn write_response(&self, status: &str, writer: &mut Writer, outcome: impl FnOnce(&mut Writer)) {
         writer.object(|writer| {
             writer.field("id", &self.id);
             writer.field("object", if self.is_compaction { "response.compaction" } else { "response" });
@@ -130,36 +145,38 @@ impl Response {
 
     fn add_item(&mut self, item: &Raw, outbox: &mut Outbox) {
         self.start(outbox);
-        self.announce("response.output_item.added", item, outbox);
+        self.write_item_event("response.output_item.added", item, outbox);
     }
 
     fn finish_item(&mut self, item: Raw, outbox: &mut Outbox) {
-        self.announce("response.output_item.done", &item, outbox);
+        self.write_item_event("response.output_item.done", &item, outbox);
         self.output.push(item);
     }
 
-    fn announce(&mut self, name: &str, item: &Raw, outbox: &mut Outbox) {
-        self.event(name, outbox, |response, writer| {
+    fn write_item_event(&mut self, name: &str, item: &Raw, outbox: &mut Outbox) {
+        self.write_event(name, outbox, |response, writer| {
             writer.field("output_index", &response.output.len());
             writer.field("item", item);
         });
     }
 
+    /// Writes the terminal event, or the body if the reply is not streamed.
     fn end(&mut self, status: &str, outbox: &mut Outbox, outcome: impl Fn(&mut Writer)) {
         self.start(outbox);
-        // A response ends under the id that it began with.
+        // If the upstream's `response.created` was relayed, the response must end with the same id.
         let opening = self.opening.take().and_then(|event| Document::parse(event).ok());
         if let Some(id) = opening.and_then(|event| event.root().get("response").get("id").text()) {
             self.id = id;
         }
-        self.event(&format!("response.{status}"), outbox, |it, writer| {
-            it.write(status, writer.key("response"), &outcome)
+        self.write_event(&format!("response.{status}"), outbox, |response, writer| {
+            response.write_response(status, writer.key("response"), &outcome);
         });
-        outbox.body(|writer| self.write(status, writer, &outcome));
+        outbox.body(|writer| self.write_response(status, writer, &outcome));
     }
 
-    /// The backend's terminal event may leave `output` empty, and only Codex goes by the events before it.
-    fn relay_whole(&self, terminal: &RelayedEvent, outbox: &mut Outbox) {
+    /// Relays the terminal event with `output` filled in. The backend may leave that empty, and only a Codex that
+    /// streams collects the items from the earlier events.
+    fn relay_end_with_output(&self, terminal: &RelayedEvent, outbox: &mut Outbox) {
         let Ok(event) = Document::parse(terminal.data.clone()) else { return };
         let response = |writer: &mut Writer| {
             writer.fields_except(event.root().get("response"), &["output"]);
@@ -178,89 +195,99 @@ fn output_item(id: &Text, kind: ItemKind, status: &str) -> Raw {
     Raw::written(|writer| {
         writer.object(|writer| {
             writer.field("type", type_name(&item.kind));
-            write_members(&item, writer);
+            write_item_fields(&item, writer);
             writer.field("status", status);
         });
     })
 }
 
-/// With no `content` and no underscore in its id, which Codex then leaves out, the backend takes it on replay.
-fn thought_item(id: &Text, text: Option<&Text>) -> Raw {
+/// Builds a reasoning item. It has no `content`, and its id has no underscore, which makes Codex leave the id out when
+/// it sends the item back. The backend accepts the item only in that form.
+fn reasoning_item(id: &Text, text: Option<&Text>) -> Raw {
     Raw::written(|writer| {
         writer.object(|writer| {
             writer.field("type", "reasoning");
             writer.field("id", id);
-            writer
-                .key("summary")
-                .array(|writer| text.iter().for_each(|it| write_text_part("summary_text", it, writer)));
+            writer.key("summary").array(|writer| {
+                if let Some(text) = text {
+                    write_text_part("summary_text", text, writer);
+                }
+            });
         });
     })
 }
 
-fn message(parts: Vec<Part>) -> ItemKind {
+fn assistant_message(parts: Vec<Part>) -> ItemKind {
     ItemKind::Message { role: Role::Assistant, parts }
 }
 
-const SUMMARY: Option<&str> = Some("summary_index");
-const CONTENT: Option<&str> = Some("content_index");
+// The fields that number the parts of a reasoning item and of a message.
+const SUMMARY_INDEX: Option<&str> = Some("summary_index");
+const CONTENT_INDEX: Option<&str> = Some("content_index");
 
-impl ReplyWriter for Response {
+impl ReplyWriter for ResponsesReplyWriter {
     fn thought(&mut self, delta: &Text, outbox: &mut Outbox) {
         let id = match self.open.take() {
-            Some(Open::Thought(id)) => id,
-            _ => {
+            Some(OpenItem::Reasoning(id)) => id,
+            Some(OpenItem::Message(_)) | None => {
                 let id = id::mint("rs");
-                self.add_item(&thought_item(&id, None), outbox);
-                self.item_event("response.reasoning_summary_part.added", &id, SUMMARY, outbox, |writer| {
+                self.add_item(&reasoning_item(&id, None), outbox);
+                self.write_part_event("response.reasoning_summary_part.added", &id, SUMMARY_INDEX, outbox, |writer| {
                     write_text_part("summary_text", &Text::default(), writer.key("part"));
                 });
                 id
             }
         };
-        self.item_event("response.reasoning_summary_text.delta", &id, SUMMARY, outbox, |it| it.field("delta", delta));
-        self.open = Some(Open::Thought(id));
+        self.write_part_event("response.reasoning_summary_text.delta", &id, SUMMARY_INDEX, outbox, |writer| {
+            writer.field("delta", delta)
+        });
+        self.open = Some(OpenItem::Reasoning(id));
     }
 
     fn text(&mut self, id: &Text, delta: &Text, outbox: &mut Outbox) {
         if self.open.is_none() {
-            self.open = Some(Open::Message(id.clone()));
-            self.add_item(&output_item(id, message(Vec::new()), "in_progress"), outbox);
-            self.item_event("response.content_part.added", id, CONTENT, outbox, |writer| {
+            self.open = Some(OpenItem::Message(id.clone()));
+            self.add_item(&output_item(id, assistant_message(Vec::new()), "in_progress"), outbox);
+            self.write_part_event("response.content_part.added", id, CONTENT_INDEX, outbox, |writer| {
                 write_text_part("output_text", &Text::default(), writer.key("part"));
             });
         }
-        self.item_event("response.output_text.delta", id, CONTENT, outbox, |writer| {
+        self.write_part_event("response.output_text.delta", id, CONTENT_INDEX, outbox, |writer| {
             writer.field("delta", delta);
             writer.key("logprobs").array(|_| {});
         });
     }
 
-    fn close(&mut self, whole: &Text, outbox: &mut Outbox) {
+    fn close(&mut self, full_text: &Text, outbox: &mut Outbox) {
         match self.open.take() {
-            Some(Open::Thought(id)) => {
-                self.item_event("response.reasoning_summary_text.done", &id, SUMMARY, outbox, |it| {
-                    it.field("text", whole)
+            Some(OpenItem::Reasoning(id)) => {
+                self.write_part_event("response.reasoning_summary_text.done", &id, SUMMARY_INDEX, outbox, |writer| {
+                    writer.field("text", full_text)
                 });
-                self.item_event("response.reasoning_summary_part.done", &id, SUMMARY, outbox, |writer| {
-                    write_text_part("summary_text", whole, writer.key("part"));
+                self.write_part_event("response.reasoning_summary_part.done", &id, SUMMARY_INDEX, outbox, |writer| {
+                    write_text_part("summary_text", full_text, writer.key("part"));
                 });
-                self.finish_item(thought_item(&id, Some(whole)), outbox);
+                self.finish_item(reasoning_item(&id, Some(full_text)), outbox);
             }
-            Some(Open::Message(id)) => {
-                self.item_event("response.output_text.done", &id, CONTENT, outbox, |writer| {
-                    writer.field("text", whole);
+            Some(OpenItem::Message(id)) => {
+                self.write_part_event("response.output_text.done", &id, CONTENT_INDEX, outbox, |writer| {
+                    writer.field("text", full_text);
                     writer.key("logprobs").array(|_| {});
                 });
-                self.item_event("response.content_part.done", &id, CONTENT, outbox, |writer| {
-                    write_text_part("output_text", whole, writer.key("part"));
+                self.write_part_event("response.content_part.done", &id, CONTENT_INDEX, outbox, |writer| {
+                    write_text_part("output_text", full_text, writer.key("part"));
                 });
-                self.finish_item(output_item(&id, message(vec![Part::text(whole.clone(), 0)]), "completed"), outbox);
+                self.finish_item(
+                    output_item(&id, assistant_message(vec![Part::text(full_text.clone(), 0)]), "completed"),
+                    outbox,
+                );
             }
             None => {}
         }
     }
 
     fn call(&mut self, call: &Call, outbox: &mut Outbox) {
+        // Besides the id's prefix, the kind decides the events that stream the input, and the field that holds it.
         let (prefix, streamed) = match call.kind {
             ToolKind::Freeform => ("ctc_", Some(("response.custom_tool_call_input", "input"))),
             ToolKind::Search => ("tsc_", None),
@@ -269,11 +296,13 @@ impl ReplyWriter for Response {
         let id = id::mint(prefix);
         let input = if streamed.is_some() { Text::default() } else { call.input.clone() };
         self.add_item(&output_item(&id, ItemKind::Call(Call { input, ..call.clone() }), "in_progress"), outbox);
-        if let Some((name, member)) = streamed {
-            self.item_event(&format!("{name}.delta"), &id, None, outbox, |writer| writer.field("delta", &call.input));
-            self.item_event(&format!("{name}.done"), &id, None, outbox, |writer| {
+        if let Some((name, input_key)) = streamed {
+            self.write_part_event(&format!("{name}.delta"), &id, None, outbox, |writer| {
+                writer.field("delta", &call.input)
+            });
+            self.write_part_event(&format!("{name}.done"), &id, None, outbox, |writer| {
                 writer.field("name", &call.tool.name);
-                writer.field(member, &call.input);
+                writer.field(input_key, &call.input);
             });
         }
         self.finish_item(output_item(&id, ItemKind::Call(call.clone()), "completed"), outbox);
@@ -287,14 +316,22 @@ impl ReplyWriter for Response {
 
     fn relay(&mut self, event: &RelayedEvent, outbox: &mut Outbox) {
         match &event.kind {
-            RelayedKind::Start if std::mem::replace(&mut self.is_started, true) => return,
-            RelayedKind::Start => self.opening = Some(event.data.clone()),
-            RelayedKind::Metadata if !self.is_codex && !KNOWN_ASIDES.iter().any(|name| event.name == *name) => return,
+            RelayedKind::Start if self.is_started => return,
+            RelayedKind::Start => {
+                self.is_started = true;
+                self.opening = Some(event.data.clone());
+            }
+            RelayedKind::Metadata
+                if !self.is_codex && !KNOWN_METADATA_EVENTS.iter().any(|name| event.name == *name) =>
+            {
+                return;
+            }
             RelayedKind::Metadata if !self.is_codex => self.start(outbox),
             RelayedKind::Metadata => {}
             RelayedKind::Output => self.start(outbox),
             RelayedKind::Item(item) => {
                 self.start(outbox);
+                // The items are needed again for the final response, or for the transcript of a socket.
                 if outbox.format() != ReplyFormat::Sse || !self.is_codex {
                     let item = Raw::written(|writer| write_item(item, writer));
                     self.relayed_bytes += item.as_bytes().len();
@@ -305,7 +342,8 @@ impl ReplyWriter for Response {
                 self.start(outbox);
                 self.continues_as.clone_from(id);
                 if outbox.format() == ReplyFormat::Json || !self.is_codex {
-                    return self.relay_whole(event, outbox);
+                    self.relay_end_with_output(event, outbox);
+                    return;
                 }
             }
         }
@@ -325,7 +363,7 @@ impl ReplyWriter for Response {
 
     fn keep_alive(&mut self, outbox: &mut Outbox) {
         self.start(outbox);
-        self.event("keepalive", outbox, |_, _| {});
+        self.write_event("keepalive", outbox, |_, _| {});
     }
 
     fn finish(&mut self, stop: StopReason, usage: Option<&Usage>, outbox: &mut Outbox) {
@@ -336,26 +374,34 @@ impl ReplyWriter for Response {
             StopReason::Interrupted => Some("interrupted"),
         };
         self.end(if reason.is_some() { "incomplete" } else { "completed" }, outbox, |writer| {
-            reason.iter().for_each(|reason| writer.key("incomplete_details").object(|it| it.field("reason", reason)));
-            usage.iter().for_each(|usage| write_usage(usage, writer.key("usage")));
+            if let Some(reason) = reason {
+                writer.key("incomplete_details").object(|writer| writer.field("reason", reason));
+            }
+            if let Some(usage) = usage {
+                write_usage(usage, writer.key("usage"));
+            }
         });
         self.continues_as = Some(self.id.to_string());
     }
 
-    fn fail(&mut self, notice: &ClientError, may_refuse: bool, outbox: &mut Outbox) -> Option<ErrorResponse> {
-        let Wording { status, error } = word(notice, self.is_codex);
-        let status = status.or((outbox.format() == ReplyFormat::Json).then(|| notice.status()));
+    fn fail(&mut self, client_error: &ClientError, may_refuse: bool, outbox: &mut Outbox) -> Option<ErrorResponse> {
+        let client = if self.is_codex { ClientKind::Codex } else { ClientKind::Sdk };
+        let ResponsesError { mut status, error } = to_protocol_error(client_error, client);
+        // A reply that is not streamed has no events, so it can fail only with an HTTP status.
+        if status.is_none() && outbox.format() == ReplyFormat::Json {
+            status = Some(client_error.status());
+        }
         match status {
-            // Codex shows the message of `invalid_prompt` alone only when it comes in a response.
+            // Codex shows the bare message of `invalid_prompt` only if it comes in `response.failed`.
             Some(status) if outbox.format() == ReplyFormat::Socket && error["code"] != "invalid_prompt" => {
-                self.event("error", outbox, |_, writer| {
+                self.write_event("error", outbox, |_, writer| {
                     writer.field("status", &status);
                     writer.field("error", &error);
                 });
             }
             Some(status) if may_refuse => {
                 let body = Value::from_iter([("error", error)]).to_string().into();
-                return Some(notice.refusal(status, body));
+                return Some(client_error.to_response(status, body));
             }
             _ => self.end("failed", outbox, |writer| writer.field("error", &error)),
         }
@@ -364,12 +410,12 @@ impl ReplyWriter for Response {
 
     fn take_transcript(&mut self) -> Option<(String, Vec<Item>)> {
         let replayed = |raw: Raw| {
-            // Codex would leave `status` out, and the backend refuses it on reasoning.
+            // The backend refuses `status` on a reasoning item. Codex would leave it out when it sends the item back.
             let item = raw.reopen();
             if !item.root().get("type").is("reasoning") || !item.root().get("status").exists() {
                 return read_item(item.root(), 0);
             }
-            let trimmed = Raw::written(|writer| writer.object(|it| it.fields_except(item.root(), &["status"])));
+            let trimmed = Raw::written(|writer| writer.object(|writer| writer.fields_except(item.root(), &["status"])));
             read_item(trimmed.reopen().root(), 0)
         };
         Some((self.continues_as.take()?, self.output.drain(..).map(replayed).collect()))

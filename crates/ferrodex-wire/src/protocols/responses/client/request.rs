@@ -1,4 +1,4 @@
-//! Reads a client's request.
+//! Reads a Responses request from a client into the neutral model.
 
 use crate::ClientProtocol;
 use crate::json::Json;
@@ -6,16 +6,16 @@ use crate::model::request::{Format, Item, Options, Part, Request, RequestError, 
 use crate::protocols::responses::item::read_item;
 use crate::protocols::responses::tool::{read_name, read_tools};
 
-/// Reads an HTTP body or a `response.create` message. No item of the history, however damaged, makes it fail.
+/// Reads an HTTP body or a `response.create` message. A damaged item in the history does not make this fail.
 pub fn read_request(body: Json<'_>) -> Result<Request, RequestError> {
-    let request = Request::bare(ClientProtocol::Responses, body)?;
-    let (input, tools) = (body.get("input"), RequestError::list(body, "tools")?);
+    let request = Request::read_common(ClientProtocol::Responses, body)?;
+    let (input, tools) = (body.get("input"), RequestError::check_list(body, "tools")?);
     let items = match input.text() {
         Some(text) => vec![Item::note(vec![Part::text(text, 0)], 0)],
         None if input.is_array() => {
-            // With the count known first, the items, which are large, are never moved.
+            // Items are large. Collecting the elements first gives their count, so the list never has to grow.
             let elements: Vec<Json<'_>> = input.elements().collect();
-            elements.into_iter().enumerate().map(|(at, item)| read_item(item, at)).collect()
+            elements.into_iter().enumerate().map(|(position, item)| read_item(item, position)).collect()
         }
         None if input.is_set() => return Err(RequestError::new("input", "must be a string or a list of items")),
         None => Vec::new(),

@@ -1,4 +1,4 @@
-//! Mends what OpenAI is known to refuse in a single item. A valid item is left as it is.
+//! Fixes what OpenAI is known to refuse in a single item of a spliced request. A valid item is not changed.
 
 use std::collections::HashSet;
 
@@ -22,39 +22,51 @@ const PREFIXES: [(&str, &str); 7] = [
     ("agent_message", "amsg"),
 ];
 
-/// An item is edited by what it holds and by what precedes it, so a longer history keeps its prefix.
+/// Fixes each item in place. A fix depends only on the item and on those before it, so a longer history is sent with
+/// the same prefix, and the prompt cache still matches.
 pub fn conform(items: &mut [Item], dialect: Dialect) {
-    let mut seen = HashSet::with_capacity(items.len());
+    let mut seen_ids = HashSet::with_capacity(items.len());
     for item in items {
-        if item.id.as_ref().is_some_and(|id| !fits(id, &item.kind) || !seen.insert(id.escaped().clone())) {
-            item.id = None;
-            item.edit();
+        if let Some(id) = &item.id {
+            let is_accepted =
+                if is_valid_item_id(id, &item.kind) { seen_ids.insert(id.escaped().clone()) } else { false };
+            if !is_accepted {
+                // The id is malformed or a duplicate. OpenAI accepts an item with no id.
+                item.id = None;
+                item.edit();
+            }
         }
         let is_refused = match &item.kind {
             ItemKind::Message { role, .. } => *role == Role::System && dialect == Dialect::ChatGpt,
             ItemKind::Reasoning(reasoning) => reasoning.has_output_members,
-            ItemKind::Call(call) => !is_call_id(&call.call_id) || !id::is_plain(&call.tool.name, MAX_NAME),
-            ItemKind::Output(output) => !is_call_id(&output.call_id),
+            ItemKind::Call(call) => !is_valid_call_id(&call.call_id) || !id::is_plain(&call.tool.name, MAX_NAME),
+            ItemKind::Output(output) => !is_valid_call_id(&output.call_id),
             _ => false,
         };
         if is_refused {
-            mend(item.edit());
+            fix(item.edit());
         }
     }
 }
 
-fn fits(id: &Text, kind: &ItemKind) -> bool {
+/// Whether OpenAI accepts `id` on an item of this kind.
+fn is_valid_item_id(id: &Text, kind: &ItemKind) -> bool {
     let prefix = PREFIXES.iter().find(|(name, _)| *name == type_name(kind)).map_or("", |(_, prefix)| prefix);
     id::is_plain(id, MAX_ID) && id.escaped().starts_with(prefix.as_bytes())
 }
 
-fn is_call_id(id: &Text) -> bool {
+fn is_valid_call_id(id: &Text) -> bool {
     (1..=MAX_ID).contains(&id.escaped().len())
 }
 
-fn mend(kind: &mut ItemKind) {
+/// Fixes an item that OpenAI would refuse. Reasoning needs no change here: an edited item is written without the
+/// refused fields.
+fn fix(kind: &mut ItemKind) {
     let call_id = match kind {
-        ItemKind::Message { role, .. } => return *role = Role::Developer,
+        ItemKind::Message { role, .. } => {
+            *role = Role::Developer;
+            return;
+        }
         ItemKind::Call(call) => {
             call.tool.name = id::fit(&call.tool.name, MAX_NAME);
             &mut call.call_id
@@ -62,7 +74,7 @@ fn mend(kind: &mut ItemKind) {
         ItemKind::Output(output) => &mut output.call_id,
         _ => return,
     };
-    if !is_call_id(call_id) {
+    if !is_valid_call_id(call_id) {
         *call_id = id::fit(call_id, MAX_ID);
     }
 }

@@ -1,4 +1,5 @@
-//! A dialogue as a Responses request, in the subset that every server takes: messages, reasoning and flat functions.
+//! Encodes a conversation as a Responses request. It uses only what every server accepts: messages, reasoning, and
+//! functions with no namespace.
 
 use serde_json::json;
 
@@ -7,21 +8,23 @@ use crate::EncodedRequest;
 use crate::json::{Joined, Writer};
 use crate::model::conversation::Conversation;
 use crate::model::request::{Format, Options, ToolChoice};
-use crate::profile::{Body, Dialect, Profile};
+use crate::profile::{BodyWriter, Dialect, Profile};
 use crate::protocols::encoding;
-use crate::protocols::encoding::{EncodeReport, Offer, PLAIN_EFFORTS};
+use crate::protocols::encoding::{COMMON_EFFORTS, EncodeReport, ToolSelection};
 
-/// The least `max_output_tokens` that OpenAI takes.
+/// The smallest `max_output_tokens` that OpenAI accepts.
 const MIN_OUTPUT: u64 = 16;
 const MAX_CACHE_KEY: usize = 64;
 
-pub(crate) fn encode(dialogue: &Conversation, profile: &Profile) -> EncodedRequest {
-    let (options, quirks) = (&dialogue.options, &profile.quirks);
-    let mut trail = EncodeReport::default();
-    let offer = Offer::new(dialogue, profile, &mut trail);
+pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedRequest {
+    let (options, quirks) = (&conversation.options, &profile.quirks);
+    let mut report = EncodeReport::default();
+    let selection = ToolSelection::new(conversation, profile, &mut report);
     // OpenAI refuses `json_object` unless the input happens to say "JSON".
     let is_enforced = |format: &&Format| matches!(format, Format::Schema { .. }) && !quirks.no_json_schema;
-    let mut system = encoding::system(dialogue, options.format.as_ref().filter(|f| !is_enforced(f)), &mut trail);
+    let unenforced = options.format.as_ref().filter(|format| !is_enforced(format));
+    let mut system = encoding::system_prompt(conversation, unenforced, &mut report);
+    // The ChatGPT backend requires instructions.
     if system.is_empty() && profile.dialect == Dialect::ChatGpt {
         system.push("Help the user.".into());
     }
@@ -30,50 +33,49 @@ pub(crate) fn encode(dialogue: &Conversation, profile: &Profile) -> EncodedReque
         if !system.is_empty() {
             body.field("instructions", &Joined(&system, "\n\n"));
         }
-        body.member("input", |writer| input::write(dialogue, profile, writer, &mut trail));
-        if !offer.functions.is_empty() {
-            tools(&offer, profile, body);
+        body.field_with("input", |writer| input::write(conversation, profile, writer, &mut report));
+        if !selection.functions.is_empty() {
+            write_tools(&selection, profile, body);
             body.optional("parallel_tool_calls", &encoding::parallel_calls(options, quirks));
         }
         body.field("stream", &true);
         body.field("store", &false);
-        reasoning(options, profile, body);
-        limits(options, profile, body, &mut trail);
+        write_reasoning(options, profile, body);
+        write_limits(options, profile, body, &mut report);
         if let Some(Format::Schema { name, schema, strict }) = options.format.as_ref().filter(is_enforced) {
             let format = |writer: &mut Writer| {
                 writer.field("type", "json_schema");
-                encoding::named_schema(name.as_ref(), schema, *strict, writer);
+                encoding::write_named_schema(name.as_ref(), schema, *strict, writer);
             };
-            body.member("text", |writer| writer.object(|writer| writer.key("format").object(format)));
+            body.field_with("text", |writer| writer.object(|writer| writer.key("format").object(format)));
         }
         if profile.dialect.is_openai() || quirks.cache_key {
-            body.optional(
-                "prompt_cache_key",
-                &options.cache_key.as_ref().filter(|key| key.escaped().len() <= MAX_CACHE_KEY),
-            );
+            let cache_key = options.cache_key.as_ref().filter(|key| key.escaped().len() <= MAX_CACHE_KEY);
+            body.optional("prompt_cache_key", &cache_key);
         }
     });
-    trail.finish("/responses", body)
+    report.finish("/responses", body)
 }
 
-fn tools(offer: &Offer<'_>, profile: &Profile, body: &mut Body<'_>) {
-    body.member("tools", |writer| {
+fn write_tools(selection: &ToolSelection<'_>, profile: &Profile, body: &mut BodyWriter<'_>) {
+    body.field_with("tools", |writer| {
         writer.array(|writer| {
-            for function in &offer.functions {
+            for function in &selection.functions {
                 writer.object(|writer| {
                     writer.field("type", "function");
                     writer.field("name", &function.name);
                     // Azure refuses an empty description.
-                    let description = Some(&function.description).filter(|description| !description.is_empty());
-                    writer.field("description", description.unwrap_or(&function.name));
+                    let description =
+                        if function.description.is_empty() { &function.name } else { &function.description };
+                    writer.field("description", description);
                     writer.field("parameters", &function.schema.portable(&profile.quirks));
-                    // Strict is the default here, and makes every optional property required.
+                    // Strict mode is the default in this protocol, and it would make every optional property required.
                     writer.field("strict", &false);
                 });
             }
         });
     });
-    match offer.choice {
+    match selection.choice {
         ToolChoice::Auto => {}
         ToolChoice::None => body.field("tool_choice", "none"),
         ToolChoice::Required => body.field("tool_choice", "required"),
@@ -81,13 +83,13 @@ fn tools(offer: &Offer<'_>, profile: &Profile, body: &mut Body<'_>) {
     }
 }
 
-fn reasoning(options: &Options, profile: &Profile, body: &mut Body<'_>) {
+fn write_reasoning(options: &Options, profile: &Profile, body: &mut BodyWriter<'_>) {
     if profile.no_reasoning {
         return;
     }
     body.field("include", &["reasoning.encrypted_content"][..]);
     // Not every OpenAI model can stop reasoning.
-    let likely = if profile.dialect.is_openai() { &["low", "medium", "high"] } else { PLAIN_EFFORTS };
+    let likely = if profile.dialect.is_openai() { &["low", "medium", "high"] } else { COMMON_EFFORTS };
     match profile.effort_among(options.effort.as_deref(), likely) {
         // OpenAI's API refuses a summary to an organisation that is not verified.
         Some(effort) if profile.dialect == Dialect::ChatGpt => {
@@ -98,17 +100,15 @@ fn reasoning(options: &Options, profile: &Profile, body: &mut Body<'_>) {
     }
 }
 
-fn limits(options: &Options, profile: &Profile, body: &mut Body<'_>, trail: &mut EncodeReport) {
+fn write_limits(options: &Options, profile: &Profile, body: &mut BodyWriter<'_>, report: &mut EncodeReport) {
     if !options.stop.is_empty() {
-        trail.lose("stop sequences left out");
+        report.record_loss("stop sequences left out");
     }
     if profile.dialect == Dialect::ChatGpt {
         return;
     }
-    body.optional(
-        "max_output_tokens",
-        &profile.max_output(options.max_output_tokens).map(|limit| limit.max(MIN_OUTPUT)),
-    );
+    let limit = profile.max_output(options.max_output_tokens).map(|limit| limit.max(MIN_OUTPUT));
+    body.optional("max_output_tokens", &limit);
     // OpenAI's reasoning models refuse these.
     if !profile.quirks.no_sampling && (profile.no_reasoning || !profile.dialect.is_openai()) {
         body.optional("temperature", &options.temperature);

@@ -1,4 +1,4 @@
-//! The `input` of a Responses request that is made from a dialogue.
+//! Writes the `input` of a translated Responses request.
 
 use crate::json::{Joined, Text, Writer};
 use crate::model::conversation::{Block, Conversation, ConversationEntry, Positioned, ToolResult, UserContent};
@@ -6,81 +6,87 @@ use crate::model::request::{ItemPosition, Location, MediaKind};
 use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::Profile;
 use crate::protocols::encoding;
-use crate::protocols::encoding::{EncodeReport, NO_REASONING};
+use crate::protocols::encoding::{EncodeReport, PLACEHOLDER_REASONING};
 
-pub(super) fn write(dialogue: &Conversation, profile: &Profile, writer: &mut Writer, trail: &mut EncodeReport) {
+pub(super) fn write(conversation: &Conversation, profile: &Profile, writer: &mut Writer, report: &mut EncodeReport) {
     writer.array(|writer| {
-        let mut input = Input { profile, writer, trail };
-        for (index, entry) in dialogue.entries.iter().enumerate() {
-            input.compactions(dialogue, index);
+        let mut input = InputWriter { profile, writer, report };
+        for (index, entry) in conversation.entries.iter().enumerate() {
+            input.write_compactions(conversation, index);
             match entry {
-                ConversationEntry::User(parts) => input.user(parts),
+                ConversationEntry::User(parts) => input.write_user(parts),
                 ConversationEntry::Model { blocks, results } => {
-                    input.answer(blocks);
-                    input.results(results);
+                    input.write_model_blocks(blocks);
+                    input.write_results(results);
                 }
             }
         }
-        input.compactions(dialogue, dialogue.entries.len());
+        input.write_compactions(conversation, conversation.entries.len());
     });
 }
 
-struct Input<'a> {
+/// Writes the elements of `input`, and records where each came from.
+struct InputWriter<'a> {
     profile: &'a Profile,
     writer: &'a mut Writer,
-    trail: &'a mut EncodeReport,
+    report: &'a mut EncodeReport,
 }
 
-impl Input<'_> {
-    fn item(
+impl InputWriter<'_> {
+    fn write_item(
         &mut self,
         kind: &str,
-        spots: impl IntoIterator<Item = ItemPosition>,
-        members: impl FnOnce(&mut Writer, &mut EncodeReport),
+        positions: impl IntoIterator<Item = ItemPosition>,
+        write_fields: impl FnOnce(&mut Writer, &mut EncodeReport),
     ) {
-        self.trail.positions.next_entry();
-        spots.into_iter().for_each(|spot| self.trail.positions.push(spot));
+        self.report.positions.next_entry();
+        positions.into_iter().for_each(|position| self.report.positions.push(position));
         self.writer.object(|writer| {
             writer.field("type", kind);
-            members(writer, self.trail);
+            write_fields(writer, self.report);
         });
     }
 
-    fn compactions(&mut self, dialogue: &Conversation, before: usize) {
-        for (_, blob) in dialogue.compactions.iter().filter(|(entry, _)| *entry == before) {
-            self.item("compaction", [blob.position], |writer, _| writer.field("encrypted_content", &blob.value));
+    /// Writes the compactions that belong directly before the entry at index `before`.
+    fn write_compactions(&mut self, conversation: &Conversation, before: usize) {
+        for (_, blob) in conversation.compactions.iter().filter(|(entry, _)| *entry == before) {
+            self.write_item("compaction", [blob.position], |writer, _| writer.field("encrypted_content", &blob.value));
         }
     }
 
-    fn user(&mut self, parts: &[Positioned<UserContent>]) {
-        self.item("message", parts.iter().map(|part| part.position), |writer, trail| {
+    fn write_user(&mut self, parts: &[Positioned<UserContent>]) {
+        self.write_item("message", parts.iter().map(|part| part.position), |writer, report| {
             writer.field("role", "user");
-            writer.key("content").array(|writer| parts.iter().for_each(|part| said(&part.value, writer, trail)));
+            writer
+                .key("content")
+                .array(|writer| parts.iter().for_each(|part| write_user_content(&part.value, writer, report)));
         });
     }
 
-    fn answer(&mut self, blocks: &[Positioned<Block>]) {
-        // With nothing stored upstream, a summary without its blob refers to nothing.
-        let is_sent = |seal: &ReasoningSignature| match seal.form {
-            ReasoningFormat::Summary => seal.value.is_some(),
+    fn write_model_blocks(&mut self, blocks: &[Positioned<Block>]) {
+        // The upstream stores nothing, so it cannot use a summary that comes without its encrypted content.
+        let is_sent = |signature: &ReasoningSignature| match signature.form {
+            ReasoningFormat::Summary => signature.value.is_some(),
             form => matches!(form, ReasoningFormat::ReasoningText | ReasoningFormat::Echo),
         };
-        let sent = encoding::arranged(blocks, is_sent);
+        let sent = encoding::blocks_to_send(blocks, is_sent);
         let has_reasoning = sent.iter().any(|block| matches!(block.value, Block::Reasoning { .. }));
         if self.profile.quirks.replay_required && !has_reasoning && encoding::calls(blocks).next().is_some() {
-            let seal = ReasoningSignature::unsigned(ReasoningFormat::ReasoningText);
-            self.item("reasoning", None, |writer, _| reasoning(&NO_REASONING.into(), &seal, writer));
+            let signature = ReasoningSignature::unsigned(ReasoningFormat::ReasoningText);
+            self.write_item("reasoning", None, |writer, _| {
+                write_reasoning(&PLACEHOLDER_REASONING.into(), &signature, writer)
+            });
         }
-        for Positioned { value, position: spot } in sent {
+        for Positioned { value, position } in sent {
             match value {
-                Block::Reasoning { text, seal } => {
-                    self.item("reasoning", [*spot], |writer, _| reasoning(text, seal, writer));
+                Block::Reasoning { text, seal: signature } => {
+                    self.write_item("reasoning", [*position], |writer, _| write_reasoning(text, signature, writer));
                 }
-                Block::Text { text, .. } => self.item("message", [*spot], |writer, _| {
+                Block::Text { text, .. } => self.write_item("message", [*position], |writer, _| {
                     writer.field("role", "assistant");
-                    writer.key("content").array(|writer| text_part("output_text", text, writer));
+                    writer.key("content").array(|writer| write_text_part("output_text", text, writer));
                 }),
-                Block::Call(call) => self.item("function_call", [*spot], |writer, _| {
+                Block::Call(call) => self.write_item("function_call", [*position], |writer, _| {
                     writer.field("call_id", &call.id);
                     writer.field("name", &call.name);
                     writer.field("arguments", &call.arguments);
@@ -89,73 +95,78 @@ impl Input<'_> {
         }
     }
 
-    /// Only OpenAI is sure to take media in an output. Elsewhere they follow in a message of the user.
-    fn results(&mut self, results: &[Positioned<ToolResult>]) {
+    /// Writes an output for each result. Only OpenAI is known to accept media in an output, so for other servers the
+    /// media follow in one user message.
+    fn write_results(&mut self, results: &[Positioned<ToolResult>]) {
         let mut attachments = Vec::new();
-        for Positioned { value: result, position: spot } in results {
+        for Positioned { value: result, position } in results {
             let holds_media = self.profile.dialect.is_openai() && result.media().next().is_some();
-            self.item("function_call_output", [*spot], |writer, trail| {
+            self.write_item("function_call_output", [*position], |writer, report| {
                 writer.field("call_id", &result.id);
                 if holds_media {
-                    writer
-                        .key("output")
-                        .array(|writer| result.content.iter().for_each(|part| said(part, writer, trail)));
+                    writer.key("output").array(|writer| {
+                        result.content.iter().for_each(|part| write_user_content(part, writer, report))
+                    });
                 } else {
                     writer.field("output", &Joined(encoding::result_texts(result), "\n"));
-                    attachments.extend(encoding::attachments(result, *spot));
+                    attachments.extend(encoding::attachments(result, *position));
                 }
             });
         }
         if !attachments.is_empty() {
-            self.user(&attachments);
+            self.write_user(&attachments);
         }
     }
 }
 
-fn text_part(kind: &str, text: &Text, writer: &mut Writer) {
+fn write_text_part(kind: &str, text: &Text, writer: &mut Writer) {
     writer.object(|writer| {
         writer.field("type", kind);
         writer.field("text", text);
     });
 }
 
-fn said(said: &UserContent, writer: &mut Writer, trail: &mut EncodeReport) {
-    let media = match said {
-        UserContent::Text(text) => return text_part("input_text", text, writer),
+fn write_user_content(content: &UserContent, writer: &mut Writer, report: &mut EncodeReport) {
+    let media = match content {
+        UserContent::Text(text) => {
+            write_text_part("input_text", text, writer);
+            return;
+        }
         UserContent::Media(media) => media,
     };
     match (media.kind, &media.location) {
-        (_, Location::Invalid) => text_part("input_text", &trail.lose_media(), writer),
+        (_, Location::Invalid) => write_text_part("input_text", &report.media_left_out(), writer),
         (MediaKind::Image, url) => writer.object(|writer| {
             writer.field("type", "input_image");
             writer.field("image_url", url);
-            writer.field("detail", encoding::detail(media).unwrap_or("auto"));
+            writer.field("detail", encoding::image_detail(media).unwrap_or("auto"));
         }),
         (MediaKind::Document, location) => writer.object(|writer| {
             writer.field("type", "input_file");
             if let Location::Remote(url) = location {
-                return writer.field("file_url", url);
+                writer.field("file_url", url);
+            } else {
+                writer.field("filename", &encoding::file_name(media));
+                writer.field("file_data", location);
             }
-            writer.field("filename", &encoding::file_name(media));
-            writer.field("file_data", location);
         }),
     }
 }
 
-fn reasoning(text: &Text, seal: &ReasoningSignature, writer: &mut Writer) {
-    // A blob is bound to its item's id. Without one, an id would refer to an item that was never stored.
-    writer.optional("id", &seal.value.as_ref().and(seal.id.as_ref()));
+fn write_reasoning(text: &Text, signature: &ReasoningSignature, writer: &mut Writer) {
+    // Encrypted content is valid only with its item's id. An id alone would refer to an item that was never stored.
+    writer.optional("id", &signature.value.as_ref().and(signature.id.as_ref()));
     writer.key("summary").array(|writer| {
-        if seal.form != ReasoningFormat::ReasoningText && !text.is_empty() {
-            text_part("summary_text", text, writer);
+        if signature.form != ReasoningFormat::ReasoningText && !text.is_empty() {
+            write_text_part("summary_text", text, writer);
         }
     });
-    match seal.form {
-        ReasoningFormat::ReasoningText => {
-            writer.key("content").array(|writer| text_part("reasoning_text", text, writer))
-        }
-        ReasoningFormat::Echo => return writer.field("encrypted_content", text),
-        _ => {}
+    if signature.form == ReasoningFormat::ReasoningText {
+        writer.key("content").array(|writer| write_text_part("reasoning_text", text, writer));
     }
-    writer.optional("encrypted_content", &seal.value);
+    if signature.form == ReasoningFormat::Echo {
+        writer.field("encrypted_content", text);
+    } else {
+        writer.optional("encrypted_content", &signature.value);
+    }
 }

@@ -1,17 +1,21 @@
-//! Has a native model write its messages to other agents as text, so that a routed agent can read them.
+//! Makes an OpenAI model write its messages to other agents as plain text, so that an agent on another provider can
+//! read them.
 //!
-//! The backend encrypts each parameter whose schema says `encrypted`, and refuses any change to the schemas of the
-//! namespace `collaboration`. So the tools go upstream under another namespace without that keyword, and their calls
-//! get the first name back.
+//! The backend encrypts each parameter whose schema says `encrypted`, and refuses any change to the schemas in the
+//! namespace `collaboration`. So those tools are sent upstream in another namespace, without that keyword, and the
+//! original namespace is restored on their calls.
 
 use crate::json::{Json, Raw, Writer};
 use crate::model::request::{Item, ItemKind};
 use crate::protocols::responses::item::{read_item, write_item};
 use crate::protocols::responses::tool::carries_agent_message;
 
+/// The namespace that the client uses, and whose schemas the backend fixes.
 pub(super) const RESERVED: &str = "collaboration";
+/// The namespace that the upstream sees in its place.
 pub(super) const RENAMED: &str = "collaboration_plain";
 
+/// Writes the reserved namespace under its other name, without the `encrypted` keyword.
 pub(super) fn write_namespace(namespace: Json<'_>, writer: &mut Writer) {
     writer.object(|writer| {
         writer.field("name", RENAMED);
@@ -31,26 +35,32 @@ fn write_unencrypted(json: Json<'_>, writer: &mut Writer) {
     }
 }
 
-/// An earlier call as the upstream is to see it, if that differs. A call that holds ciphertext keeps the namespace
-/// whose schema says so.
+/// Returns an earlier call as the upstream should see it, or `None` if it needs no change. A call that holds ciphertext
+/// stays in the reserved namespace, whose schema says that it is encrypted.
 pub(super) fn renamed_call(item: &Item) -> Option<Item> {
     let ItemKind::Call(call) = &item.kind else { return None };
     let is_text = call.marked_plain || !carries_agent_message(&call.tool);
-    moved(item, RESERVED, RENAMED, false).filter(|_| is_text)
-}
-
-/// An output item as the client is to see it, if that differs.
-pub(super) fn restored_call(item: Json<'_>) -> Option<Raw> {
-    let restored = moved(&item.get("namespace").is(RENAMED).then(|| read_item(item, 0))?, RENAMED, RESERVED, true)?;
-    Some(Raw::written(|writer| write_item(&restored, writer)))
-}
-
-fn moved(item: &Item, from: &str, to: &str, marks_plain: bool) -> Option<Item> {
-    let ItemKind::Call(call) = &item.kind else { return None };
-    let mut moved = (*call.tool.namespace.as_ref()? == from).then(|| item.clone())?;
-    if let ItemKind::Call(call) = moved.edit() {
-        call.tool.namespace = Some(to.into());
-        call.marked_plain |= marks_plain && carries_agent_message(&call.tool);
+    if !is_text || *call.tool.namespace.as_ref()? != RESERVED {
+        return None;
     }
-    Some(moved)
+    let mut renamed = item.clone();
+    if let ItemKind::Call(call) = renamed.edit() {
+        call.tool.namespace = Some(RENAMED.into());
+    }
+    Some(renamed)
+}
+
+/// Returns an item of the reply as the client should see it, or `None` if it needs no change.
+pub(super) fn restored_call(json: Json<'_>) -> Option<Raw> {
+    if !json.get("namespace").is(RENAMED) {
+        return None;
+    }
+    let mut item = read_item(json, 0);
+    let ItemKind::Call(call) = item.edit() else { return None };
+    if *call.tool.namespace.as_ref()? != RENAMED {
+        return None;
+    }
+    call.tool.namespace = Some(RESERVED.into());
+    call.marked_plain |= carries_agent_message(&call.tool);
+    Some(Raw::written(|writer| write_item(&item, writer)))
 }

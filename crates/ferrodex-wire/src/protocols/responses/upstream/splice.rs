@@ -1,4 +1,4 @@
-//! Writes a client's request for OpenAI, keeping every byte that need not change.
+//! Splices a client's Responses request for OpenAI, keeping every byte that does not have to change.
 
 use super::plaintext;
 use crate::EncodedRequest;
@@ -7,7 +7,7 @@ use crate::model::conversation::Positions;
 use crate::model::request::{Item, ItemKind, ItemPosition, Source, ToolKind};
 use crate::profile::Dialect;
 use crate::protocols::responses::item::{PASSTHROUGH, write_item};
-use crate::protocols::splice::{Splice, SpliceTransport};
+use crate::protocols::splicing::{Splice, SpliceTransport};
 
 /// Parameters that the ChatGPT backend refuses.
 const NOT_FOR_CHATGPT: [&str; 9] = [
@@ -22,12 +22,16 @@ const NOT_FOR_CHATGPT: [&str; 9] = [
     "prompt_cache_retention",
 ];
 
+/// A top-level field that must have a certain value in the upstream's copy. `None` means that it must be absent.
+type RequiredField = (&'static str, Option<Raw>);
+
 impl Splice<'_> {
-    /// The body is the client's own bytes if nothing in it has to change.
+    /// Writes the upstream's copy of the request. The body is the client's own buffer if nothing in it has to change.
     pub(crate) fn for_openai(&self) -> EncodedRequest {
         let (request, profile) = (self.request, self.profile);
-        let mut changes = self.required();
-        changes.retain(|(key, value)| !request.members_named(key).eq(value));
+        let mut changes = self.required_fields();
+        // A field is already right only if it occurs once with the required value, or is absent as required.
+        changes.retain(|(key, value)| !request.fields_named(key).eq(value));
         let is_changed = |key: &str| changes.iter().any(|(changed, _)| *changed == key);
         let is_overridden =
             !profile.extra_body.is_empty() || profile.drop_params.iter().any(|key| request.field(key).is_some());
@@ -37,13 +41,15 @@ impl Splice<'_> {
         } else {
             profile.body(|body| {
                 changes.iter().for_each(|(key, value)| body.optional(key, value));
-                let members = request.fields.iter().map(|(key, value)| (key.decode(), value));
-                members
-                    .filter(|(key, _)| key != "input" && !is_changed(key))
-                    .for_each(|(key, value)| body.field(&key, value));
-                body.member("input", |writer| match input {
+                for (key, value) in &request.fields {
+                    let key = key.decode();
+                    if key != "input" && !is_changed(&key) {
+                        body.field(&key, value);
+                    }
+                }
+                body.field_with("input", |writer| match input {
                     Some(written) => writer.value(written),
-                    None => self.input(writer),
+                    None => self.write_input(writer),
                 });
             })
         };
@@ -67,11 +73,11 @@ impl Splice<'_> {
         self.profile.dialect == Dialect::ChatGpt
     }
 
-    /// The members that must have a certain value, or none.
-    fn required(&self) -> Vec<(&'static str, Option<Raw>)> {
+    /// Returns the fields whose value depends on the target or the transport.
+    fn required_fields(&self) -> Vec<RequiredField> {
         let is_turn = !self.request.compact_route;
-        let mut members = vec![("model", Some(Raw::of(&self.profile.model))), ("reasoning", self.reasoning())];
-        members.extend(match self.transport {
+        let mut fields = vec![("model", Some(Raw::of(&self.profile.model))), ("reasoning", self.reasoning_field())];
+        fields.extend(match self.transport {
             SpliceTransport::Http => {
                 let stream = is_turn.then(|| Raw::of(&true));
                 vec![("type", None), ("generate", None), ("previous_response_id", None), ("stream", stream)]
@@ -83,47 +89,56 @@ impl Splice<'_> {
             ],
         });
         if self.is_chatgpt() {
-            members.push(("store", is_turn.then(|| Raw::of(&false))));
-            members.extend(NOT_FOR_CHATGPT.map(|key| (key, None)));
+            fields.push(("store", is_turn.then(|| Raw::of(&false))));
+            fields.extend(NOT_FOR_CHATGPT.map(|key| (key, None)));
         }
         if let Some(tools) = self.request.field("tools").filter(|_| self.rewrites_tools()) {
-            members.push(("tools", Some(Raw::written(|writer| self.tools(tools.reopen().root(), writer)))));
+            fields.push(("tools", Some(Raw::written(|writer| self.write_tools(tools.reopen().root(), writer)))));
         }
-        members
+        fields
     }
 
-    fn reasoning(&self) -> Option<Raw> {
+    /// Returns the client's `reasoning` field, with the effort that the profile resolves.
+    fn reasoning_field(&self) -> Option<Raw> {
         let (written, asked) = (self.request.field("reasoning"), self.request.options.effort.as_deref());
-        let effort = self.profile.effort(asked).map(|it| if it == "ultra" && !self.is_chatgpt() { "max" } else { it });
+        let effort = match self.profile.effort(asked) {
+            // Only the ChatGPT backend has this effort.
+            Some("ultra") if !self.is_chatgpt() => Some("max"),
+            effort => effort,
+        };
         if effort == asked {
             return written.cloned();
         }
         Some(Raw::written(|writer| {
             writer.object(|writer| {
-                written.iter().for_each(|raw| writer.fields_except(raw.reopen().root(), &["effort"]));
+                if let Some(written) = written {
+                    writer.fields_except(written.reopen().root(), &["effort"]);
+                }
                 writer.optional("effort", &effort);
             });
         }))
     }
 
-    /// The client's `input`, if it says just what `items` do.
+    /// Returns the client's `input` if it can be sent as it is, which requires that `items` is exactly its content.
     fn input_as_written(&self) -> Option<&Raw> {
-        let own = self.request.continued..self.request.items.len();
-        let is_same = self.items.iter().map(|item| item.position).eq(own)
-            && self.items.iter().all(|item| item.is_intact() && !self.rewrites(item))
-            && self.request.members_named("input").count() == 1;
-        self.request.field("input").filter(|it| is_same && it.as_bytes().starts_with(b"["))
+        let in_body = self.request.continued..self.request.items.len();
+        let is_same = self.items.iter().map(|item| item.position).eq(in_body)
+            && self.items.iter().all(|item| item.is_intact() && !self.needs_rewrite(item))
+            && self.request.fields_named("input").count() == 1;
+        self.request.field("input").filter(|input| is_same && input.as_bytes().starts_with(b"["))
     }
 
-    fn input(&self, writer: &mut Writer) {
+    fn write_input(&self, writer: &mut Writer) {
         writer.array(|writer| {
             for item in self.items {
-                let renamed = self.plaintext_messages.then(|| plaintext::renamed_call(item)).flatten();
+                let renamed = if self.plaintext_messages { plaintext::renamed_call(item) } else { None };
                 let item = renamed.as_ref().unwrap_or(item);
                 match &item.source {
-                    Source::Intact(raw) if self.rewrites(item) => self.rewrite(raw, writer),
-                    Source::Edited(_) => self.rewrite(&Raw::written(|writer| write_item(item, writer)), writer),
-                    _ => write_item(item, writer),
+                    Source::Intact(raw) if self.needs_rewrite(item) => self.write_adapted_item(raw, writer),
+                    Source::Edited(_) => {
+                        self.write_adapted_item(&Raw::written(|writer| write_item(item, writer)), writer)
+                    }
+                    Source::Intact(_) | Source::Made => write_item(item, writer),
                 }
             }
         });
@@ -133,7 +148,8 @@ impl Splice<'_> {
         self.plaintext_messages || self.profile.dialect == Dialect::Azure
     }
 
-    fn rewrites(&self, item: &Item) -> bool {
+    /// Whether this target needs a change to `item`, even if the item is intact.
+    fn needs_rewrite(&self, item: &Item) -> bool {
         match &item.kind {
             _ if item.has_passthrough && !self.is_chatgpt() => true,
             ItemKind::Tools(_) => self.rewrites_tools(),
@@ -142,19 +158,21 @@ impl Splice<'_> {
         }
     }
 
-    fn rewrite(&self, item: &Raw, writer: &mut Writer) {
+    /// Writes an item with its tools adapted, and without the field that only the ChatGPT backend accepts.
+    fn write_adapted_item(&self, item: &Raw, writer: &mut Writer) {
         let item = item.reopen();
         let tools = item.root().get("tools");
         writer.object(|writer| {
             writer.fields_except(item.root(), if self.is_chatgpt() { &["tools"] } else { &["tools", PASSTHROUGH] });
             if tools.exists() {
-                self.tools(tools, writer.key("tools"));
+                self.write_tools(tools, writer.key("tools"));
             }
         });
     }
 
-    /// Azure has an `image_gen` namespace of its own, and refuses an empty description.
-    fn tools(&self, list: Json<'_>, writer: &mut Writer) {
+    /// Writes a list of tools, adapted to the target. Azure refuses an empty description, and has its own `image_gen`
+    /// namespace, so the client's is left out.
+    fn write_tools(&self, list: Json<'_>, writer: &mut Writer) {
         let is_azure = self.profile.dialect == Dialect::Azure;
         writer.array(|writer| {
             for tool in list.elements() {
@@ -188,9 +206,10 @@ fn positions(items: &[Item]) -> Positions {
     positions
 }
 
-/// A fingerprint of how `items` differ from the first `covered` items of the client's history.
+/// Returns a fingerprint of how `items` differs from the first `covered` items of the client's history.
 ///
-/// An upstream's response can be continued only while the history that it holds would still be written the same.
+/// A response on the upstream can be continued only while the history that it holds would still be written the same
+/// way. The caller checks that by comparing fingerprints.
 pub fn edits(items: &[Item], covered: usize) -> [u8; 32] {
     let (mut hasher, mut expected) = (blake3::Hasher::new(), 0);
     for item in items.iter().filter(|item| item.position < covered) {
@@ -235,7 +254,7 @@ mod tests {
     }
 
     #[test]
-    fn a_second_model_or_input_does_not_slip_past() {
+    fn a_duplicate_model_or_input_field_is_not_forwarded() {
         let body = r#"{"model":"m","model":"other","input":[],"input":[{"role":"user"}],"store":false,"stream":true}"#;
         assert_eq!(spliced(body, &SpliceTransport::Http), r#"{"model":"m","store":false,"stream":true,"input":[]}"#);
     }

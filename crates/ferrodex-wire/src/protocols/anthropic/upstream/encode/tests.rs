@@ -1,3 +1,5 @@
+//! Checks how a Messages request is adapted to each model.
+
 use serde_json::{Value, json};
 
 use crate::UpstreamProtocol::Anthropic;
@@ -5,17 +7,20 @@ use crate::model::conversation::Conversation;
 use crate::model::request::{MediaKind, ToolChoice};
 use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::{CacheRetention, Profile};
-use crate::testing::upstream::{call, function, image, media, profile, schema_format, text, thought, words};
+use crate::testing::upstream::{
+    call, function, image, media, profile, reasoning_block, schema_format, text, user_text,
+};
 
-fn body(dialogue: &Conversation, model: &str) -> Value {
-    dialogue.body(Anthropic, &profile(model, ""))
+fn body(conversation: &Conversation, model: &str) -> Value {
+    conversation.body(Anthropic, &profile(model, ""))
 }
 
 fn thinking(body: &Value) -> String {
-    let said = [&body["thinking"]["type"], &body["thinking"]["budget_tokens"], &body["output_config"]["effort"]];
-    said.iter()
-        .filter(|said| !said.is_null())
-        .map(|said| said.to_string().replace('"', ""))
+    let setting = [&body["thinking"]["type"], &body["thinking"]["budget_tokens"], &body["output_config"]["effort"]];
+    setting
+        .iter()
+        .filter(|setting| !setting.is_null())
+        .map(|setting| setting.to_string().replace('"', ""))
         .collect::<Vec<_>>()
         .join(" ")
 }
@@ -55,26 +60,26 @@ fn what_is_known_of_a_model_wins_over_its_name() {
 
 #[test]
 fn a_loop_with_no_thinking_block_goes_on_without_a_budget_until_the_user_speaks() {
-    let asked = |dialogue: &Conversation| thinking(&body(dialogue, "claude-sonnet-4-5"));
+    let asked = |conversation: &Conversation| thinking(&body(conversation, "claude-sonnet-4-5"));
     let foreign = Conversation::opening().effort("low").model([call("a", None)]);
     assert_eq!(asked(&foreign), "disabled");
-    assert_eq!(asked(&foreign.user([words("More.")])), "enabled 4096");
-    let signed = thought("hm", ReasoningSignature::signed(ReasoningFormat::Thinking, "S".into()));
+    assert_eq!(asked(&foreign.user([user_text("More.")])), "enabled 4096");
+    let signed = reasoning_block("hm", ReasoningSignature::signed(ReasoningFormat::Thinking, "S".into()));
     let own = Conversation::opening().effort("low").model([signed, call("a", None)]).model([call("b", None)]);
     assert_eq!(asked(&own), "enabled 4096");
 }
 
 #[test]
 fn a_forced_tool_stops_thinking_or_yields_to_it() {
-    let dialogue = Conversation { choice: ToolChoice::Required, ..Conversation::opening().effort("high") };
-    let sent = |model| (thinking(&body(&dialogue, model)), body(&dialogue, model)["tool_choice"].take());
+    let conversation = Conversation { choice: ToolChoice::Required, ..Conversation::opening().effort("high") };
+    let sent = |model| (thinking(&body(&conversation, model)), body(&conversation, model)["tool_choice"].take());
     assert_eq!(sent("claude-opus-4-7"), ("disabled".into(), json!({"type": "any"})));
     assert_eq!(sent("claude-opus-5-5"), ("adaptive high".into(), Value::Null));
 }
 
 #[test]
 fn thinking_is_never_last_unsigned_or_after_a_call() {
-    let signed = || thought("", ReasoningSignature::signed(ReasoningFormat::Thinking, "S".into()));
+    let signed = || reasoning_block("", ReasoningSignature::signed(ReasoningFormat::Thinking, "S".into()));
     let kinds = |blocks: Vec<_>, model| {
         let body = body(&Conversation::opening().model(blocks), model);
         body["messages"][1]["content"].as_array().unwrap().iter().map(|block| block["type"].clone()).collect::<Value>()
@@ -84,22 +89,26 @@ fn thinking_is_never_last_unsigned_or_after_a_call() {
         kinds(vec![call("a", None), signed(), text("a")], "claude-opus-5"),
         json!(["thinking", "text", "tool_use"])
     );
-    let unsigned = || vec![thought("hm", ReasoningSignature::unsigned(ReasoningFormat::Thinking)), text("a")];
+    let unsigned = || vec![reasoning_block("hm", ReasoningSignature::unsigned(ReasoningFormat::Thinking)), text("a")];
     assert_eq!(kinds(unsigned(), "claude-opus-5"), json!(["text"]));
     assert_eq!(kinds(unsigned(), "deepseek-chat"), json!(["thinking", "text"]));
 }
 
 #[test]
 fn each_request_has_a_breakpoint_where_the_one_before_ended() {
-    let marked = |dialogue: &Conversation, cache_retention| {
-        let body = dialogue.body(Anthropic, &Profile { cache_retention, ..profile("claude-opus-5", "") });
+    let marked = |conversation: &Conversation, cache_retention| {
+        let body = conversation.body(Anthropic, &Profile { cache_retention, ..profile("claude-opus-5", "") });
         let messages = body["messages"].as_array().unwrap().iter().enumerate();
-        let marks = messages
-            .map(|(at, message)| (at, &message["content"].as_array().unwrap().last().unwrap()["cache_control"]));
-        marks.filter(|(_, mark)| mark.is_object()).map(|(at, mark)| json!([at, mark["ttl"]])).collect::<Value>()
+        let markers = messages
+            .map(|(index, message)| (index, &message["content"].as_array().unwrap().last().unwrap()["cache_control"]));
+        markers
+            .filter(|(_, marker)| marker.is_object())
+            .map(|(index, marker)| json!([index, marker["ttl"]]))
+            .collect::<Value>()
     };
     let first = Conversation::opening().model([call("a", None)]);
-    let second = first.clone().model((0..30).map(|n| call(&format!("b{n}"), None))).user([words("More.")]);
+    let second =
+        first.clone().model((0..30).map(|number| call(&format!("b{number}"), None))).user([user_text("More.")]);
     assert_eq!(marked(&first, CacheRetention::Short), json!([[0, null], [2, null]]));
     assert_eq!(marked(&second, CacheRetention::Long), json!([[2, "1h"], [5, "1h"]]));
     assert_eq!(marked(&second, CacheRetention::None), json!([]));
@@ -126,14 +135,14 @@ fn images_that_would_be_refused_become_notes() {
 fn a_property_with_a_refused_name_moves_into_the_description() {
     let schema =
         json!({"type": "object", "properties": {"$top": {"type": "integer"}, "q": {}}, "additionalProperties": false});
-    let dialogue = Conversation { functions: vec![function("find", schema)], ..Conversation::opening() };
+    let conversation = Conversation { functions: vec![function("find", schema)], ..Conversation::opening() };
     let description = r#"It also takes these properties: {"$top":{"type":"integer"}}"#;
     let expected = json!({"type": "object", "properties": {"q": {}}, "description": description});
-    assert_eq!(body(&dialogue, "m")["tools"][0]["input_schema"], expected);
+    assert_eq!(body(&conversation, "m")["tools"][0]["input_schema"], expected);
 }
 
 #[test]
-fn a_schema_that_cannot_be_enforced_is_asked_for_in_words() {
+fn a_schema_that_cannot_be_enforced_is_asked_for_in_the_prompt() {
     let closed = |property| json!({"type": "object", "properties": {"n": property}, "additionalProperties": false});
     for (model, schema, is_enforced) in [
         ("claude-opus-5", closed(json!({"type": "integer"})), true),
@@ -141,9 +150,9 @@ fn a_schema_that_cannot_be_enforced_is_asked_for_in_words() {
         ("claude-opus-5", closed(json!({"type": "object"})), false),
         ("glm-5.3", closed(json!({"type": "integer"})), false),
     ] {
-        let mut dialogue = Conversation::opening();
-        dialogue.options.format = schema_format(schema);
-        let body = body(&dialogue, model);
+        let mut conversation = Conversation::opening();
+        conversation.options.format = schema_format(schema);
+        let body = body(&conversation, model);
         assert_eq!((body["output_config"]["format"].is_object(), body["system"].is_null()), (is_enforced, is_enforced));
     }
 }

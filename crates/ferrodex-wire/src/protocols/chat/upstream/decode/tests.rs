@@ -1,10 +1,12 @@
+//! Checks which events a Chat stream decodes to, including the irregular streams of real servers.
+
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use crate::UpstreamProtocol::Chat;
 use crate::model::event::Event;
 use crate::testing::seeded;
-use crate::testing::upstream::{decode, meaning, profile, stream, transcript};
+use crate::testing::upstream::{decode, decoded_transcript, profile, stream, transcript};
 
 fn delta(delta: Value) -> Value {
     json!({"choices": [{"index": 0, "delta": delta, "finish_reason": null}]})
@@ -18,26 +20,26 @@ fn finish(reason: &str) -> Value {
     json!({"choices": [{"delta": {}, "finish_reason": reason}]})
 }
 
-/// A delta with one fragment of a call. A null is written out, which means the same as leaving it out.
+/// A delta with one fragment of a call. Passing `()` writes null, which means the same as leaving the field out.
 fn piece(index: impl Into<Value>, id: impl Into<Value>, name: impl Into<Value>, arguments: impl Into<Value>) -> Value {
     let function = json!({"name": name.into(), "arguments": arguments.into()});
     delta(json!({"tool_calls": [{"index": index.into(), "id": id.into(), "function": function}]}))
 }
 
 fn read(quirks: &str, payloads: &[Value]) -> String {
-    meaning(Chat, &profile("m", quirks), payloads)
+    decoded_transcript(Chat, &profile("m", quirks), payloads)
 }
 
 fn finished(quirks: &str, payloads: &[Value]) -> String {
-    let said = read(quirks, &[payloads, &[finish("stop"), "[DONE]".into()]].concat());
-    said.strip_suffix(" | finish Done").unwrap_or_else(|| panic!("unfinished: {said}")).to_owned()
+    let decoded = read(quirks, &[payloads, &[finish("stop"), "[DONE]".into()]].concat());
+    decoded.strip_suffix(" | finish Done").unwrap_or_else(|| panic!("unfinished: {decoded}")).to_owned()
 }
 
 const X: &str = r#"{"x":1}"#;
 const Y: &str = r#"{"y":2}"#;
 
 #[test]
-fn one_call_comes_out_whole_however_it_was_fragmented() {
+fn one_call_is_assembled_however_it_was_fragmented() {
     let (head, tail) = X.split_at(4);
     for (case, pieces) in [
         ("whole", vec![piece(0, "a", "run", X)]),
@@ -51,7 +53,7 @@ fn one_call_comes_out_whole_however_it_was_fragmented() {
         ("a new index each time", vec![piece(0, "a", "run", head), piece(1, (), (), tail)]),
         ("an object", vec![piece(0, "a", "run", json!({"x": 1}))]),
         ("a placeholder first", vec![piece(0, "a", "run", "{}"), piece(0, (), (), head), piece(0, (), (), tail)]),
-        ("repeated whole", vec![piece(0, "a", "run", head), piece(0, (), (), tail), piece(0, "a", "run", X)]),
+        ("repeated in full", vec![piece(0, "a", "run", head), piece(0, (), (), tail), piece(0, "a", "run", X)]),
         ("an empty object last", vec![piece(0, "a", "run", X), piece(0, (), (), "{}")]),
         (
             "padding",
@@ -63,7 +65,7 @@ fn one_call_comes_out_whole_however_it_was_fragmented() {
 }
 
 #[test]
-fn parallel_calls_stay_apart_whatever_marks_they_lack() {
+fn parallel_calls_stay_apart_whichever_ids_and_indexes_they_lack() {
     let (x, y) = (X.split_at(4), Y.split_at(4));
     let bare = |arguments| json!({"function": {"name": "run", "arguments": arguments}});
     let interleaved = |a: Value, b: Value| {
@@ -82,7 +84,7 @@ fn parallel_calls_stay_apart_whatever_marks_they_lack() {
         ("one id", vec![piece(0, "a", "run", X), piece(1, "a", "run", Y)]),
         ("one id and one index", vec![piece(0, "a", "run", X), piece(0, "a", "run", Y)]),
         ("the id null", vec![piece((), "null", "run", X), piece((), "null", "run", Y)]),
-        ("no marks", vec![piece((), (), "run", X), piece((), (), "run", ""), piece((), (), (), Y)]),
+        ("no id or index", vec![piece((), (), "run", X), piece((), (), "run", ""), piece((), (), (), Y)]),
         ("one delta", vec![delta(json!({"tool_calls": [bare(X), bare(Y)]}))]),
     ] {
         assert_eq!(finished("", &pieces), format!("call run({X}) | call run({Y})"), "{case}");
@@ -96,8 +98,8 @@ fn brackets_inside_a_string_do_not_split_a_call() {
 }
 
 #[test]
-fn only_an_answer_known_to_be_whole_is_finished() {
-    let (whole, half, done) = (piece(0, "a", "run", X), piece(1, "b", "run", "{\"y"), Value::from("[DONE]"));
+fn only_an_answer_known_to_be_complete_is_finished() {
+    let (complete, half, done) = (piece(0, "a", "run", X), piece(1, "b", "run", "{\"y"), Value::from("[DONE]"));
     for (quirks, payloads, expected) in [
         ("", vec![content("a"), finish("stop")], "text a | finish Done"),
         ("", vec![content("a"), done.clone(), content("b")], "text a | finish Done"),
@@ -105,12 +107,12 @@ fn only_an_answer_known_to_be_whole_is_finished() {
         ("eof-ok", vec![content("a")], "text a | finish Done"),
         ("eof-ok", vec![], ""),
         ("", vec![done.clone()], "failure Cut"),
-        ("", vec![whole.clone()], r#"call run({"x":1}) | finish Done"#),
-        ("eof-ok", vec![whole.clone(), half.clone()], ""),
+        ("", vec![complete.clone()], r#"call run({"x":1}) | finish Done"#),
+        ("eof-ok", vec![complete.clone(), half.clone()], ""),
         ("", vec![piece(0, "a", "run", "")], ""),
         ("", vec![half.clone(), done], "failure Cut"),
-        ("", vec![whole.clone(), half, finish("length"), finish("stop")], r#"call run({"x":1}) | finish Length"#),
-        ("", vec![whole, finish("content_filter")], "finish Filtered"),
+        ("", vec![complete.clone(), half, finish("length"), finish("stop")], r#"call run({"x":1}) | finish Length"#),
+        ("", vec![complete, finish("content_filter")], "finish Filtered"),
         ("", vec![piece(0, "a", "run", ""), finish("tool_calls")], "call run() | finish Done"),
         ("", vec![piece(0, "a", (), X), finish("tool_calls")], "failure Server"),
         ("", vec![content("a"), finish("")], "text a"),
@@ -133,7 +135,7 @@ fn a_broken_connection_costs_the_answer_only_before_its_finish_reason() {
 }
 
 #[test]
-fn an_error_inside_the_stream_ends_it_unless_the_answer_was_whole() {
+fn an_error_inside_the_stream_fails_it_unless_the_answer_was_complete() {
     for (error, kind) in [
         (json!({"error": {"code": 429, "message": "slow"}}), "RateLimited"),
         (json!({"choices": [{"error": {"message": "boom"}, "finish_reason": "error"}]}), "Server"),
@@ -174,7 +176,7 @@ fn usage_is_read_wherever_it_stands() {
 }
 
 #[test]
-fn reasoning_is_sealed_with_the_field_that_it_came_in() {
+fn a_reasoning_signature_records_the_field_that_the_text_came_in() {
     let chunk = json!([{"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}]);
     for (fields, form) in [
         (json!({"reasoning_content": "hm", "content": ""}), "ReasoningContent"),
@@ -182,8 +184,8 @@ fn reasoning_is_sealed_with_the_field_that_it_came_in() {
         (json!({"reasoning": "hm", "reasoning_content": "hm"}), "ReasoningContent"),
         (json!({"content": chunk}), "ThinkingChunk"),
     ] {
-        let said = finished("", &[delta(fields.clone()), delta(fields), content("a")]);
-        assert_eq!(said, format!("thought hmhm | sealed {form} | text a"));
+        let decoded = finished("", &[delta(fields.clone()), delta(fields), content("a")]);
+        assert_eq!(decoded, format!("reasoning hmhm | reasoning-end {form} | text a"));
     }
 }
 
@@ -198,26 +200,29 @@ fn reasoning_details_are_stored_without_their_text_and_with_a_late_signature() {
     let stored = |signature| {
         format!(r#"ReasoningDetails [{{"type":"reasoning.text","index":0,"text":3,"signature":"{signature}"}}]"#)
     };
-    let said = finished("", &[text("h"), text("é"), signature.clone(), content("a")]);
-    assert_eq!(said, format!("thought hé | sealed {} | text a", stored("S")));
-    let said = finished("", &[text("hé"), content("a"), signature]);
-    assert_eq!(said, format!("thought hé | sealed {} | text a | signed {}", stored(""), stored("S")));
+    let decoded = finished("", &[text("h"), text("é"), signature.clone(), content("a")]);
+    assert_eq!(decoded, format!("reasoning hé | reasoning-end {} | text a", stored("S")));
+    let decoded = finished("", &[text("hé"), content("a"), signature]);
+    assert_eq!(decoded, format!("reasoning hé | reasoning-end {} | text a | signed {}", stored(""), stored("S")));
 }
 
 #[test]
 fn details_that_repeat_all_text_so_far_are_read_once() {
-    let said = |quirks, texts: [&str; 3]| finished(quirks, &texts.map(|text| detail(json!({"text": text}))));
-    assert_eq!(said("reasoning-split", ["a", "ab", "abc"]), r#"thought abc | sealed ReasoningDetails [{"text":3}]"#);
-    assert!(said("reasoning-split", ["a", "b", "ab"]).starts_with("thought abab |"));
-    assert!(said("", ["a", "ab", "abc"]).starts_with("thought aababc |"));
+    let decoded = |quirks, texts: [&str; 3]| finished(quirks, &texts.map(|text| detail(json!({"text": text}))));
+    assert_eq!(
+        decoded("reasoning-split", ["a", "ab", "abc"]),
+        r#"reasoning abc | reasoning-end ReasoningDetails [{"text":3}]"#
+    );
+    assert!(decoded("reasoning-split", ["a", "b", "ab"]).starts_with("reasoning abab |"));
+    assert!(decoded("", ["a", "ab", "abc"]).starts_with("reasoning aababc |"));
 }
 
 #[test]
 fn a_gemini_signature_stays_with_its_call() {
     let mut signed = piece((), "a", "run", X);
     signed["choices"][0]["delta"]["tool_calls"][0]["extra_content"] = json!({"google": {"thought_signature": "S"}});
-    let said = finished("", &[signed, piece((), "b", "run", Y)]);
-    assert_eq!(said, format!("call run({X}) ThoughtSignature S | call run({Y})"));
+    let decoded = finished("", &[signed, piece((), "b", "run", Y)]);
+    assert_eq!(decoded, format!("call run({X}) ThoughtSignature S | call run({Y})"));
 }
 
 #[test]
@@ -227,11 +232,12 @@ fn a_surrogate_pair_may_be_split_between_deltas() {
 }
 
 #[test]
-fn a_body_that_is_no_stream_reads_like_one() {
+fn a_body_that_is_not_a_stream_reads_like_one() {
     let calls = [X, Y].map(|arguments| json!({"id": "a", "function": {"name": "run", "arguments": arguments}}));
     let body = json!({"choices": [{"message": {"reasoning": "hm", "content": "a", "tool_calls": calls}}]});
     let events = decode(Chat, &profile("m", ""), [format!("{body:#}").as_bytes()], true);
-    let expected = format!("thought hm | sealed Reasoning | text a | call run({X}) | call run({Y}) | finish Done");
+    let expected =
+        format!("reasoning hm | reasoning-end Reasoning | text a | call run({X}) | call run({Y}) | finish Done");
     assert_eq!(transcript(&events), expected);
 }
 
@@ -246,15 +252,15 @@ proptest! {
 
     #[test]
     fn think_tags_read_alike_wherever_the_deltas_end(cuts in prop::collection::vec(any::<bool>(), 64)) {
-        for (whole, expected) in [
-            ("\n<think>\na < b </thi é</think>\n\nyes <think>", "thought a < b </thi é | sealed ThinkTags | text yes <think>"),
+        for (complete, expected) in [
+            ("\n<think>\na < b </thi é</think>\n\nyes <think>", "reasoning a < b </thi é | reasoning-end ThinkTags | text yes <think>"),
             ("<think>\n\n</think>\n\nyes", "text yes"),
-            ("<think>never closed </th", "thought never closed </th | sealed ThinkTags"),
+            ("<think>never closed </th", "reasoning never closed </th | reasoning-end ThinkTags"),
             (" <thing>", "text  <thing>"),
             ("<thi", "text <thi"),
         ] {
             let mut cuts = cuts.iter();
-            let deltas: Vec<_> = whole.split_inclusive(|_| *cuts.next().unwrap()).map(content).collect();
+            let deltas: Vec<_> = complete.split_inclusive(|_| *cuts.next().unwrap()).map(content).collect();
             prop_assert_eq!(finished("", &deltas), expected);
         }
     }

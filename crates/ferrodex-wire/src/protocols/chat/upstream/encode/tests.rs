@@ -1,3 +1,5 @@
+//! Checks how a Chat request is adapted to each quirk.
+
 use serde_json::{Value, json};
 
 use crate::UpstreamProtocol::Chat;
@@ -5,11 +7,11 @@ use crate::model::conversation::{Block, Conversation};
 use crate::model::request::ToolChoice;
 use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::Profile;
-use crate::testing::upstream::{call, function, profile, schema_format, text, thought};
+use crate::testing::upstream::{call, function, profile, reasoning_block, schema_format, text};
 
-/// The members that `dialogue` gets besides those that every request has.
-fn extras(dialogue: &Conversation, profile: &Profile) -> Value {
-    let mut body = dialogue.body(Chat, profile);
+/// The fields that `dialogue` gets besides those that every request has.
+fn extras(conversation: &Conversation, profile: &Profile) -> Value {
+    let mut body = conversation.body(Chat, profile);
     let usual = ["model", "messages", "tools", "stream", "stream_options"];
     body.as_object_mut().unwrap().retain(|key, _| !usual.contains(&key.as_str()));
     body
@@ -20,7 +22,7 @@ fn assistant(blocks: Vec<Block>, profile: &Profile) -> Value {
 }
 
 #[test]
-fn each_switch_says_the_effort_in_its_own_words() {
+fn each_switch_sends_the_effort_in_its_own_field() {
     for (quirks, effort, expected) in [
         ("", "high", json!({})),
         ("think=effort", "xhigh", json!({"reasoning_effort": "high"})),
@@ -49,40 +51,42 @@ fn a_model_with_no_levels_is_only_switched() {
 fn gpt_is_not_asked_to_reason_while_it_has_tools() {
     let efforts = Some(vec!["none".into(), "high".into()]);
     let gpt = Profile { efforts, ..profile("gpt-5.5", "max-completion-tokens think=effort") };
-    let mut dialogue = Conversation::opening().effort("high");
-    dialogue.options.max_output_tokens = Some(9);
-    assert_eq!(extras(&dialogue, &gpt), json!({"max_completion_tokens": 9, "reasoning_effort": "none"}));
-    dialogue.functions.clear();
-    assert_eq!(extras(&dialogue, &gpt)["reasoning_effort"], "high");
+    let mut conversation = Conversation::opening().effort("high");
+    conversation.options.max_output_tokens = Some(9);
+    assert_eq!(extras(&conversation, &gpt), json!({"max_completion_tokens": 9, "reasoning_effort": "none"}));
+    conversation.functions.clear();
+    assert_eq!(extras(&conversation, &gpt)["reasoning_effort"], "high");
 }
 
 #[test]
-fn a_named_choice_bends_to_the_providers_limits() {
-    let mut dialogue = Conversation::opening();
-    dialogue.functions.push(function("last", json!({})));
-    dialogue.choice = ToolChoice::Named("last".into());
+fn a_named_choice_is_adapted_to_the_providers_limits() {
+    let mut conversation = Conversation::opening();
+    conversation.functions.push(function("last", json!({})));
+    conversation.choice = ToolChoice::Named("last".into());
     for (quirks, choice, tools, losses) in [
         ("", json!({"type": "function", "function": {"name": "last"}}), &["shell", "last"][..], 0),
         ("string-tool-choice", json!("required"), &["last"], 0),
         ("max-tools=1", json!("required"), &["last"], 0),
         ("no-forced-tool max-tools=1", Value::Null, &["shell"], 2),
     ] {
-        let body = dialogue.body(Chat, &profile("m", quirks));
+        let body = conversation.body(Chat, &profile("m", quirks));
         let names: Vec<_> =
             body["tools"].as_array().unwrap().iter().map(|tool| tool["function"]["name"].clone()).collect();
         assert_eq!((&body["tool_choice"], json!(names)), (&choice, json!(tools)), "{quirks}");
-        assert_eq!(Chat.encode(&dialogue, &profile("m", quirks)).losses.len(), losses, "{quirks}");
+        assert_eq!(Chat.encode(&conversation, &profile("m", quirks)).losses.len(), losses, "{quirks}");
     }
 }
 
 #[test]
-fn refused_options_are_left_out_and_a_refused_schema_is_asked_for_in_words() {
-    let mut dialogue = Conversation::opening();
-    dialogue.options.format = schema_format(json!({"title": "Mark"}));
-    (dialogue.options.temperature, dialogue.options.parallel_tool_calls) = (Some(0.2), Some(true));
+fn refused_options_are_left_out_and_a_refused_schema_is_asked_for_in_the_prompt() {
+    let mut conversation = Conversation::opening();
+    conversation.options.format = schema_format(json!({"title": "Mark"}));
+    (conversation.options.temperature, conversation.options.parallel_tool_calls) = (Some(0.2), Some(true));
     let strict = profile("m", "no-json-schema no-sampling no-parallel");
-    assert_eq!(extras(&dialogue, &strict), json!({"response_format": {"type": "json_object"}}));
-    assert!(dialogue.body(Chat, &strict)["messages"][0]["content"].as_str().unwrap().ends_with(r#"{"title":"Mark"}"#));
+    assert_eq!(extras(&conversation, &strict), json!({"response_format": {"type": "json_object"}}));
+    assert!(
+        conversation.body(Chat, &strict)["messages"][0]["content"].as_str().unwrap().ends_with(r#"{"title":"Mark"}"#)
+    );
 }
 
 #[test]
@@ -97,7 +101,7 @@ fn reasoning_returns_in_the_field_that_it_came_in() {
         (ReasoningFormat::Reasoning, "replay-required", "reasoning_content", json!("hm")),
     ] {
         let message = assistant(
-            vec![thought("hm", ReasoningSignature::unsigned(form)), text("a"), call("c", None)],
+            vec![reasoning_block("hm", ReasoningSignature::unsigned(form)), text("a"), call("c", None)],
             &profile("m", quirks),
         );
         assert_eq!(message[field], expected, "{form:?}");
@@ -107,18 +111,18 @@ fn reasoning_returns_in_the_field_that_it_came_in() {
 
 #[test]
 fn the_latest_details_get_their_texts_back() {
-    let seal = |stored: Value| ReasoningSignature::signed(ReasoningFormat::ReasoningDetails, stored.to_string());
-    let early = thought("é\nb", seal(json!([{"summary": 3}, {"text": 1}])));
-    let late = call("c", Some(seal(json!([{"summary": 3}, {"text": 1, "signature": "S"}, {"data": "D"}]))));
+    let signature = |stored: Value| ReasoningSignature::signed(ReasoningFormat::ReasoningDetails, stored.to_string());
+    let early = reasoning_block("é\nb", signature(json!([{"summary": 3}, {"text": 1}])));
+    let late = call("c", Some(signature(json!([{"summary": 3}, {"text": 1, "signature": "S"}, {"data": "D"}]))));
     let expected = json!([{"summary": "é\n"}, {"text": "b", "signature": "S"}, {"data": "D"}]);
     assert_eq!(assistant(vec![early, late], &profile("m", ""))["reasoning_details"], expected);
 }
 
 #[test]
-fn gemini_over_chat_gets_its_signature_or_the_stand_in() {
+fn gemini_over_chat_gets_its_signature_or_the_placeholder() {
     let signatures = |first: Option<ReasoningSignature>, model| {
         let message = assistant(vec![call("a", first), call("b", None)], &profile(model, ""));
-        json!([0, 1].map(|at| &message["tool_calls"][at]["extra_content"]["google"]["thought_signature"]))
+        json!([0, 1].map(|index| &message["tool_calls"][index]["extra_content"]["google"]["thought_signature"]))
     };
     assert_eq!(
         signatures(Some(ReasoningSignature::signed(ReasoningFormat::ThoughtSignature, "S".into())), "m"),

@@ -1,7 +1,9 @@
+//! Checks which events a Gemini stream decodes to.
+
 use serde_json::{Value, json};
 
 use crate::UpstreamProtocol::Gemini;
-use crate::testing::upstream::{meaning, profile};
+use crate::testing::upstream::{decoded_transcript, profile};
 
 fn parts(parts: Value) -> Value {
     json!({"candidates": [{"content": {"role": "model", "parts": parts}}]})
@@ -12,7 +14,7 @@ fn finish(reason: &str) -> Value {
 }
 
 fn read(chunks: &[Value]) -> String {
-    meaning(Gemini, &profile("m", ""), chunks)
+    decoded_transcript(Gemini, &profile("m", ""), chunks)
 }
 
 #[test]
@@ -24,7 +26,7 @@ fn each_signature_stays_with_its_part() {
                      {"functionCall": {"name": "run", "id": "g1"}}, {"functionCall": {"name": "run", "args": {}}}])),
         finish("STOP"),
     ];
-    let expected = "thought hm | sealed ThoughtSignature S1 | text a | signed ThoughtSignature S2 | \
+    let expected = "reasoning hm | reasoning-end ThoughtSignature S1 | text a | signed ThoughtSignature S2 | \
                     call run({\"x\":1}) ThoughtSignature S3 | call run() ThoughtSignature g1 | call run({}) | finish Done";
     assert_eq!(read(&chunks), expected);
     assert_eq!(read(&[json!(chunks)]), expected, "as one array");
@@ -47,8 +49,8 @@ fn each_way_to_end_has_its_outcome() {
 }
 
 #[test]
-fn thoughts_count_as_output_even_after_the_finish() {
+fn reasoning_tokens_count_as_output_even_after_the_finish() {
     let counts = json!({"promptTokenCount": 100, "cachedContentTokenCount": 60, "candidatesTokenCount": 4, "thoughtsTokenCount": 3});
-    let said = read(&[finish("STOP"), json!({"usageMetadata": counts}), json!({"usageMetadata": {}})]);
-    assert_eq!(said, "usage 100/60/0 7/3 | finish Done");
+    let decoded = read(&[finish("STOP"), json!({"usageMetadata": counts}), json!({"usageMetadata": {}})]);
+    assert_eq!(decoded, "usage 100/60/0 7/3 | finish Done");
 }

@@ -1,7 +1,9 @@
+//! Checks which events a Responses stream decodes to.
+
 use serde_json::{Value, json};
 
 use crate::UpstreamProtocol::Responses;
-use crate::testing::upstream::{meaning, profile};
+use crate::testing::upstream::{decoded_transcript, profile};
 
 fn delta(kind: &str, text: &str) -> Value {
     json!({"type": format!("response.{kind}.delta"), "delta": text})
@@ -20,53 +22,57 @@ fn call(id: &str, arguments: &str) -> Value {
 }
 
 fn read(events: &[Value]) -> String {
-    meaning(Responses, &profile("m", ""), events)
+    decoded_transcript(Responses, &profile("m", ""), events)
 }
 
 #[test]
 fn output_is_read_once_from_wherever_it_first_appears() {
     let reasoning = json!({"type": "reasoning", "id": "rs_1", "summary": [{"text": "hm"}], "encrypted_content": "B"});
-    let (message, made) = (json!({"type": "message", "content": [{"text": "a"}]}), call("c", "{}"));
-    let all = [&reasoning, &message, &made];
+    let (message, new_call) = (json!({"type": "message", "content": [{"text": "a"}]}), call("c", "{}"));
+    let all = [&reasoning, &message, &new_call];
     let done = all.map(|finished| item("done", finished));
     let (thinking, text) = (delta("reasoning_summary_text", "hm"), delta("output_text", "a"));
     let (opened, arguments) = (item("added", &call("c", "")), delta("function_call_arguments", "{}"));
-    let [reasoned, said, called] = done.clone();
+    let [reasoning_done, message_done, call_done] = done.clone();
     for (case, events) in [
         (
             "streamed",
             vec![
                 thinking.clone(),
-                reasoned.clone(),
+                reasoning_done.clone(),
                 text.clone(),
-                said,
+                message_done,
                 opened.clone(),
                 arguments.clone(),
-                called,
+                call_done,
                 end("completed", &all),
             ],
         ),
         ("only finished items", [&done[..], &[end("completed", &[])]].concat()),
         (
             "only deltas",
-            vec![thinking, reasoned.clone(), text.clone(), opened.clone(), arguments, end("completed", &[])],
+            vec![thinking, reasoning_done.clone(), text.clone(), opened.clone(), arguments, end("completed", &[])],
         ),
-        ("arguments only at the end", vec![reasoned, text, opened, end("completed", &all)]),
+        ("arguments only at the end", vec![reasoning_done, text, opened, end("completed", &all)]),
         ("only the final response", vec![end("completed", &all)]),
         ("no stream", vec![json!({"object": "response", "status": "completed", "error": null, "output": all})]),
     ] {
-        assert_eq!(read(&events), "thought hm | sealed Summary B rs_1 | text a | call run({}) | finish Done", "{case}");
+        assert_eq!(
+            read(&events),
+            "reasoning hm | reasoning-end Summary B rs_1 | text a | call run({}) | finish Done",
+            "{case}"
+        );
     }
 }
 
 #[test]
-fn reasoning_is_sealed_by_where_its_text_stood() {
+fn a_reasoning_signature_records_where_the_text_was() {
     for (reasoning, form) in [
         (json!({"type": "reasoning", "id": "r", "content": [{"text": "hm"}]}), "ReasoningText"),
         (json!({"type": "reasoning", "id": "r", "summary": [{"text": "hm"}], "encrypted_content": "hm"}), "Echo"),
         (json!({"type": "reasoning", "id": "r", "summary": [{"text": "hm"}]}), "Summary"),
     ] {
-        assert_eq!(read(&[item("done", &reasoning)]), format!("thought hm | sealed {form}"));
+        assert_eq!(read(&[item("done", &reasoning)]), format!("reasoning hm | reasoning-end {form}"));
     }
 }
 
@@ -74,8 +80,8 @@ fn reasoning_is_sealed_by_where_its_text_stood() {
 fn parts_of_a_summary_and_messages_do_not_run_together() {
     let part = |index| json!({"type": "response.reasoning_summary_text.delta", "summary_index": index, "delta": "p"});
     let done = item("done", &json!({"type": "message"}));
-    let said = read(&[part(0), part(0), part(1), delta("output_text", "a"), done, delta("output_text", "b")]);
-    assert_eq!(said, "thought pp\n\np | text a\n\nb");
+    let decoded = read(&[part(0), part(0), part(1), delta("output_text", "a"), done, delta("output_text", "b")]);
+    assert_eq!(decoded, "reasoning pp\n\np | text a\n\nb");
 }
 
 #[test]

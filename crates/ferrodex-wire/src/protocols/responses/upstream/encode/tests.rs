@@ -1,3 +1,5 @@
+//! Checks how a translated Responses request is adapted to each server.
+
 use serde_json::{Value, json};
 
 use crate::UpstreamProtocol::Responses;
@@ -5,13 +7,13 @@ use crate::model::conversation::{Conversation, Positioned};
 use crate::model::request::ItemPosition;
 use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::{Dialect, Profile};
-use crate::testing::upstream::{call, profile, thought};
+use crate::testing::upstream::{call, profile, reasoning_block};
 
 #[test]
 fn reasoning_returns_in_the_form_that_its_server_wants() {
-    let first = |seal, quirks| {
+    let first = |signature, quirks| {
         let mut body = Conversation::opening()
-            .model([thought("hm", seal), call("c", None)])
+            .model([reasoning_block("hm", signature), call("c", None)])
             .body(Responses, &profile("m", quirks));
         Some(body["input"][1].take()).filter(|item| item["type"] == "reasoning")
     };
@@ -36,15 +38,15 @@ fn reasoning_returns_in_the_form_that_its_server_wants() {
 
 #[test]
 fn each_dialect_gets_only_the_options_that_it_takes() {
-    let mut dialogue = Conversation::opening();
-    (dialogue.options.max_output_tokens, dialogue.options.temperature) = (Some(1), Some(0.5));
-    dialogue.options.cache_key = Some("k".into());
+    let mut conversation = Conversation::opening();
+    (conversation.options.max_output_tokens, conversation.options.temperature) = (Some(1), Some(0.5));
+    conversation.options.cache_key = Some("k".into());
     for (dialect, expected) in [
         (Dialect::Portable, json!([16, 0.5, null, null])),
         (Dialect::Azure, json!([16, null, "k", null])),
         (Dialect::ChatGpt, json!([null, null, "k", "Help the user."])),
     ] {
-        let body = dialogue.body(Responses, &Profile { dialect, ..profile("m", "") });
+        let body = conversation.body(Responses, &Profile { dialect, ..profile("m", "") });
         let sent =
             ["max_output_tokens", "temperature", "prompt_cache_key", "instructions"].map(|key| body[key].clone());
         assert_eq!(Value::from(sent), expected, "{dialect:?}");
@@ -53,10 +55,10 @@ fn each_dialect_gets_only_the_options_that_it_takes() {
 
 #[test]
 fn a_compaction_keeps_its_place_among_the_entries() {
-    let mut dialogue = Conversation::opening().model([call("c", None)]);
-    dialogue.compactions =
+    let mut conversation = Conversation::opening().model([call("c", None)]);
+    conversation.compactions =
         [1, 2].map(|entry| (entry, Positioned { value: "B".into(), position: ItemPosition::default() })).into();
-    let body = dialogue.body(Responses, &profile("m", ""));
+    let body = conversation.body(Responses, &profile("m", ""));
     let kinds: Value = body["input"].as_array().unwrap().iter().map(|item| item["type"].clone()).collect();
     assert_eq!(kinds, json!(["message", "compaction", "function_call", "function_call_output", "compaction"]));
 }
