@@ -1,5 +1,6 @@
 //! Encodes a conversation as a `generateContent` request.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::contents::{self, ResultMedia};
@@ -14,6 +15,10 @@ use crate::quirks::Quirks;
 use crate::schema::visit_schemas;
 
 const MAX_STOP_SEQUENCES: usize = 5;
+
+/// The bytes of a model's name that are percent-encoded in the path. The client chooses the name, so the name must not
+/// be able to change the route.
+const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'@');
 
 pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedRequest {
     let (options, name) = (&conversation.options, profile.model.trim_start_matches("models/"));
@@ -53,17 +58,8 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
             });
         });
     });
-    let escaped_name = path_segment(name);
+    let escaped_name = utf8_percent_encode(name, ESCAPED_IN_PATH);
     report.finish(format!("/v1beta/models/{escaped_name}:streamGenerateContent?alt=sse"), body)
-}
-
-/// The client names the model, so the name must not be able to change the route.
-fn path_segment(name: &str) -> String {
-    let spell = |byte: u8| match byte {
-        _ if byte.is_ascii_alphanumeric() || b"-._~@".contains(&byte) => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    name.bytes().map(spell).collect()
 }
 
 fn write_limits(options: &Options, profile: &Profile, writer: &mut Writer) {
