@@ -1,11 +1,13 @@
 //! Describes the model that a request is written for, and resolves the effort and the output limit to send to it.
 
+mod body;
+
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use crate::json::{Rope, ToJson, Writer};
 use crate::quirks::Quirks;
+pub(crate) use body::BodyWriter;
 
 /// Efforts, from least to most.
 pub const EFFORTS: [&str; 8] = ["none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"];
@@ -136,43 +138,6 @@ impl Profile {
     pub fn max_output(&self, asked: Option<u64>) -> Option<u64> {
         asked.or(self.default_max_output).map(|limit| limit.min(self.output_cap.unwrap_or(u64::MAX)))
     }
-
-    /// Writes a request body, applying `extraBody` and `dropParams` to its top level.
-    pub(crate) fn body(&self, write_fields: impl FnOnce(&mut BodyWriter<'_>)) -> Rope {
-        let mut writer = Writer::default();
-        writer.object(|writer| {
-            write_fields(&mut BodyWriter { writer, profile: self });
-            self.extra_body.iter().for_each(|(key, value)| writer.key(key).value(value));
-        });
-        writer.finish()
-    }
-}
-
-/// Writes the top-level fields of a request body, except those that the config drops or replaces.
-pub(crate) struct BodyWriter<'a> {
-    writer: &'a mut Writer,
-    profile: &'a Profile,
-}
-
-impl BodyWriter<'_> {
-    /// Writes the field `key` with the value that `write_value` writes.
-    pub(crate) fn field_with(&mut self, key: &str, write_value: impl FnOnce(&mut Writer)) {
-        let is_replaced = self.profile.extra_body.contains_key(key);
-        if !is_replaced && !self.profile.drop_params.iter().any(|name| name == key) {
-            write_value(self.writer.key(key));
-        }
-    }
-
-    pub(crate) fn field(&mut self, key: &str, value: &(impl ToJson + ?Sized)) {
-        self.field_with(key, |writer| writer.value(value));
-    }
-
-    /// Writes the field only if it has a value.
-    pub(crate) fn optional(&mut self, key: &str, value: &Option<impl ToJson>) {
-        if let Some(value) = value {
-            self.field(key, value);
-        }
-    }
 }
 
 #[cfg(test)]
@@ -196,13 +161,5 @@ mod tests {
         let effort_map = [("high".into(), "deep".into()), ("low".into(), "__omit__".into())].into();
         let profile = Profile { effort_cap: Some("high".into()), effort_map, ..Profile::default() };
         assert_eq!((profile.effort(Some("max")), profile.effort(Some("low"))), (Some("deep"), None));
-    }
-
-    #[test]
-    fn the_config_can_add_replace_and_drop_fields() {
-        let extra_body = serde_json::from_str(r#"{"b":"theirs","d":4}"#).unwrap();
-        let profile = Profile { extra_body, drop_params: vec!["c".into()], ..Profile::default() };
-        let body = profile.body(|body| ["a", "b", "c"].iter().for_each(|key| body.field(key, "ours")));
-        assert_eq!(body.into_bytes(), r#"{"a":"ours","b":"theirs","d":4}"#);
     }
 }

@@ -44,7 +44,7 @@ pub struct Quirks {
     pub eof_ok: bool,
     /// `key-optional`: the provider works with no key.
     pub key_optional: bool,
-    /// `public-models`: the provider lists its models without a valid key.
+    /// `public-models`: the provider lists its models to anyone. This only describes the provider.
     pub public_models: bool,
     /// `mixed-wire`: the protocol differs from one model to another.
     pub mixed_wire: bool,

@@ -72,13 +72,19 @@ fn needs_rewriting(json: Json<'_>) -> bool {
 /// Calls `visit` on a schema and then on each schema inside it.
 pub fn visit_schemas(value: &mut Value, visit: &mut impl FnMut(&mut Map<String, Value>)) {
     match value {
-        Value::Array(schemas) => schemas.iter_mut().for_each(|schema| visit_schemas(schema, visit)),
+        Value::Array(schemas) => {
+            for schema in schemas {
+                visit_schemas(schema, visit);
+            }
+        }
         Value::Object(schema) => {
             visit(schema);
             for (key, inner) in schema.iter_mut().filter(|(key, _)| !LITERALS.contains(&key.as_str())) {
                 match inner {
                     Value::Object(named) if SCHEMA_MAPS.contains(&key.as_str()) => {
-                        named.values_mut().for_each(|schema| visit_schemas(schema, visit));
+                        for schema in named.values_mut() {
+                            visit_schemas(schema, visit);
+                        }
                     }
                     _ => visit_schemas(inner, visit),
                 }

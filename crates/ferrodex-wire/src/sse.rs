@@ -116,7 +116,8 @@ mod tests {
     use crate::testing::seeded;
 
     fn read(chunks: impl IntoIterator<Item = Vec<u8>>) -> Vec<String> {
-        let (mut framer, mut events) = (SseFramer::new(1 << 10), Vec::new());
+        let mut framer = SseFramer::new(1 << 10);
+        let mut events = Vec::new();
         for chunk in chunks {
             let mut chunk = Bytes::from(chunk);
             events.extend(std::iter::from_fn(|| framer.next(&mut chunk).unwrap()));

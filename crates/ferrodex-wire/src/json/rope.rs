@@ -80,7 +80,9 @@ impl Iterator for Chunks {
             pieces.pop_front()?
         } else {
             let mut chunk = Vec::with_capacity(size);
-            pieces.drain(..count).for_each(|piece| chunk.extend_from_slice(&piece));
+            for piece in pieces.drain(..count) {
+                chunk.extend_from_slice(&piece);
+            }
             chunk.into()
         };
         *len -= chunk.len();

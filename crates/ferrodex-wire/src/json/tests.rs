@@ -42,13 +42,13 @@ proptest! {
     #![proptest_config(seeded(2000))]
 
     #[test]
-    fn the_walk_reads_what_serde_json_wrote(value in values(), pretty: bool) {
+    fn the_parser_reads_what_serde_json_wrote(value in values(), pretty: bool) {
         let source = if pretty { format!("{value:#}") } else { value.to_string() };
         prop_assert_eq!(rebuilt(document(&source).root()), value);
     }
 
     #[test]
-    fn the_walk_and_serde_json_refuse_the_same_damage(
+    fn the_parser_and_serde_json_refuse_the_same_damage(
         value in values(),
 location: prop::sample::Index,
         damage in prop::sample::select(b"\"\\,:{}[]u0-.e \n\xff".to_vec()),
@@ -88,7 +88,7 @@ let offset = location.index(source.len());
     }
 
     #[test]
-    fn every_member_is_found_by_its_key(keys in prop::collection::btree_set("[a-z\"é]{0,40}", 0..8)) {
+    fn every_field_is_found_by_its_key(keys in prop::collection::btree_set("[a-z\"é]{0,40}", 0..8)) {
         let object: Value = keys.iter().zip(0..).map(|(key, number)| (key.clone(), number)).collect();
         let parsed = document(&object.to_string());
         prop_assert!(keys.iter().zip(0..).all(|(key, number)| parsed.root().get(key).u64() == Some(number)));
@@ -99,7 +99,11 @@ let offset = location.index(source.len());
     fn a_rope_is_the_same_bytes_in_chunks(sizes in prop::collection::vec(prop_oneof![0..600usize, 60_000..70_000usize], 0..6)) {
         let texts: Vec<String> = sizes.iter().map(|&size| "x".repeat(size)).collect();
         let mut writer = Writer::default();
-        writer.array(|writer| texts.iter().for_each(|text| writer.value(&Text::from_escaped(text.clone().into()))));
+        writer.array(|writer| {
+for text in &texts {
+writer.value(&Text::from_escaped(text.clone().into()));
+}
+});
         let rope = writer.finish();
         let expected = format!("[{}]", texts.iter().map(|text| format!("\"{text}\"")).collect::<Vec<_>>().join(","));
         prop_assert_eq!(rope.len(), expected.len());
@@ -124,7 +128,8 @@ fn a_lone_surrogate_is_replaced_in_text_and_kept_in_raw() {
 
 #[test]
 fn a_surrogate_pair_survives_a_split_between_deltas() {
-    let (parsed, mut buffer) = (document(r#"["a\ud83d", "\ude00b"]"#), TextBuffer::default());
+    let parsed = document(r#"["a\ud83d", "\ude00b"]"#);
+    let mut buffer = TextBuffer::default();
     let passed: Vec<Text> = parsed.root().elements().map(|piece| buffer.pass(piece)).collect();
     assert_eq!(passed, ["a", "😀b"]);
 }

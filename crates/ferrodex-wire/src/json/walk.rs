@@ -251,7 +251,9 @@ impl<S: Simd> Parser<'_, S> {
 
     #[inline(always)]
     fn read_string(&mut self) -> Result<NodeKind, Error> {
-        let (simd, source, start) = (self.simd, self.source, self.offset);
+        let simd = self.simd;
+        let source = self.source;
+        let start = self.offset;
         let (quote, kind) = match short_string_end(simd, source, start + 1) {
             Some(quote) => (quote, NodeKind::PlainString),
             None => simd.vectorize(
@@ -306,7 +308,8 @@ fn string_end(simd: impl Simd, source: &[u8], start: usize) -> Result<(usize, No
     loop {
         let block = block_at(simd, source, offset);
         // Each mask has one bit for each byte of the block.
-        let (quotes, backslashes) = (block.simd_eq(b'"').to_bitmask(), block.simd_eq(b'\\').to_bitmask());
+        let quotes = block.simd_eq(b'"').to_bitmask();
+        let backslashes = block.simd_eq(b'\\').to_bitmask();
         let escaped = escaped_bytes(backslashes, &mut carry);
         // The search stops at an unescaped quote, or at a control character, which is an error.
         let stops = quotes & !escaped | block.simd_lt(b' ').to_bitmask();

@@ -76,7 +76,9 @@ impl Writer {
 
     /// Writes each of `keys` with the value null, for a client that requires those fields.
     pub(crate) fn nulls(&mut self, keys: &[&'static str]) {
-        keys.iter().for_each(|key| self.field(key, &()));
+        for key in keys {
+            self.field(key, &());
+        }
     }
 
     /// Copies the fields of `object` as they were written, except those named in `skipped`.
@@ -217,7 +219,11 @@ impl<T: ToJson> ToJson for Option<T> {
 
 impl<T: ToJson> ToJson for [T] {
     fn write(&self, writer: &mut Writer) {
-        writer.array(|writer| self.iter().for_each(|element| writer.value(element)));
+        writer.array(|writer| {
+            for element in self {
+                writer.value(element);
+            }
+        });
     }
 }
 

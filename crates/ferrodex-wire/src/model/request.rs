@@ -94,7 +94,9 @@ impl Request {
     pub fn follow(&mut self, mut earlier: Vec<Item>) {
         self.continued = earlier.len();
         earlier.append(&mut self.items);
-        earlier.iter_mut().enumerate().for_each(|(position, item)| item.position = position);
+        for (position, item) in earlier.iter_mut().enumerate() {
+            item.position = position;
+        }
         self.items = earlier;
     }
 

@@ -4,7 +4,6 @@
 //! translated, even if its server speaks this protocol. That model's signatures then stay in the store, and cannot
 //! reach Anthropic later in the conversation.
 
-mod blocks;
 mod client;
 mod events;
 mod upstream;
@@ -17,5 +16,12 @@ pub(crate) use upstream::encode::encode;
 pub(crate) use upstream::relay::relay;
 pub(crate) use upstream::splice::{conform, is_claude, splice};
 
+use crate::json::Json;
+
 /// The headers that change what a request means. They are kept in the request's metadata, and a splice sends them on.
 const HEADERS: [&str; 2] = ["anthropic-version", "anthropic-beta"];
+
+/// Whether a block of a tool result names a tool that a search found.
+fn is_tool_reference(block: &Json<'_>) -> bool {
+    block.get("type").is("tool_reference")
+}

@@ -26,8 +26,11 @@ pub fn request(
     };
     let turn = turn();
     let body = Document::parse_to_depth(turn.body.into_bytes(), usize::MAX).ok()?;
-    let write_fields =
-        |writer: &mut Writer| accepted_fields.iter().for_each(|key| writer.optional(key, &body.root().get(key).raw()));
+    let write_fields = |writer: &mut Writer| {
+        for key in accepted_fields {
+            writer.optional(key, &body.root().get(key).raw());
+        }
+    };
     let mut writer = Writer::default();
     writer.object(|writer| match protocol {
         UpstreamProtocol::Gemini => writer.key("generateContentRequest").object(|writer| {

@@ -96,7 +96,11 @@ impl<R: EventReader> Decoder for CheckedDecoder<R> {
         }
         match Document::parse(payload.clone()).as_ref().map(Document::root) {
             // Without SSE, Gemini sends its chunks as one array.
-            Ok(root) if root.is_array() => root.elements().for_each(|event| self.read_event(event, events)),
+            Ok(root) if root.is_array() => {
+                for event in root.elements() {
+                    self.read_event(event, events);
+                }
+            }
             Ok(root) => self.read_event(root, events),
             Err(_) => match payload.trim_ascii() {
                 b"[DONE]" => {
@@ -189,10 +193,15 @@ mod tests {
 
     #[test]
     fn a_reply_that_needs_too_much_held_back_fails_once() {
-        let (mut decoder, mut events) = (decoder(PendingCalls::default()), Vec::new());
-        (0..64).for_each(|_| decoder.decode("{}".into(), &mut events));
+        let mut decoder = decoder(PendingCalls::default());
+        let mut events = Vec::new();
+        for _ in 0..64 {
+            decoder.decode("{}".into(), &mut events);
+        }
         assert_eq!(transcript(&events), "");
-        (0..2).for_each(|_| decoder.decode("{}".into(), &mut events));
+        for _ in 0..2 {
+            decoder.decode("{}".into(), &mut events);
+        }
         assert_eq!(transcript(&events), "failure Invalid");
     }
 }

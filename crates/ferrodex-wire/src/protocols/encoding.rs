@@ -126,7 +126,10 @@ pub(crate) fn blocks_to_send(
     blocks: &[Positioned<Block>],
     is_sent: impl Fn(&ReasoningSignature) -> bool,
 ) -> Vec<&Positioned<Block>> {
-    let is_kept = |block: &&Positioned<Block>| !matches!(&block.value, Block::Reasoning { seal: signature, .. } if !is_sent(signature));
+    let is_kept = |block: &&Positioned<Block>| match &block.value {
+        Block::Reasoning { seal: signature, .. } => is_sent(signature),
+        Block::Text { .. } | Block::Call(_) => true,
+    };
     let mut blocks: Vec<_> = blocks.iter().filter(is_kept).collect();
     blocks.sort_by_key(|block| matches!(block.value, Block::Call(_)));
     while blocks.last().is_some_and(|block| matches!(block.value, Block::Reasoning { .. })) {
@@ -149,7 +152,8 @@ pub(crate) fn calls(blocks: &[Positioned<Block>]) -> impl Iterator<Item = &Funct
 pub(crate) fn result_texts(result: &ToolResult) -> impl Iterator<Item = &Text> + Clone {
     static FAILED: Text = Text::literal("The tool failed:");
     static ATTACHED: Text = Text::literal("[The tool's attachments follow in a message.]");
-    let (failed, attached) = (result.is_error.then_some(&FAILED), result.media().next().map(|_| &ATTACHED));
+    let failed = result.is_error.then_some(&FAILED);
+    let attached = result.media().next().map(|_| &ATTACHED);
     failed.into_iter().chain(result.texts()).chain(attached)
 }
 

@@ -78,7 +78,8 @@ fn history(body: &Value) -> &Vec<Value> {
 #[test]
 fn a_rich_conversation_has_its_reviewed_form_in_each_protocol() {
     for (name, protocol, profile, signature) in targets() {
-        let (encoded, body) = (protocol.encode(&rich(&signature), &profile), rich(&signature).body(protocol, &profile));
+        let encoded = protocol.encode(&rich(&signature), &profile);
+        let body = rich(&signature).body(protocol, &profile);
         let mut page = format!("POST {}\nheaders: {:?}\nlosses: {:?}\n", encoded.path, encoded.headers, encoded.losses);
         for (key, value) in body.as_object().unwrap() {
             page += &match value.as_array() {
@@ -93,7 +94,8 @@ fn a_rich_conversation_has_its_reviewed_form_in_each_protocol() {
 #[test]
 fn a_position_that_an_upstream_names_leads_back_to_the_clients_item() {
     for (name, protocol, profile, signature) in targets() {
-        let (encoded, body) = (protocol.encode(&rich(&signature), &profile), rich(&signature).body(protocol, &profile));
+        let encoded = protocol.encode(&rich(&signature), &profile);
+        let body = rich(&signature).body(protocol, &profile);
         for (mark, item) in [("denied", 150), ("See these.", 200), ("On it.", 301), ("Thanks.", 500)] {
             let entry = history(&body).iter().position(|entry| entry.to_string().contains(mark)).unwrap();
             let positions = encoded.positions.resolve(entry, None);

@@ -18,7 +18,9 @@ use crate::{UpstreamProtocol, sse};
 /// Builds a profile. The quirks are separated by spaces.
 pub(crate) fn profile(model: &str, quirks: &str) -> Profile {
     let mut profile = Profile { model: model.into(), ..Profile::default() };
-    quirks.split_whitespace().for_each(|quirk| profile.quirks.add(quirk).unwrap());
+    for quirk in quirks.split_whitespace() {
+        profile.quirks.add(quirk).unwrap();
+    }
     profile
 }
 
@@ -125,8 +127,9 @@ pub(crate) fn decode<'a>(
     chunks: impl IntoIterator<Item = &'a [u8]>,
     clean: bool,
 ) -> Vec<Event> {
-    let (mut framer, mut decoder, mut events) =
-        (sse::SseFramer::new(usize::MAX), protocol.decoder(profile), Vec::new());
+    let mut framer = sse::SseFramer::new(usize::MAX);
+    let mut decoder = protocol.decoder(profile);
+    let mut events = Vec::new();
     for mut chunk in chunks.into_iter().map(Bytes::copy_from_slice) {
         while let Some(payload) = framer.next(&mut chunk).unwrap() {
             decoder.decode(payload, &mut events);

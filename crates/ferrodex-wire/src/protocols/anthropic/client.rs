@@ -2,5 +2,6 @@
 
 mod assemble;
 mod error;
+mod history;
 pub(super) mod reply;
 pub(super) mod request;

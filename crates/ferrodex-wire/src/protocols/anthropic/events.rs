@@ -55,7 +55,9 @@ pub(super) fn from_message(message: Json<'_>) -> Vec<Raw> {
     }
     events.push(event("message_delta", |writer| {
         writer.key("delta").object(|writer| {
-            ["stop_reason", "stop_sequence"].iter().for_each(|key| writer.field(key, &message.get(key)));
+            for key in ["stop_reason", "stop_sequence"] {
+                writer.field(key, &message.get(key));
+            }
         });
         writer.key("usage").object(|writer| writer.fields_except(message.get("usage"), &[]));
     }));

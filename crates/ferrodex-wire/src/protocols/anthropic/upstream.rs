@@ -2,6 +2,7 @@
 //!
 //! A translated turn uses [`encode`] and [`decode`]. A spliced turn uses [`splice`] and [`relay`].
 
+mod blocks;
 pub(super) mod decode;
 pub(super) mod encode;
 mod messages;

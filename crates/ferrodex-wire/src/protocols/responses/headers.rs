@@ -93,7 +93,11 @@ pub(super) fn write_events(headers: &HeaderMap, outbox: &mut Outbox) {
     if stated.iter().any(|name| text(name).is_some()) {
         outbox.event("response.metadata", |writer| {
             writer.field("type", "response.metadata");
-            writer.key("headers").object(|writer| stated.iter().for_each(|name| writer.optional(name, &text(name))));
+            writer.key("headers").object(|writer| {
+                for name in stated {
+                    writer.optional(name, &text(name));
+                }
+            });
         });
     }
 }

@@ -216,10 +216,13 @@ mod tests {
 
     #[test]
     fn a_ping_does_not_take_the_place_of_the_upstreams_own_start() {
-        let (mut reply, mut outbox) = (AnthropicReplyWriter::default(), Outbox::new(ReplyFormat::Sse));
+        let mut reply = AnthropicReplyWriter::default();
+        let mut outbox = Outbox::new(ReplyFormat::Sse);
         reply.keep_alive(&mut outbox);
         let start = RelayedEvent { name: "message_start".into(), data: "{}".into(), kind: RelayedKind::Start };
-        (0..2).for_each(|_| reply.relay(&start, &mut outbox));
+        for _ in 0..2 {
+            reply.relay(&start, &mut outbox);
+        }
         let expected = "event: ping\ndata: {\"type\":\"ping\"}\n\nevent: message_start\ndata: {}\n\n";
         assert_eq!(outbox.drain().next().unwrap(), expected);
     }

@@ -2,11 +2,11 @@
 
 use http::HeaderMap;
 
+use super::history::read_history;
 use crate::ClientProtocol;
 use crate::json::{Json, Text};
 use crate::model::request::{Format, Options, Request, RequestError, Tool, ToolChoice, ToolKind, ToolName};
 use crate::protocols::anthropic::HEADERS;
-use crate::protocols::anthropic::blocks::read_history;
 use crate::protocols::encoding::thinking_budget;
 use crate::schema::Schema;
 
@@ -19,7 +19,8 @@ const PLACEHOLDER_TOOL: &str = "DeferredToolPlaceholder";
 /// Reads a request body. A damaged content block in the history does not make this fail.
 pub fn read_request(body: Json<'_>, headers: &HeaderMap) -> Result<Request, RequestError> {
     let request = Request::read_common(ClientProtocol::Anthropic, body)?;
-    let (system, limit) = (body.get("system"), body.get("max_tokens"));
+    let system = body.get("system");
+    let limit = body.get("max_tokens");
     if system.is_set() && !system.is_string() && !system.is_array() {
         return Err(RequestError::new("system", "must be a string or a list of text blocks"));
     }

@@ -21,7 +21,8 @@ pub(super) const VERSION: &str = "2023-06-01";
 pub(super) const BINDING_CONTROLS: &str = "thinking-binding-controls-2026-08-01";
 
 pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedRequest {
-    let (options, model) = (&conversation.options, ModelCapabilities::new(profile));
+    let options = &conversation.options;
+    let model = ModelCapabilities::new(profile);
     let mut report = EncodeReport::default();
     let mut selection = ToolSelection::new(conversation, profile, &mut report);
     let max_tokens = model.max_tokens(options.max_output_tokens);

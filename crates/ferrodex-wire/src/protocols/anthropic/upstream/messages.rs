@@ -62,12 +62,13 @@ pub(super) fn write(
                     AnthropicHistoryWriter::write_user_content,
                 ),
                 ConversationEntry::Model { blocks, results } => {
-                    // Only compatible servers leave thinking unsigned, and some of them want it back.
+                    // Claude refuses unsigned thinking. Other models on compatible servers write it, and may need it back.
                     let is_sent = |signature: &ReasoningSignature| {
                         is_thinking(signature) && (signature.value.is_some() || !model.is_claude())
                     };
                     let blocks = encoding::blocks_to_send(blocks, is_sent);
-                    messages.write_message("assistant", blocks, false, writer, |_, value, writer| {
+                    let ends_in_breakpoint = false;
+                    messages.write_message("assistant", blocks, ends_in_breakpoint, writer, |_, value, writer| {
                         write_block(value, writer)
                     });
                     if !results.is_empty() {
@@ -133,11 +134,14 @@ impl AnthropicHistoryWriter<'_> {
 
     fn write_user_content(&mut self, content: &UserContent, writer: &mut Writer) {
         let text = match content {
-            UserContent::Media(media) if self.can_send(media) => {
-                write_media(media, writer);
-                return;
+            UserContent::Media(media) => {
+                let is_admitted = self.admit(media);
+                if is_admitted {
+                    write_media(media, writer);
+                    return;
+                }
+                &self.report.media_left_out()
             }
-            UserContent::Media(_) => &self.report.media_left_out(),
             UserContent::Text(text) => text,
         };
         writer.field("type", "text");
@@ -146,7 +150,7 @@ impl AnthropicHistoryWriter<'_> {
 
     /// Whether `media` can be sent. Call it once for each attachment, in order, because it counts down the images to
     /// skip.
-    fn can_send(&mut self, media: &Media) -> bool {
+    fn admit(&mut self, media: &Media) -> bool {
         match (media.kind, &media.location) {
             (MediaKind::Image, _) if self.images_to_skip > 0 => {
                 self.images_to_skip -= 1;
@@ -164,7 +168,9 @@ impl AnthropicHistoryWriter<'_> {
         writer.field("type", "tool_result");
         writer.field("tool_use_id", &result.id);
         writer.key("content").array(|writer| {
-            result.content.iter().for_each(|content| writer.object(|writer| self.write_user_content(content, writer)));
+            for content in &result.content {
+                writer.object(|writer| self.write_user_content(content, writer));
+            }
         });
         writer.optional("is_error", &result.is_error.then_some(true));
     }

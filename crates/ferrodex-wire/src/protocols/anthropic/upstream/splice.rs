@@ -3,6 +3,7 @@
 //! A client that uses Anthropic's own name for the model is assumed to know what that model accepts. A client that uses
 //! another name cannot know, so its system messages and its thinking setting are adapted to the model.
 
+use super::blocks::write_blocks;
 use super::encode::{BINDING_CONTROLS, VERSION, thinking_field};
 use super::model::{ModelCapabilities, Thinking};
 use crate::json::{Raw, Writer};
@@ -10,7 +11,6 @@ use crate::model::conversation::Positions;
 use crate::model::request::{Content, Envelope, Item, ItemKind, ItemPosition, Part, Request, Role};
 use crate::profile::{BodyWriter, Profile};
 use crate::protocols::anthropic::HEADERS;
-use crate::protocols::anthropic::blocks::write_blocks;
 use crate::protocols::splicing::Splice;
 use crate::{EncodedRequest, id};
 
@@ -73,7 +73,9 @@ pub(crate) fn splice(splice: &Splice<'_>) -> EncodedRequest {
                 (key, _) => body.field(key, value),
             }
         }
-        thinking.into_iter().for_each(|thinking| write_thinking(thinking, request, &model, body));
+        if let Some(thinking) = thinking {
+            write_thinking(thinking, request, &model, body);
+        }
         body.field("stream", &true);
     });
     let [version, client_betas] = HEADERS.map(|name| request.metadata(name).map(ToString::to_string));
@@ -99,7 +101,8 @@ pub(crate) fn splice(splice: &Splice<'_>) -> EncodedRequest {
 
 /// Returns a replacement for the client's `thinking` field, if the model, the config or the output limit rules it out.
 fn replacement_thinking(request: &Request, profile: &Profile, max_tokens: u64) -> Option<Thinking> {
-    let (model, asked) = (ModelCapabilities::new(profile), request.options.effort.as_deref());
+    let model = ModelCapabilities::new(profile);
+    let asked = request.options.effort.as_deref();
     let written = request.field("thinking")?.reopen();
     let kind = written.root().get("type").str()?;
     let is_refused = request.model != profile.model && !model.accepts_thinking_type(&kind);
@@ -192,9 +195,9 @@ fn write_messages(request: &Request, items: &[Item], writer: &mut Writer, positi
             for item in &message.items {
                 match &item.kind {
                     ItemKind::Message { parts, .. } => {
-                        parts.iter().for_each(|part| {
-                            positions.push(ItemPosition { part: Some(part.position), ..item.item_position() })
-                        });
+                        for part in parts {
+                            positions.push(ItemPosition { part: Some(part.position), ..item.item_position() });
+                        }
                     }
                     _ => positions.push(item.item_position()),
                 }
@@ -209,7 +212,11 @@ fn write_messages(request: &Request, items: &[Item], writer: &mut Writer, positi
                 } else {
                     writer.field("role", "user");
                 }
-                writer.key("content").array(|writer| message.items.iter().for_each(|item| write_blocks(item, writer)));
+                writer.key("content").array(|writer| {
+                    for item in &message.items {
+                        write_blocks(item, writer);
+                    }
+                });
             });
         }
     });

@@ -164,7 +164,9 @@ impl ReplyWriter for ChatReplyWriter {
         });
         // The outbox ignores events if the reply is not streamed, and ignores the body if it is.
         self.write_chunk(reason, outbox, |_| {});
-        if let Some(usage) = usage.filter(|_| self.streams_usage) {
+        if self.streams_usage
+            && let Some(usage) = usage
+        {
             outbox.event("", |writer| {
                 self.write_head("chat.completion.chunk", writer);
                 writer.key("choices").array(|_| {});

@@ -43,7 +43,9 @@ pub fn read_request(body: Json<'_>) -> Result<Request, RequestError> {
             let problem = "must be `system`, `developer`, `user`, `assistant` or `tool`";
             RequestError::new(format!("messages[{index}].role"), problem)
         })?;
-        kinds.into_iter().for_each(|kind| items.push(Item::made(kind, items.len())));
+        for kind in kinds {
+            items.push(Item::made(kind, items.len()));
+        }
     }
     let tools =
         RequestError::check_list(body, "tools")?.elements().enumerate().map(read_tool).collect::<Result<_, _>>()?;
@@ -77,7 +79,8 @@ fn read_message(message: Json<'_>) -> Option<Vec<ItemKind>> {
         "user" => Role::User,
         "assistant" => Role::Assistant,
         "tool" | "function" => {
-            let (call_id, kind) = (message.get("tool_call_id").text().unwrap_or_default(), ToolKind::Function);
+            let call_id = message.get("tool_call_id").text().unwrap_or_default();
+            let kind = ToolKind::Function;
             return Some(vec![ItemKind::Output(Output { call_id, kind, parts, is_error: false, tools: Vec::new() })]);
         }
         _ => return None,
@@ -118,7 +121,8 @@ fn read_content(part: Json<'_>) -> Content {
         let location = url.text().map_or(Location::Invalid, Location::from_url);
         Content::Media(Media { kind, location, label: label.text() })
     };
-    let (image, file) = (part.get("image_url"), part.get("file"));
+    let image = part.get("image_url");
+    let file = part.get("file");
     match part.get("text").or(part.get("refusal")).or(part).text() {
         Some(text) => Content::Text(text),
         None if image.is_set() => media(MediaKind::Image, image.get("url").or(image), image.get("detail")),
@@ -142,7 +146,9 @@ fn read_tool((index, declared): (usize, Json<'_>)) -> Result<Tool, RequestError>
 }
 
 fn read_options(body: Json<'_>) -> Options {
-    let (choice, stop, format) = (body.get("tool_choice"), body.get("stop"), body.get("response_format"));
+    let choice = body.get("tool_choice");
+    let stop = body.get("stop");
+    let format = body.get("response_format");
     let mut chat_fields = serde_json::Map::new();
     for (key, value) in body.fields() {
         let is_extra = value.is_set() && !KNOWN_FIELDS.iter().any(|name| key.is(name));

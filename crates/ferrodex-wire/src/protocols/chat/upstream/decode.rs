@@ -178,7 +178,8 @@ impl ChatReader {
 
     fn read_usage(&self, usage: Json<'_>) -> Option<Usage> {
         let input = usage.get("prompt_tokens").u64()?;
-        let (details, output) = (usage.get("prompt_tokens_details"), usage.get("completion_tokens").u64().unwrap_or(0));
+        let details = usage.get("prompt_tokens_details");
+        let output = usage.get("completion_tokens").u64().unwrap_or(0);
         let reasoning = usage.get("completion_tokens_details").get("reasoning_tokens").u64().unwrap_or(0);
         // Providers report cached tokens under different names.
         let names = self.cached_tokens_field.as_deref().into_iter().chain(["prompt_cache_hit_tokens", "cached_tokens"]);

@@ -15,7 +15,8 @@ use crate::protocols::encoding::{COMMON_EFFORTS, EncodeReport, ToolSelection};
 use crate::quirks::{Quirks, ThinkSwitch};
 
 pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedRequest {
-    let (options, quirks) = (&conversation.options, &profile.quirks);
+    let options = &conversation.options;
+    let quirks = &profile.quirks;
     let mut report = EncodeReport::default();
     let selection = ToolSelection::new(conversation, profile, &mut report);
     let unenforced =

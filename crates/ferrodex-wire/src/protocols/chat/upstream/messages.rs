@@ -63,7 +63,9 @@ impl ChatHistoryWriter<'_> {
         let texts =
             parts.iter().filter_map(|part| if let UserContent::Text(text) = &part.value { Some(text) } else { None });
         self.write_message("user", |writer, report| {
-            parts.iter().for_each(|part| report.positions.push(part.position));
+            for part in parts {
+                report.positions.push(part.position);
+            }
             if texts.clone().count() == parts.len() {
                 writer.field("content", &Joined(texts, "\n\n"));
                 return;
@@ -87,7 +89,9 @@ impl ChatHistoryWriter<'_> {
             _ => None,
         });
         self.write_message("assistant", |writer, report| {
-            blocks.iter().for_each(|block| report.positions.push(block.position));
+            for block in blocks {
+                report.positions.push(block.position);
+            }
             reasoning.write_with_content(texts, writer);
             if encoding::calls(blocks).next().is_some() {
                 writer.key("tool_calls").array(|writer| {
@@ -224,19 +228,27 @@ impl<'a> MessageReasoning<'a> {
         let joined = Joined(&self.texts, "");
         match self.form {
             Some(ReasoningFormat::ThinkTags) => {
-                let (open, close, gap) = (Text::from("<think>\n"), Text::from("</think>"), Text::from("\n\n"));
+                let open = Text::from("<think>\n");
+                let close = Text::from("</think>");
+                let gap = Text::from("\n\n");
                 let mut pieces: Vec<&Text> = [&open].into_iter().chain(&self.texts).chain([&close]).collect();
-                texts.for_each(|text| pieces.extend([&gap, text]));
+                for text in texts {
+                    pieces.extend([&gap, text]);
+                }
                 writer.field("content", &Joined(pieces, ""));
             }
             Some(ReasoningFormat::ThinkingChunk) => writer.key("content").array(|writer| {
                 writer.object(|writer| {
                     writer.field("type", "thinking");
-                    writer
-                        .key("thinking")
-                        .array(|writer| self.texts.iter().for_each(|text| write_text_part(text, writer)));
+                    writer.key("thinking").array(|writer| {
+                        for text in &self.texts {
+                            write_text_part(text, writer);
+                        }
+                    });
                 });
-                texts.for_each(|text| write_text_part(text, writer));
+                for text in texts {
+                    write_text_part(text, writer);
+                }
             }),
             _ => writer.field("content", &Joined(texts, "\n\n")),
         }

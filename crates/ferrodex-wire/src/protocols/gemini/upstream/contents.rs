@@ -156,7 +156,9 @@ fn write_function_response(
     });
     if media.iter().any(Option::is_some) {
         writer.key("parts").array(|writer| {
-            media.iter().flatten().for_each(|data| writer.object(|writer| write_inline_data(*data, writer)));
+            for data in media.iter().flatten() {
+                writer.object(|writer| write_inline_data(*data, writer));
+            }
         });
     }
 }

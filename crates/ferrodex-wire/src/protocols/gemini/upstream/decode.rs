@@ -55,7 +55,8 @@ impl EventReader for GeminiReader {
 
 impl GeminiReader {
     fn read_part(&mut self, part: Json<'_>, events: &mut Vec<Event>) -> Result<(), Failure> {
-        let (call, value) = (part.get("functionCall"), non_empty_string(part.get("thoughtSignature")));
+        let call = part.get("functionCall");
+        let value = non_empty_string(part.get("thoughtSignature"));
         if call.is_object() {
             let signature = ReasoningSignature {
                 form: ReasoningFormat::ThoughtSignature,
@@ -71,10 +72,8 @@ impl GeminiReader {
             });
             return Ok(());
         }
-        let (text, signature) = (
-            self.pieces.pass(part.get("text")),
-            value.map(|value| ReasoningSignature::signed(ReasoningFormat::ThoughtSignature, value)),
-        );
+        let text = self.pieces.pass(part.get("text"));
+        let signature = value.map(|value| ReasoningSignature::signed(ReasoningFormat::ThoughtSignature, value));
         if part.get("thought").bool() == Some(true) {
             // A summary with no signature is only shown to the user, and is never sent back.
             emit(Event::Reasoning, text, events);

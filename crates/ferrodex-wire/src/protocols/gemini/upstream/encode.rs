@@ -21,7 +21,8 @@ const MAX_STOP_SEQUENCES: usize = 5;
 const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'@');
 
 pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedRequest {
-    let (options, name) = (&conversation.options, profile.model.trim_start_matches("models/"));
+    let options = &conversation.options;
+    let name = profile.model.trim_start_matches("models/");
     // An alias with no version, such as `gemini-flash-latest`, is assumed to be a current model.
     let version = name.strip_prefix("gemini-").map(|rest| encoding::model_version(rest).unwrap_or((3, 7)));
     let is_current = version >= Some((3, 0));
@@ -48,7 +49,7 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
         body.field_with("generationConfig", |writer| {
             writer.object(|writer| {
                 write_limits(options, profile, writer);
-                if let Some(format) = options.format.as_ref().filter(|_| can_enforce_format) {
+                if can_enforce_format && let Some(format) = &options.format {
                     writer.field("responseMimeType", "application/json");
                     if let Format::Schema { schema, .. } = format {
                         writer.field("responseJsonSchema", &without_tuples(schema.clone()));
@@ -106,7 +107,9 @@ fn write_tools(selection: &ToolSelection<'_>, quirks: &Quirks, body: &mut BodyWr
         writer.array(|writer| {
             writer.object(|writer| {
                 writer.key("functionDeclarations").array(|writer| {
-                    selection.functions.iter().for_each(|function| writer.object(|writer| declare(function, writer)));
+                    for function in &selection.functions {
+                        writer.object(|writer| declare(function, writer));
+                    }
                 });
             });
         });

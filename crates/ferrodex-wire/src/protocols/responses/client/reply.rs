@@ -24,7 +24,7 @@ const KNOWN_METADATA_EVENTS: [&str; 3] = ["response.in_progress", "response.queu
 /// Creates the writer for one reply to `request`.
 pub fn reply(request: &Request, is_codex: bool, now: Timestamp) -> Box<dyn ReplyWriter> {
     // Codex does not read the fields that a response repeats, and its tools take many kilobytes, so it gets none.
-    let echoed = |key: &str| request.field(key).filter(|_| !is_codex).map(Raw::detached);
+    let echoed = |key: &str| if is_codex { None } else { request.field(key).map(Raw::detached) };
     Box::new(ResponsesReplyWriter {
         id: id::mint("resp_"),
         model: Text::from(&*request.model),
@@ -133,7 +133,9 @@ impl ResponsesReplyWriter {
                 Some(tools) => writer.field("tools", tools),
                 None => writer.key("tools").array(|_| {}),
             }
-            self.settings.iter().for_each(|(key, value)| writer.field(key, value));
+            for (key, value) in &self.settings {
+                writer.field(key, value);
+            }
             writer.nulls(match status {
                 "failed" => &["incomplete_details"],
                 "incomplete" => &["error"],
@@ -202,7 +204,7 @@ fn output_item(id: &Text, kind: ItemKind, status: &str) -> Raw {
 }
 
 /// Builds a reasoning item. It has no `content`, and its id has no underscore, which makes Codex leave the id out when
-/// it sends the item back. The backend accepts the item only in that form.
+/// it sends the item back. In that form the backend accepts it.
 fn reasoning_item(id: &Text, text: Option<&Text>) -> Raw {
     Raw::written(|writer| {
         writer.object(|writer| {

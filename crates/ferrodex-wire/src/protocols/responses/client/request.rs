@@ -9,7 +9,8 @@ use crate::protocols::responses::tool::{read_name, read_tools};
 /// Reads an HTTP body or a `response.create` message. A damaged item in the history does not make this fail.
 pub fn read_request(body: Json<'_>) -> Result<Request, RequestError> {
     let request = Request::read_common(ClientProtocol::Responses, body)?;
-    let (input, tools) = (body.get("input"), RequestError::check_list(body, "tools")?);
+    let input = body.get("input");
+    let tools = RequestError::check_list(body, "tools")?;
     let items = match input.text() {
         Some(text) => vec![Item::note(vec![Part::text(text, 0)], 0)],
         None if input.is_array() => {

@@ -98,7 +98,8 @@ fn read_message(json: Json<'_>) -> ParsedItem {
 
 fn read_reasoning(json: Json<'_>) -> Reasoning {
     let texts = |list: Json<'_>| list.elements().filter_map(|part| part.get("text").text()).collect::<Vec<_>>();
-    let (summary, content) = (texts(json.get("summary")), json.get("content"));
+    let summary = texts(json.get("summary"));
+    let content = json.get("content");
     Reasoning {
         summary: if summary.is_empty() { texts(content) } else { summary },
         blob: json.get("encrypted_content").text().filter(|blob| !blob.is_empty()),

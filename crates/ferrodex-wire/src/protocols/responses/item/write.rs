@@ -87,7 +87,9 @@ pub(crate) fn write_item_fields(item: &Item, writer: &mut Writer) {
         ItemKind::AgentMessage(parts) => write_parts(parts, "input_text", writer.key("content")),
         ItemKind::Reasoning(reasoning) => {
             writer.key("summary").array(|writer| {
-                reasoning.summary.iter().for_each(|text| write_text_part("summary_text", text, writer));
+                for text in &reasoning.summary {
+                    write_text_part("summary_text", text, writer);
+                }
             });
             // The backend has been seen to refuse encrypted content when its item lacked this null.
             writer.field("content", &());

@@ -41,7 +41,8 @@ enum FinalEvent {
 
 impl EventReader for ResponsesReader {
     fn read(&mut self, event: Json<'_>, events: &mut Vec<Event>) -> Result<(), Failure> {
-        let (item, index) = (|| event.get("item"), || event.get("output_index").u64());
+        let item = || event.get("item");
+        let index = || event.get("output_index").u64();
         match event.get("type").str().unwrap_or_default().trim_start_matches("response.") {
             "output_text.delta" | "refusal.delta" => {
                 let text = self.pieces.pass(event.get("delta"));
@@ -104,7 +105,8 @@ impl ResponsesReader {
     /// Emits a reasoning delta. If the server streams both a summary and the full text, only the one that starts first
     /// is read.
     fn read_reasoning_delta(&mut self, form: ReasoningFormat, event: Json<'_>, events: &mut Vec<Event>) {
-        let (text, part) = (self.pieces.pass(event.get("delta")), event.get("summary_index").u64());
+        let text = self.pieces.pass(event.get("delta"));
+        let part = event.get("summary_index").u64();
         if text.is_empty() || self.streamed_reasoning.is_some_and(|open| open != form) {
             return;
         }
@@ -139,7 +141,8 @@ impl ResponsesReader {
     }
 
     fn read_call(&mut self, item: Json<'_>, index: Option<u64>, events: &mut Vec<Event>) -> Result<(), Failure> {
-        let (id, arguments) = (non_empty_string(item.get("call_id")), item.get("arguments"));
+        let id = non_empty_string(item.get("call_id"));
+        let arguments = item.get("arguments");
         // The id or the index may be missing or reused, so at least one must match and neither may differ.
         let is_same = |call: &PartialCall| {
             let same_id = call.id.as_ref().zip(id.as_ref()).map(|(known, received)| known == received);
@@ -163,7 +166,8 @@ impl ResponsesReader {
     }
 
     fn read_reasoning(&mut self, item: Json<'_>, events: &mut Vec<Event>) {
-        let (summary, content) = (join_texts(item.get("summary"), "\n\n"), join_texts(item.get("content"), ""));
+        let summary = join_texts(item.get("summary"), "\n\n");
+        let content = join_texts(item.get("content"), "");
         let blob = item.get("encrypted_content").text().filter(|blob| !blob.is_empty());
         let (form, text) = if content.is_empty() {
             (ReasoningFormat::Summary, &summary)

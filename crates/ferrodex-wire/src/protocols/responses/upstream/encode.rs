@@ -17,7 +17,8 @@ const MIN_OUTPUT: u64 = 16;
 const MAX_CACHE_KEY: usize = 64;
 
 pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedRequest {
-    let (options, quirks) = (&conversation.options, &profile.quirks);
+    let options = &conversation.options;
+    let quirks = &profile.quirks;
     let mut report = EncodeReport::default();
     let selection = ToolSelection::new(conversation, profile, &mut report);
     // OpenAI refuses `json_object` unless the input happens to say "JSON".

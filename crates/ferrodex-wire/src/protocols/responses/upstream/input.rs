@@ -40,7 +40,9 @@ impl InputWriter<'_> {
         write_fields: impl FnOnce(&mut Writer, &mut EncodeReport),
     ) {
         self.report.positions.next_entry();
-        positions.into_iter().for_each(|position| self.report.positions.push(position));
+        for position in positions {
+            self.report.positions.push(position);
+        }
         self.writer.object(|writer| {
             writer.field("type", kind);
             write_fields(writer, self.report);
@@ -57,9 +59,11 @@ impl InputWriter<'_> {
     fn write_user(&mut self, parts: &[Positioned<UserContent>]) {
         self.write_item("message", parts.iter().map(|part| part.position), |writer, report| {
             writer.field("role", "user");
-            writer
-                .key("content")
-                .array(|writer| parts.iter().for_each(|part| write_user_content(&part.value, writer, report)));
+            writer.key("content").array(|writer| {
+                for part in parts {
+                    write_user_content(&part.value, writer, report);
+                }
+            });
         });
     }
 
@@ -105,7 +109,9 @@ impl InputWriter<'_> {
                 writer.field("call_id", &result.id);
                 if holds_media {
                     writer.key("output").array(|writer| {
-                        result.content.iter().for_each(|part| write_user_content(part, writer, report))
+                        for part in &result.content {
+                            write_user_content(part, writer, report);
+                        }
                     });
                 } else {
                     writer.field("output", &Joined(encoding::result_texts(result), "\n"));

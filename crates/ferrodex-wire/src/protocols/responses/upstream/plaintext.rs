@@ -27,9 +27,17 @@ pub(super) fn write_namespace(namespace: Json<'_>, writer: &mut Writer) {
 fn write_unencrypted(json: Json<'_>, writer: &mut Writer) {
     if json.is_object() {
         let kept = json.fields().filter(|(key, value)| !(key.is("encrypted") && value.bool().is_some()));
-        writer.object(|writer| kept.for_each(|(key, value)| write_unencrypted(value, writer.key(&key))));
+        writer.object(|writer| {
+            for (key, value) in kept {
+                write_unencrypted(value, writer.key(&key));
+            }
+        });
     } else if json.is_array() {
-        writer.array(|writer| json.elements().for_each(|element| write_unencrypted(element, writer)));
+        writer.array(|writer| {
+            for element in json.elements() {
+                write_unencrypted(element, writer);
+            }
+        });
     } else {
         writer.value(&json);
     }

@@ -80,8 +80,8 @@ impl ResponsesRelay {
         header.str().is_some_and(|name| !is_shown(&name, self.options.is_renamed))
     }
 
-    fn lists_hidden_header(&self, holder: Json<'_>) -> bool {
-        holder.get("headers").fields().any(|(name, _)| self.is_hidden(name))
+    fn lists_hidden_header(&self, object: Json<'_>) -> bool {
+        object.get("headers").fields().any(|(name, _)| self.is_hidden(name))
     }
 
     fn write_without_hidden_headers(&self, json: Json<'_>, writer: &mut Writer) {
@@ -142,7 +142,8 @@ impl ResponsesRelay {
         }
         let stop = stop_reason(event, response);
         let name = if stop == StopReason::Done { "response.completed" } else { "response.incomplete" };
-        let (id, usage) = (response.get("id").string(), response.get("usage"));
+        let id = response.get("id").string();
+        let usage = response.get("usage");
         events.extend(read_usage(usage).map(Event::Usage));
         let is_usable = id.is_some()
             && has_expected_counts(usage)
@@ -168,7 +169,9 @@ impl ResponsesRelay {
         writer.field("id", &response.get("id").text().unwrap_or_else(|| id::mint("resp_")));
         writer.fields_except(response, &["id", "output", "usage", "headers"]);
         writer.key("output").array(|writer| {
-            response.get("output").elements().for_each(|item| writer.value(&self.restored(item).or(item.raw())));
+            for item in response.get("output").elements() {
+                writer.value(&self.restored(item).or(item.raw()));
+            }
         });
         match read_usage(response.get("usage")) {
             Some(_) if has_expected_counts(response.get("usage")) => writer.field("usage", &response.get("usage")),

@@ -28,7 +28,8 @@ type RequiredField = (&'static str, Option<Raw>);
 impl Splice<'_> {
     /// Writes the upstream's copy of the request. The body is the client's own buffer if nothing in it has to change.
     pub(crate) fn for_openai(&self) -> EncodedRequest {
-        let (request, profile) = (self.request, self.profile);
+        let request = self.request;
+        let profile = self.profile;
         let mut changes = self.required_fields();
         // A field is already right only if it occurs once with the required value, or is absent as required.
         changes.retain(|(key, value)| !request.fields_named(key).eq(value));
@@ -40,7 +41,9 @@ impl Splice<'_> {
             request.body.clone().into()
         } else {
             profile.body(|body| {
-                changes.iter().for_each(|(key, value)| body.optional(key, value));
+                for (key, value) in &changes {
+                    body.optional(key, value);
+                }
                 for (key, value) in &request.fields {
                     let key = key.decode();
                     if key != "input" && !is_changed(&key) {
@@ -92,7 +95,9 @@ impl Splice<'_> {
             fields.push(("store", is_turn.then(|| Raw::of(&false))));
             fields.extend(NOT_FOR_CHATGPT.map(|key| (key, None)));
         }
-        if let Some(tools) = self.request.field("tools").filter(|_| self.rewrites_tools()) {
+        if self.rewrites_tools()
+            && let Some(tools) = self.request.field("tools")
+        {
             fields.push(("tools", Some(Raw::written(|writer| self.write_tools(tools.reopen().root(), writer)))));
         }
         fields
@@ -100,7 +105,8 @@ impl Splice<'_> {
 
     /// Returns the client's `reasoning` field, with the effort that the profile resolves.
     fn reasoning_field(&self) -> Option<Raw> {
-        let (written, asked) = (self.request.field("reasoning"), self.request.options.effort.as_deref());
+        let written = self.request.field("reasoning");
+        let asked = self.request.options.effort.as_deref();
         let effort = match self.profile.effort(asked) {
             // Only the ChatGPT backend has this effort.
             Some("ultra") if !self.is_chatgpt() => Some("max"),
@@ -176,7 +182,8 @@ impl Splice<'_> {
         let is_azure = self.profile.dialect == Dialect::Azure;
         writer.array(|writer| {
             for tool in list.elements() {
-                let (is_namespace, name) = (tool.get("type").is("namespace"), tool.get("name"));
+                let is_namespace = tool.get("type").is("namespace");
+                let name = tool.get("name");
                 if is_namespace && self.plaintext_messages && name.is(plaintext::RESERVED) {
                     plaintext::write_namespace(tool, writer);
                 } else if is_azure && tool.get("description").is("") {
@@ -198,9 +205,11 @@ fn positions(items: &[Item]) -> Positions {
         positions.next_entry();
         match item.kind.parts() {
             [] => positions.push(item.item_position()),
-            parts => parts
-                .iter()
-                .for_each(|part| positions.push(ItemPosition { part: Some(part.position), ..item.item_position() })),
+            parts => {
+                for part in parts {
+                    positions.push(ItemPosition { part: Some(part.position), ..item.item_position() });
+                }
+            }
         }
     }
     positions
@@ -211,7 +220,8 @@ fn positions(items: &[Item]) -> Positions {
 /// A response on the upstream can be continued only while the history that it holds would still be written the same
 /// way. The caller checks that by comparing fingerprints.
 pub fn edits(items: &[Item], covered: usize) -> [u8; 32] {
-    let (mut hasher, mut expected) = (blake3::Hasher::new(), 0);
+    let mut hasher = blake3::Hasher::new();
+    let mut expected = 0;
     for item in items.iter().filter(|item| item.position < covered) {
         for dropped in expected..item.position {
             hasher.update(&dropped.to_le_bytes());

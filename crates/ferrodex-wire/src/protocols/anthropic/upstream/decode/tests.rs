@@ -38,13 +38,15 @@ fn every_thinking_block_ends_with_its_signature_even_with_no_text() {
         block(3, json!({"type": "text", "text": ""}), &[("text_delta", "text", "a"), ("citations_delta", "text", "b")]),
         stop("end_turn"),
     ]);
-    let expected = "reasoning hm | reasoning-end Thinking S1 | reasoning-end Thinking S2 | reasoning-end RedactedThinking D | text a | finish Done";
+    let expected = "reasoning hm | reasoning-end Thinking S1 | reasoning-end Thinking S2 | \
+                    reasoning-end RedactedThinking D | text a | finish Done";
     assert_eq!(decoded, expected);
 }
 
 #[test]
 fn the_stop_reason_decides_which_calls_go_on() {
-    let (complete, end) = (tool(0, &["{\"x\"", ":1}"]), vec![json!({"type": "message_stop"})]);
+    let complete = tool(0, &["{\"x\"", ":1}"]);
+    let end = vec![json!({"type": "message_stop"})];
     let overloaded = vec![json!({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}})];
     for (parts, expected) in [
         (vec![complete.clone(), tool(1, &[]), stop("tool_use")], r#"call run({"x":1}) | call run() | finish Done"#),

@@ -42,7 +42,7 @@ const Y: &str = r#"{"y":2}"#;
 fn one_call_is_assembled_however_it_was_fragmented() {
     let (head, tail) = X.split_at(4);
     for (case, pieces) in [
-        ("whole", vec![piece(0, "a", "run", X)]),
+        ("in one piece", vec![piece(0, "a", "run", X)]),
         ("no index", vec![piece((), "a", "run", head), piece((), (), (), tail)]),
         ("no id", vec![piece(0, (), "run", head), piece(0, "", "", tail)]),
         ("name repeated", vec![piece(0, "a", "run", head), piece(0, "a", "run", tail), piece(0, "a", "run", "")]),
@@ -66,7 +66,8 @@ fn one_call_is_assembled_however_it_was_fragmented() {
 
 #[test]
 fn parallel_calls_stay_apart_whichever_ids_and_indexes_they_lack() {
-    let (x, y) = (X.split_at(4), Y.split_at(4));
+    let x = X.split_at(4);
+    let y = Y.split_at(4);
     let bare = |arguments| json!({"function": {"name": "run", "arguments": arguments}});
     let interleaved = |a: Value, b: Value| {
         vec![
@@ -99,7 +100,9 @@ fn brackets_inside_a_string_do_not_split_a_call() {
 
 #[test]
 fn only_an_answer_known_to_be_complete_is_finished() {
-    let (complete, half, done) = (piece(0, "a", "run", X), piece(1, "b", "run", "{\"y"), Value::from("[DONE]"));
+    let complete = piece(0, "a", "run", X);
+    let half = piece(1, "b", "run", "{\"y");
+    let done = Value::from("[DONE]");
     for (quirks, payloads, expected) in [
         ("", vec![content("a"), finish("stop")], "text a | finish Done"),
         ("", vec![content("a"), done.clone(), content("b")], "text a | finish Done"),

@@ -9,7 +9,7 @@ use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::Profile;
 use crate::testing::upstream::{call, function, profile, reasoning_block, schema_format, text};
 
-/// The fields that `dialogue` gets besides those that every request has.
+/// The fields that `conversation` gets besides those that every request has.
 fn extras(conversation: &Conversation, profile: &Profile) -> Value {
     let mut body = conversation.body(Chat, profile);
     let usual = ["model", "messages", "tools", "stream", "stream_options"];
@@ -81,7 +81,8 @@ fn a_named_choice_is_adapted_to_the_providers_limits() {
 fn refused_options_are_left_out_and_a_refused_schema_is_asked_for_in_the_prompt() {
     let mut conversation = Conversation::opening();
     conversation.options.format = schema_format(json!({"title": "Mark"}));
-    (conversation.options.temperature, conversation.options.parallel_tool_calls) = (Some(0.2), Some(true));
+    conversation.options.temperature = Some(0.2);
+    conversation.options.parallel_tool_calls = Some(true);
     let strict = profile("m", "no-json-schema no-sampling no-parallel");
     assert_eq!(extras(&conversation, &strict), json!({"response_format": {"type": "json_object"}}));
     assert!(

@@ -27,7 +27,8 @@ fn each_signature_stays_with_its_part() {
         finish("STOP"),
     ];
     let expected = "reasoning hm | reasoning-end ThoughtSignature S1 | text a | signed ThoughtSignature S2 | \
-                    call run({\"x\":1}) ThoughtSignature S3 | call run() ThoughtSignature g1 | call run({}) | finish Done";
+                    call run({\"x\":1}) ThoughtSignature S3 | call run() ThoughtSignature g1 | \
+                    call run({}) | finish Done";
     assert_eq!(read(&chunks), expected);
     assert_eq!(read(&[json!(chunks)]), expected, "as one array");
 }

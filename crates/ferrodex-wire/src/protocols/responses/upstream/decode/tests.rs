@@ -28,11 +28,14 @@ fn read(events: &[Value]) -> String {
 #[test]
 fn output_is_read_once_from_wherever_it_first_appears() {
     let reasoning = json!({"type": "reasoning", "id": "rs_1", "summary": [{"text": "hm"}], "encrypted_content": "B"});
-    let (message, new_call) = (json!({"type": "message", "content": [{"text": "a"}]}), call("c", "{}"));
+    let message = json!({"type": "message", "content": [{"text": "a"}]});
+    let new_call = call("c", "{}");
     let all = [&reasoning, &message, &new_call];
     let done = all.map(|finished| item("done", finished));
-    let (thinking, text) = (delta("reasoning_summary_text", "hm"), delta("output_text", "a"));
-    let (opened, arguments) = (item("added", &call("c", "")), delta("function_call_arguments", "{}"));
+    let thinking = delta("reasoning_summary_text", "hm");
+    let text = delta("output_text", "a");
+    let opened = item("added", &call("c", ""));
+    let arguments = delta("function_call_arguments", "{}");
     let [reasoning_done, message_done, call_done] = done.clone();
     for (case, events) in [
         (

@@ -39,7 +39,8 @@ fn reasoning_returns_in_the_form_that_its_server_wants() {
 #[test]
 fn each_dialect_gets_only_the_options_that_it_takes() {
     let mut conversation = Conversation::opening();
-    (conversation.options.max_output_tokens, conversation.options.temperature) = (Some(1), Some(0.5));
+    conversation.options.max_output_tokens = Some(1);
+    conversation.options.temperature = Some(0.5);
     conversation.options.cache_key = Some("k".into());
     for (dialect, expected) in [
         (Dialect::Portable, json!([16, 0.5, null, null])),

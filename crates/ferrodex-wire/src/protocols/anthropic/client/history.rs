@@ -1,10 +1,11 @@
-//! Converts a client's messages to items, and items back to content blocks for a spliced request.
+//! Reads a client's messages and their content blocks into items.
 
-use crate::json::{Json, Raw, Text, Writer};
+use crate::json::{Json, Raw, Text};
 use crate::model::request::{
     Call, Content, Envelope, Item, ItemKind, Location, Media, MediaKind, Output, Part, Reasoning, RequestError, Role,
     Source, Tool, ToolKind, ToolName,
 };
+use crate::protocols::anthropic::is_tool_reference;
 
 /// Reads `messages` into items, and one envelope for each message. Each call, tool result and thinking block becomes an
 /// item of its own, and each run of other blocks becomes one message item.
@@ -69,11 +70,6 @@ fn read_block(block: Json<'_>, role: Role, tools: &[Tool]) -> Option<ItemKind> {
     })
 }
 
-/// Whether a block of a tool result names a tool that a search found.
-fn is_tool_reference(block: &Json<'_>) -> bool {
-    block.get("type").is("tool_reference")
-}
-
 fn read_result(block: Json<'_>, tools: &[Tool]) -> Output {
     let content = block.get("content");
     let listed = content.elements().enumerate().filter(|(_, block)| !is_tool_reference(block));
@@ -89,7 +85,8 @@ fn read_result(block: Json<'_>, tools: &[Tool]) -> Output {
 }
 
 fn read_part(block: Json<'_>, position: usize) -> Part {
-    let (type_name, source) = (block.get("type").str().unwrap_or_default(), block.get("source"));
+    let type_name = block.get("type").str().unwrap_or_default();
+    let source = block.get("source");
     let kind = if type_name == "image" { MediaKind::Image } else { MediaKind::Document };
     let media = |location| Content::Media(Media { kind, location, label: block.get("title").text() });
     let content = match (&*type_name, &*source.get("type").str().unwrap_or_default()) {
@@ -111,54 +108,4 @@ fn readable_text(block: Json<'_>) -> Option<Text> {
         let texts: Vec<Text> = inner.elements().filter_map(|block| block.get("text").text()).collect();
         (!texts.is_empty()).then(|| Text::join(&texts, "\n"))
     })
-}
-
-/// Writes the blocks of an item. An edited item keeps every field that the neutral model does not have.
-pub(super) fn write_blocks(item: &Item, writer: &mut Writer) {
-    let original = match (&item.source, &item.kind) {
-        (_, ItemKind::Message { parts, .. }) => {
-            for part in parts {
-                write_part(part, writer);
-            }
-            return;
-        }
-        (Source::Intact(raw), _) => {
-            writer.value(raw);
-            return;
-        }
-        (Source::Edited(raw), _) => raw.reopen(),
-        (Source::Made, _) => Raw::of(&()).reopen(),
-    };
-    let original = original.root();
-    writer.object(|writer| match &item.kind {
-        ItemKind::Call(call) => {
-            writer.fields_except(original, &["id"]);
-            writer.field("id", &call.call_id);
-        }
-        ItemKind::Output(output) => {
-            writer.field("type", "tool_result");
-            writer.field("tool_use_id", &output.call_id);
-            writer.key("content").array(|writer| {
-                output.parts.iter().for_each(|part| write_part(part, writer));
-                for reference in original.get("content").elements().filter(is_tool_reference) {
-                    writer.value(&reference);
-                }
-            });
-            writer.optional("is_error", &output.is_error.then_some(true));
-            writer.fields_except(original, &["type", "tool_use_id", "content", "is_error"]);
-        }
-        _ => writer.fields_except(original, &[]),
-    });
-}
-
-fn write_part(part: &Part, writer: &mut Writer) {
-    match (&part.source, &part.content) {
-        (Some(raw), _) => writer.value(raw),
-        (None, Content::Text(text)) => writer.object(|writer| {
-            writer.field("type", "text");
-            writer.field("text", text);
-        }),
-        // The client's block was not an object, so there is nothing valid to send.
-        (None, _) => {}
-    }
 }

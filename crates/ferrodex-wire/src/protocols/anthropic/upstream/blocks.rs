@@ -1,0 +1,57 @@
+//! Writes the items of a spliced request as content blocks again.
+
+use crate::json::{Raw, Writer};
+use crate::model::request::{Content, Item, ItemKind, Part, Source};
+use crate::protocols::anthropic::is_tool_reference;
+
+/// Writes the blocks of an item. An edited item keeps every field that the neutral model does not have.
+pub(super) fn write_blocks(item: &Item, writer: &mut Writer) {
+    let original = match (&item.source, &item.kind) {
+        (_, ItemKind::Message { parts, .. }) => {
+            for part in parts {
+                write_part(part, writer);
+            }
+            return;
+        }
+        (Source::Intact(raw), _) => {
+            writer.value(raw);
+            return;
+        }
+        (Source::Edited(raw), _) => raw.reopen(),
+        (Source::Made, _) => Raw::of(&()).reopen(),
+    };
+    let original = original.root();
+    writer.object(|writer| match &item.kind {
+        ItemKind::Call(call) => {
+            writer.fields_except(original, &["id"]);
+            writer.field("id", &call.call_id);
+        }
+        ItemKind::Output(output) => {
+            writer.field("type", "tool_result");
+            writer.field("tool_use_id", &output.call_id);
+            writer.key("content").array(|writer| {
+                for part in &output.parts {
+                    write_part(part, writer);
+                }
+                for reference in original.get("content").elements().filter(is_tool_reference) {
+                    writer.value(&reference);
+                }
+            });
+            writer.optional("is_error", &output.is_error.then_some(true));
+            writer.fields_except(original, &["type", "tool_use_id", "content", "is_error"]);
+        }
+        _ => writer.fields_except(original, &[]),
+    });
+}
+
+fn write_part(part: &Part, writer: &mut Writer) {
+    match (&part.source, &part.content) {
+        (Some(raw), _) => writer.value(raw),
+        (None, Content::Text(text)) => writer.object(|writer| {
+            writer.field("type", "text");
+            writer.field("text", text);
+        }),
+        // The client's block was not an object, so there is nothing valid to send.
+        (None, _) => {}
+    }
+}
