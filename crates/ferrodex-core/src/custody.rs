@@ -1,14 +1,29 @@
-//! Custody of opaque values: where each came from, where it may go, and what follows when it is refused.
+//! Tracks where each opaque value came from, decides where it may be sent, and recovers when an upstream rejects it.
 //!
-//! A turn takes a [`LedgerKeys`] of its history to ask the [`ledger`], then has the history [`cleared`] for its
-//! [`Destination`] by the one [`rule`]. What the reply shows is written down by [`witness`], and a rejection goes to
-//! [`recovery`]. [`heal`] applies the same rule to a history on disk.
+//! An *opaque value* is data in a conversation that only its *issuer* (an endpoint and an account there) can check,
+//! such as encrypted reasoning or a thinking signature. A client replays these values in every turn, and an upstream
+//! rejects the whole request if one of them is not its own. The *ledger* records what happened to each value.
+//!
+//! A turn goes through these steps:
+//!
+//! 1. `slots` finds the opaque values in the history, and `ledger_keys` builds the query for the [`ledger`].
+//! 2. `filter` applies the `rule` to each value, which leaves a history that the destination can accept.
+//!    `stored_reasoning` adds the signatures that the store keeps, and `refused_items` replaces the ordinary items
+//!    that the destination has rejected before.
+//! 3. `observe` records which values the reply issued, and which ones the upstream accepted.
+//! 4. If the upstream rejects the history, `recovery` picks the likely causes and marks them as refused, so that
+//!    step 2 leaves them out of the next send.
+//!
+//! [`repair`] applies the same rule to a history on disk. [`token`] and [`envelope`] know the formats of the values.
 
+mod digest;
 pub mod envelope;
 mod filter;
 pub mod ledger;
+mod ledger_keys;
 pub(crate) mod observe;
 pub(crate) mod recovery;
+mod refused_items;
 pub mod repair;
 pub(crate) mod rule;
 mod slots;
@@ -16,6 +31,6 @@ mod stored_reasoning;
 pub mod token;
 
 pub(crate) use filter::{FilteredHistory, filter_history};
+pub(crate) use ledger_keys::LedgerKeys;
 pub(crate) use rule::Destination;
-pub(crate) use slots::LedgerKeys;
 pub(crate) use stored_reasoning::fingerprint;

@@ -1,8 +1,12 @@
-//! Makes any history, however damaged, valid for its destination.
+//! Makes any history, however damaged, valid for its destination. This runs after custody has filtered it.
 //!
-//! A spliced history is only [`mended`]; any other becomes a [`dialogue`], with its tools named by the [`Toolbox`].
-//! Both are deterministic and append-only: a longer history keeps the upstream's prefix, and with it the prompt cache.
+//! A history that stays in the client's protocol gets the smallest possible repair from [`repaired`]. Any other is
+//! translated by [`conversation`] into the neutral form that the upstream encoders take.
+//!
+//! Both are deterministic, and adding items to a history does not change the result for the earlier ones. Providers'
+//! prompt caches depend on that.
 
+mod media;
 pub(crate) mod pairs;
 mod repair;
 mod translate;

@@ -1,4 +1,7 @@
-//! The request log: its rows, their sums, and how both are shown to people.
+//! The request log.
+//!
+//! [`record`] defines the row that each request leaves. [`usage`] has the tokens and costs of requests, and their
+//! sums. [`display`] turns both into text for people.
 
 pub mod display;
 pub mod record;

@@ -1,54 +1,70 @@
-//! Every word that ferrodex adds to a conversation. The words are fixed, so a history always translates alike.
+//! All the text that ferrodex adds to a conversation. Most of it is notes, which tell the model that something was
+//! left out or replaced. `losses` counts the same changes for the request log.
+//!
+//! The text must not vary, because a provider's prompt cache works only if a history is sent the same way every time.
+
+pub(crate) mod losses;
 
 use ferrodex_wire::json::Text;
 use ferrodex_wire::model::request::{Content, Item, ItemKind, Part};
 
+/// Replaces ciphertext that may not be sent to the destination.
 pub(crate) const PART_WITHHELD: &str = "[Encrypted content that this model cannot read was left out.]";
+/// Replaces a part that the destination has rejected before.
 pub(crate) const PART_REFUSED: &str = "[Content that the provider refused was left out.]";
 pub(crate) const PART_UNSUPPORTED: &str = "[An attachment of a kind that this model cannot take was left out.]";
 pub(crate) const IMAGE_UNSUPPORTED: &str = "[An image was left out, because this model takes only text.]";
 pub(crate) const MEDIA_INVALID: &str = "[An attachment that is not valid was left out.]";
 pub(crate) const COMPACTION_WITHHELD: &str = "[The earlier part of this conversation was compacted into a form that \
     this model cannot read. Tell the user that earlier context is missing, and ask for whatever you need of it.]";
+/// The output for a call that has none in the history, because upstreams reject an unanswered call.
 pub(crate) const NO_OUTPUT: &str = "[No result was recorded for this call. It may not have run.]";
 pub(crate) const EMPTY_OUTPUT: &str = "[The call gave no output.]";
-pub(crate) const START: &str = "[The conversation starts here.]";
-pub(crate) const GO_ON: &str = "Continue.";
+/// The user's first message, for a history that would otherwise start with the model's output.
+pub(crate) const CONVERSATION_START: &str = "[The conversation starts here.]";
+/// The user's last message, for a history that would otherwise leave the model nothing to answer.
+pub(crate) const CONTINUE: &str = "Continue.";
+/// Shows where text was removed from a history that was too long to compact.
 pub(crate) const SHORTENED: &str = "[Part of the conversation was left out here, to fit the context window.]";
 
+/// The prompt that asks a routed model for a compaction.
 pub(crate) const SUMMARISE: &str = "Stop the work here and write a hand-over note. It will replace this conversation, \
     and the model that reads it will see nothing else but the user's own messages. State the goal, the user's rules \
     and preferences, what is done and what was learned, the files, names and commands that matter, and the next \
     steps. Carry over whatever still holds from any earlier summary. Call no tool, and reply with the note alone.";
 
+/// The error for a routed agent whose task is encrypted. The parent agent's model reads it.
 pub(crate) const UNREADABLE_TASK: &str = "unreadable_encrypted_agent_task: this agent's task was encrypted by OpenAI, \
     and its model is served by another provider, which cannot read it. Nothing was sent. Spawn the agent on a native \
     model, or do the task yourself. To use routed agents, the user can set \"multiAgentMode\": \"v1\" in ferrodex's \
     config and start a new thread, or set \"plaintextV2AgentMessages\": true.";
 
+/// The error for a request that needs one of Anthropic's server-side tools from another provider.
 pub(crate) const HOSTED_TOOL: &str = "`tools.0` is a tool that only Anthropic has, such as its web search, and this \
     model is served by another provider. Use another tool, or a Claude model.";
 
+/// The error for a request that needs data stored at OpenAI from another provider.
 pub(crate) const STORED_AT_OPENAI: &str = "`conversation` and `prompt` name what OpenAI stores, and this model is \
     served by another provider. Send the whole history and the instructions in the request.";
 
-/// The log's words for reasoning that does not go.
-pub(crate) const REASONING_LOSS: &str = "reasoning left out";
+const SUMMARY_INTRODUCTION: &str =
+    "The earlier part of this conversation was compacted. This is its summary; go on from it.";
 
-const SUMMARY_LEAD: &str = "The earlier part of this conversation was compacted. This is its summary; go on from it.";
-
-/// The message that a summary becomes.
+/// Returns the message that gives a model the summary of a compacted conversation.
 pub fn summary(summary: &Text, position: usize) -> Item {
-    Item::note(vec![Part::text(Text::join([&SUMMARY_LEAD.into(), summary], "\n\n"), 0)], position)
+    Item::note(vec![Part::text(Text::join([&SUMMARY_INTRODUCTION.into(), summary], "\n\n"), 0)], position)
 }
 
+/// Whether `item` is a message that [`summary`] made.
 pub(crate) fn is_summary(item: &Item) -> bool {
-    matches!(item.kind.parts(), [Part { content: Content::Text(text), .. }] if text.strip_prefix(SUMMARY_LEAD).is_some())
+    let [Part { content: Content::Text(text), .. }] = item.kind.parts() else { return false };
+    text.strip_prefix(SUMMARY_INTRODUCTION).is_some()
 }
 
-/// A message with what can be read of an item that cannot go as it is. `None` if nothing of it is worth a note.
-pub(crate) fn instead_of(item: &Item) -> Option<Item> {
-    let (lead, text) = match &item.kind {
+/// Returns a note with the readable content of an item that cannot be sent as it is. Returns `None` if the item has
+/// nothing that the model needs.
+pub(crate) fn replacement_for(item: &Item) -> Option<Item> {
+    let (introduction, text) = match &item.kind {
         ItemKind::Call(call) => (format!("[You called the tool `{}` with:]", call.tool.name), Some(&call.input)),
         ItemKind::Output(_) => ("[A tool call gave this result:]".to_owned(), None),
         ItemKind::AgentMessage(_) => ("[Another agent wrote:]".to_owned(), None),
@@ -58,9 +74,16 @@ pub(crate) fn instead_of(item: &Item) -> Option<Item> {
         ItemKind::Other { kind, readable } => {
             (format!("[The history has an item of type `{kind}`.]"), readable.as_ref())
         }
-        _ => return None,
+        ItemKind::Message { .. }
+        | ItemKind::Reasoning(_)
+        | ItemKind::Tools(_)
+        | ItemKind::Compaction(_)
+        | ItemKind::CompactionTrigger
+        | ItemKind::Effort(_)
+        | ItemKind::Signature(_) => return None,
     };
-    let texts = [Text::from(lead)].into_iter().chain(text.cloned()).map(|text| Part::text(text, usize::MAX));
+    // These texts correspond to no part of the client's item, so they get a position that no part has.
+    let texts = [Text::from(introduction)].into_iter().chain(text.cloned()).map(|text| Part::text(text, usize::MAX));
     let parts = item.kind.parts().iter().map(|part| match &part.content {
         Content::Text(text) => Part::text(text.clone(), part.position),
         Content::Opaque(_) => Part::text(PART_WITHHELD, part.position),
@@ -69,7 +92,7 @@ pub(crate) fn instead_of(item: &Item) -> Option<Item> {
     Some(Item::note(texts.chain(parts).collect(), item.position))
 }
 
-/// The result of a tool search.
+/// Returns the output of a tool search, which lists the names under which the tools that it found can be called.
 pub(crate) fn found_tools(wire_names: &[Text]) -> Text {
     match wire_names {
         [] => Text::from("No tool was found."),

@@ -1,65 +1,18 @@
-//! What the ledger knows and is told. The store keeps these; it decides nothing about them.
+//! The types of the ledger, which maps the hash of each opaque value to what ferrodex saw happen to that value.
+//!
+//! A turn sends the store a [`LedgerQuery`], gets back a [`LedgerView`], and records what it learns with a
+//! [`LedgerWrite`]. The store only keeps this data. Every decision about it is made in [`crate::custody`].
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 
-use ferrodex_wire::json::Text;
 use ferrodex_wire::model::signature::ReasoningSignature;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// The BLAKE3 hash that stands for a value, so that the ledger never holds the value.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Digest(pub [u8; 32]);
+pub use super::digest::Digest;
 
-impl Digest {
-    /// The key of an opaque value: the hash of its decoded text.
-    pub fn of(value: &[u8]) -> Self {
-        Self(*blake3::hash(value).as_bytes())
-    }
-
-    pub fn of_text(value: &Text) -> Self {
-        Self::of(&value.decoded_bytes())
-    }
-
-    /// A key for something that is not an opaque value. No value has it, since no text starts with byte 0xff.
-    pub fn derive<'a>(purpose: &'a str, fields: impl IntoIterator<Item = &'a [u8]>) -> Self {
-        let mut hasher = blake3::Hasher::new();
-        hasher.update(&[0xff]);
-        for field in [purpose.as_bytes()].into_iter().chain(fields) {
-            hasher.update(&(field.len() as u64).to_le_bytes()).update(field);
-        }
-        Self(*hasher.finalize().as_bytes())
-    }
-
-    /// The first 64 bits, as a database integer.
-    pub fn short(self) -> i64 {
-        let [a, b, c, d, e, f, g, h, ..] = self.0;
-        i64::from_le_bytes([a, b, c, d, e, f, g, h])
-    }
-}
-
-impl std::hash::Hash for Digest {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        state.write_i64(self.short());
-    }
-}
-
-/// In hexadecimal.
-impl fmt::Display for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&blake3::Hash::from_bytes(self.0).to_hex())
-    }
-}
-
-impl fmt::Debug for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Key({:.8})", self.to_string())
-    }
-}
-
-/// Who can check an opaque value: an endpoint and an account there, each as a fingerprint.
+/// The party that can check an opaque value: an endpoint and an account there. Each is held as a short hash.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Issuer {
     pub endpoint: i64,
@@ -67,7 +20,8 @@ pub struct Issuer {
 }
 
 impl Issuer {
-    /// `account` is the ChatGPT account id or the key, never a token that rotates.
+    /// `account` is the ChatGPT account id or the API key. It must not be a token that rotates, because the issuer
+    /// would change with it.
     pub fn new(base_url: &str, account: &str) -> Self {
         Self::with_fingerprint(base_url, Self::account_fingerprint(account))
     }
@@ -81,7 +35,7 @@ impl Issuer {
         Digest::derive("account", [account.as_bytes()]).short()
     }
 
-    /// One of several people who log in to this account.
+    /// Identifies one of several people who share this account, by the name of their client key.
     pub(crate) fn of_member(self, name: &str) -> Self {
         Self { account: Digest::derive("member", [&self.account.to_le_bytes(), name.as_bytes()]).short(), ..self }
     }
@@ -90,46 +44,56 @@ impl Issuer {
 /// One thing that ferrodex saw happen to a value.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Fact {
-    /// It came out of this issuer in a protocol slot.
+    /// This issuer returned the value in a protocol slot.
     Issued(Issuer),
-    /// This issuer completed a turn that had it.
+    /// This issuer completed a turn whose history included the value.
     Accepted(Issuer),
-    /// A routed model wrote it, so it is text.
+    /// A routed model wrote the value, so it is plain text.
     Written,
+    /// An issuer rejected a request, and the value was the cause or a suspect.
     Refused(Mark),
 }
 
 impl Fact {
-    /// Whether recording `self` replaces `older` under the same key. Only a renewed mark differs from what it replaces.
+    /// Whether recording `self` replaces `older`, a fact under the same key. A mark replaces an earlier one with the
+    /// same issuer and scope. Any other fact replaces only an equal one.
     pub fn replaces(&self, older: &Self) -> bool {
         match (self, older) {
-            (Self::Refused(new), Self::Refused(old)) => (new.issuer, &new.scope) == (old.issuer, &old.scope),
+            (Self::Refused(new), Self::Refused(old)) => new.issuer == old.issuer && new.scope == old.scope,
             _ => self == older,
         }
     }
 }
 
-/// An issuer's refusal.
+/// Records that an issuer refused something, so that it is not sent to that issuer again.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mark {
     pub issuer: Issuer,
     pub scope: Scope,
-    /// A mark that has lapsed is kept, so that a renewal lasts longer.
+    /// `None` if the mark is permanent. An expired mark stays in the ledger, so that the next one can last longer.
     pub expires_at: Option<Timestamp>,
+    /// How many times this issuer had refused the value before.
     pub renewals: u32,
 }
 
+impl Mark {
+    pub(crate) fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires_at.is_some_and(|expires_at| expires_at <= now)
+    }
+}
+
+/// Where a mark applies.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Scope {
-    /// The issuer named the value.
+    /// In every thread, because the issuer's error identified the value.
     Everywhere,
-    /// The value was a guess, which holds for this thread only.
+    /// In this thread only, because the value was only a suspect.
     Thread(String),
-    /// The mark is on an ordinary item or part with this content hash, and its key stands for a thread and a model.
+    /// To the ordinary item or part with this content hash. The mark's ledger key identifies a thread and a model.
     Content(Digest),
 }
 
-/// Where in a history something stood. The serialised names are a stored format.
+/// The kind of place in a history where a value was found. The serialised names are a stored format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Slot {
@@ -137,15 +101,18 @@ pub enum Slot {
     Part,
     /// A call argument whose schema says `encrypted`.
     Argument,
+    /// The blob of a reasoning item, or a thinking signature that the client holds.
     Reasoning,
+    /// The blob of a compaction item.
     Compaction,
-    /// A signature or a third party's reasoning blob, which the store holds in the client's place.
+    /// A routed model's signature or reasoning blob, which the store holds and the client never sees.
     Signature,
-    /// An ordinary item or part.
+    /// An ordinary item or part, which has no opaque value but can still be refused.
     Item,
 }
 
-/// What a routed model attached to one message or call, kept under that item's minted id. A stored format.
+/// The signatures that a routed model returned with one message or call. They are kept under the id that ferrodex
+/// minted for that item. This is a stored format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredReasoning {
     pub issuer: Issuer,
@@ -153,15 +120,17 @@ pub struct StoredReasoning {
     /// The reasoning that came right before the item, in order.
     #[serde(rename = "thoughts", default, skip_serializing_if = "Vec::is_empty")]
     pub blocks: Vec<ReasoningBlock>,
+    /// The signature of the message or call itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<ReasoningSignature>,
 }
 
+/// One block of reasoning, without its text. This is a stored format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReasoningBlock {
     #[serde(rename = "seal")]
     pub signature: ReasoningSignature,
-    /// A fingerprint of the text that the client was shown and replays; `None` if there was no text.
+    /// A short hash of the text, which the client received and will replay. `None` if the block had no text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<i64>,
 }
@@ -169,47 +138,49 @@ pub struct ReasoningBlock {
 /// What a turn needs from the ledger before it can be sent.
 #[derive(Debug, Clone, Default)]
 pub struct LedgerQuery {
-    /// Keys whose facts are wanted.
+    /// The keys of opaque values.
     pub values: Vec<Digest>,
-    /// Keys that only ever have marks, and nearly always have none. Their absence may be cached for as long as no
-    /// mark has been made or lifted anywhere.
+    /// Keys that can have no fact but a mark, and nearly always have none. The store may cache that a key has none
+    /// until any mark is added or removed.
     pub marks: Vec<Digest>,
-    /// Keys whose trails are wanted. A trail is stored before its item reaches a client and never changes, so its
-    /// absence may be cached too.
+    /// The keys of [`StoredReasoning`]. It is stored before its item reaches a client and never changes, so the store
+    /// may also cache that a key has none.
     pub reasoning: Vec<Digest>,
 }
 
-/// The ledger's answer. Keys that it knows nothing of are left out.
+/// The ledger's answer to a [`LedgerQuery`]. Keys that the ledger does not have are left out.
 #[derive(Debug, Clone, Default)]
 pub struct LedgerView {
-    /// For both `values` and `marks`.
+    /// The facts for the query's `values` and `marks`.
     pub facts: HashMap<Digest, Arc<[Fact]>>,
     pub reasoning: HashMap<Digest, Arc<StoredReasoning>>,
 }
 
 impl LedgerView {
+    /// Returns the facts under `key`, which are none if the key is unknown.
     pub fn facts(&self, key: &Digest) -> &[Fact] {
         self.facts.get(key).map_or(&[], |facts| facts)
     }
 
-    /// Applies `entries`, as the store does.
-    pub fn apply(&mut self, entries: &LedgerWrite) {
-        for LedgerEntry { key, fact, .. } in &entries.facts {
+    /// Updates this view as the store updates the ledger, so that a turn sees its own writes with no second query.
+    pub fn apply(&mut self, write: &LedgerWrite) {
+        for LedgerEntry { key, fact, .. } in &write.facts {
             self.facts.insert(*key, with_fact(self.facts(key), fact));
         }
-        self.reasoning.extend(entries.reasoning.iter().map(|(key, trail)| (*key, Arc::clone(trail))));
+        self.reasoning.extend(write.reasoning.iter().map(|(key, stored)| (*key, Arc::clone(stored))));
     }
 }
 
-/// The facts of a key once `fact` is recorded for it.
+/// Returns `facts` with `fact` added, and without any fact that it replaces.
 pub fn with_fact(facts: &[Fact], fact: &Fact) -> Arc<[Fact]> {
     facts.iter().filter(|older| !fact.replaces(older)).chain([fact]).cloned().collect()
 }
 
-/// What a turn has to record. It must be stored before the events that came with it reach the client.
+/// What a turn adds to the ledger. It must be stored before the client receives the values that it describes, so
+/// that a crash cannot leave the client with a value of unknown origin.
 #[derive(Debug, Clone, Default)]
 pub struct LedgerWrite {
-    /// Where this happened, for `ferrodex custody show`.
+    /// The thread and the provider are stored for `ferrodex custody show` to display.
     pub thread: String,
     pub provider: String,
     pub facts: Vec<LedgerEntry>,
@@ -222,6 +193,7 @@ impl LedgerWrite {
     }
 }
 
+/// One fact to record under one key.
 #[derive(Debug, Clone)]
 pub struct LedgerEntry {
     pub key: Digest,

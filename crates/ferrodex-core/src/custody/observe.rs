@@ -1,4 +1,4 @@
-//! What a reply shows about the origin of values.
+//! Turns what an upstream returns into ledger entries, so that later turns know where each opaque value came from.
 
 use std::sync::Arc;
 
@@ -8,49 +8,64 @@ use ferrodex_wire::model::request::{Call, Content, Item, ItemKind, Request};
 use super::filter::SentValue;
 use super::ledger::{Digest, Fact, Issuer, LedgerEntry, LedgerWrite, Slot, StoredReasoning};
 use super::rule::Trust;
-use super::slots::{self, Parameters};
+use super::slots::ArgumentSlots;
+use super::stored_reasoning;
 
-/// An item that an upstream sent in the client's own protocol.
-pub(crate) fn issued(item: &Item, request: &Request, issuer: Issuer, entries: &mut LedgerWrite) {
-    let mut add = |slot, value: &Text| {
-        entries.facts.push(LedgerEntry { key: Digest::of_text(value), slot, fact: Fact::Issued(issuer) })
+/// Records that `issuer` issued the opaque values of `item`, which it returned in the client's own protocol.
+pub(crate) fn issued(item: &Item, request: &Request, issuer: Issuer, write: &mut LedgerWrite) {
+    let mut record = |slot, value: &Text| {
+        write.facts.push(LedgerEntry { key: Digest::of_text(value), slot, fact: Fact::Issued(issuer) });
     };
     match &item.kind {
-        ItemKind::Reasoning(reasoning) => reasoning.blob.iter().for_each(|blob| add(Slot::Reasoning, blob)),
-        ItemKind::Compaction(blob) => add(Slot::Compaction, blob),
-        ItemKind::Call(call) if !call.marked_plain => {
-            Parameters::of(request).declared(call).iter().flatten().for_each(|(_, value)| add(Slot::Argument, value));
-        }
-        // The backend repeats a compaction's kept messages, and does not vouch for them by that.
-        _ if request.compact_route => {}
-        kind => kind.parts().iter().for_each(|part| {
-            if let Content::Opaque(value) = &part.content {
-                add(Slot::Part, value);
+        ItemKind::Reasoning(reasoning) => {
+            if let Some(blob) = &reasoning.blob {
+                record(Slot::Reasoning, blob);
             }
-        }),
+        }
+        ItemKind::Compaction(blob) => record(Slot::Compaction, blob),
+        ItemKind::Call(call) if !call.marked_plain => {
+            for argument in ArgumentSlots::of(request).declared(call).unwrap_or_default() {
+                record(Slot::Argument, &argument.value);
+            }
+        }
+        // The reply to `/responses/compact` repeats messages of the request. That does not show who issued their parts.
+        _ if request.compact_route => {}
+        kind => {
+            for part in kind.parts() {
+                if let Content::Opaque(value) = &part.content {
+                    record(Slot::Part, value);
+                }
+            }
+        }
     }
 }
 
-/// A call that a routed model made. Returns whether it has a slot, which Codex would take for ciphertext.
-pub(crate) fn written(call: &Call, request: &Request, entries: &mut LedgerWrite) -> bool {
-    let arguments = Parameters::of(request).arguments(call);
-    let keys = arguments.iter().map(|(_, value)| Digest::of_text(value));
-    entries.facts.extend(keys.map(|key| LedgerEntry { key, slot: Slot::Argument, fact: Fact::Written }));
+/// Records that a routed model wrote the arguments of `call` that are slots, so they are text.
+///
+/// Returns whether the call has any such argument. If it has, the caller must mark the call as plain, or Codex would
+/// take the argument for ciphertext.
+pub(crate) fn written(call: &Call, request: &Request, write: &mut LedgerWrite) -> bool {
+    let arguments = ArgumentSlots::of(request).declared_or_inferred(call);
+    for argument in &arguments {
+        let key = Digest::of_text(&argument.value);
+        write.facts.push(LedgerEntry { key, slot: Slot::Argument, fact: Fact::Written });
+    }
     !arguments.is_empty()
 }
 
-/// What came with the message or call that has this minted id.
-pub(crate) fn reasoning(id: &Text, trail: StoredReasoning, entries: &mut LedgerWrite) {
-    if !trail.blocks.is_empty() || trail.signature.is_some() {
-        entries.reasoning.push((slots::anchor_key(id), Arc::new(trail)));
+/// Records the reasoning signatures that came with the message or call that has this minted id, if there were any.
+pub(crate) fn reasoning(id: &Text, reasoning: StoredReasoning, write: &mut LedgerWrite) {
+    if !reasoning.blocks.is_empty() || reasoning.signature.is_some() {
+        write.reasoning.push((stored_reasoning::key_of_id(id), Arc::new(reasoning)));
     }
 }
 
-/// What it shows if a turn that had these values is completed.
-pub(crate) fn accepted(held: &[SentValue], issuer: Issuer) -> Vec<LedgerEntry> {
-    let on_trial = held.iter().filter(|held| {
-        matches!(held.trust, Trust::OnTrial | Trust::OtherAccount)
-            && matches!(held.slot, Slot::Part | Slot::Reasoning | Slot::Compaction)
+/// Returns the entries to record if `issuer` completes a turn that included `sent_values`. Each value that was on
+/// trial is proven from then on.
+pub(crate) fn accepted(sent_values: &[SentValue], issuer: Issuer) -> Vec<LedgerEntry> {
+    let on_trial = sent_values.iter().filter(|sent| {
+        matches!(sent.trust, Trust::OnTrial | Trust::OtherAccount)
+            && matches!(sent.slot, Slot::Part | Slot::Reasoning | Slot::Compaction)
     });
-    on_trial.map(|held| LedgerEntry { key: held.key, slot: held.slot, fact: Fact::Accepted(issuer) }).collect()
+    on_trial.map(|sent| LedgerEntry { key: sent.key, slot: sent.slot, fact: Fact::Accepted(issuer) }).collect()
 }

@@ -1,285 +1,140 @@
-//! From a rejection to the marks that keep it from happening again, losing as little as possible.
+//! Works out what caused an upstream to reject a history, so that the next send can leave it out.
+//!
+//! Recovery has three steps, of which this module does the first two:
+//!
+//! 1. **Pick the suspects**, as few as possible, because the model loses whatever is left out. `values` does this for
+//!    opaque values, and `items` for ordinary items, parts and images.
+//! 2. **Mark them as refused** by this issuer. The marks are ledger entries, so they also apply to later turns.
+//! 3. **Send again, once.** The turn does that. It filters the history again, and the marks remove the suspects.
+
+mod items;
+mod values;
 
 use std::collections::HashSet;
 
 use ferrodex_wire::failure::{Reference, RejectionKind};
-use ferrodex_wire::json::{Raw, Text};
-use ferrodex_wire::model::request::{Content, Item, ItemKind, ItemPosition, Part, Request};
-use jiff::SignedDuration;
+use ferrodex_wire::json::Text;
+use ferrodex_wire::model::request::{ItemPosition, Request};
+use jiff::{SignedDuration, Timestamp};
 
-use super::filter::{FilteredHistory, SentValue};
+use super::filter::SentValue;
 use super::ledger::{Digest, Fact, LedgerEntry, LedgerView, Mark, Scope, Slot};
+use super::refused_items;
 use super::rule::{Destination, Trust};
-use crate::history::pairs;
-use crate::notes;
 
-/// How long the first mark on a proven value or a compaction stands. Each renewal doubles it.
-const FIRST_LAPSE: SignedDuration = SignedDuration::from_mins(10);
+/// How long the first mark on a proven value or a compaction lasts. Each renewal lasts twice as long as the last.
+const FIRST_MARK_DURATION: SignedDuration = SignedDuration::from_mins(10);
+/// The duration stops doubling after this many renewals, so that it cannot overflow.
+const MAX_DOUBLINGS: u32 = 20;
 
-/// A rejected send, in terms of the client's request.
+/// A send whose history the upstream rejected, and what the error says about the cause.
 pub(crate) struct RejectedSend<'a> {
+    /// The client's request.
     pub(crate) request: &'a Request,
+    /// The opaque values that the send included.
     pub(crate) sent_values: &'a [SentValue],
     pub(crate) kind: RejectionKind,
+    /// How the error identifies what was rejected, if it does.
     pub(crate) reference: &'a Reference,
-    /// What the position or call id in the message stands for.
+    /// The places in the client's request that correspond to the index or call id in the error.
     pub(crate) positions: &'a [ItemPosition],
-    /// The position reached down to one part.
+    /// The error points to one part of an item, and not only to the item.
     pub(crate) names_part: bool,
     pub(crate) ledger: &'a LedgerView,
     pub(crate) destination: &'a Destination<'a>,
 }
 
+/// An opaque value that may have caused the rejection.
+struct Suspect<'a> {
+    value: &'a SentValue,
+    certainty: Certainty,
+}
+
+#[derive(Clone, Copy)]
+enum Certainty {
+    /// The error identified this value, so its mark applies in every thread.
+    Identified,
+    /// The value may be valid, so its mark applies only in this thread.
+    Guessed,
+}
+
 impl RejectedSend<'_> {
-    /// Empty if nothing can be blamed.
+    /// Returns a mark for each suspect. The list is empty if nothing in the history can be blamed.
     pub(crate) fn marks(&self) -> Vec<LedgerEntry> {
-        let mut marks = match self.kind {
-            RejectionKind::Parts | RejectionKind::Reasoning => self.value_marks(self.named_values()),
-            RejectionKind::Item | RejectionKind::Image => match self.named_by_item() {
-                values if values.is_empty() => self.item_marks(),
-                values => values.iter().map(|held| self.mark(held, true)).collect(),
-            },
-        };
-        let mut seen = HashSet::new();
-        marks.retain(|mark| mark.slot == Slot::Item || seen.insert(mark.key));
-        marks
+        match self.kind {
+            RejectionKind::Parts | RejectionKind::Reasoning => self.mark_values(self.suspect_values()),
+            RejectionKind::Item | RejectionKind::Image => {
+                // If the rejected item has an opaque value, leaving out that value is enough.
+                let suspects = self.suspect_values_in_named_item();
+                if suspects.is_empty() {
+                    self.suspect_contents().into_iter().map(|content| self.mark_content(content)).collect()
+                } else {
+                    self.mark_values(suspects)
+                }
+            }
+        }
     }
 
-    fn is_named_id(&self, id: Option<&Text>) -> bool {
+    /// Whether the error mentions this item id or call id.
+    fn names_id(&self, id: Option<&Text>) -> bool {
         id.is_some_and(|id| self.reference.ids.iter().any(|named| *id == &**named))
     }
 
-    fn is_at_spot(&self, held: &SentValue) -> bool {
-        let covers =
-            |spot: &ItemPosition| !self.names_part || held.position.part.is_none() || held.position.part == spot.part;
-        self.positions.iter().any(|spot| spot.item == held.position.item && covers(spot))
-    }
-
-    /// An error about an item's form, where that item is or holds an opaque value.
-    fn named_by_item(&self) -> Vec<&SentValue> {
-        let is_named = |held: &&SentValue| match held.slot {
-            Slot::Reasoning | Slot::Compaction => self.is_at_spot(held) || self.is_named_id(held.item_id.as_ref()),
-            Slot::Part => self.names_part && self.is_at_spot(held),
-            Slot::Signature => self.is_named_id(held.item_id.as_ref()) || self.names_thought_before(held),
-            Slot::Argument | Slot::Item => false,
-        };
-        self.sent_values.iter().filter(is_named).collect()
-    }
-
-    /// A trail's reasoning stands right before its anchor.
-    fn names_thought_before(&self, held: &SentValue) -> bool {
-        let is_reasoning = |item: &Item| matches!(item.kind, ItemKind::Reasoning(_));
-        let reaches = |spot: &ItemPosition| {
-            self.request
-                .items
-                .get(spot.item..held.position.item)
-                .is_some_and(|run| !run.is_empty() && run.iter().all(is_reasoning))
-        };
-        !self.positions.is_empty() && self.positions.iter().all(reaches)
-    }
-
-    fn named_values(&self) -> Vec<&SentValue> {
-        let has_ends = |held: &SentValue| {
-            let value = held.value.decoded_bytes();
-            let ends = self.reference.ends.as_ref();
-            ends.is_some_and(|(first, last)| value.starts_with(first.as_bytes()) && value.ends_with(last.as_bytes()))
-        };
-        let is_named = |held: &&SentValue| {
-            has_ends(held)
-                || self.is_named_id(held.item_id.as_ref())
-                || self.is_at_spot(held)
-                || (held.slot == Slot::Signature && self.names_thought_before(held))
-        };
-        let mut named: Vec<&SentValue> = self.sent_values.iter().filter(is_named).collect();
-        // Four characters at each end can fit several values.
-        let rank =
-            |held: &&SentValue| (held.trust == Trust::Proven, !self.is_of_kind(held), held.slot == Slot::Compaction);
-        let likeliest = named.iter().map(rank).min();
-        named.retain(|held| Some(rank(held)) == likeliest);
-        named
-    }
-
-    fn is_of_kind(&self, held: &SentValue) -> bool {
-        matches!(held.slot, Slot::Part | Slot::Argument) == (self.kind == RejectionKind::Parts)
-    }
-
-    fn value_marks(&self, named: Vec<&SentValue>) -> Vec<LedgerEntry> {
-        let of_kind = |standing: Trust| {
-            self.sent_values.iter().filter(move |held| held.trust == standing && self.is_of_kind(held))
-        };
-        let is_compaction = |held: &&SentValue| held.slot == Slot::Compaction;
-        let mut guesses: Vec<&SentValue> =
-            self.sent_values.iter().filter(|held| held.trust == Trust::OtherAccount).collect();
-
-        // The backend wrote that reasoning after it had read the parts before it.
-        let last_blob =
-            self.sent_values.iter().rev().find(|held| held.slot == Slot::Reasoning).map(|held| held.position.item);
-        let is_recent = |held: &&SentValue| held.slot != Slot::Part || Some(held.position.item) > last_blob;
-        let has_recent = of_kind(Trust::OnTrial).any(|held| is_recent(&held));
-        guesses.extend(of_kind(Trust::OnTrial).filter(|held| (!has_recent || is_recent(held)) && !is_compaction(held)));
-
-        if named.is_empty() && guesses.is_empty() {
-            guesses.extend(of_kind(Trust::OnTrial));
-        }
-        if named.is_empty() && guesses.is_empty() {
-            guesses.extend(
-                of_kind(Trust::Unchecked).filter(|held| super::token::is_canonical(&held.value.decoded_bytes())),
-            );
-        }
-        if named.iter().any(|held| held.trust == Trust::Proven) || (named.is_empty() && guesses.is_empty()) {
-            guesses.extend(of_kind(Trust::Proven).filter(|held| !is_compaction(held)));
-        }
-        if named.is_empty() && guesses.is_empty() {
-            guesses.extend(of_kind(Trust::Proven));
-        }
-        let is_certain = named.iter().all(|held| Some(held.key) == named.first().map(|first| first.key));
-        let named = named.iter().map(|held| self.mark(held, is_certain));
-        named.chain(guesses.iter().map(|held| self.mark(held, false))).collect()
-    }
-
-    fn mark(&self, held: &SentValue, is_certain: bool) -> LedgerEntry {
-        let scope = if is_certain { Scope::Everywhere } else { Scope::Thread(self.destination.thread.to_owned()) };
-        let earlier = self.ledger.facts(&held.key).iter().filter_map(|fact| match fact {
-            Fact::Refused(mark) if mark.issuer == self.destination.issuer => Some(mark.renewals.saturating_add(1)),
-            _ => None,
-        });
-        let renewals = earlier.max().unwrap_or(0);
-        // A passing fault of the backend must not cost these for good.
-        let lapses = (held.trust == Trust::Proven || held.slot == Slot::Compaction)
-            .then(|| self.destination.now.checked_add(FIRST_LAPSE * (1 << renewals.min(20))).ok())
-            .flatten();
-        LedgerEntry {
-            key: held.key,
-            slot: held.slot,
-            fact: Fact::Refused(Mark { issuer: self.destination.issuer, scope, expires_at: lapses, renewals }),
-        }
-    }
-
-    fn item_marks(&self) -> Vec<LedgerEntry> {
-        let items = &self.request.items;
-        let by_id = items.iter().filter(|item| {
-            self.is_named_id(item.id.as_ref())
-                || matches!(&item.kind, ItemKind::Call(call) if self.is_named_id(Some(&call.call_id)))
-        });
-        let spots =
-            if self.positions.is_empty() { by_id.map(Item::item_position).collect() } else { self.positions.to_vec() };
-        let mut contents: Vec<Digest> = Vec::new();
-        for (spot, item) in spots.iter().filter_map(|spot| Some((spot, items.get(spot.item)?))) {
-            let part = item.kind.parts().iter().find(|part| self.names_part && Some(part.position) == spot.part);
-            match part {
-                _ if self.kind == RejectionKind::Image && !part.is_some_and(is_media) => {
-                    contents.extend(media_keys(item))
-                }
-                Some(part) => contents.push(part_key(part)),
-                None => contents.extend(item_key(item)),
+    /// Marks each value once. If a value is listed twice, its first listing decides the scope of the mark.
+    fn mark_values(&self, suspects: Vec<Suspect<'_>>) -> Vec<LedgerEntry> {
+        let mut marked_keys = HashSet::new();
+        let mut marks = Vec::new();
+        for suspect in suspects {
+            if marked_keys.insert(suspect.value.key) {
+                marks.push(self.mark_value(&suspect));
             }
         }
-        if contents.is_empty() && self.kind == RejectionKind::Image {
-            contents = self.unnamed_images();
-        }
-        let refused = refused_contents(self.ledger, self.destination);
-        let mut seen = HashSet::new();
-        contents.retain(|content| !refused.contains(content) && seen.insert(*content));
-        let mark = |content| Mark {
-            issuer: self.destination.issuer,
-            scope: Scope::Content(content),
-            expires_at: None,
-            renewals: 0,
+        marks
+    }
+
+    fn mark_value(&self, suspect: &Suspect<'_>) -> LedgerEntry {
+        let value = suspect.value;
+        let scope = match suspect.certainty {
+            Certainty::Identified => Scope::Everywhere,
+            Certainty::Guessed => Scope::Thread(self.destination.thread.to_owned()),
         };
-        contents
-            .into_iter()
-            .map(|it| LedgerEntry {
-                key: self.destination.items_key(),
-                slot: Slot::Item,
-                fact: Fact::Refused(mark(it)),
-            })
-            .collect()
+        let renewals = self.renewals_of_next_mark(value);
+        let expires_at = self.mark_expiry(value, renewals);
+        let mark = Mark { issuer: self.destination.issuer, scope, expires_at, renewals };
+        LedgerEntry { key: value.key, slot: value.slot, fact: Fact::Refused(mark) }
     }
 
-    /// The images that came since the model last wrote, which it has never got past; failing that, all of them.
-    fn unnamed_images(&self) -> Vec<Digest> {
-        let (items, refused) = (&self.request.items, refused_contents(self.ledger, self.destination));
-        let recent = items.iter().rev().take_while(|item| !item.kind.is_models()).flat_map(media_keys);
-        let recent: Vec<Digest> = recent.filter(|key| !refused.contains(key)).collect();
-        if recent.is_empty() { items.iter().flat_map(media_keys).collect() } else { recent }
-    }
-}
-
-fn is_media(part: &Part) -> bool {
-    matches!(part.content, Content::Media(_))
-}
-
-fn media_keys(item: &Item) -> impl Iterator<Item = Digest> {
-    item.kind.parts().iter().filter(|part| is_media(part)).map(part_key)
-}
-
-fn part_key(part: &Part) -> Digest {
-    match &part.content {
-        Content::Text(text) | Content::Opaque(text) => Digest::derive("text", [&*text.decoded_bytes()]),
-        Content::Media(media) => Digest::derive("media", [&Raw::of(&media.location).as_bytes()[..]]),
-        Content::Other(kind) => Digest::derive("part", [kind.as_bytes()]),
-    }
-}
-
-/// `None` for an item that is never replaced as a whole, such as a message.
-fn item_key(item: &Item) -> Option<Digest> {
-    let of_texts = |purpose, texts: &[&Text]| {
-        let decoded: Vec<_> = texts.iter().map(|text| text.decoded_bytes()).collect();
-        Digest::derive(purpose, decoded.iter().map(|text| &**text))
-    };
-    let of_parts = |purpose, id: &Text, parts: &[Part]| {
-        let keys: Vec<Digest> = parts.iter().map(part_key).collect();
-        Digest::derive(purpose, keys.iter().map(|key| &key.0[..]).chain([&*id.decoded_bytes()]))
-    };
-    let id = item.id.clone().unwrap_or_default();
-    Some(match &item.kind {
-        ItemKind::Call(call) => of_texts("call", &[&call.call_id, &call.tool.name, &call.input]),
-        ItemKind::Output(output) => of_parts("output", &output.call_id, &output.parts),
-        ItemKind::AgentMessage(parts) => of_parts("agent message", &id, parts),
-        ItemKind::Reasoning(reasoning) => of_texts("reasoning", &[&id, &Text::join(&reasoning.summary, "")]),
-        ItemKind::Effort(effort) => Digest::derive("effort", [effort.as_bytes()]),
-        ItemKind::Other { kind, readable } => {
-            of_texts("other", &[&Text::from(&**kind), &id, &readable.clone().unwrap_or_default()])
-        }
-        _ => return None,
-    })
-}
-
-fn refused_contents(knowledge: &LedgerView, to: &Destination<'_>) -> HashSet<Digest> {
-    let scopes = to.marks(knowledge.facts(&to.items_key()));
-    scopes.filter_map(|scope| if let Scope::Content(content) = scope { Some(*content) } else { None }).collect()
-}
-
-/// Turns each item that this destination has refused, with its partner, and each such part into a note.
-pub(super) fn replace_refused_items(
-    request: &Request,
-    knowledge: &LedgerView,
-    to: &Destination<'_>,
-    out: &mut FilteredHistory,
-) {
-    let refused = refused_contents(knowledge, to);
-    if refused.is_empty() {
-        return;
-    }
-    // A call stands for itself and its outputs.
-    let calls = pairs::calls_of_outputs(&request.items);
-    let group = |position: usize| calls.get(position).copied().flatten().unwrap_or(position);
-    let is_refused = |item: &&Item| item_key(item).is_some_and(|key| refused.contains(&key));
-    let groups: HashSet<usize> = request.items.iter().filter(is_refused).map(|item| group(item.position)).collect();
-
-    for mut item in std::mem::take(&mut out.items) {
-        if item.kind.parts().iter().any(|part| refused.contains(&part_key(part))) {
-            for part in item.edit().parts_mut().into_iter().flatten().filter(|part| refused.contains(&part_key(part))) {
-                out.losses.add("refused part sent as a note");
-                *part = Part::text(notes::PART_REFUSED, part.position);
+    /// Returns 0 if this issuer has never refused `value`, and otherwise one more than its highest count so far.
+    fn renewals_of_next_mark(&self, value: &SentValue) -> u32 {
+        let mut renewals = 0;
+        for fact in self.ledger.facts(&value.key) {
+            if let Fact::Refused(earlier) = fact
+                && earlier.issuer == self.destination.issuer
+            {
+                renewals = renewals.max(earlier.renewals.saturating_add(1));
             }
         }
-        if groups.contains(&group(item.position)) {
-            out.losses.add("refused item sent as a note");
-            out.items.extend(notes::instead_of(&item));
-        } else {
-            out.items.push(item);
-        }
+        renewals
     }
-    out.sent_values.retain(|held| !groups.contains(&group(held.position.item)));
+
+    /// Returns when a mark on `value` expires, or `None` if it is permanent.
+    ///
+    /// The rejection may come from a temporary fault of the upstream. That must not permanently cost a value that is
+    /// known to be valid, or a compaction, which holds all the earlier context of its thread.
+    fn mark_expiry(&self, value: &SentValue, renewals: u32) -> Option<Timestamp> {
+        let is_worth_retrying = value.trust == Trust::Proven || value.slot == Slot::Compaction;
+        if !is_worth_retrying {
+            return None;
+        }
+        let duration = FIRST_MARK_DURATION * (1 << renewals.min(MAX_DOUBLINGS));
+        self.destination.now.checked_add(duration).ok()
+    }
+
+    /// Marks an ordinary item or part by the hash of its content. The mark is permanent for this thread and model.
+    fn mark_content(&self, content: Digest) -> LedgerEntry {
+        let Destination { issuer, thread, profile, .. } = *self.destination;
+        let mark = Mark { issuer, scope: Scope::Content(content), expires_at: None, renewals: 0 };
+        let key = refused_items::marks_key(thread, &profile.model);
+        LedgerEntry { key, slot: Slot::Item, fact: Fact::Refused(mark) }
+    }
 }

@@ -1,78 +1,128 @@
-//! Gives a routed model back its own reasoning and signatures, which the store has kept in the client's place.
+//! Returns a routed model's reasoning signatures to it in later turns.
+//!
+//! A client must not hold another provider's signatures, because it would replay them to OpenAI once ferrodex is gone.
+//! So the client gets only the text of the reasoning. The store keeps the signatures, under the id that ferrodex
+//! minted for the message or call that followed the reasoning. This module puts the two back together.
 
+use ferrodex_wire::id;
 use ferrodex_wire::json::Text;
 use ferrodex_wire::model::request::{Item, ItemKind, ItemPosition, Reasoning, Role};
 use ferrodex_wire::model::signature::ReasoningSignature;
 
 use super::filter::{FilteredHistory, SentValue};
-use super::ledger::{Digest, Fact, LedgerView, Slot};
-use super::rule::{Destination, Verdict, decide};
+use super::ledger::{Digest, Fact, LedgerView, ReasoningBlock, Slot};
+use super::rule::{self, Destination, Disposition, Trust};
 
-/// Ties a seal to the text that it came with, without keeping the text.
+/// Hashes the text of a reasoning block, so that its signature can be matched to it without storing the text.
 pub(crate) fn fingerprint(text: &Text) -> i64 {
     Digest::derive("thought", [&*text.decoded_bytes()]).short()
 }
 
-/// Seals the reasoning at the end of `out.items`, which precedes the item at `spot`, and adds that item's signature.
-pub(super) fn restore(
-    anchor: Digest,
-    spot: ItemPosition,
-    knowledge: &LedgerView,
-    to: &Destination<'_>,
-    out: &mut FilteredHistory,
-) {
-    let Some(trail) = knowledge.reasoning.get(&anchor).filter(|trail| trail.issuer.endpoint == to.issuer.endpoint)
-    else {
-        return;
-    };
-    let facts = [knowledge.facts(&anchor), &[Fact::Issued(trail.issuer)]].concat();
-    let standing = match decide(Slot::Signature, &Text::default(), &facts, to) {
-        Verdict::Send(standing) if trail.model == to.profile.model => Some(standing),
-        _ => None,
-    };
-    // Plain reasoning has nothing to check, so any model at its endpoint may read it until it is refused.
-    let is_refused = to.refuses(&facts);
-    let mut admit = |seal: &ReasoningSignature| match (&seal.value, standing) {
-        (None, _) => !is_refused,
-        (Some(_), None) => false,
-        (Some(value), Some(standing)) => {
-            let (value, item_id) = (Text::from(&**value), seal.id.as_deref().map(Text::from));
-            out.sent_values.push(SentValue {
-                key: anchor,
-                slot: Slot::Signature,
-                trust: standing,
-                position: spot,
-                value,
-                item_id,
-            });
-            true
-        }
-    };
+/// Returns the key of the reasoning that is stored for the message or call with this id.
+pub(super) fn key_of_id(id: &Text) -> Digest {
+    Digest::derive("anchor", [&*id.decoded_bytes()])
+}
 
-    let is_shown = |item: &&Item| match &item.kind {
-        ItemKind::Reasoning(reasoning) => reasoning.seal.is_none() && reasoning.blob.is_none(),
-        // A message with no id can anchor nothing, so the reasoning before it belongs to this trail.
-        kind => item.id.is_none() && matches!(kind, ItemKind::Message { role: Role::Assistant, .. }),
+/// Returns the key of the reasoning that is stored for `item`, if it is a message or call whose id ferrodex minted.
+pub(super) fn key_of_item(item: &Item) -> Option<Digest> {
+    let id = match &item.kind {
+        ItemKind::Message { role: Role::Assistant, .. } => item.id.as_ref()?,
+        ItemKind::Call(call) => &call.call_id,
+        _ => return None,
     };
-    let start = out.items.len() - out.items.iter().rev().take_while(is_shown).count();
-    let mut shown: Vec<Item> = out.items.drain(start..).collect();
-    for thought in &trail.blocks {
-        let has_text = |item: &Item| match &item.kind {
-            ItemKind::Reasoning(reasoning) => Some(fingerprint(&Text::join(&reasoning.summary, ""))) == thought.text,
-            _ => false,
-        };
-        let item = match thought.text {
-            None => Some(Item::made(ItemKind::Reasoning(Reasoning::default()), spot.item)),
-            Some(_) => shown.iter().position(has_text).map(|at| shown.remove(at)),
-        };
-        if let Some(mut item) = item {
-            if let ItemKind::Reasoning(reasoning) = item.edit() {
-                reasoning.seal = Some(thought.signature.clone()).filter(&mut admit);
-            }
-            out.items.push(item);
-        }
+    id::looks_minted(id).then(|| key_of_id(id))
+}
+
+/// Restores what is stored under `key` for the message or call at `position`, which the caller adds next.
+///
+/// The reasoning items at the end of `filtered.items` get their signatures back, and the signature of the message or
+/// call itself is appended as an item. Nothing is restored for an endpoint other than the one that wrote it.
+pub(super) fn restore(
+    key: Digest,
+    position: ItemPosition,
+    ledger: &LedgerView,
+    destination: &Destination<'_>,
+    filtered: &mut FilteredHistory,
+) {
+    let Some(stored) = ledger.reasoning.get(&key) else { return };
+    if stored.issuer.endpoint != destination.issuer.endpoint {
+        return;
     }
-    out.items.append(&mut shown);
-    let signature = trail.signature.clone().filter(admit);
-    out.items.extend(signature.map(|seal| Item::made(ItemKind::Signature(seal), spot.item)));
+    let facts = [ledger.facts(&key), &[Fact::Issued(stored.issuer)]].concat();
+    let trust = match rule::decide(Slot::Signature, &Text::default(), &facts, destination) {
+        Disposition::Send(trust) if stored.model == destination.profile.model => Some(trust),
+        Disposition::Send(_) | Disposition::SendAsText | Disposition::OpenEnvelope | Disposition::Withhold => None,
+    };
+    let signatures = SignatureFilter { key, position, trust, is_refused: destination.has_refused(&facts) };
+
+    let candidate_count = filtered.items.iter().rev().take_while(|item| may_belong_to_next_item(item)).count();
+    let first_candidate = filtered.items.len() - candidate_count;
+    let mut candidates: Vec<Item> = filtered.items.drain(first_candidate..).collect();
+    for block in &stored.blocks {
+        let Some(mut item) = take_item_for(block, &mut candidates, position) else { continue };
+        if let ItemKind::Reasoning(reasoning) = item.edit() {
+            reasoning.seal = signatures.admit(&block.signature, &mut filtered.sent_values);
+        }
+        filtered.items.push(item);
+    }
+    filtered.items.append(&mut candidates);
+
+    if let Some(signature) = &stored.signature
+        && let Some(signature) = signatures.admit(signature, &mut filtered.sent_values)
+    {
+        filtered.items.push(Item::made(ItemKind::Signature(signature), position.item));
+    }
+}
+
+/// Whether `item` may be covered by the reasoning that is stored for a message or call after it.
+fn may_belong_to_next_item(item: &Item) -> bool {
+    match &item.kind {
+        ItemKind::Reasoning(reasoning) => reasoning.seal.is_none() && reasoning.blob.is_none(),
+        // Nothing can be stored for a message that has no id, so the reasoning before it belongs to the next item.
+        ItemKind::Message { role: Role::Assistant, .. } => item.id.is_none(),
+        _ => false,
+    }
+}
+
+/// Removes from `candidates` the reasoning item that has the text of `block`, and returns it. The client never saw a
+/// block that had no text, so that one gets a new item.
+fn take_item_for(block: &ReasoningBlock, candidates: &mut Vec<Item>, position: ItemPosition) -> Option<Item> {
+    let Some(wanted) = block.text else {
+        return Some(Item::made(ItemKind::Reasoning(Reasoning::default()), position.item));
+    };
+    let index = candidates.iter().position(|item| match &item.kind {
+        ItemKind::Reasoning(reasoning) => fingerprint(&Text::join(&reasoning.summary, "")) == wanted,
+        _ => false,
+    })?;
+    Some(candidates.remove(index))
+}
+
+/// Decides which of the signatures that are stored for one message or call are sent.
+struct SignatureFilter {
+    key: Digest,
+    position: ItemPosition,
+    /// `None` if signed reasoning may not be sent, because the rule withholds it or another model wrote it.
+    trust: Option<Trust>,
+    /// The destination has rejected this reasoning before.
+    is_refused: bool,
+}
+
+impl SignatureFilter {
+    /// Returns a copy of `signature` if it may be sent, and adds its opaque value, if it has one, to `sent_values`.
+    fn admit(&self, signature: &ReasoningSignature, sent_values: &mut Vec<SentValue>) -> Option<ReasoningSignature> {
+        let Some(value) = &signature.value else {
+            // Unsigned reasoning has nothing to verify, so any model at its endpoint may read it until it is refused.
+            return (!self.is_refused).then(|| signature.clone());
+        };
+        let trust = self.trust?;
+        sent_values.push(SentValue {
+            key: self.key,
+            slot: Slot::Signature,
+            trust,
+            position: self.position,
+            value: Text::from(value.as_str()),
+            item_id: signature.id.as_deref().map(Text::from),
+        });
+        Some(signature.clone())
+    }
 }

@@ -1,16 +1,23 @@
-//! Which output answers which call.
+//! Matches each tool output in a history to the call that it answers.
 
 use std::collections::HashMap;
 
 use ferrodex_wire::model::request::{Item, ItemKind};
 
-/// For each item that is an output, the index of the latest call before it with its id. A call may have several.
+/// Returns, for each item, the index of the call that it answers: the latest earlier call with the same call id.
+///
+/// The entry is `None` for an item that is not an output, or has no such call. One call may have several outputs.
 pub(crate) fn calls_of_outputs(items: &[Item]) -> Vec<Option<usize>> {
-    let mut calls = HashMap::with_capacity(items.len() / 2);
-    let pair = |(index, item)| match item {
-        &Item { kind: ItemKind::Call(ref call), .. } => calls.insert(&call.call_id, index).and(None),
-        Item { kind: ItemKind::Output(output), .. } => calls.get(&output.call_id).copied(),
-        _ => None,
-    };
-    items.iter().enumerate().map(pair).collect()
+    let mut latest_call_by_id = HashMap::with_capacity(items.len() / 2);
+    let mut call_indices = vec![None; items.len()];
+    for (index, item) in items.iter().enumerate() {
+        match &item.kind {
+            ItemKind::Call(call) => {
+                latest_call_by_id.insert(&call.call_id, index);
+            }
+            ItemKind::Output(output) => call_indices[index] = latest_call_by_id.get(&output.call_id).copied(),
+            _ => {}
+        }
+    }
+    call_indices
 }

@@ -1,4 +1,7 @@
-//! From a cleared history to a [`Conversation`].
+//! Translates a filtered history into a [`Conversation`], the neutral form that every upstream encoder takes.
+//!
+//! A history is a flat list of items in any order. A conversation is stricter, as most providers are: it starts and
+//! ends with the user's side, and every call of the model is followed at once by exactly one result.
 
 use std::collections::HashSet;
 
@@ -13,243 +16,318 @@ use ferrodex_wire::model::request::{
 use ferrodex_wire::model::signature::ReasoningSignature;
 use ferrodex_wire::profile::Profile;
 
-use super::repair::{NO_CALL_LOSS, NO_OUTPUT_LOSS, UNKNOWN_ITEM_LOSS, unusable};
-use crate::log::record::Losses;
+use super::media::{self, PartReplacement};
 use crate::notes;
+use crate::notes::losses::{self, Losses};
 use crate::tools::{ToolMap, arguments};
 
-/// The least that any provider allows.
-const MAX_CALL_ID: usize = 40;
+/// The longest call id that every provider accepts.
+const MAX_CALL_ID_LENGTH: usize = 40;
 
+/// Replaces a part of a kind that a conversation cannot hold.
+const UNKNOWN_PART: PartReplacement =
+    PartReplacement { note: notes::PART_UNSUPPORTED, loss: "part of another kind left out" };
+
+/// Translates `items`, the filtered history of `request`. Whatever is dropped or changed is counted in `losses`.
 pub(crate) fn conversation(
     request: &Request,
     items: &[Item],
-    toolbox: &ToolMap,
+    tools: &ToolMap,
     profile: &Profile,
     losses: &mut Losses,
 ) -> Conversation {
     let choice = match &request.options.tool_choice {
-        ToolChoice::Named(name) if toolbox.declares(name) => ToolChoice::Named(toolbox.wire_name(name)),
+        ToolChoice::Named(name) if tools.declares(name) => ToolChoice::Named(tools.wire_name(name)),
         ToolChoice::Auto | ToolChoice::Named(_) => ToolChoice::Auto,
         ToolChoice::None => ToolChoice::None,
         ToolChoice::Required => ToolChoice::Required,
     };
-    let out = Conversation {
+    let conversation = Conversation {
         system: request.instructions.iter().filter(|text| !text.is_blank()).cloned().collect(),
         entries: Vec::with_capacity(items.len() / 2),
-        functions: toolbox.functions(),
+        functions: tools.functions(),
         choice,
         options: request.options.clone(),
         ..Conversation::default()
     };
-    let ids = HashSet::with_capacity(items.len() / 2);
-    let mut translation = Translation { out, toolbox, profile, losses, response: Response::default(), ids };
-    items.iter().for_each(|item| translation.item(item));
-    translation.finish(items.last().map(Item::item_position).unwrap_or_default())
+    let mut translator = HistoryTranslator {
+        conversation,
+        tools,
+        profile,
+        losses,
+        pending: PendingResponse::default(),
+        used_call_ids: HashSet::with_capacity(items.len() / 2),
+    };
+    for item in items {
+        translator.add_item(item);
+    }
+    translator.finish(items.last().map(Item::item_position).unwrap_or_default())
 }
 
-struct Translation<'a> {
-    out: Conversation,
-    toolbox: &'a ToolMap,
+/// The state of one translation.
+struct HistoryTranslator<'a> {
+    /// The result so far, without what is still in `pending`.
+    conversation: Conversation,
+    tools: &'a ToolMap,
     profile: &'a Profile,
     losses: &'a mut Losses,
-    response: Response,
-    /// The call ids that are taken.
-    ids: HashSet<Text>,
+    pending: PendingResponse,
+    used_call_ids: HashSet<Text>,
 }
 
-/// The model's latest response, which stays open for its results until the model speaks again.
+/// The model's latest response. It is held back until the model's next one starts, because until then more results
+/// of its calls may come.
 #[derive(Default)]
-struct Response {
+struct PendingResponse {
     blocks: Vec<Positioned<Block>>,
-    /// For each call, the client's id and the result, whose content is empty until an output comes.
-    results: Vec<(Text, Positioned<ToolResult>)>,
-    /// What the user's side said since, which must follow the results.
-    after: Vec<ConversationEntry>,
-    is_over: bool,
-    signature: Option<ReasoningSignature>,
+    /// One entry for each call in `blocks`, in the same order.
+    results: Vec<PendingResult>,
+    /// The user's messages since the response. They have to come after its results, wherever the client put them.
+    later_entries: Vec<ConversationEntry>,
+    /// A result or a user's message has followed, so the model's next output starts a new response.
+    has_ended: bool,
+    /// The signature that belongs to the next message or call.
+    next_signature: Option<ReasoningSignature>,
 }
 
-impl Translation<'_> {
-    fn item(&mut self, item: &Item) {
-        let is_leading =
-            self.out.entries.is_empty() && self.response.blocks.is_empty() && self.response.after.is_empty();
+/// The result of one call. Its content is empty until the call's output is found.
+struct PendingResult {
+    /// The call id in the client's history, which may differ from the one that the upstream gets.
+    client_call_id: Text,
+    result: Positioned<ToolResult>,
+}
+
+impl PendingResult {
+    fn has_output(&self) -> bool {
+        !self.result.value.content.is_empty()
+    }
+}
+
+impl PendingResponse {
+    /// Returns the index in `results` of a call that has this id and no output yet.
+    fn find_unanswered_call(&self, client_call_id: &Text) -> Option<usize> {
+        // Outputs usually come in the order of their calls, so the search starts at the first unanswered call.
+        let start = self.results.partition_point(PendingResult::has_output);
+        (start..self.results.len()).chain(0..start).find(|&index| {
+            let pending = &self.results[index];
+            pending.client_call_id == *client_call_id && !pending.has_output()
+        })
+    }
+}
+
+impl HistoryTranslator<'_> {
+    fn add_item(&mut self, item: &Item) {
         match &item.kind {
-            ItemKind::Message { role: Role::System | Role::Developer, parts } => {
-                self.instruction(item, parts, is_leading)
-            }
+            ItemKind::Message { role: Role::System | Role::Developer, parts } => self.add_instruction(item, parts),
             ItemKind::Message { role: Role::User, parts } | ItemKind::AgentMessage(parts) => {
-                let said = self.placed(item, parts);
-                self.user(said);
+                let contents = self.translate_parts(item, parts);
+                self.add_user_message(contents);
             }
-            ItemKind::Message { role: Role::Assistant, parts } => self.answer(item, parts),
+            ItemKind::Message { role: Role::Assistant, parts } => self.add_assistant_message(item, parts),
             ItemKind::Reasoning(reasoning) => match &reasoning.seal {
-                Some(seal) => {
-                    let value = Block::Reasoning { text: Text::join(&reasoning.summary, ""), seal: seal.clone() };
-                    self.speaking().blocks.push(Positioned { value, position: item.item_position() });
+                Some(signature) => {
+                    let value = Block::Reasoning { text: Text::join(&reasoning.summary, ""), seal: signature.clone() };
+                    self.open_response().blocks.push(Positioned { value, position: item.item_position() });
                 }
-                None => self.losses.add(notes::REASONING_LOSS),
+                // Custody gives a signature only to reasoning that may go back to this endpoint.
+                None => self.losses.add(losses::REASONING_LEFT_OUT),
             },
-            ItemKind::Signature(seal) => self.speaking().signature = Some(seal.clone()),
-            ItemKind::Call(call) => self.call(call, item.item_position()),
-            ItemKind::Output(output) => self.output(item, output),
+            ItemKind::Signature(signature) => self.open_response().next_signature = Some(signature.clone()),
+            ItemKind::Call(call) => self.add_call(call, item.item_position()),
+            ItemKind::Output(output) => self.add_output(item, output),
             ItemKind::Compaction(blob) => {
-                self.close_response();
-                self.out
-                    .compactions
-                    .push((self.out.entries.len(), Positioned { value: blob.clone(), position: item.item_position() }));
+                self.flush_response();
+                let compaction = Positioned { value: blob.clone(), position: item.item_position() };
+                self.conversation.compactions.push((self.conversation.entries.len(), compaction));
             }
-            ItemKind::Effort(effort) => self.out.options.effort = Some(effort.clone()),
-            ItemKind::Other { .. } => self.note(item, UNKNOWN_ITEM_LOSS),
+            ItemKind::Effort(effort) => self.conversation.options.effort = Some(effort.clone()),
+            ItemKind::Other { .. } => self.add_as_note(item, losses::UNKNOWN_ITEM),
             ItemKind::Tools(_) | ItemKind::CompactionTrigger => {}
         }
     }
 
-    /// `None` if the part is blank.
-    fn said(&mut self, part: &Part) -> Option<UserContent> {
-        match (&part.content, unusable(part, self.profile)) {
-            (Content::Text(text), _) => (!text.is_blank()).then(|| UserContent::Text(text.clone())),
-            (Content::Media(media), None) => Some(UserContent::Media(media.clone())),
-            (_, unusable) => {
-                let (note, loss) = unusable.unwrap_or((notes::PART_UNSUPPORTED, "part of another kind left out"));
-                self.losses.add(loss);
-                Some(UserContent::Text(note.into()))
+    /// Returns the content of `part`, or a note if the target cannot take it. Returns `None` for blank text.
+    fn translate_part(&mut self, part: &Part) -> Option<UserContent> {
+        let replacement = match &part.content {
+            Content::Text(text) if text.is_blank() => return None,
+            Content::Text(text) => return Some(UserContent::Text(text.clone())),
+            Content::Media(attachment) => match media::replacement_for(part, self.profile) {
+                Some(replacement) => replacement,
+                None => return Some(UserContent::Media(attachment.clone())),
+            },
+            Content::Opaque(_) | Content::Other(_) => UNKNOWN_PART,
+        };
+        self.losses.add(replacement.loss);
+        Some(UserContent::Text(replacement.note.into()))
+    }
+
+    /// Translates the parts of `item`. Each keeps its position, so that an upstream's error can be traced back to it.
+    fn translate_parts(&mut self, item: &Item, parts: &[Part]) -> Vec<Positioned<UserContent>> {
+        let mut contents = Vec::with_capacity(parts.len());
+        for part in parts {
+            if let Some(value) = self.translate_part(part) {
+                let position = ItemPosition { item: item.position, part: Some(part.position) };
+                contents.push(Positioned { value, position });
             }
         }
+        contents
     }
 
-    fn placed(&mut self, item: &Item, parts: &[Part]) -> Vec<Positioned<UserContent>> {
-        let spot = |part: &Part| ItemPosition { item: item.position, part: Some(part.position) };
-        let mut placed = Vec::with_capacity(parts.len());
-        placed
-            .extend(parts.iter().filter_map(|part| Some(Positioned { value: self.said(part)?, position: spot(part) })));
-        placed
-    }
-
-    fn user(&mut self, said: Vec<Positioned<UserContent>>) {
-        if !said.is_empty() {
-            self.response.is_over = true;
-            self.response.after.push(ConversationEntry::User(said));
+    fn add_user_message(&mut self, contents: Vec<Positioned<UserContent>>) {
+        if !contents.is_empty() {
+            self.pending.has_ended = true;
+            self.pending.later_entries.push(ConversationEntry::User(contents));
         }
     }
 
-    fn note(&mut self, item: &Item, loss: &'static str) {
+    fn add_as_note(&mut self, item: &Item, loss: &'static str) {
         self.losses.add(loss);
-        notes::instead_of(item).iter().for_each(|note| self.item(note));
+        if let Some(note) = notes::replacement_for(item) {
+            self.add_item(&note);
+        }
     }
 
-    /// Many servers take one system message, at the start; and moving a later one there would spoil the prefix.
-    fn instruction(&mut self, item: &Item, parts: &[Part], is_leading: bool) {
-        let mut said = self.placed(item, parts);
-        if is_leading {
-            let texts = said.extract_if(.., |said| matches!(said.value, UserContent::Text(_)));
-            self.out
-                .system
-                .extend(texts.filter_map(|it| if let UserContent::Text(text) = it.value { Some(text) } else { None }));
-        }
-        for said in &mut said {
-            if let UserContent::Text(text) = &mut said.value {
-                *text = Text::join([&"<system_message>".into(), &*text, &"</system_message>".into()], "\n");
+    /// Adds a system or developer message.
+    ///
+    /// Many servers accept a system prompt only at the start, so only a message there becomes a part of it. A later
+    /// one becomes a user message in `<system_message>` tags. Moving it to the start would invalidate the prompt cache.
+    fn add_instruction(&mut self, item: &Item, parts: &[Part]) {
+        let is_at_start = self.conversation.entries.is_empty()
+            && self.pending.blocks.is_empty()
+            && self.pending.later_entries.is_empty();
+        let mut user_contents = Vec::new();
+        for Positioned { value, position } in self.translate_parts(item, parts) {
+            match value {
+                UserContent::Text(text) if is_at_start => self.conversation.system.push(text),
+                UserContent::Text(text) => {
+                    let tagged = Text::join([&"<system_message>".into(), &text, &"</system_message>".into()], "\n");
+                    user_contents.push(Positioned { value: UserContent::Text(tagged), position });
+                }
+                UserContent::Media(_) => user_contents.push(Positioned { value, position }),
             }
         }
-        self.user(said);
+        self.add_user_message(user_contents);
     }
 
-    fn answer(&mut self, item: &Item, parts: &[Part]) {
-        for Positioned { value, position: spot } in self.placed(item, parts) {
+    fn add_assistant_message(&mut self, item: &Item, parts: &[Part]) {
+        for Positioned { value, position } in self.translate_parts(item, parts) {
             match value {
                 UserContent::Text(text) => {
-                    let response = self.speaking();
-                    response.blocks.push(Positioned {
-                        value: Block::Text { text, signature: response.signature.take() },
-                        position: spot,
-                    });
+                    let response = self.open_response();
+                    let signature = response.next_signature.take();
+                    response.blocks.push(Positioned { value: Block::Text { text, signature }, position });
                 }
                 UserContent::Media(_) => self.losses.add("the model's own attachment left out"),
             }
         }
-        self.response.signature = None;
+        // If the message had no text, its signature must not pass to the next item.
+        self.pending.next_signature = None;
     }
 
-    fn call(&mut self, call: &Call, spot: ItemPosition) {
-        let mut id = id::fit(&call.call_id, MAX_CALL_ID);
-        while !self.ids.insert(id.clone()) {
-            id = id::tagged(&id, &self.ids.len().to_le_bytes(), MAX_CALL_ID);
-        }
-        let (name, arguments) = (self.toolbox.wire_name(&call.tool), arguments::for_provider(call));
+    fn add_call(&mut self, call: &Call, position: ItemPosition) {
+        let id = self.reserve_call_id(&call.call_id);
+        let name = self.tools.wire_name(&call.tool);
+        let arguments = arguments::for_provider(call);
         let result = ToolResult { id: id.clone(), name: name.clone(), content: Vec::new(), is_error: false };
-        let response = self.speaking();
-        let value = Block::Call(FunctionCall { id, name, arguments, signature: response.signature.take() });
-        response.blocks.push(Positioned { value, position: spot });
-        response.results.push((call.call_id.clone(), Positioned { value: result, position: spot }));
+
+        let response = self.open_response();
+        let signature = response.next_signature.take();
+        response
+            .blocks
+            .push(Positioned { value: Block::Call(FunctionCall { id, name, arguments, signature }), position });
+        response.results.push(PendingResult {
+            client_call_id: call.call_id.clone(),
+            result: Positioned { value: result, position },
+        });
     }
 
-    fn output(&mut self, item: &Item, output: &Output) {
-        // Outputs mostly come in the order of their calls, so the search starts at the first that is unanswered.
-        let results = &self.response.results;
-        let from = results.partition_point(|(_, result)| !result.value.content.is_empty());
-        let awaits = |&at: &usize| results[at].0 == output.call_id && results[at].1.value.content.is_empty();
-        let Some(at) = (from..results.len()).chain(0..from).find(awaits) else { return self.note(item, NO_CALL_LOSS) };
+    /// Returns the id under which the upstream gets a call: one that every provider accepts and no earlier call has.
+    fn reserve_call_id(&mut self, client_call_id: &Text) -> Text {
+        let mut id = id::fit(client_call_id, MAX_CALL_ID_LENGTH);
+        while !self.used_call_ids.insert(id.clone()) {
+            id = id::tagged(&id, &self.used_call_ids.len().to_le_bytes(), MAX_CALL_ID_LENGTH);
+        }
+        id
+    }
 
+    /// Fills in the result of a call of the pending response. An output that answers none of them becomes a note.
+    fn add_output(&mut self, item: &Item, output: &Output) {
+        let Some(index) = self.pending.find_unanswered_call(&output.call_id) else {
+            self.add_as_note(item, losses::OUTPUT_WITHOUT_CALL);
+            return;
+        };
         let mut content = Vec::with_capacity(output.parts.len());
-        content.extend(output.parts.iter().filter_map(|part| self.said(part)));
+        for part in &output.parts {
+            content.extend(self.translate_part(part));
+        }
         if output.kind == ToolKind::Search || !output.tools.is_empty() {
-            let names: Vec<Text> = output.tools.iter().map(|tool| self.toolbox.wire_name(&tool.name)).collect();
+            let names: Vec<Text> = output.tools.iter().map(|tool| self.tools.wire_name(&tool.name)).collect();
             content.push(UserContent::Text(notes::found_tools(&names)));
         }
         if content.is_empty() {
             content.push(UserContent::Text(notes::EMPTY_OUTPUT.into()));
         }
-        self.response.is_over = true;
-        let result = &mut self.response.results[at].1;
-        (result.value.content, result.value.is_error, result.position) =
-            (content, output.is_error, item.item_position());
+        self.pending.has_ended = true;
+        let result = &mut self.pending.results[index].result;
+        result.value.content = content;
+        result.value.is_error = output.is_error;
+        result.position = item.item_position();
     }
 
-    /// The response that the model is writing, which is a new one if anyone else has spoken since its last block.
-    fn speaking(&mut self) -> &mut Response {
-        if self.response.is_over {
-            self.close_response();
+    /// Returns the response to which the model's next output belongs. It starts a new one if the last one has ended.
+    fn open_response(&mut self) -> &mut PendingResponse {
+        if self.pending.has_ended {
+            self.flush_response();
         }
-        &mut self.response
+        &mut self.pending
     }
 
-    /// The response's lists are emptied and used again, so that each entry gets lists of its own size.
-    fn close_response(&mut self) {
-        let Response { blocks, results, after, is_over, signature } = &mut self.response;
-        if let Some(first) = blocks.iter().find(|block| !matches!(block.value, Block::Reasoning { .. })) {
-            if self.out.entries.is_empty() {
-                self.out.entries.push(ConversationEntry::User(vec![Positioned {
-                    value: UserContent::Text(notes::START.into()),
-                    position: first.position,
-                }]));
+    /// Moves the pending response, and the messages after it, into the conversation. A response that has nothing but
+    /// reasoning is dropped.
+    fn flush_response(&mut self) {
+        let pending = &mut self.pending;
+        let entries = &mut self.conversation.entries;
+        let first_output = pending.blocks.iter().find(|block| !matches!(block.value, Block::Reasoning { .. }));
+        if let Some(first_output) = first_output {
+            if entries.is_empty() {
+                entries.push(user_note(notes::CONVERSATION_START, first_output.position));
             }
-            let results = results.drain(..).map(|(_, mut result)| {
-                if result.value.content.is_empty() {
-                    self.losses.add(NO_OUTPUT_LOSS);
-                    (result.value.content, result.value.is_error) =
-                        (vec![UserContent::Text(notes::NO_OUTPUT.into())], true);
+            // The entry gets lists of exactly its size, and the pending lists keep their capacity for reuse.
+            let mut results = Vec::with_capacity(pending.results.len());
+            for mut call in pending.results.drain(..) {
+                if !call.has_output() {
+                    self.losses.add(losses::CALL_WITHOUT_OUTPUT);
+                    call.result.value.content = vec![UserContent::Text(notes::NO_OUTPUT.into())];
+                    call.result.value.is_error = true;
                 }
-                result
-            });
-            self.out.entries.push(ConversationEntry::Model { results: results.collect(), blocks: blocks.split_off(0) });
+                results.push(call.result);
+            }
+            entries.push(ConversationEntry::Model { results, blocks: pending.blocks.split_off(0) });
         }
-        blocks.clear();
-        self.out.entries.append(after);
-        (*is_over, *signature) = (false, None);
+        pending.blocks.clear();
+        entries.append(&mut pending.later_entries);
+        pending.has_ended = false;
+        pending.next_signature = None;
     }
 
-    fn finish(mut self, spot: ItemPosition) -> Conversation {
-        self.close_response();
-        let ends_with_model =
-            |entry: &ConversationEntry| matches!(entry, ConversationEntry::Model { results, .. } if results.is_empty());
-        let ends_with_compaction = self.out.compactions.last().is_some_and(|(at, _)| *at == self.out.entries.len());
-        if self.out.entries.last().is_none_or(ends_with_model) || ends_with_compaction {
-            self.out.entries.push(ConversationEntry::User(vec![Positioned {
-                value: UserContent::Text(notes::GO_ON.into()),
-                position: spot,
-            }]));
+    /// Completes the conversation, and makes sure that it ends with something for the model to answer.
+    fn finish(mut self, last_position: ItemPosition) -> Conversation {
+        self.flush_response();
+        let mut conversation = self.conversation;
+        let has_something_to_answer = match conversation.entries.last() {
+            Some(ConversationEntry::User(_)) => true,
+            Some(ConversationEntry::Model { results, .. }) => !results.is_empty(),
+            None => false,
+        };
+        let ends_with_compaction =
+            conversation.compactions.last().is_some_and(|(index, _)| *index == conversation.entries.len());
+        if !has_something_to_answer || ends_with_compaction {
+            conversation.entries.push(user_note(notes::CONTINUE, last_position));
         }
-        self.out
+        conversation
     }
+}
+
+fn user_note(note: &'static str, position: ItemPosition) -> ConversationEntry {
+    ConversationEntry::User(vec![Positioned { value: UserContent::Text(note.into()), position }])
 }

@@ -1,14 +1,17 @@
-//! One row of the request log. It has no conversation text and no secret.
+//! The row that each request leaves in the log. It never contains conversation text or a secret.
 //!
-//! The serialised form is both a stored format and the output of `ferrodex logs --json`: add members, never rename.
+//! The serialised form is both a stored format and the output of `ferrodex logs --json`. Fields may be added, but
+//! never renamed.
 
 use ferrodex_wire::failure::FailureKind;
 use ferrodex_wire::model::event::Usage;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::log::usage::Plan;
+use crate::log::usage::{Plan, Totals};
+pub use crate::notes::losses::{Loss, Losses};
 
+/// What happened to one request.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LogRecord {
@@ -18,18 +21,19 @@ pub struct LogRecord {
     pub parent_thread: Option<String>,
     /// Codex's name for the agent, such as `/root/worker`.
     pub agent: Option<String>,
-    /// The name of the client key that it came with.
+    /// The name of the client key that the request used.
     pub client_key: Option<String>,
     /// The name of the client's protocol. It is text, so that a row with a later version's protocol can be read.
     pub protocol: String,
     pub transport: Transport,
-    /// The id that the client asked for.
+    /// The model id that the client asked for.
     pub requested_model: String,
-    /// The target of the last send, if there was one.
+    /// `provider` and `model` are the target of the last send. They are `None` if nothing was sent.
     pub provider: Option<String>,
     pub model: Option<String>,
     pub outcome: Outcome,
-    /// The HTTP status that the outcome amounts to, even if it travelled inside a stream. 499 if the client left.
+    /// The HTTP status that corresponds to the outcome, even if an error was delivered inside a stream with status
+    /// 200. It is 499 if the client disconnected.
     pub status: u16,
     pub error: Option<LoggedError>,
     pub duration_ms: u64,
@@ -40,20 +44,21 @@ pub struct LogRecord {
     /// `usage` and `cost` include an estimate, because a reply ended before its provider had reported the totals.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub usage_estimated: bool,
-    /// In US dollars, at the prices of the time; see [`crate::log::usage::cost`]. `None` is unknown, never free.
+    /// In US dollars, at the prices of the time; see [`crate::log::usage::cost`]. `None` means unknown, not free.
     pub cost: Option<f64>,
-    /// Set if the last send went out under a ChatGPT login.
+    /// The ChatGPT plan that paid, if the last send used a ChatGPT login.
     pub plan: Option<Plan>,
     pub send_count: usize,
     /// The reason for each send after the first.
     pub recovery_kinds: Vec<SendReason>,
     pub sends: Vec<SendRecord>,
-    /// Why a failure that could have led to another send did not.
+    /// Why the request was not sent again after a failure that would normally allow it.
     pub withheld: Option<NoRetryReason>,
     /// What the last send dropped or changed.
     pub losses: Vec<Loss>,
 }
 
+/// How a request travelled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Transport {
@@ -61,42 +66,45 @@ pub enum Transport {
     Websocket,
 }
 
+/// How a request, or one send of it, ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     Completed,
-    /// Ended by the output cap, a filter or an interrupt.
+    /// The reply was ended early by the output limit, a content filter or an interrupt.
     Incomplete,
     Failed,
-    /// The client hung up.
+    /// The client disconnected.
     Cancelled,
 }
 
+/// What happened to one send of a request.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SendRecord {
     pub reason: SendReason,
     pub provider: String,
     pub model: String,
-    /// The id of the pool key that was used, never the key.
+    /// The id of the API key that was used, if the provider has several. It is never the key itself.
     pub key: Option<String>,
     pub transport: Transport,
-    /// Since the start of the request.
+    /// When the send started, in milliseconds since the start of the request.
     pub at_ms: u64,
     pub outcome: Outcome,
     pub error: Option<LoggedError>,
-    /// How many values or items its rejection marked as refused.
+    /// How many values or items were marked as refused because this send was rejected.
     pub marked: usize,
-    /// What it learned of a ChatGPT plan, if another send followed. That of the last send is the record's.
+    /// What this send reported about a ChatGPT plan. For the last send, that is in [`LogRecord::plan`] instead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plan: Option<Plan>,
 }
 
+/// A failure, in the form that is safe to store.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct LoggedError {
     pub kind: FailureKind,
     pub status: Option<u16>,
-    /// The upstream's words, shortened, without keys, ciphertext or anything quoted from the request.
+    /// The upstream's message, shortened, and without keys, ciphertext or anything quoted from the request.
     pub message: String,
 }
 
@@ -105,24 +113,29 @@ pub struct LoggedError {
 #[serde(rename_all = "kebab-case")]
 pub enum SendReason {
     First,
+    /// The upstream rejected an opaque value, so the suspects were left out.
     OpaqueBlobRejection,
+    /// The upstream rejected an ordinary item or part, so it was replaced with a note.
     HistoryItemRejection,
     /// The WebSocket could not carry the request, so it went over HTTP.
     TransportFallback,
-    /// The upstream had forgotten the response to continue, so the whole history went.
+    /// The upstream had forgotten the response to continue, so the full history was sent.
     ContinuationLost,
-    /// A compaction did not fit the model, so less of it went.
+    /// The history to compact did not fit the model's context window, so it was shortened.
     CompactionShrunk,
-    /// The model cannot reason, so the request goes again with no effort.
+    /// The model cannot reason, so the request was sent with no reasoning effort.
     EffortRefused,
-    /// The output limit was above the model's cap, so a lower one went.
+    /// The output limit was above the model's cap, so it was lowered.
     LimitLowered,
     NextKey,
     NextTarget,
-    /// Every target was resting, and the request waited for one.
+    /// Every target was on cooldown, and the request waited for one.
     CooldownOver,
+    /// The request waited for a rate limit to end.
     RateLimitRetry,
+    /// The previous send failed in a way that is likely to be temporary.
     TransientRetry,
+    /// The previous reply had no output.
     EmptyCompletion,
     /// Stands for a reason that a later version wrote.
     #[serde(other)]
@@ -130,17 +143,21 @@ pub enum SendReason {
 }
 
 impl SendReason {
-    /// Whether the send went without something that the upstream had rejected.
+    /// Whether the send left out something that the upstream had rejected.
     pub fn is_repair(self) -> bool {
         matches!(self, Self::OpaqueBlobRejection | Self::HistoryItemRejection)
     }
 }
 
+/// Why a request was not sent again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum NoRetryReason {
+    /// The client had already received output, so the request was past its commit point.
     OutputSent,
+    /// The request had made as many sends as `sendBudget` allows.
     BudgetSpent,
+    /// The history was rejected again after the one repair that a request gets.
     AlreadyRepaired,
     /// No suspect was found, so the body would have been the same.
     NothingToRepair,
@@ -149,27 +166,31 @@ pub enum NoRetryReason {
     Unknown,
 }
 
-/// Something of the request that did not reach the upstream as the client sent it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Loss {
-    /// A few fixed words, such as `message part sent as text`.
-    pub what: String,
-    pub count: usize,
-}
-
-/// Counts losses by their wording.
-#[derive(Debug, Clone, Default)]
-pub struct Losses(Vec<Loss>);
-
-impl Losses {
-    pub fn add(&mut self, what: &'static str) {
-        match self.0.iter_mut().find(|loss| loss.what == what) {
-            Some(loss) => loss.count += 1,
-            None => self.0.push(Loss { what: what.to_owned(), count: 1 }),
+impl Totals {
+    /// Returns the totals of one request. `sends` and `failed_sends` stay zero, because each send counts for its own
+    /// target.
+    pub fn of(record: &LogRecord) -> Self {
+        let Usage { input, cached, cache_write, output, reasoning, .. } = record.usage.unwrap_or_default();
+        let model_did_work =
+            record.usage.is_some() || record.first_output_ms.is_some() || record.outcome == Outcome::Completed;
+        let has_unknown_cost = model_did_work && record.cost.is_none();
+        // An upstream may report any number, so each is capped to keep sums from overflowing.
+        let capped = |tokens: u64| tokens.min(u32::MAX.into());
+        Self {
+            requests: 1,
+            failed: (record.outcome == Outcome::Failed).into(),
+            input: capped(input),
+            cached: capped(cached.min(input)),
+            cache_write: capped(cache_write),
+            output: capped(output),
+            reasoning: capped(reasoning),
+            dollars: record.cost.unwrap_or_default(),
+            priced: record.cost.is_some().into(),
+            unpriced: (has_unknown_cost && record.plan.is_none()).into(),
+            on_plan: (has_unknown_cost && record.plan.is_some()).into(),
+            answered: record.first_output_ms.is_some().into(),
+            first_output_ms: record.first_output_ms.unwrap_or_default(),
+            ..Self::default()
         }
-    }
-
-    pub fn into_vec(self) -> Vec<Loss> {
-        self.0
     }
 }

@@ -1,210 +1,53 @@
-//! What requests used and cost, one by one and in sum, and how much of a ChatGPT plan is left.
+//! Computes the tokens and the cost of one request. [`Totals`] sums many requests, and [`Plan`] tracks the limits of a
+//! ChatGPT plan.
 
-use std::ops::AddAssign;
+mod plan;
+mod totals;
 
-use ferrodex_wire::model::event::{RelayedEvent, Usage};
-use ferrodex_wire::rate_limit::RateLimitStatus;
-use http::HeaderMap;
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use ferrodex_wire::model::event::Usage;
 
 use crate::config::file::Price;
-use crate::custody::ledger::Issuer;
-use crate::log::record::{LogRecord, Outcome};
+pub use plan::{Plan, Window};
+pub use totals::Totals;
 
-/// In US dollars: the provider's own figure, else the tokens at `price`. Cached tokens with no price of their own cost
-/// as much as any input.
+/// A cost of this many dollars or more is taken for an error.
+const MAX_COST: f64 = 1e9;
+
+/// Returns the cost of `usage` in US dollars, or `None` if it is unknown.
+///
+/// The cost that the provider reported is used if it is plausible. Otherwise the tokens are counted at `price`.
 pub fn cost(usage: &Usage, price: Option<Price>) -> Option<f64> {
-    let at_price = |price: Price| {
-        let fresh = usage.input.saturating_sub(usage.cached).saturating_sub(usage.cache_write);
-        let parts = [
-            (fresh, price.input),
-            (usage.cached, price.cache_read.unwrap_or(price.input)),
-            (usage.cache_write, price.cache_write.unwrap_or(price.input)),
-            (usage.output, price.output),
-        ];
-        parts.into_iter().map(|(tokens, dollars)| tokens as f64 * dollars).sum::<f64>() / 1e6
-    };
-    let is_real = |dollars: &f64| (0.0..1e9).contains(dollars);
-    usage.cost.filter(is_real).or_else(|| price.map(at_price).filter(is_real))
+    let is_plausible = |dollars: f64| (0.0..MAX_COST).contains(&dollars);
+    if let Some(reported) = usage.cost
+        && is_plausible(reported)
+    {
+        return Some(reported);
+    }
+    let computed = cost_at_price(usage, price?);
+    is_plausible(computed).then_some(computed)
 }
 
-/// Two replies to one request.
-pub(crate) fn together(a: Usage, b: Usage) -> Usage {
+/// Prices are for a million tokens. Cache reads and writes cost as much as other input unless they have their own.
+fn cost_at_price(usage: &Usage, price: Price) -> f64 {
+    let uncached_input = usage.input.saturating_sub(usage.cached).saturating_sub(usage.cache_write);
+    let tokens_and_prices = [
+        (uncached_input, price.input),
+        (usage.cached, price.cache_read.unwrap_or(price.input)),
+        (usage.cache_write, price.cache_write.unwrap_or(price.input)),
+        (usage.output, price.output),
+    ];
+    tokens_and_prices.into_iter().map(|(tokens, dollars)| tokens as f64 * dollars).sum::<f64>() / 1e6
+}
+
+/// Adds up the usage of two sends of one request. The sum has a reported cost only if both have one.
+pub(crate) fn together(first: Usage, second: Usage) -> Usage {
     Usage {
-        input: a.input.saturating_add(b.input),
-        cached: a.cached.saturating_add(b.cached),
-        cache_write: a.cache_write.saturating_add(b.cache_write),
-        output: a.output.saturating_add(b.output),
-        reasoning: a.reasoning.saturating_add(b.reasoning),
-        cost: a.cost.zip(b.cost).map(|(a, b)| a + b),
-    }
-}
-
-/// The sum of some requests.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Totals {
-    pub requests: u64,
-    pub failed: u64,
-    /// Sends belong to the target that got them, and the rest to the target of the last send.
-    pub sends: u64,
-    pub failed_sends: u64,
-    pub input: u64,
-    pub cached: u64,
-    pub cache_write: u64,
-    pub output: u64,
-    pub reasoning: u64,
-    /// The cost of the `priced` requests, in US dollars.
-    pub dollars: f64,
-    pub priced: u64,
-    /// Requests that a model worked on, at a cost that is not known.
-    pub unpriced: u64,
-    /// Requests with no price that a ChatGPT plan paid for.
-    pub on_plan: u64,
-    /// How many requests had output, and the sum of their waits for it.
-    pub answered: u64,
-    pub first_output_ms: u64,
-}
-
-impl Totals {
-    /// One request, less its sends.
-    pub fn of(record: &LogRecord) -> Self {
-        let Usage { input, cached, cache_write, output, reasoning, .. } = record.usage.unwrap_or_default();
-        let worked = record.usage.is_some() || record.first_output_ms.is_some() || record.outcome == Outcome::Completed;
-        let has_no_price = worked && record.cost.is_none();
-        // No upstream's figure can overflow a sum.
-        let sane = |tokens: u64| tokens.min(u32::MAX.into());
-        Self {
-            requests: 1,
-            failed: (record.outcome == Outcome::Failed).into(),
-            input: sane(input),
-            cached: sane(cached.min(input)),
-            cache_write: sane(cache_write),
-            output: sane(output),
-            reasoning: sane(reasoning),
-            dollars: record.cost.unwrap_or_default(),
-            priced: record.cost.is_some().into(),
-            unpriced: (has_no_price && record.plan.is_none()).into(),
-            on_plan: (has_no_price && record.plan.is_some()).into(),
-            answered: record.first_output_ms.is_some().into(),
-            first_output_ms: record.first_output_ms.unwrap_or_default(),
-            ..Self::default()
-        }
-    }
-
-    /// `None` if there was work and none of it has a price. It leaves out the `unpriced` requests.
-    pub fn cost(&self) -> Option<f64> {
-        (self.priced > 0 || self.unpriced + self.on_plan == 0).then_some(self.dollars)
-    }
-
-    /// The share of input tokens that came from the provider's cache, from 0 to 1.
-    pub fn cache_hit_rate(&self) -> Option<f64> {
-        (self.input > 0).then(|| self.cached as f64 / self.input as f64)
-    }
-
-    pub fn mean_first_output_ms(&self) -> Option<u64> {
-        self.first_output_ms.checked_div(self.answered)
-    }
-}
-
-impl AddAssign<&Self> for Totals {
-    fn add_assign(&mut self, other: &Self) {
-        self.requests += other.requests;
-        self.failed += other.failed;
-        self.sends += other.sends;
-        self.failed_sends += other.failed_sends;
-        self.input += other.input;
-        self.cached += other.cached;
-        self.cache_write += other.cache_write;
-        self.output += other.output;
-        self.reasoning += other.reasoning;
-        self.dollars += other.dollars;
-        self.priced += other.priced;
-        self.unpriced += other.unpriced;
-        self.on_plan += other.on_plan;
-        self.answered += other.answered;
-        self.first_output_ms += other.first_output_ms;
-    }
-}
-
-impl<'a> std::iter::Sum<&'a Self> for Totals {
-    fn sum<I: Iterator<Item = &'a Self>>(parts: I) -> Self {
-        let mut sum = Self::default();
-        parts.for_each(|part| sum += part);
-        sum
-    }
-}
-
-/// The ChatGPT plan that served a request. A stored format.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Plan {
-    /// The start of the account's fingerprint, which tells accounts apart and nothing more.
-    pub account: String,
-    /// Empty if the reply did not say.
-    pub windows: Vec<Window>,
-}
-
-/// The two places in which the backend reports a window. Which is the shorter varies.
-const WINDOWS: [&str; 2] = ["primary", "secondary"];
-
-impl Plan {
-    pub(crate) fn of(issuer: Issuer) -> Self {
-        Self { account: format!("{:06x}", issuer.account & 0xff_ffff), windows: Vec::new() }
-    }
-
-    pub(crate) fn allowance(&self) -> Option<RateLimitStatus> {
-        let allowance = |it: &Window| Some(RateLimitStatus { used_percent: it.used_percent, resets_at: it.resets_at? });
-        RateLimitStatus::tightest(self.windows.iter().map(allowance))
-    }
-
-    pub(crate) fn read_headers(&mut self, headers: &HeaderMap) {
-        self.read(|window, field| {
-            let name = format!("x-codex-{window}-{}", field.replace('_', "-"));
-            headers.get(name)?.to_str().ok()?.parse().ok()
-        });
-    }
-
-    /// Any event but the report of the plan's main limits is passed over.
-    pub(crate) fn read_event(&mut self, event: &RelayedEvent) {
-        if event.name.escaped() == "codex.rate_limits"
-            && let Ok(report) = serde_json::from_slice::<serde_json::Value>(&event.data)
-            && report["metered_limit_name"].as_str().is_none_or(|name| name == "codex")
-        {
-            self.read(|window, field| report["rate_limits"][window][field].as_f64());
-        }
-    }
-
-    fn read(&mut self, figure: impl Fn(&str, &str) -> Option<f64>) {
-        let window = |window| {
-            Some(Window {
-                minutes: figure(window, "window_minutes").filter(|minutes| *minutes >= 1.0)? as u32,
-                used_percent: figure(window, "used_percent").filter(|used| used.is_finite())?.clamp(0.0, 100.0),
-                resets_at: figure(window, "reset_at")
-                    .filter(|at| *at > 0.0)
-                    .and_then(|at| Timestamp::from_second(at as i64).ok()),
-            })
-        };
-        let mut windows: Vec<Window> = WINDOWS.into_iter().filter_map(window).collect();
-        windows.sort_by_key(|window| window.minutes);
-        if !windows.is_empty() {
-            self.windows = windows;
-        }
-    }
-}
-
-/// One of a plan's allowances.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Window {
-    pub minutes: u32,
-    pub used_percent: f64,
-    pub resets_at: Option<Timestamp>,
-}
-
-impl Window {
-    /// Whether it has begun again since it was seen, so that its figure no longer holds.
-    pub fn has_reset(&self, now: Timestamp) -> bool {
-        self.resets_at.is_some_and(|reset| reset <= now)
+        input: first.input.saturating_add(second.input),
+        cached: first.cached.saturating_add(second.cached),
+        cache_write: first.cache_write.saturating_add(second.cache_write),
+        output: first.output.saturating_add(second.output),
+        reasoning: first.reasoning.saturating_add(second.reasoning),
+        cost: first.cost.zip(second.cost).map(|(first, second)| first + second),
     }
 }
 
@@ -222,7 +65,7 @@ mod tests {
     }
 
     #[test]
-    fn the_providers_figure_comes_first_unless_it_is_nonsense() {
+    fn a_reported_cost_is_used_unless_it_is_implausible() {
         assert_eq!(cost(&Usage { cost: Some(0.0), ..USAGE }, Some(PRICE)), Some(0.0));
         assert_eq!(cost(&Usage { cost: Some(-1.0), ..USAGE }, Some(PRICE)), Some(0.0106));
         assert_eq!(cost(&USAGE, None), None);

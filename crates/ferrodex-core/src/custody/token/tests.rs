@@ -1,3 +1,5 @@
+//! Tests of token recognition, and a generator of tokens for other tests.
+
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE, URL_SAFE_NO_PAD};
 use proptest::prelude::*;
@@ -5,19 +7,19 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 
-/// A canonical token that no key made.
+/// Returns a token in canonical form. Its content is random, so no key can decrypt it.
 pub(crate) fn token(rng: &mut fastrand::Rng) -> String {
-    let random = 20 + 16 * rng.usize(1..4) + 32;
-    let bytes: Vec<u8> = [0x80, 0, 0, 0, 0].into_iter().chain((0..random).map(|_| rng.u8(..))).collect();
+    let random_length = 20 + 16 * rng.usize(1..4) + 32;
+    let bytes: Vec<u8> = [0x80, 0, 0, 0, 0].into_iter().chain((0..random_length).map(|_| rng.u8(..))).collect();
     URL_SAFE.encode(bytes)
 }
 
 /// The vectors of the Fernet specification (github.com/fernet/spec): `generate.json`, then `invalid.json`.
 #[test]
-fn of_the_specs_vectors_only_the_misshapen_are_not_canonical() {
+fn only_the_malformed_vectors_of_the_specification_are_not_canonical() {
     let vectors = [
         (true, "gAAAAAAdwJ6wAAECAwQFBgcICQoLDA0ODy021cpGVWKZ_eEwCGM4BLLF_5CV9dOPmrhuVUPgJobwOz7JcbmrR64jVmpU4IwqDA=="),
-        // A wrong MAC, wrong padding, a future time, an old time, a wrong IV: only the key's holder can tell.
+        // A wrong MAC, wrong padding, a future time, an old time and a wrong IV. The format shows none of these.
         (true, "gAAAAAAdwJ6xAAECAwQFBgcICQoLDA0OD3HkMATM5lFqGaerZ-fWPAl1-szkFVzXTuGb4hR8AKtwcaX1YdykQUFBQUFBQUFBQQ=="),
         (true, "gAAAAAAdwJ6xAAECAwQFBgcICQoLDA0ODz4LEpdELGQAad7aNEHbf-JkLPIpuiYRLQ3RtXatOYREu2FWke6CnJNYIbkuKNqOhw=="),
         (true, "gAAAAAAdwStRAAECAwQFBgcICQoLDA0OD3HkMATM5lFqGaerZ-fWPAnja1xKYyhd-Y6mSkTOyTGJmw2Xc2a6kBd-iX9b_qXQcw=="),
@@ -34,7 +36,7 @@ fn of_the_specs_vectors_only_the_misshapen_are_not_canonical() {
 }
 
 #[test]
-fn the_reported_lookalike_is_not_canonical_but_may_be_a_piece() {
+fn text_that_only_starts_like_a_token_is_not_canonical_but_may_be_a_piece() {
     let lookalike = format!("gAAAAA{}", "A".repeat(189));
     assert!(!is_canonical(lookalike.as_bytes()) && may_be_piece(lookalike.as_bytes()));
 }
@@ -50,7 +52,7 @@ fn words_and_hashes_are_not_pieces() {
 fn tokens_are_found_beside_text() {
     let token = token(&mut fastrand::Rng::with_seed(1));
     let text = format!("gAAAA! Payload:\n{token} and {}.", &token[..40]);
-    let found: Vec<&str> = runs(text.as_bytes()).map(|run| &text[run]).collect();
+    let found: Vec<&str> = find_candidates(text.as_bytes()).map(|range| &text[range]).collect();
     assert_eq!(found, [&token[..], &token[..40]]);
 }
 
@@ -58,7 +60,7 @@ proptest! {
     #![proptest_config(Config { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn only_the_one_spelling_of_a_well_sized_token_is_canonical(
+    fn only_padded_base64url_with_the_right_version_and_length_is_canonical(
         version in prop_oneof![4 => Just(0x80_u8), 1 => any::<u8>()],
         length in prop_oneof![(0_usize..5).prop_map(|blocks| 56 + 16 * blocks), 0_usize..130],
         seed: u64,
@@ -66,12 +68,12 @@ proptest! {
         let mut rng = fastrand::Rng::with_seed(seed);
         let bytes: Vec<u8> = [version].into_iter().chain((0..length).map(|_| rng.u8(..))).collect();
         let is_token = version == 0x80 && (1..9).any(|blocks| bytes.len() == 57 + 16 * blocks);
-        let spelled = URL_SAFE.encode(&bytes);
-        prop_assert_eq!(is_canonical(spelled.as_bytes()), is_token);
+        let encoded = URL_SAFE.encode(&bytes);
+        prop_assert_eq!(is_canonical(encoded.as_bytes()), is_token);
 
-        let stray_bits = spelled.find('=').map(|at| format!("{}B{}", &spelled[..at - 1], &spelled[at..]));
-        let others = [STANDARD.encode(&bytes), URL_SAFE_NO_PAD.encode(&bytes), format!("{spelled}\n"), format!("{spelled}=")];
-        for other in others.into_iter().chain(stray_bits).filter(|other| *other != spelled) {
+        let stray_bits = encoded.find('=').map(|index| format!("{}B{}", &encoded[..index - 1], &encoded[index..]));
+        let others = [STANDARD.encode(&bytes), URL_SAFE_NO_PAD.encode(&bytes), format!("{encoded}\n"), format!("{encoded}=")];
+        for other in others.into_iter().chain(stray_bits).filter(|other| *other != encoded) {
             prop_assert!(!is_canonical(other.as_bytes()), "{}", other);
         }
     }

@@ -1,0 +1,36 @@
+//! Formats the slots and marks of the ledger.
+
+use jiff::Timestamp;
+
+use super::relative;
+use crate::custody::ledger::{Mark, Scope, Slot};
+
+impl Slot {
+    /// Returns what a value in this slot is called, in the singular.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Part => "message part",
+            Self::Argument => "call argument",
+            Self::Reasoning => "reasoning item",
+            Self::Compaction => "compaction",
+            Self::Signature => "signature",
+            Self::Item => "history item",
+        }
+    }
+}
+
+impl Mark {
+    /// Describes where the mark applies, and until when.
+    pub fn words(&self, now: Timestamp) -> String {
+        let scope = match self.scope {
+            Scope::Everywhere => "held back in every thread",
+            Scope::Thread(_) => "held back in its thread, as a suspect",
+            Scope::Content(_) => "sent as a note in its thread",
+        };
+        match self.expires_at {
+            None => scope.to_owned(),
+            Some(expiry) if expiry <= now => format!("the mark expired {}", relative(expiry, now)),
+            Some(expiry) => format!("{scope}; tried again {}", relative(expiry, now)),
+        }
+    }
+}

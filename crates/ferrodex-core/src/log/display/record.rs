@@ -1,0 +1,136 @@
+//! Formats the fields of a log record.
+
+use ferrodex_wire::failure::FailureKind;
+
+use crate::log::record::{LogRecord, LoggedError, NoRetryReason, Outcome, SendReason, Transport};
+
+impl LogRecord {
+    /// Returns the `provider/model` of the last send, or the requested model id if nothing was sent.
+    pub fn target(&self) -> String {
+        match (&self.provider, &self.model) {
+            (Some(provider), Some(model)) => format!("{provider}/{model}"),
+            _ => self.requested_model.clone(),
+        }
+    }
+
+    /// Says in a few words why the request failed or took more than one send. The text is empty if it did neither.
+    pub fn summary(&self) -> String {
+        let mut labels: Vec<&str> = self.recovery_kinds.iter().map(|reason| reason.label()).collect();
+        labels.dedup();
+        labels.extend(self.error.as_ref().map(LoggedError::label));
+        labels.join(", ")
+    }
+
+    /// Lists what the last send dropped or changed, with a count for whatever happened more than once.
+    pub fn loss_words(&self) -> Vec<String> {
+        let times = |count: usize| if count == 1 { String::new() } else { format!(" (×{count})") };
+        self.losses.iter().map(|loss| format!("{}{}", loss.what, times(loss.count))).collect()
+    }
+}
+
+impl Outcome {
+    /// Returns the name under which the outcome is serialised.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Completed => "completed",
+            Self::Incomplete => "incomplete",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl Transport {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Http => "HTTP",
+            Self::Websocket => "WebSocket",
+        }
+    }
+}
+
+impl SendReason {
+    /// Returns a label of a few words, for a table.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::First => "first send",
+            Self::OpaqueBlobRejection => "repaired",
+            Self::HistoryItemRejection => "repaired",
+            Self::TransportFallback => "fell back to HTTP",
+            Self::ContinuationLost => "resent in full",
+            Self::CompactionShrunk => "shortened",
+            Self::LimitLowered => "lower limit",
+            Self::EffortRefused => "no effort",
+            Self::Unknown => "sent again",
+            Self::NextKey => "next key",
+            Self::NextTarget => "failed over",
+            Self::CooldownOver => "waited",
+            Self::RateLimitRetry => "waited",
+            Self::TransientRetry => "retried",
+            Self::EmptyCompletion => "retried",
+        }
+    }
+
+    /// Returns a sentence that explains the send.
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::First => "Sent as asked",
+            Self::OpaqueBlobRejection => "Sent again without the encrypted content that was rejected",
+            Self::HistoryItemRejection => "Sent again with the rejected item turned into a note",
+            Self::TransportFallback => "Sent again over HTTP, since the WebSocket failed",
+            Self::ContinuationLost => "Sent again with the whole history, which the upstream had lost",
+            Self::CompactionShrunk => "Sent again with less history, so that the compaction fits",
+            Self::LimitLowered => "Sent again with an output limit that the model takes",
+            Self::EffortRefused => "Sent again with no effort, since the model cannot reason",
+            Self::Unknown => "Sent again, for a reason that only a later version of ferrodex knows",
+            Self::NextKey => "Sent again with another key",
+            Self::NextTarget => "Sent to the next target",
+            Self::CooldownOver => "Sent again once a target's cooldown had ended",
+            Self::RateLimitRetry => "Sent again after waiting out a rate limit",
+            Self::TransientRetry => "Sent again after a temporary failure",
+            Self::EmptyCompletion => "Sent again, since the reply was empty",
+        }
+    }
+}
+
+impl NoRetryReason {
+    /// Returns a sentence that explains why there was no further send.
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::OutputSent => "Not sent again, since output had already reached the client",
+            Self::BudgetSpent => "Not sent again, since the request had used up its sendBudget",
+            Self::AlreadyRepaired => "Not sent again, since a request is repaired only once",
+            Self::NothingToRepair => "Not sent again, since nothing was found to repair",
+            Self::Unknown => "Not sent again, for a reason that only a later version of ferrodex knows",
+        }
+    }
+}
+
+impl LoggedError {
+    /// Names the kind of failure in a few words.
+    pub fn label(&self) -> &'static str {
+        match self.kind {
+            FailureKind::Rejected => "history rejected",
+            FailureKind::Overflow => "too large",
+            FailureKind::UnknownContinuation => "continuation unknown",
+            FailureKind::Auth => "not authorised",
+            FailureKind::Quota => "out of credit",
+            FailureKind::PlanLimit => "plan limit reached",
+            FailureKind::RateLimited => "rate limited",
+            FailureKind::UnknownModel => "unknown model",
+            FailureKind::Policy => "refused by policy",
+            FailureKind::Invalid => "invalid request",
+            FailureKind::Server => "server error",
+            FailureKind::Unreachable => "unreachable",
+            FailureKind::SocketUnusable => "WebSocket unusable",
+            FailureKind::Cut => "reply cut off",
+            FailureKind::Stalled => "stalled",
+            FailureKind::Unknown => "failed",
+        }
+    }
+
+    /// Returns the label with the HTTP status, if there is one: `rate limited (429)`.
+    pub fn title(&self) -> String {
+        self.status.map_or_else(|| self.label().to_owned(), |status| format!("{} ({status})", self.label()))
+    }
+}

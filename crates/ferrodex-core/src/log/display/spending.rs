@@ -1,0 +1,14 @@
+//! Formats what a client key has spent.
+
+use super::known_cost;
+use crate::access::Spending;
+
+impl Spending {
+    pub fn today_words(&self) -> String {
+        known_cost(self.spent_today, self.unpriced_today)
+    }
+
+    pub fn month_words(&self) -> String {
+        known_cost(self.spent_this_month, self.unpriced_this_month)
+    }
+}
