@@ -1,15 +1,19 @@
-//! The models on offer, and what is known of each.
+//! The models that are available, and what is known about each.
 //!
-//! [`listing`] and [`published`] read what providers and models.dev say into [`ModelFacts`]. [`entries()`] joins that with
-//! the config, and [`shapes`] writes the result for each kind of client.
+//! [`listing`] parses a provider's own list of models, and [`published`] parses the data of models.dev. Both give
+//! [`ModelFacts`], which are collected in [`KnownModels`] and which routing reads.
+//!
+//! `model_list` builds on those and on routing. Its [`entries()`] lists the models that a client may ask for, and
+//! [`shapes`] writes that list in each client's format.
 
-mod entries;
 mod facts;
+mod fields;
 pub mod listing;
+mod model_list;
 pub mod published;
-pub mod shapes;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
-pub use entries::{CatalogEntry, Visibility, entries};
 pub use facts::{KnownModels, ModelFacts, Models};
+pub(crate) use fields::sorted_efforts;
+pub use model_list::{CatalogEntry, Visibility, entries, shapes};

@@ -1,4 +1,5 @@
-//! What is known of a model: from the config, else its provider's list, else models.dev.
+//! Combines what is known about each model. The config takes precedence over the provider's own list, which takes
+//! precedence over models.dev.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::num::NonZeroU64;
@@ -7,33 +8,38 @@ use std::sync::Arc;
 use ferrodex_wire::UpstreamProtocol;
 use serde::{Deserialize, Serialize};
 
+use super::fields::is_valid_id;
 use crate::config::file::Price;
 use crate::config::{Provider, ResolvedConfig, protocol_of};
 
-/// `None` means that the source did not say.
+/// What a model can do, and what it costs. A field is `None` if no source gives it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ModelFacts {
     pub display_name: Option<String>,
     pub context_window: Option<u64>,
+    /// The most tokens that the model can write in one reply.
     pub output_cap: Option<u64>,
+    /// Whether it accepts images.
     pub images: Option<bool>,
+    /// Whether it accepts PDFs.
     pub documents: Option<bool>,
-    /// Whether it can think before it answers.
+    /// Whether it can reason before it answers.
     pub reasons: Option<bool>,
+    /// The reasoning efforts that it accepts.
     pub efforts: Option<Vec<String>>,
     pub default_effort: Option<String>,
-    /// Anthropic's `thinking.type` values.
+    /// The values of Anthropic's `thinking.type` that it accepts.
     pub thinking_types: Option<Vec<String>>,
-    /// Whether it takes a temperature.
+    /// Whether it accepts a temperature.
     pub sampling: Option<bool>,
-    /// Where a provider serves its models over different protocols.
+    /// The model's protocol, if its provider serves different models over different protocols.
     pub protocol: Option<UpstreamProtocol>,
     pub price: Option<Price>,
 }
 
 impl ModelFacts {
-    /// Fills each gap from `other`.
+    /// Fills each field that is `None` from `other`.
     pub fn or(self, other: Option<&Self>) -> Self {
         let Some(other) = other else { return self };
         Self {
@@ -52,95 +58,112 @@ impl ModelFacts {
         }
     }
 
-    /// What the config says of one model.
-    fn written(config: &ResolvedConfig, provider: &Provider, model: &str) -> Self {
-        let file = &provider.settings;
-        let custom = config.settings.custom_models.iter().find(|c| c.provider == provider.name && c.model_id == model);
-        let is_in = |models: &[String]| models.iter().any(|id| id == model);
-        let modalities = (file.model_capabilities.get(model).and_then(|model| model.input_modalities.as_ref()))
+    /// Returns the facts that the config gives for one model. A setting for the model overrides one for its provider.
+    fn from_config(config: &ResolvedConfig, provider: &Provider, model: &str) -> Self {
+        let settings = &provider.settings;
+        let custom_models = &config.settings.custom_models;
+        let custom = custom_models.iter().find(|custom| custom.provider == provider.name && custom.model_id == model);
+        let is_listed_in = |models: &[String]| models.iter().any(|id| id == model);
+
+        let modalities = (settings.model_capabilities.get(model).and_then(|model| model.input_modalities.as_ref()))
             .or(custom.and_then(|custom| custom.input_modalities.as_ref()))
-            .or(file.model_input_modalities.get(model));
-        let takes = |kind: &str| modalities.map(|kinds| kinds.iter().any(|taken| taken == kind));
-        let images = if is_in(&file.no_vision_models) { Some(false) } else { takes("image") };
-        let efforts = (custom.and_then(|custom| custom.reasoning_efforts.as_ref()))
-            .or(file.model_reasoning_efforts.get(model))
-            .or(file.reasoning_efforts.as_ref());
-        let efforts = if is_in(&file.no_reasoning_models) { Some(Vec::new()) } else { efforts.cloned() };
+            .or(settings.model_input_modalities.get(model));
+        let accepts = |wanted: &str| modalities.map(|modalities| modalities.iter().any(|modality| modality == wanted));
+        let images = if is_listed_in(&settings.no_vision_models) { Some(false) } else { accepts("image") };
+        // Lists of modalities seldom mention PDFs, so only a model that takes no images is assumed to take no PDFs.
+        let documents = match (accepts("pdf"), images) {
+            (Some(true), _) => Some(true),
+            (_, Some(false)) => Some(false),
+            _ => None,
+        };
+
+        let cannot_reason = is_listed_in(&settings.no_reasoning_models);
+        let configured_efforts = (custom.and_then(|custom| custom.reasoning_efforts.as_ref()))
+            .or(settings.model_reasoning_efforts.get(model))
+            .or(settings.reasoning_efforts.as_ref());
+        let efforts = if cannot_reason { Some(Vec::new()) } else { configured_efforts.cloned() };
+        let reasons = match &efforts {
+            _ if cannot_reason => Some(false),
+            Some(efforts) if !efforts.is_empty() => Some(true),
+            Some(_) | None => None,
+        };
         Self {
             display_name: (custom.and_then(|custom| custom.display_name.as_ref()))
-                .or(file.model_display_names.get(model))
+                .or(settings.model_display_names.get(model))
                 .cloned(),
             context_window: (custom.and_then(|custom| custom.context_window))
-                .or(file.model_context_windows.get(model).copied())
-                .or(file.context_window)
+                .or(settings.model_context_windows.get(model).copied())
+                .or(settings.context_window)
                 .map(NonZeroU64::get),
             images,
-            // A list of modalities seldom names PDFs, so only a text-only model is taken to refuse them.
-            documents: takes("pdf").filter(|&takes| takes).or(images.filter(|&images| !images)),
-            reasons: match &efforts {
-                _ if is_in(&file.no_reasoning_models) => Some(false),
-                Some(efforts) if !efforts.is_empty() => Some(true),
-                _ => None,
-            },
+            documents,
+            reasons,
             efforts,
             default_effort: (custom.and_then(|custom| custom.default_reasoning_effort.as_ref()))
-                .or(file.model_default_reasoning_efforts.get(model))
+                .or(settings.model_default_reasoning_efforts.get(model))
                 .cloned(),
-            protocol: file.model_adapters.get(model).and_then(|adapter| protocol_of(adapter)),
-            price: file.model_costs.get(model).copied(),
+            protocol: settings.model_adapters.get(model).and_then(|adapter| protocol_of(adapter)),
+            price: settings.model_costs.get(model).copied(),
             ..Self::default()
         }
     }
 }
 
-/// By the id that their provider knows them by.
+/// The models of one provider, by that provider's ids for them.
 pub type Models = BTreeMap<String, ModelFacts>;
 
-/// What discovery has found. Cheap to clone.
+/// The models that discovery has found and that clients have asked for. It is cheap to clone.
 #[derive(Debug, Clone, Default)]
 pub struct KnownModels {
-    /// From each provider's own list, by its name.
+    /// Each provider's own list, by the name of the provider.
     pub listed: BTreeMap<String, Arc<Models>>,
-    /// From models.dev, by its id for the provider.
+    /// The lists from models.dev, by models.dev's id for the provider.
     pub published: Arc<BTreeMap<String, Models>>,
-    /// The providers and models that clients have named, the latest last. For a preset, that is consent to ask it.
+    /// The provider and the model of each target that a client has asked for, oldest first. A preset that is not in
+    /// the config is asked for its list only once the user has shown in this way that they use it.
     pub named: VecDeque<(String, String)>,
 }
 
-/// Past this many named models, the oldest is forgotten.
-const MAX_NAMED: usize = 64;
+/// The most requested models that are remembered. Past it, the oldest is forgotten.
+const MAX_REQUESTED_MODELS: usize = 64;
 
 impl KnownModels {
+    /// Whether a client has asked for this model.
     pub fn is_named(&self, provider: &str, model: &str) -> bool {
-        self.named.iter().any(|named| named.0 == provider && named.1 == model)
+        self.named.iter().any(|(named_provider, named_model)| named_provider == provider && named_model == model)
     }
 
+    /// Remembers that a client has asked for this model.
     pub fn name(&mut self, provider: &str, model: &str) {
-        if super::listing::is_plain_id(model) && !self.is_named(provider, model) {
-            self.named.drain(..self.named.len().saturating_sub(MAX_NAMED - 1));
+        if is_valid_id(model) && !self.is_named(provider, model) {
+            self.named.drain(..self.named.len().saturating_sub(MAX_REQUESTED_MODELS - 1));
             self.named.push_back((provider.to_owned(), model.to_owned()));
         }
     }
 
-    /// The providers whose models are on offer: the configured ones, then the presets that have been named.
+    /// Returns the routed providers whose models are offered: the configured ones, and the presets that a client, a
+    /// combo or `defaultProvider` uses. The default provider comes first.
     pub fn providers<'a>(&self, config: &'a ResolvedConfig) -> Vec<&'a Provider> {
-        let combos = config.settings.combos.values().flat_map(|combo| &combo.targets).map(|target| &target.provider);
-        let named: Vec<_> = self.named.iter().map(|(provider, _)| provider).chain(combos).collect();
-        let is_named = |preset: &&Provider| preset.name == config.default_provider || named.contains(&&preset.name);
-        let mut providers: Vec<_> = config.providers.values().chain(config.presets.values().filter(is_named)).collect();
+        let requested = self.named.iter().map(|(provider, _)| provider);
+        let in_combos = config.settings.combos.values().flat_map(|combo| &combo.targets).map(|target| &target.provider);
+        let names_in_use: Vec<&String> = requested.chain(in_combos).chain([&config.default_provider]).collect();
+        let presets_in_use = config.presets.values().filter(|preset| names_in_use.contains(&&preset.name));
+        let mut providers: Vec<_> = config.providers.values().chain(presets_in_use).collect();
         providers.retain(|provider| !provider.is_forward());
         providers.sort_by_key(|provider| provider.name != config.default_provider);
         providers
     }
 
+    /// Returns the facts about one model, from all sources.
     pub fn facts(&self, config: &ResolvedConfig, provider: &Provider, model: &str) -> ModelFacts {
         let listed = self.listed.get(&provider.name).and_then(|models| models.get(model));
         let published = self.published_for(config, provider).and_then(|models| models.get(model));
-        let mut facts = ModelFacts::written(config, provider, model);
-        let written_protocol = facts.protocol;
+        let mut facts = ModelFacts::from_config(config, provider, model);
+        let configured_protocol = facts.protocol;
         facts = facts.or(listed).or(published);
+        // A discovered protocol counts only for a provider that is known to serve several.
         if !provider.quirks.mixed_wire {
-            facts.protocol = written_protocol;
+            facts.protocol = configured_protocol;
         }
         if facts.reasons == Some(false) {
             facts.efforts = Some(Vec::new());
@@ -148,32 +171,41 @@ impl KnownModels {
         facts
     }
 
+    /// Returns the models that models.dev lists for the provider.
     pub(crate) fn published_for(&self, config: &ResolvedConfig, provider: &Provider) -> Option<&Models> {
         self.published.get(config.models_dev_id(provider)?)
     }
 
-    /// The ids that the provider's own list holds.
+    /// Returns the ids of the provider's models that clients have asked for.
+    pub(crate) fn requested_ids<'a>(&'a self, provider: &'a Provider) -> impl Iterator<Item = &'a str> {
+        self.named.iter().filter(|(name, _)| *name == provider.name).map(|(_, model)| model.as_str())
+    }
+
+    /// Returns the ids in the provider's own list.
     pub fn ids<'a>(&'a self, provider: &Provider) -> impl Iterator<Item = &'a str> + use<'a> {
         self.listed.get(&provider.name).into_iter().flat_map(|models| models.keys()).map(String::as_str)
     }
 }
 
 impl ResolvedConfig {
-    /// The provider's id at models.dev, if that may be asked about it.
+    /// Returns models.dev's id for the provider, or `None` if it has none or models.dev must not be asked about it.
     pub fn models_dev_id(&self, provider: &Provider) -> Option<&'static str> {
-        // A mirror is the user's own choice, and may describe local servers too.
+        // A local server is no reason to contact models.dev. A mirror that the user configured may describe one.
         let is_private = provider.address.is_local() && self.settings.model_facts_url.is_none();
         let may_ask = self.settings.model_facts != Some(false) && !is_private;
-        provider.preset.filter(|_| may_ask)?.models_dev
+        if !may_ask {
+            return None;
+        }
+        provider.preset?.models_dev
     }
 
-    /// The ids that the config itself gives the provider to offer.
+    /// Returns the ids of the provider's models that the config mentions. An id may appear more than once.
     pub fn offered_ids<'a>(&'a self, provider: &'a Provider) -> impl Iterator<Item = &'a str> {
-        let file = &provider.settings;
+        let settings = &provider.settings;
         let custom = self.settings.custom_models.iter().filter(|custom| custom.provider == provider.name);
-        (file.default_model.iter().chain(&file.models).chain(&file.selected_models))
+        (settings.default_model.iter().chain(&settings.models).chain(&settings.selected_models))
             .chain(custom.map(|custom| &custom.model_id))
-            .chain(file.model_aliases.keys())
+            .chain(settings.model_aliases.keys())
             .map(String::as_str)
     }
 }

@@ -1,4 +1,4 @@
-//! What models.dev publishes about the models of the presets.
+//! Parses the data of models.dev, a public database that has the limits and prices of the presets' models.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,51 +6,55 @@ use ferrodex_wire::UpstreamProtocol;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::listing::{has, is_chat_name, is_plain_id, ladder, name, tokens};
+use super::fields::{display_name, is_valid_id, list_contains, may_be_chat_model_id, sorted_efforts, token_count};
 use super::{ModelFacts, Models};
 use crate::config::ResolvedConfig;
 use crate::config::file::Price;
 
-/// Where to ask, and about which of its providers. `None` if it is not to be asked.
+/// Returns the URL to fetch, and models.dev's ids for the providers to read from it. Returns `None` if there is no
+/// provider to ask about.
 pub fn question(config: &ResolvedConfig) -> Option<(&str, BTreeSet<&'static str>)> {
     let ids: BTreeSet<_> = config.providers.values().filter_map(|provider| config.models_dev_id(provider)).collect();
     let url = config.settings.model_facts_url.as_deref().unwrap_or("https://models.dev/api.json");
     (!ids.is_empty()).then_some((url.trim(), ids))
 }
 
-/// The chat models of the providers `ids`. `None` if the body is not models.dev's.
+/// Returns the chat models of each provider in `ids`. Returns `None` if the body is not valid or has none of them.
 pub fn read(body: &[u8], ids: &BTreeSet<&str>) -> Option<BTreeMap<String, Models>> {
-    // It runs to megabytes, of which a few providers are wanted.
+    // The body has several megabytes, so only the providers that are wanted are parsed in full.
     let providers: BTreeMap<String, &RawValue> = serde_json::from_slice(body).ok()?;
-    let models = |id: &str| {
+    let read_models = |id: &str| {
         let provider: Value = serde_json::from_str(providers.get(id)?.get()).ok()?;
-        let rows = provider["models"].as_object()?.iter().filter(|(id, row)| is_chat(id, row));
-        Some(rows.map(|(id, row)| (id.clone(), facts(row))).collect())
+        let rows = provider["models"].as_object()?.iter().filter(|(id, row)| is_chat_model(id, row));
+        Some(rows.map(|(id, row)| (id.clone(), read_facts(row))).collect())
     };
-    let found: BTreeMap<_, _> = ids.iter().filter_map(|&id| Some((id.to_owned(), models(id)?))).collect();
+    let found: BTreeMap<_, _> = ids.iter().filter_map(|&id| Some((id.to_owned(), read_models(id)?))).collect();
     (!found.is_empty()).then_some(found)
 }
 
-fn is_chat(id: &str, row: &Value) -> bool {
-    is_plain_id(id) && is_chat_name(id) && has(&row["modalities"]["output"], "text") != Some(false)
+fn is_chat_model(id: &str, row: &Value) -> bool {
+    is_valid_id(id) && may_be_chat_model_id(id) && list_contains(&row["modalities"]["output"], "text") != Some(false)
 }
 
-fn facts(row: &Value) -> ModelFacts {
-    let (limit, cost, inputs) = (&row["limit"], &row["cost"], &row["modalities"]["input"]);
+fn read_facts(row: &Value) -> ModelFacts {
+    let limit = &row["limit"];
+    let cost = &row["cost"];
+    let inputs = &row["modalities"]["input"];
     let options = row["reasoning_options"].as_array().map_or(&[][..], Vec::as_slice);
-    let efforts = options.iter().filter(|option| option["type"] == "effort").filter_map(|it| it["values"].as_array());
-    let efforts = efforts.flatten().filter_map(Value::as_str).map(str::to_owned).collect();
+    let effort_lists =
+        options.iter().filter(|option| option["type"] == "effort").filter_map(|option| option["values"].as_array());
+    let efforts = effort_lists.flatten().filter_map(Value::as_str).map(str::to_owned).collect();
     let dollars = |key| cost[key].as_f64().filter(|dollars| *dollars >= 0.0);
     ModelFacts {
-        display_name: name(&row["name"]),
-        context_window: tokens(&limit["input"]).or(tokens(&limit["context"])),
-        output_cap: tokens(&limit["output"]),
-        images: has(inputs, "image"),
-        documents: has(inputs, "pdf"),
+        display_name: display_name(&row["name"]),
+        context_window: token_count(&limit["input"]).or(token_count(&limit["context"])),
+        output_cap: token_count(&limit["output"]),
+        images: list_contains(inputs, "image"),
+        documents: list_contains(inputs, "pdf"),
         reasons: row["reasoning"].as_bool(),
-        efforts: Some(ladder(efforts)).filter(|efforts| !efforts.is_empty()),
+        efforts: Some(sorted_efforts(efforts)).filter(|efforts| !efforts.is_empty()),
         sampling: row["temperature"].as_bool(),
-        protocol: protocol(&row["provider"]),
+        protocol: read_protocol(&row["provider"]),
         price: dollars("input").zip(dollars("output")).map(|(input, output)| Price {
             input,
             output,
@@ -61,8 +65,9 @@ fn facts(row: &Value) -> ModelFacts {
     }
 }
 
-/// A model's own address is not taken: a third party does not get to say where a key goes.
-fn protocol(provider: &Value) -> Option<UpstreamProtocol> {
+/// Reads the protocol of a model that differs from its provider's. models.dev may also give such a model a URL, which
+/// is ignored, because a third party must not decide where an API key is sent.
+fn read_protocol(provider: &Value) -> Option<UpstreamProtocol> {
     Some(match (provider["shape"].as_str(), provider["npm"].as_str()) {
         (Some("completions"), _) | (None, Some("@ai-sdk/openai-compatible")) => UpstreamProtocol::Chat,
         (Some("responses"), _) | (None, Some("@ai-sdk/openai")) => UpstreamProtocol::Responses,
