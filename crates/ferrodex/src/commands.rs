@@ -17,7 +17,9 @@ mod key;
 mod logs;
 mod man;
 mod models;
+mod output;
 mod provider;
+mod provider_check;
 mod repair;
 mod restart;
 mod restore;
@@ -26,6 +28,7 @@ mod service;
 mod start;
 mod status;
 mod stop;
+mod time;
 mod usage;
 
 use std::process::ExitCode;

@@ -10,7 +10,7 @@ pub(crate) use ferrodex_server::atomic::create_private_dir;
 use ferrodex_server::config::file;
 use ferrodex_store::{Database, StoreSettings};
 
-use crate::proxy;
+use crate::daemon::proxy;
 
 /// `$FERRODEX_HOME`, else a `ferrodex` folder in the platform's config folder and another in its data folder.
 ///

@@ -15,21 +15,12 @@
 //!
 //! The proxy itself is `ferrodex-server`.
 
-mod background;
-mod checkup;
-mod claude;
-mod codex;
+mod clients;
 mod commands;
-mod gateway;
+mod daemon;
 mod home;
-mod instance;
-mod journal;
-mod launch;
-mod manage;
-mod moment;
-mod proxy;
+mod process;
 mod repair;
-mod service;
 mod terminal;
 
 use std::process::ExitCode;

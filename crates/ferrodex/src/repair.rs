@@ -23,9 +23,9 @@ use tokio::runtime::Handle;
 
 use self::backup::Fingerprinting;
 use self::threads::{Thread, Threads};
-use crate::codex::Codex;
+use crate::clients::codex::Codex;
+use crate::daemon::proxy;
 use crate::home::Home;
-use crate::proxy;
 use crate::terminal::Progress;
 
 /// A longer line is copied unread. Codex could not send what it holds.

@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde::Serialize;
 
+use crate::commands::output;
 use crate::home::Home;
-use crate::manage;
 
-pub(crate) type Args = manage::Verbs<Verb>;
+pub(crate) type Args = output::Verbs<Verb>;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {
@@ -64,7 +64,7 @@ pub(crate) fn run(Args { format, verb }: Args, home: &Home) -> Result<ExitCode> 
 
 fn rows(home: &Home) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    for (name, provider) in &manage::read(home)?.settings.providers {
+    for (name, provider) in &output::read(home)?.settings.providers {
         rows.extend(provider.alias.clone().map(|alias| Row { alias, target: name.clone() }));
         let models = provider.model_aliases.iter();
         rows.extend(models.map(|(model, alias)| Row { alias: alias.clone(), target: format!("{name}/{model}") }));

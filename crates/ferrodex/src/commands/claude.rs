@@ -6,10 +6,11 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, ensure};
 use ferrodex_server::config::file;
 
-use crate::claude::plan::{Launch, Proxy};
-use crate::claude::{Claude, wiring};
+use crate::clients::claude::plan::{Launch, Proxy};
+use crate::clients::claude::{Claude, wiring};
+use crate::daemon::proxy;
 use crate::home::Home;
-use crate::{launch, proxy};
+use crate::process;
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
@@ -24,7 +25,7 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     let missing = "`claude` is not on your PATH; install it with `npm install -g @anthropic-ai/claude-code`";
     let program = claude.program.as_ref().context(missing)?;
     if let Some(url) = wiring::journal(home).and_then(|_| wiring::gateway(&claude.settings_file())) {
-        return launch::connected(program, &args.args, &url).await;
+        return process::connected(program, &args.args, &url).await;
     }
     let settings = file::read(&home.config_file())?.settings.claude_code;
     ensure!(settings.enabled != Some(false), "`claudeCode.enabled` is false in the config; set it to true");

@@ -5,11 +5,12 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 
-use crate::codex::plan::{self, Change, Situation};
-use crate::codex::settings::Settings;
-use crate::codex::{Codex, HOW_TO_INSTALL, Login, catalog, wiring};
+use crate::clients::codex::plan::{Change, Situation};
+use crate::clients::codex::settings::Settings;
+use crate::clients::codex::{Codex, HOW_TO_INSTALL, Login, catalog, plan, wiring};
+use crate::daemon::proxy;
 use crate::home::Home;
-use crate::{launch, proxy};
+use crate::process;
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
@@ -25,7 +26,7 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     // Codex reports a fault in its own config best, and some of its commands are there to mend one.
     let settings = Settings::load(&codex.config_file()).unwrap_or_default();
     if let Some(url) = plan::gateway(&settings).filter(|_| wiring::is_connected(home, &codex)) {
-        return launch::connected(program, &args.args, url).await;
+        return process::connected(program, &args.args, url).await;
     }
     let login = match codex.login(&settings) {
         Login::None if std::env::var_os("CODEX_API_KEY").is_some_and(|key| !key.is_empty()) => Login::ApiKey,

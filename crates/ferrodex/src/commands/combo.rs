@@ -8,11 +8,12 @@ use ferrodex_core::config::file::{Combo, ComboStrategy};
 use ferrodex_core::config::suggestion;
 use serde_json::{Value, json};
 
+use crate::commands::output;
+use crate::commands::output::{items, or_dash};
 use crate::home::Home;
-use crate::manage::{self, items, or_dash};
 use crate::terminal;
 
-pub(crate) type Args = manage::Verbs<Verb>;
+pub(crate) type Args = output::Verbs<Verb>;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {
@@ -58,11 +59,11 @@ pub(crate) fn run(Args { format, verb }: Args, home: &Home) -> Result<ExitCode> 
     let bare = |id: &str| id.strip_prefix("combo/").unwrap_or(id).to_owned();
     match verb.unwrap_or(Verb::List) {
         Verb::List => {
-            let rows: Vec<_> = manage::read(home)?.settings.combos.iter().map(|(id, combo)| row(id, combo)).collect();
+            let rows: Vec<_> = output::read(home)?.settings.combos.iter().map(|(id, combo)| row(id, combo)).collect();
             format.list(&rows, HEADER, cells, "There are no combos. `ferrodex combo set` makes one.")
         }
         Verb::Show { id } => {
-            let (config, id) = (manage::read(home)?, bare(&id));
+            let (config, id) = (output::read(home)?, bare(&id));
             let combos = &config.settings.combos;
             let combo = combos.get(&id).with_context(|| {
                 let hint = suggestion(&id, combos.keys().map(String::as_str));

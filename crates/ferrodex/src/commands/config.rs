@@ -11,11 +11,11 @@ use ferrodex_server::config::file;
 use serde_json::{Value, json};
 
 use crate::atomic::{self, Mode};
+use crate::commands::output::Format;
 use crate::home::Home;
-use crate::manage::Format;
 use crate::terminal;
 
-pub(crate) type Args = crate::manage::Verbs<Verb>;
+pub(crate) type Args = crate::commands::output::Verbs<Verb>;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {

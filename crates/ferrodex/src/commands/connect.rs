@@ -9,16 +9,18 @@ use ferrodex_core::log::display::counted;
 use ferrodex_server::config::file;
 
 use super::{disconnect, restore};
-use crate::claude::plan::{Launch, Proxy};
-use crate::claude::{self, Claude};
-use crate::codex::plan::Situation;
-use crate::codex::settings::Settings;
-use crate::codex::wiring::Wiring;
-use crate::codex::{Codex, Login};
-use crate::gateway::{self, ClientName, Connection, Gateway};
+use crate::clients::claude::Claude;
+use crate::clients::claude::plan::{Launch, Proxy};
+use crate::clients::codex::plan::Situation;
+use crate::clients::codex::settings::Settings;
+use crate::clients::codex::wiring::Wiring;
+use crate::clients::codex::{Codex, Login};
+use crate::clients::gateway::{ClientName, Connection, Gateway};
+use crate::clients::{claude, edit_record, gateway};
+use crate::commands::output;
+use crate::daemon::instance::Instance;
 use crate::home::Home;
-use crate::instance::Instance;
-use crate::{journal, manage, repair, terminal};
+use crate::{repair, terminal};
 
 const KEY_VARIABLE: &str = "FERRODEX_API_KEY";
 
@@ -66,12 +68,12 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     }
     if with_codex {
         let file = codex.config_file();
-        let usable = Settings::load(&file).and_then(|_| Ok(journal::ensure_writable(&file)?));
+        let usable = Settings::load(&file).and_then(|_| Ok(edit_record::ensure_writable(&file)?));
         usable.context("cannot connect Codex, so nothing was changed; `--only claude` leaves it out")?;
     }
     if with_claude {
         let file = claude.settings_file();
-        let usable = claude::wiring::ensure_valid(&file).and_then(|()| Ok(journal::ensure_writable(&file)?));
+        let usable = claude::wiring::ensure_valid(&file).and_then(|()| Ok(edit_record::ensure_writable(&file)?));
         usable.context("cannot connect Claude Code, so nothing was changed; `--only codex` leaves it out")?;
     }
 
@@ -114,9 +116,9 @@ async fn resolve(args: Args, home: &Home) -> Result<Connection> {
     };
     gateway::ensure_ferrodex(&url).await?;
     let from_shell = file::variable(KEY_VARIABLE).filter(|key| !key.trim().is_empty());
-    let key = match manage::key_from_flag(args.key)?.or(from_shell).or(saved_key) {
+    let key = match output::key_from_flag(args.key)?.or(from_shell).or(saved_key) {
         Some(key) => key,
-        None => manage::key_from_stdin()
+        None => output::key_from_stdin()
             .with_context(|| format!("give your key with --key, in {KEY_VARIABLE} or on standard input"))?,
     };
     Ok(Connection { gateway: Gateway::new(url, &key)?, only })

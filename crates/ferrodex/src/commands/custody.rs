@@ -9,8 +9,9 @@ use ferrodex_store::ledger::{LedgerCount, StoredMark};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::commands::time;
 use crate::home::Home;
-use crate::{moment, terminal};
+use crate::terminal;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -64,7 +65,7 @@ async fn show(args: &Args, home: &Home) -> Result<()> {
     }
     let row = |StoredMark { key, mark, slot, thread, provider, recorded_at }: &StoredMark| {
         let value = format!("{} {:.8}", slot.noun(), key.to_string());
-        [moment::local(*recorded_at), provider.clone(), value, thread.clone(), mark.words(now)]
+        [time::local(*recorded_at), provider.clone(), value, thread.clone(), mark.words(now)]
     };
     terminal::table(&["REFUSED", "BY", "VALUE", "THREAD", "NOW"], refusals.iter().map(row))?;
     terminal::say("\nTo try them again, run `ferrodex custody forget`.")

@@ -4,9 +4,9 @@ use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result};
 
+use crate::daemon::instance::Instance;
 use crate::home::Home;
-use crate::instance::Instance;
-use crate::{launch, terminal};
+use crate::{process, terminal};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -29,7 +29,7 @@ pub(crate) async fn run(args: &Args, home: &Home) -> Result<ExitCode> {
     let is_opened = !args.no_open && {
         let mut browser = browser();
         browser.arg(link).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        launch::detach(&mut browser).spawn().is_ok()
+        process::detach(&mut browser).spawn().is_ok()
     };
     let lead = if is_opened { "If no browser opens, use this link" } else { "Open this link in a browser" };
     terminal::note(format_args!("{lead}. It signs in once, within ten minutes."));

@@ -6,11 +6,12 @@ use anyhow::{Context, Result};
 use ferrodex_core::log::display::counted;
 
 use super::restore::restored;
-use crate::claude::{self, Claude};
-use crate::codex::settings::Settings;
-use crate::codex::wiring::Wiring;
-use crate::codex::{Codex, plan};
-use crate::gateway::Connection;
+use crate::clients::claude;
+use crate::clients::claude::Claude;
+use crate::clients::codex::settings::Settings;
+use crate::clients::codex::wiring::Wiring;
+use crate::clients::codex::{Codex, plan};
+use crate::clients::gateway::Connection;
 use crate::home::Home;
 use crate::{repair, terminal};
 

@@ -12,16 +12,18 @@ use ferrodex_server::Discovery;
 use ferrodex_server::config::file;
 use futures_util::future::join_all;
 
-use crate::checkup::{self, Finding, Level};
-use crate::codex::plan::{self, Situation};
-use crate::codex::settings::Settings;
-use crate::codex::wiring::{self, State};
-use crate::codex::{Codex, HOW_TO_INSTALL, Login, catalog};
-use crate::gateway::{self, Connection};
+use crate::clients::codex::plan::Situation;
+use crate::clients::codex::settings::Settings;
+use crate::clients::codex::wiring::State;
+use crate::clients::codex::{Codex, HOW_TO_INSTALL, Login, catalog, plan, wiring};
+use crate::clients::gateway::Connection;
+use crate::clients::{claude, edit_record, gateway};
+use crate::commands::output::Format;
+use crate::commands::provider_check;
+use crate::commands::provider_check::{Finding, Level};
+use crate::daemon::instance::Instance;
 use crate::home::Home;
-use crate::instance::Instance;
-use crate::manage::Format;
-use crate::{claude, journal, repair};
+use crate::repair;
 
 /// The version of Codex that the tests run.
 const TESTED_CODEX: [u32; 3] = [0, 177, 3];
@@ -54,7 +56,7 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     findings.extend(connection(home, args.offline).await);
     findings.extend(or_fail("codex", "correct Codex's config.toml", codex(home).await));
     let Ok(ferrodex_store::StoreSettings { location, .. }) = home.store_settings() else {
-        return checkup::report(&findings, args.format);
+        return provider_check::report(&findings, args.format);
     };
     let store = home.with_database(async |_| Ok(true)).await.map(|exists| {
         vec![Finding::ok("store", if exists { format!("{location} opens") } else { "empty so far".into() })]
@@ -68,7 +70,7 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     if is_usable {
         findings.extend(or_fail("threads", "make Codex's sessions folder readable", threads(home).await));
     }
-    checkup::report(&findings, args.format)
+    provider_check::report(&findings, args.format)
 }
 
 fn config_findings(config: &ResolvedConfig, file: &Path) -> Vec<Finding> {
@@ -99,7 +101,7 @@ fn config_findings(config: &ResolvedConfig, file: &Path) -> Vec<Finding> {
 
 fn is_exposed(file: &Path) -> bool {
     let has_keys = || file::draft(file).is_ok_and(|draft| draft.value().clone() != *draft.redacted().value());
-    journal::is_shared(file) && has_keys()
+    edit_record::is_shared(file) && has_keys()
 }
 
 /// Whether the gateway still takes the key, and each client's file still names the gateway.
@@ -125,7 +127,7 @@ async fn connection(home: &Home, offline: bool) -> Vec<Finding> {
         let file = path.display();
         findings.push(if gateway_in(&path).as_ref() != Some(url) {
             Finding::fail("gateway", format!("{file} no longer names {url}"), "run `ferrodex connect`")
-        } else if journal::is_shared(&path) {
+        } else if edit_record::is_shared(&path) {
             Finding::warn("gateway", format!("other users can read your key in {file}"), format!("chmod 600 {file}"))
         } else {
             Finding::ok("gateway", format!("{file} names {url}"))
@@ -137,7 +139,11 @@ async fn connection(home: &Home, offline: bool) -> Vec<Finding> {
 async fn providers(config: Arc<ResolvedConfig>, home: &Home, offline: bool) -> Vec<Finding> {
     let discovery = Discovery::alone(config.clone(), home.data_dir());
     let checked = config.providers.values().filter(|provider| !offline || provider.access.is_err());
-    join_all(checked.map(|provider| checkup::provider(&discovery, provider))).await.into_iter().flatten().collect()
+    join_all(checked.map(|provider| provider_check::provider(&discovery, provider)))
+        .await
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 async fn proxies(home: &Home) -> Result<Vec<Finding>> {

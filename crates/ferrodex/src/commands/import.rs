@@ -10,8 +10,8 @@ use ferrodex_core::config::edit::{Draft, Omission};
 use ferrodex_server::config::file;
 use serde_json::json;
 
+use crate::commands::output::Format;
 use crate::home::{Home, folder_from_env};
-use crate::manage::Format;
 use crate::terminal::{self, one_line};
 
 /// What OpenCodex keeps beside its config.

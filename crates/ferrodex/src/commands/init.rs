@@ -17,9 +17,10 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::{import, provider};
-use crate::checkup::{self, Finding};
+use crate::commands::output::Format;
+use crate::commands::provider_check::Finding;
+use crate::commands::{output, provider_check};
 use crate::home::Home;
-use crate::manage::{self, Format};
 use crate::terminal;
 
 const LOCAL_PATIENCE: Duration = Duration::from_secs(2);
@@ -93,7 +94,7 @@ struct Outcome {
 }
 
 pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
-    let config = manage::read(home)?;
+    let config = output::read(home)?;
     let mut outcome = Outcome::default();
     let asks = args.providers.is_empty() && !args.yes;
     if asks {
@@ -114,7 +115,7 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
         }
     }
 
-    let ok = asks || !checkup::has_failure(&outcome.findings);
+    let ok = asks || !provider_check::has_failure(&outcome.findings);
     if args.format.json {
         terminal::json(&json!({"ok": ok, "added": outcome.added, "findings": outcome.findings}))?;
     } else if outcome.added.is_empty() {
@@ -138,7 +139,7 @@ fn named(args: &Args) -> Result<Vec<Choice>> {
         let hint = suggestion(name, Preset::all().iter().map(|preset| preset.name));
         bail!("there is no preset `{name}`{hint}; for a provider of your own, add --base-url");
     }
-    let key = manage::key_from_flag(args.api_key.clone())?;
+    let key = output::key_from_flag(args.api_key.clone())?;
     Ok(args.providers.iter().map(|name| Choice::new(name, args.base_url.clone(), key.clone())).collect())
 }
 
@@ -154,12 +155,12 @@ async fn take(
     let mut findings = Vec::new();
     if !args.no_test {
         let discovery = Discovery::alone(config.clone(), home.data_dir());
-        findings = checkup::provider(&discovery, provider::find(&config, &choice.name)?).await;
+        findings = provider_check::provider(&discovery, provider::find(&config, &choice.name)?).await;
     }
     if !args.format.json {
         findings.iter().try_for_each(|finding| terminal::say(finding.lines()))?;
     }
-    if !checkup::has_failure(&findings) || anyway()? {
+    if !provider_check::has_failure(&findings) || anyway()? {
         file::edit(&home.config_file(), |draft| choice.apply(draft))?;
         outcome.added.push(choice.name.clone());
     }

@@ -12,14 +12,15 @@ use ferrodex_core::log::display::NONE;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::commands::output::Format;
+use crate::commands::time::Moment;
+use crate::commands::{output, time};
 use crate::home::Home;
-use crate::manage::{self, Format};
-use crate::moment::{self, Moment};
 use crate::terminal;
 
 const MAX_NAME_CHARS: usize = 64;
 
-pub(crate) type Args = manage::Verbs<Verb>;
+pub(crate) type Args = output::Verbs<Verb>;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {
@@ -103,7 +104,7 @@ async fn create(terms: &Terms, format: Format, home: &Home) -> Result<ExitCode> 
         "a key's name has up to {MAX_NAME_CHARS} letters, digits, spaces and `.-_@+`; choose another"
     );
     terms.check()?;
-    let is_written = manage::read(home)?.client_keys.iter().any(|key| key.grant.name == name);
+    let is_written = output::read(home)?.client_keys.iter().any(|key| key.grant.name == name);
     ensure!(!is_written, "`apiKeys` in the config has a key named `{name}`; remove it there, or choose another name");
 
     let key = format!("{KEY_PREFIX}{}", ferrodex_server::new_secret()?);
@@ -129,7 +130,7 @@ async fn list(format: Format, home: &Home) -> Result<ExitCode> {
     let keys = home.with_database(async |store| store.keys(u32::MAX, now).await).await?;
     let rows: Vec<Row> = keys.into_iter().map(|(grant, spent)| Row { state: grant.state(now), grant, spent }).collect();
     let cells = |Row { grant, state, spent }: &Row| {
-        let expires = grant.expires_at.map_or_else(|| NONE.to_owned(), moment::local);
+        let expires = grant.expires_at.map_or_else(|| NONE.to_owned(), time::local);
         let (name, today) = (grant.name.clone(), spent.today_words());
         [name, (*state).to_owned(), grant.scope_words(), grant.limit_words(), today, spent.month_words(), expires]
     };
@@ -161,13 +162,13 @@ async fn change(name: &str, home: &Home, change: impl FnOnce(&mut KeyPolicy)) ->
 }
 
 fn describe(grant: &KeyPolicy) -> String {
-    let end = grant.expires_at.map(|end| format!(", until {}", moment::local(end))).unwrap_or_default();
+    let end = grant.expires_at.map(|end| format!(", until {}", time::local(end))).unwrap_or_default();
     format!("the key `{}`, for {}{end} (limits: {})", grant.name, grant.scope_words(), grant.limit_words())
 }
 
 impl Terms {
     fn check(&self) -> Result<()> {
-        let scopes = [&self.models, &self.providers].map(|flag| manage::items(flag.clone()));
+        let scopes = [&self.models, &self.providers].map(|flag| output::items(flag.clone()));
         ensure!(!scopes.iter().flatten().any(Vec::is_empty), "an empty scope allows nothing; write `none` to lift it");
         if let Some(combo) = scopes[0].iter().flatten().find(|id| id.starts_with("combo/")) {
             bail!("a scope names models, so that no combo leads around it; list the targets of `{combo}`");
@@ -178,7 +179,7 @@ impl Terms {
     /// What no flag names stays as it is.
     fn apply(&self, grant: &mut KeyPolicy) {
         let scope =
-            |flag: &Option<Vec<String>>| manage::items(flag.clone()).map(|ids| Limit((ids != ["none"]).then_some(ids)));
+            |flag: &Option<Vec<String>>| output::items(flag.clone()).map(|ids| Limit((ids != ["none"]).then_some(ids)));
         set(&mut grant.allowed_models, scope(&self.models));
         set(&mut grant.allowed_providers, scope(&self.providers));
         set(&mut grant.expires_at, self.expires);

@@ -10,8 +10,9 @@ use ferrodex_core::log::record::LogRecord;
 use ferrodex_core::log::usage::Totals;
 use ferrodex_store::log::{Filter, Logged};
 
+use crate::commands::time;
+use crate::commands::time::Moment;
 use crate::home::Home;
-use crate::moment::{self, Moment};
 use crate::terminal::{self, one_line};
 
 const FOLLOW_POLL: Duration = Duration::from_millis(300);
@@ -123,7 +124,7 @@ fn cells(record: &LogRecord) -> [String; HEADER.len()] {
     let (input, output) = record.usage.map(|usage| (usage.input, usage.output)).unzip();
     let tokens = |count: Option<u64>| count.map_or_else(|| NONE.to_owned(), display::brief);
     [
-        moment::local(record.started_at),
+        time::local(record.started_at),
         record.id.chars().take(16).collect(),
         record.target(),
         record.status.to_string(),
@@ -149,7 +150,7 @@ fn story(record: &LogRecord) -> String {
     let first_output = record.first_output_ms.map(|ms| format!(", first output after {}", display::millis(ms)));
     let facts = [
         ("Request", Some(record.id.clone())),
-        ("Started", Some(moment::local(record.started_at))),
+        ("Started", Some(time::local(record.started_at))),
         ("Thread", Some(record.thread.clone()).filter(|thread| !thread.is_empty())),
         ("Key", record.client_key.clone()),
         ("Parent", record.parent_thread.clone()),

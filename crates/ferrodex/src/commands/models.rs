@@ -11,11 +11,12 @@ use ferrodex_core::routing::is_native_id;
 use ferrodex_server::Discovery;
 
 use super::provider;
+use crate::commands::output;
+use crate::commands::output::{Format, items, or_dash};
 use crate::home::Home;
-use crate::manage::{self, Format, items, or_dash};
 use crate::terminal;
 
-pub(crate) type Args = manage::Verbs<Verb>;
+pub(crate) type Args = output::Verbs<Verb>;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {
@@ -87,7 +88,7 @@ pub(crate) async fn run(Args { format, verb }: Args, home: &Home) -> Result<Exit
         Verb::Enable { id } => show(format, home, &id, true),
         Verb::Disable { id } => show(format, home, &id, false),
         Verb::Add { provider, model, display_name, context_window, modalities, efforts } => {
-            let (provider, model) = split(&*manage::read(home)?, &format!("{provider}/{model}"))?;
+            let (provider, model) = split(&*output::read(home)?, &format!("{provider}/{model}"))?;
             let (input_modalities, reasoning_efforts) = (items(modalities), items(efforts));
             let change = ModelChange { display_name, context_window, input_modalities, reasoning_efforts };
             format.edit(home, |draft| {
@@ -95,11 +96,11 @@ pub(crate) async fn run(Args { format, verb }: Args, home: &Home) -> Result<Exit
             })
         }
         Verb::Remove { id } => {
-            let (provider, model) = split(&*manage::read(home)?, &id)?;
+            let (provider, model) = split(&*output::read(home)?, &id)?;
             format.edit(home, |draft| draft.remove_model(&provider, &model).map(|()| format!("Removed `{id}`.")))
         }
         Verb::SetPrice { id, input, output, cache_read, cache_write } => {
-            let (provider, model) = split(&*manage::read(home)?, &id)?;
+            let (provider, model) = split(&*output::read(home)?, &id)?;
             let price = Price { input, output, cache_read, cache_write };
             format.edit(home, |draft| {
                 draft.set_price(&provider, &model, price).map(|()| format!("Set the prices of `{id}`."))
@@ -118,7 +119,7 @@ pub(super) fn split(config: &ResolvedConfig, id: &str) -> Result<(String, String
 }
 
 fn show(format: Format, home: &Home, id: &str, is_shown: bool) -> Result<ExitCode> {
-    let config = manage::read(home)?;
+    let config = output::read(home)?;
     let mut combos = config.settings.combos.iter();
     let is_combo =
         combos.any(|(name, combo)| id.strip_prefix("combo/") == Some(name) || combo.alias.as_deref() == Some(id));
@@ -132,7 +133,7 @@ fn show(format: Format, home: &Home, id: &str, is_shown: bool) -> Result<ExitCod
 }
 
 async fn list(format: Format, home: &Home, filter: &Filter, waits: bool) -> Result<ExitCode> {
-    let mut config = ResolvedConfig::clone(&*manage::read(home)?);
+    let mut config = ResolvedConfig::clone(&*output::read(home)?);
     let only = filter.provider.as_ref().map(|name| provider::find(&config, name).cloned()).transpose()?;
     if let Some(provider) = &only {
         if let (Err(fault), true) = (&provider.access, config.presets.contains_key(&provider.name)) {

@@ -11,11 +11,12 @@ use futures_util::future::join_all;
 use serde::Serialize;
 use serde_json::json;
 
+use crate::commands::output::{Format, items, or_dash};
+use crate::commands::{output, provider_check};
 use crate::home::Home;
-use crate::manage::{self, Format, items, or_dash};
-use crate::{checkup, terminal};
+use crate::terminal;
 
-pub(crate) type Args = manage::Verbs<Verb>;
+pub(crate) type Args = output::Verbs<Verb>;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {
@@ -114,7 +115,7 @@ impl Keys {
         Ok(ProviderChange {
             adapter: self.adapter,
             base_url: self.base_url,
-            api_key: manage::key_from_flag(self.api_key)?,
+            api_key: output::key_from_flag(self.api_key)?,
             default_model: self.default_model,
             headers: headers.transpose()?,
             quirks: items(self.quirks),
@@ -127,7 +128,7 @@ impl Keys {
 
 pub(crate) async fn run(Args { format, verb }: Args, home: &Home) -> Result<ExitCode> {
     match verb.unwrap_or(Verb::List) {
-        Verb::List => list(format, &*manage::read(home)?),
+        Verb::List => list(format, &*output::read(home)?),
         Verb::Show { name } => show(format, home, &name),
         Verb::Add { name, keys, set_default, force } => {
             let change = keys.change()?;
@@ -157,7 +158,7 @@ pub(crate) async fn run(Args { format, verb }: Args, home: &Home) -> Result<Exit
             draft.set_default_provider(&name).map(|()| format!("The default provider is `{name}`."))
         }),
         Verb::Selected { name, set: None, clear: false } => {
-            let selected = find(&*manage::read(home)?, &name)?.settings.selected_models.clone();
+            let selected = find(&*output::read(home)?, &name)?.settings.selected_models.clone();
             format.list(&selected, ["MODEL"], |model| [model.clone()], &format!("Every model of `{name}` is listed."))
         }
         Verb::Selected { name, set, .. } => {
@@ -169,7 +170,7 @@ pub(crate) async fn run(Args { format, verb }: Args, home: &Home) -> Result<Exit
             })
         }
         Verb::AddKey { name, label } => {
-            let key = manage::key_from_stdin()?;
+            let key = output::key_from_stdin()?;
             format.edit(home, |draft| {
                 draft.add_key(&name, &key, label.as_deref()).map(|id| format!("Added the key {id} to `{name}`."))
             })
@@ -266,7 +267,7 @@ fn list(format: Format, config: &ResolvedConfig) -> Result<ExitCode> {
 }
 
 fn show(format: Format, home: &Home, name: &str) -> Result<ExitCode> {
-    let config = manage::read(home)?;
+    let config = output::read(home)?;
     let name = if config.disabled.contains_key(name) { name } else { &find(&config, name)?.name };
     let row = rows(&config).into_iter().find(|row| row.name == name);
     let row = row.with_context(|| format!("`{name}` is not in the config; `ferrodex provider add {name}` adds it"))?;
@@ -299,14 +300,14 @@ fn show(format: Format, home: &Home, name: &str) -> Result<ExitCode> {
 }
 
 async fn test(format: Format, home: &Home, name: Option<&str>) -> Result<ExitCode> {
-    let config = manage::read(home)?;
+    let config = output::read(home)?;
     let providers = match name {
         Some(name) => vec![find(&config, name)?],
         None => config.providers.values().collect(),
     };
     let discovery = Discovery::alone(config.clone(), home.data_dir());
-    let findings = join_all(providers.into_iter().map(|provider| checkup::provider(&discovery, provider))).await;
-    checkup::report(&findings.into_iter().flatten().collect::<Vec<_>>(), format)
+    let findings = join_all(providers.into_iter().map(|provider| provider_check::provider(&discovery, provider))).await;
+    provider_check::report(&findings.into_iter().flatten().collect::<Vec<_>>(), format)
 }
 
 fn presets(format: Format) -> Result<ExitCode> {

@@ -7,15 +7,16 @@ use ferrodex_server::Server;
 use serde_json::json;
 
 use super::status::Target;
+use crate::daemon::background;
+use crate::daemon::instance::{Instance, Role};
+use crate::daemon::service::Service;
 use crate::home::Home;
-use crate::instance::{Instance, Role};
-use crate::service::Service;
-use crate::{background, launch, terminal};
+use crate::{process, terminal};
 
 pub(crate) async fn run(target: Target, home: &Home) -> Result<ExitCode> {
     let earlier = Instance::on(home, target.port)?.into_iter().next();
     let service = Service::locate(home)?;
-    let usable = Server::check(&crate::proxy::options(home, None)).await;
+    let usable = Server::check(&crate::daemon::proxy::options(home, None)).await;
     usable.context("ferrodex would not start with this config, so nothing was changed")?;
     if let Some(earlier) = &earlier {
         earlier.stop(home).await?;
@@ -36,7 +37,7 @@ pub(crate) async fn run(target: Target, home: &Home) -> Result<ExitCode> {
 }
 
 async fn spawn(home: &Home, role: Role, port: Option<u16>, force: bool) -> Result<Instance> {
-    let mut command = launch::ferrodex()?;
+    let mut command = process::ferrodex()?;
     command.arg(if role == Role::Serve { "serve" } else { "start" });
     command.args(port.map(|port| format!("--port={port}"))).args(force.then_some("--force"));
     background::spawn(home, command).await

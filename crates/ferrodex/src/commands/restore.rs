@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 use ferrodex_core::config::NATIVE;
 use ferrodex_core::routing::{self, Caller, KnownModels, Route};
 
-use crate::codex::wiring::{self, Wiring};
-use crate::codex::{Codex, watcher};
+use crate::clients::codex::wiring::Wiring;
+use crate::clients::codex::{Codex, watcher, wiring};
+use crate::clients::edit_record::Journal;
 use crate::home::Home;
-use crate::journal::Journal;
 use crate::terminal;
 
 #[derive(clap::Args)]

@@ -4,9 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use crate::daemon::instance::Role;
+use crate::daemon::proxy;
 use crate::home::Home;
-use crate::instance::Role;
-use crate::{proxy, terminal};
+use crate::terminal;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

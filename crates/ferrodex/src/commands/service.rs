@@ -12,10 +12,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::atomic::{self, Mode};
+use crate::daemon::background;
+use crate::daemon::instance::{Instance, Role};
+use crate::daemon::service::Service;
 use crate::home::{Home, folder_from_env};
-use crate::instance::{Instance, Role};
-use crate::service::Service;
-use crate::{background, launch, terminal};
+use crate::{process, terminal};
 
 /// A service does not inherit the shell's environment, so the variables that say where things are travel with it.
 const PLACES: [&str; 7] =
@@ -79,7 +80,7 @@ async fn install(args: &InstallArgs, home: &Home) -> Result<()> {
             running.url()
         );
     }
-    Server::check(&crate::proxy::options(home, None)).await?;
+    Server::check(&crate::daemon::proxy::options(home, None)).await?;
     let keys = named_variables(home)?;
     let mut launch = Launch { args: vec!["start".into(), "--service".into()], env: BTreeMap::new() };
     launch.args.extend(args.port.map(|port| format!("--port={port}")));
@@ -188,12 +189,12 @@ async fn start_proxy(launch_file: &std::path::Path) -> Result<ExitCode> {
     let launch: Launch =
         serde_json::from_slice(&fs::read(launch_file).with_context(unreadable)?).with_context(unreadable)?;
     let log = background::open_log(&Home::at(launch_file.parent().with_context(unreadable)?))?;
-    let mut command = launch::ferrodex()?;
+    let mut command = process::ferrodex()?;
     command.args(launch.args).envs(launch.env).stdout(log.try_clone()?).stderr(log);
     if cfg!(windows) {
         // A logon task opens a console window, which would stay for as long as this process does.
-        launch::detach(&mut command).spawn().context("cannot start ferrodex")?;
+        process::detach(&mut command).spawn().context("cannot start ferrodex")?;
         return Ok(ExitCode::SUCCESS);
     }
-    launch::hand_over(command).await
+    process::hand_over(command).await
 }

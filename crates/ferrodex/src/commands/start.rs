@@ -6,14 +6,15 @@ use anyhow::{Context, Result, bail};
 use ferrodex_core::config::ResolvedConfig;
 
 use super::restore;
-use crate::codex::plan::{Change, Situation};
-use crate::codex::settings::Settings;
-use crate::codex::watcher::Watcher;
-use crate::codex::wiring::{self, Wiring};
-use crate::codex::{Codex, HOW_TO_INSTALL, Login, catalog};
+use crate::clients::codex::plan::{Change, Situation};
+use crate::clients::codex::settings::Settings;
+use crate::clients::codex::watcher::Watcher;
+use crate::clients::codex::wiring::Wiring;
+use crate::clients::codex::{Codex, HOW_TO_INSTALL, Login, catalog, wiring};
+use crate::daemon::instance::{Instance, Role};
+use crate::daemon::{instance, proxy};
 use crate::home::Home;
-use crate::instance::{self, Instance, Role};
-use crate::{proxy, terminal};
+use crate::terminal;
 
 const WITHOUT_WIRING: &str = "`ferrodex codex` runs Codex through ferrodex with no edit to that file";
 

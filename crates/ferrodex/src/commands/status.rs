@@ -10,12 +10,13 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use crate::codex::Codex;
-use crate::codex::wiring::{self, State};
-use crate::gateway::Connection;
+use crate::clients::claude;
+use crate::clients::codex::wiring::State;
+use crate::clients::codex::{Codex, wiring};
+use crate::clients::gateway::Connection;
+use crate::daemon::instance::{Instance, WAIT_POLL};
 use crate::home::Home;
-use crate::instance::{Instance, WAIT_POLL};
-use crate::{claude, terminal};
+use crate::terminal;
 
 /// The flags of the commands that act on a running proxy.
 #[derive(clap::Args)]
@@ -109,7 +110,9 @@ pub(crate) async fn status(target: Target, home: &Home) -> Result<ExitCode> {
         });
         lines.extend(claude.map(|file| format!("Claude: connected in {}", file.display())));
         lines.push(format!("Config: {}{}", config.display(), if config.exists() { "" } else { " (none yet)" }));
-        lines.extend(crate::manage::read(home).err().map(|fault| format!("        It cannot be used: {fault}")));
+        lines.extend(
+            crate::commands::output::read(home).err().map(|fault| format!("        It cannot be used: {fault}")),
+        );
         lines.push(format!("Data:   {}", home.data_dir().display()));
         terminal::say(lines.join("\n"))?;
         providers.iter().try_for_each(|rows| show_providers(rows))?;

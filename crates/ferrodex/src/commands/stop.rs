@@ -7,9 +7,9 @@ use serde_json::json;
 
 use super::restore;
 use super::status::Target;
-use crate::codex::wiring::Wiring;
+use crate::clients::codex::wiring::Wiring;
+use crate::daemon::instance::Instance;
 use crate::home::Home;
-use crate::instance::Instance;
 use crate::terminal;
 
 pub(crate) async fn run(target: Target, home: &Home) -> Result<ExitCode> {

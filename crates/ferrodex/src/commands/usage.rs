@@ -12,8 +12,8 @@ use ferrodex_store::totals::{Dimension, Group, Selection};
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
+use crate::commands::time::Moment;
 use crate::home::Home;
-use crate::moment::Moment;
 use crate::terminal;
 
 #[derive(clap::Args)]

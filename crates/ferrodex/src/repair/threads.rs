@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ferrodex_wire::json::Document;
 
 use crate::atomic::{self, Mode};
-use crate::codex::Codex;
+use crate::clients::codex::Codex;
 
 /// The providers whose threads reach OpenAI once the proxy is gone. Any other has rules of its own.
 const OUR_PROVIDERS: [&str; 3] = ["openai", "ferrodex", "opencodex"];

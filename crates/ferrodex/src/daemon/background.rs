@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tokio::time::{Instant, sleep};
 
+use crate::daemon::instance::{Instance, WAIT_POLL};
 use crate::home::{Home, create_private_dir};
-use crate::instance::{Instance, WAIT_POLL};
-use crate::launch;
+use crate::process;
 
 const START_TIMEOUT: Duration = Duration::from_secs(45);
 /// A background log beyond this size is started afresh.
@@ -35,7 +35,7 @@ pub(crate) fn open_log(home: &Home) -> Result<File> {
 pub(crate) async fn spawn(home: &Home, mut command: Command) -> Result<Instance> {
     let log = open_log(home)?;
     command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-    let mut child = launch::detach(&mut command).spawn().context("cannot start ferrodex")?;
+    let mut child = process::detach(&mut command).spawn().context("cannot start ferrodex")?;
     let pid = child.id();
     let see = format!("see {}", log_file(home).display());
     tokio::select! {

@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::atomic::{self, Mode};
+use crate::clients::edit_record;
+use crate::daemon::proxy::FETCH_TIMEOUT;
 use crate::home::Home;
-use crate::journal;
-use crate::proxy::FETCH_TIMEOUT;
 
 /// It leaves `authorization` free for the person's own login.
 pub(crate) const KEY_HEADER: &str = CLIENT_KEY_HEADERS[0];
@@ -56,7 +56,7 @@ impl Connection {
     }
 
     pub(crate) fn forget(home: &Home) -> Result<()> {
-        Some(Self::file(home)).filter(|file| file.exists()).map_or(Ok(()), |file| journal::remove(&file))
+        Some(Self::file(home)).filter(|file| file.exists()).map_or(Ok(()), |file| edit_record::remove(&file))
     }
 
     fn file(home: &Home) -> PathBuf {

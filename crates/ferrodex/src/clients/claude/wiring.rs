@@ -1,6 +1,6 @@
 //! Writes a gateway to Claude Code's `settings.json`, and takes it out again. The rest of the file keeps its layout.
 //!
-//! The caller holds the lock of [`Wiring`](crate::codex::wiring::Wiring).
+//! The caller holds the lock of [`Wiring`](crate::clients::codex::wiring::Wiring).
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -12,9 +12,10 @@ use serde_json::Value;
 
 use super::plan::{BASE_URL, PICKER, is_routed};
 use crate::atomic::Mode;
-use crate::gateway::{Gateway, KEY_HEADER};
+use crate::clients::edit_record;
+use crate::clients::edit_record::Journal;
+use crate::clients::gateway::{Gateway, KEY_HEADER};
 use crate::home::Home;
-use crate::journal::{self, Journal};
 
 const BOM: &str = "\u{feff}";
 const ENV: &str = "env";
@@ -28,13 +29,13 @@ pub(crate) fn journal(home: &Home) -> Option<Journal> {
 
 /// The gateway that `file` sends a key to.
 pub(crate) fn gateway(file: &Path) -> Option<String> {
-    let settings = Settings::parse(&journal::read(file).ok()??).ok()?;
+    let settings = Settings::parse(&edit_record::read(file).ok()??).ok()?;
     settings.text(&HEADERS)?.lines().any(is_key_header).then(|| settings.text(&[ENV, BASE_URL]))?
 }
 
 /// Fails on a file that Claude Code would pass over, as it does one with a comment or a trailing comma.
 pub(crate) fn ensure_valid(file: &Path) -> Result<()> {
-    let text = journal::read(file)?.unwrap_or_default();
+    let text = edit_record::read(file)?.unwrap_or_default();
     let (text, file) = (text.trim_start_matches(BOM), file.display());
     if text.trim().is_empty() {
         return Ok(());
@@ -55,7 +56,7 @@ pub(crate) fn connect(
     variables: BTreeMap<String, String>,
     picker: Option<Value>,
 ) -> Result<()> {
-    let model = Settings::parse(&journal::read(file)?.unwrap_or_default())?.get(&MODEL);
+    let model = Settings::parse(&edit_record::read(file)?.unwrap_or_default())?.get(&MODEL);
     disconnect(home)?;
 
     let mut journal = Journal::begin(&gateway.url, file)?;

@@ -40,7 +40,7 @@ impl Rig {
 
     fn disconnected(&self) -> Option<String> {
         disconnect(&self.home).unwrap().unwrap();
-        journal::read(&self.file).unwrap()
+        edit_record::read(&self.file).unwrap()
     }
 }
 

@@ -12,9 +12,10 @@ use tokio::process::Command;
 
 use super::Codex;
 use crate::atomic::{self, Mode};
+use crate::daemon::instance::local_client;
+use crate::daemon::proxy;
+use crate::daemon::proxy::FETCH_TIMEOUT;
 use crate::home::Home;
-use crate::instance::local_client;
-use crate::proxy::{self, FETCH_TIMEOUT};
 use crate::terminal;
 
 #[derive(Serialize, Deserialize)]

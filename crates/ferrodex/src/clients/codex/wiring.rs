@@ -14,10 +14,10 @@ use super::Codex;
 use super::plan::{self, BASE_URL, Change, HEADERS, OWN_PROVIDERS, PROVIDERS};
 use super::settings::{Settings, same};
 use crate::atomic::{self, Mode};
-use crate::gateway::KEY_HEADER;
+use crate::clients::edit_record::{Journal, read};
+use crate::clients::gateway::KEY_HEADER;
+use crate::daemon::instance::Instance;
 use crate::home::{Home, create_private_dir};
-use crate::instance::Instance;
-use crate::journal::{Journal, read};
 
 const MODEL: [&str; 1] = ["model"];
 

@@ -14,7 +14,7 @@ use toml_edit::{InlineTable, Item, Value};
 use super::settings::Settings;
 use super::{Codex, Login};
 use crate::atomic::{self, Mode};
-use crate::gateway::KEY_HEADER;
+use crate::clients::gateway::KEY_HEADER;
 use crate::home::Home;
 
 pub(crate) const BASE_URL: &str = "openai_base_url";

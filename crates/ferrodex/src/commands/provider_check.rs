@@ -11,7 +11,7 @@ use ferrodex_wire::failure::FailureKind;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::manage::Format;
+use crate::commands::output::Format;
 use crate::terminal::{self, one_line};
 
 /// A provider's error may be a whole web page.

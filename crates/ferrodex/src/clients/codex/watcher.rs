@@ -7,7 +7,7 @@ use std::process::{Child, Stdio};
 
 use anyhow::{Context, Result};
 
-use crate::launch;
+use crate::process;
 
 /// The proxy's end. Dropping it lets the watcher finish, and waits for that.
 pub(crate) struct Watcher(Child);
@@ -15,9 +15,9 @@ pub(crate) struct Watcher(Child);
 impl Watcher {
     /// Starts a watcher for the instance `owner`, and returns once no signal meant for the proxy can end it.
     pub(crate) fn spawn(owner: &str) -> Result<Self> {
-        let mut command = launch::ferrodex()?;
+        let mut command = process::ferrodex()?;
         command.args(["restore", "--after", owner]).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut watcher = Self(launch::detach(&mut command).spawn().context("cannot start the watcher process")?);
+        let mut watcher = Self(process::detach(&mut command).spawn().context("cannot start the watcher process")?);
         let mut ready = watcher.0.stdout.take().context("the watcher has no output")?;
         ready.read_exact(&mut [0]).context("the watcher process ended as it started")?;
         Ok(watcher)

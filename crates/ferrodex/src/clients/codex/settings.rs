@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use toml_edit::{Document, DocumentMut, Item, Table, TableLike, Value};
 
-use crate::journal::read;
+use crate::clients::edit_record::read;
 
 const BOM: char = '\u{feff}';
 

@@ -11,9 +11,9 @@ use etcetera::BaseStrategy;
 
 use self::definition::NAME;
 use crate::atomic::{self, Mode};
-use crate::background;
+use crate::daemon::background;
+use crate::daemon::instance::{Instance, Role};
 use crate::home::Home;
-use crate::instance::{Instance, Role};
 
 #[derive(Clone, Copy)]
 enum Manager {

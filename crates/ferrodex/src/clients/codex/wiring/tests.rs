@@ -1,8 +1,8 @@
 use std::fs;
 
 use super::*;
-use crate::codex::Login;
-use crate::codex::plan::Situation;
+use crate::clients::codex::Login;
+use crate::clients::codex::plan::Situation;
 
 const PROXY: &str = "http://127.0.0.1:4000";
 const MINE: &str = "# mine\nmodel = \"gpt-5.5\"   # keep\n\n[mcp_servers.docs]\ncommand = \"docs\"\n";

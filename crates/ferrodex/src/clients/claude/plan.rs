@@ -9,8 +9,9 @@ use ferrodex_server::config::file::variable;
 use serde_json::{Map, Value, json};
 
 use super::Claude;
-use crate::gateway::Gateway;
-use crate::{proxy, terminal};
+use crate::clients::gateway::Gateway;
+use crate::daemon::proxy;
+use crate::terminal;
 
 pub(super) const BASE_URL: &str = "ANTHROPIC_BASE_URL";
 pub(super) const PICKER: &str = "modelPicker";

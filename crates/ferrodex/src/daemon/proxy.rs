@@ -8,10 +8,11 @@ use anyhow::{Result, bail};
 use ferrodex_server::{Options, Server, StartError, WiringProbe};
 use tokio::sync::oneshot;
 
-use crate::codex::{Codex, wiring};
+use crate::clients::codex::{Codex, wiring};
+use crate::daemon::background;
+use crate::daemon::instance::{Instance, Registration, Role, local_client};
 use crate::home::Home;
-use crate::instance::{Instance, Registration, Role, local_client};
-use crate::{background, launch, terminal};
+use crate::{process, terminal};
 
 /// How long the proxy may take to list its models.
 pub(crate) const FETCH_TIMEOUT: Duration = Duration::from_secs(15);
@@ -78,12 +79,12 @@ pub(crate) fn stop_signal(registration: &Registration) -> Result<impl Future<Out
 /// client ends; no other command can find that one, since it may vanish at any moment.
 pub(crate) async fn run_client(home: &Home, prepare: impl AsyncFnOnce(&str) -> Result<Command>) -> Result<ExitCode> {
     if let Some((running, _)) = Instance::healthy(home, None).await?.filter(|(running, _)| !running.needs_key) {
-        return launch::hand_over(prepare(&running.url()).await?).await;
+        return process::hand_over(prepare(&running.url()).await?).await;
     }
     let server = Server::bind_private(options(home, Some(0))).await?;
     let url = format!("http://{}", server.address());
     terminal::divert_log(background::open_log(home)?);
-    serve_during(server, async { launch::supervise(prepare(&url).await?).await }).await
+    serve_during(server, async { process::supervise(prepare(&url).await?).await }).await
 }
 
 /// What the proxy at `url` says of one model, or its list of them all.
