@@ -1,4 +1,10 @@
-//! The command tree. Each command is a module with its `Args` and a `run` that returns the exit code.
+//! The command tree. Each command is a module with its `Args` and a `run` function that returns the exit code.
+//!
+//! The doc comments on arguments and subcommands are the text of `--help`. These modules serve several commands:
+//!
+//! - [`input`] reads flags and standard input, and [`time`] parses and formats times.
+//! - [`output`] prints results as text or JSON.
+//! - [`findings`] reports the results of checks, and [`provider_check`] tests one provider.
 
 mod alias;
 mod claude;
@@ -11,8 +17,11 @@ mod custody;
 mod dashboard;
 mod disconnect;
 mod doctor;
+mod findings;
+mod health;
 mod import;
 mod init;
+mod input;
 mod key;
 mod logs;
 mod man;
@@ -47,12 +56,12 @@ pub(crate) struct Cli {
     #[arg(long, env = "FERRODEX_LOG", value_name = "LEVEL")]
     log: Option<LevelFilter>,
 
-    /// The form of those lines. With json, the level is info unless one is given
+    /// The format of the log. With json, the default level is info
     #[arg(long, env = "FERRODEX_LOG_FORMAT", value_name = "FORMAT", default_value = "text", ignore_case = true)]
     pub(crate) log_format: LogFormat,
 
     #[command(subcommand)]
-    pub(crate) command: Command,
+    pub(crate) command: CliCommand,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -63,25 +72,31 @@ pub(crate) enum LogFormat {
 
 impl Cli {
     pub(crate) fn log_level(&self) -> LevelFilter {
-        self.log.unwrap_or(if self.log_format == LogFormat::Json { LevelFilter::INFO } else { LevelFilter::WARN })
+        let default = match self.log_format {
+            LogFormat::Text => LevelFilter::WARN,
+            LogFormat::Json => LevelFilter::INFO,
+        };
+        self.log.unwrap_or(default)
     }
 }
 
-/// The exit code for a command line that was not run: 0 after help, else 2, but 64 for `ready` as in OpenCodex.
-pub(crate) fn refusal_code(refusal: &clap::Error) -> ExitCode {
-    let lenient = Cli::command().ignore_errors(true).try_get_matches();
-    match lenient.as_ref().ok().and_then(clap::ArgMatches::subcommand_name) {
-        _ if !refusal.use_stderr() => ExitCode::SUCCESS,
-        Some("ready") => ExitCode::from(64),
-        _ => ExitCode::from(2),
+/// The exit code when clap does not return a command to run.
+///
+/// It is 0 for `--help` and `--version`, and 2 for a usage error. A usage error in `ready` gives 64, as in OpenCodex.
+pub(crate) fn parse_error_exit_code(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() {
+        return ExitCode::SUCCESS;
     }
+    let matches = Cli::command().ignore_errors(true).try_get_matches();
+    let is_ready = matches.is_ok_and(|matches| matches.subcommand_name() == Some("ready"));
+    ExitCode::from(if is_ready { 64 } else { 2 })
 }
 
 #[derive(Subcommand)]
-pub(crate) enum Command {
-    /// Run the proxy, with Codex wired to it for as long as it runs
+pub(crate) enum CliCommand {
+    /// Run the proxy, and point Codex at it for as long as it runs
     Start(start::Args),
-    /// Run the proxy alone, and touch no client's files
+    /// Run the proxy without changing any client's settings
     Serve(serve::Args),
     /// Run Codex through the proxy, for this one run
     Codex(codex::Args),
@@ -89,12 +104,12 @@ pub(crate) enum Command {
     Claude(claude::Args),
     /// Point Codex and Claude Code at your team's gateway, until you disconnect
     Connect(connect::Args),
-    /// Put Codex's and Claude Code's settings back as they were before `connect`
+    /// Restore the settings that Codex and Claude Code had before `connect`
     Disconnect,
-    /// Set up your providers, by a few questions or by flags
+    /// Set up your providers, interactively or with flags
     #[command(alias = "setup")]
     Init(init::Args),
-    /// Take over OpenCodex's config
+    /// Import OpenCodex's config
     Import(import::Args),
     /// Add, change, test and remove providers
     Provider(provider::Args),
@@ -106,44 +121,44 @@ pub(crate) enum Command {
     Combo(combo::Args),
     /// Show, change and check the config file
     Config(config::Args),
-    /// Check the whole set-up, and say how to mend what is wrong. Exits with 1 on a failure
+    /// Check the whole setup, and say how to fix each problem. Exits with 1 on a failure
     Doctor(doctor::Args),
     /// Stop the proxy, once its running turns have finished
-    Stop(status::Target),
+    Stop(input::InstanceArgs),
     /// Stop the proxy if it runs, and start it in the background
-    Restart(status::Target),
-    /// Put Codex's config back, as after a power cut
+    Restart(input::InstanceArgs),
+    /// Restore Codex's config, for example after a power cut
     #[command(alias = "eject")]
     Restore(restore::Args),
     /// Show what is running, and whether Codex is wired to it
-    Status(status::Target),
+    Status(input::InstanceArgs),
     /// Exit with 0 if the proxy answers
-    Health(status::Target),
+    Health(input::InstanceArgs),
     /// Exit with 0 if the proxy is ready for requests
-    Ready(status::ReadyArgs),
+    Ready(health::ReadyArgs),
     /// Open the dashboard in a browser
     Dashboard(dashboard::Args),
     /// List the latest requests, or show one in full
     Logs(Box<logs::Args>),
-    /// Sum up tokens and cost
+    /// Show token usage and cost
     Usage(Box<usage::Args>),
-    /// Issue, list and revoke the keys with which other people call this proxy
+    /// Issue, list and revoke the client keys that other people use to call this proxy
     Key(Box<key::Args>),
-    /// Show what is known of encrypted values, or lift the marks on refused ones
+    /// Show where encrypted values came from, or lift the marks on refused ones
     #[command(subcommand)]
-    Custody(custody::Command),
-    /// Heal Codex's threads on disk, so that they resume with no proxy
+    Custody(custody::CustodyCommand),
+    /// Repair Codex's threads on disk, so that they resume without a proxy
     Repair(repair::Args),
     /// Run ferrodex at every login
     #[command(subcommand)]
-    Service(service::Command),
+    Service(service::ServiceCommand),
     /// Print a completion script for your shell
     Completions(completions::Args),
     /// Print the manual page
     Man(man::Args),
 }
 
-impl Command {
+impl CliCommand {
     pub(crate) async fn run(self, home: &Home) -> Result<ExitCode> {
         match self {
             Self::Start(args) => start::run(args, home).await,
@@ -160,12 +175,12 @@ impl Command {
             Self::Combo(args) => combo::run(args, home),
             Self::Config(args) => config::run(args, home),
             Self::Doctor(args) => doctor::run(args, home).await,
-            Self::Stop(target) => stop::run(target, home).await,
-            Self::Restart(target) => restart::run(target, home).await,
+            Self::Stop(args) => stop::run(args, home).await,
+            Self::Restart(args) => restart::run(args, home).await,
             Self::Restore(args) => restore::run(&args, home),
-            Self::Status(target) => status::status(target, home).await,
-            Self::Health(target) => status::health(target, home).await,
-            Self::Ready(args) => status::ready(args, home).await,
+            Self::Status(args) => status::run(args, home).await,
+            Self::Health(args) => health::run_health(args, home).await,
+            Self::Ready(args) => health::run_ready(args, home).await,
             Self::Dashboard(args) => dashboard::run(&args, home).await,
             Self::Logs(args) => logs::run(*args, home).await,
             Self::Usage(args) => usage::run(*args, home).await,

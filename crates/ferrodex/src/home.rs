@@ -1,20 +1,20 @@
-//! Where ferrodex keeps its own files.
+//! Locates ferrodex's own config and data, and opens them for a command.
 
 use std::env;
 use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use etcetera::BaseStrategy;
 use ferrodex_core::config::ResolvedConfig;
-pub(crate) use ferrodex_server::atomic::create_private_dir;
 use ferrodex_server::config::file;
+use ferrodex_server::{Options, WiringProbe};
 use ferrodex_store::{Database, StoreSettings};
 
-use crate::daemon::proxy;
-
-/// `$FERRODEX_HOME`, else a `ferrodex` folder in the platform's config folder and another in its data folder.
+/// The folders that hold ferrodex's config and data. Their paths are absolute, and they may not exist yet.
 ///
-/// The paths are absolute, and may not exist yet.
+/// Both are `$FERRODEX_HOME` if that is set. Otherwise each is a folder named `ferrodex`, in the platform's config
+/// folder and in its data folder.
 #[derive(Clone, Debug)]
 pub(crate) struct Home {
     config_dir: PathBuf,
@@ -44,26 +44,54 @@ impl Home {
         &self.data_dir
     }
 
-    /// A broken config does not hide a database file that is there.
-    pub(crate) fn store_settings(&self) -> Result<StoreSettings> {
-        let options = proxy::options(self, None);
-        let config = file::read(&options.config_file).or_else(|fault| {
-            let bare = ResolvedConfig::parse(b"", &file::variable).ok();
-            bare.filter(|bare| options.store_settings(bare).location.may_exist()).ok_or(fault)
-        })?;
-        Ok(options.store_settings(&config))
+    /// Reads and validates the config. A missing file counts as an empty one.
+    pub(crate) fn read_config(&self) -> Result<Arc<ResolvedConfig>> {
+        Ok(Arc::new(file::read(&self.config_file())?))
     }
 
-    /// Runs `work` on the database, whether or not a proxy has it open. With no database yet, the answer is empty.
+    /// The options for a server that runs from this home, on the config's port and with no report of Codex's wiring.
+    pub(crate) fn server_options(&self) -> Options {
+        Options {
+            config_file: self.config_file(),
+            data_dir: self.data_dir.clone(),
+            port: None,
+            wiring: WiringProbe(Arc::new(|| None)),
+        }
+    }
+
+    /// The settings of this home's database.
+    ///
+    /// If the config is invalid but the default database may exist, the defaults are used, so that a mistake in the
+    /// config does not keep the user from reading the logs.
+    pub(crate) fn store_settings(&self) -> Result<StoreSettings> {
+        let options = self.server_options();
+        let config_error = match file::read(&options.config_file) {
+            Ok(config) => return Ok(options.store_settings(&config)),
+            Err(error) => error,
+        };
+        if let Ok(defaults) = ResolvedConfig::parse(b"", &file::variable) {
+            let settings = options.store_settings(&defaults);
+            if settings.location.may_exist() {
+                return Ok(settings);
+            }
+        }
+        Err(config_error.into())
+    }
+
+    /// Runs `work` on the database, whether or not a proxy has it open. Returns the default value if there is no
+    /// database yet.
     pub(crate) async fn with_database<T: Default>(
         &self,
         work: impl AsyncFnOnce(&mut Database) -> Result<T, ferrodex_store::Error>,
     ) -> Result<T> {
-        if self.store_settings()?.location.may_exist() { self.with_new_database(work).await } else { Ok(T::default()) }
+        if !self.store_settings()?.location.may_exist() {
+            return Ok(T::default());
+        }
+        self.with_database_or_create(work).await
     }
 
-    /// The same, but it creates the database if there is none.
-    pub(crate) async fn with_new_database<T>(
+    /// Runs `work` on the database, after creating the database if there is none.
+    pub(crate) async fn with_database_or_create<T>(
         &self,
         work: impl AsyncFnOnce(&mut Database) -> Result<T, ferrodex_store::Error>,
     ) -> Result<T> {

@@ -1,19 +1,15 @@
 //! Run any model in Codex and Claude Code, beside your own ChatGPT login.
 //!
-//! This crate is the command line, and owns what touches the user's files and terminal.
+//! This crate is the command line. It owns everything that touches the user's files and terminal, while the proxy
+//! itself is in `ferrodex-server`. Each module imports only those that are listed after it.
 //!
-//! - [`commands`] is the command tree, with one module for each command.
-//! - [`home`] says where ferrodex keeps its own files.
-//! - [`codex`] points Codex at the proxy and back, and [`launch`] runs a client.
-//! - [`claude`] does so for Claude Code, and a [`journal`] lets either edit be undone.
-//! - [`gateway`] is a team's proxy, as one of its members sees it.
-//! - [`proxy`] runs the proxy in this process.
-//! - [`instance`] finds and stops running proxies; [`background`] and [`service`] keep one running.
-//! - [`repair`] heals Codex's threads on disk.
-//! - [`manage`] is shared by the commands that change the config, and [`checkup`] by those that test it.
-//! - [`terminal`] is the one way to print.
-//!
-//! The proxy itself is `ferrodex-server`.
+//! - [`commands`] defines the command tree, with one module for each command.
+//! - [`repair`] fixes Codex's threads on disk, so that they resume without a proxy.
+//! - [`clients`] points Codex and Claude Code at a proxy or a team's gateway, and undoes that.
+//! - [`daemon`] runs, finds and stops proxies on this machine.
+//! - [`home`] locates ferrodex's own config and data.
+//! - [`process`] runs other programs.
+//! - [`terminal`] does all printing.
 
 mod clients;
 mod commands;
@@ -27,7 +23,6 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use ferrodex_server::atomic;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -42,23 +37,23 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(refusal) => {
-            let _ = refusal.print();
-            return commands::refusal_code(&refusal);
+        Err(error) => {
+            let _ = error.print();
+            return commands::parse_error_exit_code(&error);
         }
     };
     let log_format = cli.log_format;
     match run(cli) {
         Ok(code) => code,
-        Err(error) if error.is::<terminal::Closed>() => ExitCode::SUCCESS,
+        Err(error) if error.is::<terminal::OutputClosed>() => ExitCode::SUCCESS,
         Err(error) if log_format == LogFormat::Json => {
             tracing::error!("{error:#}");
             ExitCode::FAILURE
         }
         Err(error) => {
-            terminal::note(format_args!("error: {error}"));
+            terminal::eprint(format_args!("error: {error}"));
             for cause in error.chain().skip(1) {
-                terminal::note(format_args!("  cause: {cause}"));
+                terminal::eprint(format_args!("  cause: {cause}"));
             }
             ExitCode::FAILURE
         }
@@ -66,25 +61,28 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<ExitCode> {
-    log_to_stderr(cli.log_level(), cli.log_format);
+    init_logging(cli.log_level(), cli.log_format);
     #[expect(deprecated, reason = "ring needs only a C compiler to build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let home = Home::locate()?;
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start the async runtime")?;
     let outcome = runtime.block_on(cli.command.run(&home));
-    // A name lookup that hangs on a blocking thread must not hold up the exit.
+    // A DNS lookup that hangs on a blocking thread must not hold up the exit.
     runtime.shutdown_background();
     outcome
 }
 
-/// Only our own crates log: at their finer levels, HTTP and SQL libraries print headers and values.
-fn log_to_stderr(level: LevelFilter, format: LogFormat) {
-    let lines =
-        tracing_subscriber::fmt::layer().with_writer(terminal::log).with_target(false).log_internal_errors(false);
-    let lines = match format {
-        LogFormat::Text => lines.boxed(),
-        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+/// Sets up logging for our own crates only, because the HTTP and SQL libraries log headers and values, which may be
+/// secrets.
+fn init_logging(level: LevelFilter, format: LogFormat) {
+    let layer = tracing_subscriber::fmt::layer()
+        .with_writer(terminal::log_writer)
+        .with_target(false)
+        .log_internal_errors(false);
+    let layer = match format {
+        LogFormat::Text => layer.boxed(),
+        LogFormat::Json => layer.json().flatten_event(true).boxed(),
     };
-    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("ferrodex", level)).init();
+    tracing_subscriber::registry().with(layer).with(Targets::new().with_target("ferrodex", level)).init();
 }

@@ -1,15 +1,12 @@
-//! Runs another program as if the user had run it: with our terminal, our signals and its own exit code.
+//! Runs another program as if the user had run it, with our terminal, our signals and its own exit code.
 
-use std::ffi::OsString;
 use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Context, Result};
 
-use crate::terminal;
-
-/// Becomes `command`, so that nothing stands between it and the user. Windows cannot, and waits for it.
-pub(crate) async fn hand_over(command: Command) -> Result<ExitCode> {
+/// Replaces this process with `command`. Windows has no `exec`, so there it runs the command and waits for it.
+pub(crate) async fn exec(command: Command) -> Result<ExitCode> {
     #[cfg(unix)]
     {
         let mut command = command;
@@ -20,21 +17,13 @@ pub(crate) async fn hand_over(command: Command) -> Result<ExitCode> {
     supervise(command).await
 }
 
-/// Hands over to a client that its own settings connect to the gateway at `url`.
-pub(crate) async fn connected(program: &Path, args: &[OsString], url: &str) -> Result<ExitCode> {
-    terminal::note(format_args!("Using the gateway at {url}. For your own providers, run `ferrodex disconnect`."));
-    let mut command = Command::new(program);
-    command.args(args);
-    hand_over(command).await
-}
-
 /// Runs `command` to its end, passing on the signals that are sent to this process.
 pub(crate) async fn supervise(command: Command) -> Result<ExitCode> {
     let failure = cannot_run(&command);
-    wait(command.into()).await.map(exit_code).context(failure)
+    spawn_and_wait(command.into()).await.map(exit_code).context(failure)
 }
 
-/// Sets `command` apart from our terminal's signals, and from those sent to our process group.
+/// Gives `command` its own process group, so that signals for our terminal or our group do not reach it.
 pub(crate) fn detach(command: &mut Command) -> &mut Command {
     #[cfg(unix)]
     return std::os::unix::process::CommandExt::process_group(command, 0);
@@ -47,7 +36,7 @@ pub(crate) fn detach(command: &mut Command) -> &mut Command {
 }
 
 /// A command that runs this same program.
-pub(crate) fn ferrodex() -> Result<Command> {
+pub(crate) fn ferrodex_command() -> Result<Command> {
     Ok(Command::new(std::env::current_exe().context("cannot find the ferrodex program")?))
 }
 
@@ -56,7 +45,7 @@ fn cannot_run(command: &Command) -> String {
 }
 
 #[cfg(unix)]
-async fn wait(mut command: tokio::process::Command) -> std::io::Result<ExitStatus> {
+async fn spawn_and_wait(mut command: tokio::process::Command) -> std::io::Result<ExitStatus> {
     use rustix::process::{Pid, Signal, kill_process};
     use tokio::signal::unix::{SignalKind, signal};
 
@@ -64,7 +53,7 @@ async fn wait(mut command: tokio::process::Command) -> std::io::Result<ExitStatu
     let mut quit = signal(SignalKind::quit())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut child = command.spawn()?;
-    // Caught only now, so that under `nohup` the child inherits the order to ignore it.
+    // The SIGHUP handler is installed after the spawn, so that under `nohup` the child still ignores that signal.
     let mut hangup = signal(SignalKind::hangup())?;
     loop {
         let received = tokio::select! {
@@ -74,7 +63,8 @@ async fn wait(mut command: tokio::process::Command) -> std::io::Result<ExitStatu
             _ = terminate.recv() => Signal::TERM,
             _ = hangup.recv() => Signal::HUP,
         };
-        // The terminal sends these to the child too, and a second Ctrl-C means more than the first.
+        // The terminal has sent these to the child too. Forwarding one would look like a second Ctrl-C, on which a
+        // client may quit.
         if [Signal::INT, Signal::QUIT].contains(&received) && in_foreground() {
             continue;
         }
@@ -84,19 +74,21 @@ async fn wait(mut command: tokio::process::Command) -> std::io::Result<ExitStatu
     }
 }
 
+/// Whether this process is in the terminal's foreground process group.
 #[cfg(unix)]
 fn in_foreground() -> bool {
     std::fs::File::open("/dev/tty").is_ok_and(|tty| rustix::termios::tcgetpgrp(tty) == Ok(rustix::process::getpgrp()))
 }
 
 #[cfg(windows)]
-async fn wait(mut command: tokio::process::Command) -> std::io::Result<ExitStatus> {
+async fn spawn_and_wait(mut command: tokio::process::Command) -> std::io::Result<ExitStatus> {
     // The console sends these to the child too; listening keeps them from ending this process first.
-    let _held = (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_break()?);
+    let _listeners = (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_break()?);
     command.spawn()?.wait().await
 }
 
-/// A death by signal is reported as a shell does: 128 plus its number.
+/// Converts a child's status to our exit code. If a signal ended it, the code is 128 plus the signal's number, as in a
+/// shell.
 fn exit_code(status: ExitStatus) -> ExitCode {
     let code = status.code();
     #[cfg(unix)]

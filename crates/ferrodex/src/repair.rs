@@ -1,10 +1,10 @@
-//! Heals Codex's threads on disk, so that Codex can resume them with no proxy.
+//! Repairs Codex's threads on disk, so that Codex can resume them without a proxy.
 //!
-//! - [`threads`] finds the files, reads and writes them, and keeps Codex out meanwhile.
-//! - [`line`] heals one line of a file. What an item needs is for `ferrodex_core::custody::repair` to say.
-//! - [`backup`] keeps the file as it was, and puts it back.
+//! - [`threads`] finds the thread files, reads and replaces them, and locks Codex out meanwhile.
+//! - [`line`](mod@line) repairs one line of a file. `ferrodex_core::custody::repair` decides how each item changes.
+//! - [`backup`] saves a file before its repair, and undoes the repair.
 //!
-//! Only [`with_clinic`] may be called on the async thread.
+//! Repairs do blocking I/O, so async code must go through [`with_repairer`].
 
 pub(crate) mod backup;
 mod line;
@@ -18,114 +18,142 @@ use bytes::Bytes;
 use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::custody::ledger::{LedgerQuery, LedgerView};
 use ferrodex_core::custody::repair::{Damage, HistoryRepairer};
+use ferrodex_server::config::file;
 use ferrodex_store::{Database, Error, Store};
 use tokio::runtime::Handle;
 
-use self::backup::Fingerprinting;
-use self::threads::{Thread, Threads};
-use crate::clients::codex::Codex;
-use crate::daemon::proxy;
+use self::backup::{FingerprintWriter, PendingBackup};
+use self::threads::{ThreadFile, ThreadFiles};
+use crate::clients::codex::CodexInstall;
 use crate::home::Home;
 use crate::terminal::Progress;
 
-/// A longer line is copied unread. Codex could not send what it holds.
-const MAX_LINE: u64 = 512 << 20;
+/// A longer line is copied unchanged, since Codex could not send that much in a request anyway.
+const MAX_LINE_BYTES: u64 = 512 << 20;
 
-/// What is wrong with a thread.
+/// What is wrong with one thread.
 #[derive(Default)]
-pub(crate) struct Findings {
-    pub(crate) faults: BTreeMap<Damage, usize>,
-    /// Whether some line cannot be healed within its length, which moves the lines after it.
-    pub(crate) grows: bool,
+pub(crate) struct DamageReport {
+    /// The number of items with each kind of damage.
+    pub(crate) counts: BTreeMap<Damage, usize>,
+    /// Whether the repair makes some line longer, which moves the lines after it.
+    line_grows: bool,
 }
 
-/// Codex's threads, and all that is known of the values in them.
-pub(crate) struct Clinic {
+/// Checks and repairs Codex's thread files, using what the ledger knows about the opaque values in them.
+pub(crate) struct ThreadRepairer {
     pub(crate) home: Home,
-    pub(crate) threads: Threads,
+    pub(crate) threads: ThreadFiles,
     config: ResolvedConfig,
+    /// `None` if there is no database yet.
     store: Option<Store>,
     runtime: Handle,
 }
 
-/// Runs `work` on a thread that may block.
-pub(crate) async fn with_clinic<T: Send + 'static>(
+/// Opens the store, finds Codex's threads, and runs `work` on a thread that may block.
+pub(crate) async fn with_repairer<T: Send + 'static>(
     home: &Home,
-    work: impl FnOnce(&Clinic) -> Result<T> + Send + 'static,
+    work: impl FnOnce(&ThreadRepairer) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    // A broken config must not keep anyone from leaving. All that it adds is a native URL other than the usual ones.
-    let config = ferrodex_server::config::file::read(&home.config_file()).unwrap_or_default();
-    let settings = proxy::options(home, None).store_settings(&config);
-    // A store would upgrade the replicas' database under them. One that is only away, it does without.
+    // An invalid config must not prevent a repair, which users need when they go back to plain Codex. The defaults
+    // are enough unless the config gives the native provider an unusual URL.
+    let config = file::read(&home.config_file()).unwrap_or_default();
+    let settings = home.server_options().store_settings(&config);
+    // `Store::open` would migrate a shared database while older replicas still use it, so that case is refused first.
+    // A database that is merely unreachable is no obstacle, because the store works without it.
     if settings.location.is_shared()
-        && let Err(Error::Open(refusal)) = Database::open_up_to_date(&settings.location).await
+        && let Err(Error::Open(error)) = Database::open_up_to_date(&settings.location).await
     {
-        return Err(refusal.into());
+        return Err(error.into());
     }
     let store = if settings.location.may_exist() { Some(Store::open(settings).await?) } else { None };
-    let threads = Threads::find(&Codex::locate()?)?;
-    let clinic = Clinic { home: home.clone(), threads, config, store: store.clone(), runtime: Handle::current() };
-    let outcome = tokio::task::spawn_blocking(move || work(&clinic)).await;
+    let threads = ThreadFiles::find(&CodexInstall::locate()?)?;
+    let repairer =
+        ThreadRepairer { home: home.clone(), threads, config, store: store.clone(), runtime: Handle::current() };
+    let outcome = tokio::task::spawn_blocking(move || work(&repairer)).await;
     if let Some(store) = store {
         store.close().await;
     }
     outcome?
 }
 
-/// How many threads `ferrodex repair --all` would change. It reads them all.
-pub(crate) async fn count_in_need(home: &Home) -> Result<usize> {
-    with_clinic(home, |clinic| {
-        let mut progress = Progress::new("Reading threads", clinic.threads.ours().map(|thread| thread.size).sum());
-        let is_sick = |thread: &&Thread| clinic.examine(thread, &mut progress).is_ok_and(|it| !it.faults.is_empty());
-        Ok(clinic.threads.ours().filter(is_sick).count())
+/// Counts the threads that `ferrodex repair --all` would change. This reads every thread in full.
+pub(crate) async fn count_damaged(home: &Home) -> Result<usize> {
+    with_repairer(home, |repairer| {
+        let total_bytes = repairer.threads.openai_threads().map(|thread| thread.size).sum();
+        let mut progress = Progress::new("Reading threads", total_bytes);
+        let mut damaged = 0;
+        for thread in repairer.threads.openai_threads() {
+            if repairer.check(thread, &mut progress).is_ok_and(|report| !report.counts.is_empty()) {
+                damaged += 1;
+            }
+        }
+        Ok(damaged)
     })
     .await
 }
 
-impl Clinic {
-    pub(crate) fn examine(&self, thread: &Thread, progress: &mut Progress) -> Result<Findings> {
-        self.heal(thread, thread.read(|bytes| progress.advance(bytes))?, &mut io::sink())
+impl ThreadRepairer {
+    /// Reports what a repair of the thread would change, without writing anything.
+    pub(crate) fn check(&self, thread: &ThreadFile, progress: &mut Progress) -> Result<DamageReport> {
+        self.copy_repaired(thread, &mut io::sink(), progress)
     }
 
-    /// Backs the thread up and heals it. If anything fails, the thread stays as it was.
-    pub(crate) fn treat(&self, thread: &Thread, progress: &mut Progress) -> Result<()> {
+    /// Backs the thread up and repairs it. If anything fails, the thread stays as it was.
+    pub(crate) fn repair(&self, thread: &ThreadFile, progress: &mut Progress) -> Result<()> {
         let _lock = self.threads.lock(thread)?;
-        let backup = backup::Draft::take(&self.home, thread)?;
+        let backup = PendingBackup::create(&self.home, thread)?;
         thread.replace(|file| {
-            let mut healed = Fingerprinting::new(file);
-            let findings = self.heal(thread, thread.read(|bytes| progress.advance(bytes))?, &mut healed)?;
+            let mut writer = FingerprintWriter::new(file);
+            let report = self.copy_repaired(thread, &mut writer, progress)?;
             ensure!(
-                !(findings.grows && self.threads.is_forked(thread)),
+                !(report.line_grows && self.threads.has_forks(thread)),
                 "a line would grow, and its forks would lose their last items; resume it with `ferrodex codex`"
             );
-            backup.describe(&healed.finish(), findings.grows)
+            backup.write_record(writer.finish(), &report)
         })?;
         backup.keep();
         Ok(())
     }
 
-    fn heal(&self, thread: &Thread, mut lines: impl BufRead, healed: &mut impl Write) -> Result<Findings> {
-        let mut healer = HistoryRepairer::new(&self.config, self.threads.readers_of(thread));
-        let (mut findings, mut is_line_start) = (Findings::default(), true);
+    /// Copies the thread's lines to `writer`, repairing those that are damaged.
+    fn copy_repaired(
+        &self,
+        thread: &ThreadFile,
+        writer: &mut impl Write,
+        progress: &mut Progress,
+    ) -> Result<DamageReport> {
+        let mut reader = thread.read(|bytes| progress.advance(bytes))?;
+        let mut history = HistoryRepairer::new(&self.config, self.threads.ids_that_replay(thread));
+        let mut report = DamageReport::default();
+        let mut at_line_start = true;
         loop {
             let mut line = Vec::new();
-            if lines.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)? == 0 {
-                return Ok(findings);
+            if reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? == 0 {
+                return Ok(report);
             }
             let line = Bytes::from(line);
-            let is_whole = std::mem::replace(&mut is_line_start, line.ends_with(b"\n"));
-            match is_whole.then(|| line::heal(&line, &mut healer, |query| self.lookup(query))).flatten() {
-                Some((cured, faults)) => {
-                    faults.into_iter().for_each(|fault| *findings.faults.entry(fault).or_default() += 1);
-                    findings.grows |= cured.len() > line.len();
-                    healed.write_all(&cured)?;
-                }
-                None => healed.write_all(&line)?,
+            // A line that exceeds the limit arrives in pieces, and the later pieces must not be parsed as records.
+            let repaired =
+                if at_line_start { line::heal(&line, &mut history, |query| self.lookup(query)) } else { None };
+            at_line_start = line.ends_with(b"\n");
+
+            let Some((repaired_line, damages)) = repaired else {
+                writer.write_all(&line)?;
+                continue;
+            };
+            for damage in damages {
+                *report.counts.entry(damage).or_default() += 1;
             }
+            report.line_grows |= repaired_line.len() > line.len();
+            writer.write_all(&repaired_line)?;
         }
     }
 
     fn lookup(&self, query: &LedgerQuery) -> LedgerView {
-        self.store.as_ref().map(|store| self.runtime.block_on(store.lookup(query))).unwrap_or_default()
+        match &self.store {
+            Some(store) => self.runtime.block_on(store.lookup(query)),
+            None => LedgerView::default(),
+        }
     }
 }

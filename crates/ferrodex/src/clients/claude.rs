@@ -1,9 +1,11 @@
-//! Claude Code as it is installed on this machine, and how it is pointed at a proxy.
+//! Finds Claude Code on this machine, and points it at a proxy.
 //!
-//! - [`plan`] decides which variables it needs. `ferrodex claude` passes them for one run.
-//! - [`wiring`] writes them to its `settings.json` for a team's gateway, and takes them out again.
+//! - [`plan`] decides which variables Claude Code needs. `ferrodex claude` passes them for one run.
+//! - [`wiring`] writes them to its `settings.json` for a team's gateway, and undoes them.
+//! - [`settings`] edits that file without disturbing the rest of it.
 
 pub(crate) mod plan;
+mod settings;
 pub(crate) mod wiring;
 
 use std::path::{Path, PathBuf};
@@ -14,40 +16,54 @@ use serde_json::Value;
 
 use crate::home::folder_from_env;
 
-pub(crate) struct Claude {
+/// The start of every key and token that Anthropic issues.
+const ANTHROPIC_KEY_PREFIX: &str = "sk-ant-";
+
+/// Claude Code on this machine, whether or not it is installed.
+pub(crate) struct ClaudeInstall {
     /// The `claude` on `PATH`. Users of an IDE may have none.
     pub(crate) program: Option<PathBuf>,
     /// `$CLAUDE_CONFIG_DIR`, else `~/.claude`. It may not exist.
     folder: PathBuf,
-    /// Whether it has a credential that Anthropic takes.
-    pub(crate) has_login: bool,
-    /// Its settings files, the strongest first. One that cannot be read is null: Claude Code reports that best.
+    /// Whether it has a credential that Anthropic accepts.
+    has_login: bool,
+    /// Its settings files, highest precedence first. One that cannot be read is null, and Claude Code itself reports it.
     settings: Vec<Value>,
 }
 
-impl Claude {
+impl ClaudeInstall {
     pub(crate) fn locate() -> Result<Self> {
-        let (moved, home) = (folder_from_env("CLAUDE_CONFIG_DIR")?, env::home_dir().unwrap_or_default());
-        let folder = moved.clone().unwrap_or_else(|| home.join(".claude"));
-        // On macOS the token is in the keychain, and only this file tells of it.
-        let state = read(&moved.unwrap_or(home).join(".claude.json"));
+        let custom_folder = folder_from_env("CLAUDE_CONFIG_DIR")?;
+        let user_home = env::home_dir().unwrap_or_default();
+        let state_file = custom_folder.as_ref().unwrap_or(&user_home).join(".claude.json");
+        let folder = custom_folder.unwrap_or_else(|| user_home.join(".claude"));
         let mut claude = Self { program: which::which("claude").ok(), folder, has_login: false, settings: Vec::new() };
-        claude.settings.push(read(&claude.settings_file()));
-        let is_key = |name: &&str| {
-            let values = [env::var(name).ok(), claude.variable(name)];
-            values.iter().flatten().any(|key| key.starts_with("sk-ant-"))
-        };
-        claude.has_login = ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"].iter().any(is_key)
-            || read(&claude.folder.join(".credentials.json"))["claudeAiOauth"].is_object()
-            || state["oauthAccount"].is_object()
-            || state["primaryApiKey"].is_string();
+        claude.settings.push(read_json(&claude.settings_file()));
+        claude.has_login = claude.has_key_in_variable() || claude.has_saved_login(&state_file);
         Ok(claude)
     }
 
-    /// With the settings of the project in the working folder as well as the user's.
-    pub(crate) fn in_project(mut self) -> Self {
+    /// Whether the shell or the settings give Claude Code a key or token that Anthropic issued.
+    fn has_key_in_variable(&self) -> bool {
+        ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"].iter().any(|name| {
+            let values = [env::var(name).ok(), self.variable(name)];
+            values.iter().flatten().any(|key| key.starts_with(ANTHROPIC_KEY_PREFIX))
+        })
+    }
+
+    fn has_saved_login(&self, state_file: &Path) -> bool {
+        let credentials = read_json(&self.folder.join(".credentials.json"));
+        // On macOS the token is in the keychain, so only the state file shows that there is one.
+        let state = read_json(state_file);
+        credentials["claudeAiOauth"].is_object()
+            || state["oauthAccount"].is_object()
+            || state["primaryApiKey"].is_string()
+    }
+
+    /// Adds the settings of the project in the working folder, which take precedence over the user's.
+    pub(crate) fn with_project_settings(mut self) -> Self {
         let files = [".claude/settings.local.json", ".claude/settings.json"];
-        self.settings.splice(..0, files.map(|file| read(Path::new(file))));
+        self.settings.splice(..0, files.map(|file| read_json(Path::new(file))));
         self
     }
 
@@ -55,29 +71,30 @@ impl Claude {
         self.program.is_some() || self.folder.is_dir()
     }
 
-    /// The user's settings, which hold in every project.
+    /// The user's settings, which apply in every project.
     pub(crate) fn settings_file(&self) -> PathBuf {
         self.folder.join("settings.json")
     }
 
     /// The value that Claude Code would see, from its settings or else from this shell.
     fn variable(&self, name: &str) -> Option<String> {
-        let set = self.settings.iter().find_map(|settings| settings["env"][name].as_str());
-        set.map(str::to_owned).or_else(|| env::var(name).ok())
+        let from_settings = self.settings.iter().find_map(|settings| settings["env"][name].as_str());
+        from_settings.map(str::to_owned).or_else(|| env::var(name).ok())
     }
 
-    /// The model that its settings name, which is where its picker saves a choice.
+    /// The model in its settings, where its picker saves the user's choice.
     fn saved_model(&self) -> Option<&str> {
         self.settings.iter().find_map(|settings| settings["model"].as_str())
     }
 
-    /// Whether its settings give this variable a value, which beats that of the environment.
-    fn overrides(&self, variable: &str) -> bool {
+    /// Whether its settings give this variable a value, which then overrides the environment.
+    fn settings_define(&self, variable: &str) -> bool {
         self.settings.iter().any(|settings| !settings["env"][variable].is_null())
     }
 }
 
-fn read(file: &Path) -> Value {
+/// Returns null if the file is missing or is not JSON.
+fn read_json(file: &Path) -> Value {
     let text = fs::read_to_string(file).unwrap_or_default();
     serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default()
 }

@@ -1,13 +1,17 @@
-//! Codex as it is installed on this machine, and how it is pointed at the proxy.
+//! Finds Codex on this machine, and points it at a proxy.
 //!
+//! - [`config`] edits Codex's `config.toml` without disturbing the rest of the file.
 //! - [`plan`] decides which settings Codex needs. `ferrodex codex` passes them as flags.
-//! - [`wiring`] writes them to Codex's `config.toml` and takes them out again, for a proxy on this machine and for a
-//!   team's gateway alike. For the first, [`watcher`] makes sure that it does.
-//! - [`settings`] edits that file without disturbing the rest of it.
+//! - [`wiring`] writes those settings to the file and undoes them, for a local proxy or for a team's gateway.
+//! - [`restore`] undoes the wiring of a local proxy, and [`watcher`] makes sure that this happens even after a crash.
+//! - [`catalog`] writes a model list for a Codex that does not fetch one.
+//! - [`opencodex`] recognizes the settings that OpenCodex left in the file.
 
 pub(crate) mod catalog;
+pub(crate) mod config;
+pub(crate) mod opencodex;
 pub(crate) mod plan;
-pub(crate) mod settings;
+pub(crate) mod restore;
 pub(crate) mod watcher;
 pub(crate) mod wiring;
 
@@ -15,40 +19,41 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use self::settings::Settings;
+use self::config::CodexConfig;
 use crate::home::folder_from_env;
 
 pub(crate) const HOW_TO_INSTALL: &str = "install it with `npm install -g @openai/codex`";
 
 /// How the user is logged in to Codex, which decides what Codex asks of the proxy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Login {
+pub(crate) enum CodexLogin {
     ChatGpt,
     ApiKey,
     None,
 }
 
-pub(crate) struct Codex {
+/// Codex on this machine, whether or not it is installed.
+pub(crate) struct CodexInstall {
     /// `$CODEX_HOME`, else `~/.codex`. It may not exist.
     pub(crate) home: PathBuf,
     /// The `codex` on `PATH`. Users of the app or an IDE may have none.
     pub(crate) program: Option<PathBuf>,
 }
 
-/// Which fields of Codex's `auth.json` are present. Their values are never read.
+/// The fields of Codex's `auth.json` that show the kind of login. The secrets in it are skipped, and never kept.
 #[derive(Deserialize)]
-struct AuthFile {
+struct CodexAuthFile {
     auth_mode: Option<String>,
     tokens: Option<IgnoredAny>,
     #[serde(rename = "OPENAI_API_KEY")]
     api_key: Option<IgnoredAny>,
 }
 
-impl Codex {
+impl CodexInstall {
     pub(crate) fn locate() -> Result<Self> {
         let home = match folder_from_env("CODEX_HOME")? {
             Some(home) => home,
@@ -65,28 +70,43 @@ impl Codex {
         self.home.join("config.toml")
     }
 
-    /// The login that Codex has stored.
-    pub(crate) fn login(&self, settings: &Settings) -> Login {
-        if matches!(settings.text(&["cli_auth_credentials_store"]), Some("keyring" | "auto")) {
-            // Only Codex may open its keyring entry. With no program to ask, assume the common case.
-            return self.program.as_deref().and_then(ask_for_login).unwrap_or(Login::ChatGpt);
+    /// Finds out which kind of login Codex has stored.
+    pub(crate) fn login(&self, config: &CodexConfig) -> CodexLogin {
+        if matches!(config.text(&["cli_auth_credentials_store"]), Some("keyring" | "auto")) {
+            // Only Codex may open its keyring entry. If there is no program to ask, assume the most common login.
+            return self.program.as_deref().and_then(query_login).unwrap_or(CodexLogin::ChatGpt);
         }
         let file = fs::read(self.home.join("auth.json")).ok();
-        match file.and_then(|bytes| serde_json::from_slice::<AuthFile>(&bytes).ok()) {
-            Some(AuthFile { auth_mode: Some(mode), .. }) if mode == "apikey" => Login::ApiKey,
-            Some(AuthFile { auth_mode: Some(_), .. } | AuthFile { tokens: Some(_), .. }) => Login::ChatGpt,
-            Some(AuthFile { api_key: Some(_), .. }) => Login::ApiKey,
-            _ => Login::None,
+        match file.and_then(|bytes| serde_json::from_slice::<CodexAuthFile>(&bytes).ok()) {
+            Some(CodexAuthFile { auth_mode: Some(mode), .. }) if mode == "apikey" => CodexLogin::ApiKey,
+            Some(CodexAuthFile { auth_mode: Some(_), .. } | CodexAuthFile { tokens: Some(_), .. }) => {
+                CodexLogin::ChatGpt
+            }
+            Some(CodexAuthFile { api_key: Some(_), .. }) => CodexLogin::ApiKey,
+            _ => CodexLogin::None,
         }
     }
 }
 
-fn ask_for_login(program: &Path) -> Option<Login> {
-    let answer = Command::new(program).args(["login", "status"]).stdin(Stdio::null()).output().ok()?;
-    let words = String::from_utf8_lossy(&[answer.stdout, answer.stderr].concat()).into_owned();
-    Some(match answer.status.success() {
-        false => Login::None,
-        true if words.contains("API key") => Login::ApiKey,
-        true => Login::ChatGpt,
-    })
+/// Runs `codex login status`. Returns `None` if the program cannot be run.
+fn query_login(program: &Path) -> Option<CodexLogin> {
+    let output = Command::new(program).args(["login", "status"]).stdin(Stdio::null()).output().ok()?;
+    if !output.status.success() {
+        return Some(CodexLogin::None);
+    }
+    let printed = [output.stdout, output.stderr].concat();
+    let mentions_api_key = String::from_utf8_lossy(&printed).contains("API key");
+    Some(if mentions_api_key { CodexLogin::ApiKey } else { CodexLogin::ChatGpt })
+}
+
+/// Asks Codex for its version, such as `0.177.3`.
+pub(crate) async fn version(program: &Path) -> Result<String> {
+    let printed = run_for_stdout(program, &["--version"]).await?;
+    Ok(printed.split_whitespace().last().unwrap_or_default().to_owned())
+}
+
+async fn run_for_stdout(program: &Path, args: &[&str]) -> Result<String> {
+    let output = tokio::process::Command::new(program).args(args).stdin(Stdio::null()).output().await?;
+    ensure!(output.status.success(), "`codex {}` failed", args.join(" "));
+    Ok(String::from_utf8(output.stdout)?)
 }

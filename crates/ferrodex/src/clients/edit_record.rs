@@ -1,106 +1,107 @@
-//! The record of an edit to a client's file, by which any later process can undo it.
+//! Records an edit to a client's file, so that any later process can undo it.
 //!
-//! A journal is written before the file is touched, and removed after the file is put back.
+//! The record is written before the file is edited, and removed only after the file is restored. A crash at any point
+//! therefore leaves no edit without its record.
 
 use std::fs;
-use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use ferrodex_server::atomic::{self, Mode};
 use serde::{Deserialize, Serialize};
 
-use crate::atomic::{self, Mode};
+use super::files;
 
+/// A client's file before and after an edit. This is a stored format.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Journal {
-    /// What the client is wired to: the id of an instance, or the URL of a gateway.
+pub(crate) struct EditRecord {
+    /// What the edit points the client at: the id of an instance, or the URL of a gateway.
     pub(crate) owner: String,
     pub(crate) file: PathBuf,
-    /// `None` if there was no file.
-    pub(crate) original: Option<String>,
-    pub(crate) wired: String,
-    /// The settings that differ between the two.
-    pub(crate) paths: Vec<Vec<String>>,
-    /// The file's Unix mode, if the edit made it private.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    mode: Option<u32>,
+    /// The text before the edit, or `None` if there was no file.
+    pub(super) original: Option<String>,
+    /// The text after the edit.
+    #[serde(rename = "wired")]
+    pub(super) edited: String,
+    /// The settings that the edit changed, each as a path of keys from the root.
+    #[serde(rename = "paths")]
+    pub(super) changed_paths: Vec<Vec<String>>,
+    /// The file's earlier Unix permissions, if the edit made it private.
+    #[serde(rename = "mode", default, skip_serializing_if = "Option::is_none")]
+    original_permissions: Option<u32>,
 }
 
-impl Journal {
-    /// Of an edit that changes nothing yet.
-    pub(crate) fn begin(owner: &str, file: &Path) -> Result<Self> {
-        let original = read(file)?;
-        let wired = original.clone().unwrap_or_default();
-        Ok(Self { owner: owner.to_owned(), file: file.to_owned(), original, wired, paths: Vec::new(), mode: None })
+impl EditRecord {
+    /// Starts a record with no changes. The caller fills in `edited` and `changed_paths`, then calls [`Self::commit`].
+    pub(super) fn begin(owner: &str, file: &Path) -> Result<Self> {
+        let original = files::read_if_exists(file)?;
+        Ok(Self {
+            owner: owner.to_owned(),
+            file: file.to_owned(),
+            edited: original.clone().unwrap_or_default(),
+            original,
+            changed_paths: Vec::new(),
+            original_permissions: None,
+        })
     }
 
-    /// One that cannot be read counts as none.
-    pub(crate) fn load(place: &Path) -> Option<Self> {
-        serde_json::from_slice(&fs::read(place).ok()?).ok()
+    /// Returns `None` if there is no record, or if it cannot be read.
+    pub(super) fn load(record_file: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(record_file).ok()?).ok()
     }
 
-    pub(crate) fn original_text(&self) -> &str {
+    pub(super) fn original_text(&self) -> &str {
         self.original.as_deref().unwrap_or_default()
     }
 
-    /// Saves the journal at `place`, and makes the edit.
-    pub(crate) fn commit(mut self, place: &Path, mode: Mode) -> Result<()> {
-        self.mode = unix_mode(&self.file).filter(|_| mode == Mode::Private);
-        atomic::write(place, &serde_json::to_vec_pretty(&self)?, Mode::Private)?;
-        Ok(atomic::write(&self.file, self.wired.as_bytes(), mode).inspect_err(|_| _ = fs::remove_file(place))?)
+    /// Saves the record, and then writes the edit to the client's file.
+    pub(super) fn commit(mut self, record_file: &Path, mode: Mode) -> Result<()> {
+        if mode == Mode::Private {
+            self.original_permissions = files::unix_mode(&self.file);
+        }
+        atomic::write(record_file, &serde_json::to_vec_pretty(&self)?, Mode::Private)?;
+        if let Err(error) = atomic::write(&self.file, self.edited.as_bytes(), mode) {
+            let _ = fs::remove_file(record_file);
+            return Err(error.into());
+        }
+        Ok(())
     }
 
-    /// Gives the file the text that `undone` makes of its present one, or with `None` removes it. If that fails, the
-    /// journal stays at `place` for another try.
-    pub(crate) fn revert(&self, place: &Path, undone: impl FnOnce(&str) -> Result<Option<String>>) -> Result<()> {
-        if let Some(current) = read(&self.file)? {
-            let text = undone(&current)?;
-            match &text {
+    /// Restores the client's file, and then removes the record. After a failure the record stays, for another try.
+    ///
+    /// `restore_text` takes the file's current text. It returns the text to write, or `None` to remove the file.
+    pub(super) fn revert(
+        &self,
+        record_file: &Path,
+        restore_text: impl FnOnce(&str) -> Result<Option<String>>,
+    ) -> Result<()> {
+        if let Some(current) = files::read_if_exists(&self.file)? {
+            let restored = restore_text(&current)?;
+            match &restored {
                 Some(text) if *text == current => {}
                 Some(text) => atomic::write(&self.file, text.as_bytes(), Mode::Keep)?,
-                None => remove(&atomic::follow_links(&self.file)?)?,
+                None => files::remove(&atomic::follow_links(&self.file)?)?,
             }
-            // An edited file stays private, as it may have gained secrets of its own.
+            // If the user has changed the file in the meantime, it stays private, since they may have added secrets.
             #[cfg(unix)]
-            if let Some(mode) = self.mode.filter(|_| text == self.original) {
-                fs::set_permissions(&self.file, std::os::unix::fs::PermissionsExt::from_mode(mode))?;
+            if restored == self.original
+                && let Some(permissions) = self.original_permissions
+            {
+                fs::set_permissions(&self.file, std::os::unix::fs::PermissionsExt::from_mode(permissions))?;
             }
         }
-        remove(place)
+        files::remove(record_file)
     }
 }
 
-/// The text of the file, or `None` if there is no file.
-pub(crate) fn read(file: &Path) -> Result<Option<String>> {
-    match fs::read_to_string(file) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        text => text.map(Some).with_context(|| format!("cannot read {}", file.display())),
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn record_keeps_its_stored_format() {
+        let stored = r#"{"owner":"1-2","file":"a.toml","original":"","wired":"a = 1","paths":[["a"]],"mode":420}"#;
+        let record: EditRecord = serde_json::from_str(stored).unwrap();
+        assert_eq!(serde_json::to_string(&record).unwrap(), stored);
     }
-}
-
-pub(crate) fn remove(file: &Path) -> Result<()> {
-    fs::remove_file(file).with_context(|| format!("cannot remove {}", file.display()))
-}
-
-/// Goes through a write of `file` up to its first byte, so that an edit of several files can fail before it begins.
-pub(crate) fn ensure_writable(file: &Path) -> io::Result<()> {
-    match atomic::write_with(file, Mode::Private, |_| Err::<(), Option<io::Error>>(None)) {
-        Err(Some(error)) => Err(error),
-        Ok(()) | Err(None) => Ok(()),
-    }
-}
-
-/// Whether other users may read `file`.
-pub(crate) fn is_shared(file: &Path) -> bool {
-    unix_mode(file).is_some_and(|mode| mode & 0o044 != 0)
-}
-
-#[cfg(unix)]
-fn unix_mode(file: &Path) -> Option<u32> {
-    Some(std::os::unix::fs::MetadataExt::mode(&file.metadata().ok()?) & 0o777)
-}
-
-#[cfg(not(unix))]
-fn unix_mode(_: &Path) -> Option<u32> {
-    None
 }

@@ -1,17 +1,17 @@
-//! `ferrodex alias`.
+//! `ferrodex alias` lists, sets and removes the short names of providers and models.
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::Serialize;
 
-use crate::commands::output;
+use super::output::OutputFormat;
 use crate::home::Home;
 
-pub(crate) type Args = output::Verbs<Verb>;
+pub(crate) type Args = super::input::SubcommandArgs<AliasCommand>;
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Verb {
+pub(crate) enum AliasCommand {
     /// List the short names
     List,
     /// Give a provider or a model a short name
@@ -29,45 +29,58 @@ pub(crate) enum Verb {
 }
 
 #[derive(Serialize)]
-struct Row {
+struct AliasRow {
     alias: String,
     target: String,
 }
 
-pub(crate) fn run(Args { format, verb }: Args, home: &Home) -> Result<ExitCode> {
-    let (target, alias) = match verb.unwrap_or(Verb::List) {
-        Verb::List => {
-            let cells = |row: &Row| [row.alias.clone(), row.target.clone()];
-            return format.list(&rows(home)?, ["ALIAS", "FOR"], cells, "There are no aliases.");
+pub(crate) fn run(Args { format, command }: Args, home: &Home) -> Result<ExitCode> {
+    match command.unwrap_or(AliasCommand::List) {
+        AliasCommand::List => {
+            let cells = |row: &AliasRow| [row.alias.clone(), row.target.clone()];
+            format.print_list(&rows(home)?, ["ALIAS", "FOR"], cells, "There are no aliases.")
         }
-        Verb::Set { target, alias } => (target, alias),
-        Verb::Remove { name } => {
-            let mut found = rows(home)?.into_iter().filter(|row| row.target == name || row.alias == name);
-            match (found.next(), found.next()) {
-                (Some(row), None) => (row.target, String::new()),
-                (Some(one), Some(other)) => anyhow::bail!("name `{}` or `{}`, as both match", one.target, other.target),
-                (None, _) => {
-                    anyhow::bail!("there is no alias for or called `{name}`; `ferrodex alias list` shows them")
-                }
-            }
-        }
-    };
-    let (provider, model) =
-        target.split_once('/').map_or((&*target, None), |(provider, model)| (provider, Some(model)));
-    let words = if alias.is_empty() {
-        format!("`{target}` has no alias now.")
-    } else {
-        format!("`{alias}` stands for `{target}`.")
-    };
-    format.edit(home, |draft| draft.set_alias(provider, model, &alias).map(|()| words))
+        AliasCommand::Set { target, alias } => set(format, home, &target, &alias),
+        AliasCommand::Remove { name } => set(format, home, &find_target(home, &name)?, ""),
+    }
 }
 
-fn rows(home: &Home) -> Result<Vec<Row>> {
+/// Gives `target`, which is `PROVIDER` or `PROVIDER/MODEL`, an alias. An empty alias removes the current one.
+fn set(format: OutputFormat, home: &Home, target: &str, alias: &str) -> Result<ExitCode> {
+    let (provider, model) = match target.split_once('/') {
+        Some((provider, model)) => (provider, Some(model)),
+        None => (target, None),
+    };
+    format.edit_config(home, |draft| {
+        draft.set_alias(provider, model, alias)?;
+        Ok(if alias.is_empty() {
+            format!("`{target}` has no alias now.")
+        } else {
+            format!("`{alias}` stands for `{target}`.")
+        })
+    })
+}
+
+/// Finds the one aliased provider or model that has `name` as its alias or as its own name.
+fn find_target(home: &Home, name: &str) -> Result<String> {
+    let mut matches = rows(home)?;
+    matches.retain(|row| row.target == name || row.alias == name);
+    match &matches[..] {
+        [row] => Ok(row.target.clone()),
+        [] => bail!("there is no alias for or called `{name}`; `ferrodex alias list` shows them"),
+        [first, second, ..] => bail!("both `{}` and `{}` match; name one of them", first.target, second.target),
+    }
+}
+
+fn rows(home: &Home) -> Result<Vec<AliasRow>> {
     let mut rows = Vec::new();
-    for (name, provider) in &output::read(home)?.settings.providers {
-        rows.extend(provider.alias.clone().map(|alias| Row { alias, target: name.clone() }));
-        let models = provider.model_aliases.iter();
-        rows.extend(models.map(|(model, alias)| Row { alias: alias.clone(), target: format!("{name}/{model}") }));
+    for (name, provider) in &home.read_config()?.settings.providers {
+        if let Some(alias) = &provider.alias {
+            rows.push(AliasRow { alias: alias.clone(), target: name.clone() });
+        }
+        for (model, alias) in &provider.model_aliases {
+            rows.push(AliasRow { alias: alias.clone(), target: format!("{name}/{model}") });
+        }
     }
     Ok(rows)
 }

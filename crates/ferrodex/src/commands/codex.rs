@@ -1,68 +1,72 @@
-//! `ferrodex codex`.
+//! `ferrodex codex` runs Codex through the proxy, without editing its config.
 
 use std::ffi::OsString;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 
-use crate::clients::codex::plan::{Change, Situation};
-use crate::clients::codex::settings::Settings;
-use crate::clients::codex::{Codex, HOW_TO_INSTALL, Login, catalog, plan, wiring};
-use crate::daemon::proxy;
+use crate::clients::codex::config::{CodexConfig, MODEL};
+use crate::clients::codex::plan::{CodexPlanner, SettingChange};
+use crate::clients::codex::{CodexInstall, CodexLogin, HOW_TO_INSTALL, catalog, opencodex, wiring};
+use crate::clients::launcher;
 use crate::home::Home;
-use crate::process;
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
 pub(crate) struct Args {
-    /// Passed to Codex as they are
+    /// Arguments that are passed to Codex unchanged
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     args: Vec<OsString>,
 }
 
-pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
-    let codex = Codex::locate()?;
+pub(crate) async fn run(Args { args }: Args, home: &Home) -> Result<ExitCode> {
+    let codex = CodexInstall::locate()?;
     let program = codex.program.as_ref().with_context(|| format!("`codex` is not on your PATH; {HOW_TO_INSTALL}"))?;
-    // Codex reports a fault in its own config best, and some of its commands are there to mend one.
-    let settings = Settings::load(&codex.config_file()).unwrap_or_default();
-    if let Some(url) = plan::gateway(&settings).filter(|_| wiring::is_connected(home, &codex)) {
-        return process::connected(program, &args.args, url).await;
+    // An invalid config is left for Codex to report, and the user may be running one of its commands to fix it.
+    let config = CodexConfig::load(&codex.config_file()).unwrap_or_default();
+    if wiring::is_connected(home, &codex)
+        && let Some(url) = config.gateway_url()
+    {
+        return launcher::run_connected(program, &args, url).await;
     }
-    let login = match codex.login(&settings) {
-        Login::None if std::env::var_os("CODEX_API_KEY").is_some_and(|key| !key.is_empty()) => Login::ApiKey,
+    let login = match codex.login(&config) {
+        CodexLogin::None if std::env::var_os("CODEX_API_KEY").is_some_and(|key| !key.is_empty()) => CodexLogin::ApiKey,
         stored => stored,
     };
 
-    proxy::run_client(home, async |url| {
-        if let Some(model) = chosen_model(&args.args).or(settings.text(&["model"])) {
-            catalog::announce(url, model).await;
+    launcher::run_with_proxy(home, async |url| {
+        if let Some(model) = model_flag(&args).or(config.text(&[MODEL])) {
+            catalog::announce_model(url, model).await;
         }
-        let mut situation = Situation::new(home, &codex, &settings, login, url);
-        // A flag cannot remove OpenCodex's model list, but it can name another.
-        if situation.needs_catalog() || situation.has_opencodex_catalog() {
-            situation.catalog = catalog::snapshot(home, &codex, url).await;
+        let mut planner = CodexPlanner::new(home, &codex, &config, login, url);
+        // A flag cannot remove OpenCodex's model list, but it can replace it with ours.
+        if planner.needs_catalog() || opencodex::has_catalog(&config) {
+            planner.catalog_file = catalog::write_or_warn(home, &codex, url).await;
         }
-        situation.remember_provider(home)?;
-        // Ours come first: there they hold for every subcommand, and the user's own flags can overrule them.
+        planner.record_provider_use(home, planner.local_provider())?;
+        // Our flags come first, so that they apply to every subcommand and the user's own flags override them.
         let mut command = Command::new(program);
-        for flag in situation.changes().iter().filter_map(Change::flag) {
+        for flag in planner.local_changes().iter().filter_map(SettingChange::to_flag) {
             command.arg("-c").arg(flag);
         }
-        command.args(args.args);
+        command.args(args);
         Ok(command)
     })
     .await
 }
 
-/// The model that Codex's own flags choose.
-fn chosen_model(args: &[OsString]) -> Option<&str> {
-    let args: Vec<&str> =
-        args.iter().map(|arg| arg.to_str().unwrap_or_default()).take_while(|arg| *arg != "--").collect();
-    let before = [""].iter().chain(&args);
-    let chosen = before.zip(&args).filter_map(|(&flag, &arg)| match flag {
-        "-m" | "--model" => Some(arg),
-        "-c" | "--config" => Some(arg.strip_prefix("model=")?.trim_matches(['"', '\''])),
-        _ => arg.strip_prefix("--model=").or(arg.strip_prefix("-m")).filter(|model| !model.is_empty()),
-    });
-    chosen.last()
+/// The last model that Codex's arguments name, with `-m`, `--model` or `-c model=`.
+fn model_flag(args: &[OsString]) -> Option<&str> {
+    let mut model = None;
+    let mut previous = "";
+    for arg in args.iter().map(|arg| arg.to_str().unwrap_or_default()).take_while(|arg| *arg != "--") {
+        let named = match previous {
+            "-m" | "--model" => Some(arg),
+            "-c" | "--config" => arg.strip_prefix("model=").map(|value| value.trim_matches(['"', '\''])),
+            _ => arg.strip_prefix("--model=").or(arg.strip_prefix("-m")).filter(|value| !value.is_empty()),
+        };
+        model = named.or(model);
+        previous = arg;
+    }
+    model
 }

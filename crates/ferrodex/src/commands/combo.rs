@@ -1,27 +1,29 @@
-//! `ferrodex combo`.
+//! `ferrodex combo` lists, shows, sets and removes combos.
 
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use ferrodex_core::config::edit::ComboChange;
-use ferrodex_core::config::file::{Combo, ComboStrategy};
+use ferrodex_core::config::file::{Combo, ComboStrategy, ComboTarget};
 use ferrodex_core::config::suggestion;
 use serde_json::{Value, json};
 
-use crate::commands::output;
-use crate::commands::output::{items, or_dash};
+use super::input;
+use super::output::{OutputFormat, or_dash};
 use crate::home::Home;
 use crate::terminal;
 
-pub(crate) type Args = output::Verbs<Verb>;
+const HEADER: [&str; 5] = ["ID", "ALIAS", "STRATEGY", "EFFORT", "TARGETS"];
+
+pub(crate) type Args = super::input::SubcommandArgs<ComboCommand>;
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Verb {
+pub(crate) enum ComboCommand {
     /// List the combos
     List,
     /// Show one combo
     Show { id: String },
-    /// Make a combo, or change one. An empty value removes a setting
+    /// Create a combo, or change one. An empty value removes a setting
     Set {
         id: String,
         /// Its models, in order. A whole number after the last colon is a weight
@@ -30,13 +32,13 @@ pub(crate) enum Verb {
         /// failover (the default), round-robin, random, least-used or reset-window
         #[arg(long, value_parser = |name: &str| serde_json::from_value::<ComboStrategy>(name.into()))]
         strategy: Option<ComboStrategy>,
-        /// How many picks in a row go to one target
+        /// How many times in a row the strategy picks the same target
         #[arg(long, value_name = "COUNT")]
         sticky: Option<u32>,
         /// The reasoning effort when the client asks for none
         #[arg(long)]
         effort: Option<String>,
-        /// The id to list in place of combo/ID
+        /// The id to list instead of combo/ID
         #[arg(long)]
         alias: Option<String>,
         /// Let the alias take the id of a native model
@@ -49,34 +51,19 @@ pub(crate) enum Verb {
     /// Remove a combo
     Remove {
         id: String,
-        /// OpenCodex's flag; nothing is asked anyway
+        /// Accepted for compatibility with OpenCodex. ferrodex never asks for confirmation
         #[arg(long = "yes", hide = true)]
         _yes: bool,
     },
 }
 
-pub(crate) fn run(Args { format, verb }: Args, home: &Home) -> Result<ExitCode> {
-    let bare = |id: &str| id.strip_prefix("combo/").unwrap_or(id).to_owned();
-    match verb.unwrap_or(Verb::List) {
-        Verb::List => {
-            let rows: Vec<_> = output::read(home)?.settings.combos.iter().map(|(id, combo)| row(id, combo)).collect();
-            format.list(&rows, HEADER, cells, "There are no combos. `ferrodex combo set` makes one.")
-        }
-        Verb::Show { id } => {
-            let (config, id) = (output::read(home)?, bare(&id));
-            let combos = &config.settings.combos;
-            let combo = combos.get(&id).with_context(|| {
-                let hint = suggestion(&id, combos.keys().map(String::as_str));
-                format!("there is no combo `{id}`{hint}; `ferrodex combo list` shows them")
-            })?;
-            match format.json {
-                true => terminal::json(&row(&id, combo)).map(|()| ExitCode::SUCCESS),
-                false => format.list(&[row(&id, combo)], HEADER, cells, ""),
-            }
-        }
-        Verb::Set { id, targets, strategy, sticky, effort, alias, native_alias, display_name } => {
+pub(crate) fn run(Args { format, command }: Args, home: &Home) -> Result<ExitCode> {
+    match command.unwrap_or(ComboCommand::List) {
+        ComboCommand::List => list(format, home),
+        ComboCommand::Show { id } => show(format, home, without_prefix(&id)),
+        ComboCommand::Set { id, targets, strategy, sticky, effort, alias, native_alias, display_name } => {
             let change = ComboChange {
-                targets: items(targets),
+                targets: input::list_items(targets),
                 sticky_limit: sticky,
                 default_effort: effort,
                 native_alias: native_alias.then_some(true),
@@ -84,39 +71,83 @@ pub(crate) fn run(Args { format, verb }: Args, home: &Home) -> Result<ExitCode> 
                 alias,
                 display_name,
             };
-            let id = bare(&id);
-            format.edit(home, |draft| draft.set_combo(&id, &change).map(|()| format!("Saved `combo/{id}`.")))
+            let id = without_prefix(&id);
+            format.edit_config(home, |draft| {
+                draft.set_combo(id, &change)?;
+                Ok(format!("Saved `combo/{id}`."))
+            })
         }
-        Verb::Remove { id, .. } => {
-            let id = bare(&id);
-            format.edit(home, |draft| draft.remove_combo(&id).map(|()| format!("Removed `combo/{id}`.")))
+        ComboCommand::Remove { id, .. } => {
+            let id = without_prefix(&id);
+            format.edit_config(home, |draft| {
+                draft.remove_combo(id)?;
+                Ok(format!("Removed `combo/{id}`."))
+            })
         }
     }
 }
 
-const HEADER: [&str; 5] = ["ID", "ALIAS", "STRATEGY", "EFFORT", "TARGETS"];
-
-fn row(id: &str, combo: &Combo) -> Value {
-    let targets = combo.targets.iter();
-    let targets =
-        targets.map(|it| json!({"provider": it.provider, "model": it.model, "weight": it.weight.map_or(1, u32::from)}));
-    json!({"id": id, "alias": combo.alias, "displayName": combo.display_name, "strategy": combo.strategy,
-        "stickyLimit": combo.sticky_limit.map_or(1, u32::from), "defaultEffort": combo.default_effort,
-        "targets": targets.collect::<Vec<_>>()})
+/// Users may write an id with or without `combo/`, while the config holds it without.
+fn without_prefix(id: &str) -> &str {
+    id.strip_prefix("combo/").unwrap_or(id)
 }
 
-fn cells(row: &Value) -> [String; 5] {
-    let text = |value: &Value| or_dash(value.as_str());
-    let targets = row["targets"].as_array().into_iter().flatten().map(|target| {
-        let weight = if target["weight"] == 1 { String::new() } else { format!(":{}", target["weight"]) };
-        format!("{}/{}{weight}", text(&target["provider"]), text(&target["model"]))
-    });
-    let targets = targets.collect::<Vec<_>>().join(", ");
+fn list(format: OutputFormat, home: &Home) -> Result<ExitCode> {
+    let config = home.read_config()?;
+    let combos = &config.settings.combos;
+    if format.json {
+        terminal::print_json(&combos.iter().map(|(id, combo)| to_json(id, combo)).collect::<Vec<_>>())?;
+    } else if combos.is_empty() {
+        terminal::print("There are no combos. `ferrodex combo set` makes one.")?;
+    } else {
+        terminal::print_table(&HEADER, combos.iter().map(|(id, combo)| cells(id, combo)))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn show(format: OutputFormat, home: &Home, id: &str) -> Result<ExitCode> {
+    let config = home.read_config()?;
+    let combos = &config.settings.combos;
+    let combo = combos.get(id).with_context(|| {
+        let hint = suggestion(id, combos.keys().map(String::as_str));
+        format!("there is no combo `{id}`{hint}; `ferrodex combo list` shows them")
+    })?;
+    if format.json {
+        terminal::print_json(&to_json(id, combo))?;
+    } else {
+        terminal::print_table(&HEADER, [cells(id, combo)])?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn to_json(id: &str, combo: &Combo) -> Value {
+    let target_json = |target: &ComboTarget| json!({"provider": target.provider, "model": target.model, "weight": target.weight.map_or(1, u32::from)});
+    json!({
+        "id": id,
+        "alias": combo.alias,
+        "displayName": combo.display_name,
+        "strategy": combo.strategy,
+        "stickyLimit": combo.sticky_limit.map_or(1, u32::from),
+        "defaultEffort": combo.default_effort,
+        "targets": combo.targets.iter().map(target_json).collect::<Vec<_>>(),
+    })
+}
+
+fn cells(id: &str, combo: &Combo) -> [String; HEADER.len()] {
+    let targets: Vec<String> = combo.targets.iter().map(target_text).collect();
     [
-        format!("combo/{}", text(&row["id"])),
-        text(&row["alias"]),
-        text(&row["strategy"]),
-        text(&row["defaultEffort"]),
-        targets,
+        format!("combo/{id}"),
+        or_dash(combo.alias.as_ref()),
+        // The strategy is shown under the name that it has in the config.
+        or_dash(json!(combo.strategy).as_str()),
+        or_dash(combo.default_effort.as_ref()),
+        targets.join(", "),
     ]
+}
+
+fn target_text(target: &ComboTarget) -> String {
+    match target.weight.map_or(1, u32::from) {
+        1 => format!("{}/{}", target.provider, target.model),
+        weight => format!("{}/{}:{weight}", target.provider, target.model),
+    }
 }

@@ -1,4 +1,4 @@
-//! `ferrodex completions`.
+//! `ferrodex completions` prints a completion script for a shell.
 
 use std::process::ExitCode;
 
@@ -18,6 +18,6 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "ferrodex", &mut script);
-    terminal::raw(&script)?;
+    terminal::print_raw(&script)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,8 +1,9 @@
-//! `ferrodex config`.
+//! `ferrodex config` shows, changes, validates, exports and imports the config file.
 
+use std::fs;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::{fs, io};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ferrodex_core::config::edit::{Draft, keys_of};
@@ -10,15 +11,15 @@ use ferrodex_core::config::{ConfigError, HIDDEN, ResolvedConfig};
 use ferrodex_server::config::file;
 use serde_json::{Value, json};
 
-use crate::atomic::{self, Mode};
-use crate::commands::output::Format;
+use super::output::OutputFormat;
 use crate::home::Home;
 use crate::terminal;
+use ferrodex_server::atomic::{self, Mode};
 
-pub(crate) type Args = crate::commands::output::Verbs<Verb>;
+pub(crate) type Args = super::input::SubcommandArgs<ConfigCommand>;
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Verb {
+pub(crate) enum ConfigCommand {
     /// Print the config, with its keys hidden
     Show,
     /// Print one value, such as providers.groq.baseUrl. Exits with 1 if the file does not set it
@@ -26,7 +27,7 @@ pub(crate) enum Verb {
     /// Set one value
     Set {
         path: String,
-        /// JSON, or else text
+        /// The value as JSON. Anything else is taken as a string
         #[arg(allow_hyphen_values = true)]
         value: String,
     },
@@ -34,16 +35,16 @@ pub(crate) enum Verb {
     Unset { path: String },
     /// Check the config, or another file. Exits with 1 if it is invalid
     Validate {
-        /// - reads standard input
+        /// The file, or - for standard input
         file: Option<PathBuf>,
     },
     /// Copy the config to a file, keys included. With no file, the same as `show`
     Export { file: Option<PathBuf> },
     /// Replace the config with a file, keeping a copy of the old one
     Import {
-        /// - reads standard input
+        /// The file, or - for standard input
         file: PathBuf,
-        /// OpenCodex's flag; nothing is asked anyway
+        /// Accepted for compatibility with OpenCodex. ferrodex never asks for confirmation
         #[arg(long = "yes", hide = true)]
         _yes: bool,
     },
@@ -53,86 +54,113 @@ pub(crate) enum Verb {
     Schema,
 }
 
-pub(crate) fn run(Args { format, verb }: Args, home: &Home) -> Result<ExitCode> {
-    let own = home.config_file();
-    match verb.unwrap_or(Verb::Show) {
-        Verb::Export { file: Some(file) } if file != Path::new("-") => {
-            atomic::write(&file, &read(&own)?, Mode::Private)?;
-            return format.done(&format!("Wrote {}, with your keys in it.", file.display()), &[]);
+pub(crate) fn run(Args { format, command }: Args, home: &Home) -> Result<ExitCode> {
+    let config_file = home.config_file();
+    match command.unwrap_or(ConfigCommand::Show) {
+        ConfigCommand::Export { file: Some(file) } if file != Path::new("-") => export(format, &config_file, &file),
+        ConfigCommand::Show | ConfigCommand::Export { .. } => {
+            terminal::print_json(redacted(&config_file)?.value())?;
+            Ok(ExitCode::SUCCESS)
         }
-        Verb::Show | Verb::Export { .. } => terminal::json(shown(&own)?.value())?,
-        Verb::Get { path } => match with_keys(&path, |keys| shown(&own).map(|draft| draft.get(keys).cloned()))? {
-            Some(Value::String(text)) if !format.json => terminal::say(text)?,
-            value => terminal::json(&value.with_context(|| not_set(&path))?)?,
-        },
-        Verb::Set { path, value } => {
+        ConfigCommand::Get { path } => get(format, &config_file, &path),
+        ConfigCommand::Set { path, value } => {
             let value = serde_json::from_str(&value).unwrap_or(Value::String(value));
-            return format.edit(home, |draft| {
-                with_keys(&path, |keys| draft.set(keys, value)).map(|()| format!("Set `{path}`."))
-            });
+            format.edit_config(home, |draft| {
+                draft.set(&as_strs(&keys_of(&path)), value)?;
+                Ok(format!("Set `{path}`."))
+            })
         }
-        Verb::Unset { path } => {
-            let missing = || ConfigError { line: None, path: Vec::new(), message: not_set(&path) };
-            let unset = |draft: &mut Draft| with_keys(&path, |keys| draft.unset(keys)).ok_or_else(missing);
-            return format.edit(home, |draft| unset(draft).map(|_| format!("Removed `{path}`.")));
+        ConfigCommand::Unset { path } => {
+            format.edit_config(home, |draft| match draft.unset(&as_strs(&keys_of(&path))) {
+                Some(_) => Ok(format!("Removed `{path}`.")),
+                None => Err(ConfigError { line: None, path: Vec::new(), message: not_set_message(&path) }),
+            })
         }
-        Verb::Validate { file: None } if !own.exists() => {
-            return format.done(&format!("There is no {}, so the defaults hold.", own.display()), &[]);
+        ConfigCommand::Validate { file: None } if !config_file.exists() => {
+            format.print_done(&format!("There is no {}, so the defaults apply.", config_file.display()), &[])
         }
-        Verb::Validate { file } => return validate(format, &file.unwrap_or(own)),
-        Verb::Import { file, .. } => return import(format, &file, &own),
-        Verb::Path if format.json => terminal::json(&json!({"path": own.to_string_lossy()}))?,
-        Verb::Path => terminal::say(own.display())?,
-        Verb::Schema => terminal::json(&ResolvedConfig::schema())?,
+        ConfigCommand::Validate { file } => validate(format, &file.unwrap_or(config_file)),
+        ConfigCommand::Import { file, .. } => import(format, &file, &config_file),
+        ConfigCommand::Path => {
+            if format.json {
+                terminal::print_json(&json!({"path": config_file.to_string_lossy()}))?;
+            } else {
+                terminal::print(config_file.display())?;
+            }
+            Ok(ExitCode::SUCCESS)
+        }
+        ConfigCommand::Schema => {
+            terminal::print_json(&ResolvedConfig::schema())?;
+            Ok(ExitCode::SUCCESS)
+        }
+    }
+}
+
+fn get(format: OutputFormat, config_file: &Path, path: &str) -> Result<ExitCode> {
+    let config = redacted(config_file)?;
+    let value = config.get(&as_strs(&keys_of(path))).with_context(|| not_set_message(path))?;
+    match value {
+        Value::String(text) if !format.json => terminal::print(text)?,
+        value => terminal::print_json(value)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn with_keys<T>(dotted: &str, work: impl FnOnce(&[&str]) -> T) -> T {
-    work(&keys_of(dotted).iter().map(String::as_str).collect::<Vec<_>>())
-}
-
-fn not_set(path: &str) -> String {
-    format!("the config does not set `{path}`; `ferrodex config show` prints what it does")
-}
-
-fn shown(file: &Path) -> Result<Draft> {
-    let draft = if file.exists() { file::draft(file)? } else { Draft::open(b"{}")? };
-    Ok(draft.redacted())
-}
-
-fn read(file: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    match file == Path::new("-") {
-        true => io::Read::read_to_end(&mut io::stdin(), &mut bytes).map(|_| bytes),
-        false => fs::read(file),
-    }
-    .with_context(|| format!("cannot read {}", file.display()))
-}
-
-fn validate(format: Format, file: &Path) -> Result<ExitCode> {
-    match ResolvedConfig::parse(&read(file)?, &file::variable) {
-        Ok(config) => format.done(&format!("{} is valid.", file.display()), &config.warnings),
+fn validate(format: OutputFormat, file: &Path) -> Result<ExitCode> {
+    match ResolvedConfig::parse(&read_file_or_stdin(file)?, &file::variable) {
+        Ok(config) => format.print_done(&format!("{} is valid.", file.display()), &config.warnings),
         Err(ConfigError { line, path, message }) if format.json => {
             let error =
                 json!({"file": file.to_string_lossy(), "line": line, "key": path.join("."), "message": message});
-            terminal::json(&json!({"ok": false, "error": error})).map(|()| ExitCode::FAILURE)
+            terminal::print_json(&json!({"ok": false, "error": error}))?;
+            Ok(ExitCode::FAILURE)
         }
         Err(error) => Err(anyhow!("{}: {error}", file.display())),
     }
 }
 
-fn import(format: Format, file: &Path, own: &Path) -> Result<ExitCode> {
-    let bytes = read(file)?;
-    ensure!(!bytes.trim_ascii().is_empty(), "{} is empty; nothing was changed", file.display());
-    let draft = ResolvedConfig::parse(&bytes, &file::variable).and_then(|_| Draft::open(&bytes));
-    let draft = draft.map_err(|error| anyhow!("{}: {error}", file.display()))?;
+fn export(format: OutputFormat, config_file: &Path, destination: &Path) -> Result<ExitCode> {
+    atomic::write(destination, &read_file_or_stdin(config_file)?, Mode::Private)?;
+    format.print_done(&format!("Wrote {}, with your keys in it.", destination.display()), &[])
+}
+
+fn import(format: OutputFormat, source: &Path, config_file: &Path) -> Result<ExitCode> {
+    let bytes = read_file_or_stdin(source)?;
+    ensure!(!bytes.trim_ascii().is_empty(), "{} is empty; nothing was changed", source.display());
+    let name_source = |error: ConfigError| anyhow!("{}: {error}", source.display());
+    ResolvedConfig::parse(&bytes, &file::variable).map_err(name_source)?;
+    let draft = Draft::open(&bytes).map_err(name_source)?;
     ensure!(
         !draft.value().to_string().contains(HIDDEN),
-        "{} has its keys hidden, as `config show` prints them; `ferrodex config export FILE` makes a whole copy",
-        file.display()
+        "{} has its keys hidden, as `config show` prints them; `ferrodex config export FILE` makes a complete copy",
+        source.display()
     );
-    let (copy, config) = file::replace(own, draft)?;
-    let kept = copy.map(|copy| format!(" The old one is in {}.", copy.display())).unwrap_or_default();
-    format.done(&format!("Replaced the config.{kept}"), &config.warnings)
+    let (backup, config) = file::replace(config_file, draft)?;
+    let backup_note = backup.map(|backup| format!(" The old one is in {}.", backup.display())).unwrap_or_default();
+    format.print_done(&format!("Replaced the config.{backup_note}"), &config.warnings)
+}
+
+/// Reads the config as it is written, with its keys hidden.
+fn redacted(config_file: &Path) -> Result<Draft> {
+    let draft = if config_file.exists() { file::draft(config_file)? } else { Draft::open(b"{}")? };
+    Ok(draft.redacted())
+}
+
+/// Reads a file, or standard input if the name is `-`.
+fn read_file_or_stdin(file: &Path) -> Result<Vec<u8>> {
+    let cannot_read = || format!("cannot read {}", file.display());
+    if file != Path::new("-") {
+        return fs::read(file).with_context(cannot_read);
+    }
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes).with_context(cannot_read)?;
+    Ok(bytes)
+}
+
+fn as_strs(keys: &[String]) -> Vec<&str> {
+    keys.iter().map(String::as_str).collect()
+}
+
+fn not_set_message(path: &str) -> String {
+    format!("the config does not set `{path}`; `ferrodex config show` prints what it does")
 }

@@ -1,4 +1,4 @@
-//! `ferrodex custody`: what the ledger knows, and lifting its marks.
+//! `ferrodex custody` shows what the ledger holds, and lifts its marks on refused values.
 
 use std::process::ExitCode;
 
@@ -9,12 +9,12 @@ use ferrodex_store::ledger::{LedgerCount, StoredMark};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::commands::time;
+use super::time;
 use crate::home::Home;
 use crate::terminal;
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {
+pub(crate) enum CustodyCommand {
     /// Show where encrypted values came from, and which were refused
     Show(Args),
     /// Lift the marks on refused values, so that they are tried again
@@ -31,63 +31,82 @@ pub(crate) struct Args {
     json: bool,
 }
 
-pub(crate) async fn run(command: Command, home: &Home) -> Result<ExitCode> {
+pub(crate) async fn run(command: CustodyCommand, home: &Home) -> Result<ExitCode> {
     match command {
-        Command::Show(args) => show(&args, home).await?,
-        Command::Forget(args) => forget(&args, home).await?,
+        CustodyCommand::Show(args) => show(&args, home).await?,
+        CustodyCommand::Forget(args) => forget(&args, home).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 async fn show(args: &Args, home: &Home) -> Result<()> {
-    let (thread, now) = (args.thread.as_deref(), Timestamp::now());
-    let (holdings, refusals): (Vec<LedgerCount>, Vec<StoredMark>) =
-        home.with_database(async |ledger| Ok((ledger.holdings(thread).await?, ledger.refusals(thread).await?))).await?;
+    let thread = args.thread.as_deref();
+    let now = Timestamp::now();
+    let (counts, marks): (Vec<LedgerCount>, Vec<StoredMark>) = home
+        .with_database(async |database| Ok((database.holdings(thread).await?, database.refusals(thread).await?)))
+        .await?;
     if args.json {
-        let marks: Vec<Value> = refusals.iter().map(|refusal| mark_json(refusal, now)).collect();
-        return terminal::json(&json!({"entries": holdings, "marks": marks}));
+        let marks: Vec<Value> = marks.iter().map(|mark| mark_json(mark, now)).collect();
+        return terminal::print_json(&json!({"entries": counts, "marks": marks}));
     }
-    if holdings.is_empty() && refusals.is_empty() {
-        return terminal::say(match thread {
+    if counts.is_empty() && marks.is_empty() {
+        return terminal::print(match thread {
             Some(thread) => format!("The ledger has nothing of the thread {thread}."),
             None => "The ledger is empty.".to_owned(),
         });
     }
-    if !holdings.is_empty() {
-        let row = |held: &LedgerCount| {
-            [held.provider.clone(), held.fact.clone(), display::counted(held.count.unsigned_abs(), held.slot.noun())]
-        };
-        terminal::table(&["PROVIDER", "FACT", "VALUES"], holdings.iter().map(row))?;
-        terminal::say("")?;
+    if !counts.is_empty() {
+        terminal::print_table(&["PROVIDER", "FACT", "VALUES"], counts.iter().map(count_cells))?;
+        terminal::print("")?;
     }
-    if refusals.is_empty() {
-        return terminal::say("Nothing is marked as refused.");
+    if marks.is_empty() {
+        return terminal::print("Nothing is marked as refused.");
     }
-    let row = |StoredMark { key, mark, slot, thread, provider, recorded_at }: &StoredMark| {
-        let value = format!("{} {:.8}", slot.noun(), key.to_string());
-        [time::local(*recorded_at), provider.clone(), value, thread.clone(), mark.words(now)]
-    };
-    terminal::table(&["REFUSED", "BY", "VALUE", "THREAD", "NOW"], refusals.iter().map(row))?;
-    terminal::say("\nTo try them again, run `ferrodex custody forget`.")
+    let rows = marks.iter().map(|mark| mark_cells(mark, now));
+    terminal::print_table(&["REFUSED", "BY", "VALUE", "THREAD", "NOW"], rows)?;
+    terminal::print("\nTo try them again, run `ferrodex custody forget`.")
 }
 
-fn mark_json(refusal: &StoredMark, now: Timestamp) -> Value {
-    let StoredMark { key, mark, slot, thread, provider, recorded_at } = refusal;
+fn count_cells(row: &LedgerCount) -> [String; 3] {
+    [row.provider.clone(), row.fact.clone(), display::counted(row.count.unsigned_abs(), row.slot.noun())]
+}
+
+fn mark_cells(stored: &StoredMark, now: Timestamp) -> [String; 5] {
+    [
+        time::format_local(stored.recorded_at),
+        stored.provider.clone(),
+        format!("{} {:.8}", stored.slot.noun(), stored.key.to_string()),
+        stored.thread.clone(),
+        stored.mark.words(now),
+    ]
+}
+
+fn mark_json(stored: &StoredMark, now: Timestamp) -> Value {
+    let StoredMark { key, mark, slot, thread, provider, recorded_at } = stored;
     let scope = match mark.scope {
         Scope::Everywhere => "everywhere",
         Scope::Thread(_) | Scope::Content(_) => "thread",
     };
+    let is_active = mark.expires_at.is_none_or(|expiry| expiry > now);
     json!({
-        "hash": key.to_string(), "slot": slot, "provider": provider, "thread": thread, "scope": scope,
-        "refusedAt": recorded_at, "lapsesAt": mark.expires_at, "stands": mark.expires_at.is_none_or(|lapses| lapses > now),
+        "hash": key.to_string(),
+        "slot": slot,
+        "provider": provider,
+        "thread": thread,
+        "scope": scope,
+        "refusedAt": recorded_at,
+        "lapsesAt": mark.expires_at,
+        "stands": is_active,
     })
 }
 
 async fn forget(args: &Args, home: &Home) -> Result<()> {
-    let lifted = home.with_database(async |ledger| ledger.forget(args.thread.as_deref()).await).await?;
-    match lifted {
-        _ if args.json => terminal::json(&json!({"lifted": lifted})),
-        0 => terminal::say("There were no marks to lift."),
-        _ => terminal::say(format_args!("Lifted {}.", display::counted(lifted, "mark"))),
+    let lifted = home.with_database(async |database| database.forget(args.thread.as_deref()).await).await?;
+    if args.json {
+        terminal::print_json(&json!({"lifted": lifted}))
+    } else if lifted == 0 {
+        terminal::print("There were no marks to lift.")
+    } else {
+        terminal::print(format_args!("Lifted {}.", display::counted(lifted, "mark")))
     }
 }

@@ -1,4 +1,4 @@
-//! `ferrodex dashboard`: opens the running proxy's pages, signed in.
+//! `ferrodex dashboard` opens a running proxy's dashboard in a browser, with a link that signs the user in.
 
 use std::process::{Command, ExitCode, Stdio};
 
@@ -10,7 +10,7 @@ use crate::{process, terminal};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Which proxy, when several run from this home
+    /// The port of the proxy to use, when several are running
     #[arg(long)]
     port: Option<u16>,
 
@@ -20,24 +20,27 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: &Args, home: &Home) -> Result<ExitCode> {
-    let (instance, _) = Instance::healthy(home, args.port)
+    let instance = Instance::first_healthy(home, args.port)
         .await?
         .context("ferrodex is not running; start it with `ferrodex start` or `ferrodex serve`")?;
     let ticket = ferrodex_server::issue_ticket(home.data_dir()).context("cannot make a sign-in link")?;
     let link = format!("{}/#ticket={ticket}", instance.url());
-    terminal::say(&link)?;
-    let is_opened = !args.no_open && {
-        let mut browser = browser();
-        browser.arg(link).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        process::detach(&mut browser).spawn().is_ok()
-    };
-    let lead = if is_opened { "If no browser opens, use this link" } else { "Open this link in a browser" };
-    terminal::note(format_args!("{lead}. It signs in once, within ten minutes."));
+    terminal::print(&link)?;
+    let opened = !args.no_open && open_in_browser(&link).is_ok();
+    let instruction = if opened { "If no browser opens, use this link" } else { "Open this link in a browser" };
+    terminal::eprint(format_args!("{instruction}. It signs in once, within ten minutes."));
     Ok(ExitCode::SUCCESS)
 }
 
-/// A command that takes a URL as its last argument, with no shell between.
-fn browser() -> Command {
+fn open_in_browser(link: &str) -> std::io::Result<()> {
+    let mut command = browser_command();
+    command.arg(link).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    process::detach(&mut command).spawn()?;
+    Ok(())
+}
+
+/// A command that opens the URL in its last argument. No shell is involved, so the URL needs no quoting.
+fn browser_command() -> Command {
     match std::env::var_os("BROWSER").filter(|browser| !browser.is_empty()) {
         Some(browser) => Command::new(browser),
         None if cfg!(target_os = "macos") => Command::new("open"),

@@ -1,6 +1,6 @@
-//! `ferrodex import`.
+//! `ferrodex import` takes over OpenCodex's config, and reports what could not be carried over.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, fs};
 
@@ -10,11 +10,11 @@ use ferrodex_core::config::edit::{Draft, Omission};
 use ferrodex_server::config::file;
 use serde_json::json;
 
-use crate::commands::output::Format;
+use super::output::OutputFormat;
 use crate::home::{Home, folder_from_env};
-use crate::terminal::{self, one_line};
+use crate::terminal::{self, single_line};
 
-/// What OpenCodex keeps beside its config.
+/// The other files in OpenCodex's folder, each with the reason why it is not imported.
 const OTHER_FILES: [(&str, &str); 3] = [
     ("auth.json", "ferrodex does not use other clients' logins; give those providers an API key"),
     ("codex-accounts.json", "ChatGPT account pools are not supported yet; Codex's own login is used"),
@@ -27,7 +27,7 @@ pub(crate) struct Args {
     #[arg(value_name = "PATH")]
     from: Option<PathBuf>,
 
-    /// Replace the config that ferrodex has, keeping a copy, where otherwise only what it lacks is added
+    /// Replace ferrodex's config and keep a backup. By default, only the settings that it lacks are added
     #[arg(long)]
     force: bool,
 
@@ -36,79 +36,144 @@ pub(crate) struct Args {
     dry_run: bool,
 
     #[command(flatten)]
-    format: Format,
+    format: OutputFormat,
 }
 
 /// Where OpenCodex keeps its config, whether or not there is one.
-pub(super) fn usual_file() -> Result<PathBuf> {
+pub(super) fn default_source() -> Result<PathBuf> {
     let folder = folder_from_env("OPENCODEX_HOME")?.or_else(|| Some(env::home_dir()?.join(".opencodex")));
     Ok(folder.context("cannot find your home folder; name OpenCodex's config.json")?.join("config.json"))
 }
 
+/// The result of an import, or with `--dry-run`, what the result would be.
+struct ImportReport {
+    config: ResolvedConfig,
+    /// The copy of the config that was replaced.
+    backup: Option<PathBuf>,
+    /// What was not carried over, and why.
+    omissions: Vec<Omission>,
+}
+
 pub(crate) fn run(args: Args, home: &Home) -> Result<ExitCode> {
-    let from = match args.from {
+    let source = match &args.from {
         Some(folder) if folder.is_dir() => folder.join("config.json"),
-        Some(file) => file,
-        None => usual_file()?,
+        Some(file) => file.clone(),
+        None => default_source()?,
     };
-    let (own, shown) = (home.config_file(), from.display());
-    let bytes = fs::read(&from)
-        .with_context(|| format!("cannot read OpenCodex's config at {shown}; name it with `ferrodex import PATH`"))?;
-    ensure!(!bytes.trim_ascii().is_empty(), "{shown} is empty, so there is nothing to import");
-    ensure!(fs::canonicalize(&from).ok() != fs::canonicalize(&own).ok(), "{shown} is the config of ferrodex itself");
-    let (theirs, mut omissions) =
-        Draft::from_opencodex(&bytes, &file::variable).map_err(|error| anyhow!("{shown}: {error}"))?;
-
-    let replaces = args.force || !own.exists();
-    let (mut kept, mut copy) = (Vec::new(), None);
-    let config;
-    match (replaces, args.dry_run) {
-        (true, true) => config = theirs.finish(&file::variable)?.1,
-        (true, false) => (copy, config) = file::replace(&own, theirs)?,
-        (false, true) => {
-            let mut draft = file::draft(&own)?;
-            kept = draft.absorb(&theirs)?;
-            config = draft.finish(&file::variable)?.1;
-        }
-        (false, false) => (kept, config) = file::edit(&own, |draft| draft.absorb(&theirs))?,
-    }
-    let why = "ferrodex has its own; `ferrodex import --force` takes OpenCodex's";
-    omissions.extend(kept.into_iter().map(|key| Omission { key, why: why.to_owned() }));
-    let beside = OTHER_FILES.into_iter().filter(|(name, _)| from.with_file_name(name).exists());
-    omissions.extend(beside.map(|(name, why)| Omission { key: name.to_owned(), why: why.to_owned() }));
-
-    let (providers, combos): (Vec<_>, Vec<_>) =
-        (config.providers.keys().collect(), config.settings.combos.keys().collect());
-    let notes = notes(&config);
+    let config_file = home.config_file();
+    let report = import(&source, &config_file, &args)?;
     if args.format.json {
-        terminal::json(
-            &json!({"ok": true, "saved": !args.dry_run, "from": from.to_string_lossy(), "to": own.to_string_lossy(),
-            "backup": copy.map(|copy| copy.to_string_lossy().into_owned()), "providers": providers, "combos": combos,
-            "notCarried": omissions, "notes": notes}),
-        )?;
-        return Ok(ExitCode::SUCCESS);
+        terminal::print_json(&json!({
+            "ok": true,
+            "saved": !args.dry_run,
+            "from": source.to_string_lossy(),
+            "to": config_file.to_string_lossy(),
+            "backup": report.backup.as_ref().map(|backup| backup.to_string_lossy()),
+            "providers": report.provider_names(),
+            "combos": report.combo_names(),
+            "notCarried": report.omissions,
+            "notes": follow_ups(&report.config),
+        }))?;
+    } else {
+        let verb = if args.dry_run { "Would import" } else { "Imported" };
+        terminal::print(format_args!(
+            "{verb} {} into {}. OpenCodex's files are untouched.\n{}",
+            source.display(),
+            config_file.display(),
+            report.to_text()
+        ))?;
     }
-    let verb = if args.dry_run { "Would import" } else { "Imported" };
-    let mut lines = vec![format!("{verb} {shown} into {}. OpenCodex's files are untouched.", own.display())];
-    lines.extend(copy.map(|copy| format!("The earlier config is in {}.", copy.display())));
-    lines.push("\nCarried over, with every setting that is not named below:".to_owned());
-    for (kind, names) in [("providers", providers), ("combos", combos)] {
-        let names: Vec<_> = names.into_iter().map(String::as_str).collect();
-        lines.extend((!names.is_empty()).then(|| format!("  {kind}: {}", names.join(", "))));
-    }
-    lines.extend((!omissions.is_empty()).then(|| "\nNot carried over:".to_owned()));
-    for group in omissions.chunk_by(|one, next| one.why == next.why) {
-        let keys: Vec<_> = group.iter().map(|omission| omission.key.as_str()).collect();
-        lines.push(format!("  {}: {}", one_line(keys.join(", ")), one_line(&group[0].why)));
-    }
-    lines.extend((!notes.is_empty()).then(|| "\nTo see to:".to_owned()));
-    lines.extend(notes.iter().map(|note| format!("  {}", one_line(note))));
-    lines.push("\nNext: stop OpenCodex with `ocx stop`, then run `ferrodex start`.".to_owned());
-    terminal::say(lines.join("\n"))?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn notes(config: &ResolvedConfig) -> Vec<String> {
+fn import(source: &Path, config_file: &Path, args: &Args) -> Result<ImportReport> {
+    let source_name = source.display();
+    let bytes = fs::read(source).with_context(|| {
+        format!("cannot read OpenCodex's config at {source_name}; name it with `ferrodex import PATH`")
+    })?;
+    ensure!(!bytes.trim_ascii().is_empty(), "{source_name} is empty, so there is nothing to import");
+    let is_own_config = fs::canonicalize(source).ok() == fs::canonicalize(config_file).ok();
+    ensure!(!is_own_config, "{source_name} is the config of ferrodex itself");
+    let (imported, omissions) =
+        Draft::from_opencodex(&bytes, &file::variable).map_err(|error| anyhow!("{source_name}: {error}"))?;
+
+    let mut report = if args.force || !config_file.exists() {
+        replace(config_file, imported, omissions, args)?
+    } else {
+        merge(config_file, &imported, omissions, args)?
+    };
+    for (name, reason) in OTHER_FILES {
+        if source.with_file_name(name).exists() {
+            report.omissions.push(Omission { key: name.to_owned(), why: reason.to_owned() });
+        }
+    }
+    Ok(report)
+}
+
+/// Replaces ferrodex's config with the imported one.
+fn replace(config_file: &Path, imported: Draft, omissions: Vec<Omission>, args: &Args) -> Result<ImportReport> {
+    if args.dry_run {
+        let (_, config) = imported.finish(&file::variable)?;
+        return Ok(ImportReport { config, backup: None, omissions });
+    }
+    let (backup, config) = file::replace(config_file, imported)?;
+    Ok(ImportReport { config, backup, omissions })
+}
+
+/// Adds the imported settings that ferrodex's config lacks, and reports the conflicting ones as omitted.
+fn merge(config_file: &Path, imported: &Draft, mut omissions: Vec<Omission>, args: &Args) -> Result<ImportReport> {
+    let (conflicting_keys, config) = if args.dry_run {
+        let mut draft = file::draft(config_file)?;
+        let conflicting_keys = draft.absorb(imported)?;
+        let (_, config) = draft.finish(&file::variable)?;
+        (conflicting_keys, config)
+    } else {
+        file::edit(config_file, |draft| draft.absorb(imported))?
+    };
+    let reason = "ferrodex has its own; `ferrodex import --force` takes OpenCodex's";
+    omissions.extend(conflicting_keys.into_iter().map(|key| Omission { key, why: reason.to_owned() }));
+    Ok(ImportReport { config, backup: None, omissions })
+}
+
+impl ImportReport {
+    fn provider_names(&self) -> Vec<&str> {
+        self.config.providers.keys().map(String::as_str).collect()
+    }
+
+    fn combo_names(&self) -> Vec<&str> {
+        self.config.settings.combos.keys().map(String::as_str).collect()
+    }
+
+    fn to_text(&self) -> String {
+        let mut lines = Vec::new();
+        if let Some(backup) = &self.backup {
+            lines.push(format!("The earlier config is in {}.", backup.display()));
+        }
+        lines.push("\nCarried over, with every setting that is not named below:".to_owned());
+        for (kind, names) in [("providers", self.provider_names()), ("combos", self.combo_names())] {
+            if !names.is_empty() {
+                lines.push(format!("  {kind}: {}", names.join(", ")));
+            }
+        }
+        if !self.omissions.is_empty() {
+            lines.push("\nNot carried over:".to_owned());
+        }
+        for same_reason in self.omissions.chunk_by(|one, next| one.why == next.why) {
+            let keys: Vec<_> = same_reason.iter().map(|omission| omission.key.as_str()).collect();
+            lines.push(format!("  {}: {}", single_line(keys.join(", ")), single_line(&same_reason[0].why)));
+        }
+        let follow_ups = follow_ups(&self.config);
+        if !follow_ups.is_empty() {
+            lines.push("\nStill to do:".to_owned());
+        }
+        lines.extend(follow_ups.iter().map(|note| format!("  {}", single_line(note))));
+        lines.push("\nNext: stop OpenCodex with `ocx stop`, then run `ferrodex start`.".to_owned());
+        lines.join("\n")
+    }
+}
+
+/// What the user should attend to after the import, such as a key that is missing.
+fn follow_ups(config: &ResolvedConfig) -> Vec<String> {
     let mut notes: Vec<_> = config.providers.values().filter_map(|provider| provider.access.clone().err()).collect();
     if !config.websockets {
         notes.push(

@@ -1,10 +1,10 @@
-//! `ferrodex key`: the keys with which other people call this proxy.
+//! `ferrodex key` issues, lists, changes and revokes the client keys that other people use to call this proxy.
 
 use std::num::NonZeroU32;
 use std::process::ExitCode;
 use std::str::FromStr;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use ferrodex_core::access::{KEY_PREFIX, KeyPolicy, Spending};
 use ferrodex_core::config::suggestion;
 use ferrodex_core::custody::ledger::Digest;
@@ -12,25 +12,24 @@ use ferrodex_core::log::display::NONE;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::commands::output::Format;
-use crate::commands::time::Moment;
-use crate::commands::{output, time};
+use super::output::OutputFormat;
+use super::{input, time};
 use crate::home::Home;
 use crate::terminal;
 
 const MAX_NAME_CHARS: usize = 64;
 
-pub(crate) type Args = output::Verbs<Verb>;
+pub(crate) type Args = super::input::SubcommandArgs<KeyCommand>;
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Verb {
-    /// Issue a key. It is printed this once, and only its hash is kept
-    Create(Terms),
+pub(crate) enum KeyCommand {
+    /// Issue a key. It is printed only once, because only its hash is stored
+    Create(KeyArgs),
     /// List the keys, with their limits and what they have spent (the default)
     List,
-    /// Change a key's scope, limits or expiry; `none` lifts one
-    Edit(Terms),
-    /// End a key for good, on every replica within two seconds
+    /// Change a key's scope, limits or expiry; `none` removes one
+    Edit(KeyArgs),
+    /// Revoke a key permanently. Every replica refuses it within two seconds
     Revoke {
         /// The name of the key
         name: String,
@@ -38,175 +37,206 @@ pub(crate) enum Verb {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Terms {
+pub(crate) struct KeyArgs {
     /// Whose key it is, such as `ci` or an email address. Threads and spend belong to the name
     name: String,
 
-    /// Only these models, with commas: MODEL, PROVIDER/MODEL or PROVIDER/*
+    /// Allow only these models, separated by commas: MODEL, PROVIDER/MODEL or PROVIDER/*
     #[arg(long, alias = "model", value_name = "IDS", value_delimiter = ',')]
     models: Option<Vec<String>>,
 
-    /// Only these providers, with commas
+    /// Allow only these providers, separated by commas
     #[arg(long, alias = "provider", value_name = "NAMES", value_delimiter = ',')]
     providers: Option<Vec<String>>,
 
-    /// When it ends: after a time such as 90d, or with a day such as 2027-03-31
-    #[arg(long, value_name = "TIME", value_parser = or_none(Moment::deadline))]
-    expires: Option<Limit<Timestamp>>,
+    /// When it expires: after a time such as 90d, or at the end of a day such as 2027-03-31
+    #[arg(long, value_name = "TIME", value_parser = or_none(time::parse_expiry))]
+    expires: Option<LimitFlag<Timestamp>>,
 
-    /// The most requests in a minute
-    #[arg(long, alias = "rate", value_name = "COUNT", value_parser = or_none(count))]
-    rpm: Option<Limit<NonZeroU32>>,
+    /// The maximum number of requests per minute
+    #[arg(long, alias = "rate", value_name = "COUNT", value_parser = or_none(parse_count))]
+    rpm: Option<LimitFlag<NonZeroU32>>,
 
-    /// The most US dollars in a day of UTC
-    #[arg(long, value_name = "DOLLARS", value_parser = or_none(dollars))]
-    daily_budget: Option<Limit<f64>>,
+    /// The maximum spend per UTC day, in US dollars
+    #[arg(long, value_name = "DOLLARS", value_parser = or_none(parse_dollars))]
+    daily_budget: Option<LimitFlag<f64>>,
 
-    /// The most US dollars in a month of UTC
-    #[arg(long, value_name = "DOLLARS", value_parser = or_none(dollars))]
-    monthly_budget: Option<Limit<f64>>,
+    /// The maximum spend per UTC month, in US dollars
+    #[arg(long, value_name = "DOLLARS", value_parser = or_none(parse_dollars))]
+    monthly_budget: Option<LimitFlag<f64>>,
 }
 
-/// The value of a flag that also takes `none`.
+/// The value of a flag that sets a limit, or that removes it with `none`.
 #[derive(Clone, Copy)]
-struct Limit<T>(Option<T>);
+enum LimitFlag<T> {
+    Set(T),
+    Remove,
+}
 
 #[derive(Serialize)]
-struct Row {
+struct KeyRow {
     #[serde(flatten)]
-    grant: KeyPolicy,
+    policy: KeyPolicy,
     state: &'static str,
     #[serde(flatten)]
     spent: Spending,
 }
 
-pub(crate) async fn run(Args { format, verb }: Args, home: &Home) -> Result<ExitCode> {
-    match verb.unwrap_or(Verb::List) {
-        Verb::Create(terms) => create(&terms, format, home).await,
-        Verb::List => list(format, home).await,
-        Verb::Edit(terms) => {
-            terms.check()?;
-            let grant = change(&terms.name, home, |grant| terms.apply(grant)).await?;
-            format.done(&format!("Saved {}.", describe(&grant)), &[])
+pub(crate) async fn run(Args { format, command }: Args, home: &Home) -> Result<ExitCode> {
+    match command.unwrap_or(KeyCommand::List) {
+        KeyCommand::Create(args) => create(&args, format, home).await,
+        KeyCommand::List => list(format, home).await,
+        KeyCommand::Edit(args) => {
+            args.validate()?;
+            let policy = update_key(&args.name, home, |policy| args.apply_to(policy)).await?;
+            format.print_done(&format!("Saved {}.", describe(&policy)), &[])
         }
-        Verb::Revoke { name } => {
-            let grant = change(&name, home, |grant| grant.revoked_at = Some(Timestamp::now())).await?;
-            format.done(&format!("Revoked the key `{}`.", grant.name), &[])
+        KeyCommand::Revoke { name } => {
+            let policy = update_key(&name, home, |policy| policy.revoked_at = Some(Timestamp::now())).await?;
+            format.print_done(&format!("Revoked the key `{}`.", policy.name), &[])
         }
     }
 }
 
-async fn create(terms: &Terms, format: Format, home: &Home) -> Result<ExitCode> {
-    let name = terms.name.trim();
-    let is_plain = name.chars().all(|c| c.is_alphanumeric() || " .-_@+".contains(c));
+async fn create(args: &KeyArgs, format: OutputFormat, home: &Home) -> Result<ExitCode> {
+    let name = args.name.trim();
+    let has_valid_chars = name.chars().all(|character| character.is_alphanumeric() || " .-_@+".contains(character));
     ensure!(
-        is_plain && (1..=MAX_NAME_CHARS).contains(&name.chars().count()),
+        has_valid_chars && (1..=MAX_NAME_CHARS).contains(&name.chars().count()),
         "a key's name has up to {MAX_NAME_CHARS} letters, digits, spaces and `.-_@+`; choose another"
     );
-    terms.check()?;
-    let is_written = output::read(home)?.client_keys.iter().any(|key| key.grant.name == name);
-    ensure!(!is_written, "`apiKeys` in the config has a key named `{name}`; remove it there, or choose another name");
+    args.validate()?;
+    let is_in_config = home.read_config()?.client_keys.iter().any(|key| key.grant.name == name);
+    ensure!(!is_in_config, "`apiKeys` in the config has a key named `{name}`; remove it there, or choose another name");
 
     let key = format!("{KEY_PREFIX}{}", ferrodex_server::new_secret()?);
-    let mut grant = KeyPolicy { name: name.to_owned(), created_at: Some(Timestamp::now()), ..KeyPolicy::default() };
-    terms.apply(&mut grant);
-    let is_new =
-        home.with_new_database(async |store| store.create_key(Digest::of(key.as_bytes()), &grant).await).await?;
+    let mut policy = KeyPolicy { name: name.to_owned(), created_at: Some(Timestamp::now()), ..KeyPolicy::default() };
+    args.apply_to(&mut policy);
+    let is_new = home
+        .with_database_or_create(async |database| database.create_key(Digest::of(key.as_bytes()), &policy).await)
+        .await?;
     ensure!(is_new, "there is a key named `{name}`; change it with `ferrodex key edit`, or revoke it first");
     if format.json {
-        let mut row = serde_json::to_value(&grant)?;
+        let mut row = serde_json::to_value(&policy)?;
         row["key"] = key.into();
-        terminal::json(&row)?;
+        terminal::print_json(&row)?;
     } else {
-        terminal::say(key)?;
-        terminal::note(format_args!("This is {}.", describe(&grant)));
-        terminal::note("It is not shown again. Its holder runs `ferrodex connect URL`, and pastes it.");
+        terminal::print(key)?;
+        terminal::eprint(format_args!("This is {}.", describe(&policy)));
+        terminal::eprint("It is not shown again. Its owner runs `ferrodex connect URL`, and pastes it.");
     }
     Ok(ExitCode::SUCCESS)
 }
 
-async fn list(format: Format, home: &Home) -> Result<ExitCode> {
+async fn list(format: OutputFormat, home: &Home) -> Result<ExitCode> {
     let now = Timestamp::now();
-    let keys = home.with_database(async |store| store.keys(u32::MAX, now).await).await?;
-    let rows: Vec<Row> = keys.into_iter().map(|(grant, spent)| Row { state: grant.state(now), grant, spent }).collect();
-    let cells = |Row { grant, state, spent }: &Row| {
-        let expires = grant.expires_at.map_or_else(|| NONE.to_owned(), time::local);
-        let (name, today) = (grant.name.clone(), spent.today_words());
-        [name, (*state).to_owned(), grant.scope_words(), grant.limit_words(), today, spent.month_words(), expires]
+    let keys = home.with_database(async |database| database.keys(u32::MAX, now).await).await?;
+    let rows: Vec<KeyRow> =
+        keys.into_iter().map(|(policy, spent)| KeyRow { state: policy.state(now), policy, spent }).collect();
+    let cells = |KeyRow { policy, state, spent }: &KeyRow| {
+        [
+            policy.name.clone(),
+            (*state).to_owned(),
+            policy.scope_words(),
+            policy.limit_words(),
+            spent.today_words(),
+            spent.month_words(),
+            policy.expires_at.map_or_else(|| NONE.to_owned(), time::format_local),
+        ]
     };
     let header = ["NAME", "STATE", "MAY USE", "LIMITS", "TODAY", "THIS MONTH", "EXPIRES"];
-    format.list(&rows, header, cells, "No keys yet. Issue one with `ferrodex key create NAME`.")
+    format.print_list(&rows, header, cells, "No keys yet. Issue one with `ferrodex key create NAME`.")
 }
 
-async fn change(name: &str, home: &Home, change: impl FnOnce(&mut KeyPolicy)) -> Result<KeyPolicy> {
+/// Changes a key that has not been revoked, and returns its new policy.
+///
+/// `name` may also be the key itself, since someone who finds a leaked key may not know whose it is. In that case no
+/// message repeats it.
+async fn update_key(name: &str, home: &Home, change: impl FnOnce(&mut KeyPolicy)) -> Result<KeyPolicy> {
     let name = name.trim();
-    // Someone who has found a key may not know whose it is. The key itself is not repeated in any message.
-    let is_key = name.starts_with(KEY_PREFIX);
-    let (changed, keys) = home
-        .with_database(async |store| {
-            let holder = if is_key { store.holder(Digest::of(name.as_bytes())).await? } else { None };
-            match store.change_key(holder.as_deref().unwrap_or(name), change).await? {
-                None => Ok((None, store.keys(u32::MAX, Timestamp::now()).await?)),
-                changed => Ok((changed, Vec::new())),
+    let is_secret = name.starts_with(KEY_PREFIX);
+    // This is filled only if no key was changed, to explain why.
+    let mut known_names = Vec::new();
+    let changed = home
+        .with_database(async |database| {
+            let owner = if is_secret { database.holder(Digest::of(name.as_bytes())).await? } else { None };
+            let changed = database.change_key(owner.as_deref().unwrap_or(name), change).await?;
+            if changed.is_none() {
+                let keys = database.keys(u32::MAX, Timestamp::now()).await?;
+                known_names = keys.into_iter().map(|(policy, _)| policy.name).collect();
             }
+            Ok(changed)
         })
         .await?;
-    changed.with_context(|| match keys.iter().any(|(grant, _)| grant.name == name) {
-        true => format!("the key `{name}` is revoked already; `ferrodex key create` issues a new one"),
-        false if is_key => "that key is not known, or is revoked already".to_owned(),
-        false => {
-            let hint = suggestion(name, keys.iter().map(|(grant, _)| &*grant.name));
-            format!("there is no key named `{name}`{hint}; see `ferrodex key list`")
+    if let Some(policy) = changed {
+        return Ok(policy);
+    }
+    if known_names.iter().any(|known| known == name) {
+        bail!("the key `{name}` is revoked already; `ferrodex key create` issues a new one");
+    }
+    if is_secret {
+        bail!("that key is not known, or is revoked already");
+    }
+    let hint = suggestion(name, known_names.iter().map(String::as_str));
+    bail!("there is no key named `{name}`{hint}; see `ferrodex key list`")
+}
+
+fn describe(policy: &KeyPolicy) -> String {
+    let expiry = policy.expires_at.map(|expiry| format!(", until {}", time::format_local(expiry))).unwrap_or_default();
+    format!("the key `{}`, for {}{expiry} (limits: {})", policy.name, policy.scope_words(), policy.limit_words())
+}
+
+impl KeyArgs {
+    fn validate(&self) -> Result<()> {
+        let models = input::list_items(self.models.clone());
+        let providers = input::list_items(self.providers.clone());
+        for scope in [&models, &providers].into_iter().flatten() {
+            ensure!(!scope.is_empty(), "an empty scope allows nothing; write `none` to remove it");
         }
-    })
-}
-
-fn describe(grant: &KeyPolicy) -> String {
-    let end = grant.expires_at.map(|end| format!(", until {}", time::local(end))).unwrap_or_default();
-    format!("the key `{}`, for {}{end} (limits: {})", grant.name, grant.scope_words(), grant.limit_words())
-}
-
-impl Terms {
-    fn check(&self) -> Result<()> {
-        let scopes = [&self.models, &self.providers].map(|flag| output::items(flag.clone()));
-        ensure!(!scopes.iter().flatten().any(Vec::is_empty), "an empty scope allows nothing; write `none` to lift it");
-        if let Some(combo) = scopes[0].iter().flatten().find(|id| id.starts_with("combo/")) {
-            bail!("a scope names models, so that no combo leads around it; list the targets of `{combo}`");
+        if let Some(combo) = models.iter().flatten().find(|id| id.starts_with("combo/")) {
+            bail!("a scope names models, so that a combo cannot bypass it; list the targets of `{combo}`");
         }
         Ok(())
     }
 
-    /// What no flag names stays as it is.
-    fn apply(&self, grant: &mut KeyPolicy) {
-        let scope =
-            |flag: &Option<Vec<String>>| output::items(flag.clone()).map(|ids| Limit((ids != ["none"]).then_some(ids)));
-        set(&mut grant.allowed_models, scope(&self.models));
-        set(&mut grant.allowed_providers, scope(&self.providers));
-        set(&mut grant.expires_at, self.expires);
-        set(&mut grant.requests_per_minute, self.rpm);
-        set(&mut grant.daily_budget, self.daily_budget);
-        set(&mut grant.monthly_budget, self.monthly_budget);
+    /// Applies the flags that were given, and leaves the rest of the policy as it is.
+    fn apply_to(&self, policy: &mut KeyPolicy) {
+        apply_limit(&mut policy.allowed_models, scope_flag(self.models.clone()));
+        apply_limit(&mut policy.allowed_providers, scope_flag(self.providers.clone()));
+        apply_limit(&mut policy.expires_at, self.expires);
+        apply_limit(&mut policy.requests_per_minute, self.rpm);
+        apply_limit(&mut policy.daily_budget, self.daily_budget);
+        apply_limit(&mut policy.monthly_budget, self.monthly_budget);
     }
 }
 
-fn set<T>(term: &mut Option<T>, flag: Option<Limit<T>>) {
-    if let Some(Limit(value)) = flag {
-        *term = value;
+/// Interprets `--models` or `--providers`.
+fn scope_flag(flag: Option<Vec<String>>) -> Option<LimitFlag<Vec<String>>> {
+    let ids = input::list_items(flag)?;
+    Some(if ids == ["none"] { LimitFlag::Remove } else { LimitFlag::Set(ids) })
+}
+
+fn apply_limit<T>(limit: &mut Option<T>, flag: Option<LimitFlag<T>>) {
+    match flag {
+        Some(LimitFlag::Set(value)) => *limit = Some(value),
+        Some(LimitFlag::Remove) => *limit = None,
+        None => {}
     }
 }
 
-fn or_none<T>(parse: fn(&str) -> Result<T, String>) -> impl Fn(&str) -> Result<Limit<T>, String> + Clone {
-    move |text| match text.trim() {
-        text if text.eq_ignore_ascii_case("none") => Ok(Limit(None)),
-        text => parse(text).map(Some).map(Limit),
+/// Extends a flag's parser to accept `none` as well.
+fn or_none<T>(parse: fn(&str) -> Result<T, String>) -> impl Fn(&str) -> Result<LimitFlag<T>, String> + Clone {
+    move |text| {
+        let text = text.trim();
+        if text.eq_ignore_ascii_case("none") { Ok(LimitFlag::Remove) } else { parse(text).map(LimitFlag::Set) }
     }
 }
 
-fn count(text: &str) -> Result<NonZeroU32, String> {
+fn parse_count(text: &str) -> Result<NonZeroU32, String> {
     text.parse().map_err(|_| "write a whole number from 1 up, or none".to_owned())
 }
 
-fn dollars(text: &str) -> Result<f64, String> {
+fn parse_dollars(text: &str) -> Result<f64, String> {
     let amount = f64::from_str(text.trim_start_matches('$')).ok().filter(|amount| (0.0..1e9).contains(amount));
     amount.ok_or_else(|| "write an amount such as 20 or 2.50, or none".to_owned())
 }

@@ -1,4 +1,4 @@
-//! `ferrodex logs`: the request log, read straight from the database.
+//! `ferrodex logs` shows the request log. It reads the database directly, so it needs no running proxy.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -6,16 +6,18 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use ferrodex_core::log::display;
 use ferrodex_core::log::display::NONE;
-use ferrodex_core::log::record::LogRecord;
+use ferrodex_core::log::record::{LogRecord, SendRecord};
 use ferrodex_core::log::usage::Totals;
 use ferrodex_store::log::{Filter, Logged};
 
-use crate::commands::time;
-use crate::commands::time::Moment;
+use super::time;
+use super::time::TimeRange;
 use crate::home::Home;
-use crate::terminal::{self, one_line};
+use crate::terminal::{self, single_line};
 
-const FOLLOW_POLL: Duration = Duration::from_millis(300);
+const FOLLOW_POLL_INTERVAL: Duration = Duration::from_millis(300);
+const DEFAULT_LIMIT: u32 = 30;
+const DEFAULT_JSON_LIMIT: u32 = 1000;
 const HEADER: [&str; 9] = ["STARTED", "ID", "MODEL", "STATUS", "TOOK", "IN", "OUT", "COST", "NOTES"];
 
 #[derive(clap::Args)]
@@ -61,124 +63,176 @@ pub(crate) struct Args {
     resent: bool,
 
     /// From this time: today, yesterday, 90m, 7d or 2026-03-31
-    #[arg(long, value_name = "TIME", value_parser = Moment::parse)]
-    since: Option<Moment>,
+    #[arg(long, value_name = "TIME", value_parser = TimeRange::parse)]
+    since: Option<TimeRange>,
 
     /// Up to this time, or through this day
-    #[arg(long, value_name = "TIME", value_parser = Moment::parse)]
-    until: Option<Moment>,
+    #[arg(long, value_name = "TIME", value_parser = TimeRange::parse)]
+    until: Option<TimeRange>,
 }
 
 pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
-    let Args { id, limit, follow, json, thread, key, provider, model, failed, resent, since, until } = args;
-    let (since, until) = (since.map(|since| since.start.timestamp()), until.map(|until| until.end.timestamp()));
-    let filter = Filter { id, thread, key, provider, model, failed, resent, since, until, ..Filter::default() };
-    let shown = limit.unwrap_or(if json && !follow { 1000 } else { 30 });
-    if let Some(id) = &filter.id {
-        match &read(home, &filter, 2).await?[..] {
-            [one] if json => terminal::json(&one.record)?,
-            [one] => terminal::say(story(&one.record))?,
-            [] => bail!("no request has the id {id}; `ferrodex logs` lists the latest"),
-            _ => bail!("several ids start with {id}; give more of it"),
-        }
-    } else if follow {
-        follow_log(home, filter, shown, json).await?;
+    if let Some(id) = &args.id {
+        show_request(&args, id, home).await?;
+    } else if args.follow {
+        follow(&args, home).await?;
     } else {
-        let mut records: Vec<LogRecord> = read(home, &filter, shown).await?.into_iter().map(|row| row.record).collect();
-        records.sort_by_key(|record| record.started_at);
-        match &records[..] {
-            _ if json => terminal::json(&records)?,
-            [] => terminal::say("No requests to show.")?,
-            _ => terminal::table(&HEADER, records.iter().map(cells))?,
-        }
-        if limit.is_none() && records.len() == shown as usize {
-            terminal::note(format_args!("These are the latest {shown}. Use --limit for more."));
-        }
+        list(&args, home).await?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// The last `limit` requests, in the order that they ended.
-async fn read(home: &Home, filter: &Filter, limit: u32) -> Result<Vec<Logged>> {
+impl Args {
+    fn filter(&self) -> Filter {
+        Filter {
+            id: self.id.clone(),
+            thread: self.thread.clone(),
+            key: self.key.clone(),
+            provider: self.provider.clone(),
+            model: self.model.clone(),
+            failed: self.failed,
+            resent: self.resent,
+            since: self.since.as_ref().map(|since| since.start.timestamp()),
+            until: self.until.as_ref().map(|until| until.end.timestamp()),
+            ..Filter::default()
+        }
+    }
+}
+
+async fn show_request(args: &Args, id: &str, home: &Home) -> Result<()> {
+    // Two rows are enough to tell whether the id is ambiguous.
+    match &read_latest(home, &args.filter(), 2).await?[..] {
+        [row] if args.json => terminal::print_json(&row.record),
+        [row] => terminal::print(details(&row.record)),
+        [] => bail!("no request has the id {id}; `ferrodex logs` lists the latest"),
+        _ => bail!("several ids start with {id}; give more of it"),
+    }
+}
+
+async fn list(args: &Args, home: &Home) -> Result<()> {
+    let limit = args.limit.unwrap_or(if args.json { DEFAULT_JSON_LIMIT } else { DEFAULT_LIMIT });
+    let rows = read_latest(home, &args.filter(), limit).await?;
+    let mut records: Vec<LogRecord> = rows.into_iter().map(|row| row.record).collect();
+    records.sort_by_key(|record| record.started_at);
+    if args.json {
+        terminal::print_json(&records)?;
+    } else if records.is_empty() {
+        terminal::print("No requests to show.")?;
+    } else {
+        terminal::print_table(&HEADER, records.iter().map(cells))?;
+    }
+    if args.limit.is_none() && records.len() == limit as usize {
+        terminal::eprint(format_args!("These are the latest {limit}. Use --limit for more."));
+    }
+    Ok(())
+}
+
+/// Prints the latest requests, and then each new one, until the user interrupts it.
+async fn follow(args: &Args, home: &Home) -> Result<()> {
+    if !args.json {
+        terminal::print(fixed_width_row(HEADER.map(str::to_owned)))?;
+    }
+    let mut filter = args.filter();
+    let mut limit = args.limit.unwrap_or(DEFAULT_LIMIT);
+    loop {
+        // Each round stops at the row that is the newest when it begins, and the next round starts after that row. So
+        // a row that arrives in between is printed exactly once.
+        let newest_seq = read_latest(home, &Filter::default(), 1).await?.first().map_or(0, |row| row.seq);
+        filter.before = Some(newest_seq + 1);
+        for Logged { record, .. } in read_latest(home, &filter, limit).await? {
+            if args.json {
+                terminal::print_json_line(&record)?;
+            } else {
+                terminal::print(fixed_width_row(cells(&record)))?;
+            }
+        }
+        filter.after = Some(newest_seq);
+        // The limit applies only to the requests that had ended before the command began.
+        limit = u32::MAX;
+        tokio::time::sleep(FOLLOW_POLL_INTERVAL).await;
+    }
+}
+
+/// Reads the last `limit` requests that match, in the order in which they ended.
+async fn read_latest(home: &Home, filter: &Filter, limit: u32) -> Result<Vec<Logged>> {
     let mut rows = home.with_database(async |database| database.requests(filter, limit).await).await?;
     rows.reverse();
     Ok(rows)
 }
 
-async fn follow_log(home: &Home, mut filter: Filter, mut limit: u32, json: bool) -> Result<()> {
-    if !json {
-        terminal::say(line(HEADER.map(str::to_owned)))?;
-    }
-    loop {
-        let last = read(home, &Filter::default(), 1).await?.first().map_or(0, |row| row.seq);
-        filter.before = Some(last + 1);
-        for Logged { record, .. } in read(home, &filter, limit).await? {
-            if json { terminal::json_line(&record)? } else { terminal::say(line(cells(&record)))? }
-        }
-        (filter.after, limit) = (Some(last), u32::MAX);
-        tokio::time::sleep(FOLLOW_POLL).await;
-    }
-}
-
 fn cells(record: &LogRecord) -> [String; HEADER.len()] {
-    let (input, output) = record.usage.map(|usage| (usage.input, usage.output)).unzip();
     let tokens = |count: Option<u64>| count.map_or_else(|| NONE.to_owned(), display::brief);
     [
-        time::local(record.started_at),
+        time::format_local(record.started_at),
         record.id.chars().take(16).collect(),
         record.target(),
         record.status.to_string(),
         display::millis(record.duration_ms),
-        tokens(input),
-        tokens(output),
+        tokens(record.usage.map(|usage| usage.input)),
+        tokens(record.usage.map(|usage| usage.output)),
         Totals::of(record).cost_words(),
         record.summary(),
     ]
 }
 
-/// A row in fixed widths, since the rows to come are not known.
-fn line(cells: [String; HEADER.len()]) -> String {
+/// Formats a row for `--follow`. The widths are fixed, because the later rows are not known yet.
+fn fixed_width_row(cells: [String; HEADER.len()]) -> String {
     let widths = [19, 16, 32, 6, 8, 6, 6, 8, 0];
     let cells: Vec<String> =
-        cells.iter().zip(widths).map(|(cell, width)| format!("{:width$}", one_line(cell))).collect();
+        cells.iter().zip(widths).map(|(cell, width)| format!("{:width$}", single_line(cell))).collect();
     cells.join("  ").trim_end().to_owned()
 }
 
-/// All that is known of one request, send by send.
-fn story(record: &LogRecord) -> String {
+/// Describes one request in full, with each of its sends.
+fn details(record: &LogRecord) -> String {
     let totals = Totals::of(record);
-    let first_output = record.first_output_ms.map(|ms| format!(", first output after {}", display::millis(ms)));
-    let facts = [
+    let first_output = record.first_output_ms.map(|millis| format!(", first output after {}", display::millis(millis)));
+    let fields = [
         ("Request", Some(record.id.clone())),
-        ("Started", Some(time::local(record.started_at))),
+        ("Started", Some(time::format_local(record.started_at))),
         ("Thread", Some(record.thread.clone()).filter(|thread| !thread.is_empty())),
         ("Key", record.client_key.clone()),
         ("Parent", record.parent_thread.clone()),
         ("Agent", record.agent.clone()),
         ("Asked for", Some(format!("{} over {}", record.requested_model, record.transport.name()))),
         ("Outcome", Some(format!("{} ({})", record.outcome.name(), record.status))),
-        ("Error", record.error.as_ref().map(|fault| format!("{}: {}", fault.title(), fault.message))),
+        ("Error", record.error.as_ref().map(|error| format!("{}: {}", error.title(), error.message))),
         ("Took", Some(display::millis(record.duration_ms) + &first_output.unwrap_or_default())),
         ("Tokens", record.usage.map(|_| totals.token_words())),
         ("Cost", Some(totals.cost_words())),
     ];
-    let mut lines: Vec<String> =
-        facts.into_iter().filter_map(|(name, fact)| Some(format!("{name:10} {}", fact?))).collect();
-    for (send, number) in record.sends.iter().zip(1..) {
-        let key = send.key.as_ref().map(|key| format!(", key {key}")).unwrap_or_default();
-        let (at, transport) = (display::millis(send.at_ms), send.transport.name());
-        lines.push(String::new());
-        lines.push(format!("Send {number} at {at}: {}/{} over {transport}{key}", send.provider, send.model));
-        lines.push(format!("  {}", send.reason.words()));
-        lines.push(match &send.error {
-            Some(fault) => format!("  {}: {}", fault.title(), fault.message),
-            None => format!("  {}", send.outcome.name()),
-        });
-        if send.marked > 0 {
-            lines.push(format!("  {} marked as refused", display::counted(send.marked as u64, "value")));
+    let mut lines = Vec::new();
+    for (name, value) in fields {
+        if let Some(value) = value {
+            lines.push(format!("{name:10} {value}"));
         }
     }
+    for (index, send) in record.sends.iter().enumerate() {
+        lines.push(String::new());
+        lines.extend(send_details(index + 1, send));
+    }
     lines.extend(record.loss_words().iter().map(|loss| format!("  Changed: {loss}")));
-    lines.extend(record.withheld.map(|withheld| format!("  {}", withheld.words())));
-    lines.iter().map(one_line).collect::<Vec<_>>().join("\n")
+    if let Some(no_retry_reason) = record.withheld {
+        lines.push(format!("  {}", no_retry_reason.words()));
+    }
+    lines.iter().map(single_line).collect::<Vec<_>>().join("\n")
+}
+
+fn send_details(number: usize, send: &SendRecord) -> Vec<String> {
+    let started = display::millis(send.at_ms);
+    let transport = send.transport.name();
+    let key = send.key.as_ref().map(|key| format!(", key {key}")).unwrap_or_default();
+    let outcome = match &send.error {
+        Some(error) => format!("{}: {}", error.title(), error.message),
+        None => send.outcome.name().to_owned(),
+    };
+    let mut lines = vec![
+        format!("Send {number} at {started}: {}/{} over {transport}{key}", send.provider, send.model),
+        format!("  {}", send.reason.words()),
+        format!("  {outcome}"),
+    ];
+    if send.marked > 0 {
+        lines.push(format!("  {} marked as refused", display::counted(send.marked as u64, "value")));
+    }
+    lines
 }

@@ -1,4 +1,4 @@
-//! `ferrodex man`.
+//! `ferrodex man` prints the manual page, or writes one for every command.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -24,7 +24,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     } else {
         let mut page = Vec::new();
         clap_mangen::Man::new(Cli::command()).render(&mut page)?;
-        terminal::raw(&page)?;
+        terminal::print_raw(&page)?;
     }
     Ok(ExitCode::SUCCESS)
 }

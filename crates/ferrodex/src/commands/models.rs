@@ -1,8 +1,9 @@
-//! `ferrodex models`.
+//! `ferrodex models` lists the routed models, and changes what the config says about them.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use ferrodex_core::catalog::{self, CatalogEntry, Visibility};
 use ferrodex_core::config::edit::ModelChange;
 use ferrodex_core::config::file::Price;
@@ -10,38 +11,37 @@ use ferrodex_core::config::{NATIVE, ResolvedConfig};
 use ferrodex_core::routing::is_native_id;
 use ferrodex_server::Discovery;
 
-use super::provider;
-use crate::commands::output;
-use crate::commands::output::{Format, items, or_dash};
+use super::output::{OutputFormat, exit_code, or_dash};
+use super::{input, provider};
 use crate::home::Home;
 use crate::terminal;
 
-pub(crate) type Args = output::Verbs<Verb>;
+pub(crate) type Args = super::input::SubcommandArgs<ModelsCommand>;
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Verb {
+pub(crate) enum ModelsCommand {
     /// List the routed models. For a slow provider, its last list is used
-    List(Filter),
-    /// The same, after waiting for every provider. Exits with 1 if one gave no list
-    Live(Filter),
+    List(ListArgs),
+    /// List the routed models after waiting for every provider. Exits with 1 if one gave no list
+    Live(ListArgs),
     /// Show a model in the picker again
     Enable { id: String },
     /// Hide a model from the picker. It can still be called
     Disable { id: String },
-    /// Add a model that its provider does not list, or correct what is known of one
+    /// Add a model that its provider does not list, or correct the details of one
     Add {
         provider: String,
         model: String,
         /// Its name in the picker
         #[arg(long, value_name = "NAME")]
         display_name: Option<String>,
-        /// How many tokens it takes in
+        /// Its context window
         #[arg(long, value_name = "TOKENS")]
         context_window: Option<u64>,
-        /// What it reads
+        /// The kinds of input that it accepts
         #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = ["text", "image", "pdf", "audio"])]
         modalities: Option<Vec<String>>,
-        /// The reasoning efforts that it takes
+        /// The reasoning efforts that it accepts
         #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = ferrodex_wire::profile::EFFORTS)]
         efforts: Option<Vec<String>>,
     },
@@ -50,113 +50,162 @@ pub(crate) enum Verb {
     /// Set a model's prices, in US dollars per million tokens
     SetPrice {
         id: String,
-        /// For input that was not cached
-        #[arg(long, value_name = "USD", value_parser = dollars)]
+        /// The price of input that was not cached
+        #[arg(long, value_name = "USD", value_parser = parse_price)]
         input: f64,
-        /// For output
-        #[arg(long, value_name = "USD", value_parser = dollars)]
+        /// The price of output
+        #[arg(long, value_name = "USD", value_parser = parse_price)]
         output: f64,
-        /// For input that was read from the cache
-        #[arg(long, value_name = "USD", value_parser = dollars)]
+        /// The price of input that was read from the cache
+        #[arg(long, value_name = "USD", value_parser = parse_price)]
         cache_read: Option<f64>,
-        /// For input that was written to the cache
-        #[arg(long, value_name = "USD", value_parser = dollars)]
+        /// The price of input that was written to the cache
+        #[arg(long, value_name = "USD", value_parser = parse_price)]
         cache_write: Option<f64>,
     },
 }
 
 #[derive(Default, clap::Args)]
-pub(crate) struct Filter {
-    /// Only this provider's, or this preset's
+pub(crate) struct ListArgs {
+    /// List only the models of this provider or preset
     #[arg(long)]
     provider: Option<String>,
 
-    /// Also those that the picker leaves out
+    /// Include the models that the picker leaves out
     #[arg(long)]
     all: bool,
 }
 
-fn dollars(written: &str) -> Result<f64, &'static str> {
-    let price = written.trim_start_matches('$').parse::<f64>().ok();
+fn parse_price(text: &str) -> Result<f64, &'static str> {
+    let price = text.trim_start_matches('$').parse::<f64>().ok();
     price.filter(|price| price.is_finite() && *price >= 0.0).ok_or("write a number such as 0.3")
 }
 
-pub(crate) async fn run(Args { format, verb }: Args, home: &Home) -> Result<ExitCode> {
-    match verb.unwrap_or_else(|| Verb::List(Filter::default())) {
-        Verb::List(filter) => list(format, home, &filter, false).await,
-        Verb::Live(filter) => list(format, home, &filter, true).await,
-        Verb::Enable { id } => show(format, home, &id, true),
-        Verb::Disable { id } => show(format, home, &id, false),
-        Verb::Add { provider, model, display_name, context_window, modalities, efforts } => {
-            let (provider, model) = split(&*output::read(home)?, &format!("{provider}/{model}"))?;
-            let (input_modalities, reasoning_efforts) = (items(modalities), items(efforts));
-            let change = ModelChange { display_name, context_window, input_modalities, reasoning_efforts };
-            format.edit(home, |draft| {
-                draft.add_model(&provider, &model, &change).map(|()| format!("Added `{provider}/{model}`."))
+/// Whether a listing waits for slow providers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Freshness {
+    /// A provider that is slow to answer is listed from its last known list.
+    AllowCached,
+    /// Every provider is waited for, and one that gives no list fails the command.
+    Live,
+}
+
+/// A model, named by its provider's real name and that provider's own id for it.
+struct ResolvedModel {
+    provider: String,
+    model: String,
+}
+
+pub(crate) async fn run(Args { format, command }: Args, home: &Home) -> Result<ExitCode> {
+    match command.unwrap_or_else(|| ModelsCommand::List(ListArgs::default())) {
+        ModelsCommand::List(args) => list(format, home, &args, Freshness::AllowCached).await,
+        ModelsCommand::Live(args) => list(format, home, &args, Freshness::Live).await,
+        ModelsCommand::Enable { id } => {
+            let id = picker_id(&*home.read_config()?, &id)?;
+            format.edit_config(home, |draft| {
+                draft.show_model(&id, true)?;
+                Ok(format!("The picker lists `{id}`."))
             })
         }
-        Verb::Remove { id } => {
-            let (provider, model) = split(&*output::read(home)?, &id)?;
-            format.edit(home, |draft| draft.remove_model(&provider, &model).map(|()| format!("Removed `{id}`.")))
+        ModelsCommand::Disable { id } => {
+            let id = picker_id(&*home.read_config()?, &id)?;
+            format.edit_config(home, |draft| {
+                draft.show_model(&id, false)?;
+                Ok(format!("The picker no longer lists `{id}`."))
+            })
         }
-        Verb::SetPrice { id, input, output, cache_read, cache_write } => {
-            let (provider, model) = split(&*output::read(home)?, &id)?;
-            let price = Price { input, output, cache_read, cache_write };
-            format.edit(home, |draft| {
-                draft.set_price(&provider, &model, price).map(|()| format!("Set the prices of `{id}`."))
+        ModelsCommand::Add { provider, model, display_name, context_window, modalities, efforts } => {
+            let ResolvedModel { provider, model } = resolve(&*home.read_config()?, &format!("{provider}/{model}"))?;
+            let change = ModelChange {
+                display_name,
+                context_window,
+                input_modalities: input::list_items(modalities),
+                reasoning_efforts: input::list_items(efforts),
+            };
+            format.edit_config(home, |draft| {
+                draft.add_model(&provider, &model, &change)?;
+                Ok(format!("Added `{provider}/{model}`."))
+            })
+        }
+        ModelsCommand::Remove { id } => {
+            let ResolvedModel { provider, model } = resolve(&*home.read_config()?, &id)?;
+            format.edit_config(home, |draft| {
+                draft.remove_model(&provider, &model)?;
+                Ok(format!("Removed `{id}`."))
+            })
+        }
+        ModelsCommand::SetPrice { id, input, output, cache_read, cache_write } => {
+            let ResolvedModel { provider, model } = resolve(&*home.read_config()?, &id)?;
+            format.edit_config(home, |draft| {
+                draft.set_price(&provider, &model, Price { input, output, cache_read, cache_write })?;
+                Ok(format!("Set the prices of `{id}`."))
             })
         }
     }
 }
 
-/// The provider's name and its own id for the model, through any alias.
-pub(super) fn split(config: &ResolvedConfig, id: &str) -> Result<(String, String)> {
-    let parts = id.split_once('/').or(is_native_id(id).then_some((NATIVE, id))).filter(|(_, model)| !model.is_empty());
-    let (prefix, model) = parts.with_context(|| format!("write `{id}` as `provider/model`"))?;
-    let provider = provider::find(config, prefix)?;
+/// Resolves `provider/model`, in which either part may be an alias, or the bare id of a native model.
+fn resolve(config: &ResolvedConfig, id: &str) -> Result<ResolvedModel> {
+    let (provider_name, model) = match id.split_once('/') {
+        Some((provider_name, model)) if !model.is_empty() => (provider_name, model),
+        None if is_native_id(id) => (NATIVE, id),
+        _ => bail!("write `{id}` as `provider/model`"),
+    };
+    let provider = provider::find(config, provider_name)?;
     let aliased = provider.settings.model_aliases.iter().find(|(_, alias)| alias.eq_ignore_ascii_case(model));
-    Ok((provider.name.clone(), aliased.map_or(model, |(model, _)| model).to_owned()))
+    let model = aliased.map_or(model, |(real_id, _)| real_id);
+    Ok(ResolvedModel { provider: provider.name.clone(), model: model.to_owned() })
 }
 
-fn show(format: Format, home: &Home, id: &str, is_shown: bool) -> Result<ExitCode> {
-    let config = output::read(home)?;
+/// The id under which `disabledModels` names a model.
+///
+/// A combo, a native model and an id that is already in that list keep the spelling that the user gave.
+fn picker_id(config: &ResolvedConfig, id: &str) -> Result<String> {
     let mut combos = config.settings.combos.iter();
     let is_combo =
         combos.any(|(name, combo)| id.strip_prefix("combo/") == Some(name) || combo.alias.as_deref() == Some(id));
-    let is_hidden_so = config.settings.disabled_models.iter().any(|hidden| hidden == id);
-    let id = match is_combo || is_hidden_so || is_native_id(id) {
-        true => id.to_owned(),
-        false => split(&config, id).map(|(provider, model)| format!("{provider}/{model}"))?,
-    };
-    let verb = if is_shown { "lists" } else { "no longer lists" };
-    format.edit(home, |draft| draft.show_model(&id, is_shown).map(|()| format!("The picker {verb} `{id}`.")))
+    let is_disabled = config.settings.disabled_models.iter().any(|disabled| disabled == id);
+    if is_combo || is_disabled || is_native_id(id) {
+        return Ok(id.to_owned());
+    }
+    let ResolvedModel { provider, model } = resolve(config, id)?;
+    Ok(format!("{provider}/{model}"))
 }
 
-async fn list(format: Format, home: &Home, filter: &Filter, waits: bool) -> Result<ExitCode> {
-    let mut config = ResolvedConfig::clone(&*output::read(home)?);
-    let only = filter.provider.as_ref().map(|name| provider::find(&config, name).cloned()).transpose()?;
-    if let Some(provider) = &only {
-        if let (Err(fault), true) = (&provider.access, config.presets.contains_key(&provider.name)) {
-            bail!("{fault}");
+async fn list(format: OutputFormat, home: &Home, args: &ListArgs, freshness: Freshness) -> Result<ExitCode> {
+    let mut config = Arc::unwrap_or_clone(home.read_config()?);
+    let mut only_provider = None;
+    if let Some(name) = &args.provider {
+        let provider = provider::find(&config, name)?;
+        if config.presets.contains_key(&provider.name)
+            && let Err(error) = &provider.access
+        {
+            bail!("{error}");
         }
-        // This puts a preset on offer too.
-        config.default_provider = provider.name.clone();
+        let name = provider.name.clone();
+        // The catalog includes the default provider's models even if it is only a preset.
+        config.default_provider = name.clone();
+        only_provider = Some(name);
     }
-    let config = std::sync::Arc::new(config);
-    let discovery = Discovery::alone(config.clone(), home.data_dir());
-    let known = if waits { discovery.settled().await } else { discovery.current().await };
-    let is_wanted = |name: &str| only.as_ref().is_none_or(|provider| provider.name == name);
-    let mut entries = catalog::entries(&config, &known);
-    entries.retain(|entry| is_wanted(&entry.provider) && (filter.all || entry.visibility == Visibility::Listed));
+    let is_wanted = |name: &str| only_provider.as_deref().is_none_or(|only| only == name);
 
+    let config = Arc::new(config);
+    let discovery = Discovery::alone(config.clone(), home.data_dir());
+    let known_models = match freshness {
+        Freshness::AllowCached => discovery.current().await,
+        Freshness::Live => discovery.settled().await,
+    };
+    let mut entries = catalog::entries(&config, &known_models);
+    entries.retain(|entry| is_wanted(&entry.provider) && (args.all || entry.visibility == Visibility::Listed));
     let header = ["MODEL", "WINDOW", "INPUT", "EFFORTS", "USD/M IN", "OUT"];
-    format.list(&entries, header, cells, "There are no routed models. `ferrodex init` adds a provider.")?;
+    format.print_list(&entries, header, cells, "There are no routed models. `ferrodex init` adds a provider.")?;
+
     let mut missing = discovery.missing();
     missing.retain(|(name, _)| is_wanted(name));
-    for (name, why) in &missing {
-        terminal::note(format_args!("warning: no fresh list from {name}: {}", terminal::one_line(why)));
+    for (name, reason) in &missing {
+        terminal::eprint(format_args!("warning: no fresh list from {name}: {}", terminal::single_line(reason)));
     }
-    Ok(if waits && !missing.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(exit_code(freshness == Freshness::AllowCached || missing.is_empty()))
 }
 
 fn cells(entry: &CatalogEntry) -> [String; 6] {
@@ -165,11 +214,12 @@ fn cells(entry: &CatalogEntry) -> [String; 6] {
         Visibility::Unlisted => " (unlisted)",
         Visibility::Disabled => " (disabled)",
     };
+    let efforts = entry.efforts.join(",");
     [
         format!("{}{remark}", entry.id),
         entry.context_window.to_string(),
         if entry.images { "text,image" } else { "text" }.to_owned(),
-        or_dash(Some(entry.efforts.join(",")).filter(|efforts| !efforts.is_empty())),
+        or_dash((!efforts.is_empty()).then_some(efforts)),
         or_dash(entry.price.map(|price| price.input)),
         or_dash(entry.price.map(|price| price.output)),
     ]

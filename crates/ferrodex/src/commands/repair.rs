@@ -1,4 +1,4 @@
-//! `ferrodex repair`.
+//! `ferrodex repair` checks and repairs Codex's threads on disk, or undoes a repair.
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -8,18 +8,19 @@ use ferrodex_core::custody::repair::Damage;
 use serde::Serialize;
 use serde_json::json;
 
+use super::output::exit_code;
 use crate::home::Home;
-use crate::repair::threads::Thread;
-use crate::repair::{self, Clinic, backup};
+use crate::repair::threads::ThreadFile;
+use crate::repair::{self, ThreadRepairer, backup};
 use crate::terminal::{self, Progress};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A thread's id, the start of it, or its file. Its sub-agents and what it was forked from are included
+    /// A thread's id, a prefix of the id, or its file. Its sub-agents and the threads it was forked from are included
     #[arg(group = "which")]
     thread: Option<String>,
 
-    /// Every thread, archived ones too
+    /// Every thread, including archived ones
     #[arg(long, group = "which")]
     all: bool,
 
@@ -27,7 +28,7 @@ pub(crate) struct Args {
     #[arg(long, requires = "which")]
     write: bool,
 
-    /// Take back the latest repair, and keep the turns that came after it
+    /// Undo the latest repair, and keep the turns that came after it
     #[arg(long, requires = "which")]
     undo: bool,
 
@@ -38,128 +39,164 @@ pub(crate) struct Args {
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-enum State {
+enum RepairState {
     NeedsRepair,
     Repaired,
     Undone,
     Skipped,
 }
 
+/// What the command found or did in one thread.
 #[derive(Serialize)]
-struct Outcome {
+struct ThreadOutcome {
     id: String,
     file: String,
-    state: State,
-    faults: BTreeMap<Damage, usize>,
-    /// Why it was skipped.
+    state: RepairState,
+    /// The number of items with each kind of damage.
+    #[serde(rename = "faults")]
+    damage: BTreeMap<Damage, usize>,
+    /// Why the thread was skipped.
     error: Option<String>,
 }
 
-impl Outcome {
-    fn new(thread: &Thread, state: State, faults: BTreeMap<Damage, usize>) -> Self {
-        Self { id: thread.id.clone(), file: thread.file.to_string_lossy().into(), state, faults, error: None }
+impl ThreadOutcome {
+    fn new(thread: &ThreadFile, state: RepairState) -> Self {
+        let file = thread.path.to_string_lossy().into();
+        Self { id: thread.id.clone(), file, state, damage: BTreeMap::new(), error: None }
     }
 
-    fn settle(&mut self, attempt: Result<()>) {
-        if let Err(error) = attempt {
-            (self.state, self.error) = (State::Skipped, Some(format!("{error:#}")));
-        }
+    fn skip(&mut self, error: &anyhow::Error) {
+        self.state = RepairState::Skipped;
+        self.error = Some(format!("{error:#}"));
     }
 }
 
 /// Exits with 1 if a thread was skipped.
 pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
-    repair::with_clinic(home, move |clinic| {
-        let chosen = match &args.thread {
-            Some(wanted) => clinic.threads.named(wanted)?,
-            None if args.undo => clinic.threads.all().iter().collect(),
-            None => clinic.threads.ours().collect(),
+    repair::with_repairer(home, move |repairer| {
+        let threads = match &args.thread {
+            Some(query) => repairer.threads.needed_to_resume(query)?,
+            None if args.undo => repairer.threads.all().iter().collect(),
+            None => repairer.threads.openai_threads().collect(),
         };
-        let outcomes = if args.undo { undo(clinic, &chosen) } else { heal(clinic, &chosen, args.write) };
+        let outcomes = if args.undo { undo(repairer, &threads) } else { check_and_repair(repairer, &threads, &args) };
         if args.json {
-            terminal::json(&json!({"checked": chosen.len(), "threads": outcomes}))?;
+            terminal::print_json(&json!({"checked": threads.len(), "threads": outcomes}))?;
         } else {
-            let lines = outcomes.iter().map(describe).chain(summary(&args, clinic, chosen.len(), &outcomes));
-            terminal::say(lines.collect::<Vec<_>>().join("\n"))?;
+            let mut lines: Vec<String> = outcomes.iter().map(describe).collect();
+            lines.push(summary(&args, &repairer.home, threads.len(), &outcomes));
+            lines.extend(other_providers_note(&args, repairer));
+            terminal::print(lines.join("\n"))?;
         }
-        Ok(ExitCode::from(u8::from(outcomes.iter().any(|outcome| outcome.state == State::Skipped))))
+        Ok(exit_code(outcomes.iter().all(|outcome| outcome.state != RepairState::Skipped)))
     })
     .await
 }
 
-fn heal(clinic: &Clinic, chosen: &[&Thread], write: bool) -> Vec<Outcome> {
-    let mut progress = Progress::new("Reading threads", chosen.iter().map(|thread| thread.size).sum());
+/// Checks every thread, and with `--write` repairs the damaged ones. A thread that needs nothing has no outcome.
+fn check_and_repair(repairer: &ThreadRepairer, threads: &[&ThreadFile], args: &Args) -> Vec<ThreadOutcome> {
+    let mut progress = Progress::new("Reading threads", threads.iter().map(|thread| thread.size).sum());
     let mut found = Vec::new();
-    for &thread in chosen {
-        let mut outcome = Outcome::new(thread, State::NeedsRepair, BTreeMap::new());
-        let examined = clinic.examine(thread, &mut progress).map(|findings| outcome.faults = findings.faults);
-        outcome.settle(examined);
-        found.extend((outcome.error.is_some() || !outcome.faults.is_empty()).then_some((thread, outcome)));
+    for &thread in threads {
+        let mut outcome = ThreadOutcome::new(thread, RepairState::NeedsRepair);
+        match repairer.check(thread, &mut progress) {
+            Ok(report) if report.counts.is_empty() => continue,
+            Ok(report) => outcome.damage = report.counts,
+            Err(error) => outcome.skip(&error),
+        }
+        found.push((thread, outcome));
     }
     drop(progress);
+
     let mut progress = Progress::new("Repairing", found.iter().map(|(thread, _)| thread.size).sum());
-    for (thread, outcome) in found.iter_mut().filter(|(_, outcome)| write && outcome.state == State::NeedsRepair) {
-        outcome.state = State::Repaired;
-        outcome.settle(clinic.treat(thread, &mut progress));
-    }
-    found.into_iter().map(|(_, outcome)| outcome).collect()
-}
-
-fn undo(clinic: &Clinic, chosen: &[&Thread]) -> Vec<Outcome> {
-    let repaired: Vec<_> = chosen.iter().filter(|thread| backup::exists(&clinic.home, thread)).collect();
-    let mut progress = Progress::new("Undoing", repaired.iter().map(|thread| thread.size).sum());
-    let undo = |thread: &&Thread| {
-        let mut outcome = Outcome::new(thread, State::Undone, BTreeMap::new());
-        outcome.settle(backup::undo(&clinic.home, &clinic.threads, thread, |bytes| progress.advance(bytes)));
-        outcome
-    };
-    repaired.into_iter().map(undo).collect()
-}
-
-fn describe(outcome: &Outcome) -> String {
-    let state = match (outcome.state, &outcome.error) {
-        (_, Some(error)) => format!("was skipped: {error}"),
-        (State::Repaired, _) => "is repaired".to_owned(),
-        (State::Undone, _) => "is as it was before its repair".to_owned(),
-        _ => "needs repair".to_owned(),
-    };
-    let fault = |(fault, count): (&Damage, &usize)| {
-        let words = match fault {
-            Damage::Text => "text stored as ciphertext",
-            Damage::Ciphertext => "ciphertext that OpenAI cannot read (a note takes its place)",
-            Damage::Reasoning => "reasoning that OpenAI refuses",
-            Damage::Summary => "compaction summary in a proxy's own form",
-            Damage::Compaction => "compaction that OpenAI cannot read (a note takes its place)",
-            Damage::Id => "id or name that OpenAI refuses",
-        };
-        format!("\n  {count} × {words}")
-    };
-    format!("{} {state}{}", outcome.id, outcome.faults.iter().map(fault).collect::<String>())
-}
-
-fn summary(args: &Args, clinic: &Clinic, checked: usize, outcomes: &[Outcome]) -> Vec<String> {
-    let count = |state| outcomes.iter().filter(|outcome| outcome.state == state).count();
-    let (which, checked) = (args.thread.as_deref().unwrap_or("--all"), threads(checked));
-    let mut lines = vec![match (count(State::NeedsRepair), count(State::Repaired)) {
-        _ if args.undo && outcomes.is_empty() => "There is no repair to undo.".to_owned(),
-        _ if args.undo => format!("Undid the repair of {}.", threads(count(State::Undone))),
-        _ if outcomes.is_empty() => format!("Checked {checked}. Nothing needs repair."),
-        (0, 0) => format!("Checked {checked}. Nothing was changed."),
-        (0, repaired) => format!(
-            "Repaired {repaired} of {checked}. Backups are in {}, and `ferrodex repair {which} --undo` uses them.",
-            backup::folder(&clinic.home).display()
-        ),
-        (sick, _) => {
-            format!("{sick} of {checked} to repair. Nothing was changed: run `ferrodex repair {which} --write`.")
+    let mut outcomes = Vec::new();
+    for (thread, mut outcome) in found {
+        if args.write && outcome.state == RepairState::NeedsRepair {
+            match repairer.repair(thread, &mut progress) {
+                Ok(()) => outcome.state = RepairState::Repaired,
+                Err(error) => outcome.skip(&error),
+            }
         }
-    }];
-    let others = clinic.threads.all().len() - clinic.threads.ours().count();
-    if others > 0 && args.thread.is_none() && !args.undo {
-        lines.push(format!("Left out {} of other providers. To repair one, give its id.", threads(others)));
+        outcomes.push(outcome);
     }
-    lines
+    outcomes
 }
 
-fn threads(count: usize) -> String {
+/// Undoes the latest repair of each thread that has a backup.
+fn undo(repairer: &ThreadRepairer, threads: &[&ThreadFile]) -> Vec<ThreadOutcome> {
+    let repaired: Vec<_> = threads.iter().filter(|thread| backup::exists(&repairer.home, thread)).collect();
+    let mut progress = Progress::new("Undoing", repaired.iter().map(|thread| thread.size).sum());
+    let mut outcomes = Vec::new();
+    for thread in repaired {
+        let mut outcome = ThreadOutcome::new(thread, RepairState::Undone);
+        if let Err(error) = backup::undo(&repairer.home, &repairer.threads, thread, |bytes| progress.advance(bytes)) {
+            outcome.skip(&error);
+        }
+        outcomes.push(outcome);
+    }
+    outcomes
+}
+
+fn describe(outcome: &ThreadOutcome) -> String {
+    let id = &outcome.id;
+    let mut text = match outcome.state {
+        RepairState::NeedsRepair => format!("{id} needs repair"),
+        RepairState::Repaired => format!("{id} is repaired"),
+        RepairState::Undone => format!("{id} is as it was before its repair"),
+        RepairState::Skipped => format!("{id} was skipped: {}", outcome.error.as_deref().unwrap_or_default()),
+    };
+    for (damage, count) in &outcome.damage {
+        text += &format!("\n  {count} × {}", damage_label(*damage));
+    }
+    text
+}
+
+fn damage_label(damage: Damage) -> &'static str {
+    match damage {
+        Damage::Text => "text stored as ciphertext",
+        Damage::Ciphertext => "ciphertext that OpenAI cannot read (a note takes its place)",
+        Damage::Reasoning => "reasoning that OpenAI refuses",
+        Damage::Summary => "compaction summary in a proxy's own form",
+        Damage::Compaction => "compaction that OpenAI cannot read (a note takes its place)",
+        Damage::Id => "id or name that OpenAI refuses",
+    }
+}
+
+fn summary(args: &Args, home: &Home, checked: usize, outcomes: &[ThreadOutcome]) -> String {
+    let count = |state| outcomes.iter().filter(|outcome| outcome.state == state).count();
+    if args.undo {
+        if outcomes.is_empty() {
+            return "There is no repair to undo.".to_owned();
+        }
+        return format!("Undid the repair of {}.", counted_threads(count(RepairState::Undone)));
+    }
+    let checked = counted_threads(checked);
+    let selection = args.thread.as_deref().unwrap_or("--all");
+    let damaged = count(RepairState::NeedsRepair);
+    let repaired = count(RepairState::Repaired);
+    if outcomes.is_empty() {
+        format!("Checked {checked}. Nothing needs repair.")
+    } else if damaged > 0 {
+        format!("{damaged} of {checked} to repair. Nothing was changed: run `ferrodex repair {selection} --write`.")
+    } else if repaired > 0 {
+        format!(
+            "Repaired {repaired} of {checked}. Backups are in {}, and `ferrodex repair {selection} --undo` uses them.",
+            backup::folder(home).display()
+        )
+    } else {
+        format!("Checked {checked}. Nothing was changed.")
+    }
+}
+
+/// Tells the user if a check of all threads left some out, because they do not go to OpenAI.
+fn other_providers_note(args: &Args, repairer: &ThreadRepairer) -> Option<String> {
+    let left_out = repairer.threads.all().len() - repairer.threads.openai_threads().count();
+    if left_out == 0 || args.thread.is_some() || args.undo {
+        return None;
+    }
+    Some(format!("Left out {} of other providers. To repair one, give its id.", counted_threads(left_out)))
+}
+
+fn counted_threads(count: usize) -> String {
     format!("{count} thread{}", if count == 1 { "" } else { "s" })
 }

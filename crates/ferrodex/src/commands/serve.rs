@@ -1,10 +1,12 @@
-//! `ferrodex serve`.
+//! `ferrodex serve` runs the proxy without changing any client's settings.
 
 use std::process::ExitCode;
 
 use anyhow::Result;
+use ferrodex_server::Options;
 
-use crate::daemon::instance::Role;
+use crate::clients::codex::wiring;
+use crate::daemon::instance::{ProxyRole, StartMode};
 use crate::daemon::proxy;
 use crate::home::Home;
 use crate::terminal;
@@ -17,10 +19,12 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
-    let (server, registration) = proxy::bind(home, args.port, Role::Serve, false).await?;
+    let options = Options { port: args.port, wiring: wiring::probe(home), ..home.server_options() };
+    let mode = StartMode { role: ProxyRole::Serve, force: false };
+    let (server, registration) = proxy::bind(home, options, mode).await?;
     let stop = proxy::stop_signal(&registration)?;
-    // A proxy keeps serving when nobody reads its output.
-    let _ = terminal::say(format_args!("ferrodex is listening on {}", registration.instance.url()));
+    // The proxy keeps serving even if its output is closed.
+    let _ = terminal::print(format_args!("ferrodex is listening on {}", registration.instance.url()));
     server.run(stop).await;
     Ok(ExitCode::SUCCESS)
 }

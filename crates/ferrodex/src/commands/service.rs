@@ -1,30 +1,32 @@
-//! `ferrodex service`.
+//! `ferrodex service` installs, inspects and removes the service that starts ferrodex at login.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 use ferrodex_core::config::{CLIENT_KEY_VARIABLES, REPLICA_VARIABLES, Secret};
 use ferrodex_server::Server;
+use ferrodex_server::config::file;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::atomic::{self, Mode};
+use super::output::{OutputFormat, exit_code};
 use crate::daemon::background;
-use crate::daemon::instance::{Instance, Role};
+use crate::daemon::instance::{Instance, ProxyRole};
 use crate::daemon::service::Service;
 use crate::home::{Home, folder_from_env};
 use crate::{process, terminal};
+use ferrodex_server::atomic::{self, Mode};
 
-/// A service does not inherit the shell's environment, so the variables that say where things are travel with it.
-const PLACES: [&str; 7] =
+/// A service does not inherit the shell's environment, so these variables and the next ones are saved for it.
+const LOCATION_VARIABLES: [&str; 7] =
     ["PATH", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "NO_PROXY", "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR"];
-const PROXIES: [&str; 6] = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
+const PROXY_VARIABLES: [&str; 6] = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {
+pub(crate) enum ServiceCommand {
     /// Start ferrodex now and at every login; run it again to update the service
     Install(InstallArgs),
     /// Say whether the service is installed and running
@@ -35,7 +37,7 @@ pub(crate) enum Command {
     },
     /// Stop the service and remove it
     Uninstall,
-    /// What the service manager runs
+    /// The command that the service manager runs
     #[command(hide = true)]
     Run { launch_file: PathBuf },
 }
@@ -46,7 +48,7 @@ pub(crate) struct InstallArgs {
     #[arg(long)]
     port: Option<u16>,
 
-    /// As for `ferrodex start`
+    /// Override another URL or provider in Codex's config, as `ferrodex start --force` does
     #[arg(long)]
     force: bool,
 
@@ -55,59 +57,50 @@ pub(crate) struct InstallArgs {
     save_keys: bool,
 }
 
-/// How the service starts the proxy. It is a file of ours, since service definitions are readable by others.
+/// The stored format of `service.json`, which says how the service starts the proxy.
+///
+/// It may hold keys, so it is a private file of its own. Other users can read a service definition.
 #[derive(Serialize, Deserialize)]
-struct Launch {
+struct ServiceLaunch {
     args: Vec<String>,
     env: BTreeMap<String, String>,
 }
 
-pub(crate) async fn run(command: Command, home: &Home) -> Result<ExitCode> {
+pub(crate) async fn run(command: ServiceCommand, home: &Home) -> Result<ExitCode> {
     match command {
-        Command::Install(args) => install(&args, home).await?,
-        Command::Status { json } => return status(json, home),
-        Command::Uninstall => uninstall(home).await?,
-        Command::Run { launch_file } => return start_proxy(&launch_file).await,
+        ServiceCommand::Install(args) => install(&args, home).await?,
+        ServiceCommand::Status { json } => return status(OutputFormat { json }, home),
+        ServiceCommand::Uninstall => uninstall(home).await?,
+        ServiceCommand::Run { launch_file } => return start_proxy(&launch_file).await,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 async fn install(args: &InstallArgs, home: &Home) -> Result<()> {
     let service = Service::locate(home)?;
-    if let Some(running) = Instance::all(home)?.iter().find(|instance| instance.role == Role::Start) {
+    if let Some(running) = Instance::all(home)?.iter().find(|instance| instance.mode.role == ProxyRole::Start) {
         bail!(
             "ferrodex is running at {}; stop it with `ferrodex stop`, so that the service can take over",
             running.url()
         );
     }
-    Server::check(&crate::daemon::proxy::options(home, None)).await?;
-    let keys = named_variables(home)?;
-    let mut launch = Launch { args: vec!["start".into(), "--service".into()], env: BTreeMap::new() };
-    launch.args.extend(args.port.map(|port| format!("--port={port}")));
-    launch.args.extend(args.force.then(|| "--force".into()));
-    let saved_keys = keys.iter().map(String::as_str).filter(|_| args.save_keys);
-    for name in PLACES.into_iter().chain(PROXIES).chain(saved_keys) {
-        launch.env.extend(env::var(name).map(|value| (name.to_owned(), value)));
-    }
-    for name in ["FERRODEX_HOME", "CODEX_HOME"] {
-        launch
-            .env
-            .extend(folder_from_env(name)?.map(|folder| (name.to_owned(), folder.to_string_lossy().into_owned())));
-    }
+    Server::check(&home.server_options()).await?;
+    let config_variables = config_variables(home)?;
+    let launch = build_launch(args, &config_variables)?;
 
     stop_proxy(home).await?;
     atomic::write(&service.launch_file, &serde_json::to_vec_pretty(&launch)?, Mode::Private)?;
     service.install()?;
     let started = service.start(home).await?;
-    terminal::say(format_args!(
+    terminal::print(format_args!(
         "Installed {}.\nferrodex is running at {} (pid {}), and will start at every login.",
         service.definition_file.display(),
         started.url(),
         started.pid
     ))?;
-    let missing: Vec<_> = keys.into_iter().filter(|name| !launch.env.contains_key(name)).collect();
+    let missing: Vec<_> = config_variables.into_iter().filter(|name| !launch.env.contains_key(name)).collect();
     if !missing.is_empty() {
-        terminal::note(format_args!(
+        terminal::eprint(format_args!(
             "warning: the service may not see {}; where that is set, run `ferrodex service install --save-keys`",
             missing.join(", ")
         ));
@@ -115,40 +108,87 @@ async fn install(args: &InstallArgs, home: &Home) -> Result<()> {
     Ok(())
 }
 
-/// The environment variables that the config refers to, and those that are set and stand in for a part of it.
-fn named_variables(home: &Home) -> Result<BTreeSet<String>> {
-    fn find(value: &Value, names: &mut BTreeSet<String>) {
-        match value {
-            Value::String(text) => names.extend(Secret::new(text).variable().map(str::to_owned)),
-            Value::Array(values) => values.iter().for_each(|value| find(value, names)),
-            Value::Object(members) => members.values().for_each(|value| find(value, names)),
-            _ => {}
+fn build_launch(args: &InstallArgs, config_variables: &BTreeSet<String>) -> Result<ServiceLaunch> {
+    let mut launch = ServiceLaunch { args: vec!["start".into(), "--service".into()], env: BTreeMap::new() };
+    if let Some(port) = args.port {
+        launch.args.push(format!("--port={port}"));
+    }
+    if args.force {
+        launch.args.push("--force".into());
+    }
+
+    let mut names: Vec<&str> = LOCATION_VARIABLES.into_iter().chain(PROXY_VARIABLES).collect();
+    if args.save_keys {
+        names.extend(config_variables.iter().map(String::as_str));
+    }
+    for name in names {
+        if let Ok(value) = env::var(name) {
+            launch.env.insert(name.to_owned(), value);
         }
     }
+    // These are saved as absolute paths, because the service starts in another folder.
+    for name in ["FERRODEX_HOME", "CODEX_HOME"] {
+        if let Some(folder) = folder_from_env(name)? {
+            launch.env.insert(name.to_owned(), folder.to_string_lossy().into_owned());
+        }
+    }
+    Ok(launch)
+}
+
+/// The environment variables that the config depends on.
+///
+/// These are the ones that it names as `${NAME}`, and the ones that ferrodex reads by default, if they are set.
+fn config_variables(home: &Home) -> Result<BTreeSet<String>> {
     let mut names = BTreeSet::new();
-    find(ferrodex_server::config::file::draft(&home.config_file())?.value(), &mut names);
-    // A preset in the config finds its key in a variable that the file need not name.
-    let config = ferrodex_server::config::file::read(&home.config_file())?;
-    let presets = config.providers.values().filter(|it| it.settings.api_key.is_none()).filter_map(|it| it.preset);
-    let implied = presets
-        .flat_map(|preset| preset.key_variables.iter().copied())
-        .chain(CLIENT_KEY_VARIABLES)
-        .chain(REPLICA_VARIABLES);
-    names.extend(implied.filter(|name| env::var_os(name).is_some()).map(str::to_owned));
+    collect_references(file::draft(&home.config_file())?.value(), &mut names);
+
+    let mut implicit_names: Vec<&str> = CLIENT_KEY_VARIABLES.into_iter().chain(REPLICA_VARIABLES).collect();
+    for provider in home.read_config()?.providers.values() {
+        // A preset that has no `apiKey` reads its key from one of its usual variables.
+        if provider.settings.api_key.is_none()
+            && let Some(preset) = provider.preset
+        {
+            implicit_names.extend(&preset.key_variables);
+        }
+    }
+    names.extend(implicit_names.into_iter().filter(|name| env::var_os(name).is_some()).map(str::to_owned));
     Ok(names)
 }
 
+/// Adds the name in every `${NAME}` under `value`.
+fn collect_references(value: &Value, names: &mut BTreeSet<String>) {
+    match value {
+        Value::String(text) => names.extend(Secret::new(text).variable().map(str::to_owned)),
+        Value::Array(items) => {
+            for item in items {
+                collect_references(item, names);
+            }
+        }
+        Value::Object(fields) => {
+            for field in fields.values() {
+                collect_references(field, names);
+            }
+        }
+        Value::Null | Value::Bool(_) | Value::Number(_) => {}
+    }
+}
+
 /// Exits with 0 only if the service is running.
-fn status(json: bool, home: &Home) -> Result<ExitCode> {
-    let (service, running) = (Service::locate(home)?, service_instance(home)?);
-    let (installed, file) = (service.is_installed(), service.definition_file.to_string_lossy());
-    let (pid, port) = running.as_ref().map(|instance| (instance.pid, instance.address.port())).unzip();
-    if json {
-        terminal::json(
-            &json!({"installed": installed, "running": running.is_some(), "pid": pid, "port": port, "file": file}),
-        )?;
+fn status(format: OutputFormat, home: &Home) -> Result<ExitCode> {
+    let service = Service::locate(home)?;
+    let running = service_instance(home)?;
+    let installed = service.is_installed();
+    let file = service.definition_file.to_string_lossy();
+    if format.json {
+        terminal::print_json(&json!({
+            "installed": installed,
+            "running": running.is_some(),
+            "pid": running.as_ref().map(|instance| instance.pid),
+            "port": running.as_ref().map(|instance| instance.address.port()),
+            "file": file,
+        }))?;
     } else {
-        terminal::say(match &running {
+        terminal::print(match &running {
             Some(instance) => {
                 format!("The service is running at {} (pid {}), from {file}.", instance.url(), instance.pid)
             }
@@ -159,24 +199,25 @@ fn status(json: bool, home: &Home) -> Result<ExitCode> {
             None => "The service is not installed. Install it with `ferrodex service install`.".to_owned(),
         })?;
     }
-    Ok(if running.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(exit_code(running.is_some()))
 }
 
 async fn uninstall(home: &Home) -> Result<()> {
     let service = Service::locate(home)?;
     stop_proxy(home).await?;
     if !service.is_installed() {
-        return terminal::say("The service is not installed.");
+        return terminal::print("The service is not installed.");
     }
     service.uninstall()?;
-    terminal::say(format_args!("Stopped the service and removed {}.", service.definition_file.display()))
+    terminal::print(format_args!("Stopped the service and removed {}.", service.definition_file.display()))
 }
 
 fn service_instance(home: &Home) -> Result<Option<Instance>> {
-    Ok(Instance::all(home)?.into_iter().find(|instance| instance.role == Role::Service))
+    Ok(Instance::all(home)?.into_iter().find(|instance| instance.mode.role == ProxyRole::Service))
 }
 
-/// Stops the proxy in our own way, which lets running turns finish on every platform.
+/// Stops the service's proxy as `ferrodex stop` does. Unlike a stop by the service manager, that lets the running turns
+/// finish on every platform.
 async fn stop_proxy(home: &Home) -> Result<()> {
     match service_instance(home)? {
         Some(instance) => instance.stop(home).await,
@@ -184,17 +225,20 @@ async fn stop_proxy(home: &Home) -> Result<()> {
     }
 }
 
-async fn start_proxy(launch_file: &std::path::Path) -> Result<ExitCode> {
+/// Starts the proxy as the launch file says, with its output in the log file.
+async fn start_proxy(launch_file: &Path) -> Result<ExitCode> {
     let unreadable = || format!("cannot read {}; run `ferrodex service install` again", launch_file.display());
-    let launch: Launch =
-        serde_json::from_slice(&fs::read(launch_file).with_context(unreadable)?).with_context(unreadable)?;
-    let log = background::open_log(&Home::at(launch_file.parent().with_context(unreadable)?))?;
-    let mut command = process::ferrodex()?;
+    let bytes = fs::read(launch_file).with_context(unreadable)?;
+    let launch: ServiceLaunch = serde_json::from_slice(&bytes).with_context(unreadable)?;
+    // This process lacks the saved environment, so it finds the data folder from the launch file, which is in it.
+    let data_dir = launch_file.parent().with_context(unreadable)?;
+    let log = background::open_log(&Home::at(data_dir))?;
+    let mut command = process::ferrodex_command()?;
     command.args(launch.args).envs(launch.env).stdout(log.try_clone()?).stderr(log);
     if cfg!(windows) {
         // A logon task opens a console window, which would stay for as long as this process does.
         process::detach(&mut command).spawn().context("cannot start ferrodex")?;
         return Ok(ExitCode::SUCCESS);
     }
-    process::hand_over(command).await
+    process::exec(command).await
 }

@@ -1,24 +1,24 @@
-//! `ferrodex start`.
+//! `ferrodex start` runs the proxy, and points Codex at it until the proxy stops.
 
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use ferrodex_core::config::ResolvedConfig;
+use ferrodex_server::Options;
 
-use super::restore;
-use crate::clients::codex::plan::{Change, Situation};
-use crate::clients::codex::settings::Settings;
+use crate::clients::codex::config::CodexConfig;
+use crate::clients::codex::plan::{CodexPlanner, SettingChange};
 use crate::clients::codex::watcher::Watcher;
-use crate::clients::codex::wiring::Wiring;
-use crate::clients::codex::{Codex, HOW_TO_INSTALL, Login, catalog, wiring};
-use crate::daemon::instance::{Instance, Role};
-use crate::daemon::{instance, proxy};
+use crate::clients::codex::wiring::{self, ConfigEditor};
+use crate::clients::codex::{CodexInstall, CodexLogin, HOW_TO_INSTALL, catalog, restore};
+use crate::daemon::api::{self, HealthRoute};
+use crate::daemon::instance::{Instance, ProxyRole, StartMode};
+use crate::daemon::proxy;
 use crate::home::Home;
 use crate::terminal;
 
-const WITHOUT_WIRING: &str = "`ferrodex codex` runs Codex through ferrodex with no edit to that file";
-
-const CONNECTED: &str =
+const LAUNCHER_HINT: &str = "`ferrodex codex` runs Codex through ferrodex with no edit to that file";
+const STAYS_CONNECTED: &str =
     "Codex stays connected to a gateway. To wire it here, run `ferrodex disconnect`, then `ferrodex restart`.";
 
 #[derive(clap::Args)]
@@ -27,142 +27,165 @@ pub(crate) struct Args {
     #[arg(long)]
     port: Option<u16>,
 
-    /// Take over, until ferrodex stops, from another URL or provider that Codex's config names
+    /// Override another URL or provider in Codex's config, until ferrodex stops
     #[arg(long)]
     force: bool,
 
-    /// Says that a service manager runs this process
+    /// Marks this process as run by a service manager
     #[arg(long, hide = true)]
     service: bool,
 }
 
 pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
-    let codex = Codex::locate()?;
-    mend(home, &codex).await?;
-    let role = if args.service { Role::Service } else { Role::Start };
-    let (server, registration) = proxy::bind(home, args.port, role, args.force).await?;
-    let (instance, config) = (&registration.instance, server.config());
+    let codex = CodexInstall::locate()?;
+    ensure_no_other_proxy_wires_codex(home, &codex).await?;
+    undo_stale_wiring(home, &codex)?;
+
+    let role = if args.service { ProxyRole::Service } else { ProxyRole::Start };
+    let options = Options { port: args.port, wiring: wiring::probe(home), ..home.server_options() };
+    let (server, registration) = proxy::bind(home, options, StartMode { role, force: args.force }).await?;
+    let instance = &registration.instance;
+    let providers = providers_line(&server.config());
     let stop = proxy::stop_signal(&registration)?;
     let watcher = Watcher::spawn(&instance.id)?;
 
-    // The proxy serves while Codex is wired, and Codex is unwired before the proxy stops taking requests.
+    // The proxy serves for the whole time that Codex is wired, so Codex never points at a closed port.
     let outcome = proxy::serve_during(server, async {
-        let report = wire(home, &codex, instance, args.force).await?;
-        // A proxy keeps serving when nobody reads its output.
-        let _ = terminal::say(format_args!(
-            "ferrodex is listening on {}\n{}\n{report}",
-            instance.url(),
-            providers(&config)
-        ));
+        let report = wire_codex(home, &codex, instance).await?;
+        // The proxy keeps serving even if its output is closed.
+        let _ = terminal::print(format_args!("ferrodex is listening on {}\n{providers}\n{report}", instance.url()));
         stop.await;
-        restore::undo_for(home, &instance.id)
+        restore::undo_for_owner(home, &instance.id)
     })
     .await;
     drop(watcher);
-    let restored = outcome?.map(|file| format!(" {} is restored.", file.display()));
-    terminal::say(format_args!("ferrodex has stopped.{}", restored.unwrap_or_default()))?;
+    match outcome? {
+        Some(file) => terminal::print(format_args!("ferrodex has stopped. {} is restored.", file.display()))?,
+        None => terminal::print("ferrodex has stopped.")?,
+    }
     Ok(ExitCode::SUCCESS)
 }
 
-/// Clears away the wiring of a proxy that has ended, and refuses to take over from one that has not.
-async fn mend(home: &Home, codex: &Codex) -> Result<()> {
-    if let Some(running) = Instance::all(home)?.iter().find(|instance| instance.role != Role::Serve) {
-        bail!(proxy::already_running(running));
+async fn ensure_no_other_proxy_wires_codex(home: &Home, codex: &CodexInstall) -> Result<()> {
+    if let Some(running) = Instance::all(home)?.iter().find(|instance| instance.mode.role != ProxyRole::Serve) {
+        bail!(proxy::already_running_message(running));
     }
+    // A marked URL that this home has no record of was written from another home, whose proxy may still be running.
     let file = codex.config_file();
     if let Some(url) = wiring::marked_url(&file)?
         && let Ok(address) = url.trim_start_matches("http://").trim_end_matches("/v1").parse()
-        && Wiring::lock(home)?.journal().is_none()
-        && instance::ask(address, "healthz").await.is_some()
+        && ConfigEditor::lock(home)?.record().is_none()
+        && api::health(address, HealthRoute::Healthz, None).await.is_some()
     {
         bail!("{} is wired to a ferrodex with another home, at {url}; stop that one first", file.display());
-    }
-    let wiring = Wiring::lock(home)?;
-    if wiring.journal().is_none_or(|journal| !Instance::is_alive(home, &journal.owner)) {
-        for file in restore::undo_all(home, codex, &wiring)? {
-            terminal::note(format_args!("An earlier ferrodex left its settings in {}; removed them.", file.display()));
-        }
     }
     Ok(())
 }
 
-/// Wires Codex, and returns the lines that tell the user so.
-async fn wire(home: &Home, codex: &Codex, instance: &Instance, force: bool) -> Result<String> {
+/// Undoes the wiring that an earlier proxy left behind, as after a power cut.
+fn undo_stale_wiring(home: &Home, codex: &CodexInstall) -> Result<()> {
+    let editor = ConfigEditor::lock(home)?;
+    if editor.record().is_some_and(|record| Instance::is_alive(home, &record.owner)) {
+        return Ok(());
+    }
+    for file in restore::undo_all(home, codex, &editor)? {
+        terminal::eprint(format_args!("An earlier ferrodex left its settings in {}; removed them.", file.display()));
+    }
+    Ok(())
+}
+
+/// Points Codex at `instance` if that is possible, and returns the text to print.
+async fn wire_codex(home: &Home, codex: &CodexInstall, instance: &Instance) -> Result<String> {
     if !codex.is_installed() {
         return Ok(format!("Codex was not found, so nothing is wired: {HOW_TO_INSTALL}, then run `ferrodex restart`."));
     }
     if wiring::is_connected(home, codex) {
-        return Ok(CONNECTED.into());
+        return Ok(STAYS_CONNECTED.into());
     }
     if instance.needs_key {
         return Ok("Every client needs a key here, so Codex is not wired. Run `ferrodex connect` with one.".into());
     }
-    let (file, url) = (codex.config_file(), instance.url());
-    let settings = Settings::load(&file)?;
-    let mut situation = Situation::new(home, codex, &settings, codex.login(&settings), &url);
-    if let Some(key) = situation.conflict().filter(|_| !force) {
+    let file = codex.config_file();
+    let url = instance.url();
+    let config = CodexConfig::load(&file)?;
+    let mut planner = CodexPlanner::new(home, codex, &config, codex.login(&config), &url);
+    if !instance.mode.force
+        && let Some(key) = planner.conflicting_key()
+    {
         bail!(
             "{} sets {key}, so Codex already goes elsewhere; \
-             `ferrodex start --force` takes over until it stops, and {WITHOUT_WIRING}",
+             `ferrodex start --force` overrides that until it stops, and {LAUNCHER_HINT}",
             file.display()
         );
     }
-    if situation.needs_catalog() {
-        situation.catalog = catalog::snapshot(home, codex, &url).await;
+    if planner.needs_catalog() {
+        planner.catalog_file = catalog::write_or_warn(home, codex, &url).await;
     }
+    let changes = planner.local_changes();
 
-    let changes = situation.changes();
-    let wiring = Wiring::lock(home)?;
-    if wiring.journal().is_some() {
+    // Another command may have edited the config since the checks above, so they are repeated under the lock.
+    let editor = ConfigEditor::lock(home)?;
+    if editor.record().is_some() {
         bail!("another `ferrodex start` has just wired Codex; see `ferrodex status`");
     }
     if wiring::is_connected(home, codex) {
-        return Ok(CONNECTED.into());
+        return Ok(STAYS_CONNECTED.into());
     }
-    situation.remember_provider(home)?;
-    wiring.apply(&instance.id, &file, &changes).with_context(|| format!("cannot wire Codex; {WITHOUT_WIRING}"))?;
+    planner.record_provider_use(home, planner.local_provider())?;
+    editor.apply(&instance.id, &file, &changes).with_context(|| format!("cannot wire Codex; {LAUNCHER_HINT}"))?;
 
-    let mut lines = vec![format!("Codex:     {} in {}, until ferrodex stops", describe(&changes), file.display())];
-    lines.extend(caveats(&situation).into_iter().map(|caveat| format!("Note:      {caveat}")));
+    let mut lines =
+        vec![format!("Codex:     {} in {}, until ferrodex stops", describe_changes(&changes), file.display())];
+    lines.extend(caveats(&planner).into_iter().map(|caveat| format!("Note:      {caveat}")));
     lines.push("Next:      run `codex`, or restart the Codex app, and pick a model with /model. Ctrl-C stops.".into());
     Ok(lines.join("\n"))
 }
 
-fn providers(config: &ResolvedConfig) -> String {
-    let names: Vec<&str> = config.providers.keys().map(|name| &**name).collect();
+fn providers_line(config: &ResolvedConfig) -> String {
+    let names: Vec<&str> = config.providers.keys().map(String::as_str).collect();
     let hint = if names.iter().all(|name| *name == "openai") { " (add more with `ferrodex init`)" } else { "" };
-    format!("Providers: {}{hint}", if names.is_empty() { "none".to_owned() } else { names.join(", ") })
+    let list = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+    format!("Providers: {list}{hint}")
 }
 
-fn describe(changes: &[Change]) -> String {
-    let keys =
-        |set: bool| changes.iter().filter(|c| c.value.is_some() == set).map(Change::key).collect::<Vec<_>>().join(", ");
-    match keys(false) {
-        removed if removed.is_empty() => format!("set {}", keys(true)),
-        removed => format!("set {} and removed {removed}", keys(true)),
+fn describe_changes(changes: &[SettingChange]) -> String {
+    let mut set_keys = Vec::new();
+    let mut removed_keys = Vec::new();
+    for change in changes {
+        match change.value {
+            Some(_) => set_keys.push(change.dotted_key()),
+            None => removed_keys.push(change.dotted_key()),
+        }
+    }
+    if removed_keys.is_empty() {
+        format!("set {}", set_keys.join(", "))
+    } else {
+        format!("set {} and removed {}", set_keys.join(", "), removed_keys.join(", "))
     }
 }
 
-fn caveats(situation: &Situation) -> Vec<String> {
+/// The effects of the wiring that may surprise the user.
+fn caveats(planner: &CodexPlanner) -> Vec<String> {
     let mut caveats = Vec::new();
-    if situation.provider() != situation.current_provider() {
-        let why = if situation.login == Login::None { "Codex has no login, so it" } else { "Codex" };
-        let (now, before) = (situation.provider(), situation.current_provider());
+    let old_provider = planner.current_provider();
+    let new_provider = planner.local_provider();
+    if new_provider != old_provider {
+        let subject = if planner.login == CodexLogin::None { "Codex has no login, so it" } else { "Codex" };
         caveats.push(format!(
-            "{why} uses the provider `{now}`. Threads made with `{before}` are listed again after a stop."
+            "{subject} uses the provider `{new_provider}`. Threads made with `{old_provider}` are listed again after a stop."
         ));
     }
-    if situation.catalog.is_some() {
-        caveats.push(
-            "With an API key, Codex lists the models of this moment. After adding one, run `ferrodex restart`.".into(),
-        );
+    if planner.catalog_file.is_some() {
+        caveats
+            .push("With an API key, Codex's model list is fixed. After adding a model, run `ferrodex restart`.".into());
     }
-    if situation.users_catalog().is_some() {
+    if planner.users_catalog().is_some() {
         caveats.push("Your model_catalog_json hides routed models from Codex's picker. Remove it to list them.".into());
     }
-    if situation.has_opencodex_wiring() {
+    if planner.has_opencodex_settings() {
         caveats.push(
-            "OpenCodex's settings come back after a stop. `ferrodex restore --opencodex` removes them for good.".into(),
+            "OpenCodex's settings come back after a stop. `ferrodex restore --opencodex` removes them permanently."
+                .into(),
         );
     }
     caveats

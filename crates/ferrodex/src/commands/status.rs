@@ -1,165 +1,159 @@
-//! `ferrodex status`, for people, and `health` and `ready`, whose JSON and exit codes are OpenCodex's.
+//! `ferrodex status` shows the running proxies, the health of their providers, and where the clients point.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Result;
 use ferrodex_core::health::HealthReport;
 use ferrodex_core::log::display;
+use ferrodex_server::Wiring;
+use ferrodex_server::config::file;
 use jiff::{SignedDuration, Timestamp};
-use serde_json::json;
-use tokio::time::{Instant, sleep};
+use serde_json::{Value, json};
 
+use super::input::InstanceArgs;
 use crate::clients::claude;
-use crate::clients::codex::wiring::State;
-use crate::clients::codex::{Codex, wiring};
-use crate::clients::gateway::Connection;
-use crate::daemon::instance::{Instance, WAIT_POLL};
+use crate::clients::codex::CodexInstall;
+use crate::clients::codex::wiring::{self, WiringStatus};
+use crate::clients::gateway::connection::GatewayConnection;
+use crate::daemon::api::HealthResponse;
+use crate::daemon::instance::Instance;
 use crate::home::Home;
 use crate::terminal;
 
-/// The flags of the commands that act on a running proxy.
-#[derive(clap::Args)]
-pub(crate) struct Target {
-    /// Which proxy, when several run from this home
-    #[arg(long)]
-    pub(super) port: Option<u16>,
-
-    /// Print JSON
-    #[arg(long)]
-    pub(super) json: bool,
+/// Everything that the command reports.
+struct StatusReport {
+    proxies: Vec<ProxyStatus>,
+    gateway_url: Option<String>,
+    codex: WiringStatus,
+    /// Claude Code's settings file, if it is connected to a gateway.
+    claude_file: Option<PathBuf>,
 }
 
-impl Target {
-    pub(super) fn not_running(&self) -> String {
-        format!("ferrodex is not running{}.", self.port.map(|port| format!(" on port {port}")).unwrap_or_default())
-    }
-
-    /// Prints an answer in the form that was asked for. The exit code tells even if nobody reads it.
-    fn answer(&self, ok: bool, json: &serde_json::Value, words: String) -> ExitCode {
-        let _ = if self.json { terminal::json_line(json) } else { terminal::say(words) };
-        if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE }
-    }
+struct ProxyStatus {
+    instance: Instance,
+    /// `None` if the proxy does not answer.
+    health: Option<HealthResponse>,
 }
 
-#[derive(clap::Args)]
-pub(crate) struct ReadyArgs {
-    #[command(flatten)]
-    target: Target,
-
-    /// Wait until it is ready
-    #[arg(long)]
-    wait: bool,
-
-    /// How long to wait, from 1 to 300
-    #[arg(long, value_name = "SECONDS", requires = "wait", default_value_t = 45)]
-    #[arg(value_parser = clap::value_parser!(u64).range(1..=300))]
-    timeout: u64,
-}
-
-pub(crate) async fn status(target: Target, home: &Home) -> Result<ExitCode> {
-    let (mut lines, mut proxies, mut providers) = (Vec::new(), Vec::new(), Vec::new());
-    let keys =
-        ferrodex_server::config::file::read(&home.config_file()).map(|config| config.client_keys).unwrap_or_default();
-    let key = keys.iter().find(|key| key.grant.is_unscoped());
-    for instance in Instance::on(home, target.port)? {
-        let (url, pid, health) = (instance.url(), instance.pid, instance.ask_with("healthz", key).await);
-        lines.push(match &health {
-            Some(health) => {
-                let uptime = SignedDuration::try_from_secs_f64(health.uptime.floor()).unwrap_or_default();
-                format!("ferrodex {} is running at {url} (pid {pid}, up {uptime:#}).", health.version)
-            }
-            None => format!("ferrodex (pid {pid}) does not answer at {url}. Try `ferrodex restart`."),
-        });
-        proxies.push(json!({
-            "ok": health.is_some(), "pid": pid, "port": instance.address.port(), "url": url, "role": instance.role,
-            "version": health.as_ref().map(|health| &health.version), "uptime": health.as_ref().map(|health| health.uptime),
-            "providers": health.as_ref().map(|health| &health.providers),
-        }));
-        providers.extend(health.map(|health| health.providers).filter(|rows| !rows.is_empty()));
+pub(crate) async fn run(args: InstanceArgs, home: &Home) -> Result<ExitCode> {
+    let report = StatusReport {
+        proxies: query_proxies(home, args.port).await?,
+        gateway_url: GatewayConnection::load(home).map(|connection| connection.gateway.url),
+        codex: wiring::status(home, &CodexInstall::locate()?)?,
+        claude_file: claude::wiring::gateway_record(home).map(|record| record.file),
+    };
+    if args.json {
+        terminal::print_json(&report.to_json(home))?;
+        return Ok(ExitCode::SUCCESS);
     }
-    let gateway = Connection::load(home).map(|connection| connection.gateway.url);
-    match &gateway {
-        Some(url) => lines.push(format!("Connected to the gateway at {url}. To undo: ferrodex disconnect")),
-        None if lines.is_empty() => lines.push(format!("{} Start it with `ferrodex start`.", target.not_running())),
-        None => {}
-    }
-
-    let codex = Codex::locate()?;
-    let (state, file) = wiring::state(home, &codex)?;
-    let claude = claude::wiring::journal(home).map(|journal| journal.file);
-    let config = home.config_file();
-    if target.json {
-        let first = |key| proxies.first().map(|proxy| &proxy[key]);
-        terminal::json(&json!({
-            "running": !proxies.is_empty(), "pid": first("pid"), "port": first("port"), "proxies": proxies,
-            "providers": first("providers"),
-            "config": config.to_string_lossy(), "data": home.data_dir().to_string_lossy(),
-            "codex": {"wiring": state, "config": file.to_string_lossy()},
-            "claude": claude.map(|file| json!({"wiring": "connected", "config": file.to_string_lossy()})),
-            "gateway": gateway,
-        }))?;
-    } else {
-        lines.push(match state {
-            State::Wired => format!("Codex:  wired in {}", file.display()),
-            State::Connected => format!("Codex:  connected in {}", file.display()),
-            State::Unwired => "Codex:  not wired".to_owned(),
-            State::Stale => {
-                format!("Codex:  {} still names an earlier ferrodex. Run `ferrodex restore`.", file.display())
-            }
-        });
-        lines.extend(claude.map(|file| format!("Claude: connected in {}", file.display())));
-        lines.push(format!("Config: {}{}", config.display(), if config.exists() { "" } else { " (none yet)" }));
-        lines.extend(
-            crate::commands::output::read(home).err().map(|fault| format!("        It cannot be used: {fault}")),
-        );
-        lines.push(format!("Data:   {}", home.data_dir().display()));
-        terminal::say(lines.join("\n"))?;
-        providers.iter().try_for_each(|rows| show_providers(rows))?;
+    terminal::print(report.to_text(home, &args))?;
+    for health in report.proxies.iter().filter_map(|proxy| proxy.health.as_ref()) {
+        if !health.providers.is_empty() {
+            print_providers(&health.providers)?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn show_providers(rows: &[HealthReport]) -> Result<()> {
-    let now = Timestamp::now();
-    let cells = |row: &HealthReport| {
-        let key = row.key.as_deref().unwrap_or(display::NONE).to_owned();
-        let [answered, failed] = [row.successes, row.failures].map(display::number);
-        [row.provider.clone(), key, row.state_words(now), answered, failed, row.error_words(now)]
-    };
-    terminal::say("")?;
-    terminal::table(&["PROVIDER", "KEY", "STATE", "ANSWERED", "FAILED", "LAST ERROR"], rows.iter().map(cells))
-}
-
-pub(crate) async fn health(target: Target, home: &Home) -> Result<ExitCode> {
-    let found = Instance::healthy(home, target.port).await?.map(|(instance, _)| instance);
-    let (pid, port) = found.as_ref().map(|instance| (instance.pid, instance.address.port())).unzip();
-    let words = match &found {
-        Some(instance) => format!("ferrodex is healthy at {} (pid {}).", instance.url(), instance.pid),
-        None => target.not_running(),
-    };
-    Ok(target.answer(found.is_some(), &json!({"ok": found.is_some(), "pid": pid, "port": port}), words))
-}
-
-pub(crate) async fn ready(args: ReadyArgs, home: &Home) -> Result<ExitCode> {
-    let deadline = Instant::now() + Duration::from_secs(if args.wait { args.timeout } else { 0 });
-    loop {
-        let mut found = None;
-        if let Some(instance) = Instance::on(home, args.target.port)?.into_iter().next() {
-            found = instance.ask("readyz").await.map(|health| (instance, health));
-        }
-        let status = found.as_ref().map_or("unreachable", |(_, health)| health.status.as_str());
-        if matches!(status, "ready" | "failed") || Instant::now() >= deadline {
-            let (pid, port) = found.as_ref().map(|(instance, _)| (instance.pid, instance.address.port())).unzip();
-            let ready = status == "ready";
-            let words =
-                if ready { "ferrodex is ready.".to_owned() } else { format!("ferrodex is not ready: {status}.") };
-            return Ok(args.target.answer(
-                ready,
-                &json!({"ready": ready, "status": status, "pid": pid, "port": port}),
-                words,
-            ));
-        }
-        sleep(WAIT_POLL).await;
+async fn query_proxies(home: &Home, port: Option<u16>) -> Result<Vec<ProxyStatus>> {
+    // A proxy that listens beyond loopback reports on its providers only if the request carries a client key.
+    let client_keys = file::read(&home.config_file()).map(|config| config.client_keys).unwrap_or_default();
+    let key = client_keys.iter().find(|key| key.grant.is_unscoped());
+    let mut proxies = Vec::new();
+    for instance in Instance::on_port(home, port)? {
+        let health = instance.health(key).await;
+        proxies.push(ProxyStatus { instance, health });
     }
+    Ok(proxies)
+}
+
+impl StatusReport {
+    fn to_json(&self, home: &Home) -> Value {
+        let proxies: Vec<Value> = self.proxies.iter().map(ProxyStatus::to_json).collect();
+        let of_first_proxy = |field| proxies.first().map(|proxy| &proxy[field]);
+        let claude =
+            self.claude_file.as_ref().map(|file| json!({"wiring": "connected", "config": file.to_string_lossy()}));
+        json!({
+            "running": !proxies.is_empty(),
+            "pid": of_first_proxy("pid"),
+            "port": of_first_proxy("port"),
+            "proxies": proxies,
+            "providers": of_first_proxy("providers"),
+            "config": home.config_file().to_string_lossy(),
+            "data": home.data_dir().to_string_lossy(),
+            "codex": {"wiring": self.codex.state, "config": self.codex.file.to_string_lossy()},
+            "claude": claude,
+            "gateway": self.gateway_url,
+        })
+    }
+
+    fn to_text(&self, home: &Home, args: &InstanceArgs) -> String {
+        let mut lines: Vec<String> = self.proxies.iter().map(ProxyStatus::to_text).collect();
+        if let Some(url) = &self.gateway_url {
+            lines.push(format!("Connected to the gateway at {url}. To undo: ferrodex disconnect"));
+        } else if self.proxies.is_empty() {
+            lines.push(format!("{} Start it with `ferrodex start`.", args.not_running_message()));
+        }
+        let codex_file = self.codex.file.display();
+        lines.push(match self.codex.state {
+            Wiring::Wired => format!("Codex:  wired in {codex_file}"),
+            Wiring::Connected => format!("Codex:  connected in {codex_file}"),
+            Wiring::Unwired => "Codex:  not wired".to_owned(),
+            Wiring::Stale => format!("Codex:  {codex_file} still names an earlier ferrodex. Run `ferrodex restore`."),
+        });
+        if let Some(file) = &self.claude_file {
+            lines.push(format!("Claude: connected in {}", file.display()));
+        }
+        let config_file = home.config_file();
+        let remark = if config_file.exists() { "" } else { " (none yet)" };
+        lines.push(format!("Config: {}{remark}", config_file.display()));
+        if let Err(error) = home.read_config() {
+            lines.push(format!("        It cannot be used: {error}"));
+        }
+        lines.push(format!("Data:   {}", home.data_dir().display()));
+        lines.join("\n")
+    }
+}
+
+impl ProxyStatus {
+    fn to_json(&self) -> Value {
+        let health = self.health.as_ref();
+        json!({
+            "ok": health.is_some(),
+            "pid": self.instance.pid,
+            "port": self.instance.address.port(),
+            "url": self.instance.url(),
+            "role": self.instance.mode.role,
+            "version": health.map(|health| &health.version),
+            "uptime": health.map(|health| health.uptime),
+            "providers": health.map(|health| &health.providers),
+        })
+    }
+
+    fn to_text(&self) -> String {
+        let url = self.instance.url();
+        let pid = self.instance.pid;
+        let Some(health) = &self.health else {
+            return format!("ferrodex (pid {pid}) does not answer at {url}. Try `ferrodex restart`.");
+        };
+        let uptime = SignedDuration::try_from_secs_f64(health.uptime.floor()).unwrap_or_default();
+        format!("ferrodex {} is running at {url} (pid {pid}, up {uptime:#}).", health.version)
+    }
+}
+
+fn print_providers(reports: &[HealthReport]) -> Result<()> {
+    let now = Timestamp::now();
+    let cells = |report: &HealthReport| {
+        [
+            report.provider.clone(),
+            report.key.as_deref().unwrap_or(display::NONE).to_owned(),
+            report.state_words(now),
+            display::number(report.successes),
+            display::number(report.failures),
+            report.error_words(now),
+        ]
+    };
+    terminal::print("")?;
+    terminal::print_table(&["PROVIDER", "KEY", "STATE", "ANSWERED", "FAILED", "LAST ERROR"], reports.iter().map(cells))
 }

@@ -1,8 +1,8 @@
-//! `ferrodex usage`: tokens and cost, summed by the groups that were asked for.
+//! `ferrodex usage` sums up tokens and cost by group, and prints them as a table, JSON or CSV.
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use ferrodex_core::log::display;
 use ferrodex_core::log::display::NONE;
@@ -10,25 +10,25 @@ use ferrodex_core::log::usage::{Plan, Totals};
 use ferrodex_store::latest::Seen;
 use ferrodex_store::totals::{Dimension, Group, Selection};
 use jiff::Timestamp;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use crate::commands::time::Moment;
+use super::time::TimeRange;
 use crate::home::Home;
 use crate::terminal;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// What to group by; give several with commas
+    /// What to group by; separate several with commas
     #[arg(long, value_enum, value_name = "GROUP", value_delimiter = ',', default_value = "model", ignore_case = true)]
-    by: Vec<By>,
+    by: Vec<GroupBy>,
 
     /// From this time: today, yesterday, 12h, 7d or 2026-03-31
-    #[arg(long, value_name = "TIME", value_parser = Moment::parse, default_value = "30d")]
-    since: Moment,
+    #[arg(long, value_name = "TIME", value_parser = TimeRange::parse, default_value = "30d")]
+    since: TimeRange,
 
     /// Up to this time, or through this day
-    #[arg(long, value_name = "TIME", value_parser = Moment::parse)]
-    until: Option<Moment>,
+    #[arg(long, value_name = "TIME", value_parser = TimeRange::parse)]
+    until: Option<TimeRange>,
 
     /// All usage, however old
     #[arg(long, conflicts_with_all = ["since", "until"])]
@@ -48,7 +48,7 @@ pub(crate) struct Args {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum By {
+enum GroupBy {
     Hour,
     Day,
     Month,
@@ -61,60 +61,85 @@ enum By {
     Thread,
 }
 
-impl By {
-    fn describe(&self) -> (&'static str, Dimension) {
+impl GroupBy {
+    /// The name of the JSON field and of the CSV column.
+    fn name(self) -> &'static str {
         match self {
-            Self::Hour => ("hour", Dimension::Hour),
-            Self::Day => ("day", Dimension::Day),
-            Self::Month => ("month", Dimension::Month),
-            Self::Provider => ("provider", Dimension::Provider),
-            Self::Model => ("model", Dimension::Model),
-            Self::Key => ("key", Dimension::Key),
-            Self::ProviderKey => ("providerKey", Dimension::ProviderKey),
-            Self::Thread => ("thread", Dimension::Thread),
+            Self::Hour => "hour",
+            Self::Day => "day",
+            Self::Month => "month",
+            Self::Provider => "provider",
+            Self::Model => "model",
+            Self::Key => "key",
+            Self::ProviderKey => "providerKey",
+            Self::Thread => "thread",
+        }
+    }
+
+    fn dimension(self) -> Dimension {
+        match self {
+            Self::Hour => Dimension::Hour,
+            Self::Day => Dimension::Day,
+            Self::Month => Dimension::Month,
+            Self::Provider => Dimension::Provider,
+            Self::Model => Dimension::Model,
+            Self::Key => Dimension::Key,
+            Self::ProviderKey => Dimension::ProviderKey,
+            Self::Thread => Dimension::Thread,
         }
     }
 }
 
 pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
-    let (names, by): (Vec<&str>, Vec<Dimension>) = args.by.iter().map(By::describe).unzip();
+    let label_names: Vec<&str> = args.by.iter().map(|by| by.name()).collect();
+    let dimensions: Vec<Dimension> = args.by.iter().map(|by| by.dimension()).collect();
     let selection = Selection {
         since: (!args.all).then(|| args.since.start.timestamp()),
         until: args.until.as_ref().map(|until| until.end.timestamp()),
-        threads: args.thread.map(|thread| vec![thread]),
+        threads: args.thread.clone().map(|thread| vec![thread]),
     };
     if let Some((since, until)) = selection.since.zip(selection.until) {
-        anyhow::ensure!(since < until, "the range ends before it starts; give an earlier --since (the default is 30d)");
+        ensure!(since < until, "the range ends before it starts; give an earlier --since (the default is 30d)");
     }
-    let (groups, plans): (Vec<Group>, Vec<Seen<Plan>>) =
-        home.with_database(async |store| Ok((store.usage(&selection, &by).await?, store.plans().await?))).await?;
+    let (groups, plans): (Vec<Group>, Vec<Seen<Plan>>) = home
+        .with_database(async |database| Ok((database.usage(&selection, &dimensions).await?, database.plans().await?)))
+        .await?;
     let total: Totals = groups.iter().map(|group| &group.totals).sum();
     if args.json {
-        let row = |group: &Group| -> Map<String, Value> {
-            let labels = names.iter().zip(&group.labels).map(|(name, label)| (*name, json!(label)));
-            labels.chain(figures(&group.totals)).map(|(name, value)| (name.to_owned(), value)).collect()
-        };
-        terminal::json(&json!({
-            "since": selection.since, "until": selection.until, "groups": groups.iter().map(row).collect::<Vec<_>>(),
-            "total": Value::from_iter(figures(&total)), "plans": plans,
+        terminal::print_json(&json!({
+            "since": selection.since,
+            "until": selection.until,
+            "groups": groups.iter().map(|group| group_json(&label_names, group)).collect::<Vec<_>>(),
+            "total": Value::from_iter(figures(&total)),
+            "plans": plans,
         }))?;
     } else if args.csv {
-        print_csv(&names, &groups)?;
+        print_csv(&label_names, &groups)?;
     } else {
-        let range = match (args.all, args.until) {
-            (true, _) => "so far".to_owned(),
-            (_, None) => format!("since {}", args.since.start.strftime("%F %H:00")),
-            (_, Some(until)) => {
-                format!("from {} to {}", args.since.start.strftime("%F %H:00"), until.end.strftime("%F %R"))
-            }
-        };
-        print_table(&names, &groups, &total, &range)?;
+        print_table(&label_names, &groups, &total, &describe_range(&args))?;
         print_plans(&plans)?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// The members of a JSON row, which are also the columns of the CSV.
+/// Describes the selected time range. Its start is shown to the hour.
+fn describe_range(args: &Args) -> String {
+    if args.all {
+        return "so far".to_owned();
+    }
+    let since = args.since.start.strftime("%F %H:00");
+    match &args.until {
+        Some(until) => format!("from {since} to {}", until.end.strftime("%F %R")),
+        None => format!("since {since}"),
+    }
+}
+
+fn group_json(label_names: &[&str], group: &Group) -> Value {
+    let labels = label_names.iter().zip(&group.labels).map(|(name, label)| (*name, json!(label)));
+    labels.chain(figures(&group.totals)).collect()
+}
+
+/// The numeric fields of a JSON row, which are also columns of the CSV.
 fn figures(totals: &Totals) -> [(&'static str, Value); 13] {
     let rounded = |figure: Option<f64>| json!(figure.map(|figure| (figure * 1e9).round() / 1e9));
     [
@@ -135,7 +160,7 @@ fn figures(totals: &Totals) -> [(&'static str, Value); 13] {
 }
 
 fn print_csv(names: &[&str], groups: &[Group]) -> Result<()> {
-    terminal::say([names, &figures(&Totals::default()).map(|(name, _)| name)].concat().join(","))?;
+    terminal::print([names, &figures(&Totals::default()).map(|(name, _)| name)].concat().join(","))?;
     for Group { labels, totals, .. } in groups {
         let figures = figures(totals).map(|(name, figure)| match figure {
             // A spreadsheet would take an empty cell for 0.
@@ -143,7 +168,7 @@ fn print_csv(names: &[&str], groups: &[Group]) -> Result<()> {
             Value::Null => String::new(),
             figure => figure.to_string(),
         });
-        terminal::say(labels.iter().map(|label| csv_text(label)).chain(figures).collect::<Vec<_>>().join(","))?;
+        terminal::print(labels.iter().map(|label| csv_text(label)).chain(figures).collect::<Vec<_>>().join(","))?;
     }
     Ok(())
 }
@@ -151,44 +176,58 @@ fn print_csv(names: &[&str], groups: &[Group]) -> Result<()> {
 /// A field that a spreadsheet shows as text, and never runs as a formula.
 fn csv_text(text: &str) -> String {
     let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    format!("\"{guard}{}\"", terminal::one_line(text).replace('"', "\"\""))
+    format!("\"{guard}{}\"", terminal::single_line(text).replace('"', "\"\""))
 }
 
-fn print_table(names: &[&str], groups: &[Group], total: &Totals, range: &str) -> Result<()> {
+fn print_table(label_names: &[&str], groups: &[Group], total: &Totals, range: &str) -> Result<()> {
     if groups.is_empty() {
-        return terminal::say(format_args!("No usage {range}."));
+        return terminal::print(format_args!("No usage {range}."));
     }
-    let names: Vec<String> = names.iter().map(|name| name.replace("Key", " key").to_uppercase()).collect();
-    let figures = ["REQUESTS", "FAILED", "INPUT", "CACHED", "HITS", "OUTPUT", "REASONING", "COST"];
-    let header: Vec<&str> = names.iter().map(String::as_str).chain(figures).collect();
-    let row = |labels: Vec<&str>, totals: &Totals| -> Vec<String> {
-        let Totals { requests, failed, input, cached, output, reasoning, .. } = *totals;
-        (labels.into_iter().map(str::to_owned))
-            .chain([requests, failed].map(display::number))
-            .chain([display::brief(input), display::brief(cached), display::percent(totals.cache_hit_rate())])
-            .chain([display::brief(output), display::brief(reasoning), totals.cost_words()])
-            .collect()
-    };
-    let rows = groups.iter().map(|Group { labels, totals, .. }| {
-        row(labels.iter().map(|label| if label.is_empty() { NONE } else { label }).collect(), totals)
-    });
-    let last = row((0..names.len()).map(|at| if at == 0 { "Total" } else { "" }).collect(), total);
-    terminal::say(format_args!("Usage {range}\n"))?;
-    terminal::table(&header, rows.chain([last]))?;
+    // This turns `providerKey` into `PROVIDER KEY`.
+    let label_titles: Vec<String> = label_names.iter().map(|name| name.replace("Key", " key").to_uppercase()).collect();
+    let figure_titles = ["REQUESTS", "FAILED", "INPUT", "CACHED", "HITS", "OUTPUT", "REASONING", "COST"];
+    let header: Vec<&str> = label_titles.iter().map(String::as_str).chain(figure_titles).collect();
+
+    let mut rows = Vec::new();
+    for group in groups {
+        let labels = group.labels.iter().map(|label| if label.is_empty() { NONE } else { label });
+        rows.push(table_row(labels, &group.totals));
+    }
+    let total_labels = (0..label_names.len()).map(|index| if index == 0 { "Total" } else { "" });
+    rows.push(table_row(total_labels, total));
+    terminal::print(format_args!("Usage {range}\n"))?;
+    terminal::print_table(&header, rows)?;
     if total.unpriced > 0 {
         let requests = display::counted(total.unpriced, "request");
-        terminal::say(format_args!("\nThe cost of {requests} is unknown. A provider's `modelCosts` sets its prices."))?;
+        terminal::print(format_args!(
+            "\nThe cost of {requests} is unknown. A provider's `modelCosts` sets its prices."
+        ))?;
     }
     Ok(())
 }
 
+fn table_row<'a>(labels: impl Iterator<Item = &'a str>, totals: &Totals) -> Vec<String> {
+    let figures = [
+        display::number(totals.requests),
+        display::number(totals.failed),
+        display::brief(totals.input),
+        display::brief(totals.cached),
+        display::percent(totals.cache_hit_rate()),
+        display::brief(totals.output),
+        display::brief(totals.reasoning),
+        totals.cost_words(),
+    ];
+    labels.map(str::to_owned).chain(figures).collect()
+}
+
+/// Prints how much of each ChatGPT plan's limits was used when the plan was last seen.
 fn print_plans(plans: &[Seen<Plan>]) -> Result<()> {
     let now = Timestamp::now();
     for Seen { seen_at, what: plan } in plans {
         let account = if plans.len() > 1 { format!(" of account {}", plan.account) } else { String::new() };
-        terminal::say(format_args!("\nChatGPT plan{account}, as seen {}", display::relative(*seen_at, now)))?;
+        terminal::print(format_args!("\nChatGPT plan{account}, as seen {}", display::relative(*seen_at, now)))?;
         for window in &plan.windows {
-            terminal::say(format_args!("  {}: {}", window.name(), window.words(now)))?;
+            terminal::print(format_args!("  {}: {}", window.name(), window.words(now)))?;
         }
     }
     Ok(())

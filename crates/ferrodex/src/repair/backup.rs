@@ -1,53 +1,66 @@
-//! A thread's file as it was before each repair.
+//! Saves a thread's file before each repair, and undoes repairs.
 //!
-//! `backups/threads/NAME/` holds, for the Nth repair, a plain copy `N.jsonl` (or `N.jsonl.zst`) and `N.json`, which
-//! says what the repair wrote. Codex only appends, so what follows that is newer, and an undo keeps it.
+//! For the Nth repair of a thread, `backups/threads/NAME/` holds an exact copy of the file, `N.jsonl` or `N.jsonl.zst`,
+//! and a record of what the repair wrote, `N.json`. Codex only appends to a thread, so anything after the repaired part
+//! is a later turn, and an undo keeps it.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use ferrodex_server::atomic::{self, Mode};
 use serde::{Deserialize, Serialize};
 
-use super::threads::{self, Thread, Threads};
-use crate::atomic::{self, Mode};
+use super::DamageReport;
+use super::threads::{self, ThreadFile, ThreadFiles};
 use crate::home::Home;
 
-/// A stored format.
+/// The stored format of `N.json`.
 #[derive(Serialize, Deserialize)]
-struct Repair {
+struct RepairRecord {
+    /// Whether the copy is compressed.
     compressed: bool,
-    grew: bool,
-    wrote: Fingerprint,
+    /// Whether the repair made some line longer.
+    #[serde(rename = "grew")]
+    line_grew: bool,
+    /// The thread's uncompressed content right after the repair.
+    #[serde(rename = "wrote")]
+    repaired_content: ContentFingerprint,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Fingerprint {
+/// The length and hash of a thread's content.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(super) struct ContentFingerprint {
     length: u64,
     blake3: String,
 }
 
-/// Takes the fingerprint of all that is written through it.
-pub(super) struct Fingerprinting<W>(W, blake3::Hasher);
+/// Computes the fingerprint of everything that is written through it.
+pub(super) struct FingerprintWriter<W> {
+    inner: W,
+    hasher: blake3::Hasher,
+}
 
-impl<W> Fingerprinting<W> {
-    pub(super) fn new(writer: W) -> Self {
-        Self(writer, blake3::Hasher::new())
+impl<W> FingerprintWriter<W> {
+    pub(super) fn new(inner: W) -> Self {
+        Self { inner, hasher: blake3::Hasher::new() }
     }
 
-    pub(super) fn finish(self) -> Fingerprint {
-        Fingerprint { length: self.1.count(), blake3: self.1.finalize().to_string() }
+    pub(super) fn finish(self) -> ContentFingerprint {
+        ContentFingerprint { length: self.hasher.count(), blake3: self.hasher.finalize().to_string() }
     }
 }
 
-impl<W: Write> Write for Fingerprinting<W> {
+impl<W: Write> Write for FingerprintWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes).inspect(|count| _ = self.1.update(&bytes[..*count]))
+        let count = self.inner.write(bytes)?;
+        self.hasher.update(&bytes[..count]);
+        Ok(count)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        self.inner.flush()
     }
 }
 
@@ -55,70 +68,90 @@ pub(crate) fn folder(home: &Home) -> PathBuf {
     home.data_dir().join("backups").join("threads")
 }
 
-pub(crate) fn exists(home: &Home, thread: &Thread) -> bool {
-    count(home, thread) > 0
+/// Whether the thread has a repair that can be undone.
+pub(crate) fn exists(home: &Home, thread: &ThreadFile) -> bool {
+    count_backups(home, thread) > 0
 }
 
-fn note(home: &Home, thread: &Thread, number: usize) -> PathBuf {
+fn record_path(home: &Home, thread: &ThreadFile, number: usize) -> PathBuf {
     folder(home).join(&thread.name).join(format!("{number}.json"))
 }
 
-fn copy_beside(note: &Path, compressed: bool) -> PathBuf {
-    note.with_extension(if compressed { "jsonl.zst" } else { "jsonl" })
+fn copy_path(record_path: &Path, compressed: bool) -> PathBuf {
+    record_path.with_extension(if compressed { "jsonl.zst" } else { "jsonl" })
 }
 
-fn count(home: &Home, thread: &Thread) -> usize {
-    (1..).take_while(|number| note(home, thread, *number).exists()).count()
+fn count_backups(home: &Home, thread: &ThreadFile) -> usize {
+    (1..).take_while(|number| record_path(home, thread, *number).exists()).count()
 }
 
-/// A backup for a repair that is under way. It is removed if that fails.
-pub(super) struct Draft {
-    note: PathBuf,
+/// Removes one backup, and its folder if that leaves the folder empty.
+fn remove_backup(record_path: &Path, copy_path: &Path) {
+    let _ = fs::remove_file(record_path);
+    let _ = fs::remove_file(copy_path);
+    if let Some(folder) = record_path.parent() {
+        let _ = fs::remove_dir(folder);
+    }
+}
+
+/// The backup for a repair that is under way. Dropping it removes the backup, unless [`Self::keep`] was called.
+pub(super) struct PendingBackup {
+    record_path: PathBuf,
     compressed: bool,
+    keep: bool,
 }
 
-impl Draft {
-    pub(super) fn take(home: &Home, thread: &Thread) -> Result<Self> {
-        let (note, compressed) = (note(home, thread, count(home, thread) + 1), threads::is_compressed(&thread.file));
-        let copy = |file: &mut File| io::copy(&mut File::open(&thread.file)?, file);
-        atomic::write_with(&copy_beside(&note, compressed), Mode::Private, copy)?;
-        Ok(Self { note, compressed })
+impl PendingBackup {
+    /// Copies the thread's file.
+    pub(super) fn create(home: &Home, thread: &ThreadFile) -> Result<Self> {
+        let record_path = record_path(home, thread, count_backups(home, thread) + 1);
+        let compressed = threads::is_compressed(&thread.path);
+        let copy_thread = |copy: &mut File| io::copy(&mut File::open(&thread.path)?, copy);
+        atomic::write_with(&copy_path(&record_path, compressed), Mode::Private, copy_thread)?;
+        Ok(Self { record_path, compressed, keep: false })
     }
 
-    /// Call it before the thread is replaced, so that no crash leaves a repair that cannot be undone.
-    pub(super) fn describe(&self, wrote: &Fingerprint, grew: bool) -> Result<()> {
-        let repair = Repair { compressed: self.compressed, grew, wrote: wrote.clone() };
-        Ok(atomic::write(&self.note, &serde_json::to_vec(&repair)?, Mode::Private)?)
+    /// Records what the repair wrote. Call this before the thread is replaced, so that a crash cannot leave a repair
+    /// that cannot be undone.
+    pub(super) fn write_record(&self, repaired_content: ContentFingerprint, report: &DamageReport) -> Result<()> {
+        let record = RepairRecord { compressed: self.compressed, line_grew: report.line_grows, repaired_content };
+        Ok(atomic::write(&self.record_path, &serde_json::to_vec(&record)?, Mode::Private)?)
     }
 
-    pub(super) fn keep(self) {
-        std::mem::forget(self);
+    pub(super) fn keep(mut self) {
+        self.keep = true;
     }
 }
 
-impl Drop for Draft {
+impl Drop for PendingBackup {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.note);
-        let _ = fs::remove_file(copy_beside(&self.note, self.compressed));
-        let _ = self.note.parent().map(fs::remove_dir);
+        if !self.keep {
+            remove_backup(&self.record_path, &copy_path(&self.record_path, self.compressed));
+        }
     }
 }
 
-/// Takes back the latest repair of `thread`, and keeps the turns that came after it.
-pub(crate) fn undo(home: &Home, threads: &Threads, thread: &Thread, on_read: impl FnMut(usize)) -> Result<()> {
+/// Undoes the latest repair of `thread`, keeps the turns that came after it, and removes its backup.
+pub(crate) fn undo(home: &Home, threads: &ThreadFiles, thread: &ThreadFile, on_read: impl FnMut(usize)) -> Result<()> {
     let _lock = threads.lock(thread)?;
-    let note = note(home, thread, count(home, thread));
-    let repair: Repair = serde_json::from_slice(&fs::read(&note)?).with_context(|| note.display().to_string())?;
-    let copy = copy_beside(&note, repair.compressed);
-    let by_hand = format!("its backup is {}", copy.display());
-    ensure!(!(repair.grew && threads.is_forked(thread)), "its forks count on its present length; {by_hand}");
-    thread.replace(|restored| {
-        let (mut current, mut start) = (thread.read(on_read)?, Fingerprinting::new(io::sink()));
-        io::copy(&mut current.by_ref().take(repair.wrote.length), &mut start)?;
-        ensure!(start.finish() == repair.wrote, "it has been rewritten since its repair; {by_hand}");
-        io::copy(&mut threads::open(&copy, |_| {})?.chain(current), restored)?;
+    let record_path = record_path(home, thread, count_backups(home, thread));
+    let record: RepairRecord =
+        serde_json::from_slice(&fs::read(&record_path)?).with_context(|| record_path.display().to_string())?;
+    let copy_path = copy_path(&record_path, record.compressed);
+    let backup_hint = format!("its backup is {}", copy_path.display());
+    ensure!(!(record.line_grew && threads.has_forks(thread)), "its forks depend on its current length; {backup_hint}");
+
+    thread.replace(|writer| {
+        // The file must still start with what the repair wrote. Reading that part leaves `current` at the later turns.
+        let mut current = thread.read(on_read)?;
+        let mut prefix = FingerprintWriter::new(io::sink());
+        io::copy(&mut current.by_ref().take(record.repaired_content.length), &mut prefix)?;
+        ensure!(prefix.finish() == record.repaired_content, "it has been rewritten since its repair; {backup_hint}");
+
+        let original = threads::open(&copy_path, |_| {})?;
+        io::copy(&mut original.chain(current), writer)?;
         Ok(())
     })?;
-    drop(Draft { note, compressed: repair.compressed });
+    remove_backup(&record_path, &copy_path);
     Ok(())
 }

@@ -1,4 +1,6 @@
-//! The files in which Codex keeps its threads: one record to a line, perhaps compressed.
+//! Finds, reads and replaces the files in which Codex keeps its threads.
+//!
+//! A file has one JSON record on each line, and may be compressed with zstd. Its first record describes the thread.
 
 use std::ffi::OsStr;
 use std::fs::{self, File, TryLockError};
@@ -6,126 +8,154 @@ use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use ferrodex_server::atomic::{self, Mode};
 use ferrodex_wire::json::Document;
 
-use crate::atomic::{self, Mode};
-use crate::clients::codex::Codex;
+use crate::clients::codex::CodexInstall;
 
-/// The providers whose threads reach OpenAI once the proxy is gone. Any other has rules of its own.
-const OUR_PROVIDERS: [&str; 3] = ["openai", "ferrodex", "opencodex"];
-const MAX_FIRST_LINE: u64 = 16 << 20;
-/// A shorter start of an id says only on which days the thread began.
-const SHORTEST_ID: usize = 8;
+/// The Codex providers whose threads go to OpenAI once the proxy is gone. Other providers have their own rules about
+/// what a history may hold.
+const OPENAI_PROVIDERS: [&str; 3] = ["openai", "ferrodex", "opencodex"];
+const MAX_FIRST_LINE_BYTES: u64 = 16 << 20;
+const BUFFER_BYTES: usize = 1 << 16;
+/// An id starts with a timestamp, so a shorter prefix would say only roughly when the thread began.
+const MIN_ID_PREFIX_CHARS: usize = 8;
 
-pub(crate) struct Thread {
+/// The file of one Codex thread.
+pub(crate) struct ThreadFile {
     pub(crate) id: String,
-    pub(crate) file: PathBuf,
-    /// On disk.
+    pub(crate) path: PathBuf,
+    /// The size on disk, in bytes.
     pub(crate) size: u64,
-    /// The file's name less its extensions, which stays when Codex archives or compresses it.
+    /// The file's name without its extensions. It stays the same when Codex archives or compresses the file.
     pub(super) name: String,
+    /// The Codex provider that the thread is pinned to.
     provider: Option<String>,
-    /// The root thread, if this is a sub-agent's.
-    session: Option<String>,
+    /// The id of the root thread. It differs from `id` if this is a sub-agent's thread.
+    root_id: Option<String>,
     /// If this is a fork, the id in the name of the file that holds its earlier history.
-    base: Option<String>,
+    base_id: Option<String>,
 }
 
-pub(crate) struct Threads {
+/// All of Codex's thread files, archived ones included, from oldest to newest.
+pub(crate) struct ThreadFiles {
     codex_home: PathBuf,
-    all: Vec<Thread>,
+    all: Vec<ThreadFile>,
 }
 
-impl Threads {
-    pub(super) fn find(codex: &Codex) -> Result<Self> {
+impl ThreadFiles {
+    pub(super) fn find(codex: &CodexInstall) -> Result<Self> {
         let mut all = Vec::new();
         for folder in ["sessions", "archived_sessions"].map(|name| codex.home.join(name)) {
             collect(&folder, &mut all).with_context(|| format!("cannot read {}", folder.display()))?;
         }
-        all.sort_by(|a, b| a.name.cmp(&b.name));
+        all.sort_by(|left, right| left.name.cmp(&right.name));
         Ok(Self { codex_home: codex.home.clone(), all })
     }
 
-    pub(crate) fn all(&self) -> &[Thread] {
+    pub(crate) fn all(&self) -> &[ThreadFile] {
         &self.all
     }
 
-    /// Those that OpenAI's rules apply to.
-    pub(crate) fn ours(&self) -> impl Iterator<Item = &Thread> {
-        self.all.iter().filter(|thread| thread.provider.as_deref().is_none_or(|id| OUR_PROVIDERS.contains(&id)))
+    /// The threads that plain Codex would send to OpenAI.
+    pub(crate) fn openai_threads(&self) -> impl Iterator<Item = &ThreadFile> {
+        self.all.iter().filter(|thread| thread.provider.as_deref().is_none_or(|id| OPENAI_PROVIDERS.contains(&id)))
     }
 
-    /// All that resuming a thread may read: its own file, its sub-agents', and those that they were forked from.
-    pub(crate) fn named(&self, wanted: &str) -> Result<Vec<&Thread>> {
-        let (start, file) = (wanted.trim().to_ascii_lowercase(), Path::new(wanted).file_name());
-        let is_named = |thread: &&Thread| {
-            (start.len() >= SHORTEST_ID && thread.id.starts_with(&start))
-                || thread.id == start
-                || thread.file.file_name() == file
-        };
-        let mut ids: Vec<&str> = self.all.iter().filter(is_named).map(|thread| &*thread.id).collect();
-        ids.sort_unstable();
-        ids.dedup();
-        let id = match ids[..] {
-            [id] => id,
-            [] => {
-                bail!("{} has no thread `{wanted}`; `ferrodex repair` lists those in need", self.codex_home.display())
-            }
-            _ => bail!("several threads start with `{wanted}`: {}", ids.join(", ")),
-        };
-        let family = self.all.iter().filter(|thread| thread.id == id || thread.session.as_deref() == Some(id));
-        let mut found: Vec<&Thread> = family.flat_map(|thread| self.lineage(thread)).collect();
-        found.sort_by_key(|thread| (&thread.name, &thread.file));
-        found.dedup_by_key(|thread| &thread.file);
+    /// Every file that Codex may read to resume the thread that `query` names: its own, its sub-agents', and those that
+    /// any of these were forked from.
+    pub(crate) fn needed_to_resume(&self, query: &str) -> Result<Vec<&ThreadFile>> {
+        let id = self.resolve_id(query)?;
+        let with_agents = self.all.iter().filter(|thread| thread.id == id || thread.root_id.as_deref() == Some(id));
+        let mut found: Vec<&ThreadFile> = with_agents.flat_map(|thread| self.lineage(thread)).collect();
+        found.sort_by_key(|thread| (&thread.name, &thread.path));
+        found.dedup_by_key(|thread| &thread.path);
         Ok(found)
     }
 
-    /// `thread`, then each file that holds earlier history of it.
-    fn lineage<'a>(&'a self, thread: &'a Thread) -> impl Iterator<Item = &'a Thread> {
-        let base = |fork: &&Thread| self.all.iter().find(|thread| fork.is_fork_of(thread));
-        std::iter::successors(Some(thread), move |fork| fork.base.as_ref().and_then(|_| base(fork)))
-            .take(self.all.len())
-    }
-
-    /// The ids of the threads that replay what `thread` holds: itself and its forks.
-    pub(super) fn readers_of(&self, thread: &Thread) -> Vec<String> {
-        let mut readers = vec![thread];
-        if self.is_forked(thread) {
-            readers = self.all.iter().filter(|fork| self.lineage(fork).any(|base| base.file == thread.file)).collect();
+    /// Finds the one thread that `query` names by its id, a prefix of its id, or its file.
+    fn resolve_id(&self, query: &str) -> Result<&str> {
+        let id_prefix = query.trim().to_ascii_lowercase();
+        let file_name = Path::new(query).file_name();
+        let matches_query = |thread: &&ThreadFile| {
+            (id_prefix.len() >= MIN_ID_PREFIX_CHARS && thread.id.starts_with(&id_prefix))
+                || thread.id == id_prefix
+                || thread.path.file_name() == file_name
+        };
+        let mut ids: Vec<&str> = self.all.iter().filter(matches_query).map(|thread| &*thread.id).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        match ids[..] {
+            [id] => Ok(id),
+            [] => bail!(
+                "{} has no thread `{query}`; `ferrodex repair` lists those that need repair",
+                self.codex_home.display()
+            ),
+            _ => bail!("several threads start with `{query}`: {}", ids.join(", ")),
         }
-        readers.iter().map(|reader| reader.id.clone()).collect()
     }
 
-    pub(super) fn is_forked(&self, thread: &Thread) -> bool {
-        self.all.iter().any(|fork| fork.is_fork_of(thread))
+    /// Yields `thread`, then the thread that it was forked from, and so on.
+    fn lineage<'a>(&'a self, thread: &'a ThreadFile) -> impl Iterator<Item = &'a ThreadFile> {
+        // The limit ends the iteration if damaged files name each other as their base.
+        std::iter::successors(Some(thread), |fork| self.base_of(fork)).take(self.all.len())
     }
 
-    /// Takes the lock that Codex holds on a thread for as long as it has it open. Codex clears the file away later.
-    pub(super) fn lock(&self, thread: &Thread) -> Result<File> {
+    fn base_of(&self, thread: &ThreadFile) -> Option<&ThreadFile> {
+        // Most threads are not forks, and need no search.
+        thread.base_id.as_ref()?;
+        self.all.iter().find(|base| thread.is_fork_of(base))
+    }
+
+    /// The ids of the threads that replay the history in `thread`, which are itself and its direct and indirect forks.
+    pub(super) fn ids_that_replay(&self, thread: &ThreadFile) -> Vec<String> {
+        if !self.has_forks(thread) {
+            return vec![thread.id.clone()];
+        }
+        let replays = |other: &&ThreadFile| self.lineage(other).any(|base| base.path == thread.path);
+        self.all.iter().filter(replays).map(|other| other.id.clone()).collect()
+    }
+
+    pub(super) fn has_forks(&self, thread: &ThreadFile) -> bool {
+        self.all.iter().any(|other| other.is_fork_of(thread))
+    }
+
+    /// Takes the lock that Codex holds while it has a thread open, or fails if Codex holds it.
+    ///
+    /// The lock file is left behind, and Codex removes it later.
+    pub(super) fn lock(&self, thread: &ThreadFile) -> Result<File> {
         let folder = self.codex_home.join("thread-writer-locks");
         let open = |name: &str| File::options().create(true).truncate(false).write(true).open(folder.join(name));
-        let cannot = || format!("cannot take a lock in {}", folder.display());
-        fs::create_dir_all(&folder).with_context(cannot)?;
-        // Codex creates and removes a thread's lock file only while it holds this one.
-        let _turn = open(".coordination.lock").and_then(|turn| turn.lock().map(|()| turn)).with_context(cannot)?;
-        let lock = open(&format!("{}.lock", thread.id)).with_context(cannot)?;
+        let cannot_lock = || format!("cannot take a lock in {}", folder.display());
+        fs::create_dir_all(&folder).with_context(cannot_lock)?;
+        // Codex creates and removes a thread's lock file only while it holds the coordination lock.
+        let coordination = open(".coordination.lock").with_context(cannot_lock)?;
+        coordination.lock().with_context(cannot_lock)?;
+        let lock = open(&format!("{}.lock", thread.id)).with_context(cannot_lock)?;
         match lock.try_lock() {
             Ok(()) => Ok(lock),
             Err(TryLockError::WouldBlock) => bail!("it is in use; close it in Codex, and run this again"),
-            Err(TryLockError::Error(error)) => Err(error).with_context(cannot),
+            Err(TryLockError::Error(error)) => Err(error).with_context(cannot_lock),
         }
     }
 }
 
-/// How many threads Codex has pinned to `provider`, sub-agents' apart, and the id of the latest.
-pub(crate) fn made_with(codex: &Codex, provider: &str) -> Option<(u64, String)> {
-    let mut threads = Threads::find(codex).ok()?.all;
-    threads.retain(|it| it.provider.as_deref() == Some(provider) && it.session.as_ref().is_none_or(|id| *id == it.id));
-    Some((threads.len() as u64, threads.pop()?.id))
+/// The threads that Codex has pinned to one provider, not counting those of sub-agents.
+pub(crate) struct PinnedThreads {
+    pub(crate) count: u64,
+    pub(crate) latest_id: String,
 }
 
-/// Adds the threads under `folder`. Links to folders are not followed, so there is no loop.
-fn collect(folder: &Path, threads: &mut Vec<Thread>) -> io::Result<()> {
+/// Returns `None` if no thread is pinned to `provider`, or if the threads cannot be listed.
+pub(crate) fn pinned_to(codex: &CodexInstall, provider: &str) -> Option<PinnedThreads> {
+    let mut threads = ThreadFiles::find(codex).ok()?.all;
+    threads.retain(|thread| thread.provider.as_deref() == Some(provider) && !thread.is_sub_agent());
+    let latest_id = threads.last()?.id.clone();
+    Some(PinnedThreads { count: threads.len() as u64, latest_id })
+}
+
+/// Adds the threads under `folder`. Links to folders are not followed, so the recursion cannot loop.
+fn collect(folder: &Path, threads: &mut Vec<ThreadFile>) -> io::Result<()> {
     let entries = match fs::read_dir(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         entries => entries?,
@@ -134,83 +164,116 @@ fn collect(folder: &Path, threads: &mut Vec<Thread>) -> io::Result<()> {
         let entry = entry?;
         if entry.file_type()?.is_dir() {
             collect(&entry.path(), threads)?;
-        } else {
-            threads.extend(Thread::at(entry.path()));
+        } else if let Some(thread) = ThreadFile::from_path(entry.path()) {
+            threads.push(thread);
         }
     }
     Ok(())
 }
 
-impl Thread {
-    /// `None` for any other file. One that cannot be read is a thread still, and fails when it is examined.
-    fn at(file: PathBuf) -> Option<Self> {
-        let name = file.file_name()?.to_str()?;
-        let name = name.strip_suffix(".zst").unwrap_or(name).strip_suffix(".jsonl")?.to_owned();
+impl ThreadFile {
+    /// Returns `None` unless the file is named like a thread, as in `rollout-2026-01-02T03-04-05-ID.jsonl`.
+    ///
+    /// A file that cannot be read still counts as a thread, so that its error is reported when it is checked.
+    fn from_path(path: PathBuf) -> Option<Self> {
+        let file_name = path.file_name()?.to_str()?;
+        let name = file_name.strip_suffix(".zst").unwrap_or(file_name).strip_suffix(".jsonl")?.to_owned();
+        // The timestamp has five parts, and the id is the sixth.
         let id_in_name = name.strip_prefix("rollout-")?.splitn(6, '-').last()?;
-        let mut first = Vec::new();
-        let _ = open(&file, |_| {}).map(|lines| lines.take(MAX_FIRST_LINE).read_until(b'\n', &mut first));
-        let first = Document::parse(first.into()).ok();
-        let fact = |path: &[&str]| {
-            let meta = first.as_ref().map(Document::root).filter(|record| record.get("type").is("session_meta"))?;
-            path.iter().fold(meta.get("payload"), |value, key| value.get(key)).string()
+        let first_record = read_first_record(&path);
+        let metadata_field = |keys: &[&str]| {
+            let record = first_record.as_ref()?.root();
+            if !record.get("type").is("session_meta") {
+                return None;
+            }
+            keys.iter().fold(record.get("payload"), |value, key| value.get(key)).string()
         };
-        // It becomes the name of a lock file.
-        let id = fact(&["id"]).filter(|id| id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'));
+        // The id becomes the name of a lock file, so it must not hold a path.
+        let id =
+            metadata_field(&["id"]).filter(|id| id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'));
         Some(Self {
             id: id.unwrap_or_else(|| id_in_name.to_owned()),
-            size: file.metadata().map_or(0, |metadata| metadata.len()),
-            provider: fact(&["model_provider"]),
-            session: fact(&["session_id"]),
-            base: fact(&["history_base", "thread_id"]),
+            size: path.metadata().map_or(0, |metadata| metadata.len()),
+            provider: metadata_field(&["model_provider"]),
+            root_id: metadata_field(&["session_id"]),
+            base_id: metadata_field(&["history_base", "thread_id"]),
             name,
-            file,
+            path,
         })
+    }
+
+    fn is_sub_agent(&self) -> bool {
+        self.root_id.as_ref().is_some_and(|root_id| *root_id != self.id)
     }
 
     fn is_fork_of(&self, other: &Self) -> bool {
-        self.base.as_ref().is_some_and(|base| other.name.ends_with(base) && other.file != self.file)
+        self.base_id.as_ref().is_some_and(|base_id| other.name.ends_with(base_id) && other.path != self.path)
     }
 
-    /// The lines. `on_read` hears of each count of bytes that is read from the disk.
+    /// Opens the thread's uncompressed content. `on_read` is called with the size of each read from the disk.
     pub(super) fn read<'a>(&self, on_read: impl FnMut(usize) + 'a) -> Result<Box<dyn BufRead + 'a>> {
-        open(&self.file, on_read)
+        open(&self.path, on_read)
     }
 
-    /// Replaces the lines at one stroke. The file keeps its date, by which Codex orders its list.
-    pub(super) fn replace(&self, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-        let stamp = || self.file.metadata().and_then(|metadata| Ok((metadata.modified()?, metadata.len())));
-        let before = stamp()?;
-        atomic::write_with(&self.file, Mode::Keep, |draft| {
-            let mut buffered = BufWriter::with_capacity(1 << 16, &*draft);
-            if is_compressed(&self.file) {
-                let mut packer = zstd::Encoder::new(&mut buffered, zstd::DEFAULT_COMPRESSION_LEVEL)?;
-                fill(&mut packer)?;
-                packer.finish()?;
+    /// Atomically replaces the thread's content with what `write_content` writes.
+    ///
+    /// The file keeps its modification time, by which Codex orders its list of threads.
+    pub(super) fn replace(&self, write_content: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+        let before = self.path.metadata()?;
+        let modified = before.modified()?;
+        atomic::write_with(&self.path, Mode::Keep, |temporary_file| {
+            let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, &*temporary_file);
+            if is_compressed(&self.path) {
+                let mut encoder = zstd::Encoder::new(&mut buffered, zstd::DEFAULT_COMPRESSION_LEVEL)?;
+                write_content(&mut encoder)?;
+                encoder.finish()?;
             } else {
-                fill(&mut buffered)?;
+                write_content(&mut buffered)?;
             }
             buffered.flush()?;
-            // An older Codex takes no lock.
-            ensure!(stamp()? == before, "it changed meanwhile; close it in Codex, and run this again");
-            Ok(draft.set_modified(before.0)?)
+            // An older Codex takes no lock, so it may have appended to the file in the meantime.
+            let after = self.path.metadata()?;
+            ensure!(
+                after.modified()? == modified && after.len() == before.len(),
+                "it changed meanwhile; close it in Codex, and run this again"
+            );
+            Ok(temporary_file.set_modified(modified)?)
         })
     }
 }
 
-pub(super) fn is_compressed(file: &Path) -> bool {
-    file.extension() == Some(OsStr::new("zst"))
+fn read_first_record(path: &Path) -> Option<Document> {
+    let mut line = Vec::new();
+    // After a read error, the part that was read may still be a complete record.
+    let _ = open(path, |_| {}).ok()?.take(MAX_FIRST_LINE_BYTES).read_until(b'\n', &mut line);
+    Document::parse(line.into()).ok()
 }
 
-pub(super) fn open<'a>(file: &Path, on_read: impl FnMut(usize) + 'a) -> Result<Box<dyn BufRead + 'a>> {
-    let opened = File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
-    let raw = BufReader::with_capacity(1 << 16, Watched(opened, on_read));
-    Ok(if is_compressed(file) { Box::new(BufReader::new(zstd::Decoder::with_buffer(raw)?)) } else { Box::new(raw) })
+pub(super) fn is_compressed(path: &Path) -> bool {
+    path.extension() == Some(OsStr::new("zst"))
 }
 
-struct Watched<F>(File, F);
+/// Opens a thread's file or a backup of one, and decompresses it if its name says so.
+pub(super) fn open<'a>(path: &Path, on_read: impl FnMut(usize) + 'a) -> Result<Box<dyn BufRead + 'a>> {
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let reader = BufReader::with_capacity(BUFFER_BYTES, ProgressReader { file, on_read });
+    if is_compressed(path) {
+        Ok(Box::new(BufReader::new(zstd::Decoder::with_buffer(reader)?)))
+    } else {
+        Ok(Box::new(reader))
+    }
+}
 
-impl<F: FnMut(usize)> Read for Watched<F> {
+/// Reports the size of each read from a file.
+struct ProgressReader<F> {
+    file: File,
+    on_read: F,
+}
+
+impl<F: FnMut(usize)> Read for ProgressReader<F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|count| self.1(*count))
+        let count = self.file.read(buffer)?;
+        (self.on_read)(count);
+        Ok(count)
     }
 }

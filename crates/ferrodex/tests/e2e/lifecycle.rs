@@ -1,4 +1,4 @@
-//! Starting, finding and stopping the proxy, and what that does to Codex's config.
+//! Tests starting, finding and stopping the proxy, and what that does to Codex's config.
 #![cfg(unix)]
 
 use std::fs;
@@ -12,13 +12,14 @@ use serde_json::json;
 
 use crate::{idle_rig, rig, rig_with};
 
-const MINE: &str = "# my settings\r\nmodel = \"gpt-5.5\"   # keep\r\n\r\n[mcp_servers.docs]\r\ncommand = \"docs\"\r\n";
+const USER_CONFIG: &str =
+    "# my settings\r\nmodel = \"gpt-5.5\"   # keep\r\n\r\n[mcp_servers.docs]\r\ncommand = \"docs\"\r\n";
 
 /// A rig whose Codex is logged in, and that Codex's config.
 async fn with_codex_config() -> (Rig, PathBuf) {
     let rig = idle_rig().await;
     let file = rig.codex_home().join("config.toml");
-    fs::write(&file, MINE).unwrap();
+    fs::write(&file, USER_CONFIG).unwrap();
     fs::write(rig.codex_home().join("auth.json"), r#"{"auth_mode":"chatgpt"}"#).unwrap();
     (rig, file)
 }
@@ -27,10 +28,10 @@ fn read(file: &PathBuf) -> String {
     fs::read_to_string(file).unwrap()
 }
 
-/// For what another process does, with no event to wait on.
-pub(crate) async fn until(what: &str, holds: impl Fn() -> bool) {
+/// Polls until `condition` is true. Use it for work in another process that gives no event to wait on.
+pub(crate) async fn until(what: &str, condition: impl Fn() -> bool) {
     within(what, async {
-        while !holds() {
+        while !condition() {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     })
@@ -38,20 +39,21 @@ pub(crate) async fn until(what: &str, holds: impl Fn() -> bool) {
 }
 
 /// Puts a shell script first on the rig's `PATH`.
-fn install(rig: &mut Rig, name: &str, script: &str) {
+fn install_script(rig: &mut Rig, name: &str, script: &str) {
     let folder = rig.dir().join("bin");
     fs::create_dir_all(&folder).unwrap();
-    // Written by another process: a file that this one has open while another test forks could not be run.
+    // Another process writes the script. If this one had it open while another test forked, the child would inherit
+    // the handle, and running the script would fail with "text file busy".
     let mut write = std::process::Command::new("sh");
     write.args(["-c", r#"printf '#!/bin/sh\n%s\n' "$1" >"$0" && chmod +x "$0""#]).arg(folder.join(name)).arg(script);
     assert!(write.status().unwrap().success());
     rig.env.push(("PATH".into(), format!("{}:{}", folder.display(), std::env::var("PATH").unwrap())));
 }
 
-/// Ends a proxy that is no child of the test, even if the test fails.
-struct StopAtLast(tokio::process::Command);
+/// Runs `ferrodex stop` when dropped, so that a background proxy ends even if the test fails.
+struct StopOnDrop(tokio::process::Command);
 
-impl Drop for StopAtLast {
+impl Drop for StopOnDrop {
     fn drop(&mut self) {
         self.0.as_std_mut().output().unwrap();
     }
@@ -60,20 +62,22 @@ impl Drop for StopAtLast {
 #[tokio::test]
 async fn codex_gets_its_config_back_however_the_proxy_ends() {
     let (mut rig, file) = with_codex_config().await;
-    for (how, code) in [("TERM", Some(0)), ("INT", Some(0)), ("stop", Some(0)), ("HUP", None), ("KILL", None)] {
+    for (ending, code) in [("TERM", Some(0)), ("INT", Some(0)), ("stop", Some(0)), ("HUP", None), ("KILL", None)] {
         rig.start_as(&["start"]).await;
-        assert!(read(&file).contains(&format!("openai_base_url = \"{}/v1\"", rig.origin())), "{how}");
-        match how {
-            "stop" => _ = rig.run(&["stop"]).await.ok(),
+        assert!(read(&file).contains(&format!("openai_base_url = \"{}/v1\"", rig.origin())), "{ending}");
+        match ending {
+            "stop" => {
+                rig.run(&["stop"]).await.ok();
+            }
             signal => rig.signal(signal),
         }
-        assert_eq!(rig.ended().await, code, "{how}");
-        until("the config to come back", || read(&file) == MINE).await;
+        assert_eq!(rig.ended().await, code, "{ending}");
+        until("the config to come back", || read(&file) == USER_CONFIG).await;
     }
 }
 
 #[tokio::test]
-async fn edits_stay_but_a_routed_model_does_not() {
+async fn a_stop_keeps_the_users_edits_but_deselects_a_routed_model() {
     let (mut rig, file) = with_codex_config().await;
     rig.config["providers"]["chat"]["modelAliases"] = json!({"m": "quick"});
     rig.write_config();
@@ -88,7 +92,7 @@ async fn edits_stay_but_a_routed_model_does_not() {
 }
 
 #[tokio::test]
-async fn after_a_power_cut_restore_or_the_next_start_mends_the_config() {
+async fn after_a_power_cut_restore_or_the_next_start_restores_the_config() {
     let (mut rig, file) = with_codex_config().await;
     rig.start_as(&["start"]).await;
     let wired = read(&file);
@@ -97,30 +101,31 @@ async fn after_a_power_cut_restore_or_the_next_start_mends_the_config() {
     fs::write(&file, &wired).unwrap();
     assert_eq!(rig.run(&["status", "--json"]).await.ok().json()["codex"]["wiring"], "stale");
     rig.run(&["restore"]).await.ok();
-    assert_eq!(read(&file), MINE);
+    assert_eq!(read(&file), USER_CONFIG);
 
     fs::write(&file, &wired).unwrap();
     rig.start_as(&["start"]).await;
     rig.stop().await;
-    assert_eq!(read(&file), MINE);
+    assert_eq!(read(&file), USER_CONFIG);
 }
 
 #[tokio::test]
 async fn start_that_cannot_wire_says_why_and_changes_nothing() {
     let (rig, file) = with_codex_config().await;
-    let taken = rig.backup.origin().rsplit(':').next().unwrap();
-    rig.run(&["start", "--port", taken]).await.failed_with(&["another program uses port", "--port"]);
-    for (text, words) in [("openai_base_url = \"http://127.0.0.1:1/v1\"\n", "--force"), ("model = \n", "config.toml")] {
+    let taken_port = rig.backup.origin().rsplit(':').next().unwrap();
+    rig.run(&["start", "--port", taken_port]).await.failed_with(&["another program uses port", "--port"]);
+    for (text, message) in [("openai_base_url = \"http://127.0.0.1:1/v1\"\n", "--force"), ("model = \n", "config.toml")]
+    {
         fs::write(&file, text).unwrap();
-        rig.run(&["start"]).await.failed_with(&[words]);
+        rig.run(&["start"]).await.failed_with(&[message]);
         assert_eq!(read(&file), text);
     }
-    fs::write(&file, MINE).unwrap();
+    fs::write(&file, USER_CONFIG).unwrap();
     fs::set_permissions(&file, fs::Permissions::from_mode(0o444)).unwrap();
     rig.run(&["start"]).await.failed_with(&["read-only", "ferrodex codex"]);
     fs::write(rig.home().join("config.json"), "{\n\"port\": \"x\"}").unwrap();
     rig.run(&["start"]).await.failed_with(&["config.json", "line 2", "`port`"]);
-    assert_eq!(read(&file), MINE);
+    assert_eq!(read(&file), USER_CONFIG);
 }
 
 #[tokio::test]
@@ -137,7 +142,8 @@ async fn start_says_what_it_did_and_a_second_one_is_refused() {
 async fn health_ready_and_status_answer_as_opencodex_does() {
     let mut rig = rig().await;
     let health = rig.caller().get("/healthz").await.json();
-    let (pid, port) = (&health["pid"], &health["port"]);
+    let pid = &health["pid"];
+    let port = &health["port"];
     assert!(rig.origin().ends_with(&format!(":{port}")) && health["status"] == "ok" && health["uptime"].is_f64());
     assert_eq!(rig.run(&["health", "--json"]).await.ok().json(), json!({"ok": true, "pid": pid, "port": port}));
     let ready = rig.run(&["ready", "--json", "--wait"]).await.ok().json();
@@ -158,8 +164,10 @@ async fn health_ready_and_status_answer_as_opencodex_does() {
 async fn restart_keeps_the_port_and_the_wiring_and_refuses_a_broken_config() {
     let (mut rig, file) = with_codex_config().await;
     rig.start_as(&["start"]).await;
-    let (_last, caller) = (StopAtLast(rig.command(&["stop"])), Caller::bare(rig.origin()));
-    let (wired, before) = (read(&file), rig.caller().get("/healthz").await.json());
+    let _stop_on_drop = StopOnDrop(rig.command(&["stop"]));
+    let caller = Caller::bare(rig.origin());
+    let wired = read(&file);
+    let before = rig.caller().get("/healthz").await.json();
 
     fs::write(rig.home().join("config.json"), "{").unwrap();
     rig.run(&["restart"]).await.failed_with(&["nothing was changed", "config.json"]);
@@ -171,23 +179,24 @@ async fn restart_keeps_the_port_and_the_wiring_and_refuses_a_broken_config() {
     assert_eq!(caller.get("/healthz").await.json()["pid"], after["pid"]);
     assert_eq!(read(&file), wired);
     rig.run(&["stop"]).await.ok();
-    assert_eq!(read(&file), MINE);
+    assert_eq!(read(&file), USER_CONFIG);
 }
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn service_runs_with_the_saved_environment_and_leaves_nothing_behind() {
     let (mut rig, file) = with_codex_config().await;
-    // Stands in for systemd: it runs the unit's command, with none of the caller's variables.
+    // This script replaces systemd. It runs the unit's command, with none of the caller's variables.
     let systemctl = r#"[ "$2" = restart ] || exit 0
         eval "env -i HOME=$HOME $(sed -n 's/^ExecStart=//p' ~/.config/systemd/user/ferrodex.service) >/dev/null 2>&1 &""#;
-    install(&mut rig, "systemctl", systemctl);
+    install_script(&mut rig, "systemctl", systemctl);
     rig.config["providers"]["chat"]["apiKey"] = "${CHAT_KEY}".into();
     rig.env.push(("CHAT_KEY".into(), "sk-test-chat".into()));
     rig.env.push(("FERRODEX_ADMIN_TOKEN".into(), "the-operators-own-token".into()));
     rig.write_config();
-    let _last = StopAtLast(rig.command(&["stop"]));
-    let (unit, saved) = (rig.dir().join(".config/systemd/user/ferrodex.service"), rig.home().join("service.json"));
+    let _stop_on_drop = StopOnDrop(rig.command(&["stop"]));
+    let unit = rig.dir().join(".config/systemd/user/ferrodex.service");
+    let saved = rig.home().join("service.json");
 
     assert!(rig.run(&["service", "install"]).await.ok().stderr.contains("may not see CHAT_KEY, FERRODEX_ADMIN_TOKEN"));
     assert!(!read(&saved).contains("sk-test-chat"));
@@ -199,13 +208,13 @@ async fn service_runs_with_the_saved_environment_and_leaves_nothing_behind() {
 
     rig.run(&["service", "uninstall"]).await.ok();
     rig.run(&["service", "status"]).await.failed_with(&["not installed"]);
-    assert_eq!((read(&file), unit.exists(), saved.exists()), (MINE.into(), false, false));
+    assert_eq!((read(&file), unit.exists(), saved.exists()), (USER_CONFIG.into(), false, false));
 }
 
 #[tokio::test]
 async fn codex_gets_its_arguments_and_signals_and_gives_its_exit_code() {
     let (mut rig, file) = with_codex_config().await;
-    install(
+    install_script(
         &mut rig,
         "codex",
         r#"printf '%s\n' "$@"; trap 'exit 7' TERM; kill -TERM $PPID; while :; do sleep 0.01; done"#,
@@ -215,15 +224,15 @@ async fn codex_gets_its_arguments_and_signals_and_gives_its_exit_code() {
     assert_eq!((run.code, &arguments[2..]), (Some(7), &["--help", "a b", "--", "--log"][..]), "{}", run.printed());
 
     rig.start().await;
-    install(&mut rig, "codex", r#"printf '%s\n' "$@"; exit 3"#);
+    install_script(&mut rig, "codex", r#"printf '%s\n' "$@"; exit 3"#);
     let run = rig.run(&["codex"]).await;
     assert_eq!((run.code, run.stdout), (Some(3), format!("-c\nopenai_base_url=\"{}/v1\"\n", rig.origin())));
-    assert_eq!(read(&file), MINE);
+    assert_eq!(read(&file), USER_CONFIG);
     finish(rig.command(&["codex"]).env("PATH", "")).await.failed_with(&["not on your PATH", "npm install"]);
 }
 
 #[tokio::test]
-async fn completions_and_the_manual_know_the_commands() {
+async fn completions_and_the_manual_cover_the_subcommands() {
     let rig = idle_rig().await;
     for shell in ["bash", "zsh", "fish", "powershell", "elvish"] {
         assert!(rig.run(&["completions", shell]).await.ok().stdout.contains("save-keys"), "{shell}");
@@ -234,28 +243,32 @@ async fn completions_and_the_manual_know_the_commands() {
 }
 
 #[tokio::test]
-async fn a_stop_lets_running_turns_finish_and_waits_for_nothing_idle() {
-    for via in Transport::STREAMS {
+async fn a_stop_waits_for_running_turns_but_not_for_idle_connections() {
+    for transport in Transport::STREAMS {
         let mut rig = rig_with(|config| config["shutdownTimeoutMs"] = 600_000.into()).await;
         rig.chat.script([Part::text("slow"), Part::Frame(Frame::Hold)]);
-        let (caller, history) = (rig.caller(), [user("Go.")]);
-        let (mut idle_socket, _idle_connection) = (caller.connect().await, crate::guards::connect(&rig).await);
+        let caller = rig.caller();
+        let history = [user("Go.")];
+        let mut idle_socket = caller.connect().await;
+        let _idle_connection = crate::guards::connect(&rig).await;
         let stopping = async {
             rig.chat.received(Purpose::Turn, 1).await;
             rig.signal("TERM");
             assert!(idle_socket.finish().await.events.is_empty());
             rig.chat.release();
         };
-        assert_eq!(tokio::join!(caller.turn(via, "chat/m", &history), stopping).0.ok().text(), "slow");
+        let (reply, ()) = tokio::join!(caller.turn(transport, "chat/m", &history), stopping);
+        assert_eq!(reply.ok().text(), "slow");
         assert_eq!(rig.ended().await, Some(0));
     }
 }
 
 #[tokio::test]
-async fn a_stop_waits_no_longer_than_the_shutdown_timeout_and_logs_what_it_cut() {
+async fn a_stop_cancels_and_logs_turns_that_outlast_the_shutdown_timeout() {
     let mut rig = rig_with(|config| config["shutdownTimeoutMs"] = 1.into()).await;
     rig.chat.always([Part::text("half"), Part::Frame(Frame::Stall)]);
-    let (caller, request) = (rig.caller(), rig.caller().request("chat/m", &[user("Go.")]));
+    let caller = rig.caller();
+    let request = rig.caller().request("chat/m", &[user("Go.")]);
     let mut stream = caller.begin("/v1/responses", request.to_string()).await;
     stream.until("response.output_text.delta").await;
     let mut socket = caller.connect().await;
@@ -272,11 +285,15 @@ async fn a_stop_waits_no_longer_than_the_shutdown_timeout_and_logs_what_it_cut()
 async fn real_codex_runs_through_a_private_proxy_with_any_login_or_none() {
     let mut rig = idle_rig().await;
     let Some(codex) = Codex::set_up(&rig).await else { return };
-    install(&mut rig, "codex", &format!(r#"exec '{}' "$@""#, codex.path.display()));
-    let (auth, file) = (rig.codex_home().join("auth.json"), rig.codex_home().join("config.toml"));
+    install_script(&mut rig, "codex", &format!(r#"exec '{}' "$@""#, codex.path.display()));
+    let auth = rig.codex_home().join("auth.json");
+    let file = rig.codex_home().join("config.toml");
     let before = read(&file);
     for login in [Some(read(&auth)), Some(r#"{"OPENAI_API_KEY":"dummy"}"#.into()), None] {
-        login.as_ref().map_or_else(|| fs::remove_file(&auth), |login| fs::write(&auth, login)).unwrap();
+        match &login {
+            Some(login) => fs::write(&auth, login).unwrap(),
+            None => fs::remove_file(&auth).unwrap(),
+        }
         rig.chat.script([Part::text("routed")]);
         let run = rig.run(&[&["codex"], &Codex::EXEC[..], &["-m", "chat/m", "Go."]].concat()).await;
         assert_eq!(CodexRun::from(run).ok().answer(), "routed", "{login:?}");
@@ -287,7 +304,7 @@ async fn real_codex_runs_through_a_private_proxy_with_any_login_or_none() {
 }
 
 #[tokio::test]
-async fn real_codex_goes_through_start_and_straight_again_after_a_kill() {
+async fn real_codex_uses_a_started_proxy_and_goes_direct_after_it_is_killed() {
     let mut rig = idle_rig().await;
     let Some(codex) = Codex::set_up(&rig).await else { return };
     rig.start_as(&["start", "--force"]).await;

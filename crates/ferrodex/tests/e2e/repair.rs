@@ -1,4 +1,4 @@
-//! `ferrodex repair`, on files of the test's own making and on those of the real Codex.
+//! Tests `ferrodex repair`, on thread files that the tests write and on those that the real Codex writes.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,6 +15,7 @@ const ID: &str = Rig::THREAD;
 const OTHER: &str = "0199b000-0000-7000-8000-000000000002";
 const THIRD: &str = "0199b000-0000-7000-8000-000000000003";
 
+/// One line of a thread file.
 fn record(kind: &str, payload: Value) -> String {
     json!({"type": kind, "payload": payload}).to_string() + "\n"
 }
@@ -23,12 +24,13 @@ fn item(payload: Value) -> String {
     record("response_item", payload)
 }
 
+/// A proxy's own encoding of `content`, which OpenAI cannot read.
 fn envelope(tag: &str, content: impl ToString) -> String {
     format!("{tag}:{}", STANDARD.encode(content.to_string()))
 }
 
-/// Writes a thread whose first record also has the members of `meta`.
-fn thread(rig: &Rig, id: &str, mut meta: Value, lines: &[String]) -> PathBuf {
+/// Writes a thread whose first record also has the fields of `meta`.
+fn write_thread(rig: &Rig, id: &str, mut meta: Value, lines: &[String]) -> PathBuf {
     let file = rig.codex_home().join(format!("sessions/2026/01/02/rollout-2026-01-02T03-04-05-{id}.jsonl"));
     meta["id"] = id.into();
     fs::create_dir_all(file.parent().unwrap()).unwrap();
@@ -36,49 +38,54 @@ fn thread(rig: &Rig, id: &str, mut meta: Value, lines: &[String]) -> PathBuf {
     file
 }
 
-fn poisoned(rig: &Rig, id: &str, meta: Value) -> PathBuf {
-    thread(rig, id, meta, &[item(agent_message("plain words"))])
+/// Writes a thread with one damaged item: plain text in the field for ciphertext.
+fn write_damaged_thread(rig: &Rig, id: &str, meta: Value) -> PathBuf {
+    write_thread(rig, id, meta, &[item(agent_message("plain words"))])
 }
 
 fn read(file: &Path) -> String {
     fs::read_to_string(file).unwrap()
 }
 
+/// The ids of the threads that `ferrodex repair` reports with these arguments.
 async fn ids_reported(rig: &Rig, arguments: &[&str]) -> Vec<Value> {
     let report = rig.run(&[&["repair", "--json"], arguments].concat()).await.ok().json();
     report["threads"].as_array().unwrap().iter().map(|thread| thread["id"].clone()).collect()
 }
 
 #[tokio::test]
-async fn only_sick_lines_change_and_each_keeps_its_length() {
+async fn only_damaged_lines_change_and_each_keeps_its_length() {
     let rig = idle_rig().await;
-    let (kept, carried) = (forged(), forged());
-    let sealed = envelope("fdx1", json!({"summary": "All done.", "carried": [compaction(&carried)]}));
+    let kept = forged();
+    let carried = forged();
+    let summary = envelope("fdx1", json!({"summary": "All done.", "carried": [compaction(&carried)]}));
     let history =
-        json!({"replacement_history": [user("hi"), compaction(&sealed)], "replacement_history_metadata": [1, 2]});
+        json!({"replacement_history": [user("hi"), compaction(&summary)], "replacement_history_metadata": [1, 2]});
     let mut misnamed = assistant("a");
     misnamed["id"] = "item_1".into();
-    let sick = [
+    let damaged = [
         item(agent_message(&lookalike())).replace('\n', "\r\n"),
         item(reasoning(&envelope("ocxr1", r#"{"txt":"thinking"}"#))),
         item(misnamed),
         record("compacted", history).replace('\n', &(" ".repeat(100) + "\n")),
     ];
-    let well = [item(agent_message(&kept)), item(user(&lookalike())), "not json\n".into(), "{\"cut\": \"sho".into()];
-    let file = thread(&rig, ID, json!({}), &[&sick[..], &well].concat());
-    let (before, date) = (read(&file), file.metadata().unwrap().modified().unwrap());
+    let undamaged =
+        [item(agent_message(&kept)), item(user(&lookalike())), "not json\n".into(), "{\"cut\": \"sho".into()];
+    let file = write_thread(&rig, ID, json!({}), &[&damaged[..], &undamaged].concat());
+    let before = read(&file);
+    let modified = file.metadata().unwrap().modified().unwrap();
 
     let mut printed = rig.run(&["repair"]).await.ok().stdout;
     assert_eq!(read(&file), before);
     printed += &rig.run(&["repair", &ID[..8], "--write"]).await.ok().stdout;
     let after = read(&file);
     let lines: Vec<&str> = after.split_inclusive('\n').skip(1).collect();
-    assert_eq!(lines[4..], well);
-    assert_eq!(lines[..4].iter().map(|line| line.len()).collect::<Vec<_>>(), sick.each_ref().map(String::len));
+    assert_eq!(lines[4..], undamaged);
+    assert_eq!(lines[..4].iter().map(|line| line.len()).collect::<Vec<_>>(), damaged.each_ref().map(String::len));
     assert!(lines[0].ends_with(" \r\n"));
-    assert_eq!(file.metadata().unwrap().modified().unwrap(), date);
+    assert_eq!(file.metadata().unwrap().modified().unwrap(), modified);
 
-    let payload = |at: usize| serde_json::from_str::<Value>(lines[at]).unwrap()["payload"].take();
+    let payload = |index: usize| serde_json::from_str::<Value>(lines[index]).unwrap()["payload"].take();
     assert_eq!(payload(0)["content"][1], json!({"type": "input_text", "text": lookalike()}));
     assert_eq!((&payload(1)["encrypted_content"], &payload(2)["id"]), (&Value::Null, &json!("item-1")));
     assert_eq!(payload(3)["replacement_history"][1]["encrypted_content"], carried);
@@ -93,23 +100,23 @@ async fn only_sick_lines_change_and_each_keeps_its_length() {
 }
 
 #[tokio::test]
-async fn an_item_with_a_compactions_metadata_is_healed_like_any_other() {
+async fn an_item_with_a_compactions_metadata_is_repaired_like_any_other() {
     let rig = idle_rig().await;
-    let mut sick = agent_message("plain words");
-    sick["replacement_history_metadata"] = json!([{}]);
-    let file = thread(&rig, "0199a000-0000-7000-8000-0000000000aa", json!({}), &[item(sick)]);
+    let mut damaged = agent_message("plain words");
+    damaged["replacement_history_metadata"] = json!([{}]);
+    let file = write_thread(&rig, "0199a000-0000-7000-8000-0000000000aa", json!({}), &[item(damaged)]);
     rig.run(&["repair", "--all", "--write"]).await.ok();
     assert!(read(&file).contains("plain words") && !read(&file).contains("encrypted_content"));
 }
 
 #[cfg(unix)]
 #[tokio::test]
-async fn a_shared_database_that_is_down_keeps_no_thread_from_being_healed() {
+async fn threads_are_repaired_while_a_shared_database_is_down() {
     let Some(server) = ferrodex_testkit::Postgres::start("fsync = off") else { return };
     let mut rig = idle_rig().await;
     rig.env.push(("FERRODEX_DATABASE_URL".into(), server.database()));
     server.crash();
-    let file = thread(&rig, ID, json!({}), &[item(agent_message("plain words"))]);
+    let file = write_thread(&rig, ID, json!({}), &[item(agent_message("plain words"))]);
     rig.run(&["repair", "--all", "--write"]).await.ok();
     assert!(read(&file).contains("plain words") && !read(&file).contains("encrypted_content"));
 }
@@ -117,8 +124,9 @@ async fn a_shared_database_that_is_down_keeps_no_thread_from_being_healed() {
 #[tokio::test]
 async fn undo_keeps_later_turns_and_refuses_a_rewritten_file() {
     let rig = idle_rig().await;
-    let file = poisoned(&rig, ID, json!({}));
-    let (before, later) = (read(&file), item(agent_message("more words")));
+    let file = write_damaged_thread(&rig, ID, json!({}));
+    let before = read(&file);
+    let later = item(agent_message("more words"));
     rig.run(&["repair", "--all", "--write"]).await.ok();
     fs::write(&file, read(&file) + &later).unwrap();
     rig.run(&["repair", "--all", "--write"]).await.ok();
@@ -133,34 +141,35 @@ async fn undo_keeps_later_turns_and_refuses_a_rewritten_file() {
 }
 
 #[tokio::test]
-async fn archived_and_compressed_threads_are_healed_and_a_damaged_one_stops_no_other() {
+async fn compressed_archived_threads_are_repaired_and_a_truncated_one_is_skipped() {
     let rig = idle_rig().await;
     let archive = rig.codex_home().join("archived_sessions");
     fs::create_dir(&archive).unwrap();
-    let [(whole, before), (cut, _)] = [(ID, 0), (OTHER, 9)].map(|(id, missing)| {
-        let plain = poisoned(&rig, id, json!({}));
-        let (file, text) = (archive.join(plain.file_name().unwrap()).with_extension("jsonl.zst"), read(&plain));
-        let packed = zstd::encode_all(text.as_bytes(), 1).unwrap();
-        fs::write(&file, &packed[..packed.len() - missing]).unwrap();
+    let [(intact_file, before), (truncated_file, _)] = [(ID, 0), (OTHER, 9)].map(|(id, missing_bytes)| {
+        let plain = write_damaged_thread(&rig, id, json!({}));
+        let file = archive.join(plain.file_name().unwrap()).with_extension("jsonl.zst");
+        let text = read(&plain);
+        let compressed = zstd::encode_all(text.as_bytes(), 1).unwrap();
+        fs::write(&file, &compressed[..compressed.len() - missing_bytes]).unwrap();
         fs::remove_file(plain).unwrap();
         (file, text)
     });
-    let unpacked = || String::from_utf8(zstd::decode_all(&*fs::read(&whole).unwrap()).unwrap()).unwrap();
-    let damaged = fs::read(&cut).unwrap();
+    let decompressed = || String::from_utf8(zstd::decode_all(&*fs::read(&intact_file).unwrap()).unwrap()).unwrap();
+    let truncated_bytes = fs::read(&truncated_file).unwrap();
 
     rig.run(&["repair", "--all", "--write"]).await.failed_with(&[&format!("{OTHER} was skipped"), "Repaired 1 of 2"]);
-    assert!(unpacked().contains("plain words") && !unpacked().contains("encrypted_content"));
-    assert_eq!(fs::read(&cut).unwrap(), damaged);
+    assert!(decompressed().contains("plain words") && !decompressed().contains("encrypted_content"));
+    assert_eq!(fs::read(&truncated_file).unwrap(), truncated_bytes);
     rig.run(&["repair", "--all", "--undo"]).await.ok();
-    assert_eq!(unpacked(), before);
+    assert_eq!(decompressed(), before);
 }
 
 #[tokio::test]
-async fn a_named_thread_brings_its_agents_and_its_base_and_other_providers_need_naming() {
+async fn naming_a_thread_includes_its_agents_and_base_and_all_leaves_out_other_providers() {
     let rig = idle_rig().await;
-    poisoned(&rig, ID, json!({"model_provider": "azure"}));
-    poisoned(&rig, OTHER, json!({"history_base": {"thread_id": ID}}));
-    poisoned(&rig, THIRD, json!({"session_id": OTHER}));
+    write_damaged_thread(&rig, ID, json!({"model_provider": "azure"}));
+    write_damaged_thread(&rig, OTHER, json!({"history_base": {"thread_id": ID}}));
+    write_damaged_thread(&rig, THIRD, json!({"session_id": OTHER}));
     assert_eq!(ids_reported(&rig, &["--all"]).await, [OTHER, THIRD]);
     assert_eq!(ids_reported(&rig, &[ID]).await, [ID]);
     assert_eq!(ids_reported(&rig, &[OTHER]).await, [ID, OTHER, THIRD]);
@@ -170,11 +179,12 @@ async fn a_named_thread_brings_its_agents_and_its_base_and_other_providers_need_
 }
 
 #[tokio::test]
-async fn a_line_grows_only_if_no_fork_counts_on_its_length() {
+async fn a_line_grows_only_if_no_fork_depends_on_its_length() {
     let rig = idle_rig().await;
     let history = json!({"replacement_history": [compaction(&envelope("ocx1", "Short."))]});
-    let file = thread(&rig, ID, json!({}), &[record("compacted", history)]);
-    let (before, fork) = (read(&file), thread(&rig, OTHER, json!({"history_base": {"thread_id": ID}}), &[]));
+    let file = write_thread(&rig, ID, json!({}), &[record("compacted", history)]);
+    let before = read(&file);
+    let fork = write_thread(&rig, OTHER, json!({"history_base": {"thread_id": ID}}), &[]);
     rig.run(&["repair", ID, "--write"]).await.failed_with(&["forks"]);
     assert_eq!(read(&file), before);
     assert_eq!(fs::read_dir(rig.home().join("backups/threads")).unwrap().count(), 0);
@@ -184,13 +194,13 @@ async fn a_line_grows_only_if_no_fork_counts_on_its_length() {
     assert!(read(&file).contains("Short.") && read(&file).len() > before.len());
 }
 
-/// The thread that Codex's app server answers with.
+/// Calls a method of Codex's app server, and returns the thread in its result.
 async fn ask_codex(codex: &Codex, rig: &Rig, method: &str, params: Value) -> Value {
     codex.ask(rig, method, params).await["thread"].take()
 }
 
 #[tokio::test]
-async fn real_codex_resumes_and_shows_a_healed_thread_and_its_fork() {
+async fn real_codex_resumes_and_shows_a_repaired_thread_and_its_fork() {
     let rig = idle_rig().await;
     let Some(codex) = Codex::set_up(&rig).await else { return };
     let reply = |items: &[Value], tokens: u64| {
@@ -199,7 +209,8 @@ async fn real_codex_resumes_and_shows_a_healed_thread_and_its_fork() {
         let done = items.iter().map(|item| json!({"type": "response.output_item.done", "item": item}));
         Answer::events([created()].into_iter().chain(done).chain([end]))
     };
-    // As another proxy would leave it. The first turn fills the window, so the second begins with a compaction.
+    // These replies damage the thread as another proxy would. The first turn fills the context window,
+    // so the second begins with a compaction.
     let mut misnamed = assistant("second answer");
     misnamed["id"] = "item_1".into();
     rig.native.set(|settings| settings.strict = false);
@@ -227,7 +238,10 @@ async fn real_codex_resumes_and_shows_a_healed_thread_and_its_fork() {
     rig.native.assert_refused_nothing();
     let shown = ask_codex(&codex, &rig, "thread/read", json!({"threadId": id, "includeTurns": true})).await;
     let turns = shown["turns"].to_string();
-    assert!(["One.", "first answer", "Two.", "second answer", "Three."].iter().all(|it| turns.contains(it)), "{turns}");
+    assert!(
+        ["One.", "first answer", "Two.", "second answer", "Three."].iter().all(|text| turns.contains(text)),
+        "{turns}"
+    );
     assert_eq!(ids_reported(&rig, &[]).await, [""; 0]);
 }
 
@@ -249,13 +263,14 @@ async fn thread_that_the_real_codex_has_open_is_skipped() {
 }
 
 #[tokio::test]
-async fn what_the_proxy_saw_refused_goes_and_what_it_saw_issued_stays() {
+async fn a_value_that_the_ledger_marks_as_refused_is_removed_and_an_issued_one_is_kept() {
     let rig = rig().await;
     rig.native.script([Part::think("plan"), Part::text("first")]);
     let mut history = rig.turn(NATIVE, &[user("Go.")]).await.ok().after(&[user("Go.")]);
-    let (issued, refused) = (rig.native.issued().remove(0), forged());
+    let issued = rig.native.issued().remove(0);
+    let refused = forged();
     history.push(agent_message(&refused));
-    let file = thread(&rig, ID, json!({}), &history.iter().cloned().map(item).collect::<Vec<_>>());
+    let file = write_thread(&rig, ID, json!({}), &history.iter().cloned().map(item).collect::<Vec<_>>());
     assert_eq!(ids_reported(&rig, &[]).await, [""; 0]);
 
     rig.turn(NATIVE, &history).await.ok();

@@ -1,188 +1,263 @@
-//! Which variables and settings point Claude Code at a proxy.
+//! Decides which variables and settings point Claude Code at a proxy or a gateway.
+//!
+//! Claude Code has its own names for models, such as `opus` and `haiku`. They are called tiers here, and the config can
+//! map each tier to any model.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 use ferrodex_core::config::claude_code::{ClaudeAuth, ClaudeCode};
-use ferrodex_core::log::display::counted;
-use ferrodex_server::config::file::variable;
+use ferrodex_server::config::file;
 use serde_json::{Map, Value, json};
 
-use super::Claude;
+use super::{ANTHROPIC_KEY_PREFIX, ClaudeInstall};
 use crate::clients::gateway::Gateway;
-use crate::daemon::proxy;
+use crate::daemon::api;
 use crate::terminal;
 
 pub(super) const BASE_URL: &str = "ANTHROPIC_BASE_URL";
 pub(super) const PICKER: &str = "modelPicker";
-/// Each sends Claude Code to a cloud's own endpoint, whatever the base URL.
-const CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
-/// Claude Code takes a model that it does not know to have this window, and so it takes its default model.
+/// Each of these sends Claude Code to a cloud's own endpoint, regardless of the base URL.
+const CLOUD_VARIABLES: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
+/// The context window that Claude Code assumes for its default model, and for any model that it does not know.
 const ASSUMED_WINDOW: u64 = 1_000_000;
-/// More entries than this would not fit a command line on Windows. `/model ID` takes the others.
+/// More entries would not fit on a Windows command line. The other models can be chosen with `/model ID`.
 const MAX_PICKER_ENTRIES: usize = 50;
 
+/// The ferrodex that Claude Code is pointed at.
 #[derive(Clone, Copy)]
-pub(crate) enum Proxy<'a> {
-    /// At this URL, for one run.
+pub(crate) enum ProxyEndpoint<'a> {
+    /// A proxy at this URL, for one run.
     Local(&'a str),
-    /// For good, so what this shell says of models is no guide.
-    Team(&'a Gateway),
+    /// A team's gateway, until the user disconnects.
+    Gateway(&'a Gateway),
 }
 
-impl Proxy<'_> {
+impl ProxyEndpoint<'_> {
     fn url(&self) -> &str {
         match self {
             Self::Local(url) => url,
-            Self::Team(gateway) => &gateway.url,
+            Self::Gateway(gateway) => &gateway.url,
         }
     }
 
-    async fn describe(self, model: &str) -> Option<Value> {
+    async fn describe_model(self, model: &str) -> Option<Value> {
         match self {
-            Self::Local(url) => proxy::describe(url, Some(model)).await,
-            Self::Team(gateway) => gateway.describe(model).await,
+            Self::Local(url) => api::describe_model(url, model).await,
+            Self::Gateway(gateway) => gateway.describe_model(model).await,
         }
     }
 }
 
-/// Whether Claude Code would fail on `model` with no proxy.
+/// Whether Claude Code would fail on `model` without a proxy.
 pub(super) fn is_routed(model: &str) -> bool {
-    let name = tier_of(model);
-    let is_tier = tiers(&ClaudeCode::default()).iter().any(|(tier, _)| *tier == name);
-    !is_tier && (!name.starts_with("claude-") || name.starts_with("claude-ocx") || name.contains('/'))
+    let name = canonical_name(model);
+    let is_tier = tiers(&ClaudeCode::default()).iter().any(|tier| tier.name == name);
+    let is_anthropic_id = name.starts_with("claude-") && !name.starts_with("claude-ocx") && !name.contains('/');
+    !is_tier && !is_anthropic_id
 }
 
-/// The tier that one of Claude Code's own names stands for. Any other id stays as it is, less its window.
-fn tier_of(model: &str) -> &str {
+/// Removes the `[1m]` suffix, and turns Claude Code's other names for the `opus` tier into that name.
+fn canonical_name(model: &str) -> &str {
     let name = model.trim_end_matches("[1m]");
     if matches!(name, "default" | "best" | "opusplan") { "opus" } else { name }
 }
 
-/// Each of Claude Code's names for a model, with the model that the config puts behind it.
-fn tiers(settings: &ClaudeCode) -> [(&'static str, Option<&str>); 4] {
-    let tiers = &settings.tier_models;
-    let haiku = tiers.haiku.as_ref().or(settings.small_fast_model.as_ref());
+/// One of Claude Code's names for a model, with the model that the config maps it to.
+struct ModelTier<'a> {
+    name: &'static str,
+    model: Option<&'a str>,
+}
+
+fn tiers(config: &ClaudeCode) -> [ModelTier<'_>; 4] {
+    let models = &config.tier_models;
+    let haiku = models.haiku.as_deref().or(config.small_fast_model.as_deref());
     [
-        ("opus", tiers.opus.as_ref()),
-        ("sonnet", tiers.sonnet.as_ref()),
-        ("haiku", haiku),
-        ("fable", tiers.fable.as_ref()),
+        ModelTier { name: "opus", model: non_empty(models.opus.as_deref()) },
+        ModelTier { name: "sonnet", model: non_empty(models.sonnet.as_deref()) },
+        ModelTier { name: "haiku", model: non_empty(haiku) },
+        ModelTier { name: "fable", model: non_empty(models.fable.as_deref()) },
     ]
-    .map(|(name, model)| (name, model.map(String::as_str).filter(|model| !model.is_empty())))
 }
 
-struct Routed<'a> {
+fn non_empty(model: Option<&str>) -> Option<&str> {
+    model.filter(|model| !model.is_empty())
+}
+
+/// A routed model in the proxy's list.
+struct RoutedModel<'a> {
     id: &'a str,
-    window: u64,
+    context_window: u64,
 }
 
-impl<'a> Routed<'a> {
-    fn read(model: &'a Value) -> Option<Self> {
-        Some(Self { id: model["id"].as_str()?, window: model["context_length"].as_u64()? })
+impl<'a> RoutedModel<'a> {
+    /// Returns `None` for any other entry. The proxy lists a context window only for routed models.
+    fn from_json(model: &'a Value) -> Option<Self> {
+        Some(Self { id: model["id"].as_str()?, context_window: model["context_length"].as_u64()? })
     }
 }
 
-pub(crate) struct Launch<'a> {
-    claude: &'a Claude,
-    settings: &'a ClaudeCode,
-    proxy: Proxy<'a>,
-    /// Claude Code sends its own credential, so its own models stay within reach.
+/// Works out Claude Code's variables and settings from the config, its login and the proxy's models.
+pub(crate) struct ClaudePlanner<'a> {
+    claude: &'a ClaudeInstall,
+    /// The `claudeCode` section of ferrodex's config.
+    config: &'a ClaudeCode,
+    endpoint: ProxyEndpoint<'a>,
+    /// Whether Claude Code sends its own credential, so that Anthropic's models remain usable.
     pub(crate) keeps_login: bool,
-    routed: Vec<Routed<'a>>,
+    routed_models: Vec<RoutedModel<'a>>,
 }
 
-impl<'a> Launch<'a> {
-    /// `list` is the proxy's list of models.
-    pub(crate) fn new(claude: &'a Claude, settings: &'a ClaudeCode, proxy: Proxy<'a>, list: &'a Value) -> Self {
-        let keeps_login = settings.auth_mode.map_or(claude.has_login, |mode| mode == ClaudeAuth::Subscription);
-        // Only routed models have a window there.
-        let routed = list["data"].as_array().into_iter().flatten().filter_map(Routed::read).collect();
-        Self { claude, settings, proxy, keeps_login, routed }
+impl<'a> ClaudePlanner<'a> {
+    /// `model_list` is the body of the proxy's `/v1/models`.
+    pub(crate) fn new(
+        claude: &'a ClaudeInstall,
+        config: &'a ClaudeCode,
+        endpoint: ProxyEndpoint<'a>,
+        model_list: &'a Value,
+    ) -> Self {
+        let keeps_login = config.auth_mode.map_or(claude.has_login, |mode| mode == ClaudeAuth::Subscription);
+        let routed_models =
+            model_list["data"].as_array().into_iter().flatten().filter_map(RoutedModel::from_json).collect();
+        Self { claude, config, endpoint, keeps_login, routed_models }
     }
 
-    pub(crate) fn count_routed(&self) -> String {
-        counted(self.routed.len() as u64, "routed model")
+    pub(crate) fn routed_model_count(&self) -> usize {
+        self.routed_models.len()
     }
 
-    /// `flag` is the model that Claude Code's command line chooses.
-    pub(crate) async fn variables(&self, flag: Option<&str>) -> BTreeMap<String, String> {
-        let for_this_run = |name| variable(name).filter(|_| matches!(self.proxy, Proxy::Local(_)));
-        let (from_shell, settings) = (for_this_run("ANTHROPIC_MODEL"), self.settings);
-        let stated = [flag, from_shell.as_deref(), settings.model.as_deref()].into_iter().flatten();
-        let stated = stated.filter(|model| !model.is_empty());
-        let main = self.main_model(stated.clone());
-        let window = self.window(main).await;
-        let tokens = for_this_run("CLAUDE_CODE_MAX_CONTEXT_TOKENS").or(window.map(|tokens| tokens.to_string()));
+    /// The environment variables for Claude Code. `model_flag` is the value of its own `--model` flag.
+    pub(crate) async fn variables(&self, model_flag: Option<&str>) -> BTreeMap<String, String> {
+        let shell_model = self.shell_variable("ANTHROPIC_MODEL");
+        let chosen_models: Vec<&str> = [model_flag, shell_model.as_deref(), self.config.model.as_deref()]
+            .into_iter()
+            .filter_map(non_empty)
+            .collect();
+        let main_model = self.main_model(&chosen_models);
+        if main_model.is_none() && !self.keeps_login {
+            self.warn_of_no_model();
+        }
+        let window = self.context_window(main_model).await;
+        let max_tokens =
+            self.shell_variable("CLAUDE_CODE_MAX_CONTEXT_TOKENS").or(window.map(|tokens| tokens.to_string()));
 
         let mut variables = BTreeMap::new();
-        let mut set = |name: &str, value: Option<&str>| variables.extend(value.map(|it| (name.into(), it.into())));
-        set(BASE_URL, Some(self.proxy.url()));
-        for cloud in CLOUDS.into_iter().filter(|name| self.claude.variable(name).is_some()) {
-            set(cloud, Some(""));
+        let mut set = |name: &str, value: &str| {
+            variables.insert(name.to_owned(), value.to_owned());
+        };
+        set(BASE_URL, self.endpoint.url());
+        for name in CLOUD_VARIABLES {
+            if self.claude.variable(name).is_some() {
+                set(name, "");
+            }
         }
-        set("ANTHROPIC_MODEL", stated.clone().next());
-        set("ANTHROPIC_SMALL_FAST_MODEL", settings.small_fast_model.as_deref().filter(|model| !model.is_empty()));
-        set("CLAUDE_CODE_MAX_CONTEXT_TOKENS", tokens.as_deref());
-        // With no login, a name that is left to mean a Claude model would lead nowhere.
-        for (name, model) in tiers(settings) {
-            let model = model.or(main.filter(|_| !self.keeps_login));
-            set(&format!("ANTHROPIC_DEFAULT_{}_MODEL", name.to_uppercase()), model);
+        if let Some(model) = chosen_models.first() {
+            set("ANTHROPIC_MODEL", model);
         }
-        let is_default_routed = !self.keeps_login || settings.tier_models.opus.is_some();
-        if is_default_routed && window.is_some_and(|window| window < ASSUMED_WINDOW) {
-            set("CLAUDE_CODE_DISABLE_1M_CONTEXT", Some("1"));
+        if let Some(model) = non_empty(self.config.small_fast_model.as_deref()) {
+            set("ANTHROPIC_SMALL_FAST_MODEL", model);
+        }
+        if let Some(tokens) = &max_tokens {
+            set("CLAUDE_CODE_MAX_CONTEXT_TOKENS", tokens);
+        }
+        // Without a login, an unmapped tier would mean an Anthropic model that cannot be reached.
+        let tier_fallback = if self.keeps_login { None } else { main_model };
+        for tier in tiers(self.config) {
+            if let Some(model) = tier.model.or(tier_fallback) {
+                set(&format!("ANTHROPIC_DEFAULT_{}_MODEL", tier.name.to_uppercase()), model);
+            }
+        }
+        let is_default_model_routed = !self.keeps_login || self.config.tier_models.opus.is_some();
+        if is_default_model_routed && window.is_some_and(|window| window < ASSUMED_WINDOW) {
+            set("CLAUDE_CODE_DISABLE_1M_CONTEXT", "1");
         }
         if !self.keeps_login {
-            set("ANTHROPIC_AUTH_TOKEN", Some("ferrodex"));
-            set("ANTHROPIC_API_KEY", Some(""));
-            set("CLAUDE_CODE_ENABLE_GATEWAY_MODEL_DISCOVERY", Some("1"));
-        } else if self.claude.variable("ANTHROPIC_AUTH_TOKEN").is_some_and(|token| !token.starts_with("sk-ant-")) {
-            // It is another gateway's, and would take the place of the login.
-            set("ANTHROPIC_AUTH_TOKEN", Some(""));
+            set("ANTHROPIC_AUTH_TOKEN", "ferrodex");
+            set("ANTHROPIC_API_KEY", "");
+            set("CLAUDE_CODE_ENABLE_GATEWAY_MODEL_DISCOVERY", "1");
+        } else if self
+            .claude
+            .variable("ANTHROPIC_AUTH_TOKEN")
+            .is_some_and(|token| !token.starts_with(ANTHROPIC_KEY_PREFIX))
+        {
+            // This token is for another gateway, and Claude Code would send it instead of the login.
+            set("ANTHROPIC_AUTH_TOKEN", "");
         }
         variables
     }
 
-    /// The id behind the first choice that has one. What one of Claude Code's own names means, only the config says.
-    fn main_model<'m>(&'m self, stated: impl Iterator<Item = &'m str>) -> Option<&'m str> {
-        let tiers = tiers(self.settings);
-        let mut meant = stated.chain(self.claude.saved_model()).chain(["default"]).filter_map(|model| {
-            let name = tier_of(model);
-            tiers.iter().find(|(tier, _)| *tier == name).map_or(Some(model), |(_, behind)| *behind)
-        });
-        let main = meant.next().or(self.routed.first().map(|model| model.id).filter(|_| !self.keeps_login));
-        if main.is_none() && !self.keeps_login {
-            let fix = if matches!(self.proxy, Proxy::Local(_)) { "run `ferrodex init`" } else { "tell its operator" };
-            terminal::note(format_args!("warning: Claude Code has no login, and ferrodex has no model for it; {fix}"));
+    /// Reads a variable of this shell. A connection to a gateway outlasts the shell, so it ignores them.
+    fn shell_variable(&self, name: &str) -> Option<String> {
+        match self.endpoint {
+            ProxyEndpoint::Local(_) => file::variable(name),
+            ProxyEndpoint::Gateway(_) => None,
         }
-        main
     }
 
-    /// One window serves for every model that Claude Code does not know. If it starts on its own, the least is safe.
-    async fn window(&self, main: Option<&str>) -> Option<u64> {
-        let described = match main {
-            Some(main) => self.proxy.describe(self.settings.mapped(main).unwrap_or(main)).await,
+    /// The id of the model that Claude Code starts with, if it is known.
+    ///
+    /// The candidates are `chosen_models`, the model saved in its settings, and its default. A tier counts only if the
+    /// config maps it to a model. Without a login, the last resort is the first routed model.
+    fn main_model<'m>(&'m self, chosen_models: &[&'m str]) -> Option<&'m str> {
+        let tiers = tiers(self.config);
+        for candidate in chosen_models.iter().copied().chain(self.claude.saved_model()).chain(["default"]) {
+            let Some(tier) = tiers.iter().find(|tier| tier.name == canonical_name(candidate)) else {
+                return Some(candidate);
+            };
+            if tier.model.is_some() {
+                return tier.model;
+            }
+        }
+        if self.keeps_login {
+            return None;
+        }
+        self.routed_models.first().map(|model| model.id)
+    }
+
+    fn warn_of_no_model(&self) {
+        let fix = match self.endpoint {
+            ProxyEndpoint::Local(_) => "run `ferrodex init`",
+            ProxyEndpoint::Gateway(_) => "tell its operator",
+        };
+        terminal::eprint(format_args!("warning: Claude Code has no login, and ferrodex has no model for it; {fix}"));
+    }
+
+    /// The one context window that Claude Code will use for every model that it does not know.
+    ///
+    /// The config decides first, and then the main model. If that is not a routed model, the smallest window is used,
+    /// because it is safe for whichever model the user switches to.
+    async fn context_window(&self, main_model: Option<&str>) -> Option<u64> {
+        let description = match main_model {
+            Some(model) => self.endpoint.describe_model(self.config.mapped(model).unwrap_or(model)).await,
             None => None,
         };
-        let known = described.as_ref().and_then(Routed::read).map(|model| model.window);
-        let least = self.routed.iter().map(|model| model.window).min();
-        self.settings.max_context_tokens.map(NonZeroU64::get).or(known).or(least)
+        let main_window = description.as_ref().and_then(RoutedModel::from_json).map(|model| model.context_window);
+        let smallest_window = self.routed_models.iter().map(|model| model.context_window).min();
+        self.config.max_context_tokens.map(NonZeroU64::get).or(main_window).or(smallest_window)
     }
 
-    /// Settings for this one run, if the environment cannot say it all.
-    pub(crate) fn overlay(&self, variables: &BTreeMap<String, String>) -> Option<Value> {
-        let mut overlay = Map::new();
-        if variables.keys().any(|name| self.claude.overrides(name)) {
-            overlay.insert("env".into(), json!(variables));
+    /// The value for Claude Code's `--settings` flag, or `None` if environment variables are enough.
+    ///
+    /// The flag is needed for the picker, and when the user's settings would override one of `variables`.
+    pub(crate) fn settings_flag(&self, variables: &BTreeMap<String, String>) -> Option<Value> {
+        let mut settings = Map::new();
+        if variables.keys().any(|name| self.claude.settings_define(name)) {
+            settings.insert("env".into(), json!(variables));
         }
-        overlay.extend(self.picker().map(|picker| (PICKER.into(), picker)));
-        (!overlay.is_empty()).then(|| overlay.into())
+        if let Some(picker) = self.picker() {
+            settings.insert(PICKER.into(), picker);
+        }
+        (!settings.is_empty()).then(|| settings.into())
     }
 
-    /// The routed models for `/model`. On a subscription Claude Code does not fetch the proxy's list.
+    /// The setting that adds the routed models to `/model`. Only a Claude Code that keeps its login needs it, because
+    /// on a subscription it does not fetch the proxy's list.
     pub(crate) fn picker(&self) -> Option<Value> {
-        let options = self.routed.iter().take(MAX_PICKER_ENTRIES).map(|it| json!({"model": it.id, "label": it.id}));
-        (self.keeps_login && !self.routed.is_empty()).then(|| json!({"options": Value::from_iter(options)}))
+        if !self.keeps_login || self.routed_models.is_empty() {
+            return None;
+        }
+        let listed = self.routed_models.iter().take(MAX_PICKER_ENTRIES);
+        let options: Vec<Value> = listed.map(|model| json!({"model": model.id, "label": model.id})).collect();
+        Some(json!({"options": options}))
     }
 }

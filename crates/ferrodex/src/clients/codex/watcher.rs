@@ -1,25 +1,26 @@
-//! A second process that puts Codex's config back when the proxy cannot, as after `kill -9`.
+//! A second process that restores Codex's config when the proxy cannot, as after `kill -9`.
 //!
-//! It reads a pipe whose other end only the proxy holds. The system closes that end however the proxy ends.
+//! The watcher reads from a pipe whose write end only the proxy holds. The system closes that end however the proxy
+//! exits, and the watcher then undoes the wiring.
 
 use std::io::{self, Read};
 use std::process::{Child, Stdio};
 
 use anyhow::{Context, Result};
 
-use crate::process;
+use crate::{process, terminal};
 
-/// The proxy's end. Dropping it lets the watcher finish, and waits for that.
+/// The proxy's handle on its watcher. Dropping it closes the pipe, and waits for the watcher to exit.
 pub(crate) struct Watcher(Child);
 
 impl Watcher {
-    /// Starts a watcher for the instance `owner`, and returns once no signal meant for the proxy can end it.
+    /// Starts a watcher for the instance `owner`, and waits until it has installed its signal handlers.
     pub(crate) fn spawn(owner: &str) -> Result<Self> {
-        let mut command = process::ferrodex()?;
+        let mut command = process::ferrodex_command()?;
         command.args(["restore", "--after", owner]).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut watcher = Self(process::detach(&mut command).spawn().context("cannot start the watcher process")?);
-        let mut ready = watcher.0.stdout.take().context("the watcher has no output")?;
-        ready.read_exact(&mut [0]).context("the watcher process ended as it started")?;
+        let mut stdout = watcher.0.stdout.take().context("the watcher has no output")?;
+        stdout.read_exact(&mut [0]).context("the watcher process exited while starting")?;
         Ok(watcher)
     }
 }
@@ -31,9 +32,10 @@ impl Drop for Watcher {
     }
 }
 
-/// The watcher's side: returns when the proxy has ended.
-pub(crate) fn outlive_proxy() -> Result<()> {
-    // A service manager, or a kill by name, signals both processes at once. A caught signal stays caught.
+/// Runs in the watcher process, and returns when the proxy has exited.
+pub(crate) fn wait_for_proxy_exit() -> Result<()> {
+    // A service manager, or a kill by name, signals both processes at once, and the watcher must survive that. Tokio
+    // keeps a handler installed after its listener is dropped, so these signals are ignored from here on.
     #[cfg(unix)]
     {
         use tokio::signal::unix::{SignalKind, signal};
@@ -41,8 +43,9 @@ pub(crate) fn outlive_proxy() -> Result<()> {
             drop(signal(kind)?);
         }
     }
-    crate::terminal::raw(b"\n")?;
-    // A pipe that breaks says the same as one that closes.
+    // This byte tells the proxy that the watcher is ready.
+    terminal::print_raw(b"\n")?;
+    // A read error also means that the proxy has exited.
     let _ = io::copy(&mut io::stdin(), &mut io::sink());
     Ok(())
 }

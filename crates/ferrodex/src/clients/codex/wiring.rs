@@ -1,233 +1,316 @@
-//! Writes the proxy's settings to Codex's `config.toml`, and takes them out again.
+//! Writes a proxy's or a gateway's settings to Codex's `config.toml`, and undoes them.
 //!
-//! A [`Journal`] lets any process finish the job at any point. Undoing goes by key and value, because Codex may drop
-//! comments.
+//! Each edit leaves an [`EditRecord`], and ends each line that it writes with a marker comment. An undo normally
+//! compares keys and values with the record, because Codex may drop comments. The markers are the fallback when the
+//! record is missing or the file does not parse.
 
 use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use ferrodex_core::routing::is_native_id;
-pub(crate) use ferrodex_server::Wiring as State;
+use ferrodex_server::atomic::{self, Mode, create_private_dir};
+use ferrodex_server::{Wiring, WiringProbe};
+use toml_edit::Item;
 
-use super::Codex;
-use super::plan::{self, BASE_URL, Change, HEADERS, OWN_PROVIDERS, PROVIDERS};
-use super::settings::{Settings, same};
-use crate::atomic::{self, Mode};
-use crate::clients::edit_record::{Journal, read};
+use super::config::{BASE_URL, CodexConfig, HEADERS, MANAGED_PROVIDERS, MODEL, PROVIDERS, same_value};
+use super::plan::SettingChange;
+use super::{CodexInstall, opencodex};
+use crate::clients::edit_record::EditRecord;
+use crate::clients::files;
 use crate::clients::gateway::KEY_HEADER;
 use crate::daemon::instance::Instance;
-use crate::home::{Home, create_private_dir};
+use crate::home::Home;
 
-const MODEL: [&str; 1] = ["model"];
-
-/// How long wiring lasts. Each term has its own journal and marker, so whoever undoes one never sees the other.
-struct Term {
-    journal: &'static str,
-    /// Ends each line that ferrodex writes, for whoever opens the file later.
-    marker: &'static str,
-    mode: Mode,
+/// The two kinds of edit. Each has its own record and marker, so that undoing one never touches the other.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum EditKind {
+    /// Made by `ferrodex start`, for as long as that proxy runs.
+    LocalProxy,
+    /// Made by `ferrodex connect`, until `ferrodex disconnect`.
+    Gateway,
 }
 
-/// For as long as a proxy on this machine runs.
-const RUN: Term = Term {
-    journal: "codex-wiring.json",
-    marker: "# Set by ferrodex while it runs. To undo: ferrodex restore",
-    mode: Mode::Keep,
-};
-/// From `connect` to `disconnect`, during which the config holds a key.
-const CONNECTION: Term = Term {
-    journal: "codex-connection.json",
-    marker: "# Set by ferrodex connect. To undo: ferrodex disconnect",
-    mode: Mode::Private,
-};
-
-/// Says whether a model id works only through the proxy.
+/// Tells whether a model id works only through the proxy.
 pub(crate) type IsRouted<'a> = &'a dyn Fn(&str) -> bool;
 
-/// The sole right to wire or restore, among all processes that use this home.
-pub(crate) struct Wiring {
+/// Edits Codex's config, while holding a lock that keeps out every other process that uses this home.
+pub(crate) struct ConfigEditor {
     home: Home,
-    term: Term,
+    kind: EditKind,
     _lock: File,
 }
 
-/// Whether `ferrodex connect` has edited `codex`'s config, from this home or another.
-pub(crate) fn is_connected(home: &Home, codex: &Codex) -> bool {
+/// The state of Codex's wiring, and the config file that it describes.
+pub(crate) struct WiringStatus {
+    pub(crate) state: Wiring,
+    pub(crate) file: PathBuf,
+}
+
+/// Whether `ferrodex connect` has edited Codex's config, from this home or another.
+pub(crate) fn is_connected(home: &Home, codex: &CodexInstall) -> bool {
     let file = codex.config_file();
-    connection(home).is_some_and(|journal| journal.file == file)
-        || read(&file).is_ok_and(|text| text.is_some_and(|text| text.contains(CONNECTION.marker)))
+    if gateway_record(home).is_some_and(|record| record.file == file) {
+        return true;
+    }
+    matches!(files::read_if_exists(&file), Ok(Some(text)) if text.contains(EditKind::Gateway.marker()))
 }
 
-/// The edit that `ferrodex connect` made from this home.
-pub(crate) fn connection(home: &Home) -> Option<Journal> {
-    Journal::load(&CONNECTION.journal_file(home))
+/// The record of the edit that `ferrodex connect` made from this home.
+pub(crate) fn gateway_record(home: &Home) -> Option<EditRecord> {
+    EditRecord::load(&EditKind::Gateway.record_file(home))
 }
 
-/// The state of the config that this home wired, or else of `codex`'s, and the path of that config.
-pub(crate) fn state(home: &Home, codex: &Codex) -> Result<(State, PathBuf)> {
-    Ok(match Journal::load(&RUN.journal_file(home)) {
-        Some(journal) if Instance::is_alive(home, &journal.owner) => (State::Wired, journal.file),
-        Some(journal) => (State::Stale, journal.file),
-        None if marked_url(&codex.config_file())?.is_some() => (State::Stale, codex.config_file()),
-        None if is_connected(home, codex) => (State::Connected, codex.config_file()),
-        None => (State::Unwired, codex.config_file()),
-    })
+/// Reports on the config that this home has wired, or if there is none, on the config of `codex`.
+pub(crate) fn status(home: &Home, codex: &CodexInstall) -> Result<WiringStatus> {
+    if let Some(record) = EditRecord::load(&EditKind::LocalProxy.record_file(home)) {
+        let state = if Instance::is_alive(home, &record.owner) { Wiring::Wired } else { Wiring::Stale };
+        return Ok(WiringStatus { state, file: record.file });
+    }
+    let file = codex.config_file();
+    let state = if marked_url(&file)?.is_some() {
+        Wiring::Stale
+    } else if is_connected(home, codex) {
+        Wiring::Connected
+    } else {
+        Wiring::Unwired
+    };
+    Ok(WiringStatus { state, file })
 }
 
-/// The URL that some ferrodex wrote to `file`, going by its marker.
+/// Returns the callback through which the dashboard finds out the state of the wiring.
+pub(crate) fn probe(home: &Home) -> WiringProbe {
+    let home = home.clone();
+    WiringProbe(Arc::new(move || {
+        let codex = CodexInstall::locate().ok()?;
+        Some(status(&home, &codex).ok()?.state)
+    }))
+}
+
+/// The base URL in `file`, if its marker shows that a `ferrodex start` from any home wrote it.
 pub(crate) fn marked_url(file: &Path) -> Result<Option<String>> {
-    let text = read(file)?.unwrap_or_default();
-    let line = text.lines().find(|line| line.contains(RUN.marker) && line.contains(BASE_URL));
-    Ok(line.and_then(|line| Some(Settings::parse(line).ok()?.text(&[BASE_URL])?.to_owned())))
+    let text = files::read_if_exists(file)?.unwrap_or_default();
+    let marker = EditKind::LocalProxy.marker();
+    let Some(line) = text.lines().find(|line| line.contains(marker) && line.contains(BASE_URL)) else {
+        return Ok(None);
+    };
+    let Ok(setting) = CodexConfig::parse(line) else { return Ok(None) };
+    Ok(setting.text(&[BASE_URL]).map(str::to_owned))
 }
 
-impl Wiring {
-    /// Waits for the lock, which others hold only for the length of one edit. It acts on the wiring of a run.
+impl ConfigEditor {
+    /// Waits for the lock, which other processes hold only for one edit. The editor acts on a local proxy's wiring.
     pub(crate) fn lock(home: &Home) -> Result<Self> {
-        let lock = create_private_dir(home.data_dir())
-            .and_then(|()| File::create(RUN.journal_file(home).with_extension("lock")))
-            .and_then(|file| file.lock().map(|()| file))
-            .with_context(|| format!("cannot write to {}", home.data_dir().display()))?;
-        Ok(Self { home: home.clone(), term: RUN, _lock: lock })
+        let lock = take_lock(home).with_context(|| format!("cannot write to {}", home.data_dir().display()))?;
+        Ok(Self { home: home.clone(), kind: EditKind::LocalProxy, _lock: lock })
     }
 
     /// Keeps the lock, and acts on the connection to a gateway instead.
-    pub(crate) fn of_connection(self) -> Self {
-        Self { term: CONNECTION, ..self }
+    pub(crate) fn for_gateway(self) -> Self {
+        Self { kind: EditKind::Gateway, ..self }
     }
 
-    /// With a journal that cannot be read, the marked lines still tell what to remove.
-    pub(crate) fn journal(&self) -> Option<Journal> {
-        Journal::load(&self.term.journal_file(&self.home))
+    /// The record of the current edit. If it cannot be read, [`Self::remove_marked_lines`] can still undo the edit.
+    pub(crate) fn record(&self) -> Option<EditRecord> {
+        EditRecord::load(&self.kind.record_file(&self.home))
     }
 
-    /// Makes `changes` in `file` on behalf of `owner`. Any earlier wiring must have been undone.
-    pub(crate) fn apply(&self, owner: &str, file: &Path, changes: &[Change]) -> Result<()> {
-        let mut journal = Journal::begin(owner, file)?;
-        let mut settings = Settings::parse(journal.original_text())?;
-        for Change { path, value } in changes {
-            if same(settings.get(path), value.clone().map(Into::into).as_ref()) {
+    /// Makes `changes` in `file` on behalf of `owner`. The caller must have undone any earlier edit.
+    pub(crate) fn apply(&self, owner: &str, file: &Path, changes: &[SettingChange]) -> Result<()> {
+        let mut record = EditRecord::begin(owner, file)?;
+        let mut config = CodexConfig::parse(record.original_text())?;
+        for SettingChange { path, value } in changes {
+            let wanted = value.clone().map(Item::Value);
+            if same_value(config.get(path), wanted.as_ref()) {
                 continue;
             }
             match value {
-                Some(value) => settings.set(path, value.clone().decorated(" ", format!(" {}", self.term.marker)))?,
-                None => settings.remove(path),
+                Some(value) => config.set(path, value.clone().decorated(" ", format!(" {}", self.kind.marker())))?,
+                None => config.remove(path),
             }
-            journal.paths.push(path.iter().map(|key| (*key).to_owned()).collect());
+            record.changed_paths.push(path.iter().map(|key| (*key).to_owned()).collect());
         }
-        journal.wired = settings.to_string();
-        journal.commit(&self.term.journal_file(&self.home), self.term.mode)
+        record.edited = config.to_string();
+        record.commit(&self.kind.record_file(&self.home), self.kind.file_mode())
     }
 
-    /// Undoes the wiring that `journal` records. If the file cannot be written, the journal stays for another try.
-    pub(crate) fn undo(&self, journal: &Journal, is_routed: IsRouted) -> Result<()> {
-        journal.revert(&self.term.journal_file(&self.home), |current| self.term.undone(journal, current, is_routed))
+    /// Undoes the edit in `record`. If the file cannot be written, the record stays for another try.
+    pub(crate) fn undo(&self, record: &EditRecord, is_routed: IsRouted) -> Result<()> {
+        record.revert(&self.kind.record_file(&self.home), |current| self.kind.restored_text(record, current, is_routed))
     }
 
-    /// Undoes a connection, with or without a journal, and returns the files that changed.
-    pub(crate) fn disconnect(&self, codex: &Codex) -> Result<Vec<PathBuf>> {
-        let mut files = Vec::new();
-        if let Some(journal) = self.journal() {
-            // The gateway's aliases are not known here, so any id that does not look native may be one.
-            self.undo(&journal, &|model| !is_native_id(model))?;
-            files.push(journal.file);
+    /// Undoes a connection to a gateway, with or without a record, and returns the files that changed.
+    pub(crate) fn disconnect(&self, codex: &CodexInstall) -> Result<Vec<PathBuf>> {
+        let mut changed_files = Vec::new();
+        if let Some(record) = self.record() {
+            // The gateway's aliases are not known here, so any id that does not look native may be one of them.
+            self.undo(&record, &|model| !is_native_id(model))?;
+            changed_files.push(record.file);
         }
-        files.extend(self.remove_marked_lines(&codex.config_file())?.then(|| codex.config_file()));
-        Ok(files)
+        if self.remove_marked_lines(&codex.config_file())? {
+            changed_files.push(codex.config_file());
+        }
+        Ok(changed_files)
     }
 
-    /// Removes marked lines that no journal explains, as when the config was copied from another machine.
+    /// Removes marked lines that have no record, as in a config that was copied from another machine. Returns whether
+    /// there were any.
     pub(crate) fn remove_marked_lines(&self, file: &Path) -> Result<bool> {
-        let Some(text) = read(file)?.filter(|text| text.contains(self.term.marker)) else { return Ok(false) };
-        atomic::write(file, self.term.replace_marked_lines(&text, "").as_bytes(), Mode::Keep)?;
+        let text = files::read_if_exists(file)?.unwrap_or_default();
+        if !text.contains(self.kind.marker()) {
+            return Ok(false);
+        }
+        atomic::write(file, self.kind.undo_by_line(&text, "").as_bytes(), Mode::Keep)?;
         Ok(true)
     }
 
-    /// Removes what OpenCodex wrote for good, and returns the keys.
-    pub(crate) fn remove_opencodex(&self, codex: &Codex) -> Result<Vec<&'static str>> {
+    /// Permanently removes the settings that OpenCodex wrote, and returns their keys.
+    pub(crate) fn remove_opencodex(&self, codex: &CodexInstall) -> Result<Vec<&'static str>> {
         let file = codex.config_file();
-        let mut settings = Settings::load(&file)?;
-        let keys = plan::opencodex_wiring(&settings, plan::opencodex_url(codex, &settings).as_deref());
-        if !keys.is_empty() {
-            keys.iter().for_each(|key| settings.remove(&[key]));
-            let text = settings.to_string();
-            let kept: String =
-                text.split_inclusive('\n').filter(|line| !line.starts_with(plan::OPENCODEX_MARKER)).collect();
-            atomic::write(&file, kept.as_bytes(), Mode::Keep)?;
+        let mut config = CodexConfig::load(&file)?;
+        let keys = opencodex::written_keys(&config, opencodex::base_url(codex, &config).as_deref());
+        if keys.is_empty() {
+            return Ok(keys);
         }
+        for key in &keys {
+            config.remove(&[key]);
+        }
+        let text = config.to_string();
+        let kept: String = text.split_inclusive('\n').filter(|line| !line.starts_with(opencodex::MARKER)).collect();
+        atomic::write(&file, kept.as_bytes(), Mode::Keep)?;
         Ok(keys)
     }
 }
 
-impl Term {
-    fn journal_file(&self, home: &Home) -> PathBuf {
-        home.data_dir().join(self.journal)
-    }
-
-    /// What `current` should become, or `None` if there should be no file.
-    fn undone(&self, journal: &Journal, current: &str, is_routed: IsRouted) -> Result<Option<String>> {
-        let by_key = |text| self.undo_by_key(journal, text, is_routed);
-        Ok(match (by_key(current), by_key(&journal.wired)) {
-            (Ok(text), Ok(unedited)) if text == unedited => journal.original.clone(),
-            (Ok(text), _) => Some(text),
-            // Going by lines could leave the key behind, and whoever disconnects is there to mend the file.
-            (Err(error), _) if self.mode == Mode::Private => {
-                return Err(error.context(format!("{} is not valid TOML", journal.file.display())));
-            }
-            // The user is in the middle of an edit. Lines can still be told apart.
-            (Err(_), _) => Some(self.replace_marked_lines(current, journal.original_text())),
+impl EditKind {
+    fn record_file(self, home: &Home) -> PathBuf {
+        home.data_dir().join(match self {
+            Self::LocalProxy => "codex-wiring.json",
+            Self::Gateway => "codex-connection.json",
         })
     }
 
-    fn undo_by_key(&self, journal: &Journal, current: &str, is_routed: IsRouted) -> Result<String> {
-        let (original, wired) = (Settings::parse(journal.original_text())?, Settings::parse(&journal.wired)?);
-        let mut current = Settings::parse(current)?;
-        for path in &journal.paths {
-            // A value that the user has changed since is theirs.
-            if same(current.get(path), wired.get(path)) {
-                put_back(&mut current, &original, path)?;
-            }
+    /// The comment at the end of each line that ferrodex writes. Later versions must recognize it, so it cannot change.
+    fn marker(self) -> &'static str {
+        match self {
+            Self::LocalProxy => "# Set by ferrodex while it runs. To undo: ferrodex restore",
+            Self::Gateway => "# Set by ferrodex connect. To undo: ferrodex disconnect",
         }
-        // But a key never outlasts its connection.
-        for path in OWN_PROVIDERS.map(|id| [PROVIDERS, id, HEADERS, KEY_HEADER]) {
-            if !same(original.get(&path), wired.get(&path)) && current.get(&path).is_some() {
-                put_back(&mut current, &original, &path)?;
-            }
-        }
-        if current.text(&MODEL).is_some_and(is_routed) {
-            put_back(&mut current, &original, &MODEL)?;
-        }
-        let had_header = original.get(&[PROVIDERS]).and_then(|item| item.as_table()).is_some_and(|t| !t.is_implicit());
-        if !had_header {
-            current.remove_bare_header(PROVIDERS);
-        }
-        Ok(current.to_string().replace(&format!(" {}", self.marker), ""))
     }
 
-    /// Swaps each marked line for the line of `original` that set the same key in the same table, or for nothing.
-    fn replace_marked_lines(&self, text: &str, original: &str) -> String {
-        let earlier = |name| named_lines(original).find(|(other, _)| *other == name).map_or("", |(_, line)| line);
-        named_lines(text).map(|(name, line)| if line.contains(self.marker) { earlier(name) } else { line }).collect()
+    fn file_mode(self) -> Mode {
+        match self {
+            Self::LocalProxy => Mode::Keep,
+            // The config holds the client key.
+            Self::Gateway => Mode::Private,
+        }
+    }
+
+    /// Returns `current` with the edit undone, or `None` if the file should be removed.
+    fn restored_text(self, record: &EditRecord, current: &str, is_routed: IsRouted) -> Result<Option<String>> {
+        let restored = match self.undo_by_key(record, current, is_routed) {
+            Ok(restored) => restored,
+            // Undoing by line could leave the client key behind. The user ran this command, and can fix the file.
+            Err(error) if self == Self::Gateway => {
+                return Err(error.context(format!("{} is not valid TOML", record.file.display())));
+            }
+            // The user is probably halfway through an edit. The marked lines can still be found.
+            Err(_) => return Ok(Some(self.undo_by_line(current, record.original_text()))),
+        };
+        // If the user has changed nothing that survives the undo, the original is restored byte for byte.
+        let is_unchanged = self.undo_by_key(record, &record.edited, is_routed).is_ok_and(|text| text == restored);
+        Ok(if is_unchanged { record.original.clone() } else { Some(restored) })
+    }
+
+    /// Gives each changed setting its original value, and keeps the changes that the user has made since.
+    fn undo_by_key(self, record: &EditRecord, current: &str, is_routed: IsRouted) -> Result<String> {
+        let original = CodexConfig::parse(record.original_text())?;
+        let edited = CodexConfig::parse(&record.edited)?;
+        let mut current = CodexConfig::parse(current)?;
+        for path in &record.changed_paths {
+            if same_value(current.get(path), edited.get(path)) {
+                restore_setting(&mut current, &original, path)?;
+            }
+        }
+        // The client key is always removed, even from a table that the user has changed.
+        for path in MANAGED_PROVIDERS.map(|id| [PROVIDERS, id, HEADERS, KEY_HEADER]) {
+            let edit_added_key = !same_value(original.get(&path), edited.get(&path));
+            if edit_added_key && current.get(&path).is_some() {
+                restore_setting(&mut current, &original, &path)?;
+            }
+        }
+        // Codex saves the model that the user picks, and a routed one would fail without the proxy.
+        if current.text(&[MODEL]).is_some_and(is_routed) {
+            restore_setting(&mut current, &original, &[MODEL])?;
+        }
+        let had_header = original.get(&[PROVIDERS]).and_then(Item::as_table).is_some_and(|table| !table.is_implicit());
+        if !had_header {
+            current.remove_empty_header(PROVIDERS);
+        }
+        Ok(current.to_string().replace(&format!(" {}", self.marker()), ""))
+    }
+
+    /// Replaces each marked line with the line of `original` that set the same key in the same table. If there is no
+    /// such line, the marked one is removed.
+    fn undo_by_line(self, current: &str, original: &str) -> String {
+        let original_lines = config_lines(original);
+        let mut restored = String::new();
+        for line in config_lines(current) {
+            if !line.text.contains(self.marker()) {
+                restored.push_str(line.text);
+            } else if let Some(earlier) = original_lines.iter().find(|other| other.sets_same_key_as(&line)) {
+                restored.push_str(earlier.text);
+            }
+        }
+        restored
     }
 }
 
-fn put_back(current: &mut Settings, original: &Settings, path: &[impl AsRef<str>]) -> Result<()> {
-    match original.get(path).and_then(|item| item.as_value()) {
+/// Both kinds of edit share this one lock.
+fn take_lock(home: &Home) -> io::Result<File> {
+    create_private_dir(home.data_dir())?;
+    let file = File::create(home.data_dir().join("codex-wiring.lock"))?;
+    file.lock()?;
+    Ok(file)
+}
+
+fn restore_setting(current: &mut CodexConfig, original: &CodexConfig, path: &[impl AsRef<str>]) -> Result<()> {
+    match original.get(path).and_then(Item::as_value) {
         Some(value) => current.set(path, value.clone())?,
         None => current.remove(path),
     }
     Ok(())
 }
 
-/// Each line, with the header above it and the key that it starts with.
-fn named_lines(text: &str) -> impl Iterator<Item = ((&str, &str), &str)> {
-    text.split_inclusive('\n').scan("", |header, line| {
-        if line.trim_start().starts_with('[') {
-            *header = line.trim();
+/// One line of a config that may not be valid TOML.
+struct ConfigLine<'a> {
+    /// The nearest `[header]` at or above the line. It is empty at the top level.
+    header: &'a str,
+    /// What stands before the first `=`.
+    key: &'a str,
+    /// The whole line, with its line ending.
+    text: &'a str,
+}
+
+impl ConfigLine<'_> {
+    fn sets_same_key_as(&self, other: &Self) -> bool {
+        self.header == other.header && self.key == other.key
+    }
+}
+
+fn config_lines(config: &str) -> Vec<ConfigLine<'_>> {
+    let mut lines = Vec::new();
+    let mut header = "";
+    for text in config.split_inclusive('\n') {
+        if text.trim_start().starts_with('[') {
+            header = text.trim();
         }
-        Some(((*header, line.split('=').next().unwrap_or_default().trim()), line))
-    })
+        let key = text.split('=').next().unwrap_or_default().trim();
+        lines.push(ConfigLine { header, key, text });
+    }
+    lines
 }
 
 #[cfg(test)]

@@ -5,11 +5,12 @@
 pub(super) const NAME: &str = "ferrodex";
 const DESCRIPTION: &str = "ferrodex, a local proxy for Codex and Claude Code";
 
-/// `KillMode=mixed` is avoided on purpose: it would kill the watcher before it has restored Codex's config.
+/// The systemd user unit. It must not set `KillMode=mixed`, which would kill the watcher before it has restored Codex's config.
 pub(super) fn systemd_unit(program: &str, launch_file: &str) -> String {
-    let quoted = |path: &str| path.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%");
+    let escape = |path: &str| path.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%");
     // Variables are expanded in the arguments, but not in the program's name.
-    let (program, launch_file) = (quoted(program), quoted(launch_file).replace('$', "$$"));
+    let program = escape(program);
+    let launch_file = escape(launch_file).replace('$', "$$");
     format!(
         r#"[Unit]
 Description={DESCRIPTION}
@@ -27,8 +28,10 @@ WantedBy=default.target
     )
 }
 
+/// The launchd agent.
 pub(super) fn launch_agent(program: &str, launch_file: &str) -> String {
-    let (program, launch_file) = (xml(program), xml(launch_file));
+    let program = escape_xml(program);
+    let launch_file = escape_xml(launch_file);
     format!(
         r#"<?xml version="1.0" encoding="UTF-8"?>
 <plist version="1.0">
@@ -50,9 +53,12 @@ pub(super) fn launch_agent(program: &str, launch_file: &str) -> String {
     )
 }
 
-/// To be saved as UTF-16. By default a task does not run on battery, and runs at a low priority.
+/// The Task Scheduler task, which must be saved as UTF-16. Its settings override the defaults, under which a task does
+/// not run on battery and has a low priority.
 pub(super) fn logon_task(program: &str, launch_file: &str, user: &str) -> String {
-    let (program, launch_file, user) = (xml(program), xml(launch_file), xml(user));
+    let program = escape_xml(program);
+    let launch_file = escape_xml(launch_file);
+    let user = escape_xml(user);
     format!(
         r#"<?xml version="1.0" encoding="UTF-16"?>
 <Task version="1.2" xmlns="http://schemas.microsoft.com/windows/2004/02/mit/task">
@@ -75,7 +81,7 @@ pub(super) fn logon_task(program: &str, launch_file: &str, user: &str) -> String
     )
 }
 
-fn xml(text: &str) -> String {
+fn escape_xml(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
@@ -84,8 +90,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn paths_stay_paths_in_each_definition() {
-        let (program, launch_file) = ("/opt/R&D 100%/ferrodex", r#"/data/a "b" $c\<d>/service.json"#);
+    fn paths_are_escaped_in_each_definition() {
+        let program = "/opt/R&D 100%/ferrodex";
+        let launch_file = r#"/data/a "b" $c\<d>/service.json"#;
         insta::assert_snapshot!("systemd", systemd_unit(program, launch_file));
         insta::assert_snapshot!("launchd", launch_agent(program, launch_file));
         insta::assert_snapshot!(

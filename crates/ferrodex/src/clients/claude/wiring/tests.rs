@@ -1,31 +1,36 @@
-use std::fs;
+//! Tests that a connection of Claude Code can be undone, whatever the layout of its settings.
 
-use serde_json::json;
+use std::fs;
 
 use super::*;
 
 const URL: &str = "https://gateway.example";
-const MINE: &str = "{\n  \"model\": \"opus\",\n  \"env\": {\n    \"ANTHROPIC_BASE_URL\": \"https://old.example\",\n    \
+const USER_SETTINGS: &str = "{\n  \"model\": \"opus\",\n  \"env\": {\n    \"ANTHROPIC_BASE_URL\": \"https://old.example\",\n    \
     \"ANTHROPIC_CUSTOM_HEADERS\": \"x-team: a\"\n  },\n  \"theme\": \"dark\"\n}\n";
 
-struct Rig {
+/// A scratch ferrodex home and `settings.json`.
+struct ClaudeFixture {
     _dir: tempfile::TempDir,
     home: Home,
     file: PathBuf,
 }
 
-impl Rig {
+impl ClaudeFixture {
     fn connected(settings: Option<&str>) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let rig = Self { home: Home::at(&dir.path().join("home")), file: dir.path().join("settings.json"), _dir: dir };
-        settings.inspect(|text| fs::write(&rig.file, text).unwrap());
-        rig.connect("first-key");
-        rig
+        let fixture =
+            Self { home: Home::at(&dir.path().join("home")), file: dir.path().join("settings.json"), _dir: dir };
+        if let Some(text) = settings {
+            fs::write(&fixture.file, text).unwrap();
+        }
+        fixture.connect("first-key");
+        fixture
     }
 
     fn connect(&self, key: &str) {
         ensure_valid(&self.file).unwrap();
-        let (gateway, variables) = (Gateway::new(URL.into(), key).unwrap(), [(BASE_URL.into(), URL.into())].into());
+        let gateway = Gateway::new(URL.into(), key).unwrap();
+        let variables = [(BASE_URL.into(), URL.into())].into();
         connect(&self.home, &self.file, &gateway, variables, Some(json!({"options": [{"model": "a/b"}]}))).unwrap();
     }
 
@@ -33,55 +38,61 @@ impl Rig {
         fs::read_to_string(&self.file).unwrap()
     }
 
-    fn edit(&self, from: &str, to: &str) {
-        assert!(self.text().contains(from));
-        fs::write(&self.file, self.text().replace(from, to)).unwrap();
+    fn edit(&self, old: &str, new: &str) {
+        assert!(self.text().contains(old));
+        fs::write(&self.file, self.text().replace(old, new)).unwrap();
     }
 
-    fn disconnected(&self) -> Option<String> {
+    fn disconnect(&self) -> Option<String> {
         disconnect(&self.home).unwrap().unwrap();
-        edit_record::read(&self.file).unwrap()
+        files::read_if_exists(&self.file).unwrap()
     }
 }
 
 #[test]
 fn every_layout_is_connected_and_comes_back_byte_for_byte() {
-    let windows = format!("{BOM}{}", MINE.replace('\n', "\r\n"));
-    let layouts = ["", "\n", "{}", r#"{"env":null}"#, r#"{"env":{},"a":1.50}"#, "{\n\t\"a\": []\n}", MINE, &windows];
+    let windows = format!("{BOM}{}", USER_SETTINGS.replace('\n', "\r\n"));
+    let layouts =
+        ["", "\n", "{}", r#"{"env":null}"#, r#"{"env":{},"a":1.50}"#, "{\n\t\"a\": []\n}", USER_SETTINGS, &windows];
     for layout in layouts.map(Some).into_iter().chain([None]) {
-        let rig = Rig::connected(layout);
-        rig.connect("second \"key\\");
-        ensure_valid(&rig.file).unwrap();
-        assert_eq!(gateway(&rig.file).as_deref(), Some(URL), "{layout:?}");
-        assert!(!rig.text().contains("first-key"));
-        assert_eq!(rig.disconnected().as_deref(), layout);
+        let fixture = ClaudeFixture::connected(layout);
+        fixture.connect("second \"key\\");
+        ensure_valid(&fixture.file).unwrap();
+        assert_eq!(gateway_url(&fixture.file).as_deref(), Some(URL), "{layout:?}");
+        assert!(!fixture.text().contains("first-key"));
+        assert_eq!(fixture.disconnect().as_deref(), layout);
     }
 }
 
 #[test]
 fn edits_stay_but_the_key_and_a_routed_model_do_not() {
-    let rig = Rig::connected(Some(MINE));
-    assert!(rig.text().contains(r"x-team: a\nx-ferrodex-api-key: first-key"));
+    let fixture = ClaudeFixture::connected(Some(USER_SETTINGS));
+    assert!(fixture.text().contains(r"x-team: a\nx-ferrodex-api-key: first-key"));
     let edits = [("dark", "light"), ("x-team: a", "x-team: b"), ("{\n  \"model", "{ // mine\n  \"model")];
-    edits.iter().for_each(|(from, to)| rig.edit(from, to));
-    rig.edit("opus", "claude-ocx-chat--m");
-    assert_eq!(rig.disconnected().unwrap(), edits.iter().fold(MINE.to_owned(), |text, (a, b)| text.replace(a, b)));
+    for (old, new) in edits {
+        fixture.edit(old, new);
+    }
+    fixture.edit("opus", "claude-ocx-chat--m");
+    assert_eq!(
+        fixture.disconnect().unwrap(),
+        edits.iter().fold(USER_SETTINGS.to_owned(), |text, (old, new)| text.replace(old, new))
+    );
 }
 
 #[test]
 fn routed_model_outlasts_a_new_key_but_not_the_connection() {
-    let rig = Rig::connected(Some(MINE));
-    rig.edit("opus", "chat/m");
-    rig.connect("second-key");
-    assert!(rig.text().contains("chat/m"));
-    assert_eq!(rig.disconnected().unwrap(), MINE);
+    let fixture = ClaudeFixture::connected(Some(USER_SETTINGS));
+    fixture.edit("opus", "chat/m");
+    fixture.connect("second-key");
+    assert!(fixture.text().contains("chat/m"));
+    assert_eq!(fixture.disconnect().unwrap(), USER_SETTINGS);
 }
 
 #[test]
-fn broken_file_keeps_its_journal_until_it_is_mended() {
-    let rig = Rig::connected(Some(MINE));
-    rig.edit("\"dark\"", "[[");
-    assert!(disconnect(&rig.home).unwrap_err().to_string().contains("not valid JSON"));
-    rig.edit("[[", "\"dark\"");
-    assert_eq!(rig.disconnected().unwrap(), MINE);
+fn broken_file_keeps_its_record_until_it_is_fixed() {
+    let fixture = ClaudeFixture::connected(Some(USER_SETTINGS));
+    fixture.edit("\"dark\"", "[[");
+    assert!(disconnect(&fixture.home).unwrap_err().to_string().contains("not valid JSON"));
+    fixture.edit("[[", "\"dark\"");
+    assert_eq!(fixture.disconnect().unwrap(), USER_SETTINGS);
 }

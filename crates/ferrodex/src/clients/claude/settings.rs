@@ -1,0 +1,70 @@
+//! Reads and edits Claude Code's `settings.json`, keeping the layout of the rest of the file.
+
+use anyhow::{Result, anyhow};
+use jsonc_parser::ParseOptions;
+use jsonc_parser::cst::{CstInputValue, CstRootNode};
+use serde_json::Value;
+
+pub(super) const BOM: &str = "\u{feff}";
+
+/// A parsed `settings.json`. A setting is named by its path of keys, such as `["env", "ANTHROPIC_BASE_URL"]`.
+pub(super) struct ClaudeSettings {
+    root: CstRootNode,
+    has_bom: bool,
+}
+
+impl ClaudeSettings {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        let root = CstRootNode::parse(text.trim_start_matches(BOM), &ParseOptions::default())
+            .map_err(|error| anyhow!("line {}: {}", error.line_display(), error.kind()))?;
+        Ok(Self { root, has_bom: text.starts_with(BOM) })
+    }
+
+    pub(super) fn get(&self, path: &[impl AsRef<str>]) -> Option<Value> {
+        let mut node = self.root.value()?;
+        for key in path {
+            node = node.as_object()?.get(key.as_ref())?.value()?;
+        }
+        node.to_serde_value()
+    }
+
+    pub(super) fn text(&self, path: &[&str]) -> Option<String> {
+        Some(self.get(path)?.as_str()?.to_owned())
+    }
+
+    /// Sets a value, or removes the key if `value` is `None`. A setting that already has this value keeps its layout.
+    pub(super) fn set(&mut self, path: &[impl AsRef<str>], value: Option<&Value>) {
+        let Some((key, parents)) = path.split_last() else { return };
+        if self.get(path).as_ref() == value {
+            return;
+        }
+        let mut object = self.root.object_value_or_set();
+        for parent in parents {
+            object = object.object_value_or_set(parent.as_ref());
+        }
+        match (object.get(key.as_ref()), value) {
+            (Some(field), Some(value)) => field.set_value(to_cst(value)),
+            (None, Some(value)) => {
+                object.append(key.as_ref(), to_cst(value));
+            }
+            (Some(field), None) => field.remove(),
+            (None, None) => {}
+        }
+    }
+
+    pub(super) fn to_text(&self) -> String {
+        format!("{}{}", if self.has_bom { BOM } else { "" }, self.root)
+    }
+}
+
+fn to_cst(value: &Value) -> CstInputValue {
+    match value {
+        Value::String(text) => CstInputValue::String(text.clone()),
+        Value::Array(items) => CstInputValue::Array(items.iter().map(to_cst).collect()),
+        Value::Object(fields) => {
+            CstInputValue::Object(fields.iter().map(|(name, value)| (name.clone(), to_cst(value))).collect())
+        }
+        // `Number` inserts its text unchanged, which also works for `true`, `false` and `null`.
+        literal => CstInputValue::Number(literal.to_string()),
+    }
+}

@@ -1,0 +1,80 @@
+//! The HTTP requests that commands send to a proxy on this machine.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use ferrodex_core::config::ClientKey;
+use ferrodex_core::health::HealthReport;
+use ferrodex_store::StoreHealth;
+use reqwest::{Client, Url, redirect};
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+use serde_json::Value;
+
+/// How long a proxy may take to list its models.
+pub(crate) const MODELS_TIMEOUT: Duration = Duration::from_secs(15);
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The two routes that return a [`HealthResponse`].
+#[derive(Clone, Copy)]
+pub(crate) enum HealthRoute {
+    Healthz,
+    Readyz,
+}
+
+/// The body that `/healthz` and `/readyz` return.
+#[derive(Debug, Deserialize)]
+pub(crate) struct HealthResponse {
+    service: String,
+    pub(super) pid: u32,
+    pub(crate) status: String,
+    pub(crate) version: String,
+    /// In seconds.
+    pub(crate) uptime: f64,
+    pub(crate) store: Option<StoreHealth>,
+    /// A proxy that listens beyond loopback includes these only if the request carries a client key.
+    #[serde(default)]
+    pub(crate) providers: Vec<HealthReport>,
+}
+
+/// Queries whichever ferrodex listens at `address`, from any home. Returns `None` if no ferrodex answers there.
+pub(crate) async fn health(address: SocketAddr, route: HealthRoute, key: Option<&ClientKey>) -> Option<HealthResponse> {
+    let path = match route {
+        HealthRoute::Healthz => "healthz",
+        HealthRoute::Readyz => "readyz",
+    };
+    let mut request = client().ok()?.get(format!("http://{address}/{path}")).timeout(HEALTH_TIMEOUT);
+    if let Some(key) = key {
+        request = request.bearer_auth(key.secret.expose_secret());
+    }
+    let body = request.send().await.ok()?.bytes().await.ok()?;
+    let health: HealthResponse = serde_json::from_slice(&body).ok()?;
+    (health.service == "ferrodex").then_some(health)
+}
+
+/// Fetches the proxy's list of models. Returns `None` on any failure.
+pub(crate) async fn list_models(proxy_url: &str) -> Option<Value> {
+    get_json(models_url(proxy_url)?).await
+}
+
+/// Fetches the proxy's description of one model. Returns `None` on any failure.
+pub(crate) async fn describe_model(proxy_url: &str, model: &str) -> Option<Value> {
+    let mut url = models_url(proxy_url)?;
+    url.path_segments_mut().ok()?.push(model);
+    get_json(url).await
+}
+
+/// An HTTP client for a proxy on this machine, which needs no outbound proxy and no certificates.
+pub(crate) fn client() -> reqwest::Result<Client> {
+    Client::builder().no_proxy().redirect(redirect::Policy::none()).tls_certs_only([]).build()
+}
+
+fn models_url(proxy_url: &str) -> Option<Url> {
+    Url::parse(&format!("{proxy_url}/v1/models")).ok()
+}
+
+async fn get_json(url: Url) -> Option<Value> {
+    let response = client().ok()?.get(url).timeout(MODELS_TIMEOUT).send().await.ok()?;
+    let body = response.error_for_status().ok()?.bytes().await.ok()?;
+    serde_json::from_slice(&body).ok()
+}
