@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
+use csv::{QuoteStyle, Terminator, WriterBuilder};
 use ferrodex_core::log::display;
 use ferrodex_core::log::display::NONE;
 use ferrodex_core::log::usage::{Plan, Totals};
@@ -159,24 +160,43 @@ fn figures(totals: &Totals) -> [(&'static str, Value); 13] {
     ]
 }
 
-fn print_csv(names: &[&str], groups: &[Group]) -> Result<()> {
-    terminal::print([names, &figures(&Totals::default()).map(|(name, _)| name)].concat().join(","))?;
-    for Group { labels, totals, .. } in groups {
-        let figures = figures(totals).map(|(name, figure)| match figure {
-            // A spreadsheet would take an empty cell for 0.
-            Value::Null if name == "cost" => totals.cost_words(),
-            Value::Null => String::new(),
-            figure => figure.to_string(),
-        });
-        terminal::print(labels.iter().map(|label| csv_text(label)).chain(figures).collect::<Vec<_>>().join(","))?;
+fn print_csv(label_names: &[&str], groups: &[Group]) -> Result<()> {
+    terminal::print_raw(&csv_header(label_names)?)?;
+    for group in groups {
+        terminal::print_raw(&csv_row(&group.labels, &group.totals)?)?;
     }
     Ok(())
 }
 
-/// A field that a spreadsheet shows as text, and never runs as a formula.
-fn csv_text(text: &str) -> String {
-    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    format!("\"{guard}{}\"", terminal::single_line(text).replace('"', "\"\""))
+fn csv_header(label_names: &[&str]) -> Result<Vec<u8>> {
+    let figure_names = figures(&Totals::default()).map(|(name, _)| name);
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(label_names.iter().chain(&figure_names))?;
+    Ok(writer.into_inner()?)
+}
+
+/// Writes one line, in which every label is quoted and no figure is.
+///
+/// A CSV writer has a single quote style, so the labels get their own writer, which ends them with a comma.
+fn csv_row(labels: &[String], totals: &Totals) -> Result<Vec<u8>> {
+    let mut label_writer =
+        WriterBuilder::new().quote_style(QuoteStyle::Always).terminator(Terminator::Any(b',')).from_writer(Vec::new());
+    label_writer.write_record(labels.iter().map(|label| spreadsheet_safe(label)))?;
+
+    let mut figure_writer = csv::Writer::from_writer(label_writer.into_inner()?);
+    figure_writer.write_record(figures(totals).map(|(name, figure)| match figure {
+        // A spreadsheet would count an empty cell as 0, so a cost that is not known says why.
+        Value::Null if name == "cost" => totals.cost_words(),
+        Value::Null => String::new(),
+        figure => figure.to_string(),
+    }))?;
+    Ok(figure_writer.into_inner()?)
+}
+
+/// Escapes a label's control characters, and adds an apostrophe if a spreadsheet would run the label as a formula.
+fn spreadsheet_safe(label: &str) -> String {
+    let guard = if label.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    format!("{guard}{}", terminal::single_line(label))
 }
 
 fn print_table(label_names: &[&str], groups: &[Group], total: &Totals, range: &str) -> Result<()> {
@@ -231,4 +251,37 @@ fn print_plans(plans: &[Seen<Plan>]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn csv_header_is_not_quoted() {
+        let header = String::from_utf8(csv_header(&["day", "providerKey"]).unwrap()).unwrap();
+        assert_eq!(
+            header,
+            "day,providerKey,requests,failed,sends,failedSends,input,cached,cacheWrite,output,reasoning,cacheHitRate,\
+             cost,unpricedRequests,planRequests\n"
+        );
+    }
+
+    #[test]
+    fn csv_labels_are_always_quoted_and_never_formulas() {
+        let totals = Totals { requests: 1, unpriced: 1, ..Totals::default() };
+        for (label, field) in [
+            ("", r#""""#),
+            ("42", r#""42""#),
+            (r#"a,"b""#, r#""a,""b""""#),
+            ("a\n\u{1b}", r#""a\u000a\u001b""#),
+            ("=1", r#""'=1""#),
+            ("+1", r#""'+1""#),
+            (" -1", r#""' -1""#),
+            ("\t@a", r#""'\u0009@a""#),
+        ] {
+            let row = String::from_utf8(csv_row(&[label.to_owned()], &totals).unwrap()).unwrap();
+            assert_eq!(row, format!("{field},1,0,0,0,0,0,0,0,0,,unknown,1,0\n"));
+        }
+    }
 }
