@@ -134,7 +134,8 @@ fn to_json(id: &str, combo: &Combo) -> Value {
 }
 
 fn cells(id: &str, combo: &Combo) -> [String; HEADER.len()] {
-    let targets: Vec<String> = combo.targets.iter().map(target_text).collect();
+    // The targets are shown as `combo set --targets` takes them, so that the user can paste them back.
+    let targets: Vec<String> = combo.targets.iter().map(ComboTarget::written).collect();
     [
         format!("combo/{id}"),
         or_dash(combo.alias.as_ref()),
@@ -143,11 +144,4 @@ fn cells(id: &str, combo: &Combo) -> [String; HEADER.len()] {
         or_dash(combo.default_effort.as_ref()),
         targets.join(", "),
     ]
-}
-
-fn target_text(target: &ComboTarget) -> String {
-    match target.weight.map_or(1, u32::from) {
-        1 => format!("{}/{}", target.provider, target.model),
-        weight => format!("{}/{}:{weight}", target.provider, target.model),
-    }
 }

@@ -98,6 +98,23 @@ async fn models_aliases_and_combos_are_managed() {
 }
 
 #[tokio::test]
+async fn the_printed_targets_of_a_combo_can_be_pasted_back() {
+    let rig = idle_rig().await;
+    rig.run(&["combo", "set", "main", "--targets", "chat/m-v1:0:1,chat/m:7:3,backup/m"]).await.ok();
+    let targets = async |id| rig.run(&["combo", "show", id, "--json"]).await.ok().json()["targets"].take();
+    let original = targets("main").await;
+    assert_eq!(original[0], json!({"provider": "chat", "model": "m-v1:0", "weight": 1}));
+
+    for command in [&["combo", "list"][..], &["combo", "show", "main"]] {
+        let table = rig.run(command).await.ok().stdout;
+        let row = table.lines().find(|line| line.starts_with("combo/main")).unwrap();
+        let printed_targets = &row[table.find("TARGETS").unwrap()..];
+        rig.run(&["combo", "set", "copy", "--targets", printed_targets]).await.ok();
+        assert_eq!(targets("copy").await, original, "{table}");
+    }
+}
+
+#[tokio::test]
 async fn the_config_is_read_and_written_by_path() {
     let rig = idle_rig().await;
     let script = "config set providers.chat.modelContextWindows.gpt-5.5 4096
