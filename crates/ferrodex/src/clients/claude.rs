@@ -27,7 +27,7 @@ pub(crate) struct ClaudeInstall {
     folder: PathBuf,
     /// Whether it has a credential that Anthropic accepts.
     has_login: bool,
-    /// Its settings files, highest precedence first. One that cannot be read is null, and Claude Code itself reports it.
+    /// Its settings files, highest precedence first. One that cannot be read is null, and Claude Code reports it.
     settings: Vec<Value>,
 }
 

@@ -56,7 +56,7 @@ pub(super) fn key_from_flag(flag: Option<String>) -> Result<Option<String>> {
     }
 }
 
-/// Trims the items of a flag that takes `a,b`, and drops the empty ones. A flag with an empty value gives an empty list.
+/// Trims the items of a flag that takes `a,b`, and drops the empty ones. An empty value gives an empty list.
 pub(super) fn list_items(flag: Option<Vec<String>>) -> Option<Vec<String>> {
     Some(flag?.iter().map(|item| item.trim().to_owned()).filter(|item| !item.is_empty()).collect())
 }

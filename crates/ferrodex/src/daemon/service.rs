@@ -126,8 +126,8 @@ fn utf16_with_bom(text: &str) -> Vec<u8> {
     "\u{feff}".encode_utf16().chain(text.encode_utf16()).flat_map(u16::to_le_bytes).collect()
 }
 
-/// The path of this program. Its entry on `PATH` is preferred if that links here, because a package manager may move the
-/// real file at each upgrade.
+/// The path of this program. Its entry on `PATH` is preferred if that links here, because a package manager may move
+/// the real file at each upgrade.
 fn stable_program_path() -> Result<PathBuf> {
     let real = env::current_exe().context("cannot find the ferrodex program")?;
     let on_path = which::which(NAME).ok().filter(|link| link.canonicalize().ok() == real.canonicalize().ok());

@@ -5,7 +5,8 @@
 pub(super) const NAME: &str = "ferrodex";
 const DESCRIPTION: &str = "ferrodex, a local proxy for Codex and Claude Code";
 
-/// The systemd user unit. It must not set `KillMode=mixed`, which would kill the watcher before it has restored Codex's config.
+/// The systemd user unit. It must not set `KillMode=mixed`, which would kill the watcher before it has
+/// restored Codex's config.
 pub(super) fn systemd_unit(program: &str, launch_file: &str) -> String {
     let escape = |path: &str| path.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%");
     // Variables are expanded in the arguments, but not in the program's name.
