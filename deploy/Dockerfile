@@ -11,7 +11,7 @@ RUN apt-get update \
  && useradd --system --uid 10100 --create-home --home-dir /var/lib/ferrodex ferrodex
 COPY --from=build /src/target/release/ferrodex /usr/local/bin/ferrodex
 USER ferrodex
-# It holds config.json, which is mounted, and caches. With PostgreSQL, nothing in it needs to outlive the container.
+# This folder holds the mounted config.json and some caches. With PostgreSQL, it needs no persistent volume.
 ENV FERRODEX_HOME=/var/lib/ferrodex
 EXPOSE 10100
 HEALTHCHECK --interval=5s --start-period=15s CMD ["ferrodex", "ready"]

@@ -1,4 +1,4 @@
-# Two replicas on one PostgreSQL, behind nginx. docs/team.md has the steps.
+# Runs two ferrodex replicas behind nginx, with one PostgreSQL database. docs/team.md explains how to set it up.
 name: ferrodex
 
 x-replica: &replica
@@ -8,7 +8,7 @@ x-replica: &replica
     dockerfile: deploy/Dockerfile
   pull_policy: build
   restart: unless-stopped
-  # Longer than `shutdownTimeoutMs`, so that running turns finish.
+  # Keep this longer than `shutdownTimeoutMs` in config.json, so that running turns can finish before Docker kills them.
   stop_grace_period: 150s
   depends_on:
     postgres:
@@ -47,12 +47,12 @@ services:
     depends_on: [replica-a, replica-b]
     ports:
       - "443:8443"
-      # Plain HTTP, for a balancer on this machine that ends TLS itself.
+      # This port serves plain HTTP, for a load balancer on this machine that terminates TLS itself.
       - "127.0.0.1:8080:8080"
     volumes:
       - ./nginx.conf:/etc/nginx/conf.d/default.conf:ro
       - ./tls:/etc/nginx/tls:ro
-    # A large request waits here, and it holds a conversation.
+    # nginx buffers large request bodies in this folder. They contain conversations, so they are kept off the disk.
     tmpfs: [/var/cache/nginx]
 
 volumes:
