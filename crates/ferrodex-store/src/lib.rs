@@ -7,28 +7,16 @@
 //!
 //! Nothing here decides what a fact means: that is `ferrodex_core::custody`.
 
-mod backlog;
-mod beacon;
 mod cache;
-mod database;
-mod inbox;
-mod keeper;
-mod keyring;
-mod keys;
-pub mod latest;
-pub mod ledger;
-pub mod log;
-mod meters;
-mod pool;
-mod realm;
-mod roster;
-mod shared;
+mod db;
+mod namespace;
+mod state;
 mod store;
+mod tables;
+mod tasks;
 #[cfg(test)]
 mod testing;
-pub mod threads;
-pub mod totals;
-mod writer;
 
-pub use database::{Database, Error, Location, OpenError};
+pub use db::{Database, Error, Location, OpenError};
 pub use store::{Store, StoreHealth, StoreSettings};
+pub use tables::{latest, ledger, log, threads, totals};

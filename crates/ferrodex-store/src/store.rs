@@ -12,12 +12,17 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use crate::backlog::Tickets;
-use crate::beacon::Beacon;
-use crate::database::{Database, Error, Location, OpenError};
-use crate::realm::Realm;
-use crate::shared::{PATIENCE, Shared};
-use crate::writer::{LOG_BATCH, Writer};
+use crate::cache::backlog::Tickets;
+use crate::db::Database;
+use crate::db::Error;
+use crate::db::Location;
+use crate::db::OpenError;
+use crate::db::change_file::Beacon;
+use crate::namespace::Realm;
+use crate::state::PATIENCE;
+use crate::state::Shared;
+use crate::tasks::writer::LOG_BATCH;
+use crate::tasks::writer::Writer;
 
 #[derive(Debug, Clone)]
 pub struct StoreSettings {

@@ -14,7 +14,7 @@ use serde_json::json;
 use sqlx::{AssertSqlSafe, Executor};
 use tempfile::TempDir;
 
-use crate::log::Filter;
+use crate::tables::log::Filter;
 use crate::{Database, Location, Store, StoreSettings};
 
 pub(crate) const DAY: Duration = Duration::from_hours(24);

@@ -3,8 +3,9 @@ use std::num::NonZeroU32;
 use ferrodex_testkit::eventually;
 
 use super::*;
+use crate::tables::totals::Dimension;
+use crate::tables::totals::Selection;
 use crate::testing::*;
-use crate::totals::{Dimension, Selection};
 
 on_both!(
     a_key_is_found_at_once_and_its_revocation_soon,

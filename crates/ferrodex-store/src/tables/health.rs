@@ -7,7 +7,9 @@ use jiff::Timestamp;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use crate::database::{Database, Error, batch};
+use crate::db::Database;
+use crate::db::Error;
+use crate::db::batch;
 
 impl Database {
     pub(crate) async fn put_news(&mut self, news: &BTreeMap<HealthKey, HealthUpdate>) -> Result<(), Error> {

@@ -8,7 +8,7 @@ use ferrodex_core::custody::ledger::Digest;
 use ferrodex_core::log::record::LogRecord;
 use jiff::Timestamp;
 
-use crate::keys::Revision;
+use crate::tables::keys::Revision;
 
 /// Each table has at most one entry for each key that an operator has issued.
 #[derive(Default)]

@@ -6,8 +6,11 @@ use jiff::Timestamp;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
-use crate::database::{Database, Error, Lock};
-use crate::{ledger, meters};
+use crate::db::Database;
+use crate::db::Error;
+use crate::db::Lock;
+use crate::tables::key_usage;
+use crate::tables::ledger;
 
 /// One change to a key. Revisions rise by one, in the order that they become visible.
 pub(crate) struct Revision {
@@ -53,12 +56,12 @@ impl Database {
         let sql = format!(
             "SELECT terms, {} FROM client_keys LEFT JOIN spending ON client = name AND day >= $2
             GROUP BY revision, revoked, name, terms ORDER BY revoked, this_month DESC, name, revision DESC LIMIT $3",
-            meters::SUMS
+            key_usage::SUMS
         );
         let (day, month) = periods(now);
         let query = sqlx::query(AssertSqlSafe(sql)).bind(day.as_millisecond()).bind(month.as_millisecond());
         let rows = query.bind(i64::from(limit)).fetch_all(&mut self.connection).await?;
-        rows.iter().map(|row| Ok((serde_json::from_str(row.try_get("terms")?)?, meters::spent(row)?))).collect()
+        rows.iter().map(|row| Ok((serde_json::from_str(row.try_get("terms")?)?, key_usage::spent(row)?))).collect()
     }
 
     /// The keys that were changed in revision `first` or later, oldest first.

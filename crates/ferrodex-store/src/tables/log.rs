@@ -6,8 +6,15 @@ use ferrodex_core::log::record::{LogRecord, Outcome};
 use jiff::Timestamp;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
-use crate::database::{Database, Error, Lock, batch, before};
-use crate::{latest, meters, threads, totals};
+use crate::db::Database;
+use crate::db::Error;
+use crate::db::Lock;
+use crate::db::batch;
+use crate::db::before;
+use crate::tables::key_usage;
+use crate::tables::latest;
+use crate::tables::threads;
+use crate::tables::totals;
 
 /// A record and its place in the log. Places rise in the order that requests ended, and are never reused.
 #[derive(Debug, Clone)]
@@ -119,7 +126,7 @@ pub(crate) async fn add(connection: &mut AnyConnection, records: &[LogRecord], m
         FROM json_each($1)";
     sqlx::query(sql).bind(batch(rows)?).execute(&mut *connection).await?;
     totals::add(connection, records).await?;
-    meters::add(connection, records).await?;
+    key_usage::add(connection, records).await?;
     threads::add(connection, records).await?;
     latest::add(connection, records).await?;
     prune_by_size(connection, max_rows).await.map(drop)

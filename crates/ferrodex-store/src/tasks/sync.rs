@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::database::Error;
-use crate::shared::Shared;
+use crate::db::Error;
+use crate::state::Shared;
 
 /// A revocation reaches every replica within about this.
 const KEY_PERIOD: Duration = Duration::from_secs(1);

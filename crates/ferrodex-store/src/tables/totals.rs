@@ -11,7 +11,10 @@ use jiff::tz::TimeZone;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
-use crate::database::{Database, Error, batch, time};
+use crate::db::Database;
+use crate::db::Error;
+use crate::db::batch;
+use crate::db::time;
 
 type Counter = fn(&mut Totals) -> &mut u64;
 

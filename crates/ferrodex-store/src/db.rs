@@ -3,6 +3,8 @@
 //! The statements in the other modules are the same for both. A batch travels as one JSON array of rows, which
 //! `json_each` takes apart, so that a statement is prepared once and runs once however many rows there are.
 
+pub(crate) mod change_file;
+pub(crate) mod pool;
 mod postgres;
 mod sqlite;
 
@@ -16,7 +18,7 @@ use serde::Serialize;
 use serde_json::ser::{CharEscape, CompactFormatter, Formatter};
 use sqlx::{Any, AnyConnection, AssertSqlSafe, Connection, Executor, Transaction};
 
-use crate::beacon::Beacon;
+use crate::db::change_file::Beacon;
 pub(crate) use sqlite::private;
 
 /// Applied in order. The database holds how many it has had, so a released one never changes.

@@ -6,8 +6,8 @@ use sqlx::Connection;
 use sqlx::sqlite::SqliteConnectOptions;
 
 use super::*;
-use crate::database::MIGRATIONS;
-use crate::log::Filter;
+use crate::db::MIGRATIONS;
+use crate::tables::log::Filter;
 use crate::testing::*;
 
 on_both!(

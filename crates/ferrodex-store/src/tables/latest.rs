@@ -10,7 +10,10 @@ use serde::de::DeserializeOwned;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
-use crate::database::{Database, Error, batch, time};
+use crate::db::Database;
+use crate::db::Error;
+use crate::db::batch;
+use crate::db::time;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -8,12 +8,14 @@ use tokio::sync::{RwLock, watch};
 use tokio::time::Instant;
 
 use crate::StoreSettings;
-use crate::backlog::{Backlog, Tickets};
-use crate::beacon::Beacon;
-use crate::cache::Cache;
-use crate::database::{Database, Error};
-use crate::keyring::Keyring;
-use crate::pool::Pool;
+use crate::cache::backlog::Backlog;
+use crate::cache::backlog::Tickets;
+use crate::cache::keys::Keyring;
+use crate::cache::ledger::Cache;
+use crate::db::Database;
+use crate::db::Error;
+use crate::db::change_file::Beacon;
+use crate::db::pool::Pool;
 
 /// How long a turn waits for a database that does not answer. The turns after it do not wait. It is long enough not
 /// to take a busy machine for a broken one; a database that is locked or down fails much sooner.

@@ -7,7 +7,7 @@ use ferrodex_core::custody::ledger::{Digest, LedgerEntry, LedgerQuery, LedgerVie
 use ferrodex_core::health::{HealthKey, HealthUpdate};
 use ferrodex_core::log::record::LogRecord;
 
-use crate::cache::trail_bytes;
+use crate::cache::ledger::trail_bytes;
 
 const MAX_LEDGER_BYTES: usize = 16 << 20;
 const MAX_RECORDS: usize = 10_000;

@@ -10,7 +10,11 @@ use jiff::Timestamp;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
-use crate::database::{Database, Error, batch, before, time};
+use crate::db::Database;
+use crate::db::Error;
+use crate::db::batch;
+use crate::db::before;
+use crate::db::time;
 
 /// A budget looks back one month at most; `totals` has the rest.
 const SPENDING_KEPT: Duration = Duration::from_hours(62 * 24);

@@ -12,7 +12,11 @@ use serde::de::Error as _;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Connection, Row};
 
-use crate::database::{Database, Error, batch, before, time};
+use crate::db::Database;
+use crate::db::Error;
+use crate::db::batch;
+use crate::db::before;
+use crate::db::time;
 
 /// An entry's time of last use is rewritten only when it is this far behind.
 const USE_PRECISION: Duration = Duration::from_hours(24);

@@ -8,7 +8,11 @@ use jiff::Timestamp;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
-use crate::database::{Database, Error, batch, before, time};
+use crate::db::Database;
+use crate::db::Error;
+use crate::db::batch;
+use crate::db::before;
+use crate::db::time;
 
 /// The most threads that one call returns. The least recent are left out.
 const MAX_THREADS: usize = 500;

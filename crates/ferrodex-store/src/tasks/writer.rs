@@ -9,10 +9,11 @@ use jiff::Timestamp;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use crate::database::{Database, Error};
-use crate::keeper;
-use crate::pool::Pool;
-use crate::shared::Shared;
+use crate::db::Database;
+use crate::db::Error;
+use crate::db::pool::Pool;
+use crate::state::Shared;
+use crate::tasks::sync;
 
 /// Log rows are written when this many wait, or the first has waited for [`LOG_DELAY`]. For a team, at once.
 pub(crate) const LOG_BATCH: usize = 256;
@@ -39,7 +40,7 @@ impl Writer {
     }
 
     pub(crate) async fn run(mut self, mut woken: mpsc::Receiver<()>) {
-        let keeper = tokio::spawn(keeper::run(Arc::clone(&self.shared)));
+        let keeper = tokio::spawn(sync::run(Arc::clone(&self.shared)));
         let mut failed = false;
         loop {
             let due = match failed {
@@ -62,7 +63,7 @@ impl Writer {
         let recovering = self.shared.memory().write_fault.is_some();
         self.catch_up(closing || recovering).await?;
         if closing {
-            keeper::collect(&self.shared).await?;
+            sync::collect(&self.shared).await?;
         }
         // Tidying always writes, so it also shows whether a database that failed is back.
         if closing || recovering || self.tidy_due <= Instant::now() {

@@ -7,7 +7,9 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::database::{Database, Error, Location};
+use crate::db::Database;
+use crate::db::Error;
+use crate::db::Location;
 
 pub(crate) struct Pool {
     location: Location,

@@ -10,9 +10,13 @@ use ferrodex_core::log::record::LogRecord;
 use sqlx::Row;
 use tokio::time::timeout;
 
-use crate::database::{Database, Error, Location, Lock, batch};
-use crate::log;
-use crate::shared::PATIENCE;
+use crate::db::Database;
+use crate::db::Error;
+use crate::db::Location;
+use crate::db::Lock;
+use crate::db::batch;
+use crate::state::PATIENCE;
+use crate::tables::log;
 
 const COLLECTED_AT_ONCE: usize = 1000;
 

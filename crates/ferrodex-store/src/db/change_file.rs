@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::database::private;
+use crate::db::private;
 
 /// At this length the file starts again from nothing, which everyone takes for an outside change.
 const MAX_BYTES: u64 = 1 << 16;

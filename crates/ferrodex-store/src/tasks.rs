@@ -1,0 +1,4 @@
+//! The two background tasks of a [`Store`](crate::Store).
+
+pub(crate) mod sync;
+pub(crate) mod writer;
