@@ -1,15 +1,27 @@
-//! What ferrodex remembers: the custody ledger, the request log and client keys, in SQLite or PostgreSQL.
+//! The storage of ferrodex: the custody ledger, the request log and client keys, in SQLite or PostgreSQL.
 //!
-//! - [`Store`] serves turns. It answers from memory where it can, writes from one background task, and never fails.
-//! - [`Database`] is one plain connection, for commands and pages. It has no cache, and reports its errors.
-//! - [`ledger`] and [`log`] hold the SQL of their tables. [`totals`], [`threads`] and [`latest`] sum the log up.
-//! - `keys` and `meters` hold that of client keys, and `inbox` and `roster` that of what replicas leave for each other.
+//! This crate is a part of the ferrodex binary, and has no stable interface.
 //!
-//! Nothing here decides what a fact means: that is `ferrodex_core::custody`.
+//! There are two ways in:
+//!
+//! - [`Store`] serves turns. It answers from memory where it can, writes from a background task, and never fails.
+//! - [`Database`] is one plain connection, for commands and dashboard pages. It has no cache, and returns its errors.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `db` | Connections, migrations, and the differences between SQLite and PostgreSQL |
+//! | `tables` | The SQL of each table, as methods of [`Database`] |
+//! | `cache` | What is kept in memory: ledger entries, client keys, and writes that are waiting |
+//! | `tasks` | The background tasks: one writes, and one picks up changes by other processes |
+//! | `state` | What the handles of a [`Store`] share with those tasks |
+//! | `namespace` | Keeps the ledger entries of different client keys apart |
+//!
+//! Nothing here decides what a ledger fact means. That is the job of `ferrodex_core::custody`.
 
 mod cache;
 mod db;
 mod namespace;
+mod settings;
 mod state;
 mod store;
 mod tables;
@@ -18,5 +30,6 @@ mod tasks;
 mod testing;
 
 pub use db::{Database, Error, Location, OpenError};
-pub use store::{Store, StoreHealth, StoreSettings};
+pub use settings::StoreSettings;
+pub use store::{Store, StoreHealth};
 pub use tables::{latest, ledger, log, threads, totals};

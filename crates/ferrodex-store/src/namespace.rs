@@ -1,40 +1,49 @@
 //! Gives each client key a ledger of its own.
 //!
-//! Every ledger key is masked with a hash of the client key's name on its way in. To reach another name's entry, a
-//! caller would need a value with a hash of its own choosing.
+//! Before a ledger key is stored or looked up, it is XORed with a hash of the client key's name. To reach an entry of
+//! another name, a caller would have to find a value that has a chosen hash, which is not feasible.
 
 use std::collections::HashMap;
 
 use ferrodex_core::custody::ledger::{Digest, LedgerQuery, LedgerView, LedgerWrite};
 
+/// The part of the ledger that belongs to one client key name.
 #[derive(Clone, Copy)]
-pub(crate) struct Realm(Digest);
+pub(crate) struct Namespace {
+    mask: Digest,
+}
 
-impl Realm {
-    pub(crate) fn of(name: &str) -> Self {
-        Self(Digest::derive("realm", [name.as_bytes()]))
+impl Namespace {
+    pub(crate) fn for_client_key(name: &str) -> Self {
+        // Stored keys depend on this domain string, so it must not change.
+        Self { mask: Digest::derive("realm", [name.as_bytes()]) }
     }
 
-    /// It is its own inverse.
-    fn mask(self, key: Digest) -> Digest {
-        Digest(std::array::from_fn(|at| key.0[at] ^ self.0.0[at]))
+    /// Converts a caller's key to the stored key. Applying it to a stored key gives the caller's key back.
+    fn apply_mask(&self, key: Digest) -> Digest {
+        Digest(std::array::from_fn(|index| key.0[index] ^ self.mask.0[index]))
     }
 
-    pub(crate) fn query(self, query: &LedgerQuery) -> LedgerQuery {
-        let masked = |keys: &[Digest]| keys.iter().map(|key| self.mask(*key)).collect();
+    pub(crate) fn mask_query(&self, query: &LedgerQuery) -> LedgerQuery {
+        let masked = |keys: &[Digest]| keys.iter().map(|key| self.apply_mask(*key)).collect();
         LedgerQuery { values: masked(&query.values), marks: masked(&query.marks), reasoning: masked(&query.reasoning) }
     }
 
-    pub(crate) fn knowledge(self, known: LedgerView) -> LedgerView {
-        LedgerView { facts: self.table(known.facts), reasoning: self.table(known.reasoning) }
+    pub(crate) fn mask_write(&self, write: &mut LedgerWrite) {
+        for entry in &mut write.facts {
+            entry.key = self.apply_mask(entry.key);
+        }
+        for (key, _) in &mut write.reasoning {
+            *key = self.apply_mask(*key);
+        }
     }
 
-    fn table<T>(self, table: HashMap<Digest, T>) -> HashMap<Digest, T> {
-        table.into_iter().map(|(key, value)| (self.mask(key), value)).collect()
+    /// Converts the answer to a masked query back to the caller's keys.
+    pub(crate) fn unmask_view(&self, view: LedgerView) -> LedgerView {
+        LedgerView { facts: self.unmask_keys(view.facts), reasoning: self.unmask_keys(view.reasoning) }
     }
 
-    pub(crate) fn entries(self, entries: &mut LedgerWrite) {
-        let facts = entries.facts.iter_mut().map(|entry| &mut entry.key);
-        facts.chain(entries.reasoning.iter_mut().map(|(key, _)| key)).for_each(|key| *key = self.mask(*key));
+    fn unmask_keys<T>(&self, map: HashMap<Digest, T>) -> HashMap<Digest, T> {
+        map.into_iter().map(|(key, value)| (self.apply_mask(key), value)).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! What the handles of a store share with its tasks, and the one way that a turn reads the database.
+//! The state that the handles of a store share with its background tasks. It also tracks whether the database works.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -7,154 +7,173 @@ use jiff::Timestamp;
 use tokio::sync::{RwLock, watch};
 use tokio::time::Instant;
 
-use crate::StoreSettings;
-use crate::cache::backlog::Backlog;
-use crate::cache::backlog::Tickets;
-use crate::cache::keys::Keyring;
-use crate::cache::ledger::Cache;
-use crate::db::Database;
-use crate::db::Error;
-use crate::db::change_file::Beacon;
-use crate::db::pool::Pool;
+use crate::cache::backlog::{Backlog, QueuePositions};
+use crate::cache::keys::KeyCache;
+use crate::cache::ledger::LedgerCache;
+use crate::db::change_file::ChangeFile;
+use crate::db::pool::ConnectionPool;
+use crate::db::{Database, Error};
+use crate::settings::StoreSettings;
 
-/// How long a turn waits for a database that does not answer. The turns after it do not wait. It is long enough not
-/// to take a busy machine for a broken one; a database that is locked or down fails much sooner.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(8);
-/// After a read has failed, turns do not read for this many times as long as it took.
-const READ_PAUSE: u32 = 20;
-/// A database that comes and goes is reported no more often than this.
-const WARNING_GAP: Duration = Duration::from_mins(10);
-/// The most connections that read from PostgreSQL at once. SQLite has one, since each is a thread.
-const READERS: usize = 6;
+/// After a read fails, turns skip the database for this many times as long as the read took. A slow failure therefore
+/// delays few turns, and a quick one is retried soon.
+const READ_PAUSE_FACTOR: u32 = 20;
+/// A database that fails intermittently is reported at most this often.
+const WARNING_INTERVAL: Duration = Duration::from_mins(10);
+/// The most connections that read from PostgreSQL at once. SQLite gets one, because each of its connections is a thread.
+const POSTGRES_READERS: usize = 6;
 
-pub(crate) struct Shared {
+/// The state behind every clone of one [`Store`](crate::Store).
+pub(crate) struct StoreState {
     pub(crate) settings: StoreSettings,
-    pub(crate) patience: Duration,
-    pub(crate) beacon: Option<Beacon>,
-    memory: Mutex<Memory>,
-    pub(crate) readers: Pool,
-    /// Held for reading from a lookup until its answer is cached. Entries leave the backlog only while it is held for
-    /// writing, so a lookup finds each of them in the one place or the other.
-    pub(crate) lookups: RwLock<()>,
-    /// When the latest read of the keys began. It is held for the length of that read.
-    keys_read: tokio::sync::Mutex<Option<Instant>>,
-    /// Nobody waits any longer for the tickets up to these: they are saved, or the database is away.
-    pub(crate) released: watch::Sender<Tickets>,
+    /// How long a turn waits for the database.
+    pub(crate) timeout: Duration,
+    pub(crate) change_file: Option<ChangeFile>,
+    memory: Mutex<StoreMemory>,
+    pub(crate) readers: ConnectionPool,
+    /// A lookup holds this for reading from its database read until it has cached the answer. The writer holds it for
+    /// writing while it removes saved entries from the backlog. A lookup therefore finds every entry, either in the
+    /// database or in the backlog.
+    pub(crate) lookup_lock: RwLock<()>,
+    /// When the latest read of the client keys began. The lock is held for as long as that read runs.
+    last_key_read: tokio::sync::Mutex<Option<Instant>>,
+    /// Callers stop waiting for the writes up to these positions, because those are saved or the database has failed.
+    pub(crate) released: watch::Sender<QueuePositions>,
 }
 
-pub(crate) struct Memory {
-    pub(crate) cache: Cache,
+/// The part of the state that changes. Its lock is never held across an `await`.
+pub(crate) struct StoreMemory {
+    pub(crate) ledger: LedgerCache,
     pub(crate) backlog: Backlog,
-    pub(crate) keyring: Keyring,
-    pub(crate) write_fault: Option<String>,
-    pub(crate) read_fault: Option<String>,
-    pub(crate) reads_resume: Instant,
-    pub(crate) closing: bool,
-    warned: Option<Instant>,
+    pub(crate) keys: KeyCache,
+    /// Why writing failed. It stays set until the writer has caught up again.
+    pub(crate) write_error: Option<String>,
+    /// Why the latest read failed, if it did.
+    pub(crate) read_error: Option<String>,
+    pub(crate) reads_paused_until: Instant,
+    /// Tells the writer to save what is waiting and then stop.
+    pub(crate) is_closing: bool,
+    last_warning: Option<Instant>,
 }
 
-impl Shared {
-    pub(crate) fn new(settings: StoreSettings, patience: Duration) -> Self {
-        let beacon = settings.location.beacon();
-        let memory = Mutex::new(Memory {
-            cache: Cache::new(beacon.as_ref().map(Beacon::look), Timestamp::now()),
+impl StoreState {
+    pub(crate) fn new(settings: StoreSettings, timeout: Duration) -> Self {
+        let change_file = settings.location.change_file();
+        let memory = Mutex::new(StoreMemory {
+            ledger: LedgerCache::new(change_file.as_ref().map(ChangeFile::stamp), Timestamp::now()),
             backlog: Backlog::default(),
-            keyring: Keyring::default(),
-            write_fault: None,
-            read_fault: None,
-            reads_resume: Instant::now(),
-            closing: false,
-            warned: None,
+            keys: KeyCache::default(),
+            write_error: None,
+            read_error: None,
+            reads_paused_until: Instant::now(),
+            is_closing: false,
+            last_warning: None,
         });
-        let readers = if settings.location.is_shared() { READERS } else { 1 };
+        let reader_count = if settings.location.is_shared() { POSTGRES_READERS } else { 1 };
         Self {
-            readers: Pool::new(settings.location.clone(), readers, patience),
-            patience,
+            readers: ConnectionPool::new(settings.location.clone(), reader_count, timeout),
+            timeout,
             settings,
-            beacon,
+            change_file,
             memory,
-            lookups: RwLock::default(),
-            keys_read: None.into(),
+            lookup_lock: RwLock::default(),
+            last_key_read: None.into(),
             released: watch::Sender::default(),
         }
     }
 
-    pub(crate) fn memory(&self) -> MutexGuard<'_, Memory> {
+    pub(crate) fn memory(&self) -> MutexGuard<'_, StoreMemory> {
         self.memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Whether others depend on the log being up to date: replicas, or the budgets of keys.
-    pub(crate) fn is_for_a_team(&self) -> bool {
-        self.settings.location.is_shared() || self.memory().keyring.has_keys() == Some(true)
+    /// Whether the store has replicas or client keys. Both depend on the request log being written without delay.
+    pub(crate) fn serves_a_team(&self) -> bool {
+        self.settings.location.is_shared() || self.memory().keys.has_keys() == Some(true)
     }
 
     pub(crate) fn reads_are_paused(&self) -> bool {
-        Instant::now() < self.memory().reads_resume
+        Instant::now() < self.memory().reads_paused_until
     }
 
-    /// For a turn: `None` if the database cannot say, or has just failed to.
-    pub(crate) async fn ask<T, Work>(&self, work: impl Fn(Database) -> Work) -> Option<T>
+    /// Runs a query that a turn is waiting for. Returns `None` if it fails, or if reads are paused after a failure.
+    pub(crate) async fn query_for_turn<T, Work>(&self, work: impl Fn(Database) -> Work) -> Option<T>
     where
         Work: Future<Output = Result<(T, Database), Error>>,
     {
         if self.reads_are_paused() {
             return None;
         }
-        self.noted(Instant::now(), self.readers.run(work).await)
+        let began = Instant::now();
+        let result = self.readers.run(work).await;
+        self.note_read_result(began, result)
     }
 
-    /// Brings the keyring up to date, as of this call or later. Calls that overlap share a read.
+    /// Updates the key cache with every change that was made before this call. Calls that overlap share one read.
     pub(crate) async fn read_keys(&self) {
-        let asked = Instant::now();
-        let mut last_began = self.keys_read.lock().await;
-        if last_began.is_some_and(|began| began > asked) {
+        let called_at = Instant::now();
+        let mut last_key_read = self.last_key_read.lock().await;
+        if last_key_read.is_some_and(|began| began > called_at) {
             return;
         }
-        let (began, known) = (Instant::now(), self.memory().keyring.revision());
+        let began = Instant::now();
+        let known_revision = self.memory().keys.revision();
         let read = self.readers.run(|mut database| async move {
-            let revisions = database.revisions(known).await?;
-            // A database that lacks a revision that it had was restored from a backup.
-            let is_restored = known > 0 && revisions.is_empty();
-            Ok((if is_restored { (0, database.revisions(0).await?) } else { (known, revisions) }, database))
+            let mut first = known_revision;
+            let mut revisions = database.key_revisions(first).await?;
+            // A database that lacks a revision which it once had was restored from a backup, so all keys are read.
+            if first > 0 && revisions.is_empty() {
+                first = 0;
+                revisions = database.key_revisions(first).await?;
+            }
+            Ok(((first, revisions), database))
         });
-        if let Some((first, revisions)) = self.noted(began, read.await) {
-            self.memory().keyring.learn(first, revisions);
+        if let Some((first, revisions)) = self.note_read_result(began, read.await) {
+            self.memory().keys.apply_revisions(first, revisions);
         }
-        *last_began = Some(began);
+        *last_key_read = Some(began);
     }
 
-    fn noted<T>(&self, began: Instant, read: Result<T, Error>) -> Option<T> {
+    /// Pauses reads after a failure, and resumes them after a success. Returns the value that was read.
+    fn note_read_result<T>(&self, began: Instant, result: Result<T, Error>) -> Option<T> {
         let mut memory = self.memory();
-        match &read {
-            Ok(_) => (memory.read_fault, memory.reads_resume) = (None, began),
+        match &result {
+            Ok(_) => {
+                memory.read_error = None;
+                memory.reads_paused_until = began;
+            }
             Err(error) => {
                 self.warn(&mut memory, error);
-                memory.read_fault = Some(error.to_string());
-                memory.reads_resume = Instant::now() + began.elapsed() * READ_PAUSE;
+                memory.read_error = Some(error.to_string());
+                memory.reads_paused_until = Instant::now() + began.elapsed() * READ_PAUSE_FACTOR;
             }
         }
-        read.ok()
+        result.ok()
     }
 
-    pub(crate) fn write_failed(&self, error: &Error) {
+    /// Records that writing failed, and releases every caller that is waiting for a write.
+    pub(crate) fn note_write_failure(&self, error: &Error) {
         let mut memory = self.memory();
         self.warn(&mut memory, error);
-        memory.write_fault = Some(error.to_string());
-        self.released.send_replace(memory.backlog.issued);
+        memory.write_error = Some(error.to_string());
+        self.released.send_replace(memory.backlog.last_queued);
     }
 
-    pub(crate) fn warn(&self, memory: &mut Memory, error: &Error) {
-        let is_news = memory.write_fault.is_none() && memory.read_fault.is_none();
-        if is_news && memory.warned.is_none_or(|warned| warned.elapsed() > WARNING_GAP) {
-            memory.warned = Some(Instant::now());
-            let location = &self.settings.location;
-            let advice = match location.is_shared() {
-                true => "Only keys that are known already are admitted meanwhile",
-                false => "If it is damaged, move it away and ferrodex starts a new one",
-            };
-            tracing::warn!(
-                "cannot use {location}: {error}. Turns go on from memory, and are saved once it is usable. {advice}"
-            );
+    /// Logs a warning, unless the database is already known to be failing or a warning was logged recently.
+    pub(crate) fn warn(&self, memory: &mut StoreMemory, error: &Error) {
+        let is_already_failing = memory.write_error.is_some() || memory.read_error.is_some();
+        let warned_recently = memory.last_warning.is_some_and(|time| time.elapsed() <= WARNING_INTERVAL);
+        if is_already_failing || warned_recently {
+            return;
         }
+        memory.last_warning = Some(Instant::now());
+        let location = &self.settings.location;
+        let advice = if location.is_shared() {
+            "Until then, only client keys that are already known are accepted"
+        } else {
+            "If the file is damaged, move it away and ferrodex starts a new one"
+        };
+        tracing::warn!(
+            "cannot use {location}: {error}. Turns continue from memory, and are saved once it is usable. {advice}"
+        );
     }
 }

@@ -1,7 +1,6 @@
-//! The store as a turn sees it.
+//! [`Store`], through which turns read and write.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use ferrodex_core::access::{KeyPolicy, LimitReached};
 use ferrodex_core::custody::ledger::{Digest, LedgerQuery, LedgerView, LedgerWrite};
@@ -12,220 +11,244 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use crate::cache::backlog::Tickets;
-use crate::db::Database;
-use crate::db::Error;
-use crate::db::Location;
-use crate::db::OpenError;
-use crate::db::change_file::Beacon;
-use crate::namespace::Realm;
-use crate::state::PATIENCE;
-use crate::state::Shared;
-use crate::tasks::writer::LOG_BATCH;
-use crate::tasks::writer::Writer;
+use crate::cache::backlog::QueuePositions;
+use crate::cache::keys::UsageReading;
+use crate::cache::ledger::CacheLookup;
+use crate::db::change_file::ChangeFile;
+use crate::db::{DATABASE_TIMEOUT, Database, Error, Location, OpenError};
+use crate::namespace::Namespace;
+use crate::settings::StoreSettings;
+use crate::state::StoreState;
+use crate::tasks::writer::{LOG_BATCH_SIZE, WriterTask};
 
-#[derive(Debug, Clone)]
-pub struct StoreSettings {
-    pub location: Location,
-    /// How long a ledger entry is kept after its last use.
-    pub ledger_retention: Duration,
-    pub log_retention: Duration,
-    pub log_max_rows: u64,
-}
-
-/// The serialised form is part of `/healthz`.
+/// Whether the database works, and how much is unsaved. The serialised form is part of `/healthz`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StoreHealth {
-    /// False while turns go on from memory.
+    /// False while the database fails and turns are served from memory.
     pub ok: bool,
     pub error: Option<String>,
-    /// What waits to be written.
+    /// The ledger entries that are waiting to be written.
     pub unsaved_entries: usize,
+    /// The log records that are waiting to be written.
     pub unsaved_requests: usize,
-    /// What was given up since the start, because too much was waiting.
+    /// The ledger entries that were dropped since the start, because too many were waiting.
     pub dropped_entries: u64,
+    /// The log records that were dropped since the start, because too many were waiting.
     pub dropped_requests: u64,
 }
 
-/// The ledger, the request log and the client keys. Clones share everything.
+/// The ledger, the request log and the client keys. Clones share the same state.
 ///
-/// No method fails. While the database is down, locked, full, read-only or corrupt, the store answers from memory,
-/// says so in its [`StoreHealth`], and writes what it has kept once the database is back.
+/// No method that a turn calls can fail. While the database is down, locked, full, read-only or corrupt, the store
+/// answers from memory and reports the error in its [`StoreHealth`]. It writes its backlog once the database works again.
 #[derive(Clone)]
 pub struct Store {
-    shared: Arc<Shared>,
-    /// Wakes the writer, which ends when the last of these is dropped.
-    wake: mpsc::Sender<()>,
-    realm: Option<Realm>,
+    state: Arc<StoreState>,
+    /// Wakes the writer task. The task ends when the last sender is dropped.
+    writer_wakeup: mpsc::Sender<()>,
+    /// `None` for callers that have no named client key. Their ledger keys are stored as they are.
+    namespace: Option<Namespace>,
 }
 
 impl Store {
-    /// Must run inside a Tokio runtime, on which it starts its tasks.
+    /// Opens the store, and spawns its background tasks on the current Tokio runtime.
+    ///
+    /// It fails only for a problem that the user must fix. If the database is merely unavailable, the store starts
+    /// without it.
     pub async fn open(settings: StoreSettings) -> Result<Self, OpenError> {
-        let shared = Shared::new(settings, PATIENCE);
-        let opened = timeout(PATIENCE, async {
-            let mut database = Database::open(&shared.settings.location).await?;
-            let revisions = database.revisions(0).await?;
-            shared.memory().keyring.learn(0, revisions);
+        let state = StoreState::new(settings, DATABASE_TIMEOUT);
+        let open_and_read_keys = async {
+            let mut database = Database::open(&state.settings.location).await?;
+            let revisions = database.key_revisions(0).await?;
+            state.memory().keys.apply_revisions(0, revisions);
             Ok(database)
-        });
-        let database = match opened.await.unwrap_or(Err(Error::Slow)) {
-            Err(Error::Open(refusal)) => return Err(refusal),
-            opened => opened.inspect_err(|error| shared.write_failed(error)).ok(),
         };
-        Ok(Self::start(shared, database))
+        let database = match timeout(DATABASE_TIMEOUT, open_and_read_keys).await.unwrap_or(Err(Error::Timeout)) {
+            Ok(database) => Some(database),
+            Err(Error::Open(error)) => return Err(error),
+            Err(error) => {
+                state.note_write_failure(&error);
+                None
+            }
+        };
+        Ok(Self::start(state, database))
     }
 
-    fn start(shared: Shared, database: Option<Database>) -> Self {
-        let (shared, (wake, woken)) = (Arc::new(shared), mpsc::channel(1));
-        tokio::spawn(Writer::new(Arc::clone(&shared), database).run(woken));
-        Self { shared, wake, realm: None }
+    /// Spawns the writer task, which takes over `database` as its connection.
+    fn start(state: StoreState, database: Option<Database>) -> Self {
+        let state = Arc::new(state);
+        let (writer_wakeup, wakeups) = mpsc::channel(1);
+        tokio::spawn(WriterTask::new(Arc::clone(&state), database).run(wakeups));
+        Self { state, writer_wakeup, namespace: None }
     }
 
     pub fn location(&self) -> &Location {
-        &self.shared.settings.location
+        &self.state.settings.location
     }
 
-    /// The same store, with the ledger of the client key that has this name. No other name's entries are in it.
+    /// Returns a handle to the same store whose ledger holds only the entries of the client key with this name.
     pub fn for_client_key(&self, name: &str) -> Self {
-        Self { realm: Some(Realm::of(name)), ..self.clone() }
+        Self { namespace: Some(Namespace::for_client_key(name)), ..self.clone() }
     }
 
-    /// With a file, it runs no SQL for keys that were seen lately, unless another process has changed the ledger
-    /// since. With replicas it always asks for facts, so that no cached answer can hide a newer one.
+    /// Returns what the ledger has for the keys in `query`.
+    ///
+    /// With SQLite, recently seen keys are answered from the cache, unless another process has changed the ledger since.
+    /// With PostgreSQL, facts are always read from the database, because another replica may have added one.
     pub async fn lookup(&self, query: &LedgerQuery) -> LedgerView {
-        match self.realm {
-            None => self.find(query).await,
-            Some(realm) => realm.knowledge(self.find(&realm.query(query)).await),
-        }
+        let Some(namespace) = &self.namespace else { return self.lookup_stored_keys(query).await };
+        let view = self.lookup_stored_keys(&namespace.mask_query(query)).await;
+        namespace.unmask_view(view)
     }
 
-    async fn find(&self, query: &LedgerQuery) -> LedgerView {
-        let shared = &*self.shared;
-        let (epoch, (mut known, doubtful)) = {
-            let mut memory = shared.memory();
-            (
-                memory.cache.observe(shared.beacon.as_ref().map(Beacon::look), Timestamp::now()),
-                memory.cache.answer(query),
-            )
+    async fn lookup_stored_keys(&self, query: &LedgerQuery) -> LedgerView {
+        let state = &*self.state;
+        let (epoch, CacheLookup { mut view, misses }) = {
+            let mut memory = state.memory();
+            let stamp = state.change_file.as_ref().map(ChangeFile::stamp);
+            let epoch = memory.ledger.refresh_epoch(stamp, Timestamp::now());
+            (epoch, memory.ledger.lookup(query))
         };
-        if doubtful.values.is_empty() && doubtful.reasoning.is_empty() {
-            return known;
+        if misses.values.is_empty() && misses.reasoning.is_empty() {
+            return view;
         }
-        let (_running, doubtful) = (shared.lookups.read().await, &doubtful);
-        let read =
-            shared.ask(|mut database| async move { Ok((database.read(doubtful, Timestamp::now()).await?, database)) });
+
+        let misses = &misses;
+        let _lookup_guard = state.lookup_lock.read().await;
+        let read = state.query_for_turn(|mut database| async move {
+            Ok((database.read_ledger(misses, Timestamp::now()).await?, database))
+        });
         let read = read.await;
-        let mut memory = shared.memory();
-        let Some((mut found, used)) = read else {
-            memory.backlog.overlay(doubtful, &mut known);
-            return known;
+        let mut memory = state.memory();
+        let Some(mut read) = read else {
+            memory.backlog.add_unsaved_entries(misses, &mut view);
+            return view;
         };
-        memory.backlog.overlay(doubtful, &mut found);
-        memory.backlog.note_used(used);
-        memory.cache.fill(doubtful, &found, epoch);
-        doubtful.values.iter().for_each(|key| _ = known.facts.remove(key));
-        known.facts.extend(found.facts);
-        known.reasoning.extend(found.reasoning);
-        known
+        memory.backlog.add_unsaved_entries(misses, &mut read.view);
+        memory.backlog.note_used_keys(read.keys_to_touch);
+        memory.ledger.fill(misses, &read.view, epoch);
+        // A stale cached fact may have been deleted since, so the database's answer replaces it even if it is empty.
+        for key in &misses.values {
+            view.facts.remove(key);
+        }
+        view.facts.extend(read.view.facts);
+        view.reasoning.extend(read.view.reasoning);
+        view
     }
 
-    /// When this returns, the entries survive the death of the process, unless the database is away. Calls that
-    /// overlap share a transaction. Once polled, it takes effect even if it is dropped.
-    pub async fn record(&self, mut entries: LedgerWrite) {
-        if entries.is_empty() {
+    /// Writes entries to the ledger. Once this returns they survive a crash, unless the database is unavailable.
+    ///
+    /// Calls that overlap share a transaction. After its first poll, the write happens even if the future is dropped.
+    pub async fn record(&self, mut write: LedgerWrite) {
+        if write.is_empty() {
             return;
         }
-        self.realm.inspect(|realm| realm.entries(&mut entries));
-        let ticket = {
-            let mut memory = self.shared.memory();
-            memory.cache.learn(&entries);
-            memory.backlog.push_entries(entries)
+        if let Some(namespace) = &self.namespace {
+            namespace.mask_write(&mut write);
+        }
+        let position = {
+            let mut memory = self.state.memory();
+            memory.ledger.apply(&write);
+            memory.backlog.push_ledger_write(write)
         };
-        self.saved(|released| released.entries >= ticket).await;
+        self.wait_for_writer(|released| released.ledger >= position).await;
     }
 
-    /// Queues a row of the request log, which is written within a second.
+    /// Queues a record for the request log. It is written within a second.
     pub fn log(&self, record: LogRecord) {
-        let mut memory = self.shared.memory();
-        memory.keyring.charge(&record);
+        let mut memory = self.state.memory();
+        memory.keys.add_cost(&record);
         memory.backlog.push_record(record);
-        if matches!(memory.backlog.record_count(), 1 | LOG_BATCH) && memory.write_fault.is_none() {
-            let _ = self.wake.try_send(());
+        // The first record starts the writer's timer, and a full batch is written at once.
+        let writer_must_act = matches!(memory.backlog.record_count(), 1 | LOG_BATCH_SIZE);
+        if writer_must_act && memory.write_error.is_none() {
+            self.wake_writer();
         }
     }
 
-    /// Where replicas or budgets depend on the log, waits until the rows and news that are queued have been written.
+    /// Waits until the queued log records and health updates are written, if replicas or budgets depend on them.
     pub async fn wait_for_log(&self) {
-        if self.shared.is_for_a_team() {
-            let ticket = self.shared.memory().backlog.issued.records;
-            self.saved(|released| released.records >= ticket).await;
+        if self.state.serves_a_team() {
+            let position = self.state.memory().backlog.last_queued.log;
+            self.wait_for_writer(|released| released.log >= position).await;
         }
     }
 
-    async fn saved(&self, is_released: impl Fn(&Tickets) -> bool) {
-        if self.shared.memory().write_fault.is_some() || self.wake.is_closed() {
+    /// Waits until `is_done` accepts the writer's progress. It does not wait while the database is failing.
+    async fn wait_for_writer(&self, is_done: impl Fn(&QueuePositions) -> bool) {
+        if self.state.memory().write_error.is_some() || self.writer_wakeup.is_closed() {
             return;
         }
-        let _ = self.wake.try_send(());
-        let mut released = self.shared.released.subscribe();
-        if timeout(self.shared.patience, released.wait_for(is_released)).await.is_err() {
-            self.shared.write_failed(&Error::Slow);
+        self.wake_writer();
+        let mut released = self.state.released.subscribe();
+        if timeout(self.state.timeout, released.wait_for(is_done)).await.is_err() {
+            self.state.note_write_failure(&Error::Timeout);
         }
     }
 
-    /// Tells the other replicas, if there can be any.
-    pub fn publish_health(&self, news: Vec<HealthUpdate>) {
-        if self.location().is_shared() && !news.is_empty() {
-            self.shared.memory().backlog.push_news(news);
-            let _ = self.wake.try_send(());
+    fn wake_writer(&self) {
+        // If the channel is full, a wakeup is already pending.
+        let _ = self.writer_wakeup.try_send(());
+    }
+
+    /// Queues health updates for the other replicas. With SQLite there are no replicas, so it does nothing.
+    pub fn publish_health(&self, updates: Vec<HealthUpdate>) {
+        if self.location().is_shared() && !updates.is_empty() {
+            self.state.memory().backlog.push_health_updates(updates);
+            self.wake_writer();
         }
     }
 
-    /// What replicas have shared on these topics.
-    pub async fn health_updates(&self, topics: &[HealthKey]) -> Vec<HealthUpdate> {
-        if topics.is_empty() || !self.location().is_shared() {
+    /// Returns the latest update that any replica has published for each of `keys`.
+    pub async fn health_updates(&self, keys: &[HealthKey]) -> Vec<HealthUpdate> {
+        if keys.is_empty() || !self.location().is_shared() {
             return Vec::new();
         }
-        let read = self.shared.ask(|mut database| async move { Ok((database.news(topics).await?, database)) });
-        read.await.unwrap_or_default()
+        let read = |mut database: Database| async move { Ok((database.read_health_updates(keys).await?, database)) };
+        self.state.query_for_turn(read).await.unwrap_or_default()
     }
 
-    /// Whether any client key was ever issued. `None` if the database has been away since the start.
+    /// Whether any client key was ever issued. Returns `None` if the database has been unavailable since the start.
     pub fn has_keys(&self) -> Option<bool> {
-        self.shared.memory().keyring.has_keys()
+        self.state.memory().keys.has_keys()
     }
 
-    /// The terms of the issued key with this hash, about a second old at most while the database answers.
+    /// Returns the policy of the issued key with this hash. While the database works, it is at most about a second old.
     pub fn key_policy(&self, hash: &Digest) -> Option<Arc<KeyPolicy>> {
-        self.shared.memory().keyring.grant(hash)
+        self.state.memory().keys.policy(hash)
     }
 
-    /// Reads the keys now, for one that may have been issued a moment ago.
+    /// Reads the client keys without waiting for the next periodic read, to find one that was issued a moment ago.
     pub async fn read_keys(&self) {
-        if !self.shared.reads_are_paused() {
-            self.shared.read_keys().await;
+        if !self.state.reads_are_paused() {
+            self.state.read_keys().await;
         }
     }
 
-    /// Counts one request of a key, and says which limit it has reached. While the database is away, each process
-    /// counts on by itself from its last reading.
-    pub async fn count_request(&self, grant: &KeyPolicy) -> Option<LimitReached> {
-        if grant.requests_per_minute.is_none() && !grant.has_budget() {
+    /// Counts one request against a client key, and returns the limit that the key has reached, if any.
+    ///
+    /// While the database is unavailable, each process continues to count by itself from the last figures that it read.
+    pub async fn count_request(&self, policy: &KeyPolicy) -> Option<LimitReached> {
+        if policy.requests_per_minute.is_none() && !policy.has_budget() {
             return None;
         }
         let now = Timestamp::now();
-        let reading = self.shared.ask(|mut database| async move { Ok((database.meter(grant, now).await?, database)) });
-        let reading = reading.await;
-        let mut memory = self.shared.memory();
-        let is_behind = memory.write_fault.is_some();
-        grant.reached(&memory.keyring.meter(&grant.name, reading, is_behind, now), now)
+        let count = |mut database: Database| async move { Ok((database.count_request(policy, now).await?, database)) };
+        let stored = self.state.query_for_turn(count).await;
+        let mut memory = self.state.memory();
+        let reading = match stored {
+            Some(usage) if memory.write_error.is_some() => UsageReading::PossiblyBehind(usage),
+            Some(usage) => UsageReading::Current(usage),
+            None => UsageReading::Unavailable,
+        };
+        let usage = memory.keys.count_request(&policy.name, reading, now);
+        policy.reached(&usage, now)
     }
 
     pub fn health(&self) -> StoreHealth {
-        let memory = self.shared.memory();
-        let error = memory.write_fault.clone().or_else(|| memory.read_fault.clone());
+        let memory = self.state.memory();
+        let error = memory.write_error.clone().or_else(|| memory.read_error.clone());
         StoreHealth {
             ok: error.is_none(),
             error,
@@ -236,16 +259,16 @@ impl Store {
         }
     }
 
-    /// A connection of the caller's own, so that no report holds up a turn.
+    /// Opens a separate connection for the caller, so that a slow report cannot delay a turn.
     pub async fn database(&self) -> Result<Database, Error> {
-        timeout(PATIENCE, Database::open(self.location())).await.unwrap_or(Err(Error::Slow))
+        timeout(DATABASE_TIMEOUT, Database::open(self.location())).await.unwrap_or(Err(Error::Timeout))
     }
 
-    /// Writes what is waiting, in one attempt. Nothing is written after it.
+    /// Makes one attempt to write the backlog, and stops the background tasks. Nothing is written afterwards.
     pub async fn close(&self) {
-        self.shared.memory().closing = true;
-        let _ = self.wake.try_send(());
-        let _ = timeout(PATIENCE, self.wake.closed()).await;
+        self.state.memory().is_closing = true;
+        self.wake_writer();
+        let _ = timeout(DATABASE_TIMEOUT, self.writer_wakeup.closed()).await;
     }
 }
 

@@ -1,8 +1,13 @@
-//! The SQL of each table.
+//! The SQL of each table, as methods of [`Database`](crate::Database).
+//!
+//! Every statement runs unchanged on SQLite and on PostgreSQL. The files in `migrations/` define the tables.
+//!
+//! An insert that selects from `json_each` ends in `WHERE true`, because SQLite would otherwise read the `ON CONFLICT`
+//! that follows as the `ON` of a join.
 
-pub(crate) mod health;
-pub(crate) mod inbox;
-pub(crate) mod key_usage;
+mod health;
+mod inbox;
+mod key_usage;
 pub(crate) mod keys;
 pub mod latest;
 pub mod ledger;

@@ -20,13 +20,13 @@ use crate::{Database, Location, Store, StoreSettings};
 pub(crate) const DAY: Duration = Duration::from_hours(24);
 pub(crate) const ISSUER: Issuer = Issuer { endpoint: i64::MIN + 1, account: i64::MAX - 1 };
 
-/// Makes a test on each database of every function named, which takes a [`Home`].
-macro_rules! on_both {
+/// Declares one SQLite test and one PostgreSQL test for each named function, which must take a [`TestHome`].
+macro_rules! on_both_databases {
     ($($test:ident),+ $(,)?) => {
         mod sqlite {
             $(#[tokio::test]
             async fn $test() {
-                super::$test(crate::testing::Home::new()).await;
+                super::$test(crate::testing::TestHome::new()).await;
             })+
         }
         #[cfg(unix)]
@@ -34,21 +34,22 @@ macro_rules! on_both {
             $(#[tokio::test]
             async fn $test() {
                 let Some(server) = ferrodex_testkit::Postgres::common() else { return };
-                super::$test(crate::testing::Home::at(&server.database())).await;
+                super::$test(crate::testing::TestHome::at(&server.database())).await;
             })+
         }
     };
 }
-pub(crate) use on_both;
+pub(crate) use on_both_databases;
 
-pub(crate) struct Home {
+/// A scratch folder and the settings of a store. The folder's name has characters that are special in a URL.
+pub(crate) struct TestHome {
     _folder: TempDir,
-    /// It is the database, unless the home is [`Home::at`] a URL.
+    /// The SQLite file. A home that was made with [`TestHome::at`] does not use it.
     pub(crate) file: PathBuf,
     pub(crate) settings: StoreSettings,
 }
 
-impl Home {
+impl TestHome {
     pub(crate) fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let file = folder.path().join("my hömé #1 100%").join("ferrodex.db");
@@ -58,6 +59,7 @@ impl Home {
         Self { _folder: folder, file, settings }
     }
 
+    /// Returns a home whose database is the PostgreSQL one at `url`.
     pub(crate) fn at(url: &str) -> Self {
         let mut home = Self::new();
         home.settings.location = Location::Postgres(url.into());
@@ -72,45 +74,50 @@ impl Home {
         Database::open_up_to_date(&self.settings.location).await.unwrap()
     }
 
-    /// The ids in the log, oldest first.
+    /// Returns the request ids in the log, oldest first.
     pub(crate) async fn logged(&self) -> Vec<String> {
         let rows = self.database().await.requests(&Filter::default(), 100_000).await.unwrap();
         rows.into_iter().rev().map(|row| row.record.id).collect()
     }
 
-    /// Runs `sql` as a program that knows nothing of the beacon, and returns its connection.
-    pub(crate) async fn tamper(&self, sql: &str) -> Database {
+    /// Runs `sql` as an outside program would, without touching the change file. Returns the open connection.
+    pub(crate) async fn run_sql(&self, sql: &str) -> Database {
         let mut database = self.database().await;
         database.connection.execute(AssertSqlSafe(sql)).await.unwrap();
         database
     }
 }
 
-pub(crate) fn key(n: usize) -> Digest {
-    Digest::of(&n.to_le_bytes())
+/// Returns a ledger key that is different for each number.
+pub(crate) fn key(number: usize) -> Digest {
+    Digest::of(&number.to_le_bytes())
 }
 
 pub(crate) fn refused(scope: Scope, renewals: u32) -> Fact {
     Fact::Refused(Mark { issuer: ISSUER, scope, expires_at: Timestamp::from_second(2_000_000_000).ok(), renewals })
 }
 
+/// Returns a write of facts, each under the [`key`] of its number.
 pub(crate) fn facts(facts: impl IntoIterator<Item = (usize, Fact)>) -> LedgerWrite {
-    let facts = facts.into_iter().map(|(n, fact)| LedgerEntry { key: key(n), slot: Slot::Reasoning, fact }).collect();
+    let facts =
+        facts.into_iter().map(|(number, fact)| LedgerEntry { key: key(number), slot: Slot::Reasoning, fact }).collect();
     LedgerWrite { thread: "t".into(), provider: "openai".into(), facts, reasoning: Vec::new() }
 }
 
-pub(crate) fn trail(n: usize, signature: &str) -> LedgerWrite {
+/// Returns a write of stored reasoning under the [`key`] of `number`.
+pub(crate) fn reasoning(number: usize, signature: &str) -> LedgerWrite {
     let signature = Some(ReasoningSignature::signed(ReasoningFormat::ThoughtSignature, signature.to_owned()));
-    let trail = StoredReasoning { issuer: ISSUER, model: "m".into(), blocks: Vec::new(), signature };
-    LedgerWrite { reasoning: vec![(key(n), Arc::new(trail))], ..facts([]) }
+    let reasoning = StoredReasoning { issuer: ISSUER, model: "m".into(), blocks: Vec::new(), signature };
+    LedgerWrite { reasoning: vec![(key(number), Arc::new(reasoning))], ..facts([]) }
 }
 
-/// Asks for both the facts and the trails of these keys.
+/// Returns a query for both the facts and the stored reasoning of these keys.
 pub(crate) fn query(keys: impl IntoIterator<Item = usize>) -> LedgerQuery {
     let values: Vec<Digest> = keys.into_iter().map(key).collect();
     LedgerQuery { reasoning: values.clone(), values, marks: Vec::new() }
 }
 
+/// Returns the record of a request in the thread `t` that completed with one send.
 pub(crate) fn record(id: impl ToString) -> LogRecord {
     serde_json::from_value(json!({
         "id": id.to_string(), "startedAt": Timestamp::now(), "thread": "t", "protocol": ferrodex_wire::UpstreamProtocol::Responses,

@@ -1,4 +1,6 @@
-//! What waits to be written. It is nearly empty unless the database is away; past a cap, the oldest part is dropped.
+//! The writes that are waiting for the writer task.
+//!
+//! The backlog is nearly empty unless the database is unavailable. Each of its queues has a cap.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -7,117 +9,128 @@ use ferrodex_core::custody::ledger::{Digest, LedgerEntry, LedgerQuery, LedgerVie
 use ferrodex_core::health::{HealthKey, HealthUpdate};
 use ferrodex_core::log::record::LogRecord;
 
-use crate::cache::ledger::trail_bytes;
+use super::ledger::reasoning_bytes;
 
+/// Beyond this, the oldest ledger writes are dropped and counted.
 const MAX_LEDGER_BYTES: usize = 16 << 20;
+/// Beyond this, the oldest log records are dropped and counted.
 const MAX_RECORDS: usize = 10_000;
-const MAX_NEWS: usize = 1024;
-/// A key that does not fit is noted again at a later read.
+/// Beyond this, new health updates are dropped.
+const MAX_HEALTH_UPDATES: usize = 1024;
+/// Beyond this, a used key is not noted. It is noted when it is next read from the database.
 const MAX_USED_KEYS: usize = 1 << 16;
 
-/// A place in a queue, counted from the start of the process.
-pub(crate) type Ticket = u64;
+/// The number of an item in a queue. The first item since the process started has number 1.
+pub(crate) type QueuePosition = u64;
 
+/// A position in each of the two queues that a caller can wait for.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Tickets {
-    pub(crate) entries: Ticket,
-    pub(crate) records: Ticket,
+pub(crate) struct QueuePositions {
+    pub(crate) ledger: QueuePosition,
+    pub(crate) log: QueuePosition,
 }
 
+/// Everything that has been accepted for writing and is not yet in the database.
 #[derive(Default)]
 pub(crate) struct Backlog {
-    ledger: VecDeque<(Ticket, Arc<LedgerWrite>)>,
+    ledger_writes: VecDeque<(QueuePosition, Arc<LedgerWrite>)>,
     ledger_bytes: usize,
     records: VecDeque<LogRecord>,
-    /// The last of each queue.
-    pub(crate) issued: Tickets,
-    pub(crate) news: BTreeMap<HealthKey, HealthUpdate>,
-    /// Keys that were read, and whose time of last use is out of date.
-    pub(crate) used: HashSet<Digest>,
+    /// The position of the newest item that was pushed to each queue.
+    pub(crate) last_queued: QueuePositions,
+    pub(crate) health_updates: BTreeMap<HealthKey, HealthUpdate>,
+    /// Ledger keys that a turn has read, and whose stored time of last use is out of date.
+    pub(crate) used_keys: HashSet<Digest>,
     pub(crate) dropped_entries: u64,
     pub(crate) dropped_records: u64,
 }
 
 impl Backlog {
-    pub(crate) fn push_entries(&mut self, entries: LedgerWrite) -> Ticket {
-        let bytes = bytes(&entries);
-        while self.ledger_bytes + bytes > MAX_LEDGER_BYTES
-            && let Some(oldest) = self.pop_entries()
-        {
-            self.dropped_entries += count(&oldest) as u64;
+    pub(crate) fn push_ledger_write(&mut self, write: LedgerWrite) -> QueuePosition {
+        let bytes = bytes_in(&write);
+        while self.ledger_bytes + bytes > MAX_LEDGER_BYTES {
+            let Some(oldest) = self.pop_ledger_write() else { break };
+            self.dropped_entries += entries_in(&oldest) as u64;
         }
-        self.issued.entries += 1;
+        self.last_queued.ledger += 1;
         self.ledger_bytes += bytes;
-        self.ledger.push_back((self.issued.entries, Arc::new(entries)));
-        self.issued.entries
+        self.ledger_writes.push_back((self.last_queued.ledger, Arc::new(write)));
+        self.last_queued.ledger
     }
 
-    /// All unsaved entries, oldest first, and the ticket of the last. They stay until [`Self::saved`].
-    pub(crate) fn entries(&self) -> (Vec<Arc<LedgerWrite>>, Ticket) {
-        (self.ledger.iter().map(|(_, entries)| Arc::clone(entries)).collect(), self.issued.entries)
+    /// Returns all unsaved ledger writes, oldest first, and the position of the last one.
+    ///
+    /// They stay in the backlog until [`Self::remove_ledger_writes`], so that lookups still find them.
+    pub(crate) fn ledger_writes(&self) -> (Vec<Arc<LedgerWrite>>, QueuePosition) {
+        let writes = self.ledger_writes.iter().map(|(_, write)| Arc::clone(write)).collect();
+        (writes, self.last_queued.ledger)
     }
 
-    pub(crate) fn saved(&mut self, through: Ticket) {
-        while self.ledger.front().is_some_and(|(ticket, _)| *ticket <= through) {
-            self.pop_entries();
+    /// Removes the ledger writes up to and including `last_saved`.
+    pub(crate) fn remove_ledger_writes(&mut self, last_saved: QueuePosition) {
+        while self.ledger_writes.front().is_some_and(|(position, _)| *position <= last_saved) {
+            self.pop_ledger_write();
         }
     }
 
-    fn pop_entries(&mut self) -> Option<Arc<LedgerWrite>> {
-        let (_, entries) = self.ledger.pop_front()?;
-        self.ledger_bytes -= bytes(&entries);
-        Some(entries)
+    fn pop_ledger_write(&mut self) -> Option<Arc<LedgerWrite>> {
+        let (_, write) = self.ledger_writes.pop_front()?;
+        self.ledger_bytes -= bytes_in(&write);
+        Some(write)
     }
 
-    /// Adds to `known` what is not saved yet of the keys that were `asked` for.
-    pub(crate) fn overlay(&self, asked: &LedgerQuery, known: &mut LedgerView) {
-        if self.ledger.is_empty() {
+    /// Adds the unsaved entries that `query` asks for to `view`.
+    pub(crate) fn add_unsaved_entries(&self, query: &LedgerQuery, view: &mut LedgerView) {
+        if self.ledger_writes.is_empty() {
             return;
         }
-        let asked: HashSet<&Digest> = asked.values.iter().chain(&asked.reasoning).collect();
-        for (_, entries) in &self.ledger {
-            for LedgerEntry { key, fact, .. } in entries.facts.iter().filter(|entry| asked.contains(&entry.key)) {
-                known.facts.insert(*key, with_fact(known.facts(key), fact));
+        let wanted: HashSet<&Digest> = query.values.iter().chain(&query.reasoning).collect();
+        for (_, write) in &self.ledger_writes {
+            for LedgerEntry { key, fact, .. } in write.facts.iter().filter(|entry| wanted.contains(&entry.key)) {
+                view.facts.insert(*key, with_fact(view.facts(key), fact));
             }
-            known.reasoning.extend(entries.reasoning.iter().filter(|(key, _)| asked.contains(key)).cloned());
+            view.reasoning.extend(write.reasoning.iter().filter(|(key, _)| wanted.contains(key)).cloned());
         }
     }
 
-    pub(crate) fn note_used(&mut self, keys: Vec<Digest>) {
-        self.used.extend(keys.into_iter().take(MAX_USED_KEYS.saturating_sub(self.used.len())));
+    pub(crate) fn note_used_keys(&mut self, keys: impl IntoIterator<Item = Digest>) {
+        let room = MAX_USED_KEYS.saturating_sub(self.used_keys.len());
+        self.used_keys.extend(keys.into_iter().take(room));
+    }
+
+    pub(crate) fn push_health_updates(&mut self, updates: Vec<HealthUpdate>) {
+        let room = MAX_HEALTH_UPDATES.saturating_sub(self.health_updates.len());
+        self.health_updates.extend(updates.into_iter().take(room).map(|update| (update.topic, update)));
     }
 
     pub(crate) fn push_record(&mut self, record: LogRecord) {
-        self.issued.records += 1;
+        self.last_queued.log += 1;
         self.records.push_back(record);
-        self.trim_records();
+        self.drop_excess_records();
     }
 
-    pub(crate) fn push_news(&mut self, news: Vec<HealthUpdate>) {
-        let room = MAX_NEWS.saturating_sub(self.news.len());
-        self.news.extend(news.into_iter().take(room).map(|news| (news.topic, news)));
+    /// Removes up to `limit` of the oldest records. Returns them with the position of the last one.
+    pub(crate) fn take_records(&mut self, limit: usize) -> (Vec<LogRecord>, QueuePosition) {
+        let records = self.records.drain(..limit.min(self.records.len())).collect();
+        (records, self.last_queued.log - self.records.len() as u64)
     }
 
-    /// The oldest records, and the ticket of the last of them.
-    pub(crate) fn take_records(&mut self, most: usize) -> (Vec<LogRecord>, Ticket) {
-        let records = self.records.drain(..most.min(self.records.len())).collect();
-        (records, self.issued.records - self.records.len() as u64)
-    }
-
-    /// Puts back records that were taken and could not be written.
+    /// Puts records that could not be written back at the front of the queue.
     pub(crate) fn return_records(&mut self, records: Vec<LogRecord>) {
-        records.into_iter().rev().for_each(|record| self.records.push_front(record));
-        self.trim_records();
+        for record in records.into_iter().rev() {
+            self.records.push_front(record);
+        }
+        self.drop_excess_records();
     }
 
-    fn trim_records(&mut self) {
+    fn drop_excess_records(&mut self) {
         let excess = self.records.len().saturating_sub(MAX_RECORDS);
         self.records.drain(..excess);
         self.dropped_records += excess as u64;
     }
 
     pub(crate) fn entry_count(&self) -> usize {
-        self.ledger.iter().map(|(_, entries)| count(entries)).sum()
+        self.ledger_writes.iter().map(|(_, write)| entries_in(write)).sum()
     }
 
     pub(crate) fn record_count(&self) -> usize {
@@ -125,11 +138,12 @@ impl Backlog {
     }
 }
 
-fn count(entries: &LedgerWrite) -> usize {
-    entries.facts.len() + entries.reasoning.len()
+fn entries_in(write: &LedgerWrite) -> usize {
+    write.facts.len() + write.reasoning.len()
 }
 
-fn bytes(entries: &LedgerWrite) -> usize {
-    let trails: usize = entries.reasoning.iter().map(|(_, trail)| trail_bytes(trail)).sum();
-    size_of::<LedgerWrite>() + entries.thread.len() + size_of_val(entries.facts.as_slice()) + trails
+/// Estimates how much memory `write` takes.
+fn bytes_in(write: &LedgerWrite) -> usize {
+    let reasoning: usize = write.reasoning.iter().map(|(_, reasoning)| reasoning_bytes(reasoning)).sum();
+    size_of::<LedgerWrite>() + write.thread.len() + size_of_val(write.facts.as_slice()) + reasoning
 }

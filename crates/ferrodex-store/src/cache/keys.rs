@@ -1,4 +1,4 @@
-//! The issued client keys in memory, so that admitting a request runs no SQL and goes on while the database is away.
+//! The issued client keys in memory, so that checking a key runs no SQL and works while the database is unavailable.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,58 +8,87 @@ use ferrodex_core::custody::ledger::Digest;
 use ferrodex_core::log::record::LogRecord;
 use jiff::Timestamp;
 
-use crate::tables::keys::Revision;
+use crate::tables::keys::KeyRevision;
 
-/// Each table has at most one entry for each key that an operator has issued.
+/// The policy and the usage of each client key. Each map has at most one entry for each key that an operator has made.
 #[derive(Default)]
-pub(crate) struct Keyring {
-    grants: HashMap<Digest, Arc<KeyPolicy>>,
+pub(crate) struct KeyCache {
+    /// The policies by the hash of the key.
+    policies: HashMap<Digest, Arc<KeyPolicy>>,
     /// The last revision that was read, or `None` before the first read.
     revision: Option<i64>,
-    /// By name: the last reading and its time, with what was used here since.
-    meters: HashMap<String, (Timestamp, KeyUsage)>,
+    /// The usage by the name of the key.
+    usage: HashMap<String, TrackedUsage>,
 }
 
-impl Keyring {
-    /// Whether any key was ever issued. `None` if the database has not said yet.
+/// The usage that was last read from the database, plus what this process has counted since.
+#[derive(Default)]
+struct TrackedUsage {
+    usage: KeyUsage,
+    updated_at: Timestamp,
+}
+
+/// What the database returned when a request was counted against a key.
+pub(crate) enum UsageReading {
+    Current(KeyUsage),
+    /// The database can be read but not written, so the figures may lack what was spent through this process.
+    PossiblyBehind(KeyUsage),
+    Unavailable,
+}
+
+impl KeyCache {
+    /// Whether any key was ever issued. Returns `None` until the keys have been read once.
     pub(crate) fn has_keys(&self) -> Option<bool> {
-        self.revision.map(|_| !self.grants.is_empty())
+        self.revision.map(|_| !self.policies.is_empty())
     }
 
-    pub(crate) fn grant(&self, hash: &Digest) -> Option<Arc<KeyPolicy>> {
-        self.grants.get(hash).cloned()
+    pub(crate) fn policy(&self, hash: &Digest) -> Option<Arc<KeyPolicy>> {
+        self.policies.get(hash).cloned()
     }
 
+    /// Returns the last revision that was read, or 0 if there is none.
     pub(crate) fn revision(&self) -> i64 {
         self.revision.unwrap_or(0)
     }
 
-    /// `revisions` are all that there are from `first` on. From 0, they replace what was known.
-    pub(crate) fn learn(&mut self, first: i64, revisions: Vec<Revision>) {
+    /// Applies `revisions`, which must be all that the database has from number `first` on. If `first` is 0, they
+    /// replace all the cached policies.
+    pub(crate) fn apply_revisions(&mut self, first: i64, revisions: Vec<KeyRevision>) {
         if first == 0 {
-            self.grants.clear();
+            self.policies.clear();
         }
         self.revision = Some(revisions.last().map_or(first, |last| last.number));
-        self.grants.extend(revisions.into_iter().map(|it| (it.hash, Arc::new(it.grant))));
-    }
-
-    /// Keeps a reading, or with none counts the request here. One that `is_behind` may lack what was spent here.
-    pub(crate) fn meter(&mut self, name: &str, reading: Option<KeyUsage>, is_behind: bool, now: Timestamp) -> KeyUsage {
-        let (read_at, meter) = self.meters.entry(name.to_owned()).or_default();
-        meter.tick(*read_at, now);
-        if let Some(reading) = reading {
-            let knows_more = is_behind && meter.spent.spent_this_month > reading.spent.spent_this_month;
-            *meter = KeyUsage { spent: if knows_more { meter.spent } else { reading.spent }, ..reading };
+        for revision in revisions {
+            self.policies.insert(revision.hash, Arc::new(revision.policy));
         }
-        *read_at = now;
-        *meter
     }
 
-    pub(crate) fn charge(&mut self, record: &LogRecord) {
-        let meter = record.client_key.as_ref().and_then(|name| self.meters.get_mut(name));
-        if let Some(((_, KeyUsage { spent, .. }), cost)) = meter.zip(record.cost) {
-            spent.spent_today += cost;
-            spent.spent_this_month += cost;
+    /// Counts one request of the key with this name, and returns the best known usage of the key.
+    pub(crate) fn count_request(&mut self, name: &str, reading: UsageReading, now: Timestamp) -> KeyUsage {
+        let tracked = self.usage.entry(name.to_owned()).or_default();
+        tracked.usage.tick(tracked.updated_at, now);
+        tracked.updated_at = now;
+        match reading {
+            UsageReading::Current(stored) => tracked.usage = stored,
+            UsageReading::PossiblyBehind(mut stored) => {
+                if tracked.usage.spent.spent_this_month > stored.spent.spent_this_month {
+                    stored.spent = tracked.usage.spent;
+                }
+                tracked.usage = stored;
+            }
+            UsageReading::Unavailable => {}
+        }
+        tracked.usage
+    }
+
+    /// Adds the cost of a finished request to its key, so that a budget holds while the database is unavailable.
+    pub(crate) fn add_cost(&mut self, record: &LogRecord) {
+        if let Some(name) = &record.client_key
+            && let Some(cost) = record.cost
+            && let Some(tracked) = self.usage.get_mut(name)
+        {
+            tracked.usage.spent.spent_today += cost;
+            tracked.usage.spent.spent_this_month += cost;
         }
     }
 }

@@ -1,7 +1,8 @@
-//! The part of the ledger that is in memory, with what is known to be absent.
+//! The cache of ledger entries. It also remembers which keys have no entry.
 //!
-//! Each answer carries the epoch in which it was read. A new epoch makes them all stale but keeps them, since a stale
-//! answer is the best there is while the database is away. Past the caps, the least used answers go.
+//! Each cached answer carries the epoch in which it was read, and only answers of the current epoch are trusted. Older
+//! answers are kept anyway, because they are the best that we have while the database is unavailable. When the cache is
+//! full, it evicts the least used answers.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,138 +14,174 @@ use ferrodex_core::custody::ledger::{
 use jiff::Timestamp;
 use quick_cache::{Weighter, unsync};
 
-use crate::db::before;
-use crate::db::change_file::Sighting;
+use crate::db::change_file::ChangeStamp;
+use crate::db::columns::millis_before;
 
-const MAX_KEYS: usize = 1 << 15;
-const MAX_TRAIL_BYTES: u64 = 8 << 20;
-const MAX_SHARED: usize = 16;
+const MAX_FACT_KEYS: usize = 1 << 15;
+const MAX_REASONING_BYTES: u64 = 8 << 20;
+const MAX_INTERNED_LISTS: usize = 16;
 
-/// Entries are noted as used when they are read from the database, so those in use must be read now and then.
-const MAX_EPOCH: Duration = Duration::from_hours(1);
+/// An entry's time of last use advances only when it is read from the database. Epochs therefore end after this long,
+/// or an entry that was always served from the cache would be pruned as unused.
+const MAX_EPOCH_AGE: Duration = Duration::from_hours(1);
 
+/// A period in which no other process is known to have changed the ledger.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Epoch(u64);
 
-/// For an answer that may be only a part of what the database has.
-const NEVER: Epoch = Epoch(0);
+/// An epoch that is never current, for an answer that may be only a part of what the database has.
+const ALWAYS_STALE: Epoch = Epoch(0);
 
-struct Answer<T> {
+struct CachedAnswer<T> {
+    /// `None` means that the database has nothing under the key.
     value: Option<T>,
     epoch: Epoch,
 }
 
-struct TrailBytes;
+/// Weighs cached reasoning by its size in memory.
+struct ReasoningWeighter;
 
-impl Weighter<Digest, Answer<Arc<StoredReasoning>>> for TrailBytes {
-    fn weight(&self, _: &Digest, answer: &Answer<Arc<StoredReasoning>>) -> u64 {
-        (256 + answer.value.as_deref().map_or(0, trail_bytes)) as u64
+impl Weighter<Digest, CachedAnswer<Arc<StoredReasoning>>> for ReasoningWeighter {
+    fn weight(&self, _: &Digest, answer: &CachedAnswer<Arc<StoredReasoning>>) -> u64 {
+        const ENTRY_OVERHEAD: usize = 256;
+        (ENTRY_OVERHEAD + answer.value.as_deref().map_or(0, reasoning_bytes)) as u64
     }
 }
 
-/// About how much memory a trail takes.
-pub(crate) fn trail_bytes(trail: &StoredReasoning) -> usize {
-    let seals = trail.blocks.iter().map(|thought| &thought.signature).chain(&trail.signature);
-    size_of::<StoredReasoning>() + seals.map(|seal| 128 + seal.value.as_ref().map_or(0, String::len)).sum::<usize>()
+/// Estimates how much memory `reasoning` takes.
+pub(super) fn reasoning_bytes(reasoning: &StoredReasoning) -> usize {
+    const SIGNATURE_OVERHEAD: usize = 128;
+    let signatures = reasoning.blocks.iter().map(|block| &block.signature).chain(&reasoning.signature);
+    let sizes = signatures.map(|signature| SIGNATURE_OVERHEAD + signature.value.as_ref().map_or(0, String::len));
+    size_of::<StoredReasoning>() + sizes.sum::<usize>()
 }
 
-pub(crate) struct Cache {
-    facts: unsync::Cache<Digest, Answer<Arc<[Fact]>>>,
-    trails: unsync::Cache<Digest, Answer<Arc<StoredReasoning>>, TrailBytes>,
-    /// Nearly all values have the same facts as some other, so they share one list.
-    shared: VecDeque<Arc<[Fact]>>,
+/// What the cache knows about a query.
+pub(crate) struct CacheLookup {
+    /// Every cached entry that the query asks for, stale or not.
+    pub(crate) view: LedgerView,
+    /// The keys that must be read from the database, because their answers are missing or stale.
+    pub(crate) misses: LedgerQuery,
+}
+
+/// The ledger entries that this process has read or written recently.
+pub(crate) struct LedgerCache {
+    facts: unsync::Cache<Digest, CachedAnswer<Arc<[Fact]>>>,
+    reasoning: unsync::Cache<Digest, CachedAnswer<Arc<StoredReasoning>>, ReasoningWeighter>,
+    /// Recent lists of facts. Most keys have the same facts as some other key, so they share one allocation.
+    interned_lists: VecDeque<Arc<[Fact]>>,
     epoch: Epoch,
     epoch_began: Timestamp,
-    /// `None` among replicas, which signal nothing. Then only a trail that was found stays true.
-    beacon: Option<Sighting>,
+    /// The stamp of the change file that the current epoch is valid for.
+    ///
+    /// It is `None` with PostgreSQL, where replicas do not announce changes. The only answer that can be trusted then
+    /// is reasoning that was found, because stored reasoning never changes.
+    stamp: Option<ChangeStamp>,
 }
 
-impl Cache {
-    pub(crate) fn new(beacon: Option<Sighting>, now: Timestamp) -> Self {
+impl LedgerCache {
+    pub(crate) fn new(stamp: Option<ChangeStamp>, now: Timestamp) -> Self {
         Self {
-            facts: unsync::Cache::new(MAX_KEYS),
-            trails: unsync::Cache::with_weighter(MAX_TRAIL_BYTES, TrailBytes),
-            shared: VecDeque::new(),
+            facts: unsync::Cache::new(MAX_FACT_KEYS),
+            reasoning: unsync::Cache::with_weighter(MAX_REASONING_BYTES, ReasoningWeighter),
+            interned_lists: VecDeque::new(),
             epoch: Epoch(1),
             epoch_began: now,
-            beacon,
+            stamp,
         }
     }
 
-    /// Begins a new epoch if another process has written, or the old one has had its time.
-    pub(crate) fn observe(&mut self, beacon: Option<Sighting>, now: Timestamp) -> Epoch {
-        if beacon != self.beacon || self.epoch_began.as_millisecond() < before(now, MAX_EPOCH) {
-            (self.beacon, self.epoch_began) = (beacon, now);
-            self.expire();
+    /// Returns the current epoch. A new one begins first if another process has written, or if the epoch is too old.
+    pub(crate) fn refresh_epoch(&mut self, stamp: Option<ChangeStamp>, now: Timestamp) -> Epoch {
+        if stamp != self.stamp || self.epoch_began.as_millisecond() < millis_before(now, MAX_EPOCH_AGE) {
+            self.stamp = stamp;
+            self.epoch_began = now;
+            self.mark_all_stale();
         }
         self.epoch
     }
 
-    /// Takes note of this process's own signal, unless another's came with it.
-    pub(crate) fn signalled(&mut self, beacon: Sighting) {
-        if self.beacon.is_some_and(|earlier| beacon.follows(earlier)) {
-            self.beacon = Some(beacon);
+    /// Accepts the stamp that this process's own write produced, so that the write does not end the epoch. The stamp
+    /// is ignored if another process has also written.
+    pub(crate) fn note_own_change(&mut self, stamp: ChangeStamp) {
+        if self.stamp.is_some_and(|earlier| stamp.directly_follows(earlier)) {
+            self.stamp = Some(stamp);
         }
     }
 
-    pub(crate) fn expire(&mut self) {
+    pub(crate) fn mark_all_stale(&mut self) {
         self.epoch.0 += 1;
     }
 
-    /// What memory has for `query`, stale or not, and the keys for which the database may know better.
-    pub(crate) fn answer(&self, query: &LedgerQuery) -> (LedgerView, LedgerQuery) {
-        let (mut known, mut doubtful) = (LedgerView::default(), LedgerQuery::default());
-        let is_told = self.beacon.is_some();
-        known.facts.reserve(query.values.len());
+    pub(crate) fn lookup(&self, query: &LedgerQuery) -> CacheLookup {
+        let changes_are_announced = self.stamp.is_some();
+        let mut view = LedgerView::default();
+        let mut misses = LedgerQuery::default();
+        view.facts.reserve(query.values.len());
         for key in query.values.iter().chain(&query.marks) {
-            let answer = self.facts.get(key);
-            known.facts.extend(answer.and_then(|answer| Some((*key, answer.value.clone()?))));
-            let holds = is_told && answer.is_some_and(|answer| answer.epoch == self.epoch);
-            doubtful.values.extend((!holds).then_some(key));
+            let Some(answer) = self.facts.get(key) else {
+                misses.values.push(*key);
+                continue;
+            };
+            if let Some(facts) = &answer.value {
+                view.facts.insert(*key, Arc::clone(facts));
+            }
+            if answer.epoch != self.epoch || !changes_are_announced {
+                misses.values.push(*key);
+            }
         }
         for key in &query.reasoning {
-            let answer = self.trails.get(key);
-            known.reasoning.extend(answer.and_then(|answer| Some((*key, answer.value.clone()?))));
-            let holds = answer.is_some_and(|answer| answer.epoch == self.epoch && (is_told || answer.value.is_some()));
-            doubtful.reasoning.extend((!holds).then_some(key));
-        }
-        (known, doubtful)
-    }
-
-    /// Keeps the whole answer to `asked`, from a read that began in `epoch`.
-    pub(crate) fn fill(&mut self, asked: &LedgerQuery, found: &LedgerView, epoch: Epoch) {
-        for key in &asked.values {
-            let value = found.facts.get(key).map(|facts| self.share(Arc::clone(facts)));
-            self.facts.insert(*key, Answer { value, epoch });
-        }
-        for key in &asked.reasoning {
-            self.trails.insert(*key, Answer { value: found.reasoning.get(key).cloned(), epoch });
-        }
-    }
-
-    pub(crate) fn learn(&mut self, entries: &LedgerWrite) {
-        for LedgerEntry { key, fact, .. } in &entries.facts {
-            let (older, epoch) = match self.facts.peek(key) {
-                Some(answer) => (answer.value.as_deref(), answer.epoch),
-                // A value that has only now been issued has no past, so the next turn need not ask for it.
-                None if matches!(fact, Fact::Issued(_)) => (None, self.epoch),
-                None => (None, NEVER),
+            let Some(answer) = self.reasoning.get(key) else {
+                misses.reasoning.push(*key);
+                continue;
             };
-            let facts = with_fact(older.unwrap_or_default(), fact);
-            let value = Some(self.share(facts));
-            self.facts.insert(*key, Answer { value, epoch });
+            if let Some(reasoning) = &answer.value {
+                view.reasoning.insert(*key, Arc::clone(reasoning));
+            }
+            let may_have_been_added = answer.value.is_none() && !changes_are_announced;
+            if answer.epoch != self.epoch || may_have_been_added {
+                misses.reasoning.push(*key);
+            }
         }
-        for (key, trail) in &entries.reasoning {
-            self.trails.insert(*key, Answer { value: Some(Arc::clone(trail)), epoch: self.epoch });
+        CacheLookup { view, misses }
+    }
+
+    /// Caches the complete answer to `query`, from a database read that began in `epoch`.
+    pub(crate) fn fill(&mut self, query: &LedgerQuery, found: &LedgerView, epoch: Epoch) {
+        for key in &query.values {
+            let value = found.facts.get(key).map(|facts| self.intern(Arc::clone(facts)));
+            self.facts.insert(*key, CachedAnswer { value, epoch });
+        }
+        for key in &query.reasoning {
+            self.reasoning.insert(*key, CachedAnswer { value: found.reasoning.get(key).cloned(), epoch });
         }
     }
 
-    fn share(&mut self, facts: Arc<[Fact]>) -> Arc<[Fact]> {
-        if let Some(same) = self.shared.iter().find(|shared| **shared == facts) {
-            return Arc::clone(same);
+    /// Adds entries that this process is about to write.
+    pub(crate) fn apply(&mut self, write: &LedgerWrite) {
+        for LedgerEntry { key, fact, .. } in &write.facts {
+            let (older_facts, epoch) = match self.facts.peek(key) {
+                Some(answer) => (answer.value.as_deref(), answer.epoch),
+                // A value that was just issued can have no older facts, so the next turn need not read it.
+                None if matches!(fact, Fact::Issued(_)) => (None, self.epoch),
+                None => (None, ALWAYS_STALE),
+            };
+            let facts = with_fact(older_facts.unwrap_or_default(), fact);
+            let value = Some(self.intern(facts));
+            self.facts.insert(*key, CachedAnswer { value, epoch });
         }
-        self.shared.truncate(MAX_SHARED - 1);
-        self.shared.push_front(Arc::clone(&facts));
+        for (key, reasoning) in &write.reasoning {
+            self.reasoning.insert(*key, CachedAnswer { value: Some(Arc::clone(reasoning)), epoch: self.epoch });
+        }
+    }
+
+    /// Returns a recent list that equals `facts`, or else `facts` itself.
+    fn intern(&mut self, facts: Arc<[Fact]>) -> Arc<[Fact]> {
+        if let Some(equal) = self.interned_lists.iter().find(|list| **list == facts) {
+            return Arc::clone(equal);
+        }
+        self.interned_lists.truncate(MAX_INTERNED_LISTS - 1);
+        self.interned_lists.push_front(Arc::clone(&facts));
         facts
     }
 }

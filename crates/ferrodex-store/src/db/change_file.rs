@@ -1,59 +1,63 @@
-//! How processes that share a home tell each other that the ledger changed.
+//! How processes that share a SQLite file tell each other that the ledger has changed.
 //!
-//! Whoever commits a change then appends one byte to a file beside the database. Looking at that file's length costs
-//! one system call, where asking SQLite costs a trip to another thread. Appends are atomic, so a process can tell its
-//! own byte from anyone else's with no lock.
+//! After a process commits a change, it appends one byte to a file beside the database. Checking that file's length
+//! costs one system call, whereas asking SQLite costs a round trip to another thread. Appends are atomic, so a process
+//! can tell without a lock whether its own byte is the only new one.
 
 use std::fs::{self, Metadata};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::db::private;
+use super::private_file;
 
-/// At this length the file starts again from nothing, which everyone takes for an outside change.
+/// At this length the file is emptied. Every process sees that as a change by another one, which is harmless.
 const MAX_BYTES: u64 = 1 << 16;
 
-pub(crate) struct Beacon(PathBuf);
+/// The file that grows by one byte for each change to the ledger.
+pub(crate) struct ChangeFile {
+    path: PathBuf,
+}
 
-/// The beacon as it was at one moment.
+/// The state of the change file at one moment. If two stamps differ, the ledger changed between them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Sighting {
+pub(crate) struct ChangeStamp {
     length: u64,
     modified: Option<SystemTime>,
 }
 
-impl Beacon {
+impl ChangeFile {
     pub(crate) fn beside(database: &Path) -> Self {
         let mut path = database.as_os_str().to_owned();
         path.push("-changes");
-        Self(path.into())
+        Self { path: path.into() }
     }
 
-    pub(crate) fn look(&self) -> Sighting {
-        fs::metadata(&self.0).map(Sighting::from).unwrap_or_default()
+    /// Returns the current stamp. A missing file counts as an empty one.
+    pub(crate) fn stamp(&self) -> ChangeStamp {
+        fs::metadata(&self.path).map(ChangeStamp::from).unwrap_or_default()
     }
 
-    /// Call it after the commit, and before anyone is told of the change.
-    pub(crate) fn signal(&self) -> io::Result<Sighting> {
-        let mut file = private().create(true).open(&self.0)?;
+    /// Announces a change to other processes. Call it after the commit, and before a client learns of the change.
+    pub(crate) fn announce_change(&self) -> io::Result<ChangeStamp> {
+        let mut file = private_file::append_options().create(true).open(&self.path)?;
         file.write_all(b".")?;
-        let sighting = Sighting::from(file.metadata()?);
-        if sighting.length >= MAX_BYTES {
-            fs::write(&self.0, "")?;
+        let stamp = ChangeStamp::from(file.metadata()?);
+        if stamp.length >= MAX_BYTES {
+            fs::write(&self.path, "")?;
         }
-        Ok(sighting)
+        Ok(stamp)
     }
 }
 
-impl Sighting {
-    /// Whether exactly one signal lies between the two.
-    pub(crate) fn follows(self, earlier: Self) -> bool {
+impl ChangeStamp {
+    /// Whether exactly one change was announced between `earlier` and this stamp.
+    pub(crate) fn directly_follows(self, earlier: Self) -> bool {
         self.length == earlier.length + 1
     }
 }
 
-impl From<Metadata> for Sighting {
+impl From<Metadata> for ChangeStamp {
     fn from(metadata: Metadata) -> Self {
         Self { length: metadata.len(), modified: metadata.modified().ok() }
     }

@@ -1,4 +1,4 @@
-//! A few connections, opened as they are needed. One that fails, or whose caller leaves, is not used again.
+//! A small connection pool.
 
 use std::mem;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -7,53 +7,61 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::db::Database;
-use crate::db::Error;
-use crate::db::Location;
+use super::{Database, Error, Location};
 
-pub(crate) struct Pool {
+/// Opens connections as they are needed, up to a limit. A connection is reused only after its work has succeeded, so
+/// one whose work failed or was cancelled is dropped.
+pub(crate) struct ConnectionPool {
     location: Location,
-    patience: Duration,
-    slots: Semaphore,
+    /// The limit for one call of [`Self::run`], including the wait for a free connection.
+    timeout: Duration,
+    /// One permit for each connection that may be in use.
+    permits: Semaphore,
     idle: Mutex<Vec<Database>>,
 }
 
-impl Pool {
-    pub(crate) fn new(location: Location, size: usize, patience: Duration) -> Self {
-        Self { location, patience, slots: Semaphore::new(size), idle: Mutex::default() }
+impl ConnectionPool {
+    pub(crate) fn new(location: Location, size: usize, timeout: Duration) -> Self {
+        Self { location, timeout, permits: Semaphore::new(size), idle: Mutex::default() }
     }
 
-    pub(crate) fn add(&self, database: Database) {
+    pub(crate) fn add_idle(&self, database: Database) {
         self.idle().push(database);
     }
 
-    /// `work` hands its connection back with its answer, and must be harmless to run twice: a server that was
-    /// restarted is back, but each connection from before has yet to fail once.
+    /// Runs `work` on a connection, which `work` returns together with its result.
+    ///
+    /// `work` must be safe to run twice. After PostgreSQL restarts, each old connection fails at its next use, and the
+    /// work is then repeated on a new one.
     pub(crate) async fn run<T, Work>(&self, work: impl Fn(Database) -> Work) -> Result<T, Error>
     where
         Work: Future<Output = Result<(T, Database), Error>>,
     {
-        let done = timeout(self.patience, async {
-            let _slot = self.slots.acquire().await;
-            let kept = self.idle().pop();
-            if let Some(database) = kept {
+        let attempts = async {
+            let _permit = self.permits.acquire().await;
+            let idle_connection = self.idle().pop();
+            if let Some(database) = idle_connection {
                 match work(database).await {
                     Err(Error::Sql(_)) if self.location.is_shared() => self.idle().clear(),
-                    done => return done,
+                    result => return result,
                 }
             }
             work(Database::open(&self.location).await?).await
-        });
-        // If the network has dropped them in silence, each of the others would cost as long a wait.
-        let (answer, database) = done.await.map_err(|_| Error::Slow).inspect_err(|_| self.idle().clear())??;
-        self.add(database);
-        Ok(answer)
+        };
+        let Ok(result) = timeout(self.timeout, attempts).await else {
+            // The network may have dropped the idle connections silently too, and each would cost another timeout.
+            self.idle().clear();
+            return Err(Error::Timeout);
+        };
+        let (value, database) = result?;
+        self.add_idle(database);
+        Ok(value)
     }
 
     pub(crate) async fn close_idle(&self) {
         let idle = mem::take(&mut *self.idle());
         for database in idle {
-            let _ = timeout(self.patience, database.close()).await;
+            let _ = timeout(self.timeout, database.close()).await;
         }
     }
 

@@ -1,4 +1,4 @@
-//! All that is particular to PostgreSQL.
+//! Everything that is specific to PostgreSQL.
 
 use std::io::ErrorKind;
 
@@ -6,15 +6,17 @@ use secrecy::{ExposeSecret, SecretString};
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{AnyConnection, Connection, Executor};
 
-use super::{Error, Lock};
-
-/// Every statement is written for an index, and a plan that was made while a table was small must not outlive that.
-/// The timeouts keep a replica that vanished in mid-transaction from holding up the others.
-const SESSION: &str = "SET enable_seqscan = off; SET jit = off; SET lock_timeout = '6s'; \
+/// The settings of every connection.
+///
+/// Every statement is written to use an index. Sequential scans are turned off so that a plan made while a table was
+/// small stays fast once it is large. The timeouts stop a replica that vanishes during a transaction from blocking the
+/// others.
+const SESSION_SETTINGS: &str = "SET enable_seqscan = off; SET jit = off; SET lock_timeout = '6s'; \
                        SET idle_in_transaction_session_timeout = '5s'; SET client_min_messages = error; \
                        SET default_transaction_isolation = 'read committed'";
 
-/// The two functions of SQLite's that the statements use, and a place for the version.
+/// Runs before the migrations. It checks the encoding, defines the two SQLite functions that our statements use, and
+/// creates the table that holds the schema version.
 const PRELUDE: &str = "
     DO $$ BEGIN
         IF current_setting('server_encoding') NOT IN ('UTF8', 'SQL_ASCII') THEN
@@ -28,56 +30,66 @@ const PRELUDE: &str = "
     CREATE TABLE IF NOT EXISTS ferrodex_format (version BIGINT PRIMARY KEY);
 ";
 
-/// SQLite's words in the migrations, and PostgreSQL's for the same.
+/// Each SQLite phrase that the migrations use, with the PostgreSQL phrase that replaces it.
 const DIALECT: [(&str, &str); 3] = [
     (" BLOB ", " BYTEA "),
     (" WITHOUT ROWID", ""),
     ("INTEGER PRIMARY KEY AUTOINCREMENT", "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"),
 ];
 
-/// Sets our advisory locks apart from any other program's: `fdx` in ASCII.
+/// The first half of each advisory lock's id, which keeps our locks apart from other programs'. It is `fdx` in ASCII.
 const LOCK_CLASS: u32 = 0x66_64_78;
 
-pub(super) async fn connect(url: &SecretString) -> Result<AnyConnection, Error> {
+pub(super) async fn connect(url: &SecretString) -> sqlx::Result<AnyConnection> {
     let mut connection = AnyConnection::connect(url.expose_secret()).await?;
-    connection.execute(SESSION).await?;
+    connection.execute(SESSION_SETTINGS).await?;
     Ok(connection)
 }
 
+/// Names the server and the database for a message, without the password.
 pub(super) fn describe(url: &SecretString) -> String {
     let Ok(options) = url.expose_secret().parse::<PgConnectOptions>() else { return "PostgreSQL".to_owned() };
     let name = options.get_database().unwrap_or(options.get_username());
     format!("PostgreSQL at {}:{}/{name}", options.get_host(), options.get_port())
 }
 
-/// Whether the URL or the database is wrong, as opposed to the server being away.
-pub(super) fn is_refusal(error: &sqlx::Error) -> bool {
+/// Whether `error` means that the URL or the database's setup is wrong, and not that the server is unavailable.
+pub(super) fn is_misconfiguration(error: &sqlx::Error) -> bool {
+    // In order: invalid login, unknown database, unknown schema, missing privilege or name, and our own `RAISE`.
+    const SQLSTATE_CLASSES: [&str; 5] = ["28", "3D", "3F", "42", "P0"];
     match error {
         sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => true,
-        // So TLS reports a certificate that does not verify.
+        // This is how the TLS library reports a certificate that does not verify.
         sqlx::Error::Io(error) => error.kind() == ErrorKind::InvalidData,
-        // Classes of SQLSTATE: the login, the database's name, the schema's, rights and names, and our own `RAISE`.
-        error => (error.as_database_error().and_then(|error| error.code()))
-            .is_some_and(|code| ["28", "3D", "3F", "42", "P0"].iter().any(|class| code.starts_with(class))),
+        sqlx::Error::Database(error) => {
+            error.code().is_some_and(|code| SQLSTATE_CLASSES.iter().any(|class| code.starts_with(class)))
+        }
+        _ => false,
     }
 }
 
-pub(super) async fn version(connection: &mut AnyConnection) -> Result<i64, Error> {
-    // The catalog is read as a table, since a lookup by name may be answered from before a wait for a lock.
+/// Returns the schema version, which is 0 for an empty database.
+pub(super) async fn schema_version(connection: &mut AnyConnection) -> sqlx::Result<i64> {
+    // The catalog is queried as a table. A lookup by name may be answered from a cache, and so miss a table that
+    // another replica created while this one waited for the schema lock.
     let tables = "SELECT count(*) FROM pg_class
         WHERE relname = 'ferrodex_format' AND relnamespace = to_regnamespace(quote_ident(current_schema()))";
     if sqlx::query_scalar::<_, i64>(tables).fetch_one(&mut *connection).await? == 0 {
         return Ok(0);
     }
-    Ok(sqlx::query_scalar("SELECT max(version) FROM ferrodex_format").fetch_one(connection).await?)
+    sqlx::query_scalar("SELECT max(version) FROM ferrodex_format").fetch_one(connection).await
 }
 
-/// Runs `migrations`, and leaves the database at `version`.
-pub(super) fn script(migrations: &str, version: usize) -> String {
-    let migrations = DIALECT.iter().fold(migrations.to_owned(), |sql, (theirs, ours)| sql.replace(theirs, ours));
+/// Returns a script that runs `migrations` in PostgreSQL's dialect and then records `version`.
+pub(super) fn migration_script(migrations: &str, version: usize) -> String {
+    let mut migrations = migrations.to_owned();
+    for (sqlite_phrase, postgres_phrase) in DIALECT {
+        migrations = migrations.replace(sqlite_phrase, postgres_phrase);
+    }
     format!("{PRELUDE}{migrations} INSERT INTO ferrodex_format VALUES ({version}) ON CONFLICT DO NOTHING")
 }
 
-pub(super) fn begin(lock: Lock) -> String {
-    format!("BEGIN; SELECT pg_advisory_xact_lock({LOCK_CLASS}, {})", lock as u32)
+/// Returns the statements that begin a transaction and take the advisory lock with this number.
+pub(super) fn begin_with_lock(lock_number: u32) -> String {
+    format!("BEGIN; SELECT pg_advisory_xact_lock({LOCK_CLASS}, {lock_number})")
 }

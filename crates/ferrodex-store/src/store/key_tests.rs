@@ -1,3 +1,5 @@
+//! Tests of client keys and their limits.
+
 use std::num::NonZeroU32;
 
 use ferrodex_testkit::eventually;
@@ -7,8 +9,8 @@ use crate::tables::totals::Dimension;
 use crate::tables::totals::Selection;
 use crate::testing::*;
 
-on_both!(
-    a_key_is_found_at_once_and_its_revocation_soon,
+on_both_databases!(
+    a_new_key_is_found_at_once_and_a_revocation_is_picked_up,
     a_rate_holds_across_processes,
     a_budget_counts_each_request_that_has_ended_anywhere,
 );
@@ -17,55 +19,58 @@ fn named(name: &str) -> KeyPolicy {
     KeyPolicy { name: name.into(), ..KeyPolicy::default() }
 }
 
-async fn a_key_is_found_at_once_and_its_revocation_soon(home: Home) {
-    let (store, mut database) = (home.store().await, home.database().await);
+async fn a_new_key_is_found_at_once_and_a_revocation_is_picked_up(home: TestHome) {
+    let store = home.store().await;
+    let mut database = home.database().await;
     assert!(database.create_key(key(1), &named("a")).await.unwrap());
     assert!(!database.create_key(key(2), &named("a")).await.unwrap());
     store.read_keys().await;
     assert_eq!((store.key_policy(&key(1)).as_deref(), store.key_policy(&key(2))), (Some(&named("a")), None));
 
-    database.change_key("a", |grant| grant.revoked_at = Some(Timestamp::now())).await.unwrap().unwrap();
+    database.change_key("a", |policy| policy.revoked_at = Some(Timestamp::now())).await.unwrap().unwrap();
     assert!(database.create_key(key(2), &named("a")).await.unwrap());
     eventually("the new key", async || store.key_policy(&key(2)).is_some()).await;
     assert_eq!(store.key_policy(&key(1)).unwrap().state(Timestamp::now()), "revoked");
 
-    // As after a restore from a backup.
-    home.tamper("DELETE FROM client_keys WHERE revoked = 0").await;
+    // Restoring a backup removes the latest revision like this.
+    home.run_sql("DELETE FROM client_keys WHERE revoked = 0").await;
     store.read_keys().await;
     assert_eq!(store.key_policy(&key(2)), None);
 }
 
-async fn a_rate_holds_across_processes(home: Home) {
+async fn a_rate_holds_across_processes(home: TestHome) {
     let stores = [home.store().await, home.store().await];
-    let grant = KeyPolicy { requests_per_minute: NonZeroU32::new(3), ..named("a") };
+    let policy = KeyPolicy { requests_per_minute: NonZeroU32::new(3), ..named("a") };
     let mut refused = Vec::new();
     for store in stores.iter().cycle().take(5) {
-        refused.push(store.count_request(&grant).await.is_some());
+        refused.push(store.count_request(&policy).await.is_some());
     }
     assert_eq!(refused, [false, false, false, true, true]);
-    assert!(stores[0].count_request(&KeyPolicy { name: "b".into(), ..grant.clone() }).await.is_none());
-    home.tamper("UPDATE rates SET began_at = began_at - 60000").await;
-    assert!(stores[0].count_request(&grant).await.is_none());
+    assert!(stores[0].count_request(&KeyPolicy { name: "b".into(), ..policy.clone() }).await.is_none());
+    home.run_sql("UPDATE rates SET began_at = began_at - 60000").await;
+    assert!(stores[0].count_request(&policy).await.is_none());
 }
 
 #[tokio::test]
 async fn a_budget_holds_while_the_database_can_only_be_read() {
-    let (home, grant) = (Home::new(), KeyPolicy { daily_budget: Some(1.0), ..named("a") });
-    home.database().await.create_key(key(1), &grant).await.unwrap();
+    let home = TestHome::new();
+    let policy = KeyPolicy { daily_budget: Some(1.0), ..named("a") };
+    home.database().await.create_key(key(1), &policy).await.unwrap();
     let store = home.store().await;
-    let _lock = home.tamper("BEGIN IMMEDIATE").await;
+    let _lock = home.run_sql("BEGIN IMMEDIATE").await;
     for id in 0..2 {
-        assert!(store.count_request(&grant).await.is_none());
+        assert!(store.count_request(&policy).await.is_none());
         store.log(LogRecord { client_key: Some("a".into()), cost: Some(0.5), ..record(id) });
         store.wait_for_log().await;
     }
-    assert!(matches!(store.count_request(&grant).await, Some(LimitReached::Budget(_))));
+    assert!(matches!(store.count_request(&policy).await, Some(LimitReached::Budget(_))));
 }
 
-async fn a_budget_counts_each_request_that_has_ended_anywhere(home: Home) {
-    let grant = KeyPolicy { daily_budget: Some(1.0), ..named("a") };
-    home.database().await.create_key(key(1), &grant).await.unwrap();
-    let (here, there) = (home.store().await, home.store().await);
+async fn a_budget_counts_each_request_that_has_ended_anywhere(home: TestHome) {
+    let policy = KeyPolicy { daily_budget: Some(1.0), ..named("a") };
+    home.database().await.create_key(key(1), &policy).await.unwrap();
+    let here = home.store().await;
+    let there = home.store().await;
     let costing = |id, name: &str, cost| LogRecord { client_key: Some(name.into()), cost, ..record(id) };
     let earlier = LogRecord { started_at: Timestamp::now() - 40 * DAY, ..costing(0, "a", Some(9.0)) };
     for (record, is_spent) in [
@@ -77,7 +82,7 @@ async fn a_budget_counts_each_request_that_has_ended_anywhere(home: Home) {
     ] {
         there.log(record);
         there.wait_for_log().await;
-        assert_eq!(matches!(here.count_request(&grant).await, Some(LimitReached::Budget(_))), is_spent);
+        assert_eq!(matches!(here.count_request(&policy).await, Some(LimitReached::Budget(_))), is_spent);
     }
     let mut database = home.database().await;
     let [(_, spent)] = &database.keys(10, Timestamp::now()).await.unwrap()[..] else { panic!("not one key") };

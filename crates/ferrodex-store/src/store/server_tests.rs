@@ -1,6 +1,7 @@
-//! The ways in which only a server can fail.
+//! Tests of the failures that only PostgreSQL can have.
 
 use std::num::NonZeroU32;
+use std::time::Duration;
 
 use ferrodex_core::custody::ledger::{Fact, Scope};
 use ferrodex_testkit::{Cable, Postgres, certify};
@@ -10,37 +11,38 @@ use super::*;
 use crate::testing::*;
 
 #[tokio::test]
-async fn a_server_that_is_down_is_caught_up_with_and_limits_hold_meanwhile() {
+async fn limits_hold_while_the_server_is_down_and_the_backlog_is_saved_afterwards() {
     let Some(server) = Postgres::start("fsync = off") else { return };
-    let home = Home::at(&server.database());
+    let home = TestHome::at(&server.database());
     let store = home.store().await;
-    let grant = |name: &str, rate| KeyPolicy {
+    let policy = |name: &str, rate| KeyPolicy {
         name: name.into(),
         requests_per_minute: NonZeroU32::new(rate),
         daily_budget: Some(1.0),
         ..KeyPolicy::default()
     };
-    assert!(store.count_request(&grant("a", 2)).await.is_none());
+    assert!(store.count_request(&policy("a", 2)).await.is_none());
     server.crash();
     survives_an_outage(&home, store.clone(), "refused", async {
-        assert!(store.count_request(&grant("a", 2)).await.is_none());
-        assert!(matches!(store.count_request(&grant("a", 2)).await, Some(LimitReached::Rate(_))));
+        assert!(store.count_request(&policy("a", 2)).await.is_none());
+        assert!(matches!(store.count_request(&policy("a", 2)).await, Some(LimitReached::Rate(_))));
         server.resume();
     })
     .await;
 
     server.crash();
-    assert!(store.count_request(&grant("b", 9)).await.is_none());
-    store.log(LogRecord { client_key: Some("b".into()), cost: Some(1.0), ..record("dear") });
-    assert!(matches!(store.count_request(&grant("b", 9)).await, Some(LimitReached::Budget(_))));
+    assert!(store.count_request(&policy("b", 9)).await.is_none());
+    store.log(LogRecord { client_key: Some("b".into()), cost: Some(1.0), ..record("expensive") });
+    assert!(matches!(store.count_request(&policy("b", 9)).await, Some(LimitReached::Budget(_))));
 }
 
 #[tokio::test]
-async fn connections_from_before_a_restart_hide_nothing() {
+async fn a_lookup_reconnects_after_the_server_drops_its_connection() {
     let Some(server) = Postgres::common() else { return };
     let url = server.database();
-    let home = Home::at(&url);
-    let (here, there) = (home.store().await, home.store().await);
+    let home = TestHome::at(&url);
+    let here = home.store().await;
+    let there = home.store().await;
     here.lookup(&query([0])).await;
     let others = "pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()";
     server.sql(&url, &format!("SELECT pg_terminate_backend(pid, 10000) FROM {others}"));
@@ -54,7 +56,7 @@ async fn connections_from_before_a_restart_hide_nothing() {
 async fn a_request_whose_answer_was_lost_counts_once() {
     let Some(server) = Postgres::common() else { return };
     let cable = Cable::to(server, &server.database()).await;
-    let home = Home::at(&cable.url);
+    let home = TestHome::at(&cable.url);
     let store = home.store().await;
     cable.lose_answer_to("INSERT INTO inbox");
     let row = record("once");
@@ -62,8 +64,8 @@ async fn a_request_whose_answer_was_lost_counts_once() {
     store.wait_for_log().await;
     assert_eq!(cable.take_statements().iter().filter(|sql| sql.contains("INSERT INTO inbox")).count(), 2);
     assert_eq!(home.logged().await, ["once"]);
-    // Even if its first copy has reached the log by then.
-    home.database().await.post(&[row]).await.unwrap();
+    // The request also counts once if its first copy has reached the log before the second arrives.
+    home.database().await.add_to_inbox(&[row]).await.unwrap();
     assert_eq!(home.database().await.usage(&Default::default(), &[]).await.unwrap()[0].totals.requests, 1);
 }
 
@@ -72,13 +74,13 @@ async fn a_server_that_goes_silent_holds_up_one_turn() {
     let Some(server) = Postgres::common() else { return };
     let cable = Cable::to(server, &server.database()).await;
     cable.silence(true);
-    let store = Store::start(Shared::new(Home::at(&cable.url).settings, Duration::from_millis(300)), None);
-    let asked = query(0..2);
-    tokio::join!(store.lookup(&asked), store.record(facts([(0, Fact::Written)])));
+    let store = Store::start(StoreState::new(TestHome::at(&cable.url).settings, Duration::from_millis(300)), None);
+    let wanted = query(0..2);
+    tokio::join!(store.lookup(&wanted), store.record(facts([(0, Fact::Written)])));
     assert!(!store.health().ok);
     let next = timeout(Duration::ZERO, async {
         store.record(facts([(1, Fact::Written)])).await;
-        store.lookup(&asked).await.facts.len()
+        store.lookup(&wanted).await.facts.len()
     });
     assert_eq!(next.await, Ok(2));
 }
@@ -87,7 +89,7 @@ async fn a_server_that_goes_silent_holds_up_one_turn() {
 async fn a_lookup_is_two_statements_however_long_the_history() {
     let Some(server) = Postgres::common() else { return };
     let cable = Cable::to(server, &server.database()).await;
-    let store = Home::at(&cable.url).store().await;
+    let store = TestHome::at(&cable.url).store().await;
     for keys in [1, 5000] {
         cable.take_statements();
         store.lookup(&query(0..keys)).await;
@@ -99,8 +101,8 @@ async fn a_lookup_is_two_statements_however_long_the_history() {
 #[tokio::test]
 async fn a_command_leaves_an_upgrade_to_the_replicas() {
     let Some(server) = Postgres::common() else { return };
-    let home = Home::at(&server.database());
-    home.tamper("UPDATE ferrodex_format SET version = version - 1").await.close().await;
+    let home = TestHome::at(&server.database());
+    home.run_sql("UPDATE ferrodex_format SET version = version - 1").await.close().await;
     let refusal = Database::open_up_to_date(&home.settings.location).await.err().unwrap().to_string();
     assert!(refusal.contains("upgrade the replicas first"), "{refusal}");
 }
@@ -110,15 +112,15 @@ async fn a_wrong_url_is_refused_without_its_password() {
     let Some(server) = Postgres::common() else { return };
     let good = server.database();
     server.sql(&good, "CREATE DATABASE latin ENCODING LATIN1 TEMPLATE template0");
-    for (url, words) in [
+    for (url, message) in [
         (good.replace(Postgres::PASSWORD, "wrong-password"), "authentication failed"),
         (server.url("absent"), "does not exist"),
         (server.url("latin"), "needs UTF8"),
         (format!("{good}?sslmode=require"), "TLS"),
         (format!("{good}?sslmode=always"), "ssl_mode"),
     ] {
-        let refusal = Store::open(Home::at(&url).settings).await.err().expect(words).to_string();
-        assert!(refusal.contains(words) && !refusal.contains("-password"), "{refusal}");
+        let refusal = Store::open(TestHome::at(&url).settings).await.err().expect(message).to_string();
+        assert!(refusal.contains(message) && !refusal.contains("-password"), "{refusal}");
     }
 }
 
@@ -131,7 +133,7 @@ async fn tls_is_used_and_verified_if_the_url_asks() {
     server.put("data/server.key", &std::fs::read(ours.with_file_name("privkey.pem")).unwrap());
     let plain = server.database();
     server.sql(&plain, "ALTER SYSTEM SET ssl = on");
-    server.put("data/pg_hba.conf", b"hostssl all all 127.0.0.1/32 md5\n");
+    server.put("data/pg_hba.conf", b"hostssl all all 127.0.0.1/32 md5\number");
     server.crash();
     server.resume();
 
@@ -143,7 +145,7 @@ async fn tls_is_used_and_verified_if_the_url_asks() {
         (trusting(&other), false),
         (format!("{url}?sslmode=disable"), false),
     ] {
-        let opened = Store::open(Home::at(&url).settings).await.map(|store| store.health().error);
+        let opened = Store::open(TestHome::at(&url).settings).await.map(|store| store.health().error);
         assert_eq!(opened.as_ref().ok(), opens.then_some(&None), "{url}: {opened:?}");
     }
 }

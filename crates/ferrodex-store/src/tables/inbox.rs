@@ -1,77 +1,102 @@
-//! The table in which replicas leave the requests that have ended: `inbox`.
+//! The `inbox` table, where replicas put finished requests until they are moved to the log.
 //!
-//! A turn waits for its row, so that a replica's death loses no spend. One insert that shares no row with any other is
-//! all that it waits for; the log and the sums, which replicas contend for, are brought up to date in batches.
+//! A turn waits until its request is stored, so that no spending is lost if the replica crashes. Replicas would contend
+//! for the rows of the log's totals, so the turn waits only for one insert into the inbox. Any replica then collects the
+//! inbox in batches, and updates the log and the totals.
 
 use std::collections::HashSet;
 
 use ferrodex_core::access::periods;
 use ferrodex_core::log::record::LogRecord;
-use sqlx::Row;
+use sqlx::{AnyConnection, Row};
 use tokio::time::timeout;
 
-use crate::db::Database;
-use crate::db::Error;
-use crate::db::Location;
-use crate::db::Lock;
-use crate::db::batch;
-use crate::state::PATIENCE;
-use crate::tables::log;
+use super::log;
+use crate::db::batch::json_batch;
+use crate::db::columns::read_json;
+use crate::db::{DATABASE_TIMEOUT, Database, DatabaseLock, Error, Location, OlderSchema};
 
-const COLLECTED_AT_ONCE: usize = 1000;
+/// How many rows one transaction collects.
+const BATCH_SIZE: usize = 1000;
 
 impl Database {
-    /// For a command: its answers count every request that has ended, even if no replica runs. It leaves the
-    /// upgrade of a shared database to the replicas, since the old ones could no longer connect.
+    /// Opens the database for a command, and collects the inbox so that reports count every finished request even if no
+    /// replica is running.
+    ///
+    /// It refuses to migrate a shared database, because the running replicas could not connect to it afterwards.
     pub async fn open_up_to_date(location: &Location) -> Result<Self, Error> {
-        let opened = Self::open_with(location, !location.is_shared());
-        let mut database = timeout(PATIENCE, opened).await.unwrap_or(Err(Error::Slow))?;
+        let older_schema = if location.is_shared() { OlderSchema::Refuse } else { OlderSchema::Migrate };
+        let open = Self::open_with(location, older_schema);
+        let mut database = timeout(DATABASE_TIMEOUT, open).await.unwrap_or(Err(Error::Timeout))?;
         if location.is_shared() {
-            // The size of the log is the replicas' to keep, whose config this machine may not have.
-            database.collect(u64::MAX).await?;
+            // The replicas limit the size of the log. This machine may not have their config, so it prunes nothing.
+            database.collect_inbox(u64::MAX).await?;
         }
         Ok(database)
     }
 
-    /// Posting a record again does no harm, so a write whose answer was lost can be repeated.
-    pub(crate) async fn post(&mut self, records: &[LogRecord]) -> Result<(), Error> {
-        let row = |record: &'_ LogRecord| {
-            let (client, (day, _)) = (record.client_key.clone().unwrap_or_default(), periods(record.started_at));
-            Ok((client, day.as_millisecond(), record.cost.unwrap_or_default(), serde_json::to_string(record)?))
-        };
-        let rows: Vec<_> = records.iter().map(row).collect::<Result<_, Error>>()?;
+    /// Adds finished requests to the inbox. A record that is added twice is logged once, so a write whose reply was
+    /// lost can be repeated.
+    pub(crate) async fn add_to_inbox(&mut self, records: &[LogRecord]) -> Result<(), Error> {
+        let mut rows = Vec::with_capacity(records.len());
+        for record in records {
+            let (day, _) = periods(record.started_at);
+            rows.push((
+                record.client_key.as_deref().unwrap_or_default(),
+                day.as_millisecond(),
+                record.cost.unwrap_or_default(),
+                serde_json::to_string(record)?,
+            ));
+        }
         let sql = "INSERT INTO inbox (client, day, dollars, record)
             SELECT value->>0, CAST(value->>1 AS BIGINT), CAST(value->>2 AS DOUBLE PRECISION), value->>3
             FROM json_each($1)";
-        sqlx::query(sql).bind(batch(rows)?).execute(&mut self.connection).await?;
+        sqlx::query(sql).bind(json_batch(rows)?).execute(&mut self.connection).await?;
         Ok(())
     }
 
-    /// Moves what any replica has posted until now into the log, which keeps about `max_rows`.
-    pub(crate) async fn collect(&mut self, max_rows: u64) -> Result<(), Error> {
-        let last: i64 =
+    /// Moves the requests that are in the inbox at this moment to the log, which keeps about `max_rows`.
+    pub(crate) async fn collect_inbox(&mut self, max_rows: u64) -> Result<(), Error> {
+        let last_seq: i64 =
             sqlx::query_scalar("SELECT coalesce(max(seq), 0) FROM inbox").fetch_one(&mut self.connection).await?;
-        while last > 0 && self.collect_some(last, max_rows).await? == COLLECTED_AT_ONCE {}
+        while last_seq > 0 && self.collect_batch(last_seq, max_rows).await? == BATCH_SIZE {}
         Ok(())
     }
 
-    async fn collect_some(&mut self, last: i64, max_rows: u64) -> Result<usize, Error> {
-        let mut transaction = self.begin(Lock::Log).await?;
+    async fn collect_batch(&mut self, last_seq: i64, max_rows: u64) -> Result<usize, Error> {
+        let mut transaction = self.begin(DatabaseLock::Log).await?;
         let sql = "DELETE FROM inbox WHERE seq IN (SELECT seq FROM inbox WHERE seq <= $1 ORDER BY seq LIMIT $2)
             RETURNING seq, record";
-        let rows = sqlx::query(sql).bind(last).bind(COLLECTED_AT_ONCE as i64).fetch_all(&mut *transaction).await?;
-        let posted = rows.iter().map(|row| Ok((row.try_get(0)?, serde_json::from_str(row.try_get(1)?)?)));
-        let mut posted: Vec<(i64, LogRecord)> = posted.collect::<Result<_, Error>>()?;
-        posted.sort_by_key(|(seq, _)| *seq);
+        let rows = sqlx::query(sql).bind(last_seq).bind(BATCH_SIZE as i64).fetch_all(&mut *transaction).await?;
+        let mut collected: Vec<(i64, LogRecord)> = Vec::new();
+        for row in &rows {
+            collected.push((row.try_get("seq")?, read_json(row, "record")?));
+        }
+        collected.sort_by_key(|(seq, _)| *seq);
 
-        let sql = "SELECT id FROM requests WHERE started_at IN (SELECT CAST(value->>0 AS BIGINT) FROM json_each($1))";
-        let times = batch(posted.iter().map(|(_, record)| (record.started_at.as_millisecond(),)))?;
-        let logged: Vec<String> = sqlx::query_scalar(sql).bind(times).fetch_all(&mut *transaction).await?;
-        let mut seen: HashSet<String> = logged.into_iter().collect();
-        let records: Vec<LogRecord> =
-            posted.into_iter().map(|(_, record)| record).filter(|record| seen.insert(record.id.clone())).collect();
+        let mut logged_ids = logged_ids(&mut transaction, collected.iter().map(|(_, record)| record)).await?;
+        let mut records = Vec::new();
+        for (_, record) in collected {
+            let is_new = logged_ids.insert(record.id.clone());
+            if is_new {
+                records.push(record);
+            }
+        }
         log::add(&mut transaction, &records, max_rows).await?;
         transaction.commit().await?;
         Ok(rows.len())
     }
+}
+
+/// Returns a set of request ids that includes each of `records` that is already in the log.
+///
+/// The log has no index on ids, so the rows are found by their start times.
+async fn logged_ids(
+    connection: &mut AnyConnection,
+    records: impl Iterator<Item = &LogRecord>,
+) -> Result<HashSet<String>, Error> {
+    let sql = "SELECT id FROM requests WHERE started_at IN (SELECT CAST(value->>0 AS BIGINT) FROM json_each($1))";
+    let start_times = json_batch(records.map(|record| (record.started_at.as_millisecond(),)))?;
+    let ids: Vec<String> = sqlx::query_scalar(sql).bind(start_times).fetch_all(connection).await?;
+    Ok(ids.into_iter().collect())
 }

@@ -1,4 +1,4 @@
-//! The tables of what each client key has used: `spending` and `rates`.
+//! The `spending` and `rates` tables, which count what each client key has used of its budget and its rate limit.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,92 +10,96 @@ use jiff::Timestamp;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
-use crate::db::Database;
-use crate::db::Error;
-use crate::db::batch;
-use crate::db::before;
-use crate::db::time;
+use crate::db::batch::json_batch;
+use crate::db::columns::{millis_before, read_count, read_time};
+use crate::db::{Database, Error};
 
-/// A budget looks back one month at most; `totals` has the rest.
-const SPENDING_KEPT: Duration = Duration::from_hours(62 * 24);
+/// A budget looks back one month at most. Reports of older spending read the `totals` table.
+pub(super) const SPENDING_RETENTION: Duration = Duration::from_hours(62 * 24);
 
-/// The columns that [`spent`] reads, over the rows of one month. `$1` is the day.
-pub(crate) const SUMS: &str = "coalesce(sum(CASE WHEN day = $1 THEN dollars END), 0.0) AS today,
+/// The result columns that [`read_spending`] reads. They sum the rows of one month, and `$1` must be the start of today.
+pub(super) const SPENDING_COLUMNS: &str = "coalesce(sum(CASE WHEN day = $1 THEN dollars END), 0.0) AS today,
     coalesce(sum(dollars), 0.0) AS this_month, CAST(coalesce(sum(requests), 0) AS BIGINT) AS requests,
     CAST(coalesce(sum(unpriced), 0) AS BIGINT) AS unpriced,
     CAST(coalesce(sum(CASE WHEN day = $1 THEN unpriced END), 0) AS BIGINT) AS unpriced_today";
 
 impl Database {
-    /// Counts one request against the key's rate, and reads its budget. A limit that it lacks costs no statement.
-    pub(crate) async fn meter(&mut self, grant: &KeyPolicy, now: Timestamp) -> Result<KeyUsage, Error> {
-        let mut meter = KeyUsage::default();
-        if grant.requests_per_minute.is_some() {
+    /// Counts one request against the key's rate limit, and reads what the key has spent. Each of the two statements
+    /// runs only if the key has that kind of limit.
+    pub(crate) async fn count_request(&mut self, policy: &KeyPolicy, now: Timestamp) -> Result<KeyUsage, Error> {
+        let mut usage = KeyUsage::default();
+        if policy.requests_per_minute.is_some() {
+            // A window that began at or before `$3` has ended, so the request starts a new one.
             let sql = "INSERT INTO rates (client, began_at, requests) VALUES ($1, $2, 1)
                 ON CONFLICT (client) DO UPDATE SET
                     requests = CASE WHEN rates.began_at > $3 THEN rates.requests + 1 ELSE 1 END,
                     began_at = CASE WHEN rates.began_at > $3 THEN rates.began_at ELSE $2 END
                 RETURNING began_at, requests";
-            let query = sqlx::query(sql).bind(&*grant.name).bind(now.as_millisecond());
+            let query = sqlx::query(sql).bind(&*policy.name).bind(now.as_millisecond());
+            // There is one row. SQLite commits only once the result is read to its end, which `fetch_all` does.
             for row in query.bind((now - RATE_WINDOW).as_millisecond()).fetch_all(&mut self.connection).await? {
-                (meter.window_began, meter.requests) = (time(row.try_get(0)?), count(&row, "requests")?);
+                usage.window_began = read_time(&row, "began_at")?;
+                usage.requests = read_count(&row, "requests")?;
             }
         }
-        if grant.has_budget() {
-            meter.spent = self.spent(&grant.name, now).await?;
+        if policy.has_budget() {
+            usage.spent = self.spending(&policy.name, now).await?;
         }
-        Ok(meter)
+        Ok(usage)
     }
 
-    /// One statement sees a request in the inbox or in the sums, never in both or neither.
-    pub async fn spent(&mut self, name: &str, now: Timestamp) -> Result<Spending, Error> {
+    /// Returns what was spent today and this month under a key's name, including the requests that are in the inbox.
+    pub async fn spending(&mut self, name: &str, now: Timestamp) -> Result<Spending, Error> {
+        // One statement reads both tables, so a request that is being collected is counted exactly once.
         let sql = format!(
-            "SELECT {SUMS} FROM (
+            "SELECT {SPENDING_COLUMNS} FROM (
                 SELECT day, dollars, requests, unpriced FROM spending WHERE client = $3 AND day >= $2
                 UNION ALL SELECT day, dollars, 1, 0 FROM inbox WHERE client = $3 AND client <> '' AND day >= $2
             ) AS used"
         );
         let (day, month) = periods(now);
         let query = sqlx::query(AssertSqlSafe(sql)).bind(day.as_millisecond()).bind(month.as_millisecond());
-        spent(&query.bind(name).fetch_one(&mut self.connection).await?)
+        read_spending(&query.bind(name).fetch_one(&mut self.connection).await?)
     }
 
-    /// Deletes the oldest day if no budget counts it any more, and counts the rows.
+    /// Deletes the rows of the oldest day if it is too old to count towards a budget, and returns how many.
     pub(crate) async fn prune_spending(&mut self, now: Timestamp) -> Result<u64, Error> {
         let sql = "DELETE FROM spending WHERE day < $1 AND day = (SELECT min(day) FROM spending)";
-        Ok(sqlx::query(sql).bind(before(now, SPENDING_KEPT)).execute(&mut self.connection).await?.rows_affected())
+        let cutoff = millis_before(now, SPENDING_RETENTION);
+        Ok(sqlx::query(sql).bind(cutoff).execute(&mut self.connection).await?.rows_affected())
     }
 }
 
-pub(crate) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -> Result<(), Error> {
+/// Adds each record to its client key's spending for the day on which the request started.
+pub(super) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -> Result<(), Error> {
     let mut sums: BTreeMap<(&str, i64), Totals> = BTreeMap::new();
-    for (record, client) in records.iter().filter_map(|record| Some((record, record.client_key.as_deref()?))) {
-        *sums.entry((client, periods(record.started_at).0.as_millisecond())).or_default() += &Totals::of(record);
+    for record in records {
+        if let Some(client) = &record.client_key {
+            let (day, _) = periods(record.started_at);
+            *sums.entry((client, day.as_millisecond())).or_default() += &Totals::of(record);
+        }
     }
     if sums.is_empty() {
         return Ok(());
     }
-    let rows = sums.iter().map(|((client, day), sum)| (client, day, sum.dollars, sum.requests, sum.unpriced));
+    let rows =
+        json_batch(sums.iter().map(|((client, day), sum)| (client, day, sum.dollars, sum.requests, sum.unpriced)))?;
     let sql = "INSERT INTO spending (client, day, dollars, requests, unpriced)
         SELECT value->>0, CAST(value->>1 AS BIGINT), CAST(value->>2 AS DOUBLE PRECISION), CAST(value->>3 AS BIGINT),
             CAST(value->>4 AS BIGINT)
         FROM json_each($1) WHERE true
         ON CONFLICT (client, day) DO UPDATE SET dollars = spending.dollars + excluded.dollars,
             requests = spending.requests + excluded.requests, unpriced = spending.unpriced + excluded.unpriced";
-    let rows = batch(rows)?;
     sqlx::query(sql).bind(rows).execute(connection).await?;
     Ok(())
 }
 
-pub(crate) fn spent(row: &AnyRow) -> Result<Spending, Error> {
+pub(super) fn read_spending(row: &AnyRow) -> Result<Spending, Error> {
     Ok(Spending {
         spent_today: row.try_get("today")?,
         spent_this_month: row.try_get("this_month")?,
-        requests_this_month: count(row, "requests")?,
-        unpriced_this_month: count(row, "unpriced")?,
-        unpriced_today: count(row, "unpriced_today")?,
+        requests_this_month: read_count(row, "requests")?,
+        unpriced_this_month: read_count(row, "unpriced")?,
+        unpriced_today: read_count(row, "unpriced_today")?,
     })
-}
-
-fn count(row: &AnyRow, column: &str) -> Result<u64, Error> {
-    Ok(row.try_get::<i64, _>(column)?.unsigned_abs())
 }

@@ -1,4 +1,6 @@
-//! The table of issued client keys: `client_keys`. It holds their hashes, never the keys.
+//! The `client_keys` table of issued client keys. It holds the hash of each key, and never the key itself.
+//!
+//! The `terms` column is the key's policy as JSON.
 
 use ferrodex_core::access::{KeyPolicy, Spending, periods};
 use ferrodex_core::custody::ledger::Digest;
@@ -6,86 +8,91 @@ use jiff::Timestamp;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
-use crate::db::Database;
-use crate::db::Error;
-use crate::db::Lock;
-use crate::tables::key_usage;
-use crate::tables::ledger;
+use super::key_usage::{SPENDING_COLUMNS, read_spending};
+use crate::db::columns::{read_digest, read_json};
+use crate::db::{Database, DatabaseLock, Error};
 
-/// One change to a key. Revisions rise by one, in the order that they become visible.
-pub(crate) struct Revision {
+/// A key as it is after its latest change. Each change to any key takes the next revision number, so a process can ask
+/// for the changes that it has not seen.
+pub(crate) struct KeyRevision {
     pub(crate) number: i64,
     pub(crate) hash: Digest,
-    pub(crate) grant: KeyPolicy,
+    pub(crate) policy: KeyPolicy,
 }
 
 impl Database {
-    /// False if a key that is not revoked has the name already.
-    pub async fn create_key(&mut self, hash: Digest, grant: &KeyPolicy) -> Result<bool, Error> {
-        let mut transaction = self.begin(Lock::Keys).await?;
-        if named(&mut transaction, &grant.name).await?.is_some() {
+    /// Stores a new key. Returns false, and stores nothing, if an unrevoked key already has the name.
+    pub async fn create_key(&mut self, hash: Digest, policy: &KeyPolicy) -> Result<bool, Error> {
+        let mut transaction = self.begin(DatabaseLock::Keys).await?;
+        if find_unrevoked(&mut transaction, &policy.name).await?.is_some() {
             return Ok(false);
         }
-        put(&mut transaction, hash, grant).await?;
+        write_revision(&mut transaction, hash, policy).await?;
         transaction.commit().await?;
         Ok(true)
     }
 
-    /// Changes the terms of the key with this name that is not revoked, if there is one, and returns them.
+    /// Changes the policy of the unrevoked key with this name. Returns the new policy, or `None` if there is no such key.
     pub async fn change_key(
         &mut self,
         name: &str,
         change: impl FnOnce(&mut KeyPolicy),
     ) -> Result<Option<KeyPolicy>, Error> {
-        let mut transaction = self.begin(Lock::Keys).await?;
-        let Some(Revision { hash, mut grant, .. }) = named(&mut transaction, name).await? else { return Ok(None) };
-        change(&mut grant);
-        put(&mut transaction, hash, &grant).await?;
+        let mut transaction = self.begin(DatabaseLock::Keys).await?;
+        let Some(mut key) = find_unrevoked(&mut transaction, name).await? else { return Ok(None) };
+        change(&mut key.policy);
+        write_revision(&mut transaction, key.hash, &key.policy).await?;
         transaction.commit().await?;
-        Ok(Some(grant))
+        Ok(Some(key.policy))
     }
 
-    /// The name of the key with this hash, unless it is revoked.
+    /// Returns the name of the key with this hash, unless the key is revoked.
     pub async fn holder(&mut self, hash: Digest) -> Result<Option<String>, Error> {
         let sql = "SELECT name FROM client_keys WHERE hash = $1 AND revoked = 0";
         Ok(sqlx::query_scalar(sql).bind(&hash.0[..]).fetch_optional(&mut self.connection).await?)
     }
 
-    /// The first `limit` keys, each with what its name has spent: the dearest first, and the revoked last.
+    /// Returns up to `limit` keys, each with what was spent under its name. Those that spent the most this month come
+    /// first, and revoked keys come last.
     pub async fn keys(&mut self, limit: u32, now: Timestamp) -> Result<Vec<(KeyPolicy, Spending)>, Error> {
         let sql = format!(
-            "SELECT terms, {} FROM client_keys LEFT JOIN spending ON client = name AND day >= $2
-            GROUP BY revision, revoked, name, terms ORDER BY revoked, this_month DESC, name, revision DESC LIMIT $3",
-            key_usage::SUMS
+            "SELECT terms, {SPENDING_COLUMNS} FROM client_keys LEFT JOIN spending ON client = name AND day >= $2
+            GROUP BY revision, revoked, name, terms ORDER BY revoked, this_month DESC, name, revision DESC LIMIT $3"
         );
         let (day, month) = periods(now);
         let query = sqlx::query(AssertSqlSafe(sql)).bind(day.as_millisecond()).bind(month.as_millisecond());
         let rows = query.bind(i64::from(limit)).fetch_all(&mut self.connection).await?;
-        rows.iter().map(|row| Ok((serde_json::from_str(row.try_get("terms")?)?, key_usage::spent(row)?))).collect()
+        rows.iter().map(|row| Ok((read_json(row, "terms")?, read_spending(row)?))).collect()
     }
 
-    /// The keys that were changed in revision `first` or later, oldest first.
-    pub(crate) async fn revisions(&mut self, first: i64) -> Result<Vec<Revision>, Error> {
-        let sql = "SELECT revision, hash AS key, terms FROM client_keys WHERE revision >= $1 ORDER BY revision";
-        sqlx::query(sql).bind(first).fetch_all(&mut self.connection).await?.iter().map(revision).collect()
+    /// Returns the keys that were last changed in revision `first` or later, oldest first.
+    pub(crate) async fn key_revisions(&mut self, first: i64) -> Result<Vec<KeyRevision>, Error> {
+        let sql = "SELECT revision, hash, terms FROM client_keys WHERE revision >= $1 ORDER BY revision";
+        let rows = sqlx::query(sql).bind(first).fetch_all(&mut self.connection).await?;
+        rows.iter().map(read_revision).collect()
     }
 }
 
-async fn named(connection: &mut AnyConnection, name: &str) -> Result<Option<Revision>, Error> {
-    let sql = "SELECT revision, hash AS key, terms FROM client_keys WHERE name = $1 AND revoked = 0";
-    sqlx::query(sql).bind(name).fetch_optional(connection).await?.as_ref().map(revision).transpose()
+async fn find_unrevoked(connection: &mut AnyConnection, name: &str) -> Result<Option<KeyRevision>, Error> {
+    let sql = "SELECT revision, hash, terms FROM client_keys WHERE name = $1 AND revoked = 0";
+    let row = sqlx::query(sql).bind(name).fetch_optional(connection).await?;
+    row.as_ref().map(read_revision).transpose()
 }
 
-async fn put(connection: &mut AnyConnection, hash: Digest, grant: &KeyPolicy) -> Result<(), Error> {
+/// Inserts or updates a key under the next revision number. The caller must hold [`DatabaseLock::Keys`].
+async fn write_revision(connection: &mut AnyConnection, hash: Digest, policy: &KeyPolicy) -> Result<(), Error> {
     let sql = "INSERT INTO client_keys (hash, name, revoked, terms, revision)
         VALUES ($1, $2, $3, $4, (SELECT coalesce(max(revision), 0) + 1 FROM client_keys))
         ON CONFLICT (hash) DO UPDATE SET revoked = excluded.revoked, terms = excluded.terms, revision = excluded.revision";
-    let query = sqlx::query(sql).bind(&hash.0[..]).bind(&*grant.name).bind(i64::from(grant.revoked_at.is_some()));
-    query.bind(serde_json::to_string(grant)?).execute(connection).await?;
+    let query = sqlx::query(sql).bind(&hash.0[..]).bind(&*policy.name).bind(i64::from(policy.revoked_at.is_some()));
+    query.bind(serde_json::to_string(policy)?).execute(connection).await?;
     Ok(())
 }
 
-fn revision(row: &AnyRow) -> Result<Revision, Error> {
-    let grant = serde_json::from_str(row.try_get("terms")?)?;
-    Ok(Revision { number: row.try_get("revision")?, hash: ledger::key(row)?, grant })
+fn read_revision(row: &AnyRow) -> Result<KeyRevision, Error> {
+    Ok(KeyRevision {
+        number: row.try_get("revision")?,
+        hash: read_digest(row, "hash")?,
+        policy: read_json(row, "terms")?,
+    })
 }

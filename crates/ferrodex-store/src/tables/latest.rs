@@ -1,4 +1,4 @@
-//! The table of what was last seen of each provider and each ChatGPT plan: `latest`.
+//! The `latest` table, which holds the last send to each provider and the last report of each ChatGPT plan.
 
 use std::collections::BTreeMap;
 
@@ -7,14 +7,17 @@ use ferrodex_core::log::usage::Plan;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, Row};
+use sqlx::AnyConnection;
 
-use crate::db::Database;
-use crate::db::Error;
-use crate::db::batch;
-use crate::db::time;
+use crate::db::batch::json_batch;
+use crate::db::columns::{read_json, read_time};
+use crate::db::{Database, Error};
 
+/// The two values of the `kind` column.
+const SEND_KIND: &str = "send";
+const PLAN_KIND: &str = "plan";
+
+/// A value, and the time at which ferrodex saw it.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Seen<T> {
@@ -24,53 +27,65 @@ pub struct Seen<T> {
 }
 
 impl Database {
-    /// For each provider, the last send that it answered or failed.
+    /// Returns each provider's last send that was not cancelled, the latest first.
     pub async fn last_sends(&mut self) -> Result<Vec<Seen<SendRecord>>, Error> {
-        self.latest("send").await
+        self.read_latest(SEND_KIND).await
     }
 
-    /// For each ChatGPT account, the last report of its windows. The latest comes first.
+    /// Returns each ChatGPT account's last report of its usage limits, the latest first.
     pub async fn plans(&mut self) -> Result<Vec<Seen<Plan>>, Error> {
-        self.latest("plan").await
+        self.read_latest(PLAN_KIND).await
     }
 
-    async fn latest<T: DeserializeOwned>(&mut self, kind: &str) -> Result<Vec<Seen<T>>, Error> {
+    async fn read_latest<T: DeserializeOwned>(&mut self, kind: &str) -> Result<Vec<Seen<T>>, Error> {
         let sql = "SELECT seen_at, seen FROM latest WHERE kind = $1 ORDER BY seen_at DESC LIMIT 200";
         let rows = sqlx::query(sql).bind(kind).fetch_all(&mut self.connection).await?;
-        let seen =
-            |row: &AnyRow| Ok(Seen { seen_at: time(row.try_get(0)?), what: serde_json::from_str(row.try_get(1)?)? });
-        rows.iter().map(seen).collect()
+        rows.iter().map(|row| Ok(Seen { seen_at: read_time(row, "seen_at")?, what: read_json(row, "seen")? })).collect()
     }
 }
 
-pub(crate) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -> Result<(), Error> {
-    let (mut sends, mut plans) = (BTreeMap::new(), BTreeMap::new());
+/// Stores the sends and plan reports in `records` that are later than the stored ones.
+pub(super) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -> Result<(), Error> {
+    let mut sends = BTreeMap::new();
+    let mut plans = BTreeMap::new();
     for record in records {
-        let at = |elapsed_ms: u64| record.started_at.as_millisecond().saturating_add_unsigned(elapsed_ms);
-        // A send lasts until the next one, or the end of the request.
-        let ends = record.sends.iter().skip(1).map(|next| next.at_ms).chain([record.duration_ms]);
-        for (send, end) in record.sends.iter().zip(ends).filter(|(send, _)| send.outcome != Outcome::Cancelled) {
-            keep_later(&mut sends, &send.provider, at(end), send);
-            send.plan.iter().for_each(|plan| keep_later(&mut plans, &plan.account, at(end), plan));
+        let time_after = |elapsed_ms: u64| record.started_at.as_millisecond().saturating_add_unsigned(elapsed_ms);
+        for (index, send) in record.sends.iter().enumerate() {
+            if send.outcome == Outcome::Cancelled {
+                continue;
+            }
+            // A send ends when the next one begins, or else when the request ends.
+            let ended_at = time_after(record.sends.get(index + 1).map_or(record.duration_ms, |next| next.at_ms));
+            keep_later(&mut sends, &send.provider, ended_at, send);
+            if let Some(plan) = &send.plan {
+                keep_later(&mut plans, &plan.account, ended_at, plan);
+            }
         }
-        if let Some(plan) = record.plan.as_ref().filter(|plan| !plan.windows.is_empty()) {
-            keep_later(&mut plans, &plan.account, at(record.first_output_ms.unwrap_or(record.duration_ms)), plan);
+        if let Some(plan) = &record.plan
+            && !plan.windows.is_empty()
+        {
+            let reported_at = time_after(record.first_output_ms.unwrap_or(record.duration_ms));
+            keep_later(&mut plans, &plan.account, reported_at, plan);
         }
     }
-    let sends = sends.into_iter().map(|(name, (at, send))| Ok(("send", name, at, serde_json::to_string(send)?)));
-    let plans = plans.into_iter().map(|(name, (at, plan))| Ok(("plan", name, at, serde_json::to_string(plan)?)));
-    let rows: Vec<_> = sends.chain(plans).collect::<Result<_, Error>>()?;
+    let mut rows = Vec::new();
+    for (provider, (seen_at, send)) in sends {
+        rows.push((SEND_KIND, provider, seen_at, serde_json::to_string(send)?));
+    }
+    for (account, (seen_at, plan)) in plans {
+        rows.push((PLAN_KIND, account, seen_at, serde_json::to_string(plan)?));
+    }
     let sql = "INSERT INTO latest (kind, name, seen_at, seen)
         SELECT value->>0, value->>1, CAST(value->>2 AS BIGINT), value->>3 FROM json_each($1) WHERE true
         ON CONFLICT (kind, name) DO UPDATE SET seen_at = excluded.seen_at, seen = excluded.seen
             WHERE excluded.seen_at >= latest.seen_at";
-    sqlx::query(sql).bind(batch(rows)?).execute(connection).await?;
+    sqlx::query(sql).bind(json_batch(rows)?).execute(connection).await?;
     Ok(())
 }
 
-fn keep_later<'a, T: Copy>(latest: &mut BTreeMap<&'a str, (i64, T)>, name: &'a str, at: i64, what: T) {
-    let kept = latest.entry(name).or_insert((at, what));
-    if at >= kept.0 {
-        *kept = (at, what);
+/// Puts `value` under `name`, unless a later value is already there.
+fn keep_later<'a, T>(latest: &mut BTreeMap<&'a str, (i64, T)>, name: &'a str, seen_at: i64, value: T) {
+    if latest.get(name).is_none_or(|(kept_at, _)| seen_at >= *kept_at) {
+        latest.insert(name, (seen_at, value));
     }
 }

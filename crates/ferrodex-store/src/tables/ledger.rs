@@ -1,4 +1,6 @@
-//! The tables of the ledger: `facts` and `trails`.
+//! The two tables of the ledger: `facts`, and `trails`, which holds stored reasoning.
+//!
+//! A mark is a row of `facts` whose `kind` is `refused`. Its `lapses_at` column is the time at which it expires.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -8,22 +10,20 @@ use ferrodex_core::custody::ledger::{
     Digest, Fact, Issuer, LedgerQuery, LedgerView, LedgerWrite, Mark, Scope, Slot, with_fact,
 };
 use jiff::Timestamp;
-use serde::de::Error as _;
 use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, Connection, Row};
+use sqlx::{Connection, Row};
 
-use crate::db::Database;
-use crate::db::Error;
-use crate::db::batch;
-use crate::db::before;
-use crate::db::time;
+use crate::db::batch::json_batch;
+use crate::db::columns::{invalid_column, millis_before, read_digest, read_json, read_time, timestamp};
+use crate::db::{Database, Error};
 
-/// An entry's time of last use is rewritten only when it is this far behind.
-const USE_PRECISION: Duration = Duration::from_hours(24);
+/// An entry's time of last use is updated only once it is this far behind, so that most reads cause no write.
+const LAST_USE_PRECISION: Duration = Duration::from_hours(24);
 
+/// What the issuer columns hold for a fact that has no issuer.
 const NO_ISSUER: Issuer = Issuer { endpoint: 0, account: 0 };
 
-/// A refusal, with where it happened.
+/// A mark, with where and when the refusal happened.
 #[derive(Debug, Clone)]
 pub struct StoredMark {
     pub key: Digest,
@@ -34,60 +34,90 @@ pub struct StoredMark {
     pub recorded_at: Timestamp,
 }
 
-/// How many entries of one sort the ledger has.
+/// How many ledger entries have the same provider, slot and kind of fact.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 pub struct LedgerCount {
     pub provider: String,
     pub slot: Slot,
-    /// `issued`, `accepted`, `written`, or `kept` for signatures.
+    /// `issued`, `accepted` or `written` for facts, and `kept` for stored reasoning.
     pub fact: String,
     pub count: i64,
 }
 
-impl Database {
-    /// What is stored for `query`, and the keys whose time of last use is behind.
-    pub(crate) async fn read(
-        &mut self,
-        query: &LedgerQuery,
-        now: Timestamp,
-    ) -> Result<(LedgerView, Vec<Digest>), Error> {
-        let (mut known, mut used) = (LedgerView::default(), Vec::new());
-        let mut key_of = |row: &AnyRow| -> Result<Digest, Error> {
-            let key = key(row)?;
-            used.extend((row.try_get::<i64, _>("used_at")? < before(now, USE_PRECISION)).then_some(key));
-            Ok(key)
-        };
-        let facts = "SELECT key, kind, endpoint, account, scope, lapses_at, renewals, used_at FROM facts
-            WHERE key IN (SELECT unhex(value->>0) FROM json_each($1)) ORDER BY recorded_at, kind";
-        for row in rows_of(&mut self.connection, facts, &query.values).await? {
-            let key = key_of(&row)?;
-            known.facts.insert(key, with_fact(known.facts(&key), &fact(&row)?));
-        }
-        let trails = "SELECT key, trail, used_at FROM trails WHERE key IN (SELECT unhex(value->>0) FROM json_each($1))";
-        for row in rows_of(&mut self.connection, trails, &query.reasoning).await? {
-            known.reasoning.insert(key_of(&row)?, serde_json::from_str(row.try_get("trail")?)?);
-        }
-        Ok((known, used))
+/// The database's answer to a [`LedgerQuery`].
+#[derive(Default)]
+pub(crate) struct LedgerRead {
+    pub(crate) view: LedgerView,
+    /// The keys that were found, and whose time of last use needs an update.
+    pub(crate) keys_to_touch: Vec<Digest>,
+}
+
+impl LedgerRead {
+    fn add_fact(&mut self, row: &AnyRow, now: Timestamp) -> Result<(), Error> {
+        let key = read_digest(row, "key")?;
+        self.note_use(key, row, now)?;
+        let facts = with_fact(self.view.facts(&key), &read_fact(row)?);
+        self.view.facts.insert(key, facts);
+        Ok(())
     }
 
-    /// Stores all or nothing. Storing the same entries again does no harm.
-    pub(crate) async fn write(&mut self, entries: &[Arc<LedgerWrite>], now: Timestamp) -> Result<(), Error> {
-        // One statement may not change a row twice, so the later entry wins here.
-        let (mut facts, mut trails) = (BTreeMap::new(), BTreeMap::new());
-        for LedgerWrite { thread, provider, facts: new_facts, reasoning: new_trails } in entries.iter().map(Arc::as_ref)
-        {
-            for entry in new_facts {
-                let (kind, Issuer { endpoint, account }, mark) = columns(&entry.fact);
-                let scope = mark.map(|mark| scope_text(&mark.scope)).unwrap_or_default();
-                let lapses = mark.and_then(|mark| mark.expires_at).map(Timestamp::as_millisecond);
-                let details = (lapses, mark.map_or(0, |mark| mark.renewals), entry.slot, thread, provider);
-                facts.insert((entry.key.to_string(), kind, endpoint, account, scope), details);
+    fn add_reasoning(&mut self, row: &AnyRow, now: Timestamp) -> Result<(), Error> {
+        let key = read_digest(row, "key")?;
+        self.note_use(key, row, now)?;
+        self.view.reasoning.insert(key, read_json(row, "trail")?);
+        Ok(())
+    }
+
+    fn note_use(&mut self, key: Digest, row: &AnyRow, now: Timestamp) -> Result<(), Error> {
+        let used_at: i64 = row.try_get("used_at")?;
+        if used_at < millis_before(now, LAST_USE_PRECISION) {
+            self.keys_to_touch.push(key);
+        }
+        Ok(())
+    }
+}
+
+impl Database {
+    /// Reads the facts of `query.values` and the reasoning of `query.reasoning`, with at most one statement for each.
+    pub(crate) async fn read_ledger(&mut self, query: &LedgerQuery, now: Timestamp) -> Result<LedgerRead, Error> {
+        let mut read = LedgerRead::default();
+        let sql = "SELECT key, kind, endpoint, account, scope, lapses_at, renewals, used_at FROM facts
+            WHERE key IN (SELECT unhex(value->>0) FROM json_each($1)) ORDER BY recorded_at, kind";
+        for row in self.fetch_by_keys(sql, &query.values).await? {
+            read.add_fact(&row, now)?;
+        }
+        let sql = "SELECT key, trail, used_at FROM trails WHERE key IN (SELECT unhex(value->>0) FROM json_each($1))";
+        for row in self.fetch_by_keys(sql, &query.reasoning).await? {
+            read.add_reasoning(&row, now)?;
+        }
+        Ok(read)
+    }
+
+    async fn fetch_by_keys(&mut self, sql: &'static str, keys: &[Digest]) -> Result<Vec<AnyRow>, Error> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(sqlx::query(sql).bind(key_batch(keys)?).fetch_all(&mut self.connection).await?)
+    }
+
+    /// Stores all of `writes` or none of them. Storing the same entries again does no harm.
+    pub(crate) async fn write_ledger(&mut self, writes: &[Arc<LedgerWrite>], now: Timestamp) -> Result<(), Error> {
+        // One statement may not change a row twice. These maps go from a row's primary key to its other columns, so
+        // they keep only the last entry for each row.
+        let mut fact_rows = BTreeMap::new();
+        let mut reasoning_rows = BTreeMap::new();
+        for write in writes {
+            let LedgerWrite { thread, provider, facts, reasoning } = &**write;
+            for entry in facts {
+                let FactColumns { kind, issuer, scope, expires_at, renewals } = FactColumns::of(&entry.fact);
+                let primary_key = (entry.key.to_string(), kind, issuer.endpoint, issuer.account, scope);
+                fact_rows.insert(primary_key, (expires_at, renewals, entry.slot, thread, provider));
             }
-            for (key, trail) in new_trails {
-                trails.insert(key.to_string(), (thread, provider, serde_json::to_string(trail)?));
+            for (key, reasoning) in reasoning {
+                reasoning_rows.insert(key.to_string(), (thread, provider, serde_json::to_string(reasoning)?));
             }
         }
-        let insert_facts = "INSERT INTO facts
+        let facts_sql = "INSERT INTO facts
             (key, kind, endpoint, account, scope, lapses_at, renewals, slot, thread, provider, recorded_at, used_at)
             SELECT unhex(value->0->>0), value->0->>1, CAST(value->0->>2 AS BIGINT), CAST(value->0->>3 AS BIGINT),
                 value->0->>4, CAST(value->1->>0 AS BIGINT), CAST(value->1->>1 AS BIGINT), value->1->>2, value->1->>3,
@@ -95,25 +125,26 @@ impl Database {
             FROM json_each($1) WHERE true
             ON CONFLICT (key, kind, endpoint, account, scope) DO UPDATE SET lapses_at = excluded.lapses_at,
                 renewals = excluded.renewals, recorded_at = excluded.recorded_at, used_at = excluded.used_at";
-        let insert_trails = "INSERT INTO trails (key, thread, provider, trail, used_at)
+        let reasoning_sql = "INSERT INTO trails (key, thread, provider, trail, used_at)
             SELECT unhex(value->>0), value->1->>0, value->1->>1, value->1->>2, $2 FROM json_each($1) WHERE true
             ON CONFLICT (key) DO UPDATE SET trail = excluded.trail, used_at = excluded.used_at";
         let insert = |sql, rows: String| sqlx::query(sql).bind(rows).bind(now.as_millisecond());
-        // A lone statement is its own transaction, which saves a turn two trips.
-        if trails.is_empty() {
-            insert(insert_facts, batch(facts)?).execute(&mut self.connection).await?;
-        } else if facts.is_empty() {
-            insert(insert_trails, batch(trails)?).execute(&mut self.connection).await?;
+        // A single statement is atomic by itself. Leaving out BEGIN and COMMIT saves the waiting turn two round trips.
+        if reasoning_rows.is_empty() {
+            insert(facts_sql, json_batch(fact_rows)?).execute(&mut self.connection).await?;
+        } else if fact_rows.is_empty() {
+            insert(reasoning_sql, json_batch(reasoning_rows)?).execute(&mut self.connection).await?;
         } else {
             let mut transaction = self.connection.begin().await?;
-            insert(insert_facts, batch(facts)?).execute(&mut *transaction).await?;
-            insert(insert_trails, batch(trails)?).execute(&mut *transaction).await?;
+            insert(facts_sql, json_batch(fact_rows)?).execute(&mut *transaction).await?;
+            insert(reasoning_sql, json_batch(reasoning_rows)?).execute(&mut *transaction).await?;
             transaction.commit().await?;
         }
         Ok(())
     }
 
-    pub(crate) async fn touch(&mut self, keys: &HashSet<Digest>, now: Timestamp) -> Result<(), Error> {
+    /// Sets the time of last use of these entries to `now`, which keeps them from being pruned.
+    pub(crate) async fn touch_ledger_entries(&mut self, keys: &HashSet<Digest>, now: Timestamp) -> Result<(), Error> {
         for sql in [
             "UPDATE facts SET used_at = $2 WHERE key IN (SELECT unhex(value->>0) FROM json_each($1))",
             "UPDATE trails SET used_at = $2 WHERE key IN (SELECT unhex(value->>0) FROM json_each($1))",
@@ -123,37 +154,28 @@ impl Database {
         Ok(())
     }
 
-    /// Deletes some of the entries that were not used for `retention`, and counts them.
+    /// Deletes a limited number of entries that have not been used for `retention`, and returns how many.
     pub(crate) async fn prune_ledger(&mut self, retention: Duration, now: Timestamp) -> Result<u64, Error> {
-        let cutoff = before(now, retention.saturating_add(2 * USE_PRECISION));
-        let mut pruned = 0;
+        // The stored time of last use may be behind the real one, so the cutoff has a margin.
+        let cutoff = millis_before(now, retention.saturating_add(2 * LAST_USE_PRECISION));
+        let mut deleted = 0;
         for sql in [
             "DELETE FROM facts WHERE used_at < $1 AND key IN (SELECT key FROM facts WHERE used_at < $1 LIMIT 500)",
             "DELETE FROM trails WHERE key IN (SELECT key FROM trails WHERE used_at < $1 LIMIT 500)",
         ] {
-            pruned += sqlx::query(sql).bind(cutoff).execute(&mut self.connection).await?.rows_affected();
+            deleted += sqlx::query(sql).bind(cutoff).execute(&mut self.connection).await?.rows_affected();
         }
-        Ok(pruned)
+        Ok(deleted)
     }
 
-    /// The refusals in `thread`, or in all threads, oldest first. Those that have lapsed are among them.
+    /// Returns the marks that were made in `thread`, or in any thread, oldest first. Expired marks are included.
     pub async fn refusals(&mut self, thread: Option<&str>) -> Result<Vec<StoredMark>, Error> {
         let sql = "SELECT * FROM facts WHERE kind = 'refused' AND ($1 IS NULL OR thread = $1) ORDER BY recorded_at";
         let rows = sqlx::query(sql).bind(thread).fetch_all(&mut self.connection).await?;
-        let refusal = |row: &AnyRow| {
-            Ok(StoredMark {
-                key: key(row)?,
-                mark: mark(row)?,
-                slot: slot(row)?,
-                thread: row.try_get("thread")?,
-                provider: row.try_get("provider")?,
-                recorded_at: time(row.try_get("recorded_at")?),
-            })
-        };
-        rows.iter().map(refusal).collect()
+        rows.iter().map(read_stored_mark).collect()
     }
 
-    /// Counts the entries other than refusals, of `thread` or of all threads.
+    /// Counts the entries other than marks that were made in `thread`, or in any thread.
     pub async fn holdings(&mut self, thread: Option<&str>) -> Result<Vec<LedgerCount>, Error> {
         let sql = "SELECT provider, slot, kind, count(*) AS entries FROM facts
                 WHERE kind <> 'refused' AND ($1 IS NULL OR thread = $1) GROUP BY provider, slot, kind
@@ -161,43 +183,54 @@ impl Database {
                 WHERE $1 IS NULL OR thread = $1 GROUP BY provider
             ORDER BY 1, 2, 3";
         let rows = sqlx::query(sql).bind(thread).fetch_all(&mut self.connection).await?;
-        let holding = |row: &AnyRow| {
-            let (provider, fact, count) = (row.try_get("provider")?, row.try_get("kind")?, row.try_get("entries")?);
-            Ok(LedgerCount { provider, slot: slot(row)?, fact, count })
-        };
-        rows.iter().map(holding).collect()
+        rows.iter().map(read_ledger_count).collect()
     }
 
-    /// Lifts the refusals in `thread`, or in all threads, and counts them. Running proxies obey from their next turn.
+    /// Deletes the marks that were made in `thread`, or in any thread, and returns how many. A running proxy notices at
+    /// its next turn.
     pub async fn forget(&mut self, thread: Option<&str>) -> Result<u64, Error> {
         let sql = "DELETE FROM facts WHERE kind = 'refused' AND ($1 IS NULL OR thread = $1)";
-        let lifted = sqlx::query(sql).bind(thread).execute(&mut self.connection).await?.rows_affected();
-        self.location.beacon().map(|beacon| beacon.signal()).transpose()?;
-        Ok(lifted)
+        let deleted = sqlx::query(sql).bind(thread).execute(&mut self.connection).await?.rows_affected();
+        if let Some(change_file) = self.location.change_file() {
+            change_file.announce_change()?;
+        }
+        Ok(deleted)
     }
 }
 
-async fn rows_of(connection: &mut AnyConnection, sql: &'static str, keys: &[Digest]) -> Result<Vec<AnyRow>, Error> {
-    if keys.is_empty() {
-        return Ok(Vec::new());
-    }
-    Ok(sqlx::query(sql).bind(key_batch(keys)?).fetch_all(connection).await?)
-}
-
+/// Builds a batch of keys in hexadecimal, which a statement decodes with `unhex`.
 fn key_batch<'a>(keys: impl IntoIterator<Item = &'a Digest>) -> Result<String, Error> {
-    batch(keys.into_iter().map(|key| (key.to_string(),)))
+    json_batch(keys.into_iter().map(|key| (key.to_string(),)))
 }
 
-fn columns(fact: &Fact) -> (&'static str, Issuer, Option<&Mark>) {
-    match fact {
-        Fact::Issued(issuer) => ("issued", *issuer, None),
-        Fact::Accepted(issuer) => ("accepted", *issuer, None),
-        Fact::Written => ("written", NO_ISSUER, None),
-        Fact::Refused(mark) => ("refused", mark.issuer, Some(mark)),
+/// The columns that hold a [`Fact`]. [`read_fact`] converts them back.
+struct FactColumns {
+    kind: &'static str,
+    issuer: Issuer,
+    scope: String,
+    expires_at: Option<i64>,
+    renewals: u32,
+}
+
+impl FactColumns {
+    fn of(fact: &Fact) -> Self {
+        let plain = |kind, issuer| Self { kind, issuer, scope: String::new(), expires_at: None, renewals: 0 };
+        match fact {
+            Fact::Issued(issuer) => plain("issued", *issuer),
+            Fact::Accepted(issuer) => plain("accepted", *issuer),
+            Fact::Written => plain("written", NO_ISSUER),
+            Fact::Refused(mark) => Self {
+                kind: "refused",
+                issuer: mark.issuer,
+                scope: format_scope(&mark.scope),
+                expires_at: mark.expires_at.map(Timestamp::as_millisecond),
+                renewals: mark.renewals,
+            },
+        }
     }
 }
 
-fn scope_text(scope: &Scope) -> String {
+fn format_scope(scope: &Scope) -> String {
     match scope {
         Scope::Everywhere => String::new(),
         Scope::Thread(thread) => format!("thread:{thread}"),
@@ -205,39 +238,58 @@ fn scope_text(scope: &Scope) -> String {
     }
 }
 
-pub(crate) fn key(row: &AnyRow) -> Result<Digest, Error> {
-    row.try_get::<&[u8], _>("key")?.try_into().map(Digest).map_err(|_| malformed("key"))
-}
-
-fn slot(row: &AnyRow) -> Result<Slot, Error> {
-    Ok(serde_json::from_value(row.try_get::<&str, _>("slot")?.into())?)
-}
-
-fn issuer(row: &AnyRow) -> Result<Issuer, Error> {
-    Ok(Issuer { endpoint: row.try_get("endpoint")?, account: row.try_get("account")? })
-}
-
-fn fact(row: &AnyRow) -> Result<Fact, Error> {
-    match row.try_get("kind")? {
-        "issued" => issuer(row).map(Fact::Issued),
-        "accepted" => issuer(row).map(Fact::Accepted),
-        "written" => Ok(Fact::Written),
-        "refused" => mark(row).map(Fact::Refused),
-        _ => Err(malformed("kind")),
+fn parse_scope(text: &str) -> Option<Scope> {
+    match text.split_once(':') {
+        None => Some(Scope::Everywhere),
+        Some(("thread", thread)) => Some(Scope::Thread(thread.to_owned())),
+        Some((_, hex)) => Some(Scope::Content(Digest(blake3::Hash::from_hex(hex).ok()?.into()))),
     }
 }
 
-fn mark(row: &AnyRow) -> Result<Mark, Error> {
-    let scope = match row.try_get::<&str, _>("scope")?.split_once(':') {
-        None => Scope::Everywhere,
-        Some(("thread", thread)) => Scope::Thread(thread.to_owned()),
-        Some((_, hex)) => Scope::Content(Digest(blake3::Hash::from_hex(hex).map_err(|_| malformed("scope"))?.into())),
-    };
-    let lapses = row.try_get::<Option<i64>, _>("lapses_at")?.map(time);
-    let renewals = row.try_get::<i64, _>("renewals")?.try_into().map_err(|_| malformed("renewals"))?;
-    Ok(Mark { issuer: issuer(row)?, scope, expires_at: lapses, renewals })
+fn read_fact(row: &AnyRow) -> Result<Fact, Error> {
+    match row.try_get("kind")? {
+        "issued" => read_issuer(row).map(Fact::Issued),
+        "accepted" => read_issuer(row).map(Fact::Accepted),
+        "written" => Ok(Fact::Written),
+        "refused" => read_mark(row).map(Fact::Refused),
+        _ => Err(invalid_column("kind")),
+    }
 }
 
-fn malformed(column: &str) -> Error {
-    serde_json::Error::custom(format_args!("its {column} is not valid")).into()
+fn read_issuer(row: &AnyRow) -> Result<Issuer, Error> {
+    Ok(Issuer { endpoint: row.try_get("endpoint")?, account: row.try_get("account")? })
+}
+
+fn read_mark(row: &AnyRow) -> Result<Mark, Error> {
+    Ok(Mark {
+        issuer: read_issuer(row)?,
+        scope: parse_scope(row.try_get("scope")?).ok_or_else(|| invalid_column("scope"))?,
+        expires_at: row.try_get::<Option<i64>, _>("lapses_at")?.map(timestamp),
+        renewals: row.try_get::<i64, _>("renewals")?.try_into().map_err(|_| invalid_column("renewals"))?,
+    })
+}
+
+fn read_slot(row: &AnyRow) -> Result<Slot, Error> {
+    let name: &str = row.try_get("slot")?;
+    Ok(serde_json::from_value(name.into())?)
+}
+
+fn read_stored_mark(row: &AnyRow) -> Result<StoredMark, Error> {
+    Ok(StoredMark {
+        key: read_digest(row, "key")?,
+        mark: read_mark(row)?,
+        slot: read_slot(row)?,
+        thread: row.try_get("thread")?,
+        provider: row.try_get("provider")?,
+        recorded_at: read_time(row, "recorded_at")?,
+    })
+}
+
+fn read_ledger_count(row: &AnyRow) -> Result<LedgerCount, Error> {
+    Ok(LedgerCount {
+        provider: row.try_get("provider")?,
+        slot: read_slot(row)?,
+        fact: row.try_get("kind")?,
+        count: row.try_get("entries")?,
+    })
 }

@@ -1,29 +1,26 @@
-//! The table of the request log: `requests`.
+//! The `requests` table, which is the request log.
 
 use std::time::Duration;
 
 use ferrodex_core::log::record::{LogRecord, Outcome};
 use jiff::Timestamp;
-use sqlx::{AnyConnection, AssertSqlSafe, Row};
+use sqlx::any::{AnyArguments, AnyRow};
+use sqlx::{Any, AnyConnection, Arguments, AssertSqlSafe, Encode, Row, Type};
 
-use crate::db::Database;
-use crate::db::Error;
-use crate::db::Lock;
-use crate::db::batch;
-use crate::db::before;
-use crate::tables::key_usage;
-use crate::tables::latest;
-use crate::tables::threads;
-use crate::tables::totals;
+use super::{key_usage, latest, threads, totals};
+use crate::db::batch::json_batch;
+use crate::db::columns::{millis_before, read_json};
+use crate::db::{Database, DatabaseLock, Error};
 
-/// A record and its place in the log. Places rise in the order that requests ended, and are never reused.
+/// One row of the request log.
 #[derive(Debug, Clone)]
 pub struct Logged {
+    /// The row's sequence number. Numbers rise in the order in which requests ended, and are never reused.
     pub seq: i64,
     pub record: LogRecord,
 }
 
-/// Which requests are wanted. The default is all.
+/// Selects rows of the request log. The default selects all.
 #[derive(Debug, Clone, Default)]
 pub struct Filter {
     /// The start of the request's id.
@@ -35,77 +32,124 @@ pub struct Filter {
     pub provider: Option<String>,
     /// The model of the last send, as `model` or `provider/model`.
     pub model: Option<String>,
+    /// Selects only requests that failed.
     pub failed: bool,
-    /// Only those that took more than one send.
+    /// Selects only requests that took more than one send.
     pub resent: bool,
+    /// Selects requests that started at or after this time.
     pub since: Option<Timestamp>,
+    /// Selects requests that started before this time.
     pub until: Option<Timestamp>,
-    /// Only those whose `seq` is above, or below, this one.
+    /// Selects rows whose `seq` is greater than this.
     pub after: Option<i64>,
+    /// Selects rows whose `seq` is less than this.
     pub before: Option<i64>,
 }
 
 impl Database {
-    /// Logs `records` and adds them to every sum, all or nothing, keeping about `max_rows` in the log.
+    /// Adds `records` to the log and to every table that summarises it, in one transaction. The log is pruned to about
+    /// `max_rows`.
     pub async fn append(&mut self, records: &[LogRecord], max_rows: u64) -> Result<(), Error> {
-        let mut transaction = self.begin(Lock::Log).await?;
+        let mut transaction = self.begin(DatabaseLock::Log).await?;
         add(&mut transaction, records, max_rows).await?;
         Ok(transaction.commit().await?)
     }
 
-    /// Deletes some of the rows that are too old or too many, and counts them.
+    /// Deletes a limited number of rows that are too old or beyond `max_rows`, and returns how many.
     pub(crate) async fn prune_log(&mut self, retention: Duration, max_rows: u64, now: Timestamp) -> Result<u64, Error> {
         let sql = "DELETE FROM requests WHERE seq IN (SELECT seq FROM requests WHERE started_at < $1 LIMIT 500)";
-        let old = sqlx::query(sql).bind(before(now, retention)).execute(&mut self.connection).await?;
-        Ok(old.rows_affected() + prune_by_size(&mut self.connection, max_rows).await?)
+        let by_age = sqlx::query(sql).bind(millis_before(now, retention)).execute(&mut self.connection).await?;
+        Ok(by_age.rows_affected() + prune_by_size(&mut self.connection, max_rows).await?)
     }
 
-    /// The last `limit` requests that pass `filter`, the latest first.
+    /// Returns the last `limit` requests that match `filter`, the latest first.
     pub async fn requests(&mut self, filter: &Filter, limit: u32) -> Result<Vec<Logged>, Error> {
-        let (mut provider, mut model) = (filter.provider.clone(), filter.model.clone());
-        // A model's own name may have a slash too, so the log says which reading is meant.
-        if let Some((prefix, rest)) = filter.model.as_deref().and_then(|model| model.split_once('/')) {
+        let filter = self.split_provider_from_model(filter).await?;
+        self.fetch_requests(&filter, limit).await?.iter().map(read_request).collect()
+    }
+
+    /// Returns `filter` with a `provider/model` split into its two fields.
+    ///
+    /// A model's own id may contain a slash too. The text is therefore split only if the log has a request to that
+    /// provider and model.
+    async fn split_provider_from_model(&mut self, filter: &Filter) -> Result<Filter, Error> {
+        let mut split = filter.clone();
+        if let Some((provider, model)) = filter.model.as_deref().and_then(|model| model.split_once('/'))
+            && filter.provider.as_deref().is_none_or(|wanted| wanted == provider)
+        {
             let sql = "SELECT seq FROM requests WHERE model = $1 AND provider || '' = $2 LIMIT 1";
-            let found = sqlx::query(sql).bind(rest).bind(prefix).fetch_optional(&mut self.connection).await?;
-            if found.is_some() && provider.as_deref().is_none_or(|provider| provider == prefix) {
-                (provider, model) = (Some(prefix.to_owned()), Some(rest.to_owned()));
+            if sqlx::query(sql).bind(model).bind(provider).fetch_optional(&mut self.connection).await?.is_some() {
+                split.provider = Some(provider.to_owned());
+                split.model = Some(model.to_owned());
             }
         }
-        // The planner has no statistics. The `|| ''` keeps it off an index when another is sure to be narrower.
-        let by_thread = filter.thread.is_some();
-        let texts = [
-            ("substr(id, 1, length($)) = $", &filter.id),
-            ("thread = $", &filter.thread),
-            ("client <> '' AND client = $", &filter.key),
-            (if by_thread || model.is_some() { "provider || '' = $" } else { "provider = $" }, &provider),
-            (if by_thread { "model || '' = $" } else { "model = $" }, &model),
-        ];
-        let numbers = [
-            ("started_at >= $", filter.since.map(Timestamp::as_millisecond)),
-            ("started_at < $", filter.until.map(Timestamp::as_millisecond)),
-            ("seq > $", filter.after),
-            ("seq < $", filter.before),
-        ];
-        let texts = texts.into_iter().filter_map(|(test, value)| Some((test, value.as_deref()?)));
-        let numbers = numbers.into_iter().filter_map(|(test, value)| Some((test, value?)));
-        let flags = [("failed = 1", filter.failed), ("resent = 1", filter.resent)];
-        // Only the tests in use are written, so that the planner can pick an index for them.
-        let tests = texts.clone().map(|(test, _)| test).chain(numbers.clone().map(|(test, _)| test));
-        let tests = tests.chain(flags.into_iter().filter_map(|(test, wanted)| wanted.then_some(test)));
-        let tests: String =
-            tests.zip(1..).map(|(test, n)| format!(" AND {}", test.replace('$', &format!("${n}")))).collect();
-        let sql = format!("SELECT seq, record FROM requests WHERE true{tests} ORDER BY seq DESC LIMIT {limit}");
-        let query = texts.fold(sqlx::query(AssertSqlSafe(sql)), |query, (_, text)| query.bind(text));
-        let query = numbers.fold(query, |query, (_, number)| query.bind(number));
-        let rows = query.fetch_all(&mut self.connection).await?;
-        rows.iter()
-            .map(|row| Ok(Logged { seq: row.try_get(0)?, record: serde_json::from_str(row.try_get(1)?)? }))
-            .collect()
+        Ok(split)
+    }
+
+    async fn fetch_requests(&mut self, filter: &Filter, limit: u32) -> Result<Vec<AnyRow>, Error> {
+        let WhereClause { sql: conditions, arguments } = WhereClause::for_filter(filter)?;
+        let sql = format!("SELECT seq, record FROM requests WHERE true{conditions} ORDER BY seq DESC LIMIT {limit}");
+        Ok(sqlx::query_with(AssertSqlSafe(sql), arguments).fetch_all(&mut self.connection).await?)
     }
 }
 
-/// The caller holds [`Lock::Log`].
-pub(crate) async fn add(connection: &mut AnyConnection, records: &[LogRecord], max_rows: u64) -> Result<(), Error> {
+/// The conditions of a query, each starting with `AND`, and the values of their parameters.
+///
+/// Only the conditions that are in use are written out, so that the planner can pick an index for them.
+#[derive(Default)]
+struct WhereClause {
+    sql: String,
+    arguments: AnyArguments,
+}
+
+impl WhereClause {
+    fn for_filter(filter: &Filter) -> Result<Self, Error> {
+        // The planner has no statistics, so it cannot tell which index is the most selective. We know that a thread
+        // has fewer rows than a model, and a model fewer than a provider. Writing `|| ''` after a column keeps the
+        // planner from using that column's index.
+        let by_thread = filter.thread.is_some();
+        let by_model = filter.model.is_some();
+        let provider_condition = if by_thread || by_model { "provider || '' = $" } else { "provider = $" };
+        let model_condition = if by_thread { "model || '' = $" } else { "model = $" };
+        // The index on `client` leaves out the empty name, and is used only if the query does too.
+        let key_condition = "client <> '' AND client = $";
+
+        let mut clause = Self::default();
+        clause.add("substr(id, 1, length($)) = $", filter.id.as_deref())?;
+        clause.add("thread = $", filter.thread.as_deref())?;
+        clause.add(key_condition, filter.key.as_deref())?;
+        clause.add(provider_condition, filter.provider.as_deref())?;
+        clause.add(model_condition, filter.model.as_deref())?;
+        clause.add("started_at >= $", filter.since.map(Timestamp::as_millisecond))?;
+        clause.add("started_at < $", filter.until.map(Timestamp::as_millisecond))?;
+        clause.add("seq > $", filter.after)?;
+        clause.add("seq < $", filter.before)?;
+        if filter.failed {
+            clause.sql.push_str(" AND failed = 1");
+        }
+        if filter.resent {
+            clause.sql.push_str(" AND resent = 1");
+        }
+        Ok(clause)
+    }
+
+    /// Adds `condition` if there is a value. Each `$` in the condition stands for that value.
+    fn add<'a>(&mut self, condition: &str, value: Option<impl Encode<'a, Any> + Type<Any>>) -> Result<(), Error> {
+        let Some(value) = value else { return Ok(()) };
+        self.arguments.add(value).map_err(sqlx::Error::Encode)?;
+        let parameter = format!("${}", self.arguments.len());
+        self.sql.push_str(" AND ");
+        self.sql.push_str(&condition.replace('$', &parameter));
+        Ok(())
+    }
+}
+
+fn read_request(row: &AnyRow) -> Result<Logged, Error> {
+    Ok(Logged { seq: row.try_get("seq")?, record: read_json(row, "record")? })
+}
+
+/// Does the work of [`Database::append`] inside the caller's transaction, which must hold [`DatabaseLock::Log`].
+pub(super) async fn add(connection: &mut AnyConnection, records: &[LogRecord], max_rows: u64) -> Result<(), Error> {
     let mut rows = Vec::with_capacity(records.len());
     for record in records {
         rows.push((
@@ -124,14 +168,16 @@ pub(crate) async fn add(connection: &mut AnyConnection, records: &[LogRecord], m
         SELECT value->>0, CAST(value->>1 AS BIGINT), value->>2, value->>3, value->>4, CAST(value->>5 AS BIGINT),
             CAST(value->>6 AS BIGINT), value->>7, value->>8
         FROM json_each($1)";
-    sqlx::query(sql).bind(batch(rows)?).execute(&mut *connection).await?;
+    sqlx::query(sql).bind(json_batch(rows)?).execute(&mut *connection).await?;
     totals::add(connection, records).await?;
     key_usage::add(connection, records).await?;
     threads::add(connection, records).await?;
     latest::add(connection, records).await?;
-    prune_by_size(connection, max_rows).await.map(drop)
+    prune_by_size(connection, max_rows).await?;
+    Ok(())
 }
 
+/// Deletes a limited number of the oldest rows beyond `max_rows`, and returns how many.
 async fn prune_by_size(connection: &mut AnyConnection, max_rows: u64) -> Result<u64, Error> {
     let sql = "DELETE FROM requests WHERE seq IN
         (SELECT seq FROM requests WHERE seq <= (SELECT max(seq) FROM requests) - $1 ORDER BY seq LIMIT 500)";

@@ -1,4 +1,6 @@
-//! The table of threads and their parents: `threads`.
+//! The `threads` table, which records each thread's parent and when it was active.
+//!
+//! A family is a thread that has no parent, together with all the sub-agent threads below it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,64 +10,71 @@ use jiff::Timestamp;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
-use crate::db::Database;
-use crate::db::Error;
-use crate::db::batch;
-use crate::db::before;
-use crate::db::time;
+use crate::db::batch::json_batch;
+use crate::db::columns::{millis_before, read_time};
+use crate::db::{Database, Error};
 
-/// The most threads that one call returns. The least recent are left out.
+/// The most threads that one call returns. The least recently active are left out.
 const MAX_THREADS: usize = 500;
 
+/// One row of the table.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Thread {
+pub struct StoredThread {
     pub id: String,
+    /// The id of the thread that spawned this one.
     pub parent: Option<String>,
+    /// Codex's name for the agent, such as `/root/worker`.
     pub agent: Option<String>,
+    /// When the thread's first request started.
     pub first_at: Timestamp,
-    /// When its last request began.
+    /// When the thread's last request started.
     pub last_at: Timestamp,
 }
 
 impl Database {
-    /// The `limit` threads that were active last, and all their relatives, the latest first.
-    pub async fn recent_threads(&mut self, limit: u32) -> Result<Vec<Thread>, Error> {
-        let sql = families("SELECT id FROM threads ORDER BY last_at DESC LIMIT $1");
-        sqlx::query(sql).bind(i64::from(limit)).fetch_all(&mut self.connection).await?.iter().map(thread).collect()
+    /// Returns the families of the `limit` most recently active threads, the latest thread first.
+    pub async fn recent_threads(&mut self, limit: u32) -> Result<Vec<StoredThread>, Error> {
+        let sql = families_sql("SELECT id FROM threads ORDER BY last_at DESC LIMIT $1");
+        let rows = sqlx::query(sql).bind(i64::from(limit)).fetch_all(&mut self.connection).await?;
+        rows.iter().map(read_thread).collect()
     }
 
-    /// The thread `id` and all its relatives, the latest first.
-    pub async fn family(&mut self, id: &str) -> Result<Vec<Thread>, Error> {
-        sqlx::query(families("$1")).bind(id).fetch_all(&mut self.connection).await?.iter().map(thread).collect()
+    /// Returns the family of the thread `id`, the latest thread first.
+    pub async fn family(&mut self, id: &str) -> Result<Vec<StoredThread>, Error> {
+        let rows = sqlx::query(families_sql("$1")).bind(id).fetch_all(&mut self.connection).await?;
+        rows.iter().map(read_thread).collect()
     }
 
-    /// The thread with this id, or else the latest one whose id ends so.
-    pub async fn thread_ending(&mut self, end: &str) -> Result<Option<String>, Error> {
+    /// Returns `suffix` if it is a thread's whole id, or else the id of the latest thread that ends with it.
+    pub async fn complete_thread_id(&mut self, suffix: &str) -> Result<Option<String>, Error> {
         let sql = "SELECT coalesce((SELECT id FROM threads WHERE id = $1),
             (SELECT id FROM threads WHERE substr(id, length(id) - length($1) + 1) = $1 ORDER BY last_at DESC LIMIT 1))";
-        Ok(sqlx::query_scalar(sql).bind(end).fetch_one(&mut self.connection).await?)
+        Ok(sqlx::query_scalar(sql).bind(suffix).fetch_one(&mut self.connection).await?)
     }
 
-    /// Deletes some of the threads, and of their totals, that are older than `retention`, and counts the rows.
+    /// Deletes a limited number of threads and per-thread totals that are older than `retention`, and returns how many.
     pub(crate) async fn prune_threads(&mut self, retention: Duration, now: Timestamp) -> Result<u64, Error> {
-        let mut pruned = 0;
+        let cutoff = millis_before(now, retention);
+        let mut deleted = 0;
         for sql in [
             "DELETE FROM totals WHERE grain = 1 AND hour < $1
                 AND hour = (SELECT min(hour) FROM totals WHERE grain = 1)",
             "DELETE FROM threads WHERE id IN (SELECT id FROM threads WHERE last_at < $1 LIMIT 500)",
         ] {
-            pruned +=
-                sqlx::query(sql).bind(before(now, retention)).execute(&mut self.connection).await?.rows_affected();
+            deleted += sqlx::query(sql).bind(cutoff).execute(&mut self.connection).await?.rows_affected();
         }
-        Ok(pruned)
+        Ok(deleted)
     }
 }
 
-/// Climbs from the threads that `ids` selects, then descends. `UNION` ends even if a client named a circle of parents.
-fn families(ids: &'static str) -> AssertSqlSafe<String> {
+/// Returns a query for the families of the threads that `start` selects.
+///
+/// The query finds their ancestors, and then all descendants of those. `UNION` drops repeated rows, so the recursion
+/// ends even if a client has named a cycle of parents.
+fn families_sql(start: &'static str) -> AssertSqlSafe<String> {
     AssertSqlSafe(format!(
         "WITH RECURSIVE
-            up (id) AS (SELECT id FROM threads WHERE id IN ({ids})
+            up (id) AS (SELECT id FROM threads WHERE id IN ({start})
                 UNION SELECT parent FROM up JOIN threads USING (id) WHERE parent IS NOT NULL),
             down (id) AS (SELECT id FROM up UNION SELECT threads.id FROM down JOIN threads ON parent = down.id)
         SELECT threads.* FROM down CROSS JOIN threads WHERE threads.id = down.id
@@ -73,30 +82,45 @@ fn families(ids: &'static str) -> AssertSqlSafe<String> {
     ))
 }
 
-pub(crate) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -> Result<(), Error> {
-    let mut threads = BTreeMap::new();
+/// What one batch of log records says about a thread.
+struct ThreadUpdate<'a> {
+    parent: Option<&'a str>,
+    agent: Option<&'a str>,
+    first_at: i64,
+    last_at: i64,
+}
+
+/// Creates or updates the thread of each record. A record that names no parent or agent keeps the stored one.
+pub(super) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -> Result<(), Error> {
+    let mut updates = BTreeMap::new();
     for record in records.iter().filter(|record| !record.thread.is_empty()) {
-        let at = record.started_at.as_millisecond();
-        let (parent, agent, first_at, last_at) = threads.entry(&record.thread).or_insert((None, None, at, at));
-        (*parent, *agent) = (record.parent_thread.as_ref().or(*parent), record.agent.as_ref().or(*agent));
-        (*first_at, *last_at) = (at.min(*first_at), at.max(*last_at));
+        let started_at = record.started_at.as_millisecond();
+        let empty = ThreadUpdate { parent: None, agent: None, first_at: started_at, last_at: started_at };
+        let update = updates.entry(&record.thread).or_insert(empty);
+        update.parent = record.parent_thread.as_deref().or(update.parent);
+        update.agent = record.agent.as_deref().or(update.agent);
+        update.first_at = update.first_at.min(started_at);
+        update.last_at = update.last_at.max(started_at);
     }
+    let rows = json_batch(
+        updates.iter().map(|(id, update)| (id, update.parent, update.agent, update.first_at, update.last_at)),
+    )?;
     let sql = "INSERT INTO threads (id, parent, agent, first_at, last_at)
-        SELECT value->>0, value->1->>0, value->1->>1, CAST(value->1->>2 AS BIGINT), CAST(value->1->>3 AS BIGINT)
+        SELECT value->>0, value->>1, value->>2, CAST(value->>3 AS BIGINT), CAST(value->>4 AS BIGINT)
         FROM json_each($1) WHERE true
         ON CONFLICT (id) DO UPDATE SET parent = coalesce(excluded.parent, threads.parent),
             agent = coalesce(excluded.agent, threads.agent),
             last_at = CASE WHEN excluded.last_at > threads.last_at THEN excluded.last_at ELSE threads.last_at END";
-    sqlx::query(sql).bind(batch(threads)?).execute(connection).await?;
+    sqlx::query(sql).bind(rows).execute(connection).await?;
     Ok(())
 }
 
-fn thread(row: &AnyRow) -> Result<Thread, Error> {
-    Ok(Thread {
+fn read_thread(row: &AnyRow) -> Result<StoredThread, Error> {
+    Ok(StoredThread {
         id: row.try_get("id")?,
         parent: row.try_get("parent")?,
         agent: row.try_get("agent")?,
-        first_at: time(row.try_get("first_at")?),
-        last_at: time(row.try_get("last_at")?),
+        first_at: read_time(row, "first_at")?,
+        last_at: read_time(row, "last_at")?,
     })
 }

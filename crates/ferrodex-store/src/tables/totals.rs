@@ -1,7 +1,9 @@
-//! The table of usage by the hour: `totals`.
+//! The `totals` table, which sums usage by the hour.
+//!
+//! The sums are updated as requests are logged. They outlive the log, and a report costs the same however many
+//! requests it covers.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::sync::LazyLock;
 
 use ferrodex_core::log::record::{LogRecord, Outcome};
@@ -11,15 +13,17 @@ use jiff::tz::TimeZone;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
-use crate::db::Database;
-use crate::db::Error;
-use crate::db::batch;
-use crate::db::time;
+use crate::db::batch::json_batch;
+use crate::db::columns::{read_count, read_time, timestamp};
+use crate::db::{Database, Error};
 
-type Counter = fn(&mut Totals) -> &mut u64;
+const MILLIS_PER_HOUR: i64 = 3_600_000;
 
-/// The columns that hold a count, each with its member of [`Totals`].
-const COUNTERS: [(&str, Counter); 14] = [
+/// Selects one counter of [`Totals`].
+type CounterField = fn(&mut Totals) -> &mut u64;
+
+/// The columns that hold a count, each with its field of [`Totals`].
+const COUNTERS: [(&str, CounterField); 14] = [
     ("requests", |totals| &mut totals.requests),
     ("failed", |totals| &mut totals.failed),
     ("sends", |totals| &mut totals.sends),
@@ -36,12 +40,15 @@ const COUNTERS: [(&str, Counter); 14] = [
     ("first_output_ms", |totals| &mut totals.first_output_ms),
 ];
 
-static ADD: LazyLock<String> = LazyLock::new(|| {
-    let (mut names, mut values, mut sums) = (String::new(), String::new(), String::new());
-    for (at, (name, _)) in COUNTERS.iter().enumerate() {
-        let _ = write!(names, ", {name}");
-        let _ = write!(values, ", CAST(value->3->>{at} AS BIGINT)");
-        let _ = write!(sums, ", {name} = totals.{name} + excluded.{name}");
+/// The statement that adds a batch to the table. Each row of the batch is `(primary key, first_at, dollars, counters)`.
+static ADD_SQL: LazyLock<String> = LazyLock::new(|| {
+    let mut names = String::new();
+    let mut values = String::new();
+    let mut sums = String::new();
+    for (index, (name, _)) in COUNTERS.iter().enumerate() {
+        names += &format!(", {name}");
+        values += &format!(", CAST(value->3->>{index} AS BIGINT)");
+        sums += &format!(", {name} = totals.{name} + excluded.{name}");
     }
     format!(
         "INSERT INTO totals (grain, hour, client, thread, provider, model, key_id, first_at, dollars{names})
@@ -53,7 +60,9 @@ static ADD: LazyLock<String> = LazyLock::new(|| {
     )
 });
 
-/// Each request is summed three times, so that a question reads no more rows than its answer needs.
+// The values of the `grain` column. Each request is summed at three levels of detail, so that a report reads no more
+// rows than it needs. All three keep the hour, the provider, the model and the provider key. `BY_KEY` adds the client
+// key, and `BY_THREAD` adds both the client key and the thread.
 const BY_TARGET: u8 = 0;
 const BY_THREAD: u8 = 1;
 const BY_KEY: u8 = 2;
@@ -70,7 +79,7 @@ pub enum Dimension {
     Provider,
     /// Labelled `provider/model`.
     Model,
-    /// Labelled `provider/id` for a key of a pool, and else by the provider alone.
+    /// Labelled `provider/id` for a key in a pool, and otherwise with the provider alone.
     ProviderKey,
     /// The name of the client key.
     Key,
@@ -78,7 +87,7 @@ pub enum Dimension {
 }
 
 impl Dimension {
-    /// How a period is labelled, for `strftime`. `None` if this is not a period.
+    /// Returns the `strftime` format of the labels, or `None` if this dimension is not a period of time.
     pub fn time_format(self) -> Option<&'static str> {
         match self {
             Self::Hour => Some("%F %H:00"),
@@ -88,6 +97,7 @@ impl Dimension {
         }
     }
 
+    /// Returns the SQL expression to group by. Days and months are grouped by hour in SQL, and merged afterwards.
     fn column(self) -> &'static str {
         match self {
             Self::Hour | Self::Day | Self::Month => "hour",
@@ -100,10 +110,10 @@ impl Dimension {
     }
 }
 
-/// Which usage is wanted. The default is all.
+/// Selects the usage to report. The default selects all.
 #[derive(Debug, Clone, Default)]
 pub struct Selection {
-    /// The hours that these two fall in count whole.
+    /// Usage is summed by the hour, so the hours that `since` and `until` fall in are included completely.
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
     pub threads: Option<Vec<String>>,
@@ -112,102 +122,133 @@ pub struct Selection {
 /// The usage of the requests that have the same labels.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Group {
-    /// One for each dimension. A request that was never sent has an empty provider, model and provider key.
+    /// One label for each dimension. A request that was never sent has an empty provider, model and provider key.
     pub labels: Vec<String>,
+    /// When the first of the requests started.
     pub first_at: Timestamp,
     pub totals: Totals,
 }
 
 impl Database {
-    /// In the order of their labels.
-    pub async fn usage(&mut self, selection: &Selection, by: &[Dimension]) -> Result<Vec<Group>, Error> {
+    /// Returns the selected usage, grouped by `dimensions` and sorted by label.
+    pub async fn usage(&mut self, selection: &Selection, dimensions: &[Dimension]) -> Result<Vec<Group>, Error> {
         let zone = TimeZone::system();
-        let grain = match (selection.threads.is_some() || by.contains(&Dimension::Thread), by.contains(&Dimension::Key))
-        {
-            (true, _) => BY_THREAD,
-            (_, true) => BY_KEY,
-            _ => BY_TARGET,
-        };
-        let columns: String = by.iter().map(|dimension| format!("{}, ", dimension.column())).collect();
-        let sums: String =
-            COUNTERS.iter().map(|(name, _)| format!(", CAST(sum({name}) AS BIGINT) AS {name}")).collect();
-        let groups: String = (1..=by.len()).map(|position| format!(", {position}")).collect();
-        // The join's order and the `+ 0` keep the planner on the index of threads, which is the narrower.
-        let (source, hour) = match selection.threads {
-            Some(_) => (
-                "(SELECT DISTINCT value->>0 AS id FROM json_each($3)) AS wanted CROSS JOIN totals WHERE thread = id AND",
-                "hour + 0",
-            ),
-            None => ("totals WHERE", "hour"),
-        };
-        let sql = format!(
-            "SELECT {columns} min(first_at) AS first_at, sum(dollars) AS dollars{sums} FROM {source}
-            grain = {grain} AND {hour} >= $1 AND {hour} < $2 GROUP BY grain{groups}"
-        );
-        let mut query = sqlx::query(AssertSqlSafe(sql))
-            .bind(selection.since.map_or(i64::MIN, |since| hour_of(since, &zone)))
+        let mut query = sqlx::query(AssertSqlSafe(usage_sql(selection, dimensions)))
+            .bind(selection.since.map_or(i64::MIN, |since| start_of_hour(since, &zone)))
             .bind(selection.until.map_or(i64::MAX, Timestamp::as_millisecond));
         if let Some(threads) = &selection.threads {
-            query = query.bind(batch(threads.iter().map(|thread| (thread,)))?);
+            query = query.bind(json_batch(threads.iter().map(|thread| (thread,)))?);
         }
-        let mut groups: BTreeMap<Vec<String>, (i64, Totals)> = BTreeMap::new();
-        for row in query.fetch_all(&mut self.connection).await? {
-            let labels = by.iter().enumerate().map(|(at, dimension)| match dimension.time_format() {
-                Some(format) => Ok(zone.to_datetime(time(row.try_get(at)?)).strftime(format).to_string()),
-                None => row.try_get(at),
-            });
-            let (first_at, sum) =
-                groups.entry(labels.collect::<Result<_, _>>()?).or_insert((i64::MAX, Totals::default()));
-            *first_at = row.try_get::<i64, _>("first_at")?.min(*first_at);
-            *sum += &totals(&row)?;
-        }
-        Ok(groups
-            .into_iter()
-            .map(|(labels, (first, totals))| Group { labels, first_at: time(first), totals })
-            .collect())
+        let rows = query.fetch_all(&mut self.connection).await?;
+        let parts: Vec<Group> = rows.iter().map(|row| read_group(row, dimensions, &zone)).collect::<Result<_, _>>()?;
+        Ok(merge_by_labels(parts))
     }
 }
 
-pub(crate) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -> Result<(), Error> {
-    let (zone, mut sums) = (TimeZone::system(), BTreeMap::new());
-    for record in records {
-        let (hour, started) = (hour_of(record.started_at, &zone), record.started_at.as_millisecond());
-        let client = record.client_key.as_deref().unwrap_or_default();
-        let targets =
-            record.sends.iter().map(|send| (&*send.provider, &*send.model, send.key.as_deref().unwrap_or("")));
-        let sends = record.sends.iter().map(|send| {
-            let failed_sends = (send.outcome == Outcome::Failed).into();
-            Totals { sends: 1, failed_sends, ..Totals::default() }
+/// Builds the query of [`Database::usage`]. `$1` and `$2` bound the hours, and `$3` is a batch of thread ids if the
+/// selection has any.
+fn usage_sql(selection: &Selection, dimensions: &[Dimension]) -> String {
+    let grain = if selection.threads.is_some() || dimensions.contains(&Dimension::Thread) {
+        BY_THREAD
+    } else if dimensions.contains(&Dimension::Key) {
+        BY_KEY
+    } else {
+        BY_TARGET
+    };
+    let labels: String = dimensions.iter().map(|dimension| format!("{}, ", dimension.column())).collect();
+    let sums: String = COUNTERS.iter().map(|(name, _)| format!(", CAST(sum({name}) AS BIGINT) AS {name}")).collect();
+    let label_positions: String = (1..=dimensions.len()).map(|position| format!(", {position}")).collect();
+    let source = if selection.threads.is_some() {
+        // The order of the join and the `+ 0` make the planner use the index on threads, which is more selective than
+        // the one on hours.
+        "(SELECT DISTINCT value->>0 AS id FROM json_each($3)) AS wanted CROSS JOIN totals
+        WHERE thread = id AND hour + 0 >= $1 AND hour + 0 < $2"
+    } else {
+        "totals WHERE hour >= $1 AND hour < $2"
+    };
+    format!(
+        "SELECT {labels} min(first_at) AS first_at, sum(dollars) AS dollars{sums} FROM {source} AND grain = {grain}
+        GROUP BY grain{label_positions}"
+    )
+}
+
+fn read_group(row: &AnyRow, dimensions: &[Dimension], zone: &TimeZone) -> Result<Group, Error> {
+    let mut labels = Vec::with_capacity(dimensions.len());
+    for (index, dimension) in dimensions.iter().enumerate() {
+        labels.push(match dimension.time_format() {
+            Some(format) => zone.to_datetime(timestamp(row.try_get(index)?)).strftime(format).to_string(),
+            None => row.try_get(index)?,
         });
-        let request = (targets.clone().next_back().unwrap_or_default(), Totals::of(record));
-        for ((provider, model, key), totals) in targets.zip(sends).chain([request]) {
-            for (grain, client, thread) in
-                [(BY_TARGET, "", ""), (BY_THREAD, client, &record.thread), (BY_KEY, client, "")]
-            {
-                let row = sums.entry((grain, hour, client, thread, provider, model, key));
-                row.or_insert((started, Totals::default())).1 += &totals;
+    }
+    let mut totals = Totals { dollars: row.try_get("dollars")?, ..Totals::default() };
+    for (name, field) in COUNTERS {
+        *field(&mut totals) = read_count(row, name)?;
+    }
+    Ok(Group { labels, first_at: read_time(row, "first_at")?, totals })
+}
+
+/// Sorts groups by label, and adds up those that have the same labels, such as the hours of one day.
+fn merge_by_labels(mut parts: Vec<Group>) -> Vec<Group> {
+    parts.sort_by(|left, right| left.labels.cmp(&right.labels));
+    let mut groups: Vec<Group> = Vec::new();
+    for part in parts {
+        match groups.last_mut() {
+            Some(group) if group.labels == part.labels => {
+                group.first_at = group.first_at.min(part.first_at);
+                group.totals += &part.totals;
             }
+            _ => groups.push(part),
         }
     }
-    let rows = sums.into_iter().map(|(labels, (first_at, mut totals))| {
-        (labels, first_at, totals.dollars, COUNTERS.map(|(_, counter)| *counter(&mut totals)))
-    });
-    sqlx::query(ADD.as_str()).bind(batch(rows)?).execute(connection).await?;
+    groups
+}
+
+/// The columns that say where a send went. They are empty for a request that was never sent.
+#[derive(Clone, Copy, Default)]
+struct PeerColumns<'a> {
+    provider: &'a str,
+    model: &'a str,
+    key_id: &'a str,
+}
+
+/// Adds `records` to the sums. Each send counts for its own peer, and the request counts for the peer of its last send.
+pub(super) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -> Result<(), Error> {
+    let zone = TimeZone::system();
+    let mut sums = BTreeMap::new();
+    for record in records {
+        let hour = start_of_hour(record.started_at, &zone);
+        let client = record.client_key.as_deref().unwrap_or_default();
+        let grains = [(BY_TARGET, "", ""), (BY_THREAD, client, &record.thread), (BY_KEY, client, "")];
+        let mut add_to_each_grain = |PeerColumns { provider, model, key_id }, totals: Totals| {
+            for (grain, client, thread) in grains {
+                let primary_key = (grain, hour, client, thread, provider, model, key_id);
+                let (_first_at, sum) = sums.entry(primary_key).or_insert((record.started_at, Totals::default()));
+                *sum += &totals;
+            }
+        };
+        let mut peer = PeerColumns::default();
+        for send in &record.sends {
+            let key_id = send.key.as_deref().unwrap_or_default();
+            peer = PeerColumns { provider: &send.provider, model: &send.model, key_id };
+            let failed_sends = u64::from(send.outcome == Outcome::Failed);
+            add_to_each_grain(peer, Totals { sends: 1, failed_sends, ..Totals::default() });
+        }
+        add_to_each_grain(peer, Totals::of(record));
+    }
+    let rows = json_batch(sums.into_iter().map(|(primary_key, (first_at, mut totals))| {
+        let counters = COUNTERS.map(|(_, field)| *field(&mut totals));
+        (primary_key, first_at.as_millisecond(), totals.dollars, counters)
+    }))?;
+    sqlx::query(ADD_SQL.as_str()).bind(rows).execute(connection).await?;
     Ok(())
 }
 
-/// Local hours, since not every day begins on an hour of UTC.
-fn hour_of(time: Timestamp, zone: &TimeZone) -> i64 {
+/// Returns the start of the local hour that contains `time`, in milliseconds.
+///
+/// Hours are local so that they add up to local days. In some time zones, a day does not begin on an hour of UTC.
+fn start_of_hour(time: Timestamp, zone: &TimeZone) -> i64 {
     let offset = i64::from(zone.to_offset(time).seconds()) * 1000;
-    time.as_millisecond() - (time.as_millisecond() + offset).rem_euclid(3_600_000)
-}
-
-fn totals(row: &AnyRow) -> Result<Totals, Error> {
-    let mut totals = Totals { dollars: row.try_get("dollars")?, ..Totals::default() };
-    for (name, counter) in COUNTERS {
-        *counter(&mut totals) = row.try_get::<i64, _>(name)?.unsigned_abs();
-    }
-    Ok(totals)
+    time.as_millisecond() - (time.as_millisecond() + offset).rem_euclid(MILLIS_PER_HOUR)
 }
 
 #[cfg(test)]

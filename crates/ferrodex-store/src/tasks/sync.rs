@@ -1,4 +1,4 @@
-//! The task that keeps up with what other processes do: it follows the client keys, and empties the inbox.
+//! The task that picks up what other processes have written: changes to client keys, and requests in the inbox.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,41 +6,45 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use crate::db::Error;
-use crate::state::Shared;
+use crate::state::StoreState;
 
-/// A revocation reaches every replica within about this.
-const KEY_PERIOD: Duration = Duration::from_secs(1);
-const INBOX_PERIOD: Duration = Duration::from_millis(400);
+/// A revocation takes about this long to reach every replica.
+const KEY_POLL_INTERVAL: Duration = Duration::from_secs(1);
+const INBOX_POLL_INTERVAL: Duration = Duration::from_millis(400);
 
-/// Never returns.
-pub(crate) async fn run(shared: Arc<Shared>) {
-    tokio::join!(follow_keys(&shared), empty_inbox(&shared));
+/// Runs until the writer task aborts it.
+pub(super) async fn run(state: Arc<StoreState>) {
+    tokio::join!(poll_keys(&state), poll_inbox(&state));
 }
 
-async fn follow_keys(shared: &Shared) {
+async fn poll_keys(state: &StoreState) {
     loop {
-        sleep(KEY_PERIOD).await;
-        // One who has a file and no keys has none to revoke, and a first key is looked for when it is shown.
-        if shared.is_for_a_team() {
-            shared.read_keys().await;
+        sleep(KEY_POLL_INTERVAL).await;
+        // A SQLite store without keys has none that could be revoked. Its first key is read when a client presents it.
+        if state.serves_a_team() {
+            state.read_keys().await;
         }
     }
 }
 
-async fn empty_inbox(shared: &Shared) {
-    while shared.settings.location.is_shared() {
-        sleep(INBOX_PERIOD).await;
-        // The rows stay where they are, for the next try or another replica.
-        if let Err(error) = collect(shared).await {
-            shared.warn(&mut shared.memory(), &error);
+async fn poll_inbox(state: &StoreState) {
+    if !state.settings.location.is_shared() {
+        return;
+    }
+    loop {
+        sleep(INBOX_POLL_INTERVAL).await;
+        // After a failure the rows stay in the inbox, for the next attempt or for another replica.
+        if let Err(error) = collect_inbox(state).await {
+            state.warn(&mut state.memory(), &error);
         }
     }
 }
 
-pub(crate) async fn collect(shared: &Shared) -> Result<(), Error> {
-    let max_rows = shared.settings.log_max_rows;
-    if !shared.settings.location.is_shared() {
+/// Moves the requests in the inbox to the log. Only a shared database uses the inbox.
+pub(super) async fn collect_inbox(state: &StoreState) -> Result<(), Error> {
+    if !state.settings.location.is_shared() {
         return Ok(());
     }
-    shared.readers.run(|mut database| async move { Ok((database.collect(max_rows).await?, database)) }).await
+    let max_rows = state.settings.log_max_rows;
+    state.readers.run(|mut database| async move { Ok((database.collect_inbox(max_rows).await?, database)) }).await
 }

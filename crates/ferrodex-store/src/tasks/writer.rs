@@ -1,4 +1,6 @@
-//! The one task that writes. Ledger entries go first and at once, since turns wait for them; the rest goes in steps
+//! The task that writes the backlog to the database, and prunes old rows.
+//!
+//! Ledger entries are written first and without delay, because turns wait for them. All other work is done in steps
 //! that are short enough not to hold them up.
 
 use std::mem;
@@ -9,174 +11,234 @@ use jiff::Timestamp;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use crate::db::Database;
-use crate::db::Error;
-use crate::db::pool::Pool;
-use crate::state::Shared;
-use crate::tasks::sync;
+use super::sync;
+use crate::db::pool::ConnectionPool;
+use crate::db::{Database, Error};
+use crate::state::StoreState;
 
-/// Log rows are written when this many wait, or the first has waited for [`LOG_DELAY`]. For a team, at once.
-pub(crate) const LOG_BATCH: usize = 256;
+/// Log records are written once this many are waiting, or once the first has waited for [`LOG_DELAY`]. A store that
+/// serves a team writes them at once.
+pub(crate) const LOG_BATCH_SIZE: usize = 256;
 const LOG_DELAY: Duration = Duration::from_millis(400);
 const RETRY_DELAY: Duration = Duration::from_millis(500);
-const TIDY_INTERVAL: Duration = Duration::from_mins(1);
-/// After this long a server's silence is taken for a lost connection. A file is waited for without end.
-const SERVER_PATIENCE: Duration = Duration::from_secs(30);
+const PRUNE_INTERVAL: Duration = Duration::from_mins(1);
+/// One step of pruning deletes a limited number of rows. This pause before the next step lets other processes write.
+const PRUNE_STEP_PAUSE: Duration = Duration::from_millis(100);
+/// A PostgreSQL server that is silent for this long is treated as a lost connection. SQLite has no such limit.
+const POSTGRES_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(crate) struct Writer {
-    shared: Arc<Shared>,
-    /// Of one connection, so a file that was mended or moved away is opened anew after a failure.
-    pool: Pool,
-    log_due: Option<Instant>,
-    tidy_due: Instant,
+/// Which log records to write.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LogFlush {
+    /// All that are waiting.
+    All,
+    /// Only a batch that is full or has waited long enough.
+    WhenDue,
 }
 
-impl Writer {
-    pub(crate) fn new(shared: Arc<Shared>, database: Option<Database>) -> Self {
-        let location = &shared.settings.location;
-        let pool = Pool::new(location.clone(), 1, if location.is_shared() { SERVER_PATIENCE } else { Duration::MAX });
-        database.into_iter().for_each(|database| pool.add(database));
-        Self { shared, pool, log_due: None, tidy_due: Instant::now() }
+/// The state of the writer task. Each store has one.
+pub(crate) struct WriterTask {
+    state: Arc<StoreState>,
+    /// A pool of one connection. It reconnects after a failure, and so finds a file that was repaired or moved away.
+    pool: ConnectionPool,
+    /// When the waiting log records must be written, or `None` if there are none.
+    log_deadline: Option<Instant>,
+    next_prune: Instant,
+}
+
+impl WriterTask {
+    pub(crate) fn new(state: Arc<StoreState>, database: Option<Database>) -> Self {
+        let location = &state.settings.location;
+        let timeout = if location.is_shared() { POSTGRES_TIMEOUT } else { Duration::MAX };
+        let pool = ConnectionPool::new(location.clone(), 1, timeout);
+        if let Some(database) = database {
+            pool.add_idle(database);
+        }
+        Self { state, pool, log_deadline: None, next_prune: Instant::now() }
     }
 
-    pub(crate) async fn run(mut self, mut woken: mpsc::Receiver<()>) {
-        let keeper = tokio::spawn(sync::run(Arc::clone(&self.shared)));
-        let mut failed = false;
+    /// Runs until the store is closed or all its handles are dropped. It also starts and stops the sync task.
+    pub(crate) async fn run(mut self, mut wakeups: mpsc::Receiver<()>) {
+        let sync_task = tokio::spawn(sync::run(Arc::clone(&self.state)));
+        let mut deadline = self.next_deadline();
         loop {
-            let due = match failed {
-                true => Instant::now() + RETRY_DELAY,
-                false => self.log_due.map_or(self.tidy_due, |log_due| log_due.min(self.tidy_due)),
+            let store_was_dropped = matches!(timeout_at(deadline, wakeups.recv()).await, Ok(None));
+            let is_closing = store_was_dropped || self.state.memory().is_closing;
+            let result = if is_closing { self.final_step().await } else { self.step().await };
+            deadline = match result {
+                Ok(()) => self.next_deadline(),
+                Err(error) => {
+                    self.state.note_write_failure(&error);
+                    Instant::now() + RETRY_DELAY
+                }
             };
-            let abandoned = matches!(timeout_at(due, woken.recv()).await, Ok(None));
-            let closing = abandoned || self.shared.memory().closing;
-            failed = self.step(closing).await.inspect_err(|error| self.shared.write_failed(error)).is_err();
-            if closing {
+            if is_closing {
                 break;
             }
         }
-        keeper.abort();
-        self.shared.readers.close_idle().await;
+        sync_task.abort();
+        self.state.readers.close_idle().await;
         self.pool.close_idle().await;
     }
 
-    async fn step(&mut self, closing: bool) -> Result<(), Error> {
-        let recovering = self.shared.memory().write_fault.is_some();
-        self.catch_up(closing || recovering).await?;
-        if closing {
-            sync::collect(&self.shared).await?;
+    fn next_deadline(&self) -> Instant {
+        self.log_deadline.map_or(self.next_prune, |log_deadline| log_deadline.min(self.next_prune))
+    }
+
+    /// Does all the work that is due.
+    async fn step(&mut self) -> Result<(), Error> {
+        let is_recovering = self.state.memory().write_error.is_some();
+        self.save_backlog(if is_recovering { LogFlush::All } else { LogFlush::WhenDue }).await?;
+        // Pruning always writes, so it also shows whether a failed database works again when the backlog is empty.
+        if is_recovering || self.next_prune <= Instant::now() {
+            self.prune().await?;
         }
-        // Tidying always writes, so it also shows whether a database that failed is back.
-        if closing || recovering || self.tidy_due <= Instant::now() {
-            self.tidy().await?;
-        }
-        if self.shared.memory().write_fault.is_some() {
-            self.recover().await;
-            // The turns that came meanwhile did not wake the writer.
-            self.catch_up(true).await?;
-        }
-        // Nor does a row that joins others in the queue.
-        self.log_is_due(false);
+        self.clear_failure().await?;
+        // A record that was queued behind others did not wake the writer, so it may have no deadline yet.
+        self.update_log_deadline();
         Ok(())
     }
 
-    async fn catch_up(&mut self, hurry: bool) -> Result<(), Error> {
+    /// Writes everything, before the store closes.
+    async fn final_step(&mut self) -> Result<(), Error> {
+        self.save_backlog(LogFlush::All).await?;
+        sync::collect_inbox(&self.state).await?;
+        self.prune().await?;
+        self.clear_failure().await
+    }
+
+    async fn save_backlog(&mut self, flush: LogFlush) -> Result<(), Error> {
         self.save_ledger().await?;
-        self.save_news().await?;
-        while self.log_is_due(hurry || self.shared.is_for_a_team()) {
-            self.save_log().await?;
+        self.save_health_updates().await?;
+        loop {
+            self.update_log_deadline();
+            if !self.log_is_due(flush) {
+                return Ok(());
+            }
+            self.save_log_batch().await?;
             self.save_ledger().await?;
-            // Under a steady load the log is always due.
-            if !hurry && self.tidy_due <= Instant::now() {
-                self.tidy().await?;
+            // Under steady load this loop does not end, so pruning must get its turn here.
+            if flush == LogFlush::WhenDue && self.next_prune <= Instant::now() {
+                self.prune().await?;
+            }
+        }
+    }
+
+    async fn save_ledger(&self) -> Result<(), Error> {
+        let (writes, last_position) = self.state.memory().backlog.ledger_writes();
+        if writes.is_empty() {
+            return Ok(());
+        }
+        let writes = &writes;
+        self.pool
+            .run(|mut database| async move { Ok((database.write_ledger(writes, Timestamp::now()).await?, database)) })
+            .await?;
+        if let Some(change_file) = &self.state.change_file {
+            let stamp = change_file.announce_change()?;
+            self.state.memory().ledger.note_own_change(stamp);
+        }
+        self.state.released.send_modify(|released| released.ledger = last_position.max(released.ledger));
+        let _no_lookup_is_running = self.state.lookup_lock.write().await;
+        self.state.memory().backlog.remove_ledger_writes(last_position);
+        Ok(())
+    }
+
+    /// Updates that cannot be written are dropped. That costs another replica only one failed send or one prompt cache
+    /// miss.
+    async fn save_health_updates(&self) -> Result<(), Error> {
+        let updates = &mem::take(&mut self.state.memory().backlog.health_updates);
+        if updates.is_empty() {
+            return Ok(());
+        }
+        self.pool.run(|mut database| async move { Ok((database.write_health_updates(updates).await?, database)) }).await
+    }
+
+    /// Starts the timer when records begin to wait, and stops it when none is left.
+    fn update_log_deadline(&mut self) {
+        if self.state.memory().backlog.record_count() == 0 {
+            self.log_deadline = None;
+        } else if self.log_deadline.is_none() {
+            self.log_deadline = Some(Instant::now() + LOG_DELAY);
+        }
+    }
+
+    fn log_is_due(&self, flush: LogFlush) -> bool {
+        let Some(deadline) = self.log_deadline else { return false };
+        let batch_is_full = self.state.memory().backlog.record_count() >= LOG_BATCH_SIZE;
+        flush == LogFlush::All || batch_is_full || deadline <= Instant::now() || self.state.serves_a_team()
+    }
+
+    async fn save_log_batch(&mut self) -> Result<(), Error> {
+        let (records, last_position) = self.state.memory().backlog.take_records(LOG_BATCH_SIZE);
+        let batch = &records;
+        let max_rows = self.state.settings.log_max_rows;
+        let save = async {
+            // A turn that waits for its record also expects the health updates that it published before to be saved.
+            self.save_health_updates().await?;
+            let write = |mut database: Database| async move {
+                if database.location.is_shared() {
+                    database.add_to_inbox(batch).await?;
+                } else {
+                    database.append(batch, max_rows).await?;
+                }
+                Ok(((), database))
+            };
+            self.pool.run(write).await
+        };
+        if let Err(error) = save.await {
+            self.state.memory().backlog.return_records(records);
+            return Err(error);
+        }
+        self.state.released.send_modify(|released| released.log = last_position.max(released.log));
+        self.log_deadline = None;
+        Ok(())
+    }
+
+    /// Saves which ledger entries were used, and then deletes a limited number of old rows from each table.
+    async fn prune(&mut self) -> Result<(), Error> {
+        let settings = &self.state.settings;
+        let now = Timestamp::now();
+        let used_keys = &mem::take(&mut self.state.memory().backlog.used_keys);
+        let prune = self.pool.run(|mut database| async move {
+            database.touch_ledger_entries(used_keys, now).await?;
+            let deleted = database.prune_ledger(settings.ledger_retention, now).await?
+                + database.prune_threads(settings.ledger_retention, now).await?
+                + database.prune_spending(now).await?
+                + database.prune_health_updates(now).await?
+                + database.prune_log(settings.log_retention, settings.log_max_rows, now).await?;
+            Ok((deleted, database))
+        });
+        match prune.await {
+            Ok(0) => self.next_prune = Instant::now() + PRUNE_INTERVAL,
+            Ok(_) => self.next_prune = Instant::now() + PRUNE_STEP_PAUSE,
+            Err(error) => {
+                self.state.memory().backlog.note_used_keys(used_keys.iter().copied());
+                return Err(error);
             }
         }
         Ok(())
     }
 
-    async fn save_ledger(&self) -> Result<(), Error> {
-        let (entries, through) = self.shared.memory().backlog.entries();
-        if entries.is_empty() {
+    /// Returns to normal operation if the database had failed. Call it only after a write has succeeded.
+    async fn clear_failure(&mut self) -> Result<(), Error> {
+        if self.state.memory().write_error.is_none() {
             return Ok(());
         }
-        let entries = &entries;
-        self.pool
-            .run(|mut database| async move { Ok((database.write(entries, Timestamp::now()).await?, database)) })
-            .await?;
-        if let Some(beacon) = &self.shared.beacon {
-            let sighting = beacon.signal()?;
-            self.shared.memory().cache.signalled(sighting);
-        }
-        self.shared.released.send_modify(|released| released.entries = through.max(released.entries));
-        let _no_lookup_is_running = self.shared.lookups.write().await;
-        self.shared.memory().backlog.saved(through);
-        Ok(())
-    }
-
-    /// News that cannot be written is dropped: it costs another replica one send, or a warm prompt cache.
-    async fn save_news(&self) -> Result<(), Error> {
-        let news = &mem::take(&mut self.shared.memory().backlog.news);
-        if news.is_empty() {
-            return Ok(());
-        }
-        self.pool.run(|mut database| async move { Ok((database.put_news(news).await?, database)) }).await
-    }
-
-    /// Starts the clock for rows that have just begun to wait.
-    fn log_is_due(&mut self, hurry: bool) -> bool {
-        let (waiting, now) = (self.shared.memory().backlog.record_count(), Instant::now());
-        self.log_due = (waiting > 0).then(|| self.log_due.unwrap_or(now + LOG_DELAY));
-        self.log_due.is_some_and(|due| hurry || waiting >= LOG_BATCH || due <= now)
-    }
-
-    async fn save_log(&mut self) -> Result<(), Error> {
-        let (records, through) = self.shared.memory().backlog.take_records(LOG_BATCH);
-        let (rows, max_rows) = (&records, self.shared.settings.log_max_rows);
-        let saved = async {
-            // Whoever waits for these rows waits for the news that came before them.
-            self.save_news().await?;
-            let save = |mut database: Database| async move {
-                match database.location.is_shared() {
-                    true => database.post(rows).await?,
-                    false => database.append(rows, max_rows).await?,
-                }
-                Ok(((), database))
-            };
-            self.pool.run(save).await
-        };
-        saved.await.inspect_err(|_| self.shared.memory().backlog.return_records(records))?;
-        self.shared.released.send_modify(|released| released.records = through.max(released.records));
-        self.log_due = None;
-        Ok(())
-    }
-
-    async fn tidy(&mut self) -> Result<(), Error> {
-        let (settings, now) = (&self.shared.settings, Timestamp::now());
-        let used = &mem::take(&mut self.shared.memory().backlog.used);
-        let pruned = self.pool.run(|mut database| async move {
-            database.touch(used, now).await?;
-            let pruned = database.prune_ledger(settings.ledger_retention, now).await?
-                + database.prune_threads(settings.ledger_retention, now).await?
-                + database.prune_spending(now).await?
-                + database.prune_news(now).await?
-                + database.prune_log(settings.log_retention, settings.log_max_rows, now).await?;
-            Ok((pruned, database))
-        });
-        let pruned =
-            pruned.await.inspect_err(|_| self.shared.memory().backlog.note_used(used.iter().copied().collect()))?;
-        // Each step prunes only so much, and leaves room for other processes before the next.
-        self.tidy_due = Instant::now() + if pruned > 0 { Duration::from_millis(100) } else { TIDY_INTERVAL };
-        Ok(())
-    }
-
-    async fn recover(&self) {
         {
-            let _no_lookup_is_running = self.shared.lookups.write().await;
-            self.shared.readers.close_idle().await;
+            // The readers may still be connected to a file that has been moved away.
+            let _no_lookup_is_running = self.state.lookup_lock.write().await;
+            self.state.readers.close_idle().await;
         }
-        self.shared.read_keys().await;
-        let mut memory = self.shared.memory();
-        (memory.write_fault, memory.read_fault, memory.reads_resume) = (None, None, Instant::now());
-        memory.cache.expire();
-        tracing::info!("{} is usable again", self.shared.settings.location);
+        self.state.read_keys().await;
+        {
+            let mut memory = self.state.memory();
+            memory.write_error = None;
+            memory.read_error = None;
+            memory.reads_paused_until = Instant::now();
+            memory.ledger.mark_all_stale();
+        }
+        tracing::info!("{} is usable again", self.state.settings.location);
+        // Turns that queued writes while the error was set did not wake the writer.
+        self.save_backlog(LogFlush::All).await
     }
 }

@@ -30,7 +30,7 @@ pub(super) async fn page(extract::State(state): Shared) -> Page {
     let mut database = state.store.database().await?;
     let mut keys = Vec::new();
     for written in config.client_keys.iter().filter(|key| !key.grant.name.is_empty()) {
-        keys.push((KeyPolicy::clone(&written.grant), database.spent(&written.grant.name, now).await?));
+        keys.push((KeyPolicy::clone(&written.grant), database.spending(&written.grant.name, now).await?));
     }
     let issued = database.keys(MAX_KEYS, now).await?;
     let is_cut = issued.len() == MAX_KEYS as usize;

@@ -89,7 +89,7 @@ pub(super) async fn list(extract::State(state): Shared, Query(asked): Query<Aske
     let mut filter = asked.filter();
     // The pages show only the end of a thread's id, so that is what people type.
     if let Some(typed) = &filter.thread {
-        filter.thread = database.thread_ending(typed).await?.or(filter.thread);
+        filter.thread = database.complete_thread_id(typed).await?.or(filter.thread);
     }
     let mut rows = database.requests(&filter, PAGE_ROWS + 1).await?;
     let older = rows.drain(rows.len().min(PAGE_ROWS as usize)..).next().map(|next| next.seq + 1);

@@ -37,7 +37,7 @@ pub(super) async fn of_all(
     database: &mut Database,
     now: Timestamp,
 ) -> Result<Vec<ProviderStatus>, Error> {
-    state.health.adopt(database.latest_rests().await?);
+    state.health.adopt(database.latest_cooldowns().await?);
     let seats = state.health.health(now);
     let last_sends = database.last_sends().await?;
     let lately = Selection { since: Some(now - LATELY), ..Selection::default() };

@@ -8,7 +8,7 @@ use axum::extract::{self, Query};
 use ferrodex_core::log::display;
 use ferrodex_core::log::usage::Totals;
 use ferrodex_store::log::{Filter, Logged};
-use ferrodex_store::threads::Thread;
+use ferrodex_store::threads::StoredThread;
 use ferrodex_store::totals::{Dimension, Group, Selection};
 use ferrodex_store::{Database, Error};
 use jiff::Timestamp;
@@ -24,7 +24,7 @@ const MAX_EVENTS: u32 = 30;
 const MAX_REQUESTS: u32 = 15;
 
 struct Member {
-    thread: Thread,
+    thread: StoredThread,
     /// 0 for the head of a family.
     depth: usize,
     /// In the order of their first use.
@@ -101,7 +101,7 @@ pub(super) async fn one(extract::State(state): Shared, Query(Asked { id }): Quer
     show(&One { id, table, totals, events, requests })
 }
 
-async fn events_of(thread: &Thread, database: &mut Database) -> Result<Vec<Event>, Error> {
+async fn events_of(thread: &StoredThread, database: &mut Database) -> Result<Vec<Event>, Error> {
     let (now, mut events) = (Timestamp::now(), Vec::new());
     let mut add = |at, tone, words, seq| events.push(Event { at, tone, who: name(thread), words, seq });
     let refusals = database.refusals(Some(&thread.id)).await?;
@@ -135,7 +135,7 @@ async fn events_of(thread: &Thread, database: &mut Database) -> Result<Vec<Event
 
 impl Families {
     /// `threads` has the latest first, and so have the families.
-    async fn of(threads: Vec<Thread>, database: &mut Database) -> Result<Self, Error> {
+    async fn of(threads: Vec<StoredThread>, database: &mut Database) -> Result<Self, Error> {
         let ids = threads.iter().map(|thread| thread.id.clone()).collect();
         let selection = Selection { threads: Some(ids), ..Selection::default() };
         let mut usage = database.usage(&selection, &[Dimension::Thread, Dimension::Model]).await?;
@@ -143,7 +143,8 @@ impl Families {
 
         let (mut families, mut placed) = (Vec::new(), HashSet::new());
         for latest in &threads {
-            let parent = |child: &&Thread| threads.iter().find(|thread| Some(&thread.id) == child.parent.as_ref());
+            let parent =
+                |child: &&StoredThread| threads.iter().find(|thread| Some(&thread.id) == child.parent.as_ref());
             // The bound ends a circle of parents.
             let head = std::iter::successors(Some(latest), parent).take(threads.len()).last().unwrap_or(latest);
             let (mut members, mut due) = (Vec::new(), vec![(head, 0)]);
@@ -161,7 +162,7 @@ impl Families {
 }
 
 impl Member {
-    fn new(thread: &Thread, depth: usize, usage: &[Group]) -> Self {
+    fn new(thread: &StoredThread, depth: usize, usage: &[Group]) -> Self {
         let own = || usage.iter().filter(|group| group.labels.first() == Some(&thread.id) && group.totals.requests > 0);
         let models = own().filter_map(|group| group.labels.last()).filter(|model| !model.is_empty()).cloned().collect();
         Self { thread: thread.clone(), depth, models, totals: own().map(|group| &group.totals).sum() }
@@ -169,6 +170,6 @@ impl Member {
 }
 
 /// A sub-agent's name, or else the end of the id.
-fn name(thread: &Thread) -> String {
+fn name(thread: &StoredThread) -> String {
     thread.agent.clone().filter(|_| thread.parent.is_some()).unwrap_or_else(|| short(&thread.id).to_owned())
 }

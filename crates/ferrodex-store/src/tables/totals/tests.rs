@@ -1,3 +1,5 @@
+//! Tests of the tables that summarise the log: totals, threads and latest.
+
 use ferrodex_core::log::record::SendRecord;
 use ferrodex_core::log::usage::{Plan, Window};
 use ferrodex_wire::model::event::Usage;
@@ -6,15 +8,15 @@ use sqlx::Connection;
 use sqlx::sqlite::SqliteConnectOptions;
 
 use super::*;
-use crate::db::MIGRATIONS;
+use crate::db::migrations::MIGRATIONS;
 use crate::tables::log::Filter;
 use crate::testing::*;
 
-on_both!(
+on_both_databases!(
     totals_add_up_across_batches_and_outlive_the_log,
     a_failed_send_counts_against_its_own_provider,
-    old_threads_go_and_their_days_stay,
-    a_family_is_found_from_any_member_even_in_a_circle,
+    pruning_a_thread_keeps_its_usage_in_the_daily_totals,
+    a_family_is_found_from_any_of_its_threads_even_in_a_cycle,
     a_slow_request_does_not_bring_back_an_older_plan_window,
 );
 
@@ -23,29 +25,29 @@ fn priced(thread: &str, cost: Option<f64>) -> LogRecord {
     LogRecord { thread: thread.into(), usage, cost, ..record("r") }
 }
 
-async fn labelled(database: &mut Database, selection: Selection, by: Dimension) -> Vec<(String, Totals)> {
+/// Returns the usage grouped by one dimension, as pairs of a label and its totals.
+async fn usage_by(database: &mut Database, selection: Selection, by: Dimension) -> Vec<(String, Totals)> {
     let groups = database.usage(&selection, &[by]).await.unwrap();
     groups.into_iter().map(|group| (group.labels.concat(), group.totals)).collect()
 }
 
-async fn totals_add_up_across_batches_and_outlive_the_log(home: Home) {
+async fn totals_add_up_across_batches_and_outlive_the_log(home: TestHome) {
     let mut database = home.database().await;
     database.append(&[priced("a", Some(0.25)), priced("b", None)], 1).await.unwrap();
     database.append(&[priced("a", Some(0.5))], 1).await.unwrap();
     assert_eq!(database.requests(&Filter::default(), 10).await.unwrap().len(), 1);
 
-    let (input, cached, cache_write, output, reasoning) = (300, 120, 15, 30, 9);
-    let tokens = Totals { input, cached, cache_write, output, reasoning, ..Totals::default() };
+    let tokens = Totals { input: 300, cached: 120, cache_write: 15, output: 30, reasoning: 9, ..Totals::default() };
     let sum = Totals { requests: 3, sends: 3, answered: 3, first_output_ms: 900, ..tokens };
     let sum = Totals { dollars: 0.75, priced: 2, unpriced: 1, ..sum };
-    assert_eq!(labelled(&mut database, Selection::default(), Dimension::Model).await, [("p/m".into(), sum)]);
-    let threads = labelled(&mut database, Selection::default(), Dimension::Thread).await;
+    assert_eq!(usage_by(&mut database, Selection::default(), Dimension::Model).await, [("p/m".into(), sum)]);
+    let threads = usage_by(&mut database, Selection::default(), Dimension::Thread).await;
     assert_eq!(threads.iter().map(|(_, totals)| totals.cost()).collect::<Vec<_>>(), [Some(0.75), None]);
     let only_b = Selection { threads: Some(vec!["b".into()]), ..Selection::default() };
-    assert_eq!(labelled(&mut database, only_b, Dimension::Provider).await, [("p".into(), threads[1].1)]);
+    assert_eq!(usage_by(&mut database, only_b, Dimension::Provider).await, [("p".into(), threads[1].1)]);
 }
 
-async fn a_failed_send_counts_against_its_own_provider(home: Home) {
+async fn a_failed_send_counts_against_its_own_provider(home: TestHome) {
     let mut database = home.database().await;
     let mut request = priced("a", Some(1.0));
     let failed = SendRecord {
@@ -57,52 +59,53 @@ async fn a_failed_send_counts_against_its_own_provider(home: Home) {
     request.sends.insert(0, failed.clone());
     database.append(&[request], 10).await.unwrap();
 
-    let keys = labelled(&mut database, Selection::default(), Dimension::ProviderKey).await;
+    let keys = usage_by(&mut database, Selection::default(), Dimension::ProviderKey).await;
     let counts: Vec<_> =
         keys.iter().map(|(key, totals)| (key.as_str(), totals.requests, totals.failed_sends)).collect();
     assert_eq!(counts, [("first/k1", 0, 1), ("p", 1, 0)]);
     assert_eq!(database.last_sends().await.unwrap()[1].what, failed);
 }
 
-async fn old_threads_go_and_their_days_stay(home: Home) {
-    let (mut database, now) = (home.database().await, Timestamp::now());
+async fn pruning_a_thread_keeps_its_usage_in_the_daily_totals(home: TestHome) {
+    let mut database = home.database().await;
+    let now = Timestamp::now();
     database
         .append(&[LogRecord { started_at: now - 200 * DAY, ..priced("old", None) }, priced("new", None)], 10)
         .await
         .unwrap();
     database.prune_threads(180 * DAY, now).await.unwrap();
 
-    assert_eq!(labelled(&mut database, Selection::default(), Dimension::Thread).await.len(), 1);
+    assert_eq!(usage_by(&mut database, Selection::default(), Dimension::Thread).await.len(), 1);
     assert_eq!(database.recent_threads(10).await.unwrap().len(), 1);
-    assert_eq!(labelled(&mut database, Selection::default(), Dimension::Day).await.len(), 2);
-    let lately = Selection { since: Some(now), ..Selection::default() };
-    assert_eq!(labelled(&mut database, lately, Dimension::Day).await.len(), 1);
+    assert_eq!(usage_by(&mut database, Selection::default(), Dimension::Day).await.len(), 2);
+    let recent = Selection { since: Some(now), ..Selection::default() };
+    assert_eq!(usage_by(&mut database, recent, Dimension::Day).await.len(), 1);
 }
 
-async fn a_family_is_found_from_any_member_even_in_a_circle(home: Home) {
+async fn a_family_is_found_from_any_of_its_threads_even_in_a_cycle(home: TestHome) {
     let mut database = home.database().await;
     let child = |id: &str, parent: &str| LogRecord { parent_thread: Some(parent.into()), ..priced(id, None) };
     let threads = [priced("root", None), child("a", "root"), child("b", "root"), child("x", "y"), child("y", "x")];
     database.append(&threads, 10).await.unwrap();
     assert_eq!((database.family("a").await.unwrap().len(), database.family("x").await.unwrap().len()), (3, 2));
-    assert_eq!(database.thread_ending("oot").await.unwrap().as_deref(), Some("root"));
-    assert_eq!(database.thread_ending("roo").await.unwrap(), None);
+    assert_eq!(database.complete_thread_id("oot").await.unwrap().as_deref(), Some("root"));
+    assert_eq!(database.complete_thread_id("roo").await.unwrap(), None);
 }
 
-async fn a_slow_request_does_not_bring_back_an_older_plan_window(home: Home) {
+async fn a_slow_request_does_not_bring_back_an_older_plan_window(home: TestHome) {
     let mut database = home.database().await;
     for (age, used_percent) in [(Some(0), 40.0), (Some(1), 10.0), (None, 0.0)] {
         let windows = age.iter().map(|_| Window { minutes: 300, used_percent, resets_at: None }).collect();
-        let (started_at, plan) =
-            (Timestamp::now() - age.unwrap_or(0) * DAY, Some(Plan { account: "a".into(), windows }));
+        let started_at = Timestamp::now() - age.unwrap_or(0) * DAY;
+        let plan = Some(Plan { account: "a".into(), windows });
         database.append(&[LogRecord { started_at, plan, ..record("r") }], 10).await.unwrap();
     }
     assert_eq!(database.plans().await.unwrap()[0].what.windows[0].used_percent, 40.0);
 }
 
 #[tokio::test]
-async fn sums_from_before_there_were_keys_open_whole() {
-    let home = Home::new();
+async fn totals_from_before_client_keys_survive_the_migration() {
+    let home = TestHome::new();
     std::fs::create_dir_all(home.file.parent().unwrap()).unwrap();
     let mut old =
         sqlx::SqliteConnection::connect_with(&SqliteConnectOptions::new().filename(&home.file).create_if_missing(true))
@@ -122,13 +125,13 @@ async fn sums_from_before_there_were_keys_open_whole() {
 
     let sum = Totals { dollars: 1.5, requests: 2, sends: 2, input: 9, priced: 2, ..Totals::default() };
     for (by, label) in [(Dimension::Model, "p/m"), (Dimension::Thread, "t"), (Dimension::Key, "")] {
-        assert_eq!(labelled(&mut home.database().await, Selection::default(), by).await, [(label.into(), sum)]);
+        assert_eq!(usage_by(&mut home.database().await, Selection::default(), by).await, [(label.into(), sum)]);
     }
 }
 
 #[test]
 fn hours_begin_on_the_local_clock() {
     let india = TimeZone::fixed(jiff::tz::Offset::from_seconds(19_800).unwrap());
-    let hour = hour_of("2026-03-31T00:10+05:30".parse().unwrap(), &india);
-    assert_eq!(time(hour), "2026-03-31T00:00+05:30".parse().unwrap());
+    let hour = start_of_hour("2026-03-31T00:10+05:30".parse().unwrap(), &india);
+    assert_eq!(timestamp(hour), "2026-03-31T00:00+05:30".parse().unwrap());
 }

@@ -1,0 +1,50 @@
+//! The address of a database.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use secrecy::SecretString;
+
+use super::change_file::ChangeFile;
+use super::postgres;
+
+/// Where the database is. Its `Display` form leaves out the credentials.
+#[derive(Debug, Clone)]
+pub enum Location {
+    /// A SQLite file, for the processes of one machine.
+    File(PathBuf),
+    /// The URL of a PostgreSQL database, for replicas.
+    Postgres(SecretString),
+}
+
+impl Location {
+    /// Whether replicas on other machines may use the same database.
+    pub fn is_shared(&self) -> bool {
+        matches!(self, Self::Postgres(_))
+    }
+
+    /// Returns false only for a SQLite file that certainly does not exist.
+    pub fn may_exist(&self) -> bool {
+        match self {
+            Self::File(file) => file.try_exists().unwrap_or(true),
+            Self::Postgres(_) => true,
+        }
+    }
+
+    /// Only SQLite has a change file, because replicas share no file system.
+    pub(crate) fn change_file(&self) -> Option<ChangeFile> {
+        match self {
+            Self::File(file) => Some(ChangeFile::beside(file)),
+            Self::Postgres(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(file) => file.display().fmt(f),
+            Self::Postgres(url) => f.write_str(&postgres::describe(url)),
+        }
+    }
+}
