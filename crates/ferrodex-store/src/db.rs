@@ -10,6 +10,7 @@ pub(crate) mod pool;
 mod postgres;
 mod private_file;
 mod sqlite;
+pub(crate) mod unreadable;
 
 use std::time::Duration;
 

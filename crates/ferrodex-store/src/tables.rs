@@ -2,6 +2,8 @@
 //!
 //! Every statement runs unchanged on SQLite and on PostgreSQL. The files in `migrations/` define the tables.
 //!
+//! A query that returns several rows skips those that it cannot read, with the help of `db::unreadable`.
+//!
 //! An insert that selects from `json_each` ends in `WHERE true`, because SQLite would otherwise read the `ON CONFLICT`
 //! that follows as the `ON` of a join.
 

@@ -39,7 +39,8 @@ pub(crate) enum UsageReading {
 impl KeyCache {
     /// Whether any key was ever issued. Returns `None` until the keys have been read once.
     pub(crate) fn has_keys(&self) -> Option<bool> {
-        self.revision.map(|_| !self.policies.is_empty())
+        // Revisions are numbered from 1. Unreadable keys count too, or a gateway could become open to everyone.
+        self.revision.map(|revision| revision > 0)
     }
 
     pub(crate) fn policy(&self, hash: &Digest) -> Option<Arc<KeyPolicy>> {
@@ -59,7 +60,11 @@ impl KeyCache {
         }
         self.revision = Some(revisions.last().map_or(first, |last| last.number));
         for revision in revisions {
-            self.policies.insert(revision.hash, Arc::new(revision.policy));
+            let Some(hash) = revision.hash else { continue };
+            match revision.policy {
+                Some(policy) => self.policies.insert(hash, Arc::new(policy)),
+                None => self.policies.remove(&hash),
+            };
         }
     }
 

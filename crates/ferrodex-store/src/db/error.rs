@@ -33,6 +33,11 @@ pub enum Error {
     File(#[from] io::Error),
     #[error("a row is malformed: {0}")]
     Row(#[from] serde_json::Error),
+    #[error(
+        "the key `{name}` cannot be read, so this version neither accepts nor changes it; if a newer ferrodex wrote \
+         it, run this command with that version"
+    )]
+    UnreadableKey { name: String },
     #[error("the database is too slow to answer")]
     Timeout,
 }

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 
 use crate::db::batch::json_batch;
 use crate::db::columns::read_json;
+use crate::db::unreadable::read_readable_rows;
 use crate::db::{Database, Error};
 
 impl Database {
@@ -41,14 +42,14 @@ impl Database {
         let sql = "SELECT news FROM roster WHERE topic IN (SELECT CAST(value->>0 AS BIGINT) FROM json_each($1))";
         let keys = json_batch(keys.iter().map(|key| (key,)))?;
         let rows = sqlx::query(sql).bind(keys).fetch_all(&mut self.connection).await?;
-        rows.iter().map(|row| read_json(row, "news")).collect()
+        Ok(read_readable_rows("roster", &rows, |row| read_json(row, "news")))
     }
 
     /// Returns the most recent updates that began or ended a cooldown.
     pub async fn latest_cooldowns(&mut self) -> Result<Vec<HealthUpdate>, Error> {
         let sql = "SELECT news FROM roster WHERE of_rests = 1 ORDER BY changed_at DESC LIMIT 200";
         let rows = sqlx::query(sql).fetch_all(&mut self.connection).await?;
-        rows.iter().map(|row| read_json(row, "news")).collect()
+        Ok(read_readable_rows("roster", &rows, |row| read_json(row, "news")))
     }
 
     /// Deletes a limited number of expired updates, and returns how many.

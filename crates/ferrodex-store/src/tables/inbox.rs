@@ -3,21 +3,38 @@
 //! A turn waits until its request is stored, so that no spending is lost if the replica crashes. Replicas would contend
 //! for the rows of the log's totals, so the turn waits only for one insert into the inbox. Any replica then collects the
 //! inbox in batches, and updates the log and the totals.
+//!
+//! A row that this version cannot read stays in the inbox, where a newer replica can collect it. Its cost counts towards
+//! its key's budget meanwhile, because the cost has a column of its own.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 
 use ferrodex_core::access::periods;
 use ferrodex_core::log::record::LogRecord;
+use jiff::Timestamp;
+use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 use tokio::time::timeout;
 
+use super::key_usage::SPENDING_RETENTION;
 use super::log;
 use crate::db::batch::json_batch;
-use crate::db::columns::read_json;
+use crate::db::columns::millis_before;
+use crate::db::unreadable::SkippedRows;
 use crate::db::{DATABASE_TIMEOUT, Database, DatabaseLock, Error, Location, OlderSchema};
 
 /// How many rows one transaction collects.
 const BATCH_SIZE: usize = 1000;
+/// Every collection reads the unreadable rows again, so beyond this many the oldest are deleted.
+const MAX_UNREADABLE_ROWS: usize = 10_000;
+
+/// A readable row of the inbox.
+struct InboxRow {
+    seq: i64,
+    record: LogRecord,
+    /// The record as it was stored, with any fields that this version does not know.
+    document: String,
+}
 
 impl Database {
     /// Opens the database for a command, and collects the inbox so that reports count every finished request even if no
@@ -57,35 +74,93 @@ impl Database {
 
     /// Moves the requests that are in the inbox at this moment to the log, which keeps about `max_rows`.
     pub(crate) async fn collect_inbox(&mut self, max_rows: u64) -> Result<(), Error> {
-        let last_seq: i64 =
-            sqlx::query_scalar("SELECT coalesce(max(seq), 0) FROM inbox").fetch_one(&mut self.connection).await?;
-        while last_seq > 0 && self.collect_batch(last_seq, max_rows).await? == BATCH_SIZE {}
+        // Each batch starts after the last row of the one before, so unreadable rows cannot hold up later ones.
+        let sql = "SELECT seq, day, record, (SELECT max(seq) FROM inbox) AS newest_seq FROM inbox
+            WHERE seq > $1 ORDER BY seq LIMIT $2";
+        let oldest_kept_day = millis_before(Timestamp::now(), SPENDING_RETENTION);
+        let mut skipped = SkippedRows::in_table("inbox");
+        let mut kept_unreadable = VecDeque::new();
+        let mut last_seq_read: i64 = 0;
+        // The newest row at the start. Stopping there makes the call end even if replicas keep adding rows.
+        let mut final_seq: Option<i64> = None;
+        while final_seq.is_none_or(|final_seq| last_seq_read < final_seq) {
+            let query = sqlx::query(sql).bind(last_seq_read).bind(BATCH_SIZE as i64);
+            let rows = query.fetch_all(&mut self.connection).await?;
+            let Some(first_row) = rows.first() else { break };
+            final_seq = final_seq.or(Some(first_row.try_get("newest_seq")?));
+
+            let mut readable = Vec::new();
+            let mut given_up = Vec::new();
+            for row in &rows {
+                last_seq_read = row.try_get("seq")?;
+                match skipped.keep_readable(read_inbox_row(row)) {
+                    Some(inbox_row) => readable.push(inbox_row),
+                    None if row.try_get::<i64, _>("day")? < oldest_kept_day => given_up.push(last_seq_read),
+                    None => kept_unreadable.push_back(last_seq_read),
+                }
+            }
+            let excess = kept_unreadable.len().saturating_sub(MAX_UNREADABLE_ROWS);
+            given_up.extend(kept_unreadable.drain(..excess));
+            self.move_to_log(readable, max_rows).await?;
+            self.delete_unreadable(given_up).await?;
+        }
+        skipped.warn();
         Ok(())
     }
 
-    async fn collect_batch(&mut self, last_seq: i64, max_rows: u64) -> Result<usize, Error> {
+    /// Deletes `rows` from the inbox and logs them, in one transaction.
+    async fn move_to_log(&mut self, rows: Vec<InboxRow>, max_rows: u64) -> Result<(), Error> {
+        if rows.is_empty() {
+            return Ok(());
+        }
         let mut transaction = self.begin(DatabaseLock::Log).await?;
-        let sql = "DELETE FROM inbox WHERE seq IN (SELECT seq FROM inbox WHERE seq <= $1 ORDER BY seq LIMIT $2)
-            RETURNING seq, record";
-        let rows = sqlx::query(sql).bind(last_seq).bind(BATCH_SIZE as i64).fetch_all(&mut *transaction).await?;
-        let mut collected: Vec<(i64, LogRecord)> = Vec::new();
-        for row in &rows {
-            collected.push((row.try_get("seq")?, read_json(row, "record")?));
-        }
-        collected.sort_by_key(|(seq, _)| *seq);
-
-        let mut logged_ids = logged_ids(&mut transaction, collected.iter().map(|(_, record)| record)).await?;
-        let mut records = Vec::new();
-        for (_, record) in collected {
-            let is_new = logged_ids.insert(record.id.clone());
-            if is_new {
-                records.push(record);
+        // Another replica may have collected some of the rows since they were read.
+        let deleted = delete_rows(&mut transaction, rows.iter().map(|row| row.seq)).await?;
+        if !deleted.is_empty() {
+            let mut logged_ids = logged_ids(&mut transaction, rows.iter().map(|row| &row.record)).await?;
+            let mut records = Vec::new();
+            let mut documents = Vec::new();
+            for row in rows.into_iter().filter(|row| deleted.contains(&row.seq)) {
+                let is_new = logged_ids.insert(row.record.id.clone());
+                if is_new {
+                    records.push(row.record);
+                    documents.push(row.document);
+                }
             }
+            log::add(&mut transaction, &records, &documents, max_rows).await?;
         }
-        log::add(&mut transaction, &records, max_rows).await?;
-        transaction.commit().await?;
-        Ok(rows.len())
+        Ok(transaction.commit().await?)
     }
+
+    async fn delete_unreadable(&mut self, seqs: Vec<i64>) -> Result<(), Error> {
+        if seqs.is_empty() {
+            return Ok(());
+        }
+        // Without the lock, this could deadlock with a newer replica that is collecting the same rows.
+        let mut transaction = self.begin(DatabaseLock::Log).await?;
+        let count = delete_rows(&mut transaction, seqs.into_iter()).await?.len();
+        transaction.commit().await?;
+        if count > 0 {
+            tracing::warn!(
+                "deleted {count} of the unreadable rows in the table `inbox`, because they were too old or too many; \
+                 usage reports will lack those requests"
+            );
+        }
+        Ok(())
+    }
+}
+
+fn read_inbox_row(row: &AnyRow) -> Result<InboxRow, Error> {
+    let document: String = row.try_get("record")?;
+    Ok(InboxRow { seq: row.try_get("seq")?, record: serde_json::from_str(&document)?, document })
+}
+
+/// Deletes the rows with these numbers from the inbox, and returns the numbers of those that were still there.
+async fn delete_rows(connection: &mut AnyConnection, seqs: impl Iterator<Item = i64>) -> Result<HashSet<i64>, Error> {
+    let sql = "DELETE FROM inbox WHERE seq IN (SELECT CAST(value->>0 AS BIGINT) FROM json_each($1)) RETURNING seq";
+    let seqs = json_batch(seqs.map(|seq| (seq,)))?;
+    let deleted: Vec<i64> = sqlx::query_scalar(sql).bind(seqs).fetch_all(connection).await?;
+    Ok(deleted.into_iter().collect())
 }
 
 /// Returns a set of request ids that includes each of `records` that is already in the log.

@@ -8,9 +8,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::AnyConnection;
+use sqlx::any::AnyRow;
 
 use crate::db::batch::json_batch;
 use crate::db::columns::{read_json, read_time};
+use crate::db::unreadable::read_readable_rows;
 use crate::db::{Database, Error};
 
 /// The two values of the `kind` column.
@@ -40,7 +42,8 @@ impl Database {
     async fn read_latest<T: DeserializeOwned>(&mut self, kind: &str) -> Result<Vec<Seen<T>>, Error> {
         let sql = "SELECT seen_at, seen FROM latest WHERE kind = $1 ORDER BY seen_at DESC LIMIT 200";
         let rows = sqlx::query(sql).bind(kind).fetch_all(&mut self.connection).await?;
-        rows.iter().map(|row| Ok(Seen { seen_at: read_time(row, "seen_at")?, what: read_json(row, "seen")? })).collect()
+        let read = |row: &AnyRow| Ok(Seen { seen_at: read_time(row, "seen_at")?, what: read_json(row, "seen")? });
+        Ok(read_readable_rows("latest", &rows, read))
     }
 }
 

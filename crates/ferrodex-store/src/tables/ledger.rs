@@ -15,6 +15,7 @@ use sqlx::{Connection, Row};
 
 use crate::db::batch::json_batch;
 use crate::db::columns::{invalid_column, millis_before, read_digest, read_json, read_time, timestamp};
+use crate::db::unreadable::{SkippedRows, read_readable_rows};
 use crate::db::{Database, Error};
 
 /// An entry's time of last use is updated only once it is this far behind, so that most reads cause no write.
@@ -68,6 +69,7 @@ impl LedgerRead {
         Ok(())
     }
 
+    /// Call this before parsing the entry, so that one which only a later version can read is not pruned while in use.
     fn note_use(&mut self, key: Digest, row: &AnyRow, now: Timestamp) -> Result<(), Error> {
         let used_at: i64 = row.try_get("used_at")?;
         if used_at < millis_before(now, LAST_USE_PRECISION) {
@@ -83,13 +85,18 @@ impl Database {
         let mut read = LedgerRead::default();
         let sql = "SELECT key, kind, endpoint, account, scope, lapses_at, renewals, used_at FROM facts
             WHERE key IN (SELECT unhex(value->>0) FROM json_each($1)) ORDER BY recorded_at, kind";
+        let mut skipped = SkippedRows::in_table("facts");
         for row in self.fetch_by_keys(sql, &query.values).await? {
-            read.add_fact(&row, now)?;
+            skipped.keep_readable(read.add_fact(&row, now));
         }
+        skipped.warn();
+
         let sql = "SELECT key, trail, used_at FROM trails WHERE key IN (SELECT unhex(value->>0) FROM json_each($1))";
+        let mut skipped = SkippedRows::in_table("trails");
         for row in self.fetch_by_keys(sql, &query.reasoning).await? {
-            read.add_reasoning(&row, now)?;
+            skipped.keep_readable(read.add_reasoning(&row, now));
         }
+        skipped.warn();
         Ok(read)
     }
 
@@ -172,7 +179,7 @@ impl Database {
     pub async fn refusals(&mut self, thread: Option<&str>) -> Result<Vec<StoredMark>, Error> {
         let sql = "SELECT * FROM facts WHERE kind = 'refused' AND ($1 IS NULL OR thread = $1) ORDER BY recorded_at";
         let rows = sqlx::query(sql).bind(thread).fetch_all(&mut self.connection).await?;
-        rows.iter().map(read_stored_mark).collect()
+        Ok(read_readable_rows("facts", &rows, read_stored_mark))
     }
 
     /// Counts the entries other than marks that were made in `thread`, or in any thread.
@@ -183,7 +190,7 @@ impl Database {
                 WHERE $1 IS NULL OR thread = $1 GROUP BY provider
             ORDER BY 1, 2, 3";
         let rows = sqlx::query(sql).bind(thread).fetch_all(&mut self.connection).await?;
-        rows.iter().map(read_ledger_count).collect()
+        Ok(read_readable_rows("facts", &rows, read_ledger_count))
     }
 
     /// Deletes the marks that were made in `thread`, or in any thread, and returns how many. A running proxy notices at
@@ -238,11 +245,15 @@ fn format_scope(scope: &Scope) -> String {
     }
 }
 
+/// Returns `None` for a kind of scope that this version does not know.
 fn parse_scope(text: &str) -> Option<Scope> {
-    match text.split_once(':') {
-        None => Some(Scope::Everywhere),
-        Some(("thread", thread)) => Some(Scope::Thread(thread.to_owned())),
-        Some((_, hex)) => Some(Scope::Content(Digest(blake3::Hash::from_hex(hex).ok()?.into()))),
+    if text.is_empty() {
+        return Some(Scope::Everywhere);
+    }
+    match text.split_once(':')? {
+        ("thread", thread) => Some(Scope::Thread(thread.to_owned())),
+        ("content", hex) => Some(Scope::Content(Digest(blake3::Hash::from_hex(hex).ok()?.into()))),
+        _ => None,
     }
 }
 

@@ -10,7 +10,11 @@ use sqlx::{Any, AnyConnection, Arguments, AssertSqlSafe, Encode, Row, Type};
 use super::{key_usage, latest, threads, totals};
 use crate::db::batch::json_batch;
 use crate::db::columns::{millis_before, read_json};
+use crate::db::unreadable::SkippedRows;
 use crate::db::{Database, DatabaseLock, Error};
+
+/// How many rows to read at least, once a page has turned out to have unreadable rows.
+const REFILL_ROWS: usize = 256;
 
 /// One row of the request log.
 #[derive(Debug, Clone)]
@@ -51,7 +55,8 @@ impl Database {
     /// `max_rows`.
     pub async fn append(&mut self, records: &[LogRecord], max_rows: u64) -> Result<(), Error> {
         let mut transaction = self.begin(DatabaseLock::Log).await?;
-        add(&mut transaction, records, max_rows).await?;
+        let documents = records.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
+        add(&mut transaction, records, &documents, max_rows).await?;
         Ok(transaction.commit().await?)
     }
 
@@ -63,9 +68,30 @@ impl Database {
     }
 
     /// Returns the last `limit` requests that match `filter`, the latest first.
+    ///
+    /// Unreadable rows do not count towards `limit`, so a shorter result always means that no older request matches.
     pub async fn requests(&mut self, filter: &Filter, limit: u32) -> Result<Vec<Logged>, Error> {
-        let filter = self.split_provider_from_model(filter).await?;
-        self.fetch_requests(&filter, limit).await?.iter().map(read_request).collect()
+        let limit = limit as usize;
+        let mut filter = self.split_provider_from_model(filter).await?;
+        let mut skipped = SkippedRows::in_table("requests");
+        let mut requests = Vec::new();
+        let mut batch_size = limit;
+        while requests.len() < limit {
+            let rows = self.fetch_requests(&filter, batch_size).await?;
+            for row in &rows {
+                if requests.len() == limit {
+                    break;
+                }
+                requests.extend(skipped.keep_readable(read_request(row)));
+                filter.before = Some(row.try_get("seq")?);
+            }
+            if rows.len() < batch_size {
+                break;
+            }
+            batch_size = REFILL_ROWS.max(limit - requests.len());
+        }
+        skipped.warn();
+        Ok(requests)
     }
 
     /// Returns `filter` with a `provider/model` split into its two fields.
@@ -86,7 +112,7 @@ impl Database {
         Ok(split)
     }
 
-    async fn fetch_requests(&mut self, filter: &Filter, limit: u32) -> Result<Vec<AnyRow>, Error> {
+    async fn fetch_requests(&mut self, filter: &Filter, limit: usize) -> Result<Vec<AnyRow>, Error> {
         let WhereClause { sql: conditions, arguments } = WhereClause::for_filter(filter)?;
         let sql = format!("SELECT seq, record FROM requests WHERE true{conditions} ORDER BY seq DESC LIMIT {limit}");
         Ok(sqlx::query_with(AssertSqlSafe(sql), arguments).fetch_all(&mut self.connection).await?)
@@ -149,9 +175,16 @@ fn read_request(row: &AnyRow) -> Result<Logged, Error> {
 }
 
 /// Does the work of [`Database::append`] inside the caller's transaction, which must hold [`DatabaseLock::Log`].
-pub(super) async fn add(connection: &mut AnyConnection, records: &[LogRecord], max_rows: u64) -> Result<(), Error> {
+///
+/// `documents` has the JSON to store for each record. It may have fields that this version does not know.
+pub(super) async fn add(
+    connection: &mut AnyConnection,
+    records: &[LogRecord],
+    documents: &[String],
+    max_rows: u64,
+) -> Result<(), Error> {
     let mut rows = Vec::with_capacity(records.len());
-    for record in records {
+    for (record, document) in records.iter().zip(documents) {
         rows.push((
             &record.id,
             record.started_at.as_millisecond(),
@@ -161,7 +194,7 @@ pub(super) async fn add(connection: &mut AnyConnection, records: &[LogRecord], m
             u8::from(record.outcome == Outcome::Failed),
             u8::from(record.send_count > 1),
             record.client_key.as_deref().unwrap_or_default(),
-            serde_json::to_string(record)?,
+            document,
         ));
     }
     let sql = "INSERT INTO requests (id, started_at, thread, provider, model, failed, resent, client, record)

@@ -12,6 +12,7 @@ use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
 use crate::db::batch::json_batch;
 use crate::db::columns::{millis_before, read_time};
+use crate::db::unreadable::read_readable_rows;
 use crate::db::{Database, Error};
 
 /// The most threads that one call returns. The least recently active are left out.
@@ -36,13 +37,13 @@ impl Database {
     pub async fn recent_threads(&mut self, limit: u32) -> Result<Vec<StoredThread>, Error> {
         let sql = families_sql("SELECT id FROM threads ORDER BY last_at DESC LIMIT $1");
         let rows = sqlx::query(sql).bind(i64::from(limit)).fetch_all(&mut self.connection).await?;
-        rows.iter().map(read_thread).collect()
+        Ok(read_readable_rows("threads", &rows, read_thread))
     }
 
     /// Returns the family of the thread `id`, the latest thread first.
     pub async fn family(&mut self, id: &str) -> Result<Vec<StoredThread>, Error> {
         let rows = sqlx::query(families_sql("$1")).bind(id).fetch_all(&mut self.connection).await?;
-        rows.iter().map(read_thread).collect()
+        Ok(read_readable_rows("threads", &rows, read_thread))
     }
 
     /// Returns `suffix` if it is a thread's whole id, or else the id of the latest thread that ends with it.

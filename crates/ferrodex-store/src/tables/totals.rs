@@ -15,6 +15,7 @@ use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
 use crate::db::batch::json_batch;
 use crate::db::columns::{read_count, read_time, timestamp};
+use crate::db::unreadable::read_readable_rows;
 use crate::db::{Database, Error};
 
 const MILLIS_PER_HOUR: i64 = 3_600_000;
@@ -140,7 +141,7 @@ impl Database {
             query = query.bind(json_batch(threads.iter().map(|thread| (thread,)))?);
         }
         let rows = query.fetch_all(&mut self.connection).await?;
-        let parts: Vec<Group> = rows.iter().map(|row| read_group(row, dimensions, &zone)).collect::<Result<_, _>>()?;
+        let parts = read_readable_rows("totals", &rows, |row| read_group(row, dimensions, &zone));
         Ok(merge_by_labels(parts))
     }
 }

@@ -106,3 +106,27 @@ async fn the_real_clients_connect_over_tls_and_spend_as_their_key() {
     let usage = usage(&team).await;
     assert_eq!(json!([usage[0]["key"], usage[0]["cost"], usage[1]]), json!(["a", 1.0, null]));
 }
+
+#[tokio::test]
+async fn unreadable_log_rows_are_skipped_with_one_warning_that_does_not_quote_them() {
+    let Some(server) = Postgres::common() else { return };
+    let team = team_with(&server.database(), |_| {}).await;
+    let caller = team.at(0, &team.issue("a", &[]).await);
+    for _ in 0..3 {
+        caller.turn(Transport::Sse, "chat/m", &[user("Go.")]).await.ok();
+    }
+    assert_eq!(usage(&team).await[0]["requests"], 3);
+    server.sql(&team.url, r#"UPDATE requests SET record = '{"status": "CONTENT"}' WHERE seq > 1"#);
+
+    let logs = team.rig.run(&["logs", "--json", "--limit", "1"]).await.ok();
+    assert_eq!(logs.json().as_array().unwrap().len(), 1);
+    let printed = logs.printed();
+    assert!(printed.matches("skipped 2 unreadable rows").count() == 1 && !printed.contains("CONTENT"), "{printed}");
+
+    let admin = Caller::bare(&team.origin(1)).header("authorization", &format!("Bearer {ADMIN_TOKEN}"));
+    assert!(admin.get("/requests").await.body.contains("/requests/1"));
+    assert_eq!(admin.get("/requests/2").await.status, 404);
+    for path in ["/", "/threads", &format!("/threads/one?id={}", Rig::THREAD)] {
+        assert_eq!(admin.get(path).await.status, 200, "{path}");
+    }
+}
