@@ -1,51 +1,58 @@
-// Keeps a page live, and sends its forms. The server draws all markup; nothing here builds any from text.
+// Keeps a dashboard page up to date, and submits its forms. The server renders all markup, and this script never builds
+// markup from text. An element with `data-live` is a live region: it is replaced whenever the server's version changes.
 
 const REFRESH_MS = 1500;
-const TOKEN = "ferrodex-admin-token";
+const TOKEN_STORAGE_KEY = "ferrodex-admin-token";
 
 const main = document.querySelector("main");
 const pulse = document.querySelector("#pulse");
 const notice = document.querySelector("#notice");
 
-/** The markup that each live region was last given, by its id. */
-const drawn = new Map();
-let latestDraw = 0;
+/** The markup that the server last sent for each live region, by id. */
+const lastMarkup = new Map();
+/** Counts refreshes, so that a slow response cannot overwrite a later one. */
+let latestRefresh = 0;
 let noticeTimer = 0;
 
 /**
- * The token is kept in local storage, which belongs to this port alone. A cookie would go to every local server.
+ * Sends a request with the admin token, if this browser has one. The token is in local storage, which is private to this
+ * port. A cookie would be sent to every server on this host.
  * @param {string} url
  * @param {string} [method]
  * @param {object} [body]
  * @returns {Promise<Response>}
  */
-async function call(url, method = "GET", body = undefined) {
-  const token = localStorage.getItem(TOKEN);
+async function request(url, method = "GET", body = undefined) {
+  const token = localStorage.getItem(TOKEN_STORAGE_KEY);
   const headers = { ...(token && { authorization: `Bearer ${token}` }), ...(body && { "content-type": "application/json" }) };
   const response = await fetch(url, { method, headers, body: JSON.stringify(body) });
-  if (response.status === 401 && url !== "/api/session") keepToken(null);
+  if (response.status === 401 && url !== "/api/session") setToken(null);
   return response;
 }
 
-/** @param {string | null} token */
-function keepToken(token) {
-  if (token) localStorage.setItem(TOKEN, token);
-  else localStorage.removeItem(TOKEN);
+/**
+ * Stores the admin token, or with `null` signs this browser out.
+ * @param {string | null} token
+ */
+function setToken(token) {
+  if (token) localStorage.setItem(TOKEN_STORAGE_KEY, token);
+  else localStorage.removeItem(TOKEN_STORAGE_KEY);
   document.body.classList.toggle("is-signed-out", !token);
 }
 
 /**
+ * Shows a message for a while. An error stays for longer.
  * @param {string} message
  * @param {boolean} ok
  */
-function tell(message, ok) {
+function showNotice(message, ok) {
   notice.textContent = message;
   notice.className = ok ? "good" : "bad";
   clearTimeout(noticeTimer);
   noticeTimer = setTimeout(() => notice.replaceChildren(), ok ? 5000 : 20000);
 }
 
-/** Trades the ticket of a link from `ferrodex dashboard` for the admin token. */
+/** Exchanges the ticket in a link from `ferrodex dashboard` for the admin token. */
 async function signIn() {
   const ticket = new URLSearchParams(location.hash.slice(1)).get("ticket");
   if (!ticket) return;
@@ -55,34 +62,35 @@ async function signIn() {
 
 /** @param {string} ticket */
 async function redeem(ticket) {
-  const answer = await (await call("/api/session", "POST", { ticket })).json();
-  if (answer.token) keepToken(answer.token);
-  else if (!localStorage.getItem(TOKEN)) tell(answer.error.message, false);
+  const answer = await (await request("/api/session", "POST", { ticket })).json();
+  if (answer.token) setToken(answer.token);
+  else if (!localStorage.getItem(TOKEN_STORAGE_KEY)) showNotice(answer.error.message, false);
 }
 
 /**
  * Fetches this page again, and replaces the live regions that changed.
- * @param {boolean} [whole] Replace everything, forms too.
+ * @param {boolean} [replaceAll] Whether to replace the whole page, including its forms.
  */
-async function redraw(whole = false) {
-  const draw = ++latestDraw;
-  const response = await call(location.pathname + location.search);
+async function refresh(replaceAll = false) {
+  const thisRefresh = ++latestRefresh;
+  const response = await request(location.pathname + location.search);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   const fresh = page.querySelector("main");
-  if (!fresh || (draw !== latestDraw && !whole)) return;
+  if (!fresh || (thisRefresh !== latestRefresh && !replaceAll)) return;
   const regions = [...fresh.querySelectorAll("[data-live]")];
   const focusedLink = main.contains(document.activeElement) && document.activeElement.getAttribute("href");
-  if (whole || Boolean(page.querySelector("#trouble")) !== Boolean(main.querySelector("#trouble"))) {
-    regions.forEach((region) => drawn.set(region.id, region.outerHTML));
+  const errorPageChanged = Boolean(page.querySelector("#error-page")) !== Boolean(main.querySelector("#error-page"));
+  if (replaceAll || errorPageChanged) {
+    regions.forEach((region) => lastMarkup.set(region.id, region.outerHTML));
     document.title = page.title;
     main.replaceChildren(...fresh.childNodes);
   } else {
-    for (const region of regions.filter((region) => drawn.get(region.id) !== region.outerHTML)) {
+    for (const region of regions.filter((region) => lastMarkup.get(region.id) !== region.outerHTML)) {
       const shown = document.getElementById(region.id);
       const selection = getSelection();
-      // Text that is being copied stays until it is let go.
+      // Replacing a region would clear a selection in it, so it waits while the user is copying text.
       if (!shown || (!selection.isCollapsed && selection.containsNode(shown, true))) continue;
-      drawn.set(region.id, region.outerHTML);
+      lastMarkup.set(region.id, region.outerHTML);
       shown.replaceWith(region);
     }
   }
@@ -91,18 +99,19 @@ async function redraw(whole = false) {
   }
 }
 
-async function keepLive() {
+/** Refreshes the page while it is visible, and shows in the header whether the server answers. */
+async function refreshPeriodically() {
   if (!document.hidden && main.querySelector("[data-live]")) {
-    const isReached = await redraw().then(() => true, () => false);
-    const words = isReached ? "Live" : "ferrodex does not answer";
-    pulse.className = `state ${isReached ? "good" : "bad"}`;
-    if (pulse.textContent !== words) pulse.textContent = words;
+    const isReachable = await refresh().then(() => true, () => false);
+    const label = isReachable ? "Live" : "ferrodex does not answer";
+    pulse.className = `state ${isReachable ? "good" : "bad"}`;
+    if (pulse.textContent !== label) pulse.textContent = label;
   }
-  setTimeout(keepLive, REFRESH_MS);
+  setTimeout(refreshPeriodically, REFRESH_MS);
 }
 
 /**
- * Ticked boxes and the lines of a text area make lists. An empty field is left out.
+ * Builds the JSON body of a form. Checkboxes and the lines of a text area become arrays. Empty fields are left out.
  * @param {HTMLFormElement} form
  * @returns {object}
  */
@@ -110,49 +119,64 @@ function bodyOf(form) {
   const body = JSON.parse(form.dataset.body ?? "{}");
   for (const field of form.querySelectorAll("[name]:not([data-path], :disabled)")) {
     const value = field.value.trim();
-    if (field.type === "checkbox") (body[field.name] ??= []).push(...(field.checked ? [field.value] : []));
-    else if (field.type === "textarea") body[field.name] = value.split(/\s*[\n,]\s*/).filter(Boolean);
-    else if (value) body[field.name] = value;
+    if (field.type === "checkbox") {
+      body[field.name] ??= [];
+      if (field.checked) body[field.name].push(field.value);
+    } else if (field.type === "textarea") {
+      body[field.name] = value.split(/\s*[\n,]\s*/).filter(Boolean);
+    } else if (value) {
+      body[field.name] = value;
+    }
   }
   return body;
 }
 
-/** @param {HTMLFormElement} form */
-async function send(form) {
+/**
+ * Submits a form to the API. `data-call` gives the method, and a field with `data-path` is appended to the URL.
+ * @param {HTMLFormElement} form
+ */
+async function submitForm(form) {
   if (form.ariaBusy || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
   const url = form.getAttribute("action") + encodeURIComponent(form.querySelector("[data-path]")?.value.trim() ?? "");
   form.ariaBusy = "true";
   try {
-    const response = await call(url, form.dataset.call, bodyOf(form));
+    const response = await request(url, form.dataset.call, bodyOf(form));
     const answer = await response.json();
     if (response.ok && !url.endsWith("/test")) {
-      await redraw(true);
+      await refresh(true);
       main.focus({ preventScroll: true });
     }
-    tell(answer.message ?? answer.error.message, answer.ok);
+    showNotice(answer.message ?? answer.error.message, answer.ok);
   } catch {
-    tell("ferrodex does not answer. Is it still running?", false);
+    showNotice("ferrodex does not answer. Is it still running?", false);
   } finally {
     form.ariaBusy = null;
   }
 }
 
-/** @param {HTMLFormElement} form */
-function filter(form) {
+/**
+ * Puts the filters of a form into the URL, and refreshes the page.
+ * @param {HTMLFormElement} form
+ */
+function applyFilters(form) {
   const given = [...new FormData(form)].filter(([, value]) => value);
   history.replaceState(null, "", `${location.pathname}?${new URLSearchParams(given)}`);
-  redraw();
+  refresh();
 }
 
 /**
- * A preset brings its own name and protocol, and its address unless a part of that is the user's to fill in.
+ * Adapts the form to a preset. A preset fixes the name and the protocol. It also supplies the URL, unless that has a
+ * placeholder such as `{region}` for the user to fill in.
  * @param {HTMLSelectElement} select
  */
 function choosePreset(select) {
   const { url } = select.selectedOptions[0].dataset;
   const { name, baseUrl, adapter } = select.form.elements;
   name.value = select.value;
-  name.readOnly = adapter.disabled = adapter.parentElement.hidden = Boolean(url);
+  const isPreset = Boolean(url);
+  name.readOnly = isPreset;
+  adapter.disabled = isPreset;
+  adapter.parentElement.hidden = isPreset;
   baseUrl.placeholder = url ?? "https://host/v1";
   baseUrl.value = url?.includes("{") ? url : "";
   baseUrl.required = !url || url.includes("{");
@@ -160,18 +184,18 @@ function choosePreset(select) {
 
 document.addEventListener("submit", (event) => {
   event.preventDefault();
-  if (event.target.dataset.call) send(event.target);
-  else if (event.target.id === "sign-in") redeem(bodyOf(event.target).ticket).then(() => redraw());
-  else filter(event.target);
+  if (event.target.dataset.call) submitForm(event.target);
+  else if (event.target.id === "sign-in") redeem(bodyOf(event.target).ticket).then(() => refresh());
+  else applyFilters(event.target);
 });
 
 document.addEventListener("change", ({ target }) => {
-  if (target.matches("[data-filter] select")) filter(target.form);
+  if (target.matches("[data-filter] select")) applyFilters(target.form);
   if (target.matches("[data-presets]")) choosePreset(target);
 });
 
 document.addEventListener("input", ({ target }) => {
-  if (target.matches("[data-filter] input")) filter(target.form);
+  if (target.matches("[data-filter] input")) applyFilters(target.form);
   if (target.matches("[data-find]")) {
     for (const choice of target.form.querySelectorAll(".choices label")) {
       choice.hidden = !choice.textContent.toLowerCase().includes(target.value.trim().toLowerCase());
@@ -192,6 +216,6 @@ addEventListener("hashchange", signIn);
 
 const section = `/${location.pathname.split("/")[1]}`;
 document.querySelector(`.top nav [href="${CSS.escape(section)}"]`)?.setAttribute("aria-current", "page");
-main.querySelectorAll("[data-live]").forEach((region) => drawn.set(region.id, region.outerHTML));
-keepToken(localStorage.getItem(TOKEN));
-signIn().finally(keepLive);
+main.querySelectorAll("[data-live]").forEach((region) => lastMarkup.set(region.id, region.outerHTML));
+setToken(localStorage.getItem(TOKEN_STORAGE_KEY));
+signIn().finally(refreshPeriodically);

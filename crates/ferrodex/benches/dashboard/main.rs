@@ -1,9 +1,10 @@
-//! How the dashboard's pages hold up as the log grows, and what they look like.
+//! Measures how the dashboard's pages slow down as the log grows, and takes screenshots of them.
 //!
 //! - `cargo bench --bench dashboard` times each page of the real binary with 10,000 and with 1,000,000 log rows, and
 //!   fails if one takes more than three times as long.
-//! - `cargo bench --bench dashboard -- screenshots FOLDER` saves each page empty and busy; light, dark and narrow.
-#![expect(clippy::unwrap_used, clippy::print_stdout, reason = "a benchmark prints, and ends at its first fault")]
+//! - `cargo bench --bench dashboard -- screenshots FOLDER` saves each page with an empty and a full log, in a light,
+//!   a dark and a narrow window.
+#![expect(clippy::unwrap_used, clippy::print_stdout, reason = "a benchmark prints, and stops at its first error")]
 
 mod sample;
 
@@ -27,8 +28,8 @@ async fn main() -> ExitCode {
     }
 }
 
-/// A running proxy whose log has `rows` requests.
-async fn proxy(rows: u64) -> Rig {
+/// Starts a proxy whose log has `rows` requests.
+async fn start_proxy(rows: u64) -> Rig {
     let mut rig = Rig::new(env!("CARGO_BIN_EXE_ferrodex")).await;
     let native = rig.config["providers"]["openai"].take();
     rig.config["providers"] = json!({"openai": native});
@@ -41,19 +42,20 @@ async fn proxy(rows: u64) -> Rig {
     }
     rig.write_config();
     rig.start_as(&[if rows > 0 { "start" } else { "serve" }, "--port", "0"]).await;
-    let terms: [&[&str]; 4] = [
+    let key_flags: [&[&str]; 4] = [
         &["--monthly-budget", "200"],
         &[],
         &["--models", "deepseek/*,ollama/qwen3-coder", "--rpm", "60", "--daily-budget", "0.5"],
         &["--expires", "45d"],
     ];
-    for (name, terms) in sample::KEYS.into_iter().zip(terms).filter(|_| rows > 0) {
-        rig.run(&[&["key", "create", name], terms].concat()).await.ok();
+    for (name, key_flags) in sample::KEYS.into_iter().zip(key_flags).filter(|_| rows > 0) {
+        rig.run(&[&["key", "create", name], key_flags].concat()).await.ok();
     }
     sample::fill(&rig.home().join("ferrodex.db"), rows).await;
     rig
 }
 
+/// Returns the name and the path of each page to time, for a log of `rows` requests.
 fn pages(rows: u64) -> [(&'static str, String); 14] {
     let thread = sample::thread(rows - 100, 0);
     [
@@ -74,13 +76,14 @@ fn pages(rows: u64) -> [(&'static str, String); 14] {
     ]
 }
 
+/// Prints the median time of each page with the small and the large log.
 async fn compare() -> ExitCode {
-    let rigs = [proxy(ROWS[0]).await, proxy(ROWS[1]).await];
+    let rigs = [start_proxy(ROWS[0]).await, start_proxy(ROWS[1]).await];
     println!("| Page | 10,000 rows | 1,000,000 rows | Ratio |\n|---|--:|--:|--:|");
     let mut worst: f64 = 0.0;
     for ((name, small), (_, large)) in pages(ROWS[0]).into_iter().zip(pages(ROWS[1])) {
         let mut times: [Vec<Duration>; 2] = Default::default();
-        // In turns, so that a busy moment of the machine falls on both.
+        // The two proxies are timed alternately, so that a busy moment of the machine affects both.
         for _ in 0..ROUNDS {
             for ((rig, path), times) in rigs.iter().zip([&small, &large]).zip(&mut times) {
                 let began = Instant::now();
@@ -92,14 +95,14 @@ async fn compare() -> ExitCode {
         println!("| {name} | {small:.1} ms | {large:.1} ms | {:.2} |", large / small);
         worst = worst.max(large / small);
     }
-    ExitCode::from(u8::from(worst > MAX_RATIO))
+    if worst > MAX_RATIO { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
 async fn screenshots(folder: &Path) -> ExitCode {
     let browser = Browser::start().await.expect("install Chromium and its chromedriver");
     std::fs::create_dir_all(folder).unwrap();
     for (state, rows) in [("empty", 0), ("busy", ROWS[0])] {
-        let rig = proxy(rows).await;
+        let rig = start_proxy(rows).await;
         browser.open(rig.run(&["dashboard", "--no-open"]).await.ok().stdout.trim()).await;
         browser.sees("Live").await;
         let mut pages =

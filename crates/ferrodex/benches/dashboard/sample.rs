@@ -1,4 +1,4 @@
-//! Made-up traffic: thirty days of threads with sub-agents, on five models, with a few failures and repairs.
+//! Generates sample traffic: thirty days of threads with sub-agents, on five models, with a few failures and repairs.
 
 use std::path::Path;
 
@@ -18,7 +18,7 @@ const FAMILY_TURNS: u64 = 60;
 const AGENTS: [&str; 3] = ["/root", "/root/explorer", "/root/reviewer"];
 pub(crate) const KEYS: [&str; 4] = ["laptop", "desktop", "ci", "nightly-review"];
 
-/// Each with its dollars for a million input tokens.
+/// Each provider and model, with its price in dollars for a million input tokens.
 pub(crate) const MODELS: [(&str, &str, Option<f64>); 5] = [
     ("openai", "gpt-5.6-sol", None),
     ("anthropic", "claude-sonnet-4-5", Some(3.0)),
@@ -30,23 +30,24 @@ pub(crate) const MODELS: [(&str, &str, Option<f64>); 5] = [
 /// Logs `rows` requests in the database at `file`, the last of them just now.
 pub(crate) async fn fill(file: &Path, rows: u64) {
     let mut database = Database::open(&Location::File(file.to_owned())).await.unwrap();
-    let (mut rng, now) = (Rng::with_seed(8), Timestamp::now());
+    let mut rng = Rng::with_seed(8);
+    let now = Timestamp::now();
     let mut batch = Vec::new();
-    for n in 0..rows {
-        let days = DAYS * (1.0 - (n + 1) as f64 / rows as f64);
+    for row in 0..rows {
+        let days = DAYS * (1.0 - (row + 1) as f64 / rows as f64);
         // Some hours and days are busier than others.
         let wave = |per_day: f64, depth: f64| depth * (days * per_day * std::f64::consts::TAU).sin() / (per_day * 6.3);
         let age =
             SignedDuration::from_secs_f64((days + wave(1.0, -0.5) + wave(4.3, 0.22) + wave(0.14, 0.25)) * 86_400.0);
-        batch.push(request(n, now - age - SignedDuration::from_secs(20), &mut rng));
-        if batch.len() == 5000 || n + 1 == rows {
+        batch.push(request(row, now - age - SignedDuration::from_secs(20), &mut rng));
+        if batch.len() == 5000 || row + 1 == rows {
             database.append(&std::mem::take(&mut batch), rows).await.unwrap();
         }
     }
     database.close().await;
 }
 
-/// The id of a family's parent (0) or of one of its sub-agents.
+/// Returns a thread id in the family that made request number `row`. Agent 0 is the parent, and the rest are sub-agents.
 pub(crate) fn thread(row: u64, agent: usize) -> String {
     let family = row / FAMILY_TURNS;
     format!(
@@ -56,8 +57,9 @@ pub(crate) fn thread(row: u64, agent: usize) -> String {
     )
 }
 
-fn request(n: u64, started_at: Timestamp, rng: &mut Rng) -> LogRecord {
-    let (family, turn) = ((n / FAMILY_TURNS) as usize, n % FAMILY_TURNS);
+fn request(row: u64, started_at: Timestamp, rng: &mut Rng) -> LogRecord {
+    let family = (row / FAMILY_TURNS) as usize;
+    let turn = row % FAMILY_TURNS;
     let agent = if turn < 5 || rng.bool() { 0 } else { rng.usize(..=family % 3) };
     let (provider, model, price) = MODELS[match agent {
         0 if turn < 35 || family % 4 == 0 => 0,
@@ -65,7 +67,8 @@ fn request(n: u64, started_at: Timestamp, rng: &mut Rng) -> LogRecord {
         agent => 1 + (family + agent) % 4,
     }];
     let input = 12_000 + turn * 1500 + rng.u64(..4000);
-    let (cached, output) = (if rng.u8(..8) == 0 { 0 } else { input * rng.u64(80..99) / 100 }, rng.u64(60..1800));
+    let cached = if rng.u8(..8) == 0 { 0 } else { input * rng.u64(80..99) / 100 };
+    let output = rng.u64(60..1800);
     let first_output_ms = rng.u64(350..900) + if cached == 0 { rng.u64(..4000) } else { 0 };
     let window = |minutes, used_percent, left| Window {
         minutes,
@@ -73,12 +76,11 @@ fn request(n: u64, started_at: Timestamp, rng: &mut Rng) -> LogRecord {
         resets_at: Some(started_at + SignedDuration::from_mins(left)),
     };
     let transport = if provider == "openai" { Transport::Websocket } else { Transport::Http };
-    let (reason, outcome) = (SendReason::First, Outcome::Completed);
-    let (provider, model) = (provider.to_owned(), model.to_owned());
+    let outcome = Outcome::Completed;
     let send = SendRecord {
-        reason,
-        provider,
-        model,
+        reason: SendReason::First,
+        provider: provider.to_owned(),
+        model: model.to_owned(),
         key: None,
         transport,
         at_ms: 0,
@@ -90,8 +92,8 @@ fn request(n: u64, started_at: Timestamp, rng: &mut Rng) -> LogRecord {
     let mut record = LogRecord {
         id: format!("req_fdx{:028x}", rng.u128(..1 << 112)),
         started_at,
-        thread: thread(n, agent),
-        parent_thread: (agent > 0).then(|| thread(n, 0)),
+        thread: thread(row, agent),
+        parent_thread: (agent > 0).then(|| thread(row, 0)),
         agent: Some(AGENTS[agent].to_owned()),
         client_key: Some(KEYS[family % KEYS.len()].to_owned()),
         usage_estimated: false,
@@ -131,21 +133,31 @@ fn request(n: u64, started_at: Timestamp, rng: &mut Rng) -> LogRecord {
     record
 }
 
+/// Changes `record` into a request whose first send was rejected and whose second succeeded.
 fn repair(record: &mut LogRecord) {
     let message = "Encrypted function output content could not be decrypted or decoded.".to_owned();
     let again = SendRecord { reason: SendReason::OpaqueBlobRejection, at_ms: 310, ..record.sends[0].clone() };
     let first = &mut record.sends[0];
-    (first.outcome, first.marked) = (Outcome::Failed, 1);
+    first.outcome = Outcome::Failed;
+    first.marked = 1;
     first.error = Some(LoggedError { kind: FailureKind::Rejected, status: Some(400), message });
-    (record.send_count, record.recovery_kinds) = (2, vec![again.reason]);
+    record.send_count = 2;
+    record.recovery_kinds = vec![again.reason];
     record.sends.push(again);
     record.losses.push(Loss { what: "message part withheld".to_owned(), count: 1 });
 }
 
+/// Changes `record` into a request whose only send failed.
 fn fail(record: &mut LogRecord, kind: FailureKind, status: u16, message: &str) {
     let error = Some(LoggedError { kind, status: Some(status), message: message.to_owned() });
-    (record.sends[0].outcome, record.sends[0].error) = (Outcome::Failed, error.clone());
-    (record.outcome, record.status, record.error, record.duration_ms) = (Outcome::Failed, status, error, 420);
-    (record.usage, record.cost, record.first_output_ms, record.withheld) =
-        (None, None, None, Some(NoRetryReason::BudgetSpent));
+    record.sends[0].outcome = Outcome::Failed;
+    record.sends[0].error = error.clone();
+    record.outcome = Outcome::Failed;
+    record.status = status;
+    record.error = error;
+    record.duration_ms = 420;
+    record.usage = None;
+    record.cost = None;
+    record.first_output_ms = None;
+    record.withheld = Some(NoRetryReason::BudgetSpent);
 }

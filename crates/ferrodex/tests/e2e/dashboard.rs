@@ -11,43 +11,46 @@ use crate::{idle_rig, rig, rig_with};
 
 const PAGES: [&str; 5] = ["/", "/requests", "/threads", "/keys", "/providers"];
 
-async fn link(rig: &Rig) -> String {
+/// Returns a new sign-in link.
+async fn sign_in_link(rig: &Rig) -> String {
     rig.run(&["dashboard", "--no-open"]).await.ok().stdout.trim().to_owned()
 }
 
-fn visitor(rig: &Rig) -> Caller {
+fn anonymous(rig: &Rig) -> Caller {
     Caller::bare(rig.origin()).header("content-type", "application/json")
 }
 
+/// Signs in with a new ticket, and returns a caller that sends the admin token.
 async fn admin(rig: &Rig) -> Caller {
-    let ticket = json!({"ticket": link(rig).await.split_once("#ticket=").unwrap().1}).to_string();
-    let token = visitor(rig).post("/api/session", ticket.clone()).await.json()["token"].take();
-    assert_eq!(visitor(rig).post("/api/session", ticket).await.status, 401, "a ticket works once");
-    visitor(rig).header("authorization", &format!("Bearer {}", token.as_str().unwrap()))
+    let ticket = json!({"ticket": sign_in_link(rig).await.split_once("#ticket=").unwrap().1}).to_string();
+    let token = anonymous(rig).post("/api/session", ticket.clone()).await.json()["token"].take();
+    assert_eq!(anonymous(rig).post("/api/session", ticket).await.status, 401, "a ticket works once");
+    anonymous(rig).header("authorization", &format!("Bearer {}", token.as_str().unwrap()))
 }
 
-fn saved(rig: &Rig) -> Value {
+fn saved_config(rig: &Rig) -> Value {
     serde_json::from_slice(&fs::read(rig.home().join("config.json")).unwrap()).unwrap()
 }
 
 #[tokio::test]
 async fn a_change_needs_the_token_and_the_same_origin_and_a_valid_result() {
     let rig = rig_with(|config| config["corsAllowOrigins"] = json!(["http://app.example"])).await;
-    let (path, body) = ("/api/providers/new", rig.backup.provider("sk-new", "m"));
-    let body = json!({"adapter": body["adapter"], "baseUrl": body["baseUrl"], "apiKey": "sk-new"}).to_string();
-    assert_eq!(visitor(&rig).header("authorization", "Bearer ").post(path, body.clone()).await.status, 401);
+    let path = "/api/providers/new";
+    let provider = rig.backup.provider("sk-new", "m");
+    let body = json!({"adapter": provider["adapter"], "baseUrl": provider["baseUrl"], "apiKey": "sk-new"}).to_string();
+    assert_eq!(anonymous(&rig).header("authorization", "Bearer ").post(path, body.clone()).await.status, 401);
     let admin = admin(&rig).await;
-    assert_eq!(visitor(&rig).post("/api/session", r#"{"ticket":""}"#).await.status, 401);
-    assert_eq!(visitor(&rig).header("authorization", "Bearer wrong").post(path, body.clone()).await.status, 401);
+    assert_eq!(anonymous(&rig).post("/api/session", r#"{"ticket":""}"#).await.status, 401);
+    assert_eq!(anonymous(&rig).header("authorization", "Bearer wrong").post(path, body.clone()).await.status, 401);
     let allowed_elsewhere = admin.clone().header("origin", "http://app.example");
     assert_eq!(allowed_elsewhere.post(path, body.clone()).await.status, 403);
     assert_eq!(allowed_elsewhere.get("/requests").await.status, 403);
     let invalid = admin.post(path, r#"{"adapter":"openai-chat","baseUrl":"nowhere"}"#).await;
     assert!(invalid.status == 400 && invalid.body.contains("baseUrl"), "{}", invalid.body);
-    assert_eq!(saved(&rig), rig.config);
+    assert_eq!(saved_config(&rig), rig.config);
 
     assert_eq!(admin.clone().header("origin", rig.origin()).post(path, body).await.status, 200);
-    assert_eq!(saved(&rig)["providers"]["new"]["apiKey"], "sk-new");
+    assert_eq!(saved_config(&rig)["providers"]["new"]["apiKey"], "sk-new");
     fs::remove_file(rig.home().join("admin-token")).unwrap();
     assert_eq!(admin.post("/api/providers/new/test", "{}").await.status, 401);
 }
@@ -56,13 +59,16 @@ async fn a_change_needs_the_token_and_the_same_origin_and_a_valid_result() {
 async fn a_model_that_ends_in_a_number_is_not_taken_for_a_weight() {
     let rig =
         rig_with(|config| config["combos"]["main"]["targets"] = json!([{"provider": "chat", "model": "m-v1:0"}])).await;
-    assert!(visitor(&rig).get("/providers").await.body.contains("chat/m-v1:0:1"));
+    assert!(anonymous(&rig).get("/providers").await.body.contains("chat/m-v1:0:1"));
     rig.run(&["combo", "set", "main", "--targets", "chat/m-v1:0:1"]).await.ok();
-    assert_eq!(saved(&rig)["combos"]["main"]["targets"], json!([{"provider": "chat", "model": "m-v1:0", "weight": 1}]));
+    assert_eq!(
+        saved_config(&rig)["combos"]["main"]["targets"],
+        json!([{"provider": "chat", "model": "m-v1:0", "weight": 1}])
+    );
 }
 
 #[tokio::test]
-async fn no_page_and_no_answer_holds_a_key() {
+async fn no_page_and_no_api_response_contains_a_provider_key() {
     let mut rig = rig().await;
     let echo = || Answer::error(401, "Incorrect API key provided: sk-test-chat.");
     rig.chat.script(echo()).set(|settings| settings.models = [echo()].into());
@@ -80,26 +86,27 @@ async fn no_page_and_no_answer_holds_a_key() {
 }
 
 #[tokio::test]
-async fn beyond_loopback_reading_needs_the_token_and_a_client_key_is_not_it() {
+async fn beyond_loopback_reading_needs_the_token_and_a_client_key_does_not_suffice() {
     let rig = rig_with(|config| {
         config["hostname"] = "0.0.0.0".into();
-        config["apiKeys"] = json!([{"key": "door-key"}]);
+        config["apiKeys"] = json!([{"key": "client-key"}]);
     })
     .await;
-    let (member, admin) = (visitor(&rig).header("authorization", "Bearer door-key"), admin(&rig).await);
+    let key_holder = anonymous(&rig).header("authorization", "Bearer client-key");
+    let admin = admin(&rig).await;
     for path in PAGES {
-        for caller in [&visitor(&rig), &member] {
+        for caller in [&anonymous(&rig), &key_holder] {
             let page = caller.get(path).await;
             assert!(page.status == 401 && !page.body.contains("backup"), "{path}");
         }
         assert_eq!(admin.get(path).await.status, 200, "{path}");
     }
-    assert_eq!((visitor(&rig).get("/metrics").await.status, member.get("/metrics").await.status), (401, 200));
+    assert_eq!((anonymous(&rig).get("/metrics").await.status, key_holder.get("/metrics").await.status), (401, 200));
 
     let Some(browser) = Browser::start().await else { return };
     browser.open(rig.origin()).await;
     browser.sees("needs the admin token").await;
-    browser.open(&link(&rig).await).await;
+    browser.open(&sign_in_link(&rig).await).await;
     browser.sees("No turns yet").await;
     browser.click("nav [href='/providers']").await;
     browser.sees("Add a provider").await;
@@ -108,11 +115,12 @@ async fn beyond_loopback_reading_needs_the_token_and_a_client_key_is_not_it() {
 #[tokio::test]
 async fn in_a_browser_a_provider_is_added_and_its_turn_appears_live() {
     let Some(browser) = Browser::start().await else { return };
-    let (rig, server) = (rig().await, Upstream::start(Vendor::Chat(ferrodex_testkit::Profile::Plain)).await);
+    let rig = rig().await;
+    let server = Upstream::start(Vendor::Chat(ferrodex_testkit::Profile::Plain)).await;
     server.set(|settings| {
         settings.models = [Answer::status(200, json!({"data": [{"id": "big"}, {"id": "small"}]}))].into()
     });
-    browser.open(&link(&rig).await).await;
+    browser.open(&sign_in_link(&rig).await).await;
     browser.sees("Live").await;
     browser.click("nav [href='/providers']").await;
     browser.click("[data-presets] [value=deepseek]").await;
@@ -134,7 +142,7 @@ async fn in_a_browser_a_provider_is_added_and_its_turn_appears_live() {
     browser.type_into("#new-combo input", &format!("duo{}deepseek/big\nchat/m", Browser::TAB)).await;
     browser.click("#new-combo button").await;
     browser.sees("Saved combo/duo.").await;
-    let config = saved(&rig);
+    let config = saved_config(&rig);
     let provider = json!({"baseUrl": server.base_url(), "apiKey": "sk-second", "selectedModels": ["big"]});
     assert_eq!(config["providers"]["deepseek"], provider);
     assert_eq!(config["combos"]["duo"]["targets"][1], json!({"provider": "chat", "model": "m"}));
@@ -148,7 +156,7 @@ async fn in_a_browser_a_provider_is_added_and_its_turn_appears_live() {
 }
 
 #[tokio::test]
-async fn in_a_browser_a_repair_and_a_failing_provider_are_told_truly_and_outside_text_stays_text() {
+async fn in_a_browser_a_repair_and_a_failing_provider_are_shown_and_untrusted_markup_is_escaped() {
     const MARKUP: &str = "<img src=x onerror=alert(1)>\"'</td>";
     let Some(browser) = Browser::start().await else { return };
     let mut rig = rig().await;
@@ -178,9 +186,10 @@ async fn in_a_browser_a_repair_and_a_failing_provider_are_told_truly_and_outside
 }
 
 #[tokio::test]
-async fn in_a_browser_a_pasted_token_opens_a_gateways_spend_and_its_resting_keys() {
+async fn in_a_browser_a_pasted_token_shows_a_gateways_spend_and_its_cooldowns() {
     let Some(browser) = Browser::start().await else { return };
-    let (mut rig, token) = (idle_rig().await, "the-operators-admin-token");
+    let mut rig = idle_rig().await;
+    let token = "the-operators-admin-token";
     rig.env.push(("FERRODEX_ADMIN_TOKEN".into(), token.into()));
     rig.config["publicHost"] = "gateway.example.com".into();
     rig.config["providers"]["chat"]["modelCosts"]["m"] = a_dollar_a_turn();

@@ -1,4 +1,4 @@
-//! What a turn leaves behind: `logs`, `usage`, `custody` and `/metrics`.
+//! The reports of past turns: `logs`, `usage`, `custody` and `/metrics`.
 
 use std::fs;
 use std::process::Stdio;
@@ -10,11 +10,12 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::{idle_rig, rig, rig_with};
 
-fn poisoned() -> [Value; 3] {
+/// Returns a history with an opaque value that the upstream will refuse.
+fn history_with_forged_value() -> [Value; 3] {
     [user("Begin."), agent_message(&forged()), user("Go on.")]
 }
 
-/// 40 fresh tokens at $10 a million, 60 cached at $1 and 7 out at $100.
+/// The cost of one turn of `chat/m`: 40 uncached tokens at $10 a million, 60 cached at $1 and 7 output at $100.
 const CHAT_COST: f64 = 0.001_16;
 
 async fn priced_rig() -> Rig {
@@ -22,7 +23,7 @@ async fn priced_rig() -> Rig {
     rig_with(|config| config["providers"]["chat"]["modelCosts"] = price).await
 }
 
-async fn printed(rig: &Rig, arguments: &[&str]) -> String {
+async fn stdout_of(rig: &Rig, arguments: &[&str]) -> String {
     rig.run(arguments).await.ok().stdout
 }
 
@@ -30,20 +31,20 @@ async fn printed(rig: &Rig, arguments: &[&str]) -> String {
 async fn a_fresh_home_has_empty_reports_and_gets_no_database() {
     let rig = idle_rig().await;
     assert_eq!(rig.run(&["logs", "--json"]).await.ok().json(), json!([]));
-    assert!(printed(&rig, &["usage"]).await.starts_with("No usage since"));
-    assert_eq!(printed(&rig, &["custody", "show"]).await, "The ledger is empty.\n");
-    assert_eq!(printed(&rig, &["custody", "forget"]).await, "There were no marks to lift.\n");
+    assert!(stdout_of(&rig, &["usage"]).await.starts_with("No usage since"));
+    assert_eq!(stdout_of(&rig, &["custody", "show"]).await, "The ledger is empty.\n");
+    assert_eq!(stdout_of(&rig, &["custody", "forget"]).await, "There were no marks to lift.\n");
     rig.run(&["logs", "req_x"]).await.failed_with(&["no request has the id req_x"]);
     rig.run(&["usage", "--since", "soon"]).await.failed_with(&["7d"]);
     assert!(!rig.home().join("ferrodex.db").exists());
 }
 
 #[tokio::test]
-async fn the_log_is_filtered_and_tells_one_request_send_by_send() {
+async fn the_log_is_filtered_and_shows_one_request_send_by_send() {
     let mut rig = rig().await;
     rig.chat.script(Answer::error(401, "Bad key sk-test-chat \u{1b}[2J"));
     rig.turn("chat/m", &[user("One.")]).await;
-    rig.turn(NATIVE, &poisoned()).await.ok();
+    rig.turn(NATIVE, &history_with_forged_value()).await.ok();
     rig.caller().thread("other").turn(Transport::Sse, "backup/org/m", &[user("Three.")]).await.ok();
     let ids: Vec<Value> = rig.logs().await.iter().map(|row| row["id"].clone()).collect();
 
@@ -60,13 +61,13 @@ async fn the_log_is_filtered_and_tells_one_request_send_by_send() {
         let rows = rig.run(&[&["logs", "--json"], filter].concat()).await.ok().json();
         assert!(rows.as_array().unwrap().iter().map(|row| &row["id"]).eq(wanted), "{filter:?}: {rows}");
     }
-    let table = printed(&rig, &["logs"]).await;
+    let table = stdout_of(&rig, &["logs"]).await;
     assert!(table.contains("not authorised") && table.contains("repaired"), "{table}");
-    let failed = printed(&rig, &["logs", ids[0].as_str().unwrap()]).await;
+    let failed = stdout_of(&rig, &["logs", ids[0].as_str().unwrap()]).await;
     assert!(failed.contains("Bad key") && !failed.contains('\u{1b}') && !failed.contains("sk-test-chat"), "{failed}");
-    let repaired = printed(&rig, &["logs", &ids[1].as_str().unwrap()[..16]]).await;
-    for words in ["Send 2", "could not be decrypted", "1 value marked as refused", "Changed: message part withheld"] {
-        assert!(repaired.contains(words), "{words}: {repaired}");
+    let repaired = stdout_of(&rig, &["logs", &ids[1].as_str().unwrap()[..16]]).await;
+    for phrase in ["Send 2", "could not be decrypted", "1 value marked as refused", "Changed: message part withheld"] {
+        assert!(repaired.contains(phrase), "{phrase}: {repaired}");
     }
 }
 
@@ -102,17 +103,17 @@ async fn usage_outlives_the_log_and_never_takes_an_unknown_price_for_zero() {
         ["requests", "input", "cached", "output", "reasoning", "cacheHitRate"].map(|name| &usage["total"][name]);
     assert_eq!(json!(total), json!([4, 400, 240, 28, 12, 0.6]));
 
-    let table = printed(&rig, &["usage", "--by", "day,model"]).await;
+    let table = stdout_of(&rig, &["usage", "--by", "day,model"]).await;
     assert!(table.contains("$0.0023 + unknown") && table.contains("5-hour limit: 12% used, resets in"), "{table}");
-    let csv = printed(&rig, &["usage", "--by", "thread,model", "--csv"]).await;
+    let csv = stdout_of(&rig, &["usage", "--by", "thread,model", "--csv"]).await;
     assert_eq!(csv.lines().nth(1).unwrap(), r#""'=1+1,""x""","backup/m",1,0,1,0,100,60,0,7,3,0.6,unknown,1,0"#);
 }
 
 #[tokio::test]
 async fn plan_windows_are_read_from_headers_and_from_socket_events() {
     let mut rig = rig().await;
-    for via in Transport::STREAMS {
-        rig.turn_via(via, NATIVE, &[user("Hello.")]).await.ok();
+    for transport in Transport::STREAMS {
+        rig.turn_via(transport, NATIVE, &[user("Hello.")]).await.ok();
     }
     let windows: Vec<Value> = rig.logs().await.iter().map(|row| row["plan"]["windows"].clone()).collect();
     let window = json!([{"minutes": 300, "usedPercent": 12.5, "resetsAt": "2100-01-01T00:00:00Z"}]);
@@ -120,7 +121,7 @@ async fn plan_windows_are_read_from_headers_and_from_socket_events() {
 }
 
 #[tokio::test]
-async fn a_plan_that_ran_out_shows_so_though_another_model_answered() {
+async fn an_exhausted_plan_is_shown_even_though_another_model_answered() {
     let targets = json!([{"provider": "openai", "model": NATIVE}, {"provider": "chat", "model": "m"}]);
     let mut rig = rig_with(|config| config["combos"] = json!({"main": {"targets": targets}})).await;
     let limit = Answer::status(429, json!({"error": {"type": "usage_limit_reached", "message": "Used up."}}));
@@ -129,34 +130,35 @@ async fn a_plan_that_ran_out_shows_so_though_another_model_answered() {
     );
     rig.turn("combo/main", &[user("Hello.")]).await.ok();
     assert_eq!(rig.logs().await[0]["provider"], "chat");
-    assert!(printed(&rig, &["usage"]).await.contains("100%"));
+    assert!(stdout_of(&rig, &["usage"]).await.contains("100%"));
 }
 
 #[tokio::test]
-async fn a_mark_is_shown_and_a_running_proxy_obeys_its_lifting() {
+async fn a_mark_is_shown_and_a_running_proxy_notices_its_removal() {
     let rig = rig().await;
-    let history = poisoned();
+    let history = history_with_forged_value();
     for _ in 0..2 {
         rig.turn(NATIVE, &history).await.ok();
     }
     assert_eq!(rig.native.sends().len(), 3);
     let shown = rig.run(&["custody", "show", Rig::THREAD, "--json"]).await.ok().json();
     assert_eq!(json!([shown["marks"][0]["slot"], shown["marks"][0]["stands"]]), json!(["part", true]));
-    assert!(printed(&rig, &["custody", "show"]).await.contains("held back"));
-    assert!(printed(&rig, &["custody", "show", "other"]).await.contains("nothing of the thread"));
+    assert!(stdout_of(&rig, &["custody", "show"]).await.contains("held back"));
+    assert!(stdout_of(&rig, &["custody", "show", "other"]).await.contains("nothing of the thread"));
 
-    assert_eq!(printed(&rig, &["custody", "forget"]).await, "Lifted 1 mark.\n");
+    assert_eq!(stdout_of(&rig, &["custody", "forget"]).await, "Lifted 1 mark.\n");
     rig.turn(NATIVE, &history).await.ok();
     assert_eq!(rig.native.sends().len(), 5);
 }
 
 #[tokio::test]
-async fn with_a_corrupt_database_turns_go_on_and_everything_says_so() {
+async fn with_a_corrupt_database_turns_continue_and_every_report_shows_the_error() {
     let mut rig = idle_rig().await;
-    let (file, garbage) = (rig.home().join("ferrodex.db"), "garbage ".repeat(1000));
+    let file = rig.home().join("ferrodex.db");
+    let garbage = "garbage ".repeat(1000);
     fs::write(&file, &garbage).unwrap();
     rig.start().await;
-    let history = poisoned();
+    let history = history_with_forged_value();
     for _ in 0..2 {
         rig.turn(NATIVE, &history).await.ok();
     }
@@ -175,12 +177,12 @@ async fn metrics_count_what_happened_within_bounded_labels_and_pass_promtool() {
     let rig = priced_rig().await;
     let caller = rig.caller();
     for (model, history) in
-        [(NATIVE, &poisoned()[..]), ("chat/m", &[user("Hello.")]), ("backup/a\"b\\c", &[user("Hi.")])]
+        [(NATIVE, &history_with_forged_value()[..]), ("chat/m", &[user("Hello.")]), ("backup/a\"b\\c", &[user("Hi.")])]
     {
         caller.turn(Transport::Sse, model, history).await.ok();
     }
-    for n in 0..100 {
-        caller.turn(Transport::Sse, &format!("backup/m{n}"), &[user("Hello.")]).await.ok();
+    for number in 0..100 {
+        caller.turn(Transport::Sse, &format!("backup/m{number}"), &[user("Hello.")]).await.ok();
     }
     let page = caller.get("/metrics").await.body;
     for line in [

@@ -1,6 +1,6 @@
-//! Two replicas on a real PostgreSQL, alone and behind the real nginx.
+//! Two replicas on a real PostgreSQL, called directly and through a real nginx.
 
-mod upkeep;
+mod operations;
 
 use ferrodex_testkit::items::*;
 use ferrodex_testkit::{
@@ -26,7 +26,7 @@ async fn team() -> Option<Team> {
     Some(team_with(&Postgres::common()?.database(), |_| {}).await)
 }
 
-async fn is_well(team: &Team, replica: usize) -> bool {
+async fn store_is_ok(team: &Team, replica: usize) -> bool {
     Caller::bare(&team.origin(replica)).get("/healthz").await.json()["store"]["ok"] == true
 }
 
@@ -34,45 +34,50 @@ async fn usage(team: &Team) -> Value {
     team.rig.run(&["usage", "--by", "key", "--json"]).await.ok().json()["groups"].take()
 }
 
-/// One thread, and a tally of what its client was told.
-struct Thread {
+/// One thread, with a count of its turns and of what they should have cost.
+struct CountedThread {
     caller: Caller,
     history: Vec<Value>,
     turns: u64,
     dollars: f64,
 }
 
-impl Thread {
-    async fn say(&mut self, via: Transport, model: &str, items: &[Value]) -> ferrodex_testkit::Reply {
+impl CountedThread {
+    /// Adds `items` to the history, and sends a turn that must succeed.
+    async fn send_turn(&mut self, transport: Transport, model: &str, items: &[Value]) -> ferrodex_testkit::Reply {
         self.history.extend_from_slice(items);
-        let reply = self.caller.turn(via, model, &self.history).await.ok();
+        let reply = self.caller.turn(transport, model, &self.history).await.ok();
         self.history = reply.after(&self.history);
         self.turns += 1;
-        self.dollars += f64::from(u8::from(model == "chat/m"));
+        if model == "chat/m" {
+            self.dollars += 1.0;
+        }
         reply
     }
 
-    /// Each of these crosses to the other replica, and must find there what this one saw.
-    async fn work(&mut self, rig: &Rig, via: Transport) {
-        let (bad, before) = (forged(), [rig.native.issued(), rig.claude.issued()].concat());
-        let new_from = |upstream: &Upstream| upstream.issued().into_iter().find(|it| !before.contains(it)).unwrap();
+    /// Sends turns that each depend on what the one before stored. Behind nginx, they alternate between the replicas.
+    async fn send_dependent_turns(&mut self, rig: &Rig, transport: Transport) {
+        let bad = forged();
+        let before = [rig.native.issued(), rig.claude.issued()].concat();
+        let new_from =
+            |upstream: &Upstream| upstream.issued().into_iter().find(|value| !before.contains(value)).unwrap();
         rig.native.take_sends();
         rig.native.script([Part::think("Hm."), Part::text("ok")]);
-        self.say(via, NATIVE, &[agent_message(&bad), user("Go on.")]).await;
-        self.say(via, NATIVE, &[user("More.")]).await;
+        self.send_turn(transport, NATIVE, &[agent_message(&bad), user("Go on.")]).await;
+        self.send_turn(transport, NATIVE, &[user("More.")]).await;
         let sends = rig.native.take_sends();
         assert_eq!(sends.iter().map(|sent| sent.holds(&bad)).collect::<Vec<_>>(), [true, false, false]);
         assert!(sends[2].holds(&new_from(&rig.native)));
 
         rig.claude.script([Part::think("Look first."), Part::call("exec_command", json!({"cmd": "ls"}))]);
-        self.say(via, Route::Claude.model(), &[user("List.")]).await;
-        self.say(via, Route::Claude.model(), &[]).await;
+        self.send_turn(transport, Route::Claude.model(), &[user("List.")]).await;
+        self.send_turn(transport, Route::Claude.model(), &[]).await;
         assert!(rig.claude.last().holds(&new_from(&rig.claude)));
         rig.claude.assert_refused_nothing();
 
         rig.chat.script(Answer::text("SUMMARY"));
-        self.history = replayed(&self.say(via, "chat/m", &[compaction_trigger()]).await.items());
-        self.say(via, NATIVE, &[user("After.")]).await;
+        self.history = replayed(&self.send_turn(transport, "chat/m", &[compaction_trigger()]).await.items());
+        self.send_turn(transport, NATIVE, &[user("After.")]).await;
         assert!(rig.native.last().prose().contains("SUMMARY"));
     }
 }
@@ -84,45 +89,47 @@ async fn a_thread_behind_nginx_outlives_a_replica_and_the_database() {
     let Some(nginx) = team.nginx().await else { return };
     let key = team.issue("a", &["--monthly-budget", "1000", "--rpm", "1000"]).await;
     let caller = nginx.caller(&key).header("host", "gateway.example.com");
-    let mut thread = Thread { caller, history: vec![user("Begin.")], turns: 0, dollars: 0.0 };
+    let mut thread = CountedThread { caller, history: vec![user("Begin.")], turns: 0, dollars: 0.0 };
 
-    case("in turns");
-    thread.work(&team.rig, Transport::Sse).await;
+    case("the replicas alternate");
+    thread.send_dependent_turns(&team.rig, Transport::Sse).await;
     eventually("nginx's log", async || nginx.passed_to().len() == 6).await;
     assert!(nginx.passed_to().windows(2).all(|pair| pair[0] != pair[1]), "{:?}", nginx.passed_to());
-    thread.work(&team.rig, Transport::Ws).await;
+    thread.send_dependent_turns(&team.rig, Transport::Ws).await;
 
     case("a replica is killed in mid-answer");
     team.rig.chat.script([Part::text("Half"), Part::Frame(Frame::Stall)]);
-    let (caller, request) = (thread.caller.clone(), thread.caller.request("chat/m", &thread.history));
+    let caller = thread.caller.clone();
+    let request = caller.request("chat/m", &thread.history);
     let cut = tokio::spawn(async move { caller.salvage(Transport::Sse, request).await });
     team.rig.chat.stalled().await;
     let metrics = team.at(0, &key).get("/metrics").await.body;
-    let victim = usize::from(!metrics.lines().any(|line| line.contains("in_flight") && line.ends_with(" 1")));
+    let first_is_serving = metrics.lines().any(|line| line.contains("in_flight") && line.ends_with(" 1"));
+    let victim = if first_is_serving { 0 } else { 1 };
     team.kill(victim).await;
     assert_eq!(within("the cut", cut).await.unwrap().endings(), 0);
-    thread.work(&team.rig, Transport::Sse).await;
+    thread.send_dependent_turns(&team.rig, Transport::Sse).await;
     team.revive(victim).await;
 
     case("the database is down");
     let bad = forged();
-    thread.say(Transport::Sse, NATIVE, &[reasoning(&bad), assistant("Hm."), user("Go on.")]).await;
+    thread.send_turn(Transport::Sse, NATIVE, &[reasoning(&bad), assistant("Hm."), user("Go on.")]).await;
     server.crash();
     for route in Route::ALL.into_iter().chain(Route::ALL) {
         team.rig.upstream(route).script([Part::think("Hm."), Part::call("exec_command", json!({"cmd": "ls"}))]);
-        thread.say(Transport::Sse, route.model(), &[user("During.")]).await;
-        thread.say(Transport::Ws, route.model(), &[]).await;
+        thread.send_turn(Transport::Sse, route.model(), &[user("During.")]).await;
+        thread.send_turn(Transport::Ws, route.model(), &[]).await;
     }
     let stranger = nginx.caller(&format!("fdx_{}", "0".repeat(48)));
     assert_eq!(stranger.turn(Transport::Sse, "chat/m", &[user("Hi.")]).await.status, 403);
     assert_eq!(team.at(0, &key).get("/readyz").await.status, 200);
-    assert!(!is_well(&team, 0).await && !is_well(&team, 1).await);
+    assert!(!store_is_ok(&team, 0).await && !store_is_ok(&team, 1).await);
 
     case("it is back");
     server.resume();
-    eventually("both to catch up", async || is_well(&team, 0).await && is_well(&team, 1).await).await;
-    // A replica has written what it kept before it ends one more turn.
-    thread.work(&team.rig, Transport::Ws).await;
+    eventually("both to catch up", async || store_is_ok(&team, 0).await && store_is_ok(&team, 1).await).await;
+    // A replica writes its backlog before it finishes another turn, so these turns make sure that all is saved.
+    thread.send_dependent_turns(&team.rig, Transport::Ws).await;
     team.kill(0).await;
     team.kill(1).await;
     let usage = usage(&team).await;
@@ -140,7 +147,7 @@ async fn a_thread_behind_nginx_outlives_a_replica_and_the_database() {
 }
 
 #[tokio::test]
-async fn nginx_passes_events_as_they_come_and_ends_tls() {
+async fn nginx_streams_events_and_terminates_tls() {
     let Some(team) = team().await else { return };
     let Some(nginx) = team.nginx().await else { return };
     let key = team.issue("a", &[]).await;
@@ -157,7 +164,7 @@ async fn nginx_passes_events_as_they_come_and_ends_tls() {
     let over_tls = finish(curl.arg(format!("https://localhost:{}/readyz", nginx.tls_port))).await;
     assert_eq!(over_tls.ok().json()["status"], "ready");
 
-    // One token opens the dashboard on either replica, where no replica's config can be changed alone.
+    // One token opens the dashboard on either replica, but the dashboard refuses to change one replica's config.
     let admin = Caller::bare(&nginx.origin).header("origin", &nginx.origin);
     for _ in 0..2 {
         let session = admin.post("/api/session", json!({"ticket": ADMIN_TOKEN}).to_string()).await.json();
@@ -171,10 +178,12 @@ async fn nginx_passes_events_as_they_come_and_ends_tls() {
 #[tokio::test]
 async fn what_one_replica_learns_overrules_what_another_has_cached() {
     let Some(team) = team().await else { return };
-    let (rig, key) = (&team.rig, team.issue("a", &[]).await);
-    let (here, there) = (team.at(0, &key), team.at(1, &key));
+    let rig = &team.rig;
+    let key = team.issue("a", &[]).await;
+    let here = team.at(0, &key);
+    let there = team.at(1, &key);
 
-    case("a refusal of a value that was proven");
+    case("a refusal of a value that was accepted before");
     rig.native.script([Part::think("Hm."), Part::text("ok")]);
     let history = here.turn(Transport::Sse, NATIVE, &[user("Go.")]).await.ok().after(&[user("Go.")]);
     here.turn(Transport::Sse, NATIVE, &history).await.ok();
@@ -185,7 +194,7 @@ async fn what_one_replica_learns_overrules_what_another_has_cached() {
     here.turn(Transport::Sse, NATIVE, &history).await.ok();
     assert_eq!(rig.native.take_sends().iter().map(|sent| sent.blobs().len()).collect::<Vec<_>>(), [0]);
 
-    case("the lifting of that mark");
+    case("the removal of that mark");
     rig.native.swap_issued(issued);
     rig.run(&["custody", "forget"]).await.ok();
     here.turn(Transport::Sse, NATIVE, &history).await.ok();
@@ -221,14 +230,14 @@ async fn limits_revocations_and_cooldowns_hold_on_the_other_replica() {
     let ask = async |replica, key: &str, model| {
         team.at(replica, key).new_thread().turn(Transport::Sse, model, &[user("Go.")]).await
     };
-    for (flag, words) in [("--daily-budget", "daily budget"), ("--rpm", "rate limit")] {
+    for (flag, message) in [("--daily-budget", "daily budget"), ("--rpm", "rate limit")] {
         let key = team.issue(&flag[2..], &[flag, "3"]).await;
         for replica in [0, 1, 0] {
             ask(replica, &key, "chat/m").await.ok();
         }
-        ask(1, &key, "chat/m").await.failed_with(words);
+        ask(1, &key, "chat/m").await.failed_with(message);
     }
-    // From the first key on, a caller with none is refused.
+    // Once any key has been issued, a caller without one is refused.
     assert_eq!(Caller::bare(&team.origin(0)).get("/v1/models").await.status, 401);
 
     let key = team.issue("a", &[]).await;
@@ -237,7 +246,7 @@ async fn limits_revocations_and_cooldowns_hold_on_the_other_replica() {
     ask(0, &key, "combo/main").await.ok();
     ask(1, &key, "combo/main").await.ok();
     assert_eq!(team.rig.backup.sends().len(), 1);
-    // An answer ends the rest, everywhere.
+    // A successful send ends the cooldown on both replicas.
     ask(1, &key, "backup/m").await.ok();
     ask(0, &key, "combo/main").await.ok();
     assert_eq!(team.rig.backup.sends().len(), 3);
@@ -273,7 +282,7 @@ async fn a_thread_keeps_its_target_and_its_key_whichever_replica_it_meets() {
 }
 
 #[tokio::test]
-async fn a_draining_replica_says_so_finishes_its_turns_and_loses_no_request() {
+async fn a_draining_replica_reports_it_finishes_its_turns_and_loses_no_request() {
     let Some(server) = Postgres::common() else { return };
     let mut team = team_with(&server.database(), |rig| {
         rig.config["shutdownTimeoutMs"] = 60_000.into();
@@ -291,8 +300,8 @@ async fn a_draining_replica_says_so_finishes_its_turns_and_loses_no_request() {
     eventually("the drain", async || team.at(0, &key).get("/readyz").await.status == 503).await;
     assert_eq!(team.at(0, &key).get("/readyz").await.json()["status"], "draining");
     assert_eq!(team.at(0, &key).get("/healthz").await.status, 200);
-    for via in [Transport::Sse, Transport::Sse, Transport::Ws, Transport::Ws] {
-        nginx.caller(&key).turn(via, "backup/m", &[user("Go.")]).await.ok();
+    for transport in [Transport::Sse, Transport::Sse, Transport::Ws, Transport::Ws] {
+        nginx.caller(&key).turn(transport, "backup/m", &[user("Go.")]).await.ok();
     }
     team.rig.chat.release();
     assert_eq!(running.finish().await.ok().text(), "EARLY and late");
@@ -325,7 +334,7 @@ async fn a_replica_that_starts_in_an_outage_admits_nobody_until_it_has_the_keys(
 }
 
 #[tokio::test]
-async fn a_turn_runs_as_many_statements_however_long_its_history() {
+async fn a_turn_runs_the_same_number_of_statements_however_long_its_history() {
     let Some(server) = Postgres::common() else { return };
     let cable = Cable::to(server, &server.database()).await;
     let team = team_with(&cable.url, |_| {}).await;
@@ -339,12 +348,13 @@ async fn a_turn_runs_as_many_statements_however_long_its_history() {
         caller.turn(Transport::Sse, NATIVE, &history).await.ok();
         counts.push(cable.take_statements().iter().filter(|sql| Cable::holds_up_a_turn(sql)).count());
     }
-    // Facts, rate and budget; what was issued, what was accepted, and the row. The two writes of facts may be one.
+    // A turn reads the facts, the rate and the budget. It writes the issued facts, the accepted facts and its log record.
+    // The two writes of facts may be combined into one.
     assert!(counts.iter().all(|count| (5..=6).contains(count)), "{counts:?}");
 }
 
 #[tokio::test]
-async fn a_thread_id_that_no_index_could_hold_is_still_a_thread() {
+async fn a_thread_id_that_is_too_long_to_index_or_has_a_nul_still_works() {
     let Some(team) = team().await else { return };
     let long: String = (0..200).map(|_| new_id("t")).collect();
     for id in [long, "a\0b".to_owned()] {
@@ -353,7 +363,7 @@ async fn a_thread_id_that_no_index_could_hold_is_still_a_thread() {
             let caller = Caller::bare(&team.origin(replica)).account(Rig::ACCOUNT);
             let request = with(caller.request(NATIVE, &history), json!({"prompt_cache_key": id}));
             caller.send(Transport::Sse, request).await.ok();
-            assert!(is_well(&team, replica).await);
+            assert!(store_is_ok(&team, replica).await);
         }
         assert_eq!(team.rig.native.take_sends().len(), 3);
     }

@@ -1,8 +1,11 @@
-//! The admin token, and how a browser comes by it.
+//! The admin token, and how a browser obtains it.
 //!
-//! The token is a file that only its owner can read. Other users can see a browser's command line, so the link that
-//! `ferrodex dashboard` opens holds a ticket instead, which buys the token once and only for a short while.
-//! Replicas share no file, so they are all given one token in the environment, which is typed into the page.
+//! The token is in a file that only its owner can read. Other users of the machine can see a browser's command line, so
+//! the link that `ferrodex dashboard` opens does not contain the token. It contains a ticket, which can be exchanged for
+//! the token once and only for a short time.
+//!
+//! Replicas share no files. They are all given the same token in the environment, and the operator pastes it into the
+//! sign-in page.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -17,19 +20,23 @@ use crate::atomic::{self, Mode};
 use crate::config::file;
 use crate::listener::auth;
 
-/// A shorter one could be guessed, and admits nobody.
+/// A shorter token in the environment is ignored, because it could be guessed.
 const MIN_TOKEN_BYTES: usize = 16;
 
 const TOKEN_FILE: &str = "admin-token";
 const TICKET_FILE: &str = "admin-ticket";
-const TICKET_LIFE: Duration = Duration::from_mins(10);
+const TICKET_LIFETIME: Duration = Duration::from_mins(10);
 
-/// Makes a ticket in place of any earlier one, and the admin token if there is none.
+/// Creates a ticket, which replaces any earlier one. It also creates the admin token if there is none.
 pub fn issue_ticket(data_dir: &Path) -> io::Result<String> {
-    match fs::read_to_string(data_dir.join(TOKEN_FILE)) {
-        Ok(token) if !token.trim().is_empty() => {}
-        Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-        _ => _ = write_secret(&data_dir.join(TOKEN_FILE))?,
+    let token_file = data_dir.join(TOKEN_FILE);
+    let has_token = match fs::read_to_string(&token_file) {
+        Ok(token) => !token.trim().is_empty(),
+        Err(error) if error.kind() == ErrorKind::NotFound => false,
+        Err(error) => return Err(error),
+    };
+    if !has_token {
+        write_secret(&token_file)?;
     }
     write_secret(&data_dir.join(TICKET_FILE))
 }
@@ -39,37 +46,42 @@ fn token_in_environment() -> Option<String> {
     (token.len() >= MIN_TOKEN_BYTES).then_some(token)
 }
 
-/// What to say at the start, if the variable is set to something that admits nobody.
+/// Returns a warning for startup if the token in the environment is too short to be used.
 pub(crate) fn token_warning() -> Option<String> {
     let is_set = file::variable(ADMIN_TOKEN_VARIABLE).is_some_and(|token| !token.trim().is_empty());
     (is_set && token_in_environment().is_none())
         .then(|| format!("{ADMIN_TOKEN_VARIABLE} is not used; give it at least {MIN_TOKEN_BYTES} characters"))
 }
 
-/// Spends the ticket, and returns the admin token. That token itself is a ticket too.
+/// Uses up a valid ticket, and returns the admin token. The admin token itself is accepted as a ticket too.
 pub(super) async fn redeem(data_dir: &Path, ticket: &str) -> Option<String> {
     if is_token(data_dir, ticket.as_bytes()).await {
         return Some(ticket.to_owned());
     }
     let file = data_dir.join(TICKET_FILE);
     let age = tokio::fs::metadata(&file).await.ok()?.modified().ok()?.elapsed().unwrap_or_default();
-    read_secret(&file).await.filter(|issued| age < TICKET_LIFE && is_same(issued, ticket.as_bytes()))?;
-    // Of two that race, only one can remove it.
+    let issued = read_secret(&file).await?;
+    if age >= TICKET_LIFETIME || !secrets_match(&issued, ticket.as_bytes()) {
+        return None;
+    }
+    // If two requests redeem the ticket at the same time, only one of them can remove the file.
     tokio::fs::remove_file(&file).await.ok()?;
     token_in_environment().or(read_secret(&data_dir.join(TOKEN_FILE)).await)
 }
 
+/// Whether the request carries the admin token.
 pub(super) async fn is_admin(data_dir: &Path, headers: &HeaderMap) -> bool {
-    let Some(shown) = headers.get(AUTHORIZATION).map(auth::token) else { return false };
-    is_token(data_dir, shown).await
+    let Some(presented) = headers.get(AUTHORIZATION).map(auth::token) else { return false };
+    is_token(data_dir, presented).await
 }
 
 /// The file is read each time, so that deleting it signs every browser out.
-async fn is_token(data_dir: &Path, shown: &[u8]) -> bool {
+async fn is_token(data_dir: &Path, presented: &[u8]) -> bool {
     let in_file = read_secret(&data_dir.join(TOKEN_FILE)).await;
-    token_in_environment().into_iter().chain(in_file).any(|token| is_same(&token, shown))
+    token_in_environment().into_iter().chain(in_file).any(|token| secrets_match(&token, presented))
 }
 
+/// Writes a new random secret to a private file, and returns it.
 fn write_secret(file: &Path) -> io::Result<String> {
     let secret = auth::new_secret()?;
     atomic::write(file, secret.as_bytes(), Mode::Private).map(|()| secret)
@@ -80,7 +92,7 @@ async fn read_secret(file: &Path) -> Option<String> {
     Some(text.trim().to_owned()).filter(|secret| !secret.is_empty())
 }
 
-/// Hashes compare in constant time.
-fn is_same(secret: &str, shown: &[u8]) -> bool {
-    blake3::hash(secret.as_bytes()) == blake3::hash(shown)
+/// Compares in constant time, which is how BLAKE3 hashes compare.
+fn secrets_match(secret: &str, presented: &[u8]) -> bool {
+    blake3::hash(secret.as_bytes()) == blake3::hash(presented)
 }

@@ -1,28 +1,32 @@
-//! Bar charts, drawn as SVG in percentages so that they fit any width with no script.
+//! ChartBar charts. They are SVG with coordinates in percent, so they fit any width without a script.
 
 use askama::Template;
 use ferrodex_core::log::usage::Totals;
 
-/// One hour or day.
-pub(super) struct Period {
+/// The usage in one hour or one day, which becomes one bar.
+pub(super) struct ChartPeriod {
     pub(super) label: String,
     pub(super) totals: Totals,
 }
 
-/// What a chart shows of each period.
-pub(super) struct Measure {
+/// The definition of one chart: what it measures, and how it formats the result.
+pub(super) struct ChartDefinition {
     pub(super) title: &'static str,
-    /// The class that colours it.
+    /// The CSS class that colours the bars.
     pub(super) class: &'static str,
-    /// `None` where there is nothing to measure.
+    /// Returns the value of a period's bar, or `None` if there is nothing to measure.
     pub(super) value: fn(&Totals) -> Option<f64>,
-    /// The part of the value that stands out as bad.
-    pub(super) bad: fn(&Totals) -> f64,
-    pub(super) tick: fn(f64) -> String,
+    /// Returns the part of the value that is drawn as failed.
+    pub(super) failed: fn(&Totals) -> f64,
+    /// Formats the value at the top of the axis.
+    pub(super) axis_label: fn(f64) -> String,
+    /// Formats the main figure, for the whole chart and for the tooltip of each bar.
     pub(super) headline: fn(&Totals) -> String,
+    /// Formats the small text beside the main figure.
     pub(super) note: fn(&Totals) -> String,
 }
 
+/// One chart, ready to render.
 #[derive(Template)]
 #[template(path = "chart.html")]
 pub(super) struct Chart {
@@ -30,56 +34,57 @@ pub(super) struct Chart {
     class: &'static str,
     headline: String,
     note: String,
-    /// The value at the top of the plot; empty if there is no bar.
+    /// The label at the top of the axis. It is empty if there is no bar.
     top: String,
-    first: String,
-    last: String,
-    bars: Vec<Bar>,
+    first_label: String,
+    last_label: String,
+    bars: Vec<ChartBar>,
 }
 
-/// In percent of the plot.
-struct Bar {
+/// One bar. Its position and size are in percent of the plot.
+struct ChartBar {
     x: f64,
     width: f64,
     height: f64,
-    bad_height: f64,
-    tip: String,
+    failed_height: f64,
+    tooltip: String,
 }
 
 impl askama::filters::HtmlSafe for Chart {}
 
 impl Chart {
-    pub(super) fn new(measure: &Measure, periods: &[Period]) -> Self {
+    pub(super) fn new(definition: &ChartDefinition, periods: &[ChartPeriod]) -> Self {
         let total: Totals = periods.iter().map(|period| &period.totals).sum();
-        let highest = periods.iter().filter_map(|period| (measure.value)(&period.totals)).fold(0.0, f64::max);
-        let (top, width) = (round_up(highest), 100.0 / periods.len() as f64);
-        // Whatever is above zero can be seen.
+        let highest = periods.iter().filter_map(|period| (definition.value)(&period.totals)).fold(0.0, f64::max);
+        let top = round_up(highest);
+        let width = 100.0 / periods.len() as f64;
+        // A value above zero gets a minimum height, so that it is visible.
         let height = |value: f64| if value > 0.0 { (value / top * 100.0).max(1.5) } else { 0.0 };
-        let bar = |(at, Period { label, totals }): (usize, &Period)| Bar {
-            x: at as f64 * width,
+        let bar = |(index, ChartPeriod { label, totals }): (usize, &ChartPeriod)| ChartBar {
+            x: index as f64 * width,
             width,
-            height: (measure.value)(totals).map_or(0.0, height),
-            bad_height: height((measure.bad)(totals)),
-            tip: match totals.requests {
+            height: (definition.value)(totals).map_or(0.0, height),
+            failed_height: height((definition.failed)(totals)),
+            tooltip: match totals.requests {
                 0 => format!("{label}\nNo turns"),
-                _ => format!("{label}\n{}\n{}", (measure.headline)(totals), (measure.note)(totals)),
+                _ => format!("{label}\n{}\n{}", (definition.headline)(totals), (definition.note)(totals)),
             },
         };
-        let label = |period: Option<&Period>| period.map(|period| period.label.clone()).unwrap_or_default();
+        let label = |period: Option<&ChartPeriod>| period.map(|period| period.label.clone()).unwrap_or_default();
         Self {
-            title: measure.title,
-            class: measure.class,
-            headline: (measure.headline)(&total),
-            note: (measure.note)(&total),
-            top: if highest > 0.0 { (measure.tick)(top) } else { String::new() },
-            first: label(periods.first()),
-            last: label(periods.last()),
+            title: definition.title,
+            class: definition.class,
+            headline: (definition.headline)(&total),
+            note: (definition.note)(&total),
+            top: if highest > 0.0 { (definition.axis_label)(top) } else { String::new() },
+            first_label: label(periods.first()),
+            last_label: label(periods.last()),
             bars: periods.iter().enumerate().map(bar).collect(),
         }
     }
 }
 
-/// The least round figure that is not below `value`.
+/// Returns the smallest round number that is at least `value`, for the top of the axis.
 fn round_up(value: f64) -> f64 {
     let unit = 10_f64.powf(value.log10().floor());
     [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0]

@@ -6,12 +6,17 @@ use ferrodex_core::access::{KeyPolicy, Spending};
 use ferrodex_core::log::display;
 use jiff::Timestamp;
 
-use super::{Page, Shared, Tone, show};
+use super::StateExtractor;
+use super::page::{PageResult, Tone, render};
 
+/// The page shows at most this many issued keys, in addition to the keys in the config.
 const MAX_KEYS: u32 = 200;
 
-struct Row {
-    grant: KeyPolicy,
+/// One line of the table of keys.
+struct KeyRow {
+    policy: KeyPolicy,
+    /// When the key expires, if it is still active and has an expiry.
+    upcoming_expiry: Option<Timestamp>,
     spent: Spending,
     tone: Tone,
     label: &'static str,
@@ -19,32 +24,39 @@ struct Row {
 
 #[derive(Template)]
 #[template(path = "keys.html")]
-struct Keys {
-    rows: Vec<Row>,
-    is_cut: bool,
+struct KeysPage {
+    rows: Vec<KeyRow>,
+    /// Whether there may be more keys than the page shows.
+    is_truncated: bool,
     now: Timestamp,
 }
 
-pub(super) async fn page(extract::State(state): Shared) -> Page {
-    let (config, now) = (state.config.load_full(), Timestamp::now());
+pub(super) async fn page(extract::State(state): StateExtractor) -> PageResult {
+    let config = state.config.load_full();
+    let now = Timestamp::now();
     let mut database = state.store.database().await?;
-    let mut keys = Vec::new();
-    for written in config.client_keys.iter().filter(|key| !key.grant.name.is_empty()) {
-        keys.push((KeyPolicy::clone(&written.grant), database.spending(&written.grant.name, now).await?));
+    let mut rows = Vec::new();
+    for configured in config.client_keys.iter().filter(|key| !key.grant.name.is_empty()) {
+        let spent = database.spending(&configured.grant.name, now).await?;
+        rows.push(KeyRow::new(KeyPolicy::clone(&configured.grant), spent, now));
     }
     let issued = database.keys(MAX_KEYS, now).await?;
-    let is_cut = issued.len() == MAX_KEYS as usize;
-    keys.extend(issued);
-    show(&Keys { rows: keys.into_iter().map(|(grant, spent)| Row::of(grant, spent, now)).collect(), is_cut, now })
+    let is_truncated = issued.len() == MAX_KEYS as usize;
+    rows.extend(issued.into_iter().map(|(policy, spent)| KeyRow::new(policy, spent, now)));
+    render(&KeysPage { rows, is_truncated, now })
 }
 
-impl Row {
-    fn of(grant: KeyPolicy, spent: Spending, now: Timestamp) -> Self {
-        let (tone, label) = match (grant.lapse(now), grant.exhausted(&spent, now)) {
-            (Some(_), _) => (Tone::Idle, grant.state(now)),
-            (_, Some(_)) => (Tone::Bad, "budget spent"),
-            _ => (Tone::Good, grant.state(now)),
+impl KeyRow {
+    fn new(policy: KeyPolicy, spent: Spending, now: Timestamp) -> Self {
+        let is_active = policy.lapse(now).is_none();
+        let (tone, label) = if !is_active {
+            (Tone::Idle, policy.state(now))
+        } else if policy.exhausted(&spent, now).is_some() {
+            (Tone::Bad, "budget spent")
+        } else {
+            (Tone::Good, policy.state(now))
         };
-        Self { grant, spent, tone, label }
+        let upcoming_expiry = if is_active { policy.expires_at } else { None };
+        Self { policy, upcoming_expiry, spent, tone, label }
     }
 }

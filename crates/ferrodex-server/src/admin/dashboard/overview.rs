@@ -1,4 +1,4 @@
-//! The first page: is it working, and what does it cost?
+//! The overview page, which shows whether the proxy and its providers work, and what they cost.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,33 +9,35 @@ use ferrodex_core::log::display;
 use ferrodex_core::log::display::NONE;
 use ferrodex_core::log::usage::{Plan, Totals};
 use ferrodex_store::StoreHealth;
-use ferrodex_store::latest::Seen;
 use ferrodex_store::log::Filter;
 use ferrodex_store::totals::{Dimension, Group, Selection};
 use jiff::{Span, Timestamp, ZonedDateTime};
 use serde::Deserialize;
 
-use super::chart::{Chart, Measure, Period};
-use super::standing::{self, ProviderStatus};
-use super::{Page, Shared, Tone, show};
+use super::StateExtractor;
+use super::chart::{Chart, ChartDefinition, ChartPeriod};
+use super::page::{PageResult, Tone, render};
+use super::provider_status::{self, ProviderStatus};
 
 const MAX_MODELS: usize = 12;
-/// On a team's gateway each person has one. Those that were used last are shown.
+/// On a team's gateway each person has a ChatGPT plan. Only the most recently used ones are shown.
 const MAX_PLANS: usize = 4;
 
-/// Whether Codex's config sends it through a proxy of this home.
+/// Whether Codex's config points at a proxy that uses this ferrodex home.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Wiring {
+    /// It does not point at ferrodex.
     Unwired,
+    /// It points at a running proxy.
     Wired,
-    /// It names a proxy that has ended.
+    /// It points at a proxy that has stopped.
     Stale,
-    /// It names a team's gateway instead.
+    /// It points at a team's gateway instead.
     Connected,
 }
 
-/// Finds out the [`Wiring`], or `None` if it cannot. It may read files.
+/// A function that returns the [`Wiring`], or `None` if it cannot tell. It may block on reading files.
 #[derive(Clone)]
 pub struct WiringProbe(pub Arc<dyn Fn() -> Option<Wiring> + Send + Sync>);
 
@@ -45,93 +47,109 @@ impl fmt::Debug for WiringProbe {
     }
 }
 
-/// A span of time that ends now.
-struct Range {
+/// A span of time that ends now, which the user can pick for the charts.
+struct ChartRange {
+    /// The value of `range` in the query string.
     id: &'static str,
     name: &'static str,
+    /// What one bar covers: an hour or a day.
     period: Dimension,
-    periods: i64,
+    period_count: i64,
 }
 
-const RANGES: [Range; 3] = [
-    Range { id: "24h", name: "24 hours", period: Dimension::Hour, periods: 24 },
-    Range { id: "7d", name: "7 days", period: Dimension::Day, periods: 7 },
-    Range { id: "30d", name: "30 days", period: Dimension::Day, periods: 30 },
+const RANGES: [ChartRange; 3] = [
+    ChartRange { id: "24h", name: "24 hours", period: Dimension::Hour, period_count: 24 },
+    ChartRange { id: "7d", name: "7 days", period: Dimension::Day, period_count: 7 },
+    ChartRange { id: "30d", name: "30 days", period: Dimension::Day, period_count: 30 },
 ];
 
-const MEASURES: [Measure; 4] = [
-    Measure {
+const CHARTS: [ChartDefinition; 4] = [
+    ChartDefinition {
         title: "Turns",
         class: "turns",
         value: |totals| Some(totals.requests as f64),
-        bad: |totals| totals.failed as f64,
-        tick: |count| display::number(count as u64),
+        failed: |totals| totals.failed as f64,
+        axis_label: |count| display::number(count as u64),
         headline: |totals| display::number(totals.requests),
         note: |totals| format!("{} failed", display::number(totals.failed)),
     },
-    Measure {
+    ChartDefinition {
         title: "Spend",
         class: "spend",
         value: Totals::cost,
-        bad: |_| 0.0,
-        tick: display::dollars,
+        failed: |_| 0.0,
+        axis_label: display::dollars,
         headline: |totals| if totals.priced > 0 { display::dollars(totals.dollars) } else { totals.cost_words() },
-        note: |totals| match (totals.unpriced, totals.on_plan) {
-            (0, 0) => format!("for {}", display::counted(totals.priced, "turn")),
-            (0, on_plan) if totals.priced == 0 => format!("paid for {}", display::counted(on_plan, "turn")),
-            (unpriced, _) if totals.priced == 0 => format!("no price for {}", display::counted(unpriced, "turn")),
-            (0, on_plan) => format!("+ {} on your plan", display::counted(on_plan, "turn")),
-            (unpriced, _) => format!("+ {} at an unknown price", display::counted(unpriced, "turn")),
-        },
+        note: spend_note,
     },
-    Measure {
+    ChartDefinition {
         title: "Cache hits",
         class: "cache",
         value: Totals::cache_hit_rate,
-        bad: |_| 0.0,
-        tick: |share| display::percent(Some(share)),
+        failed: |_| 0.0,
+        axis_label: |share| display::percent(Some(share)),
         headline: |totals| display::percent(totals.cache_hit_rate()),
         note: |totals| format!("of {} input tokens", display::brief(totals.input)),
     },
-    Measure {
+    ChartDefinition {
         title: "Time to first token",
         class: "wait",
         value: |totals| totals.mean_first_output_ms().map(|millis| millis as f64),
-        bad: |_| 0.0,
-        tick: |millis| display::millis(millis as u64),
+        failed: |_| 0.0,
+        axis_label: |millis| display::millis(millis as u64),
         headline: |totals| totals.mean_first_output_ms().map_or_else(|| NONE.to_owned(), display::millis),
         note: |_| "on average".to_owned(),
     },
 ];
 
+/// Says which turns the spend covers, or which it leaves out.
+fn spend_note(totals: &Totals) -> String {
+    let turns = |count| display::counted(count, "turn");
+    match (totals.unpriced, totals.on_plan) {
+        (0, 0) => format!("for {}", turns(totals.priced)),
+        (0, on_plan) if totals.priced == 0 => format!("paid for {}", turns(on_plan)),
+        (unpriced, _) if totals.priced == 0 => format!("no price for {}", turns(unpriced)),
+        (0, on_plan) => format!("+ {} on your plan", turns(on_plan)),
+        (unpriced, _) => format!("+ {} at an unknown price", turns(unpriced)),
+    }
+}
+
+/// The usage limits of one ChatGPT account, as ChatGPT last reported them.
+struct PlanReport {
+    plan: Plan,
+    reported_at: Timestamp,
+}
+
+/// The query string of the page.
 #[derive(Deserialize)]
-pub(super) struct Asked {
+pub(super) struct OverviewQuery {
     range: Option<String>,
 }
 
 #[derive(Template)]
 #[template(path = "overview.html")]
-struct Overview {
+struct OverviewPage {
     now: Timestamp,
-    range: &'static Range,
+    range: &'static ChartRange,
     wiring: Option<Wiring>,
-    /// It serves other machines, so this one's Codex is beside the point.
+    /// Whether the proxy serves other machines. The wiring of this machine's Codex is then not shown.
     is_gateway: bool,
     in_flight: u64,
     store: StoreHealth,
     has_traffic: bool,
-    /// Whether there is a provider beside the native one.
+    /// Whether there is a provider other than the native one.
     has_providers: bool,
     charts: Vec<Chart>,
     providers: Vec<ProviderStatus>,
-    plans: Vec<Seen<Plan>>,
-    /// The busiest first.
+    plans: Vec<PlanReport>,
+    /// The usage of each model, the busiest first.
     models: Vec<Group>,
 }
 
-pub(super) async fn page(extract::State(state): Shared, Query(asked): Query<Asked>) -> Page {
-    let (now, config) = (ZonedDateTime::now(), state.config.load_full());
-    let range = RANGES.iter().find(|range| Some(range.id) == asked.range.as_deref()).unwrap_or(&RANGES[0]);
+pub(super) async fn page(extract::State(state): StateExtractor, Query(query): Query<OverviewQuery>) -> PageResult {
+    let now = ZonedDateTime::now();
+    let config = state.config.load_full();
+    let range = RANGES.iter().find(|range| Some(range.id) == query.range.as_deref()).unwrap_or(&RANGES[0]);
     let starts = range.starts(&now);
     let selection = Selection { since: starts.first().map(ZonedDateTime::timestamp), ..Selection::default() };
 
@@ -142,8 +160,9 @@ pub(super) async fn page(extract::State(state): Shared, Query(asked): Query<Aske
     models.retain(|group| group.totals.requests > 0 && !group.labels.concat().is_empty());
     models.sort_by_key(|group| std::cmp::Reverse(group.totals.requests));
     models.truncate(MAX_MODELS);
+    let plans = database.plans().await?.into_iter().take(MAX_PLANS);
     let WiringProbe(probe) = state.options.wiring.clone();
-    let overview = Overview {
+    let overview = OverviewPage {
         now: now.timestamp(),
         range,
         wiring: tokio::task::spawn_blocking(move || probe()).await.ok().flatten(),
@@ -151,40 +170,45 @@ pub(super) async fn page(extract::State(state): Shared, Query(asked): Query<Aske
         store: state.store.health(),
         has_traffic,
         has_providers: config.providers.values().any(|provider| !provider.is_forward()),
-        charts: MEASURES.iter().map(|measure| Chart::new(measure, &periods)).collect(),
-        providers: standing::of_all(&state, &config, &mut database, now.timestamp()).await?,
-        plans: database.plans().await?.into_iter().take(MAX_PLANS).collect(),
+        charts: CHARTS.iter().map(|definition| Chart::new(definition, &periods)).collect(),
+        providers: provider_status::load_all(&state, &config, &mut database, now.timestamp()).await?,
+        plans: plans.map(|seen| PlanReport { plan: seen.what, reported_at: seen.seen_at }).collect(),
         is_gateway: state.needs_key(),
         models,
     };
-    show(&overview)
+    render(&overview)
 }
 
-impl Range {
-    /// A moment in each period, oldest first. For a day it is the first.
+impl ChartRange {
+    /// Returns one moment in each period, oldest first. For a day, it is the start of the day.
     fn starts(&self, now: &ZonedDateTime) -> Vec<ZonedDateTime> {
-        let start = |back: i64| match self.period {
-            Dimension::Hour => now.checked_sub(Span::new().hours(back)),
-            _ => now.checked_sub(Span::new().days(back))?.start_of_day(),
+        let start = |back: i64| {
+            if self.period == Dimension::Hour {
+                now.checked_sub(Span::new().hours(back))
+            } else {
+                now.checked_sub(Span::new().days(back))?.start_of_day()
+            }
         };
-        (0..self.periods).rev().filter_map(|back| start(back).ok()).collect()
+        (0..self.period_count).rev().filter_map(|back| start(back).ok()).collect()
     }
 
-    fn periods(&self, starts: &[ZonedDateTime], groups: &[Group]) -> Vec<Period> {
-        let shown = if self.period == Dimension::Hour { "%a %H:00" } else { "%b %-d" };
+    /// Returns each period with its usage, which is zero if `groups` has none for it.
+    fn periods(&self, starts: &[ZonedDateTime], groups: &[Group]) -> Vec<ChartPeriod> {
+        let label_format = if self.period == Dimension::Hour { "%a %H:00" } else { "%b %-d" };
         let period = |start: &ZonedDateTime| {
             let label = start.strftime(self.period.time_format().unwrap_or_default()).to_string();
             let totals = groups.iter().find(|group| group.labels.contains(&label)).map(|group| group.totals);
-            Period { label: start.strftime(shown).to_string(), totals: totals.unwrap_or_default() }
+            ChartPeriod { label: start.strftime(label_format).to_string(), totals: totals.unwrap_or_default() }
         };
-        let mut periods: Vec<Period> = starts.iter().map(period).collect();
-        // When the clocks go back, two hours have one label and one sum.
+        let mut periods: Vec<ChartPeriod> = starts.iter().map(period).collect();
+        // When the clocks go back, two hours have the same label and share one sum.
         periods.dedup_by(|later, earlier| later.label == earlier.label);
         periods
     }
 }
 
-fn fullness(used_percent: f64) -> Tone {
+/// Returns the colour of a usage limit that is this full.
+fn limit_tone(used_percent: f64) -> Tone {
     match used_percent {
         95.0.. => Tone::Bad,
         75.0.. => Tone::Warn,

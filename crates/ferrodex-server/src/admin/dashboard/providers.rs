@@ -1,4 +1,4 @@
-//! The page that edits providers and combos. Of a key it is told only where it comes from.
+//! The page that edits providers and combos. The template never receives an API key, only where it comes from.
 
 use askama::Template;
 use axum::extract;
@@ -7,71 +7,84 @@ use ferrodex_core::config::{ADAPTERS, ConfiguredAuth, NATIVE, Preset, Provider, 
 use ferrodex_core::routing::KnownModels;
 use jiff::Timestamp;
 
-use super::standing::{self, ProviderStatus};
-use super::{Page, Shared, show};
+use super::StateExtractor;
+use super::page::{PageResult, render};
+use super::provider_status::{self, ProviderStatus};
 
-/// The strategies of a combo, as the config names them and as the page does.
+/// The strategies of a combo, each with its name in the config and its label on the page.
 const STRATEGIES: [(&str, &str); 5] = [
     ("failover", "In order, until one works"),
-    ("round-robin", "In turn"),
+    ("round-robin", "In rotation"),
     ("random", "At random, by weight"),
     ("least-used", "The least used first"),
     ("reset-window", "By the next reset"),
 ];
 
-struct Card {
-    standing: ProviderStatus,
-    /// `None` if it is disabled.
-    serving: Option<Serving>,
-    /// Whether the config file names it. A preset also serves from its key's variable alone.
-    is_written: bool,
+/// The card of one provider.
+struct ProviderCard {
+    status: ProviderStatus,
+    /// `None` if the provider is disabled.
+    details: Option<ProviderDetails>,
+    /// Whether the config file has an entry to edit. A preset can be used without one, if its key's variable is set.
+    is_in_config: bool,
 }
 
-struct Serving {
+/// The settings that the card of an enabled provider shows.
+struct ProviderDetails {
     adapter: String,
-    /// Without the path and query, which may hold a secret.
+    /// The base URL without its path and query, which may contain a secret.
     origin: String,
-    key: String,
+    key_source: String,
+    /// Whether the provider is sent the caller's own login.
     is_forward: bool,
-    /// Each with whether `selectedModels` names it.
-    models: Vec<(String, bool)>,
+    models: Vec<ModelCheckbox>,
 }
 
+/// One model in the form that sets `selectedModels`.
+struct ModelCheckbox {
+    id: String,
+    is_selected: bool,
+}
+
+/// The values of the form that edits one combo.
 struct ComboForm {
     id: String,
-    /// One on each line.
+    /// The targets, one on each line.
     targets: String,
     strategy: serde_json::Value,
 }
 
 #[derive(Template)]
 #[template(path = "providers.html")]
-struct Providers {
-    cards: Vec<Card>,
+struct ProvidersPage {
+    cards: Vec<ProviderCard>,
+    /// The presets that are not yet in the config.
     presets: Vec<&'static Preset>,
     combos: Vec<ComboForm>,
 }
 
-pub(super) async fn page(extract::State(state): Shared) -> Page {
-    let (config, known) = (state.config.load_full(), state.discovery.current().await);
-    let standings = standing::of_all(&state, &config, &mut state.store.database().await?, Timestamp::now()).await?;
-    let card = |standing: ProviderStatus| Card {
-        serving: config.provider(&standing.name).map(|provider| Serving::of(provider, &config, &known)),
-        is_written: standing.name == NATIVE || config.settings.providers.contains_key(&standing.name),
-        standing,
+pub(super) async fn page(extract::State(state): StateExtractor) -> PageResult {
+    let config = state.config.load_full();
+    let known = state.discovery.current().await;
+    let mut database = state.store.database().await?;
+    let statuses = provider_status::load_all(&state, &config, &mut database, Timestamp::now()).await?;
+    let card = |status: ProviderStatus| ProviderCard {
+        details: config.provider(&status.name).map(|provider| ProviderDetails::of(provider, &config, &known)),
+        is_in_config: status.name == NATIVE || config.settings.providers.contains_key(&status.name),
+        status,
     };
     let mut presets: Vec<&Preset> = Preset::all().iter().collect();
     presets.retain(|preset| !config.settings.providers.contains_key(preset.name));
     presets.sort_by_key(|preset| preset.title.to_lowercase());
     let combos = config.settings.combos.iter().map(|(id, combo)| ComboForm::of(id, combo)).collect();
-    show(&Providers { cards: standings.into_iter().map(card).collect(), presets, combos })
+    render(&ProvidersPage { cards: statuses.into_iter().map(card).collect(), presets, combos })
 }
 
-impl Serving {
+impl ProviderDetails {
     fn of(provider: &Provider, config: &ResolvedConfig, known: &KnownModels) -> Self {
         let settings = &provider.settings;
         let variable = settings.api_key.as_ref().and_then(|key| key.variable());
-        let key = match (provider.access.as_ref().map(|access| &access.credential), variable) {
+        let key_source = match (provider.access.as_ref().map(|access| &access.credential), variable) {
             (Ok(ConfiguredAuth::Forward), _) => "your ChatGPT login".to_owned(),
             (Ok(ConfiguredAuth::Keys(keys)), _) if keys.len() > 1 => format!("{} keys", keys.len()),
             (_, Some(variable)) => format!("key from ${variable}"),
@@ -81,11 +94,14 @@ impl Serving {
         let mut models: Vec<&str> = known.ids(provider).chain(config.offered_ids(provider)).collect();
         models.sort_unstable();
         models.dedup();
-        let model = |id: &str| (id.to_owned(), settings.selected_models.iter().any(|selected| selected == id));
+        let model = |id: &str| ModelCheckbox {
+            id: id.to_owned(),
+            is_selected: settings.selected_models.iter().any(|selected| selected == id),
+        };
         Self {
             adapter: provider.adapter.clone(),
             origin: provider.address.origin().to_owned(),
-            key,
+            key_source,
             is_forward: provider.is_forward(),
             models: models.into_iter().map(model).collect(),
         }

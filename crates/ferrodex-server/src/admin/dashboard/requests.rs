@@ -1,4 +1,4 @@
-//! The list of requests, and one request as a timeline of its sends.
+//! The list of requests, and the page of one request, which shows a timeline of its sends.
 
 use std::time::Duration;
 
@@ -12,16 +12,17 @@ use ferrodex_store::totals::{Dimension, Selection};
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{Page, Shared, Tone, Trouble, clock, short, show};
+use super::StateExtractor;
+use super::page::{ErrorPage, PageResult, Tone, local_time, render, short_id};
 
 const PAGE_ROWS: u32 = 50;
-/// The filter offers what was used within this time.
-const OFFERED: Duration = Duration::from_hours(7 * 24);
+/// The filter form offers the providers and models that were used within this time.
+const RECENT_TARGETS_AGE: Duration = Duration::from_hours(7 * 24);
 
-/// An empty member is one that the form left open.
+/// The query string of the list. An empty field does not filter.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Asked {
+pub(super) struct RequestListQuery {
     /// A provider, or `provider/model`.
     target: String,
     /// `failed` or `resent`.
@@ -29,18 +30,19 @@ pub(super) struct Asked {
     thread: String,
     /// The name of a client key.
     key: String,
+    /// Shows only log rows whose `seq` is less than this, for paging.
     before: Option<i64>,
 }
 
-impl Asked {
+impl RequestListQuery {
     fn filter(&self) -> Filter {
-        let given = |text: &str| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
+        let non_empty = |text: &str| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
         let (provider, model) = self.target.split_once('/').unwrap_or((&self.target, ""));
         Filter {
-            provider: given(provider),
-            model: given(model),
-            thread: given(&self.thread),
-            key: given(&self.key),
+            provider: non_empty(provider),
+            model: non_empty(model),
+            thread: non_empty(&self.thread),
+            key: non_empty(&self.key),
             failed: self.only == "failed",
             resent: self.only == "resent",
             before: self.before,
@@ -48,8 +50,8 @@ impl Asked {
         }
     }
 
-    /// The first page with the same filters.
-    fn link(&self) -> String {
+    /// Returns the URL of the first page with the same filters.
+    fn first_page_url(&self) -> String {
         let pairs = [("target", &self.target), ("only", &self.only), ("thread", &self.thread), ("key", &self.key)];
         format!("/requests?{}", url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
     }
@@ -59,59 +61,81 @@ impl Asked {
     }
 }
 
-/// A table of requests, for any page.
+/// A table of requests, which both the list and a thread's page embed.
 #[derive(Template)]
 #[template(path = "request_table.html")]
-pub(super) struct Table(pub(super) Vec<Logged>);
+pub(super) struct RequestTable {
+    pub(super) rows: Vec<Logged>,
+}
 
-impl askama::filters::HtmlSafe for Table {}
+impl askama::filters::HtmlSafe for RequestTable {}
 
 #[derive(Template)]
 #[template(path = "requests.html")]
-struct List {
-    asked: Asked,
+struct RequestListPage {
+    query: RequestListQuery,
+    /// The providers and models that the filter form offers.
     targets: Vec<String>,
-    table: Table,
-    /// Where the next page starts, if there is one.
+    table: RequestTable,
+    /// The value of `before` for the next page, if there is one.
     older: Option<i64>,
     in_flight: u64,
 }
 
 #[derive(Template)]
 #[template(path = "request.html")]
-struct One {
+struct RequestPage {
     record: LogRecord,
     totals: Totals,
 }
 
-pub(super) async fn list(extract::State(state): Shared, Query(asked): Query<Asked>) -> Page {
+pub(super) async fn list(extract::State(state): StateExtractor, Query(query): Query<RequestListQuery>) -> PageResult {
     let mut database = state.store.database().await?;
-    let mut filter = asked.filter();
-    // The pages show only the end of a thread's id, so that is what people type.
-    if let Some(typed) = &filter.thread {
-        filter.thread = database.complete_thread_id(typed).await?.or(filter.thread);
+    let mut filter = query.filter();
+    // Pages show only the end of a thread's id, so that is what people type.
+    if let Some(suffix) = &filter.thread
+        && let Some(id) = database.complete_thread_id(suffix).await?
+    {
+        filter.thread = Some(id);
     }
+    // One extra row shows whether there is a next page.
     let mut rows = database.requests(&filter, PAGE_ROWS + 1).await?;
-    let older = rows.drain(rows.len().min(PAGE_ROWS as usize)..).next().map(|next| next.seq + 1);
-    let lately = Selection { since: Some(Timestamp::now() - OFFERED), ..Selection::default() };
-    let used = database.usage(&lately, &[Dimension::Provider, Dimension::Model]).await?;
+    let older = rows.get(PAGE_ROWS as usize).map(|next| next.seq + 1);
+    rows.truncate(PAGE_ROWS as usize);
+
+    let recent = Selection { since: Some(Timestamp::now() - RECENT_TARGETS_AGE), ..Selection::default() };
+    let used = database.usage(&recent, &[Dimension::Provider, Dimension::Model]).await?;
     let mut targets: Vec<String> = used.into_iter().flat_map(|group| group.labels).collect();
-    targets.push(asked.target.clone());
+    targets.push(query.target.clone());
     targets.retain(|target| !target.is_empty());
     targets.sort();
     targets.dedup();
-    show(&List { asked, targets, table: Table(rows), older, in_flight: state.metrics.in_flight() })
+    render(&RequestListPage {
+        query,
+        targets,
+        table: RequestTable { rows },
+        older,
+        in_flight: state.metrics.in_flight(),
+    })
 }
 
-pub(super) async fn one(extract::State(state): Shared, Path(seq): Path<i64>) -> Page {
+pub(super) async fn one(extract::State(state): StateExtractor, Path(seq): Path<i64>) -> PageResult {
     let filter =
         Filter { after: Some(seq.saturating_sub(1)), before: Some(seq.saturating_add(1)), ..Filter::default() };
     let found = state.store.database().await?.requests(&filter, 1).await?.pop();
-    let Logged { record, .. } = found.ok_or_else(|| Trouble::missing("request"))?;
-    show(&One { totals: Totals::of(&record), record })
+    let Logged { record, .. } = found.ok_or_else(|| ErrorPage::not_found("request"))?;
+    render(&RequestPage { totals: Totals::of(&record), record })
 }
 
-impl One {
+/// Where a send lies on the timeline of its request.
+struct TimelineSpan {
+    start_percent: f64,
+    width_percent: f64,
+    duration_ms: u64,
+}
+
+impl RequestPage {
+    /// Explains where the request's cost comes from, or why it has none.
     fn cost_source(&self) -> &'static str {
         match (self.record.cost, self.record.usage.and_then(|usage| usage.cost)) {
             (Some(cost), stated) if Some(cost) == stated => "as the provider stated",
@@ -122,21 +146,26 @@ impl One {
         }
     }
 
-    /// Whether the client was told something other than the last send's own words.
-    fn is_news(&self, told: &LoggedError) -> bool {
-        self.record.sends.last().and_then(|send| send.error.as_ref()).is_none_or(|fault| fault.message != told.message)
+    /// Whether the error that the client received differs from the last send's, and so must be quoted too.
+    fn differs_from_last_send(&self, client_error: &LoggedError) -> bool {
+        let last_error = self.record.sends.last().and_then(|send| send.error.as_ref());
+        last_error.is_none_or(|error| error.message != client_error.message)
     }
 
-    /// When the send at `index` began and how long it took, in percent of the request, and then in words.
-    fn span(&self, index: usize) -> (f64, f64, String) {
-        let at = |index: usize| self.record.sends.get(index).map_or(self.record.duration_ms, |send| send.at_ms);
+    /// A send lasts until the next one begins or the request ends. Even the shortest is drawn wide enough to see.
+    fn span_of_send(&self, index: usize) -> TimelineSpan {
+        let start_of = |index: usize| self.record.sends.get(index).map_or(self.record.duration_ms, |send| send.at_ms);
         let percent = |millis: u64| millis as f64 * 100.0 / self.record.duration_ms.max(1) as f64;
-        let took = at(index + 1).saturating_sub(at(index));
-        (percent(at(index)).min(99.0), percent(took).max(1.0), display::millis(took))
+        let duration_ms = start_of(index + 1).saturating_sub(start_of(index));
+        TimelineSpan {
+            start_percent: percent(start_of(index)).min(99.0),
+            width_percent: percent(duration_ms).max(1.0),
+            duration_ms,
+        }
     }
 }
 
-fn tone(outcome: Outcome) -> Tone {
+fn outcome_tone(outcome: Outcome) -> Tone {
     match outcome {
         Outcome::Completed => Tone::Good,
         Outcome::Incomplete => Tone::Warn,
@@ -145,6 +174,7 @@ fn tone(outcome: Outcome) -> Tone {
     }
 }
 
+/// [`display::counted`] for a `usize`, which a template cannot convert.
 fn counted(count: usize, noun: &str) -> String {
     display::counted(count as u64, noun)
 }

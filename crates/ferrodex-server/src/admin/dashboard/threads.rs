@@ -1,12 +1,14 @@
-//! Threads as families: a parent with its sub-agents.
+//! The list of threads, and the page of one thread. Both show families: a thread together with its sub-agents.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::time::Duration;
 
 use askama::Template;
 use axum::extract::{self, Query};
 use ferrodex_core::log::display;
 use ferrodex_core::log::usage::Totals;
+use ferrodex_store::ledger::StoredMark;
 use ferrodex_store::log::{Filter, Logged};
 use ferrodex_store::threads::StoredThread;
 use ferrodex_store::totals::{Dimension, Group, Selection};
@@ -14,162 +16,233 @@ use ferrodex_store::{Database, Error};
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::requests::Table;
-use super::{Page, Shared, Tone, Trouble, clock, short, show};
+use super::StateExtractor;
+use super::page::{ErrorPage, PageResult, Tone, local_time, render, short_id};
+use super::requests::RequestTable;
 
+/// The list shows the families of this many threads.
 const RECENT_THREADS: u32 = 30;
-/// For one family: how many of its threads are searched for events, and how many events and requests are shown.
-const MAX_SEARCHED: usize = 40;
+/// A thread's page looks for custody events in this many threads of its family.
+const MAX_THREADS_SEARCHED: usize = 40;
 const MAX_EVENTS: u32 = 30;
 const MAX_REQUESTS: u32 = 15;
 
-struct Member {
+/// One line of the table of threads.
+struct ThreadRow {
     thread: StoredThread,
-    /// 0 for the head of a family.
+    /// 0 for the root of a family, 1 for its sub-agents, and so on.
     depth: usize,
-    /// In the order of their first use.
+    /// The models that the thread used, in the order of their first use.
     models: Vec<String>,
     totals: Totals,
 }
 
-/// Its head first, and each sub-agent after its parent.
-struct Family(Vec<Member>);
+/// The rows of one family. The root comes first, and each sub-agent comes after its parent.
+struct ThreadFamily {
+    rows: Vec<ThreadRow>,
+}
 
 #[derive(Template)]
 #[template(path = "thread_table.html")]
-struct Families {
-    families: Vec<Family>,
+struct ThreadTable {
+    families: Vec<ThreadFamily>,
     now: Timestamp,
 }
 
-impl askama::filters::HtmlSafe for Families {}
+impl askama::filters::HtmlSafe for ThreadTable {}
 
-/// Something that custody did, in plain words.
-struct Event {
-    at: Timestamp,
+/// A refusal, a repair or a loss in a thread.
+struct CustodyEvent {
+    time: Timestamp,
     tone: Tone,
-    who: String,
-    words: String,
-    /// The request that it happened in, if the log still has it.
+    thread_name: String,
+    message: String,
+    /// The log row of the request in which it happened, if that is known.
     seq: Option<i64>,
 }
 
 #[derive(Template)]
 #[template(path = "threads.html")]
-struct List {
-    table: Families,
+struct ThreadListPage {
+    table: ThreadTable,
 }
 
 #[derive(Template)]
 #[template(path = "thread.html")]
-struct One {
+struct ThreadPage {
     id: String,
-    table: Families,
+    table: ThreadTable,
+    /// The usage of the whole family.
     totals: Totals,
-    events: Vec<Event>,
-    requests: Table,
+    events: Vec<CustodyEvent>,
+    requests: RequestTable,
 }
 
-/// A thread's id is any text that a client chose, so it travels in the query and not in the path.
+/// The query string of a thread's page. A client may choose any text as a thread's id, so the id is not in the path.
 #[derive(Deserialize)]
-pub(super) struct Asked {
+pub(super) struct ThreadQuery {
     id: String,
 }
 
-pub(super) async fn list(extract::State(state): Shared) -> Page {
+pub(super) async fn list(extract::State(state): StateExtractor) -> PageResult {
     let mut database = state.store.database().await?;
     let threads = database.recent_threads(RECENT_THREADS).await?;
-    show(&List { table: Families::of(threads, &mut database).await? })
+    render(&ThreadListPage { table: ThreadTable::load(&threads, &mut database).await? })
 }
 
-pub(super) async fn one(extract::State(state): Shared, Query(Asked { id }): Query<Asked>) -> Page {
+pub(super) async fn one(extract::State(state): StateExtractor, Query(query): Query<ThreadQuery>) -> PageResult {
     let mut database = state.store.database().await?;
-    let threads = database.family(&id).await?;
-    if threads.is_empty() {
-        return Err(Trouble::missing("thread"));
+    let family = database.family(&query.id).await?;
+    if family.is_empty() {
+        return Err(ErrorPage::not_found("thread"));
     }
     let mut events = Vec::new();
-    for thread in threads.iter().take(MAX_SEARCHED) {
-        events.extend(events_of(thread, &mut database).await?);
+    for relative in family.iter().take(MAX_THREADS_SEARCHED) {
+        events.extend(mark_events(relative, &mut database).await?);
+        events.extend(repair_events(relative, &mut database).await?);
+        events.extend(latest_loss_event(relative, &mut database).await?);
     }
-    events.sort_by_key(|event| Reverse(event.at));
+    events.sort_by_key(|event| Reverse(event.time));
     events.truncate(MAX_EVENTS as usize);
-    let table = Families::of(threads, &mut database).await?;
-    let totals = table.families.iter().flat_map(|family| &family.0).map(|member| &member.totals).sum();
-    let own = Filter { thread: Some(id.clone()), ..Filter::default() };
-    let requests = Table(database.requests(&own, MAX_REQUESTS).await?);
-    show(&One { id, table, totals, events, requests })
+    let table = ThreadTable::load(&family, &mut database).await?;
+    let totals = table.families.iter().flat_map(|family| &family.rows).map(|row| &row.totals).sum();
+    let filter = Filter { thread: Some(query.id.clone()), ..Filter::default() };
+    let requests = RequestTable { rows: database.requests(&filter, MAX_REQUESTS).await? };
+    render(&ThreadPage { id: query.id, table, totals, events, requests })
 }
 
-async fn events_of(thread: &StoredThread, database: &mut Database) -> Result<Vec<Event>, Error> {
-    let (now, mut events) = (Timestamp::now(), Vec::new());
-    let mut add = |at, tone, words, seq| events.push(Event { at, tone, who: name(thread), words, seq });
-    let refusals = database.refusals(Some(&thread.id)).await?;
-    for alike in refusals.chunk_by(|a, b| (a.recorded_at, a.slot, &a.mark) == (b.recorded_at, b.slot, &b.mark)) {
-        let (first, count) = (&alike[0], alike.len() as u64);
-        let values = display::counted(count, first.slot.noun());
-        add(
-            first.recorded_at,
-            Tone::Warn,
-            format!("{} refused {values}: {}.", first.provider, first.mark.words(now)),
-            None,
-        );
-    }
-    let own = Filter { thread: Some(thread.id.clone()), ..Filter::default() };
-    for Logged { seq, record } in database.requests(&Filter { resent: true, ..own.clone() }, MAX_EVENTS).await? {
-        for send in record.sends.iter().filter(|send| send.reason.is_repair()) {
-            let (tone, outcome) =
-                if send.error.is_none() { (Tone::Good, "it went through") } else { (Tone::Bad, "it failed") };
-            let at = record.started_at + std::time::Duration::from_millis(send.at_ms);
-            add(at, tone, format!("{}, and {outcome}.", send.reason.words()), Some(seq));
-        }
-    }
-    if let Some(Logged { seq, record }) =
-        database.requests(&own, 1).await?.pop().filter(|it| !it.record.losses.is_empty())
-    {
-        let words = format!("In the latest turn, for {}: {}.", record.target(), record.loss_words().join("; "));
-        add(record.started_at, Tone::Idle, words, Some(seq));
+fn requests_of(thread: &StoredThread) -> Filter {
+    Filter { thread: Some(thread.id.clone()), ..Filter::default() }
+}
+
+/// Returns one event for each group of values that an upstream refused together.
+async fn mark_events(thread: &StoredThread, database: &mut Database) -> Result<Vec<CustodyEvent>, Error> {
+    let marks = database.refusals(Some(&thread.id)).await?;
+    let were_made_together = |left: &StoredMark, right: &StoredMark| {
+        left.recorded_at == right.recorded_at && left.slot == right.slot && left.mark == right.mark
+    };
+    let now = Timestamp::now();
+    let mut events = Vec::new();
+    for group in marks.chunk_by(were_made_together) {
+        let first = &group[0];
+        let values = display::counted(group.len() as u64, first.slot.noun());
+        events.push(CustodyEvent {
+            time: first.recorded_at,
+            tone: Tone::Warn,
+            thread_name: thread_name(thread),
+            message: format!("{} refused {values}: {}.", first.provider, first.mark.words(now)),
+            seq: None,
+        });
     }
     Ok(events)
 }
 
-impl Families {
-    /// `threads` has the latest first, and so have the families.
-    async fn of(threads: Vec<StoredThread>, database: &mut Database) -> Result<Self, Error> {
+/// Returns one event for each recent send that left out something which the upstream had rejected.
+async fn repair_events(thread: &StoredThread, database: &mut Database) -> Result<Vec<CustodyEvent>, Error> {
+    let resent = Filter { resent: true, ..requests_of(thread) };
+    let mut events = Vec::new();
+    for Logged { seq, record } in database.requests(&resent, MAX_EVENTS).await? {
+        for send in record.sends.iter().filter(|send| send.reason.is_repair()) {
+            let (tone, outcome) = match send.error {
+                None => (Tone::Good, "it went through"),
+                Some(_) => (Tone::Bad, "it failed"),
+            };
+            events.push(CustodyEvent {
+                time: record.started_at + Duration::from_millis(send.at_ms),
+                tone,
+                thread_name: thread_name(thread),
+                message: format!("{}, and {outcome}.", send.reason.words()),
+                seq: Some(seq),
+            });
+        }
+    }
+    Ok(events)
+}
+
+/// Returns an event if something was dropped or changed in the thread's latest turn.
+async fn latest_loss_event(thread: &StoredThread, database: &mut Database) -> Result<Option<CustodyEvent>, Error> {
+    let Some(Logged { seq, record }) = database.requests(&requests_of(thread), 1).await?.pop() else { return Ok(None) };
+    if record.losses.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(CustodyEvent {
+        time: record.started_at,
+        tone: Tone::Idle,
+        thread_name: thread_name(thread),
+        message: format!("In the latest turn, for {}: {}.", record.target(), record.loss_words().join("; ")),
+        seq: Some(seq),
+    }))
+}
+
+impl ThreadTable {
+    /// Reads the usage of `threads` and arranges them in families. The threads must be sorted with the latest first, and
+    /// the families then are too.
+    async fn load(threads: &[StoredThread], database: &mut Database) -> Result<Self, Error> {
         let ids = threads.iter().map(|thread| thread.id.clone()).collect();
         let selection = Selection { threads: Some(ids), ..Selection::default() };
         let mut usage = database.usage(&selection, &[Dimension::Thread, Dimension::Model]).await?;
         usage.sort_by_key(|group| group.first_at);
 
-        let (mut families, mut placed) = (Vec::new(), HashSet::new());
-        for latest in &threads {
-            let parent =
-                |child: &&StoredThread| threads.iter().find(|thread| Some(&thread.id) == child.parent.as_ref());
-            // The bound ends a circle of parents.
-            let head = std::iter::successors(Some(latest), parent).take(threads.len()).last().unwrap_or(latest);
-            let (mut members, mut due) = (Vec::new(), vec![(head, 0)]);
-            while let Some((thread, depth)) = due.pop() {
-                if placed.insert(&thread.id) {
-                    members.push(Member::new(thread, depth, &usage));
-                    let children = threads.iter().filter(|child| child.parent.as_ref() == Some(&thread.id));
-                    due.extend(children.map(|child| (child, depth + 1)));
+        let mut families = Vec::new();
+        let mut placed = HashSet::new();
+        for latest in threads {
+            let mut rows = Vec::new();
+            let mut stack = vec![(root_of(latest, threads), 0)];
+            while let Some((thread, depth)) = stack.pop() {
+                let is_new = placed.insert(&thread.id);
+                if is_new {
+                    rows.push(ThreadRow::new(thread, depth, &usage));
+                    let children = threads.iter().filter(|child| is_parent_of(thread, child));
+                    stack.extend(children.map(|child| (child, depth + 1)));
                 }
             }
-            families.extend((!members.is_empty()).then_some(Family(members)));
+            if !rows.is_empty() {
+                families.push(ThreadFamily { rows });
+            }
         }
         Ok(Self { families, now: Timestamp::now() })
     }
 }
 
-impl Member {
+fn is_parent_of(parent: &StoredThread, child: &StoredThread) -> bool {
+    child.parent.as_ref() == Some(&parent.id)
+}
+
+/// Returns the topmost ancestor of `thread` among `threads`.
+fn root_of<'a>(thread: &'a StoredThread, threads: &'a [StoredThread]) -> &'a StoredThread {
+    let mut root = thread;
+    // The number of steps is limited because a client may have named a cycle of parents.
+    for _ in 1..threads.len() {
+        let Some(parent) = threads.iter().find(|parent| is_parent_of(parent, root)) else { break };
+        root = parent;
+    }
+    root
+}
+
+impl ThreadRow {
+    /// `usage` is grouped by thread and model, and sorted by the time of first use.
     fn new(thread: &StoredThread, depth: usize, usage: &[Group]) -> Self {
-        let own = || usage.iter().filter(|group| group.labels.first() == Some(&thread.id) && group.totals.requests > 0);
-        let models = own().filter_map(|group| group.labels.last()).filter(|model| !model.is_empty()).cloned().collect();
-        Self { thread: thread.clone(), depth, models, totals: own().map(|group| &group.totals).sum() }
+        let mut models = Vec::new();
+        let mut totals = Totals::default();
+        for group in usage {
+            if let [id, model] = &group.labels[..]
+                && *id == thread.id
+                && group.totals.requests > 0
+            {
+                totals += &group.totals;
+                if !model.is_empty() {
+                    models.push(model.clone());
+                }
+            }
+        }
+        Self { thread: thread.clone(), depth, models, totals }
     }
 }
 
-/// A sub-agent's name, or else the end of the id.
-fn name(thread: &StoredThread) -> String {
-    thread.agent.clone().filter(|_| thread.parent.is_some()).unwrap_or_else(|| short(&thread.id).to_owned())
+/// Returns the agent's name for a sub-agent, and the shortened id for any other thread.
+fn thread_name(thread: &StoredThread) -> String {
+    match &thread.agent {
+        Some(agent) if thread.parent.is_some() => agent.clone(),
+        _ => short_id(&thread.id).to_owned(),
+    }
 }

@@ -1,12 +1,13 @@
-//! What the manual has an operator and a member do: restore a dump, read the dashboard, drain, and connect over TLS.
+//! The tasks that the manual describes for a team: restore a dump, read the dashboard, drain, and connect over TLS.
 
 use ferrodex_testkit::{ClaudeCode, Codex};
 
 use super::*;
 
-/// A database whose owner has no other right, as a hosted server gives one.
+/// Creates a database whose owner has no other privilege, as on a hosted server, and returns its URL.
 fn hosted_database(server: &Postgres) -> String {
-    let (admin, name) = (server.url("postgres"), new_id("owner").to_lowercase());
+    let admin = server.url("postgres");
+    let name = new_id("owner").to_lowercase();
     server.sql(&admin, &format!("CREATE ROLE {name} LOGIN PASSWORD '{}'", Postgres::PASSWORD));
     server.sql(&admin, &format!("CREATE DATABASE {name} OWNER {name}"));
     server.url(&name).replace("//ferrodex:", &format!("//{name}:"))
@@ -16,7 +17,8 @@ fn hosted_database(server: &Postgres) -> String {
 async fn a_restored_dump_has_the_keys_the_marks_and_the_spend_of_its_time() {
     let Some(server) = Postgres::common() else { return };
     let mut team = team_with(&hosted_database(server), |_| {}).await;
-    let (key, history) = (team.issue("a", &[]).await, [user("Go."), agent_message(&forged()), user("More.")]);
+    let key = team.issue("a", &[]).await;
+    let history = [user("Go."), agent_message(&forged()), user("More.")];
     team.at(0, &key).turn(Transport::Sse, NATIVE, &history).await.ok();
     team.at(1, &key).turn(Transport::Sse, "chat/m", &[user("Go.")]).await.ok();
     assert_eq!(team.rig.native.take_sends().len(), 2);
@@ -52,7 +54,7 @@ async fn every_page_shows_what_the_other_replica_served() {
     assert_eq!(usage(&team).await[0]["requests"], 3);
 
     let admin = Caller::bare(&team.origin(1)).header("authorization", &format!("Bearer {ADMIN_TOKEN}"));
-    for (path, words) in [
+    for (path, phrase) in [
         ("/", "$1.00"),
         ("/?range=30d", "No such key."),
         ("/requests?key=alpha&target=chat/m", "$1.00"),
@@ -65,19 +67,19 @@ async fn every_page_shows_what_the_other_replica_served() {
         ("/providers", "backup"),
     ] {
         let page = admin.get(path).await;
-        assert!(page.status == 200 && page.body.contains(words), "{path}: {}", page.body);
+        assert!(page.status == 200 && page.body.contains(phrase), "{path}: {}", page.body);
     }
 }
 
 #[tokio::test]
-async fn a_replica_takes_turns_while_its_balancer_learns_of_the_drain() {
+async fn a_replica_serves_turns_while_its_balancer_learns_of_the_drain() {
     let Some(server) = Postgres::common() else { return };
     let mut team = team_with(&server.database(), |rig| rig.config["drainDelayMs"] = 60_000.into()).await;
     let leaving = team.at(0, &team.issue("a", &[]).await);
     signal(team.process(0), "TERM");
     eventually("the drain", async || leaving.get("/readyz").await.status == 503).await;
-    for via in [Transport::Sse, Transport::Ws] {
-        leaving.turn(via, "chat/m", &[user("Go.")]).await.ok();
+    for transport in [Transport::Sse, Transport::Ws] {
+        leaving.turn(transport, "chat/m", &[user("Go.")]).await.ok();
     }
 }
 
