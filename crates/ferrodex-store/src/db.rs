@@ -7,9 +7,9 @@ mod error;
 mod location;
 pub(crate) mod migrations;
 pub(crate) mod pool;
-mod postgres;
+pub(crate) mod postgres;
 mod private_file;
-mod sqlite;
+pub(crate) mod sqlite;
 pub(crate) mod unreadable;
 
 use std::time::Duration;
@@ -68,8 +68,7 @@ impl Database {
     }
 
     async fn connect_and_migrate(location: &Location, older_schema: OlderSchema) -> Result<Self, Error> {
-        // This fails only if the drivers are already installed.
-        let _ = sqlx::any::install_drivers(&[sqlx::sqlite::any::DRIVER, sqlx::postgres::any::DRIVER]);
+        install_drivers();
         let connection = match location {
             Location::File(file) => sqlite::connect(file).await?,
             Location::Postgres(url) => postgres::connect(url).await?,
@@ -105,4 +104,10 @@ impl Database {
         };
         Ok(self.connection.begin_with(AssertSqlSafe(statement)).await?)
     }
+}
+
+/// Lets sqlx connect to both kinds of database. Calling it again does nothing.
+pub(crate) fn install_drivers() {
+    // This fails only if the drivers are already installed.
+    let _ = sqlx::any::install_drivers(&[sqlx::sqlite::any::DRIVER, sqlx::postgres::any::DRIVER]);
 }

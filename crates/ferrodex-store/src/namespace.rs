@@ -4,19 +4,21 @@
 //! another name, a caller would have to find a value that has a chosen hash, which is not feasible.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use ferrodex_core::custody::ledger::{Digest, LedgerQuery, LedgerView, LedgerWrite};
 
 /// The part of the ledger that belongs to one client key name.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Namespace {
+    pub(crate) name: Arc<str>,
     mask: Digest,
 }
 
 impl Namespace {
     pub(crate) fn for_client_key(name: &str) -> Self {
         // Stored keys depend on this domain string, so it must not change.
-        Self { mask: Digest::derive("realm", [name.as_bytes()]) }
+        Self { name: name.into(), mask: Digest::derive("realm", [name.as_bytes()]) }
     }
 
     /// Converts a caller's key to the stored key. Applying it to a stored key gives the caller's key back.

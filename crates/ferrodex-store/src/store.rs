@@ -19,6 +19,7 @@ use crate::db::{DATABASE_TIMEOUT, Database, Error, Location, OpenError};
 use crate::namespace::Namespace;
 use crate::settings::StoreSettings;
 use crate::state::StoreState;
+use crate::tables::ledger::KeyedLedgerWrite;
 use crate::tasks::writer::{LOG_BATCH_SIZE, WriterTask};
 
 /// Whether the database works, and how much is unsaved. The serialised form is part of `/healthz`.
@@ -147,10 +148,11 @@ impl Store {
         if let Some(namespace) = &self.namespace {
             namespace.mask_write(&mut write);
         }
+        let client_key = self.namespace.as_ref().map(|namespace| Arc::clone(&namespace.name));
         let position = {
             let mut memory = self.state.memory();
             memory.ledger.apply(&write);
-            memory.backlog.push_ledger_write(write)
+            memory.backlog.push_ledger_write(KeyedLedgerWrite { client_key, entries: write })
         };
         self.wait_for_writer(|released| released.ledger >= position).await;
     }

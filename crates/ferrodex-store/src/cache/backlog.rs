@@ -10,6 +10,7 @@ use ferrodex_core::health::{HealthKey, HealthUpdate};
 use ferrodex_core::log::record::LogRecord;
 
 use super::ledger::reasoning_bytes;
+use crate::tables::ledger::KeyedLedgerWrite;
 
 /// Beyond this, the oldest ledger writes are dropped and counted.
 const MAX_LEDGER_BYTES: usize = 16 << 20;
@@ -33,7 +34,7 @@ pub(crate) struct QueuePositions {
 /// Everything that has been accepted for writing and is not yet in the database.
 #[derive(Default)]
 pub(crate) struct Backlog {
-    ledger_writes: VecDeque<(QueuePosition, Arc<LedgerWrite>)>,
+    ledger_writes: VecDeque<(QueuePosition, Arc<KeyedLedgerWrite>)>,
     ledger_bytes: usize,
     records: VecDeque<LogRecord>,
     /// The position of the newest item that was pushed to each queue.
@@ -46,11 +47,11 @@ pub(crate) struct Backlog {
 }
 
 impl Backlog {
-    pub(crate) fn push_ledger_write(&mut self, write: LedgerWrite) -> QueuePosition {
-        let bytes = bytes_in(&write);
+    pub(crate) fn push_ledger_write(&mut self, write: KeyedLedgerWrite) -> QueuePosition {
+        let bytes = bytes_in(&write.entries);
         while self.ledger_bytes + bytes > MAX_LEDGER_BYTES {
             let Some(oldest) = self.pop_ledger_write() else { break };
-            self.dropped_entries += entries_in(&oldest) as u64;
+            self.dropped_entries += entries_in(&oldest.entries) as u64;
         }
         self.last_queued.ledger += 1;
         self.ledger_bytes += bytes;
@@ -61,7 +62,7 @@ impl Backlog {
     /// Returns all unsaved ledger writes, oldest first, and the position of the last one.
     ///
     /// They stay in the backlog until [`Self::remove_ledger_writes`], so that lookups still find them.
-    pub(crate) fn ledger_writes(&self) -> (Vec<Arc<LedgerWrite>>, QueuePosition) {
+    pub(crate) fn ledger_writes(&self) -> (Vec<Arc<KeyedLedgerWrite>>, QueuePosition) {
         let writes = self.ledger_writes.iter().map(|(_, write)| Arc::clone(write)).collect();
         (writes, self.last_queued.ledger)
     }
@@ -73,9 +74,9 @@ impl Backlog {
         }
     }
 
-    fn pop_ledger_write(&mut self) -> Option<Arc<LedgerWrite>> {
+    fn pop_ledger_write(&mut self) -> Option<Arc<KeyedLedgerWrite>> {
         let (_, write) = self.ledger_writes.pop_front()?;
-        self.ledger_bytes -= bytes_in(&write);
+        self.ledger_bytes -= bytes_in(&write.entries);
         Some(write)
     }
 
@@ -86,10 +87,11 @@ impl Backlog {
         }
         let wanted: HashSet<&Digest> = query.values.iter().chain(&query.reasoning).collect();
         for (_, write) in &self.ledger_writes {
-            for LedgerEntry { key, fact, .. } in write.facts.iter().filter(|entry| wanted.contains(&entry.key)) {
+            for LedgerEntry { key, fact, .. } in write.entries.facts.iter().filter(|entry| wanted.contains(&entry.key))
+            {
                 view.facts.insert(*key, with_fact(view.facts(key), fact));
             }
-            view.reasoning.extend(write.reasoning.iter().filter(|(key, _)| wanted.contains(key)).cloned());
+            view.reasoning.extend(write.entries.reasoning.iter().filter(|(key, _)| wanted.contains(key)).cloned());
         }
     }
 
@@ -130,7 +132,7 @@ impl Backlog {
     }
 
     pub(crate) fn entry_count(&self) -> usize {
-        self.ledger_writes.iter().map(|(_, write)| entries_in(write)).sum()
+        self.ledger_writes.iter().map(|(_, write)| entries_in(&write.entries)).sum()
     }
 
     pub(crate) fn record_count(&self) -> usize {

@@ -1,5 +1,7 @@
 //! The list of schema migrations, and how they are applied.
 
+mod shared_thread_ids;
+
 use sqlx::{AnyConnection, AssertSqlSafe, Executor};
 
 use super::error::{Error, OpenError};
@@ -13,6 +15,7 @@ pub(crate) const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/2-usage.sql"),
     include_str!("../../migrations/3-filters.sql"),
     include_str!("../../migrations/4-team.sql"),
+    include_str!("../../migrations/5-threads-by-key.sql"),
 ];
 
 /// Returns how many migrations the database has had. Fails if it has had more than this version knows.
@@ -31,7 +34,12 @@ pub(super) async fn count_applied(connection: &mut AnyConnection, location: &Loc
 pub(super) async fn apply_missing(connection: &mut AnyConnection, location: &Location) -> Result<(), Error> {
     // Another process may have migrated the database while this one waited for the lock.
     let applied = count_applied(connection, location).await?;
-    connection.execute(AssertSqlSafe(script(location, applied, MIGRATIONS.len()))).await?;
+    for version in applied + 1..=MIGRATIONS.len() {
+        connection.execute(AssertSqlSafe(script(location, version - 1, version))).await?;
+        if version == shared_thread_ids::VERSION {
+            shared_thread_ids::restore_from_log(connection).await?;
+        }
+    }
     Ok(())
 }
 

@@ -40,7 +40,7 @@ const DIALECT: [(&str, &str); 3] = [
 /// The first half of each advisory lock's id, which keeps our locks apart from other programs'. It is `fdx` in ASCII.
 const LOCK_CLASS: u32 = 0x66_64_78;
 
-pub(super) async fn connect(url: &SecretString) -> sqlx::Result<AnyConnection> {
+pub(crate) async fn connect(url: &SecretString) -> sqlx::Result<AnyConnection> {
     let mut connection = AnyConnection::connect(url.expose_secret()).await?;
     connection.execute(SESSION_SETTINGS).await?;
     Ok(connection)

@@ -16,7 +16,7 @@ const PRAGMAS: &str = "PRAGMA busy_timeout = 1000; PRAGMA synchronous = NORMAL; 
 const JOURNAL_MODE_RETRIES: u32 = 5;
 const JOURNAL_MODE_RETRY_DELAY: Duration = Duration::from_millis(20);
 
-pub(super) async fn connect(file: &Path) -> Result<AnyConnection, Error> {
+pub(crate) async fn connect(file: &Path) -> Result<AnyConnection, Error> {
     // SQLite gives its journal files the permissions of the database file, so they are private too.
     private_file::create_if_missing(file)?;
     let path: String = file.as_os_str().as_encoded_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();

@@ -102,7 +102,10 @@ async fn a_lookup_is_two_statements_however_long_the_history() {
 async fn a_command_leaves_an_upgrade_to_the_replicas() {
     let Some(server) = Postgres::common() else { return };
     let home = TestHome::at(&server.database());
-    home.run_sql("UPDATE ferrodex_format SET version = version - 1").await.close().await;
+    home.run_sql("DELETE FROM ferrodex_format WHERE version = (SELECT max(version) FROM ferrodex_format)")
+        .await
+        .close()
+        .await;
     let refusal = Database::open_up_to_date(&home.settings.location).await.err().unwrap().to_string();
     assert!(refusal.contains("upgrade the replicas first"), "{refusal}");
 }

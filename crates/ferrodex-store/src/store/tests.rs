@@ -200,7 +200,8 @@ async fn every_file_is_private() {
 }
 
 async fn entries_are_pruned_unless_they_were_used(home: TestHome) {
-    let entries = [facts([(0, ISSUED), (1, ISSUED)]), reasoning(0, "a"), reasoning(1, "b")].map(Arc::new);
+    let entries = [facts([(0, ISSUED), (1, ISSUED)]), reasoning(0, "a"), reasoning(1, "b")]
+        .map(|entries| Arc::new(KeyedLedgerWrite { client_key: None, entries }));
     home.database().await.write_ledger(&entries, Timestamp::now() - 100 * DAY).await.unwrap();
     let store = home.store().await;
     store.lookup(&query([0])).await;

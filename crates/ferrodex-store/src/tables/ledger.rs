@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use sqlx::any::AnyRow;
 use sqlx::{Connection, Row};
 
+use super::threads::StoredThread;
 use crate::db::batch::json_batch;
 use crate::db::columns::{invalid_column, millis_before, read_digest, read_json, read_time, timestamp};
 use crate::db::unreadable::{SkippedRows, read_readable_rows};
@@ -43,6 +44,13 @@ pub struct LedgerCount {
     /// `issued`, `accepted` or `written` for facts, and `kept` for stored reasoning.
     pub fact: String,
     pub count: i64,
+}
+
+/// Entries to store, with the client key whose turn made them.
+pub(crate) struct KeyedLedgerWrite {
+    /// The name of the client key, or `None` for a caller with no key.
+    pub(crate) client_key: Option<Arc<str>>,
+    pub(crate) entries: LedgerWrite,
 }
 
 /// The database's answer to a [`LedgerQuery`].
@@ -108,30 +116,35 @@ impl Database {
     }
 
     /// Stores all of `writes` or none of them. Storing the same entries again does no harm.
-    pub(crate) async fn write_ledger(&mut self, writes: &[Arc<LedgerWrite>], now: Timestamp) -> Result<(), Error> {
+    pub(crate) async fn write_ledger(&mut self, writes: &[Arc<KeyedLedgerWrite>], now: Timestamp) -> Result<(), Error> {
         // One statement may not change a row twice. These maps go from a row's primary key to its other columns, so
         // they keep only the last entry for each row.
         let mut fact_rows = BTreeMap::new();
         let mut reasoning_rows = BTreeMap::new();
         for write in writes {
-            let LedgerWrite { thread, provider, facts, reasoning } = &**write;
+            let LedgerWrite { thread, provider, facts, reasoning } = &write.entries;
+            let client = write.client_key.as_deref().unwrap_or_default();
             for entry in facts {
                 let FactColumns { kind, issuer, scope, expires_at, renewals } = FactColumns::of(&entry.fact);
                 let primary_key = (entry.key.to_string(), kind, issuer.endpoint, issuer.account, scope);
-                fact_rows.insert(primary_key, (expires_at, renewals, entry.slot, thread, provider));
+                // Only marks are listed by client key, so other facts do not store its name.
+                let client = matches!(entry.fact, Fact::Refused(_)).then_some(client);
+                fact_rows.insert(primary_key, (expires_at, renewals, entry.slot, thread, provider, client));
             }
             for (key, reasoning) in reasoning {
                 reasoning_rows.insert(key.to_string(), (thread, provider, serde_json::to_string(reasoning)?));
             }
         }
         let facts_sql = "INSERT INTO facts
-            (key, kind, endpoint, account, scope, lapses_at, renewals, slot, thread, provider, recorded_at, used_at)
+            (key, kind, endpoint, account, scope, lapses_at, renewals, slot, thread, provider, client, recorded_at,
+                used_at)
             SELECT unhex(value->0->>0), value->0->>1, CAST(value->0->>2 AS BIGINT), CAST(value->0->>3 AS BIGINT),
                 value->0->>4, CAST(value->1->>0 AS BIGINT), CAST(value->1->>1 AS BIGINT), value->1->>2, value->1->>3,
-                value->1->>4, $2, $2
+                value->1->>4, value->1->>5, $2, $2
             FROM json_each($1) WHERE true
             ON CONFLICT (key, kind, endpoint, account, scope) DO UPDATE SET lapses_at = excluded.lapses_at,
-                renewals = excluded.renewals, recorded_at = excluded.recorded_at, used_at = excluded.used_at";
+                renewals = excluded.renewals, client = excluded.client, recorded_at = excluded.recorded_at,
+                used_at = excluded.used_at";
         let reasoning_sql = "INSERT INTO trails (key, thread, provider, trail, used_at)
             SELECT unhex(value->>0), value->1->>0, value->1->>1, value->1->>2, $2 FROM json_each($1) WHERE true
             ON CONFLICT (key) DO UPDATE SET trail = excluded.trail, used_at = excluded.used_at";
@@ -179,6 +192,17 @@ impl Database {
     pub async fn refusals(&mut self, thread: Option<&str>) -> Result<Vec<StoredMark>, Error> {
         let sql = "SELECT * FROM facts WHERE kind = 'refused' AND ($1 IS NULL OR thread = $1) ORDER BY recorded_at";
         let rows = sqlx::query(sql).bind(thread).fetch_all(&mut self.connection).await?;
+        Ok(read_readable_rows("facts", &rows, read_stored_mark))
+    }
+
+    /// Returns the marks that were made in one key's thread, oldest first. Expired marks are included.
+    ///
+    /// A mark from before schema version 5 may have no client. It is returned only if no other key has the thread's id.
+    pub async fn marks_of_thread(&mut self, thread: &StoredThread) -> Result<Vec<StoredMark>, Error> {
+        let sql = "SELECT * FROM facts WHERE kind = 'refused' AND thread = $1 AND (client = $2
+                OR (client IS NULL AND NOT EXISTS (SELECT 1 FROM threads WHERE id = $1 AND threads.client <> $2)))
+            ORDER BY recorded_at";
+        let rows = sqlx::query(sql).bind(&thread.id).bind(&thread.key).fetch_all(&mut self.connection).await?;
         Ok(read_readable_rows("facts", &rows, read_stored_mark))
     }
 

@@ -30,7 +30,7 @@ pub struct Filter {
     /// The start of the request's id.
     pub id: Option<String>,
     pub thread: Option<String>,
-    /// The name of the client key.
+    /// The name of the client key. An empty name selects the requests that had no key.
     pub key: Option<String>,
     /// The provider of the last send.
     pub provider: Option<String>,
@@ -137,8 +137,12 @@ impl WhereClause {
         let by_model = filter.model.is_some();
         let provider_condition = if by_thread || by_model { "provider || '' = $" } else { "provider = $" };
         let model_condition = if by_thread { "model || '' = $" } else { "model = $" };
-        // The index on `client` leaves out the empty name, and is used only if the query does too.
-        let key_condition = "client <> '' AND client = $";
+        let key_condition = if by_thread || filter.key.as_deref() == Some("") {
+            "client || '' = $"
+        } else {
+            // The index on `client` leaves out the empty name, and is used only if the query does too.
+            "client <> '' AND client = $"
+        };
 
         let mut clause = Self::default();
         clause.add("substr(id, 1, length($)) = $", filter.id.as_deref())?;

@@ -1,5 +1,8 @@
 //! The `threads` table, which records each thread's parent and when it was active.
 //!
+//! A client chooses its own thread ids, so a thread is identified by its id together with the name of its client key. A
+//! thread's parent always belongs to the same key.
+//!
 //! A family is a thread that has no parent, together with all the sub-agent threads below it.
 
 use std::collections::BTreeMap;
@@ -22,6 +25,8 @@ const MAX_THREADS: usize = 500;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StoredThread {
     pub id: String,
+    /// The name of the client key. It is empty for a caller with no key.
+    pub key: String,
     /// The id of the thread that spawned this one.
     pub parent: Option<String>,
     /// Codex's name for the agent, such as `/root/worker`.
@@ -35,22 +40,34 @@ pub struct StoredThread {
 impl Database {
     /// Returns the families of the `limit` most recently active threads, the latest thread first.
     pub async fn recent_threads(&mut self, limit: u32) -> Result<Vec<StoredThread>, Error> {
-        let sql = families_sql("SELECT id FROM threads ORDER BY last_at DESC LIMIT $1");
+        let sql = families_sql("SELECT id, client FROM threads ORDER BY last_at DESC LIMIT $1");
         let rows = sqlx::query(sql).bind(i64::from(limit)).fetch_all(&mut self.connection).await?;
         Ok(read_readable_rows("threads", &rows, read_thread))
     }
 
-    /// Returns the family of the thread `id`, the latest thread first.
-    pub async fn family(&mut self, id: &str) -> Result<Vec<StoredThread>, Error> {
-        let rows = sqlx::query(families_sql("$1")).bind(id).fetch_all(&mut self.connection).await?;
+    /// Returns the thread with this id and key name. Without a key name, it returns the thread that had the id first.
+    pub async fn find_thread(&mut self, id: &str, key: Option<&str>) -> Result<Option<StoredThread>, Error> {
+        let sql = "SELECT * FROM threads WHERE id = $1 AND ($2 IS NULL OR client = $2) ORDER BY first_at, client";
+        let rows = sqlx::query(sql).bind(id).bind(key).fetch_all(&mut self.connection).await?;
+        Ok(read_readable_rows("threads", &rows, read_thread).into_iter().next())
+    }
+
+    /// Returns the family of `thread`, the latest thread first.
+    pub async fn family(&mut self, thread: &StoredThread) -> Result<Vec<StoredThread>, Error> {
+        let sql = families_sql("SELECT id, client FROM threads WHERE id = $1 AND client = $2");
+        let rows = sqlx::query(sql).bind(&thread.id).bind(&thread.key).fetch_all(&mut self.connection).await?;
         Ok(read_readable_rows("threads", &rows, read_thread))
     }
 
     /// Returns `suffix` if it is a thread's whole id, or else the id of the latest thread that ends with it.
-    pub async fn complete_thread_id(&mut self, suffix: &str) -> Result<Option<String>, Error> {
-        let sql = "SELECT coalesce((SELECT id FROM threads WHERE id = $1),
-            (SELECT id FROM threads WHERE substr(id, length(id) - length($1) + 1) = $1 ORDER BY last_at DESC LIMIT 1))";
-        Ok(sqlx::query_scalar(sql).bind(suffix).fetch_one(&mut self.connection).await?)
+    ///
+    /// With a key name, only that key's threads are searched.
+    pub async fn complete_thread_id(&mut self, suffix: &str, key: Option<&str>) -> Result<Option<String>, Error> {
+        let sql = "SELECT coalesce(
+            (SELECT id FROM threads WHERE id = $1 AND ($2 IS NULL OR client = $2) LIMIT 1),
+            (SELECT id FROM threads WHERE substr(id, length(id) - length($1) + 1) = $1 AND ($2 IS NULL OR client = $2)
+                ORDER BY last_at DESC LIMIT 1))";
+        Ok(sqlx::query_scalar(sql).bind(suffix).bind(key).fetch_one(&mut self.connection).await?)
     }
 
     /// Deletes a limited number of threads and per-thread totals that are older than `retention`, and returns how many.
@@ -60,7 +77,7 @@ impl Database {
         for sql in [
             "DELETE FROM totals WHERE grain = 1 AND hour < $1
                 AND hour = (SELECT min(hour) FROM totals WHERE grain = 1)",
-            "DELETE FROM threads WHERE id IN (SELECT id FROM threads WHERE last_at < $1 LIMIT 500)",
+            "DELETE FROM threads WHERE (id, client) IN (SELECT id, client FROM threads WHERE last_at < $1 LIMIT 500)",
         ] {
             deleted += sqlx::query(sql).bind(cutoff).execute(&mut self.connection).await?.rows_affected();
         }
@@ -68,17 +85,19 @@ impl Database {
     }
 }
 
-/// Returns a query for the families of the threads that `start` selects.
+/// Returns a query for the families of the threads whose `id` and `client` the query `start` selects.
 ///
 /// The query finds their ancestors, and then all descendants of those. `UNION` drops repeated rows, so the recursion
 /// ends even if a client has named a cycle of parents.
 fn families_sql(start: &'static str) -> AssertSqlSafe<String> {
     AssertSqlSafe(format!(
         "WITH RECURSIVE
-            up (id) AS (SELECT id FROM threads WHERE id IN ({start})
-                UNION SELECT parent FROM up JOIN threads USING (id) WHERE parent IS NOT NULL),
-            down (id) AS (SELECT id FROM up UNION SELECT threads.id FROM down JOIN threads ON parent = down.id)
-        SELECT threads.* FROM down CROSS JOIN threads WHERE threads.id = down.id
+            up (id, client) AS (SELECT id, client FROM ({start}) AS first_threads
+                UNION SELECT parent, client FROM up JOIN threads USING (id, client) WHERE parent IS NOT NULL),
+            down (id, client) AS (SELECT id, client FROM up
+                UNION SELECT threads.id, threads.client FROM down
+                    JOIN threads ON parent = down.id AND threads.client = down.client)
+        SELECT threads.* FROM down CROSS JOIN threads WHERE threads.id = down.id AND threads.client = down.client
         ORDER BY last_at DESC LIMIT {MAX_THREADS}"
     ))
 }
@@ -97,19 +116,22 @@ pub(super) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -
     for record in records.iter().filter(|record| !record.thread.is_empty()) {
         let started_at = record.started_at.as_millisecond();
         let empty = ThreadUpdate { parent: None, agent: None, first_at: started_at, last_at: started_at };
-        let update = updates.entry(&record.thread).or_insert(empty);
+        let client = record.client_key.as_deref().unwrap_or_default();
+        let update = updates.entry((&record.thread, client)).or_insert(empty);
         update.parent = record.parent_thread.as_deref().or(update.parent);
         update.agent = record.agent.as_deref().or(update.agent);
         update.first_at = update.first_at.min(started_at);
         update.last_at = update.last_at.max(started_at);
     }
     let rows = json_batch(
-        updates.iter().map(|(id, update)| (id, update.parent, update.agent, update.first_at, update.last_at)),
+        updates
+            .iter()
+            .map(|((id, client), update)| (id, client, update.parent, update.agent, update.first_at, update.last_at)),
     )?;
-    let sql = "INSERT INTO threads (id, parent, agent, first_at, last_at)
-        SELECT value->>0, value->>1, value->>2, CAST(value->>3 AS BIGINT), CAST(value->>4 AS BIGINT)
+    let sql = "INSERT INTO threads (id, client, parent, agent, first_at, last_at)
+        SELECT value->>0, value->>1, value->>2, value->>3, CAST(value->>4 AS BIGINT), CAST(value->>5 AS BIGINT)
         FROM json_each($1) WHERE true
-        ON CONFLICT (id) DO UPDATE SET parent = coalesce(excluded.parent, threads.parent),
+        ON CONFLICT (id, client) DO UPDATE SET parent = coalesce(excluded.parent, threads.parent),
             agent = coalesce(excluded.agent, threads.agent),
             last_at = CASE WHEN excluded.last_at > threads.last_at THEN excluded.last_at ELSE threads.last_at END";
     sqlx::query(sql).bind(rows).execute(connection).await?;
@@ -119,9 +141,13 @@ pub(super) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -
 fn read_thread(row: &AnyRow) -> Result<StoredThread, Error> {
     Ok(StoredThread {
         id: row.try_get("id")?,
+        key: row.try_get("client")?,
         parent: row.try_get("parent")?,
         agent: row.try_get("agent")?,
         first_at: read_time(row, "first_at")?,
         last_at: read_time(row, "last_at")?,
     })
 }
+
+#[cfg(test)]
+mod tests;

@@ -3,7 +3,7 @@
 use std::fs;
 
 use ferrodex_testkit::items::{NATIVE, agent_message, forged, user};
-use ferrodex_testkit::{Answer, Browser, Caller, Rig, Transport, Upstream, Vendor};
+use ferrodex_testkit::{Answer, Browser, Caller, Rig, Transport, Upstream, Vendor, eventually};
 use serde_json::{Value, json};
 
 use crate::keys::a_dollar_a_turn;
@@ -206,4 +206,57 @@ async fn in_a_browser_a_pasted_token_shows_a_gateways_spend_and_its_cooldowns() 
     assert!(keys.contains("nightly") && keys.contains("$1.00/day") && !keys.contains(key.trim()), "{keys}");
     browser.open(rig.origin()).await;
     browser.sees("m on key #1: rate limited (429), back in").await;
+}
+
+/// Has the keys `alice` and `bob` use the same thread id, and checks that no page mixes them.
+///
+/// `with_key` returns a caller that presents the given client key.
+pub(crate) async fn assert_keys_have_separate_threads(rig: &Rig, admin: &Caller, with_key: impl Fn(&str) -> Caller) {
+    let mut callers = Vec::new();
+    for name in ["alice", "bob"] {
+        callers.push(with_key(rig.run(&["key", "create", name]).await.ok().stdout.trim()));
+    }
+    let [alice, bob] = &callers[..] else { unreachable!() };
+    let hello = [user("Hello.")];
+    let bobs_thread = bob.clone().thread("same-id").header("x-codex-parent-thread-id", "bobs-parent");
+    let bobs_thread = bobs_thread.header("x-claude-code-agent-id", "bobs-agent");
+    alice.clone().thread("same-id").turn(Transport::Sse, "chat/m", &hello).await.ok();
+    bobs_thread.turn(Transport::Sse, NATIVE, &[user("Begin."), agent_message(&forged()), user("Go on.")]).await.ok();
+    let bobs_child = bob.clone().thread("bobs-child").header("x-codex-parent-thread-id", "same-id");
+    bobs_child.turn(Transport::Sse, "backup/m", &hello).await.ok();
+    eventually("the last request", async || admin.get("/threads").await.body.contains("bobs-child")).await;
+
+    let only_bobs = ["bobs-agent", "bobs-child", "openai refused", "it went through", "/requests/2"];
+    let only_alices = ["chat/m", "/requests/1"];
+    // A link without a key leads to the thread that had the id first.
+    for path in ["/threads/one?id=same-id&key=alice", "/threads/one?id=same-id"] {
+        let page = admin.get(path).await.body;
+        assert!(only_bobs.iter().all(|text| !page.contains(text)), "{path}: {page}");
+        assert!(only_alices.iter().all(|text| page.contains(text)), "{path}: {page}");
+    }
+    let page = admin.get("/threads/one?id=same-id&key=bob").await.body;
+    assert!(only_bobs.iter().all(|text| page.contains(text)), "{page}");
+    assert!(only_alices.iter().all(|text| !page.contains(text)), "{page}");
+    assert_eq!(admin.get("/threads/one?id=bobs-child&key=alice").await.status, 404);
+
+    let list = admin.get("/threads").await.body;
+    assert_eq!(list.matches("/threads/one?id=same-id&amp;key=").count(), 2, "{list}");
+    assert!(admin.get("/requests/2").await.body.contains("/threads/one?id=same-id&amp;key=bob"));
+}
+
+#[tokio::test]
+async fn client_keys_that_use_the_same_thread_id_have_separate_threads() {
+    let rig = rig().await;
+    let admin = admin(&rig).await;
+    assert_keys_have_separate_threads(&rig, &admin, |key| rig.caller().header("x-ferrodex-api-key", key)).await;
+
+    // A caller without a key has threads of its own too.
+    rig.caller().thread("same-id").turn(Transport::Sse, "chat/m", &[user("Hello.")]).await.ok();
+    eventually("the request", async || admin.get("/requests/4").await.status == 200).await;
+    let thread_page = admin.get("/threads/one?id=same-id&key=").await.body;
+    let all_requests = "/requests?thread=same-id&amp;keyless=true";
+    assert!(thread_page.contains(all_requests) && !thread_page.contains("openai refused"), "{thread_page}");
+    for page in [thread_page, admin.get(&all_requests.replace("&amp;", "&")).await.body] {
+        assert!(page.contains("/requests/4") && page.matches("href=\"/requests/").count() == 1, "{page}");
+    }
 }

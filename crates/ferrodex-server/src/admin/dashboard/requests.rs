@@ -30,6 +30,8 @@ pub(super) struct RequestListQuery {
     thread: String,
     /// The name of a client key.
     key: String,
+    /// Shows only requests that had no client key, unless `key` names one.
+    keyless: bool,
     /// Shows only log rows whose `seq` is less than this, for paging.
     before: Option<i64>,
 }
@@ -38,11 +40,12 @@ impl RequestListQuery {
     fn filter(&self) -> Filter {
         let non_empty = |text: &str| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
         let (provider, model) = self.target.split_once('/').unwrap_or((&self.target, ""));
+        let key = if self.keyless && self.key.is_empty() { Some(String::new()) } else { non_empty(&self.key) };
         Filter {
             provider: non_empty(provider),
             model: non_empty(model),
             thread: non_empty(&self.thread),
-            key: non_empty(&self.key),
+            key,
             failed: self.only == "failed",
             resent: self.only == "resent",
             before: self.before,
@@ -53,11 +56,16 @@ impl RequestListQuery {
     /// Returns the URL of the first page with the same filters.
     fn first_page_url(&self) -> String {
         let pairs = [("target", &self.target), ("only", &self.only), ("thread", &self.thread), ("key", &self.key)];
-        format!("/requests?{}", url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
+        let mut query = url::form_urlencoded::Serializer::new(String::new());
+        query.extend_pairs(pairs);
+        if self.keyless {
+            query.append_pair("keyless", "true");
+        }
+        format!("/requests?{}", query.finish())
     }
 
     fn is_filtered(&self) -> bool {
-        !(self.target.is_empty() && self.only.is_empty() && self.thread.is_empty() && self.key.is_empty())
+        self.keyless || [&self.target, &self.only, &self.thread, &self.key].iter().any(|field| !field.is_empty())
     }
 }
 
@@ -94,7 +102,7 @@ pub(super) async fn list(extract::State(state): StateExtractor, Query(query): Qu
     let mut filter = query.filter();
     // Pages show only the end of a thread's id, so that is what people type.
     if let Some(suffix) = &filter.thread
-        && let Some(id) = database.complete_thread_id(suffix).await?
+        && let Some(id) = database.complete_thread_id(suffix, filter.key.as_deref()).await?
     {
         filter.thread = Some(id);
     }

@@ -70,7 +70,7 @@ struct ThreadListPage {
 #[derive(Template)]
 #[template(path = "thread.html")]
 struct ThreadPage {
-    id: String,
+    thread: StoredThread,
     table: ThreadTable,
     /// The usage of the whole family.
     totals: Totals,
@@ -82,6 +82,9 @@ struct ThreadPage {
 #[derive(Deserialize)]
 pub(super) struct ThreadQuery {
     id: String,
+    /// The name of the client key, which is empty for a caller with no key. If it is absent, the page shows the thread
+    /// that had the id first.
+    key: Option<String>,
 }
 
 pub(super) async fn list(extract::State(state): StateExtractor) -> PageResult {
@@ -92,10 +95,9 @@ pub(super) async fn list(extract::State(state): StateExtractor) -> PageResult {
 
 pub(super) async fn one(extract::State(state): StateExtractor, Query(query): Query<ThreadQuery>) -> PageResult {
     let mut database = state.store.database().await?;
-    let family = database.family(&query.id).await?;
-    if family.is_empty() {
-        return Err(ErrorPage::not_found("thread"));
-    }
+    let thread = database.find_thread(&query.id, query.key.as_deref()).await?;
+    let thread = thread.ok_or_else(|| ErrorPage::not_found("thread"))?;
+    let family = database.family(&thread).await?;
     let mut events = Vec::new();
     for relative in family.iter().take(MAX_THREADS_SEARCHED) {
         events.extend(mark_events(relative, &mut database).await?);
@@ -106,18 +108,17 @@ pub(super) async fn one(extract::State(state): StateExtractor, Query(query): Que
     events.truncate(MAX_EVENTS as usize);
     let table = ThreadTable::load(&family, &mut database).await?;
     let totals = table.families.iter().flat_map(|family| &family.rows).map(|row| &row.totals).sum();
-    let filter = Filter { thread: Some(query.id.clone()), ..Filter::default() };
-    let requests = RequestTable { rows: database.requests(&filter, MAX_REQUESTS).await? };
-    render(&ThreadPage { id: query.id, table, totals, events, requests })
+    let requests = RequestTable { rows: database.requests(&requests_of(&thread), MAX_REQUESTS).await? };
+    render(&ThreadPage { thread, table, totals, events, requests })
 }
 
 fn requests_of(thread: &StoredThread) -> Filter {
-    Filter { thread: Some(thread.id.clone()), ..Filter::default() }
+    Filter { thread: Some(thread.id.clone()), key: Some(thread.key.clone()), ..Filter::default() }
 }
 
 /// Returns one event for each group of values that an upstream refused together.
 async fn mark_events(thread: &StoredThread, database: &mut Database) -> Result<Vec<CustodyEvent>, Error> {
-    let marks = database.refusals(Some(&thread.id)).await?;
+    let marks = database.marks_of_thread(thread).await?;
     let were_made_together = |left: &StoredMark, right: &StoredMark| {
         left.recorded_at == right.recorded_at && left.slot == right.slot && left.mark == right.mark
     };
@@ -180,7 +181,7 @@ impl ThreadTable {
     async fn load(threads: &[StoredThread], database: &mut Database) -> Result<Self, Error> {
         let ids = threads.iter().map(|thread| thread.id.clone()).collect();
         let selection = Selection { threads: Some(ids), ..Selection::default() };
-        let mut usage = database.usage(&selection, &[Dimension::Thread, Dimension::Model]).await?;
+        let mut usage = database.usage(&selection, &[Dimension::Key, Dimension::Thread, Dimension::Model]).await?;
         usage.sort_by_key(|group| group.first_at);
 
         let mut families = Vec::new();
@@ -189,7 +190,7 @@ impl ThreadTable {
             let mut rows = Vec::new();
             let mut stack = vec![(root_of(latest, threads), 0)];
             while let Some((thread, depth)) = stack.pop() {
-                let is_new = placed.insert(&thread.id);
+                let is_new = placed.insert((&thread.key, &thread.id));
                 if is_new {
                     rows.push(ThreadRow::new(thread, depth, &usage));
                     let children = threads.iter().filter(|child| is_parent_of(thread, child));
@@ -205,7 +206,7 @@ impl ThreadTable {
 }
 
 fn is_parent_of(parent: &StoredThread, child: &StoredThread) -> bool {
-    child.parent.as_ref() == Some(&parent.id)
+    child.key == parent.key && child.parent.as_ref() == Some(&parent.id)
 }
 
 /// Returns the topmost ancestor of `thread` among `threads`.
@@ -220,12 +221,13 @@ fn root_of<'a>(thread: &'a StoredThread, threads: &'a [StoredThread]) -> &'a Sto
 }
 
 impl ThreadRow {
-    /// `usage` is grouped by thread and model, and sorted by the time of first use.
+    /// `usage` is grouped by client key, thread and model, and sorted by the time of first use.
     fn new(thread: &StoredThread, depth: usize, usage: &[Group]) -> Self {
         let mut models = Vec::new();
         let mut totals = Totals::default();
         for group in usage {
-            if let [id, model] = &group.labels[..]
+            if let [key, id, model] = &group.labels[..]
+                && *key == thread.key
                 && *id == thread.id
                 && group.totals.requests > 0
             {

@@ -87,9 +87,12 @@ async fn a_family_is_found_from_any_of_its_threads_even_in_a_cycle(home: TestHom
     let child = |id: &str, parent: &str| LogRecord { parent_thread: Some(parent.into()), ..priced(id, None) };
     let threads = [priced("root", None), child("a", "root"), child("b", "root"), child("x", "y"), child("y", "x")];
     database.append(&threads, 10).await.unwrap();
-    assert_eq!((database.family("a").await.unwrap().len(), database.family("x").await.unwrap().len()), (3, 2));
-    assert_eq!(database.complete_thread_id("oot").await.unwrap().as_deref(), Some("root"));
-    assert_eq!(database.complete_thread_id("roo").await.unwrap(), None);
+    for (id, size) in [("a", 3), ("x", 2)] {
+        let thread = database.find_thread(id, None).await.unwrap().unwrap();
+        assert_eq!(database.family(&thread).await.unwrap().len(), size);
+    }
+    assert_eq!(database.complete_thread_id("oot", None).await.unwrap().as_deref(), Some("root"));
+    assert_eq!(database.complete_thread_id("roo", None).await.unwrap(), None);
 }
 
 async fn a_slow_request_does_not_bring_back_an_older_plan_window(home: TestHome) {

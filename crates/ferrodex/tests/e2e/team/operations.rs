@@ -132,3 +132,10 @@ async fn unreadable_log_rows_are_skipped_with_one_warning_that_does_not_quote_th
         assert_eq!(admin.get(path).await.status, 200, "{path}");
     }
 }
+
+#[tokio::test]
+async fn client_keys_have_separate_threads_on_every_replica() {
+    let Some(team) = team().await else { return };
+    let admin = Caller::bare(&team.origin(1)).header("authorization", &format!("Bearer {ADMIN_TOKEN}"));
+    crate::dashboard::assert_keys_have_separate_threads(&team.rig, &admin, |key| team.at(0, key)).await;
+}
