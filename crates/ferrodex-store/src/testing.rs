@@ -52,7 +52,7 @@ pub(crate) struct TestHome {
 impl TestHome {
     pub(crate) fn new() -> Self {
         let folder = TempDir::new().unwrap();
-        let file = folder.path().join("my hömé #1 100%").join("ferrodex.db");
+        let file = folder.path().join("my hömé #1 100%41?mode=ro").join("ferrodex.db");
         let location = Location::File(file.clone());
         let settings =
             StoreSettings { location, ledger_retention: 180 * DAY, log_retention: 30 * DAY, log_max_rows: 1000 };

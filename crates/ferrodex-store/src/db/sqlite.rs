@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use sqlx::{AnyConnection, Connection, Executor};
 
 use super::error::Error;
@@ -19,7 +20,8 @@ const JOURNAL_MODE_RETRY_DELAY: Duration = Duration::from_millis(20);
 pub(crate) async fn connect(file: &Path) -> Result<AnyConnection, Error> {
     // SQLite gives its journal files the permissions of the database file, so they are private too.
     private_file::create_if_missing(file)?;
-    let path: String = file.as_os_str().as_encoded_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
+    // Slashes are encoded too, so that the URL parser leaves the path exactly as it is.
+    let path = percent_encode(file.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
     let mut connection = AnyConnection::connect(&format!("sqlite:{path}")).await?;
     connection.execute(PRAGMAS).await?;
     Ok(connection)
