@@ -62,7 +62,7 @@ fn request(row: u64, started_at: Timestamp, rng: &mut Rng) -> LogRecord {
     let turn = row % FAMILY_TURNS;
     let agent = if turn < 5 || rng.bool() { 0 } else { rng.usize(..=family % 3) };
     let (provider, model, price) = MODELS[match agent {
-        0 if turn < 35 || family % 4 == 0 => 0,
+        0 if turn < 35 || family.is_multiple_of(4) => 0,
         0 => 1,
         agent => 1 + (family + agent) % 4,
     }];
