@@ -20,7 +20,8 @@ use crate::settings::StoreSettings;
 const READ_PAUSE_FACTOR: u32 = 20;
 /// A database that fails intermittently is reported at most this often.
 const WARNING_INTERVAL: Duration = Duration::from_mins(10);
-/// The most connections that read from PostgreSQL at once. SQLite gets one, because each of its connections is a thread.
+/// The most connections that read from PostgreSQL at once. SQLite gets one, because each of its connections is a
+/// thread.
 const POSTGRES_READERS: usize = 6;
 
 /// The state behind every clone of one [`Store`](crate::Store).

@@ -42,7 +42,8 @@ pub struct StoreHealth {
 /// The ledger, the request log and the client keys. Clones share the same state.
 ///
 /// No method that a turn calls can fail. While the database is down, locked, full, read-only or corrupt, the store
-/// answers from memory and reports the error in its [`StoreHealth`]. It writes its backlog once the database works again.
+/// answers from memory and reports the error in its [`StoreHealth`]. It writes its backlog once the database works
+/// again.
 #[derive(Clone)]
 pub struct Store {
     state: Arc<StoreState>,
@@ -95,8 +96,8 @@ impl Store {
 
     /// Returns what the ledger has for the keys in `query`.
     ///
-    /// With SQLite, recently seen keys are answered from the cache, unless another process has changed the ledger since.
-    /// With PostgreSQL, facts are always read from the database, because another replica may have added one.
+    /// With SQLite, recently seen keys are answered from the cache, unless another process has changed the ledger
+    /// since. With PostgreSQL, facts are always read from the database, because another replica may have added one.
     pub async fn lookup(&self, query: &LedgerQuery) -> LedgerView {
         let Some(namespace) = &self.namespace else { return self.lookup_stored_keys(query).await };
         let view = self.lookup_stored_keys(&namespace.mask_query(query)).await;

@@ -120,7 +120,8 @@ pub(crate) fn query(keys: impl IntoIterator<Item = usize>) -> LedgerQuery {
 /// Returns the record of a request in the thread `t` that completed with one send.
 pub(crate) fn record(id: impl ToString) -> LogRecord {
     serde_json::from_value(json!({
-        "id": id.to_string(), "startedAt": Timestamp::now(), "thread": "t", "protocol": ferrodex_wire::UpstreamProtocol::Responses,
+        "id": id.to_string(), "startedAt": Timestamp::now(), "thread": "t",
+        "protocol": ferrodex_wire::UpstreamProtocol::Responses,
         "transport": "http", "requestedModel": "p/m", "provider": "p", "model": "m", "outcome": "completed",
         "status": 200, "durationMs": 900, "firstOutputMs": 300, "addedMicros": 80, "sendCount": 1,
         "recoveryKinds": [], "losses": [], "sends": [{

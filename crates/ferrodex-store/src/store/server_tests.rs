@@ -136,7 +136,7 @@ async fn tls_is_used_and_verified_if_the_url_asks() {
     server.put("data/server.key", &std::fs::read(ours.with_file_name("privkey.pem")).unwrap());
     let plain = server.database();
     server.sql(&plain, "ALTER SYSTEM SET ssl = on");
-    server.put("data/pg_hba.conf", b"hostssl all all 127.0.0.1/32 md5\number");
+    server.put("data/pg_hba.conf", b"hostssl all all 127.0.0.1/32 md5\n");
     server.crash();
     server.resume();
 

@@ -1,11 +1,11 @@
 //! The `inbox` table, where replicas put finished requests until they are moved to the log.
 //!
 //! A turn waits until its request is stored, so that no spending is lost if the replica crashes. Replicas would contend
-//! for the rows of the log's totals, so the turn waits only for one insert into the inbox. Any replica then collects the
-//! inbox in batches, and updates the log and the totals.
+//! for the rows of the log's totals, so the turn waits only for one insert into the inbox. Any replica then collects
+//! the inbox in batches, and updates the log and the totals.
 //!
-//! A row that this version cannot read stays in the inbox, where a newer replica can collect it. Its cost counts towards
-//! its key's budget meanwhile, because the cost has a column of its own.
+//! A row that this version cannot read stays in the inbox, where a newer replica can collect it. Its cost counts
+//! towards its key's budget meanwhile, because the cost has a column of its own.
 
 use std::collections::{HashSet, VecDeque};
 

@@ -17,7 +17,8 @@ use crate::db::{Database, Error};
 /// A budget looks back one month at most. Reports of older spending read the `totals` table.
 pub(super) const SPENDING_RETENTION: Duration = Duration::from_hours(62 * 24);
 
-/// The result columns that [`read_spending`] reads. They sum the rows of one month, and `$1` must be the start of today.
+/// The result columns that [`read_spending`] reads. They sum the rows of one month, and `$1` must be the start of
+/// today.
 pub(super) const SPENDING_COLUMNS: &str = "coalesce(sum(CASE WHEN day = $1 THEN dollars END), 0.0) AS today,
     coalesce(sum(dollars), 0.0) AS this_month, CAST(coalesce(sum(requests), 0) AS BIGINT) AS requests,
     CAST(coalesce(sum(unpriced), 0) AS BIGINT) AS unpriced,

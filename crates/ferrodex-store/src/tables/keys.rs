@@ -35,7 +35,8 @@ impl Database {
         Ok(true)
     }
 
-    /// Changes the policy of the unrevoked key with this name. Returns the new policy, or `None` if there is no such key.
+    /// Changes the policy of the unrevoked key with this name. Returns the new policy, or `None` if there is no such
+    /// key.
     pub async fn change_key(
         &mut self,
         name: &str,
@@ -102,7 +103,8 @@ async fn find_unrevoked(connection: &mut AnyConnection, name: &str) -> Result<Op
 async fn write_revision(connection: &mut AnyConnection, hash: Digest, policy: &KeyPolicy) -> Result<(), Error> {
     let sql = "INSERT INTO client_keys (hash, name, revoked, terms, revision)
         VALUES ($1, $2, $3, $4, (SELECT coalesce(max(revision), 0) + 1 FROM client_keys))
-        ON CONFLICT (hash) DO UPDATE SET revoked = excluded.revoked, terms = excluded.terms, revision = excluded.revision";
+        ON CONFLICT (hash) DO UPDATE SET revoked = excluded.revoked, terms = excluded.terms,
+            revision = excluded.revision";
     let query = sqlx::query(sql).bind(&hash.0[..]).bind(&*policy.name).bind(i64::from(policy.revoked_at.is_some()));
     query.bind(serde_json::to_string(policy)?).execute(connection).await?;
     Ok(())

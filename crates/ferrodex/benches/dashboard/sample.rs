@@ -47,7 +47,8 @@ pub(crate) async fn fill(file: &Path, rows: u64) {
     database.close().await;
 }
 
-/// Returns a thread id in the family that made request number `row`. Agent 0 is the parent, and the rest are sub-agents.
+/// Returns a thread id in the family that made request number `row`. Agent 0 is the parent, and the rest are
+/// sub-agents.
 pub(crate) fn thread(row: u64, agent: usize) -> String {
     let family = row / FAMILY_TURNS;
     format!(

@@ -348,8 +348,8 @@ async fn a_turn_runs_the_same_number_of_statements_however_long_its_history() {
         caller.turn(Transport::Sse, NATIVE, &history).await.ok();
         counts.push(cable.take_statements().iter().filter(|sql| Cable::holds_up_a_turn(sql)).count());
     }
-    // A turn reads the facts, the rate and the budget. It writes the issued facts, the accepted facts and its log record.
-    // The two writes of facts may be combined into one.
+    // A turn reads the facts, the rate and the budget. It writes the issued facts, the accepted facts and its log
+    // record. The two writes of facts may be combined into one.
     assert!(counts.iter().all(|count| (5..=6).contains(count)), "{counts:?}");
 }
 

@@ -1,8 +1,8 @@
 //! The admin token, and how a browser obtains it.
 //!
 //! The token is in a file that only its owner can read. Other users of the machine can see a browser's command line, so
-//! the link that `ferrodex dashboard` opens does not contain the token. It contains a ticket, which can be exchanged for
-//! the token once and only for a short time.
+//! the link that `ferrodex dashboard` opens does not contain the token. It contains a ticket, which can be exchanged
+//! for the token once and only for a short time.
 //!
 //! Replicas share no files. They are all given the same token in the environment, and the operator pastes it into the
 //! sign-in page.

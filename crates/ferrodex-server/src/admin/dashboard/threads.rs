@@ -176,8 +176,8 @@ async fn latest_loss_event(thread: &StoredThread, database: &mut Database) -> Re
 }
 
 impl ThreadTable {
-    /// Reads the usage of `threads` and arranges them in families. The threads must be sorted with the latest first, and
-    /// the families then are too.
+    /// Reads the usage of `threads` and arranges them in families. The threads must be sorted with the latest first,
+    /// and the families then are too.
     async fn load(threads: &[StoredThread], database: &mut Database) -> Result<Self, Error> {
         let ids = threads.iter().map(|thread| thread.id.clone()).collect();
         let selection = Selection { threads: Some(ids), ..Selection::default() };
