@@ -114,7 +114,7 @@ fn codecs(criterion: &mut Criterion) {
 fn ledger(criterion: &mut Criterion) {
     let (folder, year) = (tempfile::tempdir().unwrap(), Duration::from_hours(24 * 365));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let location = ferrodex_store::Location::File(folder.path().join("ferrodex.db"));
+    let location = ferrodex_store::DatabaseLocation::File(folder.path().join("ferrodex.db"));
     let settings = StoreSettings { location, ledger_retention: year, log_retention: year, log_max_rows: 1 };
     let store = runtime.block_on(Store::open(settings)).unwrap();
     let keys = |count| (0..count).map(|_| Digest::of(&fastrand::u128(..).to_le_bytes())).collect::<Vec<_>>();

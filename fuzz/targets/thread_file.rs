@@ -1,4 +1,4 @@
-//! The lines of a thread's file, as `ferrodex repair` reads and heals them.
+//! The lines of a thread's file, as `ferrodex repair` reads and repairs them.
 #![no_main]
 
 #[path = "../../crates/ferrodex/src/repair/line.rs"]
@@ -15,21 +15,21 @@ use serde_json::value::RawValue;
 static CONFIG: LazyLock<ResolvedConfig> = LazyLock::new(ResolvedConfig::default);
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
-    let healed = heal(file);
-    assert_eq!(heal(&healed), healed, "a second repair changed more");
+    let repaired = repair(file);
+    assert_eq!(repair(&repaired), repaired, "a second repair changed more");
 });
 
-fn heal(file: &[u8]) -> Vec<u8> {
-    let (mut healer, mut healed) = (HistoryRepairer::new(&CONFIG, Vec::new()), Vec::new());
+fn repair(file: &[u8]) -> Vec<u8> {
+    let (mut repairer, mut repaired) = (HistoryRepairer::new(&CONFIG, Vec::new()), Vec::new());
     for old in file.split_inclusive(|&byte| byte == b'\n').map(Bytes::copy_from_slice) {
-        let Some((new, _)) = line::heal(&old, &mut healer, |_| LedgerView::default()) else {
-            healed.extend(old);
+        let Some((new, _)) = line::repair_line(&old, &mut repairer, |_| LedgerView::default()) else {
+            repaired.extend(old);
             continue;
         };
-        serde_json::from_slice::<&RawValue>(&new).expect("a healed line is not JSON");
+        serde_json::from_slice::<&RawValue>(&new).expect("a repaired line is not JSON");
         assert!(new.len() >= old.len(), "a line shrank, which moves the lines after it");
         assert_eq!(new.iter().position(|&byte| byte == b'\n'), old.ends_with(b"\n").then(|| new.len() - 1));
-        healed.extend(new);
+        repaired.extend(new);
     }
-    healed
+    repaired
 }

@@ -98,7 +98,7 @@ impl KeyPolicy {
     }
 
     /// What the key may use, for a person to read.
-    pub fn scope_words(&self) -> String {
+    pub fn scope_text(&self) -> String {
         let providers = self.allowed_providers.as_ref().map(|names| format!("providers {}", names.join(", ")));
         let parts: Vec<String> = self.allowed_models.iter().map(|ids| ids.join(", ")).chain(providers).collect();
         if parts.is_empty() { "any model".to_owned() } else { parts.join(" of the ") }

@@ -158,8 +158,8 @@ impl Discovery {
 
     /// Notes that a client asked for this model, so that the list describes it from now on.
     pub(crate) fn name(self: &Arc<Self>, target: &Target) {
-        if !self.known.load().is_named(&target.provider, &target.profile.model) {
-            self.update(|known| known.name(&target.provider, &target.profile.model));
+        if !self.known.load().was_requested(&target.provider, &target.profile.model) {
+            self.update(|known| known.record_request(&target.provider, &target.profile.model));
             self.refresh();
         }
     }
@@ -167,7 +167,7 @@ impl Discovery {
     /// Starts to ask the sources that are new, changed or stale, and forgets those that the config no longer has.
     pub(crate) fn refresh(self: &Arc<Self>) -> Vec<Job> {
         let (config, mut jobs, mut wanted) = (self.config.load_full(), self.jobs(), BTreeSet::new());
-        for provider in self.known.load().providers(&config).into_iter().filter(|it| listing::is_asked(it)) {
+        for provider in self.known.load().providers(&config).into_iter().filter(|it| listing::should_fetch(it)) {
             let Ok(target) = routing::endpoint(&config, provider, &Caller::default()) else { continue };
             let urls = listing::urls(provider);
             let key = target.credentials.iter().filter_map(Credential::secret);
@@ -177,7 +177,7 @@ impl Discovery {
                 tokio::spawn(Arc::clone(self).ask_provider(job, target, urls));
             }
         }
-        if let Some((url, ids)) = published::question(&config) {
+        if let Some((url, ids)) = published::url_and_provider_ids(&config) {
             wanted.insert(PUBLISHED);
             if let Some(job) = Job::begin(&mut jobs, PUBLISHED, digest(ids.iter().copied().chain([url]))) {
                 tokio::spawn(Arc::clone(self).ask_models_dev(job, url.to_owned(), ids));

@@ -98,7 +98,7 @@ fn is_anthropic(head: &Parts) -> bool {
 async fn entries(state: &State, config: &ResolvedConfig, head: &Parts) -> Vec<CatalogEntry> {
     let admitted = AuthenticatedKey::of(&head.extensions);
     let mut entries = catalog::entries(config, &*state.discovery.current().await);
-    entries.retain(|entry| entry.members.iter().any(|(provider, model)| admitted.may_see(provider, model)));
+    entries.retain(|entry| entry.targets.iter().any(|(provider, model)| admitted.may_see(provider, model)));
     entries
 }
 

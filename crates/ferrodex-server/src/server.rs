@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrodex_core::config::ResolvedConfig;
-use ferrodex_store::{Database, Location, OpenError, Store, StoreSettings};
+use ferrodex_store::{Database, DatabaseLocation, OpenError, Store, StoreSettings};
 use jiff::Timestamp;
 use tokio::net::{TcpListener, lookup_host};
 use tokio::time::{sleep, timeout};
@@ -37,8 +37,8 @@ pub struct Options {
 impl Options {
     pub fn store_settings(&self, config: &ResolvedConfig) -> StoreSettings {
         let ResolvedConfig { ledger_retention, log_retention, log_max_rows, .. } = *config;
-        let file = || Location::File(self.data_dir.join("ferrodex.db"));
-        let location = config.database_url.clone().map_or_else(file, Location::Postgres);
+        let file = || DatabaseLocation::File(self.data_dir.join("ferrodex.db"));
+        let location = config.database_url.clone().map_or_else(file, DatabaseLocation::Postgres);
         StoreSettings { location, ledger_retention, log_retention, log_max_rows }
     }
 }

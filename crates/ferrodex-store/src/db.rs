@@ -17,7 +17,7 @@ use std::time::Duration;
 use sqlx::{Any, AnyConnection, AssertSqlSafe, Connection, Transaction};
 
 pub use error::{Error, OpenError};
-pub use location::Location;
+pub use location::DatabaseLocation;
 use migrations::MIGRATIONS;
 
 /// How long a turn or a command waits for a database that does not answer.
@@ -47,18 +47,18 @@ pub(crate) enum OlderSchema {
 /// A connection to a database that has the current schema.
 pub struct Database {
     pub(crate) connection: AnyConnection,
-    pub(crate) location: Location,
+    pub(crate) location: DatabaseLocation,
 }
 
 impl Database {
     /// Connects, and applies any missing migrations.
     ///
     /// A missing SQLite file is created. A file that exists but cannot be opened is left untouched.
-    pub async fn open(location: &Location) -> Result<Self, Error> {
+    pub async fn open(location: &DatabaseLocation) -> Result<Self, Error> {
         Self::open_with(location, OlderSchema::Migrate).await
     }
 
-    pub(crate) async fn open_with(location: &Location, older_schema: OlderSchema) -> Result<Self, Error> {
+    pub(crate) async fn open_with(location: &DatabaseLocation, older_schema: OlderSchema) -> Result<Self, Error> {
         match Self::connect_and_migrate(location, older_schema).await {
             Err(Error::Sql(error)) if location.is_shared() && postgres::is_misconfiguration(&error) => {
                 Err(OpenError::Refused { location: location.clone(), message: error::sql_message(&error) }.into())
@@ -67,11 +67,11 @@ impl Database {
         }
     }
 
-    async fn connect_and_migrate(location: &Location, older_schema: OlderSchema) -> Result<Self, Error> {
+    async fn connect_and_migrate(location: &DatabaseLocation, older_schema: OlderSchema) -> Result<Self, Error> {
         install_drivers();
         let connection = match location {
-            Location::File(file) => sqlite::connect(file).await?,
-            Location::Postgres(url) => postgres::connect(url).await?,
+            DatabaseLocation::File(file) => sqlite::connect(file).await?,
+            DatabaseLocation::Postgres(url) => postgres::connect(url).await?,
         };
         let mut database = Self { connection, location: location.clone() };
         let applied = migrations::count_applied(&mut database.connection, location).await?;
@@ -99,8 +99,8 @@ impl Database {
     pub(crate) async fn begin(&mut self, lock: DatabaseLock) -> Result<Transaction<'_, Any>, Error> {
         let statement = match self.location {
             // SQLite has one write lock for the whole database.
-            Location::File(_) => "BEGIN IMMEDIATE".to_owned(),
-            Location::Postgres(_) => postgres::begin_with_lock(lock as u32),
+            DatabaseLocation::File(_) => "BEGIN IMMEDIATE".to_owned(),
+            DatabaseLocation::Postgres(_) => postgres::begin_with_lock(lock as u32),
         };
         Ok(self.connection.begin_with(AssertSqlSafe(statement)).await?)
     }

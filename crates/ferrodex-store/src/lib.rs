@@ -29,7 +29,7 @@ mod tasks;
 #[cfg(test)]
 mod testing;
 
-pub use db::{Database, Error, Location, OpenError};
+pub use db::{Database, DatabaseLocation, Error, OpenError};
 pub use settings::StoreSettings;
 pub use store::{Store, StoreHealth};
 pub use tables::{latest, ledger, log, threads, totals};

@@ -15,7 +15,7 @@ use crate::cache::backlog::QueuePositions;
 use crate::cache::keys::UsageReading;
 use crate::cache::ledger::CacheLookup;
 use crate::db::change_file::ChangeFile;
-use crate::db::{DATABASE_TIMEOUT, Database, Error, Location, OpenError};
+use crate::db::{DATABASE_TIMEOUT, Database, DatabaseLocation, Error, OpenError};
 use crate::namespace::Namespace;
 use crate::settings::StoreSettings;
 use crate::state::StoreState;
@@ -85,7 +85,7 @@ impl Store {
         Self { state, writer_wakeup, namespace: None }
     }
 
-    pub fn location(&self) -> &Location {
+    pub fn location(&self) -> &DatabaseLocation {
         &self.state.settings.location
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrodex_core::custody::ledger::{
-    Digest, Fact, Issuer, LedgerEntry, LedgerQuery, LedgerWrite, Mark, Scope, Slot, StoredReasoning,
+    Digest, Fact, Issuer, LedgerEntry, LedgerQuery, LedgerWrite, Mark, MarkScope, Slot, StoredReasoning,
 };
 use ferrodex_core::log::record::LogRecord;
 use ferrodex_wire::model::signature::{ReasoningFormat, ReasoningSignature};
@@ -14,8 +14,8 @@ use serde_json::json;
 use sqlx::{AssertSqlSafe, Executor};
 use tempfile::TempDir;
 
-use crate::tables::log::Filter;
-use crate::{Database, Location, Store, StoreSettings};
+use crate::tables::log::LogFilter;
+use crate::{Database, DatabaseLocation, Store, StoreSettings};
 
 pub(crate) const DAY: Duration = Duration::from_hours(24);
 pub(crate) const ISSUER: Issuer = Issuer { endpoint: i64::MIN + 1, account: i64::MAX - 1 };
@@ -53,7 +53,7 @@ impl TestHome {
     pub(crate) fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let file = folder.path().join("my hömé #1 100%41?mode=ro").join("ferrodex.db");
-        let location = Location::File(file.clone());
+        let location = DatabaseLocation::File(file.clone());
         let settings =
             StoreSettings { location, ledger_retention: 180 * DAY, log_retention: 30 * DAY, log_max_rows: 1000 };
         Self { _folder: folder, file, settings }
@@ -62,7 +62,7 @@ impl TestHome {
     /// Returns a home whose database is the PostgreSQL one at `url`.
     pub(crate) fn at(url: &str) -> Self {
         let mut home = Self::new();
-        home.settings.location = Location::Postgres(url.into());
+        home.settings.location = DatabaseLocation::Postgres(url.into());
         home
     }
 
@@ -76,7 +76,7 @@ impl TestHome {
 
     /// Returns the request ids in the log, oldest first.
     pub(crate) async fn logged(&self) -> Vec<String> {
-        let rows = self.database().await.requests(&Filter::default(), 100_000).await.unwrap();
+        let rows = self.database().await.requests(&LogFilter::default(), 100_000).await.unwrap();
         rows.into_iter().rev().map(|row| row.record.id).collect()
     }
 
@@ -93,7 +93,7 @@ pub(crate) fn key(number: usize) -> Digest {
     Digest::of(&number.to_le_bytes())
 }
 
-pub(crate) fn refused(scope: Scope, renewals: u32) -> Fact {
+pub(crate) fn refused(scope: MarkScope, renewals: u32) -> Fact {
     Fact::Refused(Mark { issuer: ISSUER, scope, expires_at: Timestamp::from_second(2_000_000_000).ok(), renewals })
 }
 

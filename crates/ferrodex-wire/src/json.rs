@@ -13,7 +13,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 
-pub use rope::{Chunks, Rope};
+pub use rope::{Rope, RopeChunks};
 pub use text::{Text, TextBuffer};
 pub use walk::{DEFAULT_MAX_DEPTH, Error};
 use walk::{Node, NodeKind};

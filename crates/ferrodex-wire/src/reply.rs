@@ -20,7 +20,7 @@ pub use outbox::{Outbox, ReplyFormat};
 /// [`Self::relay`]. Either kind must be ended exactly once.
 pub trait ReplyWriter: Send {
     /// Adds a piece of reasoning text.
-    fn thought(&mut self, delta: &Text, outbox: &mut Outbox);
+    fn reasoning(&mut self, delta: &Text, outbox: &mut Outbox);
 
     /// Adds a piece of a message's text. `id` is the id of the message, and is the same for all its pieces.
     fn text(&mut self, id: &Text, delta: &Text, outbox: &mut Outbox);

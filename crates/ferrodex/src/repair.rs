@@ -135,7 +135,7 @@ impl ThreadRepairer {
             let line = Bytes::from(line);
             // A line that exceeds the limit arrives in pieces, and the later pieces must not be parsed as records.
             let repaired =
-                if at_line_start { line::heal(&line, &mut history, |query| self.lookup(query)) } else { None };
+                if at_line_start { line::repair_line(&line, &mut history, |query| self.lookup(query)) } else { None };
             at_line_start = line.ends_with(b"\n");
 
             let Some((repaired_line, damages)) = repaired else {

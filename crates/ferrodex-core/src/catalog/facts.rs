@@ -121,7 +121,7 @@ pub struct KnownModels {
     pub published: Arc<BTreeMap<String, Models>>,
     /// The provider and the model of each target that a client has asked for, oldest first. A preset that is not in
     /// the config is asked for its list only once the user has shown in this way that they use it.
-    pub named: VecDeque<(String, String)>,
+    pub requested: VecDeque<(String, String)>,
 }
 
 /// The most requested models that are remembered. Past it, the oldest is forgotten.
@@ -129,22 +129,22 @@ const MAX_REQUESTED_MODELS: usize = 64;
 
 impl KnownModels {
     /// Whether a client has asked for this model.
-    pub fn is_named(&self, provider: &str, model: &str) -> bool {
-        self.named.iter().any(|(named_provider, named_model)| named_provider == provider && named_model == model)
+    pub fn was_requested(&self, provider: &str, model: &str) -> bool {
+        self.requested.iter().any(|(named_provider, named_model)| named_provider == provider && named_model == model)
     }
 
     /// Remembers that a client has asked for this model.
-    pub fn name(&mut self, provider: &str, model: &str) {
-        if is_valid_id(model) && !self.is_named(provider, model) {
-            self.named.drain(..self.named.len().saturating_sub(MAX_REQUESTED_MODELS - 1));
-            self.named.push_back((provider.to_owned(), model.to_owned()));
+    pub fn record_request(&mut self, provider: &str, model: &str) {
+        if is_valid_id(model) && !self.was_requested(provider, model) {
+            self.requested.drain(..self.requested.len().saturating_sub(MAX_REQUESTED_MODELS - 1));
+            self.requested.push_back((provider.to_owned(), model.to_owned()));
         }
     }
 
     /// Returns the routed providers whose models are offered: the configured ones, and the presets that a client, a
     /// combo or `defaultProvider` uses. The default provider comes first.
     pub fn providers<'a>(&self, config: &'a ResolvedConfig) -> Vec<&'a Provider> {
-        let requested = self.named.iter().map(|(provider, _)| provider);
+        let requested = self.requested.iter().map(|(provider, _)| provider);
         let in_combos = config.settings.combos.values().flat_map(|combo| &combo.targets).map(|target| &target.provider);
         let names_in_use: Vec<&String> = requested.chain(in_combos).chain([&config.default_provider]).collect();
         let presets_in_use = config.presets.values().filter(|preset| names_in_use.contains(&&preset.name));
@@ -178,7 +178,7 @@ impl KnownModels {
 
     /// Returns the ids of the provider's models that clients have asked for.
     pub(crate) fn requested_ids<'a>(&'a self, provider: &'a Provider) -> impl Iterator<Item = &'a str> {
-        self.named.iter().filter(|(name, _)| *name == provider.name).map(|(_, model)| model.as_str())
+        self.requested.iter().filter(|(name, _)| *name == provider.name).map(|(_, model)| model.as_str())
     }
 
     /// Returns the ids in the provider's own list.

@@ -12,7 +12,7 @@ use crate::config::file::Price;
 
 /// Whether discovery should fetch the provider's list. By default it does not ask Azure, which lists the models that
 /// could be deployed and not those that are.
-pub fn is_asked(provider: &Provider) -> bool {
+pub fn should_fetch(provider: &Provider) -> bool {
     let has_list =
         !provider.is_azure() && provider.preset_at_home().is_none_or(|preset| preset.has_list != Some(false));
     !provider.is_forward() && provider.settings.live_models.unwrap_or(has_list)
@@ -44,14 +44,14 @@ fn standard_url(provider: &Provider) -> String {
 }
 
 /// One page of a provider's list.
-pub struct Page {
+pub struct ModelListPage {
     /// The id and the facts of each chat model. Other kinds of model are left out.
     pub models: Vec<(String, ModelFacts)>,
     /// The name and the value of the query parameter that asks for the next page, if there is one.
     pub next: Option<(&'static str, String)>,
 }
 
-impl Page {
+impl ModelListPage {
     /// Parses a page, and skips any row that cannot be read. Returns `None` if the body is not a model list.
     pub fn read(body: &[u8], protocol: UpstreamProtocol) -> Option<Self> {
         let page: Value = serde_json::from_slice(body).ok()?;

@@ -13,7 +13,7 @@ use crate::config::file::Price;
 
 /// Returns the URL to fetch, and models.dev's ids for the providers to read from it. Returns `None` if there is no
 /// provider to ask about.
-pub fn question(config: &ResolvedConfig) -> Option<(&str, BTreeSet<&'static str>)> {
+pub fn url_and_provider_ids(config: &ResolvedConfig) -> Option<(&str, BTreeSet<&'static str>)> {
     let ids: BTreeSet<_> = config.providers.values().filter_map(|provider| config.models_dev_id(provider)).collect();
     let url = config.settings.model_facts_url.as_deref().unwrap_or("https://models.dev/api.json");
     (!ids.is_empty()).then_some((url.trim(), ids))

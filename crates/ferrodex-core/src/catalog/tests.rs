@@ -5,12 +5,12 @@ use std::sync::Arc;
 use ferrodex_wire::UpstreamProtocol;
 use serde_json::{Value, json};
 
-use super::listing::Page;
+use super::listing::ModelListPage;
 use super::*;
 use crate::config::tests::config;
 
-fn page(body: Value) -> Page {
-    Page::read(body.to_string().as_bytes(), UpstreamProtocol::Anthropic).unwrap()
+fn page(body: Value) -> ModelListPage {
+    ModelListPage::read(body.to_string().as_bytes(), UpstreamProtocol::Anthropic).unwrap()
 }
 
 /// Returns what is known once `provider` has listed `rows`.
@@ -76,9 +76,11 @@ fn rows_that_are_not_chat_models_are_skipped() {
     assert_eq!(page(rows).models.iter().map(|(id, _)| id).collect::<Vec<_>>(), ["kept"]);
     assert!(page(json!({"object": "list", "data": null})).models.is_empty());
     assert!(
-        ["<html>", r#"{"error": "no"}"#]
-            .iter()
-            .all(|body| Page::read(body.as_bytes(), UpstreamProtocol::Chat).is_none())
+        ["<html>", r#"{"error": "no"}"#].iter().all(|body| ModelListPage::read(
+            body.as_bytes(),
+            UpstreamProtocol::Chat
+        )
+        .is_none())
     );
 }
 
@@ -90,6 +92,6 @@ fn models_dev_is_asked_only_for_a_configured_provider_that_is_not_local() {
         json!({"providers": {"groq": {"disabled": true}}}),
         json!({"providers": {"groq": {}}, "modelFacts": false}),
     ] {
-        assert_eq!(published::question(&config(file)), None);
+        assert_eq!(published::url_and_provider_ids(&config(file)), None);
     }
 }

@@ -28,7 +28,7 @@ pub struct EnvelopeContents {
 }
 
 /// Returns an envelope with `summary` and the `carried` compaction items.
-pub(crate) fn seal(summary: &Text, carried: &[Item]) -> Text {
+pub(crate) fn encode(summary: &Text, carried: &[Item]) -> Text {
     let json = Raw::written(|writer| {
         writer.object(|writer| {
             writer.field("summary", summary);

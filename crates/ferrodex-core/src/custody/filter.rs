@@ -26,7 +26,7 @@ pub(crate) struct FilteredHistory {
     /// The opaque values in `items`, in order. If the upstream rejects the request, these are the possible causes.
     pub(crate) sent_values: Vec<SentValue>,
     /// The compaction items that were withheld. If this turn writes a new summary, its envelope carries them along.
-    pub(crate) unread: Vec<Item>,
+    pub(crate) withheld_compactions: Vec<Item>,
     /// Some of the task that the agent has to act on in this turn was withheld.
     pub(crate) lacks_task: bool,
     pub(crate) losses: Losses,
@@ -198,7 +198,7 @@ impl HistoryFilter<'_> {
                 }
             }
             Disposition::SendAsText | Disposition::Withhold => {
-                self.filtered.unread.push(item.clone());
+                self.filtered.withheld_compactions.push(item.clone());
                 self.add_missing_context_note(item.position);
             }
         }
@@ -230,7 +230,7 @@ impl HistoryFilter<'_> {
 
         // OpenAI recognises a message or call by its id, and rejects it if the reasoning that led to it is missing. So
         // the id is removed, unless the item has ciphertext, which is valid only together with that id.
-        let has_lost_reasoning = self.follows_withheld_reasoning && item.kind.is_models();
+        let has_lost_reasoning = self.follows_withheld_reasoning && item.kind.is_model_output();
         self.follows_withheld_reasoning = false;
         if has_lost_reasoning && item.id.is_some() && !has_ciphertext {
             item.id = None;

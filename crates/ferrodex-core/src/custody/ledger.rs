@@ -36,7 +36,7 @@ impl Issuer {
     }
 
     /// Identifies one of several people who share this account, by the name of their client key.
-    pub(crate) fn of_member(self, name: &str) -> Self {
+    pub(crate) fn for_client_key(self, name: &str) -> Self {
         Self { account: Digest::derive("member", [&self.account.to_le_bytes(), name.as_bytes()]).short(), ..self }
     }
 }
@@ -69,7 +69,7 @@ impl Fact {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mark {
     pub issuer: Issuer,
-    pub scope: Scope,
+    pub scope: MarkScope,
     /// `None` if the mark is permanent. An expired mark stays in the ledger, so that the next one can last longer.
     pub expires_at: Option<Timestamp>,
     /// How many times this issuer had refused the value before.
@@ -84,7 +84,7 @@ impl Mark {
 
 /// Where a mark applies.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Scope {
+pub enum MarkScope {
     /// In every thread, because the issuer's error identified the value.
     Everywhere,
     /// In this thread only, because the value was only a suspect.
@@ -131,8 +131,8 @@ pub struct ReasoningBlock {
     #[serde(rename = "seal")]
     pub signature: ReasoningSignature,
     /// A short hash of the text, which the client received and will replay. `None` if the block had no text.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub text: Option<i64>,
+    #[serde(rename = "text", default, skip_serializing_if = "Option::is_none")]
+    pub text_fingerprint: Option<i64>,
 }
 
 /// What a turn needs from the ledger before it can be sent.

@@ -12,7 +12,7 @@ use super::slots::ArgumentSlots;
 use super::stored_reasoning;
 
 /// Records that `issuer` issued the opaque values of `item`, which it returned in the client's own protocol.
-pub(crate) fn issued(item: &Item, request: &Request, issuer: Issuer, write: &mut LedgerWrite) {
+pub(crate) fn record_issued(item: &Item, request: &Request, issuer: Issuer, write: &mut LedgerWrite) {
     let mut record = |slot, value: &Text| {
         write.facts.push(LedgerEntry { key: Digest::of_text(value), slot, fact: Fact::Issued(issuer) });
     };
@@ -44,7 +44,7 @@ pub(crate) fn issued(item: &Item, request: &Request, issuer: Issuer, write: &mut
 ///
 /// Returns whether the call has any such argument. If it has, the caller must mark the call as plain, or Codex would
 /// take the argument for ciphertext.
-pub(crate) fn written(call: &Call, request: &Request, write: &mut LedgerWrite) -> bool {
+pub(crate) fn record_written(call: &Call, request: &Request, write: &mut LedgerWrite) -> bool {
     let arguments = ArgumentSlots::of(request).declared_or_inferred(call);
     for argument in &arguments {
         let key = Digest::of_text(&argument.value);
@@ -54,7 +54,7 @@ pub(crate) fn written(call: &Call, request: &Request, write: &mut LedgerWrite) -
 }
 
 /// Records the reasoning signatures that came with the message or call that has this minted id, if there were any.
-pub(crate) fn reasoning(id: &Text, reasoning: StoredReasoning, write: &mut LedgerWrite) {
+pub(crate) fn record_reasoning(id: &Text, reasoning: StoredReasoning, write: &mut LedgerWrite) {
     if !reasoning.blocks.is_empty() || reasoning.signature.is_some() {
         write.reasoning.push((stored_reasoning::key_of_id(id), Arc::new(reasoning)));
     }
@@ -62,7 +62,7 @@ pub(crate) fn reasoning(id: &Text, reasoning: StoredReasoning, write: &mut Ledge
 
 /// Returns the entries to record if `issuer` completes a turn that included `sent_values`. Each value that was on
 /// trial is proven from then on.
-pub(crate) fn accepted(sent_values: &[SentValue], issuer: Issuer) -> Vec<LedgerEntry> {
+pub(crate) fn entries_if_accepted(sent_values: &[SentValue], issuer: Issuer) -> Vec<LedgerEntry> {
     let on_trial = sent_values.iter().filter(|sent| {
         matches!(sent.trust, Trust::OnTrial | Trust::OtherAccount)
             && matches!(sent.slot, Slot::Part | Slot::Reasoning | Slot::Compaction)

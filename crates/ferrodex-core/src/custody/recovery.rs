@@ -18,7 +18,7 @@ use ferrodex_wire::model::request::{ItemPosition, Request};
 use jiff::{SignedDuration, Timestamp};
 
 use super::filter::SentValue;
-use super::ledger::{Digest, Fact, LedgerEntry, LedgerView, Mark, Scope, Slot};
+use super::ledger::{Digest, Fact, LedgerEntry, LedgerView, Mark, MarkScope, Slot};
 use super::refused_items;
 use super::rule::{Destination, Trust};
 
@@ -95,8 +95,8 @@ impl RejectedSend<'_> {
     fn mark_value(&self, suspect: &Suspect<'_>) -> LedgerEntry {
         let value = suspect.value;
         let scope = match suspect.certainty {
-            Certainty::Identified => Scope::Everywhere,
-            Certainty::Guessed => Scope::Thread(self.destination.thread.to_owned()),
+            Certainty::Identified => MarkScope::Everywhere,
+            Certainty::Guessed => MarkScope::Thread(self.destination.thread.to_owned()),
         };
         let renewals = self.renewals_of_next_mark(value);
         let expires_at = self.mark_expiry(value, renewals);
@@ -133,7 +133,7 @@ impl RejectedSend<'_> {
     /// Marks an ordinary item or part by the hash of its content. The mark is permanent for this thread and model.
     fn mark_content(&self, content: Digest) -> LedgerEntry {
         let Destination { issuer, thread, profile, .. } = *self.destination;
-        let mark = Mark { issuer, scope: Scope::Content(content), expires_at: None, renewals: 0 };
+        let mark = Mark { issuer, scope: MarkScope::Content(content), expires_at: None, renewals: 0 };
         let key = refused_items::marks_key(thread, &profile.model);
         LedgerEntry { key, slot: Slot::Item, fact: Fact::Refused(mark) }
     }

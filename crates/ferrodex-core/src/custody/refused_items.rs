@@ -10,7 +10,7 @@ use ferrodex_wire::json::{Raw, Text};
 use ferrodex_wire::model::request::{Content, Item, ItemKind, Part, Request};
 
 use super::filter::FilteredHistory;
-use super::ledger::{Digest, LedgerView, Scope};
+use super::ledger::{Digest, LedgerView, MarkScope};
 use super::rule::Destination;
 use crate::history::pairs;
 use crate::notes;
@@ -25,8 +25,8 @@ pub(super) fn marks_key(thread: &str, model: &str) -> Digest {
 pub(super) fn refused_hashes(ledger: &LedgerView, destination: &Destination<'_>) -> HashSet<Digest> {
     let facts = ledger.facts(&marks_key(destination.thread, &destination.profile.model));
     let hashes = destination.active_mark_scopes(facts).filter_map(|scope| match scope {
-        Scope::Content(hash) => Some(*hash),
-        Scope::Everywhere | Scope::Thread(_) => None,
+        MarkScope::Content(hash) => Some(*hash),
+        MarkScope::Everywhere | MarkScope::Thread(_) => None,
     });
     hashes.collect()
 }

@@ -8,13 +8,13 @@ use std::collections::HashSet;
 
 use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::json::{Json, Raw, Text};
-use ferrodex_wire::model::request::{Content, Item, ItemKind, Request, Source, ToolKind};
+use ferrodex_wire::model::request::{Content, Item, ItemKind, ItemSource, Request, ToolKind};
 use ferrodex_wire::profile::{Dialect, Profile};
 use ferrodex_wire::protocols::responses::{conform, read_item, read_request, write_item};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::ledger::{Digest, Fact, Issuer, LedgerQuery, LedgerView, Mark, Scope};
+use super::ledger::{Digest, Fact, Issuer, LedgerQuery, LedgerView, Mark, MarkScope};
 use super::{Destination, FilteredHistory, LedgerKeys, filter_history, token};
 use crate::config::{CHATGPT_URL, NATIVE, OPENAI_URL, ResolvedConfig};
 use crate::notes;
@@ -44,7 +44,7 @@ pub enum Damage {
 
 /// The repair of one damaged item.
 pub struct ItemRepair {
-    pub fault: Damage,
+    pub damage: Damage,
     /// The items that replace it. There is always at least one, so that no item vanishes from its file.
     pub items: Vec<Raw>,
 }
@@ -86,7 +86,7 @@ impl HistoryRepairer {
 
     /// Checks the next items of the history. For each, it returns the repair, or `None` if the item needs none.
     /// `lookup` queries the ledger, and is called only if the items have opaque values.
-    pub fn heal(
+    pub fn repair_items(
         &mut self,
         stored_items: &[Json<'_>],
         lookup: impl FnOnce(&LedgerQuery) -> LedgerView,
@@ -104,7 +104,7 @@ impl HistoryRepairer {
                 replacements.push(item);
             }
             self.remove_rejected_id(original, &mut replacements);
-            repairs.push(item_repair(original, *stored, replacements, &filtered.unread));
+            repairs.push(item_repair(original, *stored, replacements, &filtered.withheld_compactions));
         }
         repairs
     }
@@ -135,10 +135,10 @@ impl HistoryRepairer {
     /// [`ANY_OPENAI_ISSUER`].
     fn permanent_facts(&self, facts: &[Fact]) -> Vec<Fact> {
         let is_openai = |issuer: &Issuer| self.openai_endpoints.contains(&issuer.endpoint);
-        let applies_here = |scope: &Scope| match scope {
-            Scope::Everywhere => true,
-            Scope::Thread(thread) => self.threads.contains(thread),
-            Scope::Content(_) => false,
+        let applies_here = |scope: &MarkScope| match scope {
+            MarkScope::Everywhere => true,
+            MarkScope::Thread(thread) => self.threads.contains(thread),
+            MarkScope::Content(_) => false,
         };
         let mut permanent = Vec::new();
         for fact in facts {
@@ -150,7 +150,7 @@ impl HistoryRepairer {
                 Fact::Refused(mark)
                     if is_openai(&mark.issuer) && mark.expires_at.is_none() && applies_here(&mark.scope) =>
                 {
-                    let mark = Mark { issuer: ANY_OPENAI_ISSUER, scope: Scope::Everywhere, ..mark.clone() };
+                    let mark = Mark { issuer: ANY_OPENAI_ISSUER, scope: MarkScope::Everywhere, ..mark.clone() };
                     permanent.push(Fact::Refused(mark));
                 }
                 Fact::Issued(_) | Fact::Written => permanent.push(fact.clone()),
@@ -175,7 +175,7 @@ impl HistoryRepairer {
 
         // Ciphertext is valid only together with the id of its item, so that id has to stay.
         let has_ciphertext = matches!(&original.kind, ItemKind::Call(call) if call.input.contains(token::PREFIX));
-        if has_ciphertext || !original.kind.is_models() {
+        if has_ciphertext || !original.kind.is_model_output() {
             return;
         }
         let [item] = replacements else { return };
@@ -194,7 +194,11 @@ impl HistoryRepairer {
 /// underscore, so neither counts as damage.
 fn read_as_replayed(stored: Json<'_>, position: usize) -> Item {
     let item = read_item(stored, position);
-    Item { id: item.id.filter(|id| id.contains("_")), source: stored.raw().map_or(item.source, Source::Intact), ..item }
+    Item {
+        id: item.id.filter(|id| id.contains("_")),
+        source: stored.raw().map_or(item.source, ItemSource::Intact),
+        ..item
+    }
 }
 
 /// Returns the repair that puts `replacements` in the place of `original`, or `None` if that would change nothing.
@@ -220,7 +224,7 @@ fn item_repair(
         item.id = stored.get("id").text().map(|id| id_that_codex_omits(&id));
     }
     let items = replacements.iter().map(|item| Raw::written(|writer| write_item(item, writer))).collect();
-    Some(ItemRepair { fault: damage, items })
+    Some(ItemRepair { damage: damage, items })
 }
 
 /// Returns `id` in a form that Codex keeps on disk but leaves out of its requests. Removing the id would not work,
@@ -232,7 +236,7 @@ fn id_that_codex_omits(id: &Text) -> Text {
 /// Returns a stand-in for an item that the filter dropped. The backend ignores reasoning that has only a summary.
 fn without_blob_or_id(original: &Item) -> Item {
     let has_rejected_fields = match &original.kind {
-        ItemKind::Reasoning(reasoning) => reasoning.blob.is_some() || reasoning.has_output_members,
+        ItemKind::Reasoning(reasoning) => reasoning.blob.is_some() || reasoning.has_output_only_fields,
         _ => false,
     };
     let mut item = original.clone();

@@ -5,7 +5,7 @@ use ferrodex_wire::json::Text;
 use ferrodex_wire::profile::{Dialect, Profile};
 use jiff::Timestamp;
 
-use super::ledger::{Fact, Issuer, Scope, Slot};
+use super::ledger::{Fact, Issuer, MarkScope, Slot};
 use super::{envelope, token};
 
 /// What custody needs to know about one send: where it goes, for which thread, and when.
@@ -24,7 +24,7 @@ pub(crate) struct Destination<'a> {
 
 impl Destination<'_> {
     /// Returns the scope of each mark among `facts` that belongs to this issuer and has not expired.
-    pub(super) fn active_mark_scopes<'f>(&self, facts: &'f [Fact]) -> impl Iterator<Item = &'f Scope> + use<'f> {
+    pub(super) fn active_mark_scopes<'f>(&self, facts: &'f [Fact]) -> impl Iterator<Item = &'f MarkScope> + use<'f> {
         let Self { issuer, now, .. } = *self;
         facts.iter().filter_map(move |fact| match fact {
             Fact::Refused(mark) if mark.issuer == issuer && !mark.has_expired(now) => Some(&mark.scope),
@@ -35,9 +35,9 @@ impl Destination<'_> {
     /// Whether this issuer has refused the value that has these `facts`, with a mark that applies to this thread.
     pub(super) fn has_refused(&self, facts: &[Fact]) -> bool {
         self.active_mark_scopes(facts).any(|scope| match scope {
-            Scope::Everywhere => true,
-            Scope::Thread(thread) => thread == self.thread,
-            Scope::Content(_) => false,
+            MarkScope::Everywhere => true,
+            MarkScope::Thread(thread) => thread == self.thread,
+            MarkScope::Content(_) => false,
         })
     }
 }

@@ -61,7 +61,7 @@ pub(super) fn restore(
     for block in &stored.blocks {
         let Some(mut item) = take_item_for(block, &mut candidates, position) else { continue };
         if let ItemKind::Reasoning(reasoning) = item.edit() {
-            reasoning.seal = signatures.admit(&block.signature, &mut filtered.sent_values);
+            reasoning.signature = signatures.admit(&block.signature, &mut filtered.sent_values);
         }
         filtered.items.push(item);
     }
@@ -77,7 +77,7 @@ pub(super) fn restore(
 /// Whether `item` may be covered by the reasoning that is stored for a message or call after it.
 fn may_belong_to_next_item(item: &Item) -> bool {
     match &item.kind {
-        ItemKind::Reasoning(reasoning) => reasoning.seal.is_none() && reasoning.blob.is_none(),
+        ItemKind::Reasoning(reasoning) => reasoning.signature.is_none() && reasoning.blob.is_none(),
         // Nothing can be stored for a message that has no id, so the reasoning before it belongs to the next item.
         ItemKind::Message { role: Role::Assistant, .. } => item.id.is_none(),
         _ => false,
@@ -87,7 +87,7 @@ fn may_belong_to_next_item(item: &Item) -> bool {
 /// Removes from `candidates` the reasoning item that has the text of `block`, and returns it. The client never saw a
 /// block that had no text, so that one gets a new item.
 fn take_item_for(block: &ReasoningBlock, candidates: &mut Vec<Item>, position: ItemPosition) -> Option<Item> {
-    let Some(wanted) = block.text else {
+    let Some(wanted) = block.text_fingerprint else {
         return Some(Item::made(ItemKind::Reasoning(Reasoning::default()), position.item));
     };
     let index = candidates.iter().position(|item| match &item.kind {

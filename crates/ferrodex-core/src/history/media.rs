@@ -1,6 +1,6 @@
 //! Decides which attachments a target cannot take, and what replaces them.
 
-use ferrodex_wire::model::request::{Content, Location, MediaKind, Part};
+use ferrodex_wire::model::request::{Content, MediaKind, MediaLocation, Part};
 use ferrodex_wire::profile::Profile;
 
 use crate::notes;
@@ -22,9 +22,9 @@ const DOCUMENT: PartReplacement = PartReplacement { note: notes::PART_UNSUPPORTE
 pub(super) fn replacement_for(part: &Part, profile: &Profile) -> Option<PartReplacement> {
     let Content::Media(media) = &part.content else { return None };
     let may_be_image = match &media.location {
-        Location::Inline { media_type, .. } => media_type.escaped().starts_with(b"image/"),
-        Location::Remote(_) => true,
-        Location::Invalid => return Some(INVALID),
+        MediaLocation::Inline { media_type, .. } => media_type.escaped().starts_with(b"image/"),
+        MediaLocation::Remote(_) => true,
+        MediaLocation::Invalid => return Some(INVALID),
     };
     match media.kind {
         MediaKind::Image if !may_be_image => Some(INVALID),

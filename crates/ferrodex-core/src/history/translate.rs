@@ -124,9 +124,10 @@ impl HistoryTranslator<'_> {
                 self.add_user_message(contents);
             }
             ItemKind::Message { role: Role::Assistant, parts } => self.add_assistant_message(item, parts),
-            ItemKind::Reasoning(reasoning) => match &reasoning.seal {
+            ItemKind::Reasoning(reasoning) => match &reasoning.signature {
                 Some(signature) => {
-                    let value = Block::Reasoning { text: Text::join(&reasoning.summary, ""), seal: signature.clone() };
+                    let value =
+                        Block::Reasoning { text: Text::join(&reasoning.summary, ""), signature: signature.clone() };
                     self.open_response().blocks.push(Positioned { value, position: item.item_position() });
                 }
                 // Custody gives a signature only to reasoning that may go back to this endpoint.

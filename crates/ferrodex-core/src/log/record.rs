@@ -8,7 +8,7 @@ use ferrodex_wire::model::event::Usage;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::log::usage::{Plan, Totals};
+use crate::log::usage::{ChatGptPlan, Totals};
 pub use crate::notes::losses::{Loss, Losses};
 
 /// What happened to one request.
@@ -47,7 +47,7 @@ pub struct LogRecord {
     /// In US dollars, at the prices of the time; see [`crate::log::usage::cost`]. `None` means unknown, not free.
     pub cost: Option<f64>,
     /// The ChatGPT plan that paid, if the last send used a ChatGPT login.
-    pub plan: Option<Plan>,
+    pub plan: Option<ChatGptPlan>,
     pub send_count: usize,
     /// The reason for each send after the first.
     pub recovery_kinds: Vec<SendReason>,
@@ -96,7 +96,7 @@ pub struct SendRecord {
     pub marked: usize,
     /// What this send reported about a ChatGPT plan. For the last send, that is in [`LogRecord::plan`] instead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub plan: Option<Plan>,
+    pub plan: Option<ChatGptPlan>,
 }
 
 /// A failure, in the form that is safe to store.

@@ -1,4 +1,4 @@
-//! Computes the tokens and the cost of one request. [`Totals`] sums many requests, and [`Plan`] tracks the limits of a
+//! Computes the tokens and the cost of one request. [`Totals`] sums many requests, and [`ChatGptPlan`] tracks the limits of a
 //! ChatGPT plan.
 
 mod plan;
@@ -7,7 +7,7 @@ mod totals;
 use ferrodex_wire::model::event::Usage;
 
 use crate::config::file::Price;
-pub use plan::{Plan, Window};
+pub use plan::{ChatGptPlan, PlanWindow};
 pub use totals::Totals;
 
 /// A cost of this many dollars or more is taken for an error.
@@ -40,7 +40,7 @@ fn cost_at_price(usage: &Usage, price: Price) -> f64 {
 }
 
 /// Adds up the usage of two sends of one request. The sum has a reported cost only if both have one.
-pub(crate) fn together(first: Usage, second: Usage) -> Usage {
+pub(crate) fn sum(first: Usage, second: Usage) -> Usage {
     Usage {
         input: first.input.saturating_add(second.input),
         cached: first.cached.saturating_add(second.cached),

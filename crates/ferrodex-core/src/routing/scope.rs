@@ -39,7 +39,7 @@ impl Route {
 fn out_of_scope(policy: &KeyPolicy) -> Failure {
     let message = format!(
         "this client key may not use that model, only {}, by its `allowedProviders` and `allowedModels`",
-        policy.scope_words()
+        policy.scope_text()
     );
     Failure::new(FailureKind::Auth, message)
 }

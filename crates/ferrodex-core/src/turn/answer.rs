@@ -115,7 +115,7 @@ impl TranslatedAnswer {
             self.open_item = Some(OpenItem::Reasoning);
         }
         self.text.push_text(delta);
-        downstream.writer.thought(delta, &mut downstream.outbox);
+        downstream.writer.reasoning(delta, &mut downstream.outbox);
     }
 
     fn on_reasoning_end(&mut self, signature: &ReasoningSignature, peer: &Peer, downstream: &mut Downstream) {
@@ -124,7 +124,8 @@ impl TranslatedAnswer {
         if !is_late {
             self.close_item(peer, downstream);
         }
-        self.pending_blocks.push(ReasoningBlock { signature: signature.clone(), text: self.unsigned_reasoning.take() });
+        self.pending_blocks
+            .push(ReasoningBlock { signature: signature.clone(), text_fingerprint: self.unsigned_reasoning.take() });
     }
 
     fn on_text(&mut self, delta: &Text, peer: &Peer, downstream: &mut Downstream) {
@@ -147,7 +148,7 @@ impl TranslatedAnswer {
         self.leading_space = TextBuffer::default();
         let mut call = self.tools.call(model_call, id::mint("call_"));
         // Codex takes some arguments for ciphertext unless the call is marked as plain text.
-        let has_encrypted_parameter = observe::written(&call, request, &mut downstream.ledger_write);
+        let has_encrypted_parameter = observe::record_written(&call, request, &mut downstream.ledger_write);
         call.marked_plain |= has_encrypted_parameter;
         if model_call.signature.is_some() {
             self.pending_signature.clone_from(&model_call.signature);
@@ -175,7 +176,7 @@ impl TranslatedAnswer {
             blocks: std::mem::take(&mut self.pending_blocks),
             signature: self.pending_signature.take(),
         };
-        observe::reasoning(id, reasoning, &mut downstream.ledger_write);
+        observe::record_reasoning(id, reasoning, &mut downstream.ledger_write);
         self.unsigned_reasoning = None;
     }
 

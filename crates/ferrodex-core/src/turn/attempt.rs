@@ -22,7 +22,7 @@ use super::transcript::UpstreamHistory;
 use crate::custody::ledger::LedgerEntry;
 use crate::custody::observe;
 use crate::log::record::Transport;
-use crate::log::usage::Plan;
+use crate::log::usage::ChatGptPlan;
 use crate::memory::Permit;
 
 /// If more events than this come before any output, they are passed on and not held back.
@@ -73,7 +73,7 @@ pub(super) struct ReplyProgress {
     /// From the reply's headers.
     pub(super) rate_limit: Option<RateLimitStatus>,
     /// Set if the send is under a ChatGPT plan, whose replies say how much of the plan is used.
-    pub(super) plan: Option<Plan>,
+    pub(super) plan: Option<ChatGptPlan>,
 }
 
 /// Bounds the part of an answer that is held in memory until the answer is complete.
@@ -101,7 +101,7 @@ impl Attempt {
         sent: SentRequest,
         decoder: Box<dyn Decoder>,
         answer: Option<TranslatedAnswer>,
-        plan: Option<Plan>,
+        plan: Option<ChatGptPlan>,
         timeouts: UpstreamTimeouts,
         limits: AnswerLimits,
     ) -> Self {
@@ -263,7 +263,7 @@ impl Attempt {
         self.on_output(downstream, now);
         self.reply.output_bytes += event.data.len();
         if let RelayedKind::Item(item) = &event.kind {
-            observe::issued(item, request, self.sent.peer.issuer, &mut downstream.ledger_write);
+            observe::record_issued(item, request, self.sent.peer.issuer, &mut downstream.ledger_write);
         }
         downstream.write_answer(|downstream| downstream.relay(event));
 

@@ -131,7 +131,7 @@ fn without_middle(text: &str, keep: usize, marker: &str) -> String {
 pub(super) fn replacement_history(request: &Request, summary: &Text, unread: &[Item]) -> Vec<Item> {
     if !request.compact_route {
         // Here Codex demands a compaction item, so the summary goes in an envelope.
-        let compaction = ItemKind::Compaction(envelope::seal(summary, unread));
+        let compaction = ItemKind::Compaction(envelope::encode(summary, unread));
         return vec![Item { id: Some(id::mint("cmp_")), ..Item::made(compaction, 0) }];
     }
     // `/responses/compact` accepts plain messages, which a client can replay without ferrodex.

@@ -11,10 +11,10 @@ use super::record_builder::{Charge, SendResult};
 use super::retry::{self, Decision, FailedSend, NextStep};
 use super::send::DueSend;
 use super::{Action, Phase, Turn};
-use crate::custody::ledger::{Fact, LedgerEntry, LedgerWrite, Scope};
+use crate::custody::ledger::{Fact, LedgerEntry, LedgerWrite, MarkScope};
 use crate::estimate;
 use crate::log::record::{LoggedError, Outcome};
-use crate::log::usage::Plan;
+use crate::log::usage::ChatGptPlan;
 
 /// A failure, with what has been worked out about it from the request.
 struct Diagnosis {
@@ -176,7 +176,9 @@ impl Turn {
         self.ledger.apply(&write);
         if self.request.client.thread.is_none() {
             // Marks for one thread are of no use later, since no other request can name this one's thread.
-            write.facts.retain(|entry| matches!(&entry.fact, Fact::Refused(mark) if mark.scope == Scope::Everywhere));
+            write
+                .facts
+                .retain(|entry| matches!(&entry.fact, Fact::Refused(mark) if mark.scope == MarkScope::Everywhere));
         }
         let has_stored_marks = !write.facts.is_empty();
         self.downstream.ledger_write.facts.append(&mut write.facts);
@@ -184,7 +186,7 @@ impl Turn {
     }
 
     fn record_rate_limit(&self, attempt: &Attempt) {
-        let plan_limit = attempt.reply.plan.as_ref().and_then(Plan::allowance);
+        let plan_limit = attempt.reply.plan.as_ref().and_then(ChatGptPlan::rate_limit_status);
         if let Some(status) = plan_limit.or(attempt.reply.rate_limit) {
             self.selector.record_rate_limit(attempt.sent.peer_id, status);
         }

@@ -28,7 +28,7 @@ impl Peer {
         let callers_account = client.account.as_deref().or(callers_secret).unwrap_or_default();
         let issuer = credential.issuer(target.base_url.as_str(), callers_account);
         let payer = match (&client.key_name, credential.owner) {
-            (Some(key_name), Owner::Caller) => issuer.of_member(key_name),
+            (Some(key_name), Owner::Caller) => issuer.for_client_key(key_name),
             (None, _) | (_, Owner::Operator) => issuer,
         };
         Self { target: Arc::clone(target), credential_index, issuer, payer }

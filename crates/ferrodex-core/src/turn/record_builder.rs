@@ -149,7 +149,7 @@ impl RecordBuilder {
 
     fn add_usage(&mut self, usage: Usage, peer: &Peer) {
         let record = &mut self.record;
-        record.usage = Some(record.usage.map_or(usage, |earlier| usage::together(earlier, usage)));
+        record.usage = Some(record.usage.map_or(usage, |earlier| usage::sum(earlier, usage)));
         match usage::cost(&usage, peer.target.price) {
             Some(cost) => record.cost = Some(cost + record.cost.unwrap_or_default()),
             // A plan or a local server adds nothing to the cost of earlier sends.

@@ -24,7 +24,7 @@ use super::{Action, BodyCompression, Phase, SocketStatus, Turn, UpstreamRequest}
 use crate::custody::observe;
 use crate::health::QueueFull;
 use crate::log::record::{Outcome, SendReason, Transport};
-use crate::log::usage::Plan;
+use crate::log::usage::ChatGptPlan;
 
 /// The ChatGPT backend closes a WebSocket that is sent 16 MiB. This is the largest message that was seen to pass.
 const MAX_SOCKET_MESSAGE_BYTES: usize = 16_777_000;
@@ -208,18 +208,18 @@ impl Turn {
         let answer = match form {
             PreparedForm::Spliced(_) => None,
             PreparedForm::Translated { tools, .. } => {
-                let unread_compactions = request.asks_for_compaction().then_some(filtered.unread);
+                let unread_compactions = request.asks_for_compaction().then_some(filtered.withheld_compactions);
                 Some(TranslatedAnswer::new(tools, unread_compactions, request.protocol))
             }
         };
-        let plan = (peer.target.profile.dialect == Dialect::ChatGpt).then(|| Plan::of(peer.payer));
+        let plan = (peer.target.profile.dialect == Dialect::ChatGpt).then(|| ChatGptPlan::of(peer.payer));
         let upstream_history = match transport {
             Transport::Websocket => Some(UpstreamHistory::of(&peer, &filtered.items, request.items.len())),
             Transport::Http => None,
         };
         let sent = SentRequest {
             peer_id: chosen.id,
-            values_on_trial: observe::accepted(&filtered.sent_values, peer.issuer),
+            values_on_trial: observe::entries_if_accepted(&filtered.sent_values, peer.issuer),
             retries_if_empty: self.retries_if_empty(),
             sent_at: now,
             peer,

@@ -39,7 +39,11 @@ pub(super) struct UpstreamHistory {
 impl UpstreamHistory {
     /// The fingerprint of the client's first `item_count` items, when they go to `peer` as `items`.
     pub(super) fn of(peer: &Peer, items: &[Item], item_count: usize) -> Self {
-        Self { issuer: peer.issuer, model: peer.model().to_owned(), edits: responses::edits(items, item_count) }
+        Self {
+            issuer: peer.issuer,
+            model: peer.model().to_owned(),
+            edits: responses::edit_fingerprint(items, item_count),
+        }
     }
 }
 
@@ -64,7 +68,7 @@ impl Transcript {
                 "ferrodex does not have the response that `previous_response_id` names; send the whole history";
             return Err(Failure::new(FailureKind::UnknownContinuation, message));
         }
-        request.follow(std::mem::take(&mut self.items));
+        request.prepend_history(std::mem::take(&mut self.items));
         Ok(self)
     }
 

@@ -40,7 +40,7 @@ const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; st
 type StateExtractor = extract::State<Arc<State>>;
 
 /// Whether `path` belongs to the dashboard, whose routes check the admin token instead of a client key.
-pub(crate) fn has(path: &str) -> bool {
+pub(crate) fn owns_path(path: &str) -> bool {
     matches!(path.split('/').nth(1), Some("" | "requests" | "threads" | "keys" | "providers" | "assets" | "api"))
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
-use ferrodex_core::catalog::listing::Page;
+use ferrodex_core::catalog::listing::ModelListPage;
 use ferrodex_core::catalog::{Models, published};
 use ferrodex_core::config::HIDDEN;
 use ferrodex_core::credential::Credential;
@@ -74,7 +74,8 @@ async fn pages(
         if let Some((name, value)) = &cursor {
             url.query_pairs_mut().append_pair(name, value);
         }
-        let page = Page::read(&get(client.get(url).headers(headers.clone())).await?, protocol).ok_or_else(no_list)?;
+        let page =
+            ModelListPage::read(&get(client.get(url).headers(headers.clone())).await?, protocol).ok_or_else(no_list)?;
         models.extend(page.models.into_iter().take(MAX_MODELS - models.len()));
         if page.next.is_none() || page.next == cursor || models.len() == MAX_MODELS {
             break;

@@ -79,7 +79,7 @@ pub(crate) async fn admit<B>(request: &mut Request<B>, state: &Arc<State>) -> Re
     if is_in_doubt && !is_open {
         state.store.read_keys().await;
     }
-    if !is_open && !crate::admin::dashboard::has(path) {
+    if !is_open && !crate::admin::dashboard::owns_path(path) {
         // At a 401 a client would refresh its own login again and again, and never show these words.
         let has_login = shown.is_some() && request.headers().contains_key(header::AUTHORIZATION);
         check(shown, if has_login { StatusCode::FORBIDDEN } else { StatusCode::UNAUTHORIZED }, state)?;

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use ferrodex_core::turn::UpstreamEvent;
 use ferrodex_wire::failure::Failure;
 use ferrodex_wire::framer::{EventTooLarge, Framer};
-use ferrodex_wire::json::{Chunks, Rope};
+use ferrodex_wire::json::{Rope, RopeChunks};
 use http::{HeaderMap, HeaderValue, header};
 use http_body::{Frame, SizeHint};
 use jiff::Timestamp;
@@ -107,7 +107,7 @@ async fn read_short_body(mut response: reqwest::Response) -> Vec<u8> {
 
 /// A request body of known length that is sent chunk by chunk, and never joined in memory.
 struct RopeBody {
-    chunks: Chunks,
+    chunks: RopeChunks,
     must_yield: bool,
 }
 

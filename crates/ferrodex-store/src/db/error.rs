@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::location::Location;
+use super::location::DatabaseLocation;
 
 /// A failure to open the database that the user must fix, because waiting will not.
 #[derive(Debug, thiserror::Error)]
@@ -11,14 +11,14 @@ pub enum OpenError {
         "{location} was written by a newer ferrodex (its format is {found}, and this one knows up to {known}); \
          upgrade ferrodex, or give it another database"
     )]
-    Newer { location: Location, found: i64, known: usize },
+    Newer { location: DatabaseLocation, found: i64, known: usize },
     #[error(
         "{location} has an older format than this ferrodex; upgrade the replicas first, or run this command with \
          their version"
     )]
-    Older { location: Location },
+    Older { location: DatabaseLocation },
     #[error("{location} refuses ferrodex: {message}; check `databaseUrl` or FERRODEX_DATABASE_URL")]
-    Refused { location: Location, message: String },
+    Refused { location: DatabaseLocation, message: String },
 }
 
 /// A failure of any operation on a database.

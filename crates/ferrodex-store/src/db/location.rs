@@ -10,14 +10,14 @@ use super::postgres;
 
 /// Where the database is. Its `Display` form leaves out the credentials.
 #[derive(Debug, Clone)]
-pub enum Location {
+pub enum DatabaseLocation {
     /// A SQLite file, for the processes of one machine.
     File(PathBuf),
     /// The URL of a PostgreSQL database, for replicas.
     Postgres(SecretString),
 }
 
-impl Location {
+impl DatabaseLocation {
     /// Whether replicas on other machines may use the same database.
     pub fn is_shared(&self) -> bool {
         matches!(self, Self::Postgres(_))
@@ -40,7 +40,7 @@ impl Location {
     }
 }
 
-impl fmt::Display for Location {
+impl fmt::Display for DatabaseLocation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(file) => file.display().fmt(f),

@@ -5,7 +5,7 @@ mod shared_thread_ids;
 use sqlx::{AnyConnection, AssertSqlSafe, Executor};
 
 use super::error::{Error, OpenError};
-use super::location::Location;
+use super::location::DatabaseLocation;
 use super::{postgres, sqlite};
 
 /// The migrations in order, in SQLite's dialect. A database records only how many of them it has had, so a migration
@@ -19,10 +19,10 @@ pub(crate) const MIGRATIONS: &[&str] = &[
 ];
 
 /// Returns how many migrations the database has had. Fails if it has had more than this version knows.
-pub(super) async fn count_applied(connection: &mut AnyConnection, location: &Location) -> Result<usize, Error> {
+pub(super) async fn count_applied(connection: &mut AnyConnection, location: &DatabaseLocation) -> Result<usize, Error> {
     let found = match location {
-        Location::File(_) => sqlite::schema_version(connection).await?,
-        Location::Postgres(_) => postgres::schema_version(connection).await?,
+        DatabaseLocation::File(_) => sqlite::schema_version(connection).await?,
+        DatabaseLocation::Postgres(_) => postgres::schema_version(connection).await?,
     };
     match usize::try_from(found) {
         Ok(applied) if applied <= MIGRATIONS.len() => Ok(applied),
@@ -31,7 +31,7 @@ pub(super) async fn count_applied(connection: &mut AnyConnection, location: &Loc
 }
 
 /// Applies the migrations that the database lacks. The caller must hold the schema lock.
-pub(super) async fn apply_missing(connection: &mut AnyConnection, location: &Location) -> Result<(), Error> {
+pub(super) async fn apply_missing(connection: &mut AnyConnection, location: &DatabaseLocation) -> Result<(), Error> {
     // Another process may have migrated the database while this one waited for the lock.
     let applied = count_applied(connection, location).await?;
     for version in applied + 1..=MIGRATIONS.len() {
@@ -44,10 +44,10 @@ pub(super) async fn apply_missing(connection: &mut AnyConnection, location: &Loc
 }
 
 /// Returns the SQL that takes a database from one schema version to a later one.
-pub(crate) fn script(location: &Location, from_version: usize, to_version: usize) -> String {
+pub(crate) fn script(location: &DatabaseLocation, from_version: usize, to_version: usize) -> String {
     let migrations = MIGRATIONS[from_version..to_version].concat();
     match location {
-        Location::File(_) => sqlite::migration_script(&migrations, to_version),
-        Location::Postgres(_) => postgres::migration_script(&migrations, to_version),
+        DatabaseLocation::File(_) => sqlite::migration_script(&migrations, to_version),
+        DatabaseLocation::Postgres(_) => postgres::migration_script(&migrations, to_version),
     }
 }

@@ -7,12 +7,12 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::{Database, Error, Location};
+use super::{Database, DatabaseLocation, Error};
 
 /// Opens connections as they are needed, up to a limit. A connection is reused only after its work has succeeded, so
 /// one whose work failed or was cancelled is dropped.
 pub(crate) struct ConnectionPool {
-    location: Location,
+    location: DatabaseLocation,
     /// The limit for one call of [`Self::run`], including the wait for a free connection.
     timeout: Duration,
     /// One permit for each connection that may be in use.
@@ -21,7 +21,7 @@ pub(crate) struct ConnectionPool {
 }
 
 impl ConnectionPool {
-    pub(crate) fn new(location: Location, size: usize, timeout: Duration) -> Self {
+    pub(crate) fn new(location: DatabaseLocation, size: usize, timeout: Duration) -> Self {
         Self { location, timeout, permits: Semaphore::new(size), idle: Mutex::default() }
     }
 

@@ -5,8 +5,7 @@ use std::num::NonZeroU32;
 use ferrodex_testkit::eventually;
 
 use super::*;
-use crate::tables::totals::Dimension;
-use crate::tables::totals::Selection;
+use crate::tables::totals::{UsageDimension, UsageFilter};
 use crate::testing::*;
 
 on_both_databases!(
@@ -87,7 +86,7 @@ async fn a_budget_counts_each_request_that_has_ended_anywhere(home: TestHome) {
     let mut database = home.database().await;
     let [(_, spent)] = &database.keys(10, Timestamp::now()).await.unwrap()[..] else { panic!("not one key") };
     assert_eq!((spent.spent_today, spent.requests_this_month, spent.unpriced_this_month), (1.0, 3, 1));
-    let groups = database.usage(&Selection::default(), &[Dimension::Key]).await.unwrap();
+    let groups = database.usage(&UsageFilter::default(), &[UsageDimension::Key]).await.unwrap();
     let by_key: Vec<_> = groups.iter().map(|group| (group.labels.concat(), group.totals.dollars)).collect();
     assert_eq!(by_key, [("a".into(), 10.0), ("b".into(), 5.0)]);
 }

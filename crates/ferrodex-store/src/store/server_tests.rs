@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use ferrodex_core::custody::ledger::{Fact, Scope};
+use ferrodex_core::custody::ledger::{Fact, MarkScope};
 use ferrodex_testkit::{Cable, Postgres, certify};
 
 use super::tests::survives_an_outage;
@@ -47,7 +47,7 @@ async fn a_lookup_reconnects_after_the_server_drops_its_connection() {
     let others = "pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()";
     server.sql(&url, &format!("SELECT pg_terminate_backend(pid, 10000) FROM {others}"));
 
-    let mark = refused(Scope::Everywhere, 0);
+    let mark = refused(MarkScope::Everywhere, 0);
     there.record(facts([(0, mark.clone())])).await;
     assert_eq!(here.lookup(&query([0])).await.facts(&key(0)), [mark]);
 }

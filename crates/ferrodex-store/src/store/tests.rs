@@ -3,7 +3,7 @@
 use std::time::Duration;
 use std::{fs, slice};
 
-use ferrodex_core::custody::ledger::{Fact, Scope};
+use ferrodex_core::custody::ledger::{Fact, MarkScope};
 use ferrodex_testkit::eventually;
 use tokio::task::JoinSet;
 
@@ -32,9 +32,9 @@ async fn what_was_recorded_is_stored_before_the_call_returns(home: TestHome) {
         ISSUED,
         Fact::Accepted(ISSUER),
         Fact::Written,
-        refused(Scope::Everywhere, 0),
-        refused(Scope::Thread("a:b\"\u{1}é".into()), 1),
-        refused(Scope::Content(key(9)), 2),
+        refused(MarkScope::Everywhere, 0),
+        refused(MarkScope::Thread("a:b\"\u{1}é".into()), 1),
+        refused(MarkScope::Content(key(9)), 2),
     ];
     let entries = LedgerWrite { reasoning: reasoning(7, "sig").reasoning, ..facts(all.iter().cloned().enumerate()) };
     let store = home.store().await;
@@ -49,11 +49,11 @@ async fn what_was_recorded_is_stored_before_the_call_returns(home: TestHome) {
 }
 
 async fn a_renewed_mark_replaces_the_old_one_and_keeps_other_facts(home: TestHome) {
-    home.store().await.record(facts([(0, ISSUED), (0, refused(Scope::Everywhere, 0))])).await;
+    home.store().await.record(facts([(0, ISSUED), (0, refused(MarkScope::Everywhere, 0))])).await;
     let store = home.store().await;
-    store.record(facts([(0, refused(Scope::Everywhere, 1)), (0, refused(Scope::Everywhere, 2))])).await;
+    store.record(facts([(0, refused(MarkScope::Everywhere, 1)), (0, refused(MarkScope::Everywhere, 2))])).await;
     for store in [store, home.store().await] {
-        assert_eq!(store.lookup(&query([0])).await.facts(&key(0)), [ISSUED, refused(Scope::Everywhere, 2)]);
+        assert_eq!(store.lookup(&query([0])).await.facts(&key(0)), [ISSUED, refused(MarkScope::Everywhere, 2)]);
     }
 }
 
@@ -82,15 +82,15 @@ async fn a_cached_answer_hides_no_change_by_another_process(home: TestHome) {
     here.record(facts([(0, ISSUED)])).await;
     assert_eq!(here.lookup(&wanted).await.facts.len(), 1);
 
-    let mark = refused(Scope::Everywhere, 0);
+    let mark = refused(MarkScope::Everywhere, 0);
     there.record(facts([(0, mark.clone()), (1, mark.clone())])).await;
     // A process that announces its own change must still notice the other's.
     here.record(facts([(2, ISSUED)])).await;
     let view = here.lookup(&wanted).await;
     assert!(view.facts(&key(0)).contains(&mark) && view.facts(&key(1)).contains(&mark));
 
-    assert_eq!(home.database().await.forget(Some("another thread")).await.unwrap(), 0);
-    assert_eq!(home.database().await.forget(Some("t")).await.unwrap(), 2);
+    assert_eq!(home.database().await.delete_marks(Some("another thread")).await.unwrap(), 0);
+    assert_eq!(home.database().await.delete_marks(Some("t")).await.unwrap(), 2);
     let view = here.lookup(&wanted).await;
     assert_eq!((view.facts(&key(0)), view.facts(&key(1))), (&[ISSUED][..], &[][..]));
 }

@@ -1,13 +1,13 @@
 //! Tests that a row which cannot be read, because it is damaged or comes from a later version, hides no other row.
 
-use ferrodex_core::custody::ledger::{Fact, Scope};
-use ferrodex_core::log::usage::{Plan, Window};
+use ferrodex_core::custody::ledger::{Fact, MarkScope};
+use ferrodex_core::log::usage::{ChatGptPlan, PlanWindow};
 use serde_json::json;
 
 use super::*;
-use crate::log::Filter;
+use crate::log::LogFilter;
 use crate::testing::*;
-use crate::totals::{Dimension, Selection};
+use crate::totals::{UsageDimension, UsageFilter};
 
 on_both_databases!(
     unreadable_log_rows_neither_shorten_a_page_nor_end_the_paging,
@@ -45,16 +45,16 @@ async fn unreadable_log_rows_neither_shorten_a_page_nor_end_the_paging(home: Tes
     let mut database = home.run_sql("UPDATE requests SET record = '{' WHERE seq NOT IN (2, 3, 4, 698, 699)").await;
 
     let mut pages = Vec::new();
-    let mut filter = Filter::default();
+    let mut filter = LogFilter::default();
     for _ in 0..4 {
         let page = database.requests(&filter, 2).await.unwrap();
         filter.before = page.last().map(|row| row.seq);
         pages.push(page.iter().map(|row| row.seq).collect::<Vec<_>>());
     }
     assert_eq!(pages, [vec![699, 698], vec![4, 3], vec![2], vec![]]);
-    let only_unreadable = Filter { after: Some(4), before: Some(6), ..Filter::default() };
+    let only_unreadable = LogFilter { after: Some(4), before: Some(6), ..LogFilter::default() };
     assert!(database.requests(&only_unreadable, 1).await.unwrap().is_empty());
-    assert_eq!(database.requests(&Filter::default(), u32::MAX).await.unwrap().len(), 5);
+    assert_eq!(database.requests(&LogFilter::default(), u32::MAX).await.unwrap().len(), 5);
 }
 
 async fn unreadable_inbox_rows_are_left_for_a_newer_replica_and_block_nothing(home: TestHome) {
@@ -104,7 +104,7 @@ async fn an_unreadable_health_update_hides_no_other(home: TestHome) {
 }
 
 async fn unreadable_ledger_entries_hide_no_other(home: TestHome) {
-    let mark = refused(Scope::Everywhere, 0);
+    let mark = refused(MarkScope::Everywhere, 0);
     let writer = home.store().await;
     writer.record(facts([(0, Fact::Written), (0, Fact::Issued(ISSUER)), (1, mark.clone())])).await;
     let elsewhere = facts([(2, Fact::Accepted(ISSUER)), (2, mark.clone())]);
@@ -122,13 +122,13 @@ async fn unreadable_ledger_entries_hide_no_other(home: TestHome) {
     assert_eq!(view.facts(&key(0)), [Fact::Issued(ISSUER)]);
     assert_eq!(view.facts(&key(1)), [mark]);
     assert!(view.reasoning.keys().eq([&key(1)]));
-    assert!(database.refusals(None).await.unwrap().iter().map(|stored| stored.key).eq([key(1)]));
-    let counts = database.holdings(None).await.unwrap();
+    assert!(database.marks(None).await.unwrap().iter().map(|stored| stored.key).eq([key(1)]));
+    let counts = database.ledger_counts(None).await.unwrap();
     assert_eq!(counts.iter().map(|count| &*count.fact).collect::<Vec<_>>(), ["issued", "later", "kept"]);
 }
 
 async fn a_scope_from_a_later_version_is_not_taken_for_a_known_one(home: TestHome) {
-    home.store().await.record(facts([(0, refused(Scope::Everywhere, 0))])).await;
+    home.store().await.record(facts([(0, refused(MarkScope::Everywhere, 0))])).await;
     for scope in ["account".to_owned(), format!("model:{}", key(9))] {
         let mut database = home.run_sql(&format!("UPDATE facts SET scope = '{scope}'")).await;
         let read = database.read_ledger(&query([0]), Timestamp::now()).await.unwrap();
@@ -166,15 +166,15 @@ async fn a_store_whose_only_key_is_unreadable_still_has_keys(home: TestHome) {
 
 async fn an_unreadable_latest_row_hides_no_other(home: TestHome) {
     let records = ["damaged", "intact"].map(|name| {
-        let windows = vec![Window { minutes: 300, used_percent: 1.0, resets_at: None }];
-        let mut record = LogRecord { plan: Some(Plan { account: name.into(), windows }), ..record(name) };
+        let windows = vec![PlanWindow { minutes: 300, used_percent: 1.0, resets_at: None }];
+        let mut record = LogRecord { plan: Some(ChatGptPlan { account: name.into(), windows }), ..record(name) };
         record.sends[0].provider = name.into();
         record
     });
     home.database().await.append(&records, 10).await.unwrap();
     let mut database = home.run_sql("UPDATE latest SET seen = '7' WHERE name = 'damaged'").await;
-    assert!(database.last_sends().await.unwrap().iter().map(|seen| &seen.what.provider).eq(["intact"]));
-    assert!(database.plans().await.unwrap().iter().map(|seen| &seen.what.account).eq(["intact"]));
+    assert!(database.last_sends().await.unwrap().iter().map(|seen| &seen.value.provider).eq(["intact"]));
+    assert!(database.plans().await.unwrap().iter().map(|seen| &seen.value.account).eq(["intact"]));
 }
 
 /// Only SQLite lets a column hold a value of the wrong type.
@@ -187,6 +187,6 @@ async fn a_value_of_the_wrong_type_hides_no_other_thread_or_total() {
         UPDATE totals SET first_at = 'x' WHERE thread = 'damaged'";
     let mut database = home.run_sql(damage).await;
     assert!(database.recent_threads(10).await.unwrap().iter().map(|thread| &thread.id).eq(["intact"]));
-    let groups = database.usage(&Selection::default(), &[Dimension::Thread]).await.unwrap();
+    let groups = database.usage(&UsageFilter::default(), &[UsageDimension::Thread]).await.unwrap();
     assert!(groups.iter().map(|group| group.labels.concat()).eq(["intact"]));
 }

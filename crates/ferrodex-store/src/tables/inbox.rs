@@ -21,7 +21,7 @@ use super::log;
 use crate::db::batch::json_batch;
 use crate::db::columns::millis_before;
 use crate::db::unreadable::SkippedRows;
-use crate::db::{DATABASE_TIMEOUT, Database, DatabaseLock, Error, Location, OlderSchema};
+use crate::db::{DATABASE_TIMEOUT, Database, DatabaseLocation, DatabaseLock, Error, OlderSchema};
 
 /// How many rows one transaction collects.
 const BATCH_SIZE: usize = 1000;
@@ -41,7 +41,7 @@ impl Database {
     /// replica is running.
     ///
     /// It refuses to migrate a shared database, because the running replicas could not connect to it afterwards.
-    pub async fn open_up_to_date(location: &Location) -> Result<Self, Error> {
+    pub async fn open_up_to_date(location: &DatabaseLocation) -> Result<Self, Error> {
         let older_schema = if location.is_shared() { OlderSchema::Refuse } else { OlderSchema::Migrate };
         let open = Self::open_with(location, older_schema);
         let mut database = timeout(DATABASE_TIMEOUT, open).await.unwrap_or(Err(Error::Timeout))?;

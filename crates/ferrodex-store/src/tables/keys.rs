@@ -52,7 +52,7 @@ impl Database {
     }
 
     /// Returns the name of the key with this hash, unless the key is revoked.
-    pub async fn holder(&mut self, hash: Digest) -> Result<Option<String>, Error> {
+    pub async fn key_name(&mut self, hash: Digest) -> Result<Option<String>, Error> {
         let sql = "SELECT name FROM client_keys WHERE hash = $1 AND revoked = 0";
         Ok(sqlx::query_scalar(sql).bind(&hash.0[..]).fetch_optional(&mut self.connection).await?)
     }

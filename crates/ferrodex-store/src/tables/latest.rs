@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ferrodex_core::log::record::{LogRecord, Outcome, SendRecord};
-use ferrodex_core::log::usage::Plan;
+use ferrodex_core::log::usage::ChatGptPlan;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -22,27 +22,27 @@ const PLAN_KIND: &str = "plan";
 /// A value, and the time at which ferrodex saw it.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Seen<T> {
+pub struct Observed<T> {
     pub seen_at: Timestamp,
     #[serde(flatten)]
-    pub what: T,
+    pub value: T,
 }
 
 impl Database {
     /// Returns each provider's last send that was not cancelled, the latest first.
-    pub async fn last_sends(&mut self) -> Result<Vec<Seen<SendRecord>>, Error> {
+    pub async fn last_sends(&mut self) -> Result<Vec<Observed<SendRecord>>, Error> {
         self.read_latest(SEND_KIND).await
     }
 
     /// Returns each ChatGPT account's last report of its usage limits, the latest first.
-    pub async fn plans(&mut self) -> Result<Vec<Seen<Plan>>, Error> {
+    pub async fn plans(&mut self) -> Result<Vec<Observed<ChatGptPlan>>, Error> {
         self.read_latest(PLAN_KIND).await
     }
 
-    async fn read_latest<T: DeserializeOwned>(&mut self, kind: &str) -> Result<Vec<Seen<T>>, Error> {
+    async fn read_latest<T: DeserializeOwned>(&mut self, kind: &str) -> Result<Vec<Observed<T>>, Error> {
         let sql = "SELECT seen_at, seen FROM latest WHERE kind = $1 ORDER BY seen_at DESC LIMIT 200";
         let rows = sqlx::query(sql).bind(kind).fetch_all(&mut self.connection).await?;
-        let read = |row: &AnyRow| Ok(Seen { seen_at: read_time(row, "seen_at")?, what: read_json(row, "seen")? });
+        let read = |row: &AnyRow| Ok(Observed { seen_at: read_time(row, "seen_at")?, value: read_json(row, "seen")? });
         Ok(read_readable_rows("latest", &rows, read))
     }
 }

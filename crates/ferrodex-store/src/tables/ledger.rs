@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrodex_core::custody::ledger::{
-    Digest, Fact, Issuer, LedgerQuery, LedgerView, LedgerWrite, Mark, Scope, Slot, with_fact,
+    Digest, Fact, Issuer, LedgerQuery, LedgerView, LedgerWrite, Mark, MarkScope, Slot, with_fact,
 };
 use jiff::Timestamp;
 use sqlx::any::AnyRow;
@@ -189,7 +189,7 @@ impl Database {
     }
 
     /// Returns the marks that were made in `thread`, or in any thread, oldest first. Expired marks are included.
-    pub async fn refusals(&mut self, thread: Option<&str>) -> Result<Vec<StoredMark>, Error> {
+    pub async fn marks(&mut self, thread: Option<&str>) -> Result<Vec<StoredMark>, Error> {
         let sql = "SELECT * FROM facts WHERE kind = 'refused' AND ($1 IS NULL OR thread = $1) ORDER BY recorded_at";
         let rows = sqlx::query(sql).bind(thread).fetch_all(&mut self.connection).await?;
         Ok(read_readable_rows("facts", &rows, read_stored_mark))
@@ -207,7 +207,7 @@ impl Database {
     }
 
     /// Counts the entries other than marks that were made in `thread`, or in any thread.
-    pub async fn holdings(&mut self, thread: Option<&str>) -> Result<Vec<LedgerCount>, Error> {
+    pub async fn ledger_counts(&mut self, thread: Option<&str>) -> Result<Vec<LedgerCount>, Error> {
         let sql = "SELECT provider, slot, kind, count(*) AS entries FROM facts
                 WHERE kind <> 'refused' AND ($1 IS NULL OR thread = $1) GROUP BY provider, slot, kind
             UNION ALL SELECT provider, 'signature', 'kept', count(*) FROM trails
@@ -219,7 +219,7 @@ impl Database {
 
     /// Deletes the marks that were made in `thread`, or in any thread, and returns how many. A running proxy notices at
     /// its next turn.
-    pub async fn forget(&mut self, thread: Option<&str>) -> Result<u64, Error> {
+    pub async fn delete_marks(&mut self, thread: Option<&str>) -> Result<u64, Error> {
         let sql = "DELETE FROM facts WHERE kind = 'refused' AND ($1 IS NULL OR thread = $1)";
         let deleted = sqlx::query(sql).bind(thread).execute(&mut self.connection).await?.rows_affected();
         if let Some(change_file) = self.location.change_file() {
@@ -261,22 +261,22 @@ impl FactColumns {
     }
 }
 
-fn format_scope(scope: &Scope) -> String {
+fn format_scope(scope: &MarkScope) -> String {
     match scope {
-        Scope::Everywhere => String::new(),
-        Scope::Thread(thread) => format!("thread:{thread}"),
-        Scope::Content(content) => format!("content:{content}"),
+        MarkScope::Everywhere => String::new(),
+        MarkScope::Thread(thread) => format!("thread:{thread}"),
+        MarkScope::Content(content) => format!("content:{content}"),
     }
 }
 
 /// Returns `None` for a kind of scope that this version does not know.
-fn parse_scope(text: &str) -> Option<Scope> {
+fn parse_scope(text: &str) -> Option<MarkScope> {
     if text.is_empty() {
-        return Some(Scope::Everywhere);
+        return Some(MarkScope::Everywhere);
     }
     match text.split_once(':')? {
-        ("thread", thread) => Some(Scope::Thread(thread.to_owned())),
-        ("content", hex) => Some(Scope::Content(Digest(blake3::Hash::from_hex(hex).ok()?.into()))),
+        ("thread", thread) => Some(MarkScope::Thread(thread.to_owned())),
+        ("content", hex) => Some(MarkScope::Content(Digest(blake3::Hash::from_hex(hex).ok()?.into()))),
         _ => None,
     }
 }

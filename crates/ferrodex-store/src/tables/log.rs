@@ -18,7 +18,7 @@ const REFILL_ROWS: usize = 256;
 
 /// One row of the request log.
 #[derive(Debug, Clone)]
-pub struct Logged {
+pub struct LogRow {
     /// The row's sequence number. Numbers rise in the order in which requests ended, and are never reused.
     pub seq: i64,
     pub record: LogRecord,
@@ -26,7 +26,7 @@ pub struct Logged {
 
 /// Selects rows of the request log. The default selects all.
 #[derive(Debug, Clone, Default)]
-pub struct Filter {
+pub struct LogFilter {
     /// The start of the request's id.
     pub id: Option<String>,
     pub thread: Option<String>,
@@ -70,7 +70,7 @@ impl Database {
     /// Returns the last `limit` requests that match `filter`, the latest first.
     ///
     /// Unreadable rows do not count towards `limit`, so a shorter result always means that no older request matches.
-    pub async fn requests(&mut self, filter: &Filter, limit: u32) -> Result<Vec<Logged>, Error> {
+    pub async fn requests(&mut self, filter: &LogFilter, limit: u32) -> Result<Vec<LogRow>, Error> {
         let limit = limit as usize;
         let mut filter = self.split_provider_from_model(filter).await?;
         let mut skipped = SkippedRows::in_table("requests");
@@ -98,7 +98,7 @@ impl Database {
     ///
     /// A model's own id may contain a slash too. The text is therefore split only if the log has a request to that
     /// provider and model.
-    async fn split_provider_from_model(&mut self, filter: &Filter) -> Result<Filter, Error> {
+    async fn split_provider_from_model(&mut self, filter: &LogFilter) -> Result<LogFilter, Error> {
         let mut split = filter.clone();
         if let Some((provider, model)) = filter.model.as_deref().and_then(|model| model.split_once('/'))
             && filter.provider.as_deref().is_none_or(|wanted| wanted == provider)
@@ -112,7 +112,7 @@ impl Database {
         Ok(split)
     }
 
-    async fn fetch_requests(&mut self, filter: &Filter, limit: usize) -> Result<Vec<AnyRow>, Error> {
+    async fn fetch_requests(&mut self, filter: &LogFilter, limit: usize) -> Result<Vec<AnyRow>, Error> {
         let WhereClause { sql: conditions, arguments } = WhereClause::for_filter(filter)?;
         let sql = format!("SELECT seq, record FROM requests WHERE true{conditions} ORDER BY seq DESC LIMIT {limit}");
         Ok(sqlx::query_with(AssertSqlSafe(sql), arguments).fetch_all(&mut self.connection).await?)
@@ -129,7 +129,7 @@ struct WhereClause {
 }
 
 impl WhereClause {
-    fn for_filter(filter: &Filter) -> Result<Self, Error> {
+    fn for_filter(filter: &LogFilter) -> Result<Self, Error> {
         // The planner has no statistics, so it cannot tell which index is the most selective. We know that a thread
         // has fewer rows than a model, and a model fewer than a provider. Writing `|| ''` after a column keeps the
         // planner from using that column's index.
@@ -174,8 +174,8 @@ impl WhereClause {
     }
 }
 
-fn read_request(row: &AnyRow) -> Result<Logged, Error> {
-    Ok(Logged { seq: row.try_get("seq")?, record: read_json(row, "record")? })
+fn read_request(row: &AnyRow) -> Result<LogRow, Error> {
+    Ok(LogRow { seq: row.try_get("seq")?, record: read_json(row, "record")? })
 }
 
 /// Does the work of [`Database::append`] inside the caller's transaction, which must hold [`DatabaseLock::Log`].

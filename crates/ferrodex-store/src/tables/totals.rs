@@ -70,7 +70,7 @@ const BY_KEY: u8 = 2;
 
 /// What usage can be grouped by.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Dimension {
+pub enum UsageDimension {
     /// Labelled `2026-03-31 14:00`, in local time.
     Hour,
     /// Labelled `2026-03-31`.
@@ -87,7 +87,7 @@ pub enum Dimension {
     Thread,
 }
 
-impl Dimension {
+impl UsageDimension {
     /// Returns the `strftime` format of the labels, or `None` if this dimension is not a period of time.
     pub fn time_format(self) -> Option<&'static str> {
         match self {
@@ -113,7 +113,7 @@ impl Dimension {
 
 /// Selects the usage to report. The default selects all.
 #[derive(Debug, Clone, Default)]
-pub struct Selection {
+pub struct UsageFilter {
     /// Usage is summed by the hour, so the hours that `since` and `until` fall in are included completely.
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
@@ -122,7 +122,7 @@ pub struct Selection {
 
 /// The usage of the requests that have the same labels.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Group {
+pub struct UsageGroup {
     /// One label for each dimension. A request that was never sent has an empty provider, model and provider key.
     pub labels: Vec<String>,
     /// When the first of the requests started.
@@ -132,7 +132,11 @@ pub struct Group {
 
 impl Database {
     /// Returns the selected usage, grouped by `dimensions` and sorted by label.
-    pub async fn usage(&mut self, selection: &Selection, dimensions: &[Dimension]) -> Result<Vec<Group>, Error> {
+    pub async fn usage(
+        &mut self,
+        selection: &UsageFilter,
+        dimensions: &[UsageDimension],
+    ) -> Result<Vec<UsageGroup>, Error> {
         let zone = TimeZone::system();
         let mut query = sqlx::query(AssertSqlSafe(usage_sql(selection, dimensions)))
             .bind(selection.since.map_or(i64::MIN, |since| start_of_hour(since, &zone)))
@@ -148,10 +152,10 @@ impl Database {
 
 /// Builds the query of [`Database::usage`]. `$1` and `$2` bound the hours, and `$3` is a batch of thread ids if the
 /// selection has any.
-fn usage_sql(selection: &Selection, dimensions: &[Dimension]) -> String {
-    let grain = if selection.threads.is_some() || dimensions.contains(&Dimension::Thread) {
+fn usage_sql(selection: &UsageFilter, dimensions: &[UsageDimension]) -> String {
+    let grain = if selection.threads.is_some() || dimensions.contains(&UsageDimension::Thread) {
         BY_THREAD
-    } else if dimensions.contains(&Dimension::Key) {
+    } else if dimensions.contains(&UsageDimension::Key) {
         BY_KEY
     } else {
         BY_TARGET
@@ -173,7 +177,7 @@ fn usage_sql(selection: &Selection, dimensions: &[Dimension]) -> String {
     )
 }
 
-fn read_group(row: &AnyRow, dimensions: &[Dimension], zone: &TimeZone) -> Result<Group, Error> {
+fn read_group(row: &AnyRow, dimensions: &[UsageDimension], zone: &TimeZone) -> Result<UsageGroup, Error> {
     let mut labels = Vec::with_capacity(dimensions.len());
     for (index, dimension) in dimensions.iter().enumerate() {
         labels.push(match dimension.time_format() {
@@ -185,13 +189,13 @@ fn read_group(row: &AnyRow, dimensions: &[Dimension], zone: &TimeZone) -> Result
     for (name, field) in COUNTERS {
         *field(&mut totals) = read_count(row, name)?;
     }
-    Ok(Group { labels, first_at: read_time(row, "first_at")?, totals })
+    Ok(UsageGroup { labels, first_at: read_time(row, "first_at")?, totals })
 }
 
 /// Sorts groups by label, and adds up those that have the same labels, such as the hours of one day.
-fn merge_by_labels(mut parts: Vec<Group>) -> Vec<Group> {
+fn merge_by_labels(mut parts: Vec<UsageGroup>) -> Vec<UsageGroup> {
     parts.sort_by(|left, right| left.labels.cmp(&right.labels));
-    let mut groups: Vec<Group> = Vec::new();
+    let mut groups: Vec<UsageGroup> = Vec::new();
     for part in parts {
         match groups.last_mut() {
             Some(group) if group.labels == part.labels => {

@@ -32,8 +32,8 @@ impl Rope {
         self.len == buffer.len() && self.pieces.front().is_some_and(|piece| std::ptr::eq(&**piece, &**buffer))
     }
 
-    pub fn into_chunks(self) -> Chunks {
-        Chunks(self)
+    pub fn into_chunks(self) -> RopeChunks {
+        RopeChunks(self)
     }
 
     /// Joins the body into one buffer, which a WebSocket message needs.
@@ -52,16 +52,16 @@ impl From<Bytes> for Rope {
 }
 
 /// Iterates over a [`Rope`] in chunks that are large enough to be worth a system call each.
-pub struct Chunks(Rope);
+pub struct RopeChunks(Rope);
 
-impl Chunks {
+impl RopeChunks {
     /// The number of bytes that have not been yielded yet.
     pub fn remaining(&self) -> usize {
         self.0.len
     }
 }
 
-impl Iterator for Chunks {
+impl Iterator for RopeChunks {
     type Item = Bytes;
 
     fn next(&mut self) -> Option<Bytes> {

@@ -130,7 +130,7 @@ fn a_lone_surrogate_is_replaced_in_text_and_kept_in_raw() {
 fn a_surrogate_pair_survives_a_split_between_deltas() {
     let parsed = document(r#"["a\ud83d", "\ude00b"]"#);
     let mut buffer = TextBuffer::default();
-    let passed: Vec<Text> = parsed.root().elements().map(|piece| buffer.pass(piece)).collect();
+    let passed: Vec<Text> = parsed.root().elements().map(|piece| buffer.pass_through(piece)).collect();
     assert_eq!(passed, ["a", "😀b"]);
 }
 

@@ -177,7 +177,7 @@ impl TextBuffer {
 
     /// Returns `piece` for immediate use. If it ends in the first half of a surrogate pair, that half is held back and
     /// returned with the next piece.
-    pub fn pass(&mut self, piece: Json<'_>) -> Text {
+    pub fn pass_through(&mut self, piece: Json<'_>) -> Text {
         if self.0.is_empty() && piece.kind() != Some(NodeKind::SurrogateString) {
             return piece.text().unwrap_or_default();
         }

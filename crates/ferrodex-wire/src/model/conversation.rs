@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use crate::json::Text;
-use crate::model::request::{ItemPosition, Media, Options, ToolChoice};
+use crate::model::request::{ItemPosition, Media, RequestOptions, ToolChoice};
 use crate::model::signature::ReasoningSignature;
 use crate::schema::Schema;
 
@@ -21,7 +21,7 @@ pub struct Conversation {
     pub functions: Vec<Function>,
     /// Replaces `options.tool_choice`. It names a function by the name that the upstream sees.
     pub choice: ToolChoice<Text>,
-    pub options: Options,
+    pub options: RequestOptions,
 }
 
 /// One step of the history. Entries need not alternate: two of the user may follow each other, and so may two of the
@@ -55,7 +55,7 @@ pub enum Block {
     /// The target's own earlier reasoning. The text may be empty.
     Reasoning {
         text: Text,
-        seal: ReasoningSignature,
+        signature: ReasoningSignature,
     },
     Text {
         text: Text,

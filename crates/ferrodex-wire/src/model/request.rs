@@ -12,9 +12,9 @@ use bytes::Bytes;
 
 use crate::json::{Json, Raw, Text};
 pub use error::RequestError;
-pub use item::{Call, Content, Envelope, Item, ItemKind, ItemPosition, Output, Part, Reasoning, Role, Source};
-pub use media::{Location, Media, MediaKind};
-pub use options::{Format, Options, ToolChoice};
+pub use item::{Call, Content, Envelope, Item, ItemKind, ItemPosition, ItemSource, Output, Part, Reasoning, Role};
+pub use media::{Media, MediaKind, MediaLocation};
+pub use options::{OutputFormat, RequestOptions, ToolChoice};
 pub use tool::{Tool, ToolKind, ToolName};
 
 /// A protocol in which a client can call ferrodex. The `protocols` module implements its methods.
@@ -41,7 +41,7 @@ pub struct Request {
     pub continued: usize,
     /// `None` if the request has no list of tools, so that those declared in its history apply.
     pub tools: Option<Vec<Tool>>,
-    pub options: Options,
+    pub options: RequestOptions,
     /// The request asks for no output, only for a response that the next request can continue.
     pub warm_up: bool,
     /// The request came to `/responses/compact`, so it asks for a shorter history in place of an answer.
@@ -80,7 +80,7 @@ impl Request {
             envelopes: Vec::new(),
             continued: 0,
             tools: None,
-            options: Options::default(),
+            options: RequestOptions::default(),
             warm_up: false,
             compact_route: false,
             previous_response_id: None,
@@ -91,7 +91,7 @@ impl Request {
     }
 
     /// Completes the history by putting `earlier`, the items that `previous_response_id` covers, in front of it.
-    pub fn follow(&mut self, mut earlier: Vec<Item>) {
+    pub fn prepend_history(&mut self, mut earlier: Vec<Item>) {
         self.continued = earlier.len();
         earlier.append(&mut self.items);
         for (position, item) in earlier.iter_mut().enumerate() {

@@ -5,7 +5,7 @@ use crate::json::{Raw, Rope, Text, Writer};
 use crate::model::conversation::{
     Block, Conversation, Function, FunctionCall, Positioned, Positions, ToolResult, UserContent,
 };
-use crate::model::request::{Format, ItemPosition, Media, Options, ToolChoice};
+use crate::model::request::{ItemPosition, Media, OutputFormat, RequestOptions, ToolChoice};
 use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::Profile;
 use crate::quirks::Quirks;
@@ -101,7 +101,7 @@ impl<'a> ToolSelection<'a> {
 /// prompt asks for it.
 pub(crate) fn system_prompt(
     conversation: &Conversation,
-    unenforced: Option<&Format>,
+    unenforced: Option<&OutputFormat>,
     report: &mut EncodeReport,
 ) -> Vec<Text> {
     const ONLY_JSON: &str = "Write your final answer as one JSON value, with no other text and no code fence.";
@@ -109,8 +109,8 @@ pub(crate) fn system_prompt(
     if let Some(format) = unenforced {
         report.record_loss("output format not enforced");
         prompt.push(match format {
-            Format::AnyJson => Text::from(ONLY_JSON),
-            Format::Schema { schema, .. } => {
+            OutputFormat::AnyJson => Text::from(ONLY_JSON),
+            OutputFormat::Schema { schema, .. } => {
                 Text::join([&ONLY_JSON.into(), &"It must fit this JSON Schema:".into(), &schema.to_text()], " ")
             }
         });
@@ -127,7 +127,7 @@ pub(crate) fn blocks_to_send(
     is_sent: impl Fn(&ReasoningSignature) -> bool,
 ) -> Vec<&Positioned<Block>> {
     let is_kept = |block: &&Positioned<Block>| match &block.value {
-        Block::Reasoning { seal: signature, .. } => is_sent(signature),
+        Block::Reasoning { signature, .. } => is_sent(signature),
         Block::Text { .. } | Block::Call(_) => true,
     };
     let mut blocks: Vec<_> = blocks.iter().filter(is_kept).collect();
@@ -175,7 +175,7 @@ pub(crate) fn image_detail(image: &Media) -> Option<&'static str> {
 }
 
 /// Returns the value to send for `parallel_tool_calls`. The quirk `no-parallel` leaves out `true`.
-pub(crate) fn parallel_calls(options: &Options, quirks: &Quirks) -> Option<bool> {
+pub(crate) fn parallel_calls(options: &RequestOptions, quirks: &Quirks) -> Option<bool> {
     options.parallel_tool_calls.filter(|&parallel| !(parallel && quirks.no_parallel))
 }
 

@@ -19,4 +19,4 @@ pub use upstream::conform::conform;
 pub(crate) use upstream::decode::decoder;
 pub(crate) use upstream::encode::encode;
 pub(crate) use upstream::relay::{RelayOptions, relay};
-pub use upstream::splice::edits;
+pub use upstream::splice::edit_fingerprint;

@@ -7,7 +7,7 @@ use super::UpstreamProtocol::{self, Anthropic, Chat, Gemini, Responses};
 use crate::json::Text;
 use crate::model::conversation::{Block, Conversation};
 use crate::model::event::Event;
-use crate::model::request::{MediaKind, Options};
+use crate::model::request::{MediaKind, RequestOptions};
 use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::{CacheRetention, Dialect, Profile};
 use crate::testing::seeded;
@@ -41,7 +41,7 @@ fn targets() -> Vec<(&'static str, UpstreamProtocol, Profile, ReasoningSignature
 
 /// A conversation that uses every feature: options, media, a failed call, reasoning and parallel calls.
 fn rich(signature: &ReasoningSignature) -> Conversation {
-    let options = Options {
+    let options = RequestOptions {
         parallel_tool_calls: Some(false),
         effort: Some("high".into()),
         max_output_tokens: Some(20_000),
@@ -49,7 +49,7 @@ fn rich(signature: &ReasoningSignature) -> Conversation {
         stop: vec!["END".into()],
         format: schema_format(json!({"type": "object", "properties": {}, "additionalProperties": false})),
         cache_key: Some("thread-1".into()),
-        ..Options::default()
+        ..RequestOptions::default()
     };
     let call_signature =
         Some(signature.clone()).filter(|signature| signature.form == ReasoningFormat::ThoughtSignature);
@@ -117,7 +117,7 @@ fn long_text_goes_upstream_without_a_copy() {
     for (name, protocol, profile, signature) in targets() {
         let content = [crate::model::conversation::UserContent::Text(long.clone())];
         let blocks = [
-            Block::Reasoning { text: long.clone(), seal: signature },
+            Block::Reasoning { text: long.clone(), signature },
             Block::Text { text: long.clone(), signature: None },
             call("c", None),
         ];

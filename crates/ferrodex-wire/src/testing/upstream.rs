@@ -9,7 +9,7 @@ use crate::model::conversation::{
     Block, Conversation, ConversationEntry, Function, FunctionCall, Positioned, ToolResult, UserContent,
 };
 use crate::model::event::{Event, Usage};
-use crate::model::request::{Format, ItemPosition, Location, Media, MediaKind};
+use crate::model::request::{ItemPosition, Media, MediaKind, MediaLocation, OutputFormat};
 use crate::model::signature::ReasoningSignature;
 use crate::profile::Profile;
 use crate::schema::Schema;
@@ -38,7 +38,7 @@ pub(crate) fn user_text(text: &str) -> UserContent {
 }
 
 pub(crate) fn media(kind: MediaKind, url: &str) -> UserContent {
-    UserContent::Media(Media { kind, location: Location::from_url(url.into()), label: None })
+    UserContent::Media(Media { kind, location: MediaLocation::from_url(url.into()), label: None })
 }
 
 pub(crate) fn image() -> UserContent {
@@ -50,7 +50,7 @@ pub(crate) fn text(text: &str) -> Block {
 }
 
 pub(crate) fn reasoning_block(text: &str, signature: ReasoningSignature) -> Block {
-    Block::Reasoning { text: text.into(), seal: signature }
+    Block::Reasoning { text: text.into(), signature }
 }
 
 pub(crate) fn call(id: &str, signature: Option<ReasoningSignature>) -> Block {
@@ -62,8 +62,8 @@ pub(crate) fn function(name: &str, schema: Value) -> Function {
     Function { name: name.into(), description: "Does it.".into(), schema }
 }
 
-pub(crate) fn schema_format(schema: Value) -> Option<Format> {
-    Some(Format::Schema { name: None, schema: crate::json::Raw::of(&schema), strict: Some(true) })
+pub(crate) fn schema_format(schema: Value) -> Option<OutputFormat> {
+    Some(OutputFormat::Schema { name: None, schema: crate::json::Raw::of(&schema), strict: Some(true) })
 }
 
 impl Conversation {

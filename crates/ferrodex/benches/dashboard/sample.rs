@@ -6,8 +6,8 @@ use fastrand::Rng;
 use ferrodex_core::log::record::{
     LogRecord, LoggedError, Loss, NoRetryReason, Outcome, SendReason, SendRecord, Transport,
 };
-use ferrodex_core::log::usage::{Plan, Window};
-use ferrodex_store::{Database, Location};
+use ferrodex_core::log::usage::{ChatGptPlan, PlanWindow};
+use ferrodex_store::{Database, DatabaseLocation};
 use ferrodex_wire::failure::FailureKind;
 use ferrodex_wire::model::event::Usage;
 use jiff::{SignedDuration, Timestamp};
@@ -29,7 +29,7 @@ pub(crate) const MODELS: [(&str, &str, Option<f64>); 5] = [
 
 /// Logs `rows` requests in the database at `file`, the last of them just now.
 pub(crate) async fn fill(file: &Path, rows: u64) {
-    let mut database = Database::open(&Location::File(file.to_owned())).await.unwrap();
+    let mut database = Database::open(&DatabaseLocation::File(file.to_owned())).await.unwrap();
     let mut rng = Rng::with_seed(8);
     let now = Timestamp::now();
     let mut batch = Vec::new();
@@ -71,7 +71,7 @@ fn request(row: u64, started_at: Timestamp, rng: &mut Rng) -> LogRecord {
     let cached = if rng.u8(..8) == 0 { 0 } else { input * rng.u64(80..99) / 100 };
     let output = rng.u64(60..1800);
     let first_output_ms = rng.u64(350..900) + if cached == 0 { rng.u64(..4000) } else { 0 };
-    let window = |minutes, used_percent, left| Window {
+    let window = |minutes, used_percent, left| PlanWindow {
         minutes,
         used_percent,
         resets_at: Some(started_at + SignedDuration::from_mins(left)),
@@ -111,7 +111,7 @@ fn request(row: u64, started_at: Timestamp, rng: &mut Rng) -> LogRecord {
         added_micros: rng.u64(200..900),
         usage: Some(Usage { input, cached, cache_write: 0, output, reasoning: output / 3, cost: None }),
         cost: price.map(|price| price * (input - cached * 9 / 10 + output * 5) as f64 / 1e6),
-        plan: price.is_none().then(|| Plan {
+        plan: price.is_none().then(|| ChatGptPlan {
             account: "5c01ab".to_owned(),
             windows: vec![window(300, 38.0, 134), window(10_080, 81.0, 3400)],
         }),

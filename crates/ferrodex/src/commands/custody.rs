@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use ferrodex_core::custody::ledger::Scope;
+use ferrodex_core::custody::ledger::MarkScope;
 use ferrodex_core::log::display;
 use ferrodex_store::ledger::{LedgerCount, StoredMark};
 use jiff::Timestamp;
@@ -43,7 +43,7 @@ async fn show(args: &Args, home: &Home) -> Result<()> {
     let thread = args.thread.as_deref();
     let now = Timestamp::now();
     let (counts, marks): (Vec<LedgerCount>, Vec<StoredMark>) = home
-        .with_database(async |database| Ok((database.holdings(thread).await?, database.refusals(thread).await?)))
+        .with_database(async |database| Ok((database.ledger_counts(thread).await?, database.marks(thread).await?)))
         .await?;
     if args.json {
         let marks: Vec<Value> = marks.iter().map(|mark| mark_json(mark, now)).collect();
@@ -77,15 +77,15 @@ fn mark_cells(stored: &StoredMark, now: Timestamp) -> [String; 5] {
         stored.provider.clone(),
         format!("{} {:.8}", stored.slot.noun(), stored.key.to_string()),
         stored.thread.clone(),
-        stored.mark.words(now),
+        stored.mark.description(now),
     ]
 }
 
 fn mark_json(stored: &StoredMark, now: Timestamp) -> Value {
     let StoredMark { key, mark, slot, thread, provider, recorded_at } = stored;
     let scope = match mark.scope {
-        Scope::Everywhere => "everywhere",
-        Scope::Thread(_) | Scope::Content(_) => "thread",
+        MarkScope::Everywhere => "everywhere",
+        MarkScope::Thread(_) | MarkScope::Content(_) => "thread",
     };
     let is_active = mark.expires_at.is_none_or(|expiry| expiry > now);
     json!({
@@ -101,7 +101,7 @@ fn mark_json(stored: &StoredMark, now: Timestamp) -> Value {
 }
 
 async fn forget(args: &Args, home: &Home) -> Result<()> {
-    let lifted = home.with_database(async |database| database.forget(args.thread.as_deref()).await).await?;
+    let lifted = home.with_database(async |database| database.delete_marks(args.thread.as_deref()).await).await?;
     if args.json {
         terminal::print_json(&json!({"lifted": lifted}))
     } else if lifted == 0 {

@@ -137,10 +137,10 @@ async fn list(format: OutputFormat, home: &Home) -> Result<ExitCode> {
         [
             policy.name.clone(),
             (*state).to_owned(),
-            policy.scope_words(),
+            policy.scope_text(),
             policy.limit_words(),
-            spent.today_words(),
-            spent.month_words(),
+            spent.today_text(),
+            spent.month_text(),
             policy.expires_at.map_or_else(|| NONE.to_owned(), time::format_local),
         ]
     };
@@ -159,7 +159,7 @@ async fn update_key(name: &str, home: &Home, change: impl FnOnce(&mut KeyPolicy)
     let mut known_names = Vec::new();
     let changed = home
         .with_database(async |database| {
-            let owner = if is_secret { database.holder(Digest::of(name.as_bytes())).await? } else { None };
+            let owner = if is_secret { database.key_name(Digest::of(name.as_bytes())).await? } else { None };
             let changed = database.change_key(owner.as_deref().unwrap_or(name), change).await?;
             if changed.is_none() {
                 let keys = database.keys(u32::MAX, Timestamp::now()).await?;
@@ -183,7 +183,7 @@ async fn update_key(name: &str, home: &Home, change: impl FnOnce(&mut KeyPolicy)
 
 fn describe(policy: &KeyPolicy) -> String {
     let expiry = policy.expires_at.map(|expiry| format!(", until {}", time::format_local(expiry))).unwrap_or_default();
-    format!("the key `{}`, for {}{expiry} (limits: {})", policy.name, policy.scope_words(), policy.limit_words())
+    format!("the key `{}`, for {}{expiry} (limits: {})", policy.name, policy.scope_text(), policy.limit_words())
 }
 
 impl KeyArgs {

@@ -8,7 +8,7 @@ use ferrodex_core::log::display;
 use ferrodex_core::log::display::NONE;
 use ferrodex_core::log::record::{LogRecord, SendRecord};
 use ferrodex_core::log::usage::Totals;
-use ferrodex_store::log::{Filter, Logged};
+use ferrodex_store::log::{LogFilter, LogRow};
 
 use super::time;
 use super::time::TimeRange;
@@ -83,8 +83,8 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
 }
 
 impl Args {
-    fn filter(&self) -> Filter {
-        Filter {
+    fn filter(&self) -> LogFilter {
+        LogFilter {
             id: self.id.clone(),
             thread: self.thread.clone(),
             key: self.key.clone(),
@@ -94,7 +94,7 @@ impl Args {
             resent: self.resent,
             since: self.since.as_ref().map(|since| since.start.timestamp()),
             until: self.until.as_ref().map(|until| until.end.timestamp()),
-            ..Filter::default()
+            ..LogFilter::default()
         }
     }
 }
@@ -137,9 +137,9 @@ async fn follow(args: &Args, home: &Home) -> Result<()> {
     loop {
         // Each round stops at the row that is the newest when it begins, and the next round starts after that row. So
         // a row that arrives in between is printed exactly once.
-        let newest_seq = read_latest(home, &Filter::default(), 1).await?.first().map_or(0, |row| row.seq);
+        let newest_seq = read_latest(home, &LogFilter::default(), 1).await?.first().map_or(0, |row| row.seq);
         filter.before = Some(newest_seq + 1);
-        for Logged { record, .. } in read_latest(home, &filter, limit).await? {
+        for LogRow { record, .. } in read_latest(home, &filter, limit).await? {
             if args.json {
                 terminal::print_json_line(&record)?;
             } else {
@@ -154,7 +154,7 @@ async fn follow(args: &Args, home: &Home) -> Result<()> {
 }
 
 /// Reads the last `limit` requests that match, in the order in which they ended.
-async fn read_latest(home: &Home, filter: &Filter, limit: u32) -> Result<Vec<Logged>> {
+async fn read_latest(home: &Home, filter: &LogFilter, limit: u32) -> Result<Vec<LogRow>> {
     let mut rows = home.with_database(async |database| database.requests(filter, limit).await).await?;
     rows.reverse();
     Ok(rows)
@@ -170,7 +170,7 @@ fn cells(record: &LogRecord) -> [String; HEADER.len()] {
         display::millis(record.duration_ms),
         tokens(record.usage.map(|usage| usage.input)),
         tokens(record.usage.map(|usage| usage.output)),
-        Totals::of(record).cost_words(),
+        Totals::of(record).cost_text(),
         record.summary(),
     ]
 }
@@ -198,8 +198,8 @@ fn details(record: &LogRecord) -> String {
         ("Outcome", Some(format!("{} ({})", record.outcome.name(), record.status))),
         ("Error", record.error.as_ref().map(|error| format!("{}: {}", error.title(), error.message))),
         ("Took", Some(display::millis(record.duration_ms) + &first_output.unwrap_or_default())),
-        ("Tokens", record.usage.map(|_| totals.token_words())),
-        ("Cost", Some(totals.cost_words())),
+        ("Tokens", record.usage.map(|_| totals.tokens_text())),
+        ("Cost", Some(totals.cost_text())),
     ];
     let mut lines = Vec::new();
     for (name, value) in fields {
@@ -211,9 +211,9 @@ fn details(record: &LogRecord) -> String {
         lines.push(String::new());
         lines.extend(send_details(index + 1, send));
     }
-    lines.extend(record.loss_words().iter().map(|loss| format!("  Changed: {loss}")));
+    lines.extend(record.loss_descriptions().iter().map(|loss| format!("  Changed: {loss}")));
     if let Some(no_retry_reason) = record.withheld {
-        lines.push(format!("  {}", no_retry_reason.words()));
+        lines.push(format!("  {}", no_retry_reason.description()));
     }
     lines.iter().map(single_line).collect::<Vec<_>>().join("\n")
 }
@@ -228,7 +228,7 @@ fn send_details(number: usize, send: &SendRecord) -> Vec<String> {
     };
     let mut lines = vec![
         format!("Send {number} at {started}: {}/{} over {transport}{key}", send.provider, send.model),
-        format!("  {}", send.reason.words()),
+        format!("  {}", send.reason.description()),
         format!("  {outcome}"),
     ];
     if send.marked > 0 {

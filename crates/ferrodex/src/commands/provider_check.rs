@@ -61,7 +61,7 @@ fn probe_finding(provider: &Provider, probe: Probe) -> Finding {
         }
         // Only Codex has the login for this provider, so any response counts as a success.
         _ if provider.is_forward() => Finding::ok(subject, "the ChatGPT backend can be reached"),
-        Ok(models) if models.is_empty() && listing::is_asked(provider) => {
+        Ok(models) if models.is_empty() && listing::should_fetch(provider) => {
             Finding::warn(subject, "it lists no chat model", "load or enable one at the provider")
         }
         Ok(models) => {
@@ -91,7 +91,7 @@ fn error_response_finding(provider: &Provider, subject: &str, failure: &Failure)
         kind if kind.is_transient() => {
             Finding::warn(subject, format!("it is busy or failing: {message}"), "try again later")
         }
-        _ if !listing::is_asked(provider) => {
+        _ if !listing::should_fetch(provider) => {
             Finding::ok(subject, "it answers; with no model list, the key is not tested")
         }
         _ => Finding::warn(

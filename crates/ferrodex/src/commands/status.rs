@@ -148,10 +148,10 @@ fn print_providers(reports: &[HealthReport]) -> Result<()> {
         [
             report.provider.clone(),
             report.key.as_deref().unwrap_or(display::NONE).to_owned(),
-            report.state_words(now),
+            report.state_text(now),
             display::number(report.successes),
             display::number(report.failures),
-            report.error_words(now),
+            report.last_error_text(now),
         ]
     };
     terminal::print("")?;

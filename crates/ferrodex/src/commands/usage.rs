@@ -7,9 +7,9 @@ use clap::ValueEnum;
 use csv::{QuoteStyle, Terminator, WriterBuilder};
 use ferrodex_core::log::display;
 use ferrodex_core::log::display::NONE;
-use ferrodex_core::log::usage::{Plan, Totals};
-use ferrodex_store::latest::Seen;
-use ferrodex_store::totals::{Dimension, Group, Selection};
+use ferrodex_core::log::usage::{ChatGptPlan, Totals};
+use ferrodex_store::latest::Observed;
+use ferrodex_store::totals::{UsageDimension, UsageFilter, UsageGroup};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -77,24 +77,24 @@ impl GroupBy {
         }
     }
 
-    fn dimension(self) -> Dimension {
+    fn dimension(self) -> UsageDimension {
         match self {
-            Self::Hour => Dimension::Hour,
-            Self::Day => Dimension::Day,
-            Self::Month => Dimension::Month,
-            Self::Provider => Dimension::Provider,
-            Self::Model => Dimension::Model,
-            Self::Key => Dimension::Key,
-            Self::ProviderKey => Dimension::ProviderKey,
-            Self::Thread => Dimension::Thread,
+            Self::Hour => UsageDimension::Hour,
+            Self::Day => UsageDimension::Day,
+            Self::Month => UsageDimension::Month,
+            Self::Provider => UsageDimension::Provider,
+            Self::Model => UsageDimension::Model,
+            Self::Key => UsageDimension::Key,
+            Self::ProviderKey => UsageDimension::ProviderKey,
+            Self::Thread => UsageDimension::Thread,
         }
     }
 }
 
 pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     let label_names: Vec<&str> = args.by.iter().map(|by| by.name()).collect();
-    let dimensions: Vec<Dimension> = args.by.iter().map(|by| by.dimension()).collect();
-    let selection = Selection {
+    let dimensions: Vec<UsageDimension> = args.by.iter().map(|by| by.dimension()).collect();
+    let selection = UsageFilter {
         since: (!args.all).then(|| args.since.start.timestamp()),
         until: args.until.as_ref().map(|until| until.end.timestamp()),
         threads: args.thread.clone().map(|thread| vec![thread]),
@@ -102,7 +102,7 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     if let Some((since, until)) = selection.since.zip(selection.until) {
         ensure!(since < until, "the range ends before it starts; give an earlier --since (the default is 30d)");
     }
-    let (groups, plans): (Vec<Group>, Vec<Seen<Plan>>) = home
+    let (groups, plans): (Vec<UsageGroup>, Vec<Observed<ChatGptPlan>>) = home
         .with_database(async |database| Ok((database.usage(&selection, &dimensions).await?, database.plans().await?)))
         .await?;
     let total: Totals = groups.iter().map(|group| &group.totals).sum();
@@ -135,7 +135,7 @@ fn describe_range(args: &Args) -> String {
     }
 }
 
-fn group_json(label_names: &[&str], group: &Group) -> Value {
+fn group_json(label_names: &[&str], group: &UsageGroup) -> Value {
     let labels = label_names.iter().zip(&group.labels).map(|(name, label)| (*name, json!(label)));
     labels.chain(figures(&group.totals)).collect()
 }
@@ -160,7 +160,7 @@ fn figures(totals: &Totals) -> [(&'static str, Value); 13] {
     ]
 }
 
-fn print_csv(label_names: &[&str], groups: &[Group]) -> Result<()> {
+fn print_csv(label_names: &[&str], groups: &[UsageGroup]) -> Result<()> {
     terminal::print_raw(&csv_header(label_names)?)?;
     for group in groups {
         terminal::print_raw(&csv_row(&group.labels, &group.totals)?)?;
@@ -186,7 +186,7 @@ fn csv_row(labels: &[String], totals: &Totals) -> Result<Vec<u8>> {
     let mut figure_writer = csv::Writer::from_writer(label_writer.into_inner()?);
     figure_writer.write_record(figures(totals).map(|(name, figure)| match figure {
         // A spreadsheet would count an empty cell as 0, so a cost that is not known says why.
-        Value::Null if name == "cost" => totals.cost_words(),
+        Value::Null if name == "cost" => totals.cost_text(),
         Value::Null => String::new(),
         figure => figure.to_string(),
     }))?;
@@ -199,7 +199,7 @@ fn spreadsheet_safe(label: &str) -> String {
     format!("{guard}{}", terminal::single_line(label))
 }
 
-fn print_table(label_names: &[&str], groups: &[Group], total: &Totals, range: &str) -> Result<()> {
+fn print_table(label_names: &[&str], groups: &[UsageGroup], total: &Totals, range: &str) -> Result<()> {
     if groups.is_empty() {
         return terminal::print(format_args!("No usage {range}."));
     }
@@ -235,19 +235,19 @@ fn table_row<'a>(labels: impl Iterator<Item = &'a str>, totals: &Totals) -> Vec<
         display::percent(totals.cache_hit_rate()),
         display::brief(totals.output),
         display::brief(totals.reasoning),
-        totals.cost_words(),
+        totals.cost_text(),
     ];
     labels.map(str::to_owned).chain(figures).collect()
 }
 
 /// Prints how much of each ChatGPT plan's limits was used when the plan was last seen.
-fn print_plans(plans: &[Seen<Plan>]) -> Result<()> {
+fn print_plans(plans: &[Observed<ChatGptPlan>]) -> Result<()> {
     let now = Timestamp::now();
-    for Seen { seen_at, what: plan } in plans {
+    for Observed { seen_at, value: plan } in plans {
         let account = if plans.len() > 1 { format!(" of account {}", plan.account) } else { String::new() };
         terminal::print(format_args!("\nChatGPT plan{account}, as seen {}", display::relative(*seen_at, now)))?;
         for window in &plan.windows {
-            terminal::print(format_args!("  {}: {}", window.name(), window.words(now)))?;
+            terminal::print(format_args!("  {}: {}", window.name(), window.description(now)))?;
         }
     }
     Ok(())

@@ -18,7 +18,7 @@ struct Replacement<'a> {
 
 /// Returns the repaired line, with the damage of each item that changed. Returns `None` if the line needs no repair or
 /// is not JSON.
-pub(super) fn heal(
+pub(super) fn repair_line(
     line: &Bytes,
     history: &mut HistoryRepairer,
     lookup: impl FnOnce(&LedgerQuery) -> LedgerView,
@@ -39,7 +39,7 @@ pub(super) fn heal(
     let mut metadata_entries = record.get("payload").get("replacement_history_metadata").elements();
     let mut replacements = Vec::new();
     let mut damages = Vec::new();
-    for (item, repair) in items.iter().zip(history.heal(&items, lookup)) {
+    for (item, repair) in items.iter().zip(history.repair_items(&items, lookup)) {
         let metadata = if is_compaction { metadata_entries.next() } else { None };
         let Some(repair) = repair else { continue };
         // A record that holds one item has room only for the last of the new items.
@@ -50,7 +50,7 @@ pub(super) fn heal(
             let repeated = vec![metadata.bytes(); new_items.len()];
             replacements.push(Replacement { old: metadata.bytes(), new: repeated.join(&b',') });
         }
-        damages.push(repair.fault);
+        damages.push(repair.damage);
     }
     if damages.is_empty() {
         return None;

@@ -36,7 +36,7 @@ pub struct CatalogEntry {
     pub price: Option<Price>,
     /// The provider and the model of each target that may serve it.
     #[serde(skip)]
-    pub members: Vec<(String, String)>,
+    pub targets: Vec<(String, String)>,
     #[serde(skip)]
     pub tool_mode: ToolMode,
 }
@@ -97,7 +97,7 @@ impl EntryBuilder<'_> {
     fn provider_entries(&self, provider: &Provider) -> Vec<CatalogEntry> {
         let mut listed: Vec<&str> = self.config.offered_ids(provider).chain(self.known.ids(provider)).collect();
         // models.dev supplies the list if the provider has none, or has not returned it yet.
-        let has_own_list = self.known.listed.contains_key(&provider.name) && listing::is_asked(provider);
+        let has_own_list = self.known.listed.contains_key(&provider.name) && listing::should_fetch(provider);
         let uses_published_list = !has_own_list && !provider.is_azure() && provider.settings.live_models != Some(false);
         if uses_published_list && let Some(published) = self.known.published_for(self.config, provider) {
             listed.extend(published.keys().map(String::as_str));
@@ -113,7 +113,7 @@ impl EntryBuilder<'_> {
         let id = format!("{}/{model}", provider.name);
         let visibility = if !self.is_excluded(provider, model, &id) {
             visibility
-        } else if self.known.is_named(&provider.name, model) {
+        } else if self.known.was_requested(&provider.name, model) {
             // A client uses this model all the same, so Codex needs its description.
             Visibility::Unlisted
         } else {
@@ -135,7 +135,7 @@ impl EntryBuilder<'_> {
             images: facts.images != Some(false),
             default_effort: default_effort(&facts, &efforts),
             price: facts.price,
-            members: vec![(provider.name.clone(), model.to_owned())],
+            targets: vec![(provider.name.clone(), model.to_owned())],
             tool_mode: provider.settings.codex_tool_mode,
             provider: provider.name.clone(),
             model: model.to_owned(),
@@ -246,7 +246,7 @@ impl CatalogEntry {
         self.images &= target.images;
         // Efforts are the exception, because each target changes an effort to the nearest one that it accepts.
         self.efforts.extend(target.efforts);
-        self.members.extend(target.members);
+        self.targets.extend(target.targets);
         if self.tool_mode != target.tool_mode {
             self.tool_mode = ToolMode::Shell;
         }

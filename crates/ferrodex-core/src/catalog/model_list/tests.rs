@@ -21,7 +21,7 @@ fn the_config_outranks_the_providers_list_which_outranks_models_dev() {
     let row = json!({"limit": {"context": 3, "output": 4}, "cost": {"input": 1, "output": 2}, "reasoning": true,
         "reasoning_options": [{"type": "effort", "values": [null, "high", "low"]}], "modalities": {"input": ["text"]}});
     let body = json!({"groq": {"models": {"a": row, "b": row, "c": row, "retired": row}}, "other": 1}).to_string();
-    let published = published::read(body.as_bytes(), &published::question(&config).unwrap().1).unwrap();
+    let published = published::read(body.as_bytes(), &published::url_and_provider_ids(&config).unwrap().1).unwrap();
     let listed =
         known_with_list("groq", json!([{"id": "a", "context_window": 2}, {"id": "b", "context_window": 2}, "c", "d"]));
     let entries = entries(&config, &KnownModels { published: Arc::new(published), ..listed });
@@ -49,13 +49,13 @@ fn a_preset_is_offered_once_a_client_asks_for_it() {
     let config = config(json!({}));
     let mut known = known_with_list("deepseek", json!(["deepseek-chat"]));
     assert!(entries(&config, &known).is_empty());
-    known.name("deepseek", "new");
+    known.record_request("deepseek", "new");
     assert_eq!(ids(&config, &known, Visibility::Listed), ["deepseek/deepseek-chat"]);
     assert_eq!(ids(&config, &known, Visibility::Unlisted), ["deepseek/new"]);
     for count in 0..1000 {
-        known.name("deepseek", &count.to_string());
+        known.record_request("deepseek", &count.to_string());
     }
-    assert!(known.named.len() < 100 && known.is_named("deepseek", "999"));
+    assert!(known.requested.len() < 100 && known.was_requested("deepseek", "999"));
 }
 
 #[test]

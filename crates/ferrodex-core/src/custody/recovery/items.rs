@@ -63,7 +63,7 @@ impl RejectedSend<'_> {
     /// If there is no such attachment, all of them are suspects.
     fn guess_images(&self, already_refused: &HashSet<Digest>) -> Vec<Digest> {
         let items = &self.request.items;
-        let recent_items = items.iter().rev().take_while(|item| !item.kind.is_models());
+        let recent_items = items.iter().rev().take_while(|item| !item.kind.is_model_output());
         let recent: Vec<Digest> =
             recent_items.flat_map(media_hashes).filter(|hash| !already_refused.contains(hash)).collect();
         if recent.is_empty() { items.iter().flat_map(media_hashes).collect() } else { recent }

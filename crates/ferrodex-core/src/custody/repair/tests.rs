@@ -22,7 +22,7 @@ fn answer(id: &str) -> Value {
     json!({"type": "message", "id": id, "role": "assistant", "content": [{"type": "output_text", "text": "a"}]})
 }
 
-fn refused(scope: Scope, expires_at: Option<Timestamp>) -> Fact {
+fn refused(scope: MarkScope, expires_at: Option<Timestamp>) -> Fact {
     Fact::Refused(Mark { issuer: Issuer::new(CHATGPT_URL, "me"), scope, expires_at, renewals: 0 })
 }
 
@@ -40,11 +40,11 @@ fn repair_once(history: &[Value], facts: &[Fact]) -> RepairedHistory {
         let stored = ferrodex_wire::json::Document::parse(item.to_string().into()).unwrap();
         let facts = [(Digest::of(token().as_bytes()), facts.into())].into();
         let ledger = LedgerView { facts, ..LedgerView::default() };
-        match repairer.heal(&[stored.root()], |_| ledger).remove(0) {
+        match repairer.repair_items(&[stored.root()], |_| ledger).remove(0) {
             Some(repair) => {
                 let parse = |raw: &Raw| serde_json::from_slice::<Value>(raw.as_bytes()).unwrap();
                 repaired.items.extend(repair.items.iter().map(parse));
-                repaired.damage.push(repair.fault);
+                repaired.damage.push(repair.damage);
             }
             None => repaired.items.push(item.clone()),
         }
@@ -63,13 +63,13 @@ fn repair(history: &[Value], facts: &[Fact]) -> RepairedHistory {
 fn only_permanent_facts_remove_a_token() {
     let native = Issuer::new(CHATGPT_URL, "you");
     let other = Issuer::new("https://other.example", "key");
-    let permanent_mark = refused(Scope::Everywhere, None);
+    let permanent_mark = refused(MarkScope::Everywhere, None);
     for (facts, expected) in [
         (vec![], None),
         (vec![permanent_mark.clone()], Some(Damage::Ciphertext)),
-        (vec![refused(Scope::Thread("t".into()), None)], Some(Damage::Ciphertext)),
-        (vec![refused(Scope::Thread("another".into()), None)], None),
-        (vec![refused(Scope::Everywhere, Some(Timestamp::MAX))], None),
+        (vec![refused(MarkScope::Thread("t".into()), None)], Some(Damage::Ciphertext)),
+        (vec![refused(MarkScope::Thread("another".into()), None)], None),
+        (vec![refused(MarkScope::Everywhere, Some(Timestamp::MAX))], None),
         (vec![permanent_mark.clone(), Fact::Issued(native)], None),
         (vec![permanent_mark, Fact::Accepted(native)], None),
         (vec![Fact::Issued(other)], Some(Damage::Ciphertext)),

@@ -36,7 +36,7 @@ fn dispositions(slot: Slot, value: &str, facts: &[Fact]) -> [Disposition; 4] {
     })
 }
 
-fn refused(issuer: Issuer, scope: Scope, expires_in_seconds: Option<i64>) -> Fact {
+fn refused(issuer: Issuer, scope: MarkScope, expires_in_seconds: Option<i64>) -> Fact {
     let expires_at = expires_in_seconds.map(|seconds| Timestamp::UNIX_EPOCH + SignedDuration::from_secs(seconds));
     Fact::Refused(Mark { issuer, scope, expires_at, renewals: 0 })
 }
@@ -47,11 +47,11 @@ fn ledger_facts_take_precedence_over_the_format_of_a_value() {
     let other_endpoint = Issuer::new("https://here.example/other", "a");
     let issued = Fact::Issued(destination_issuer());
     let cases = [
-        (vec![issued.clone(), refused(destination_issuer(), Scope::Everywhere, None)], Withhold),
-        (vec![issued.clone(), refused(destination_issuer(), Scope::Thread("t".into()), Some(1))], Withhold),
-        (vec![issued.clone(), refused(destination_issuer(), Scope::Everywhere, Some(0))], Send(Proven)),
-        (vec![issued.clone(), refused(destination_issuer(), Scope::Thread("other".into()), None)], Send(Proven)),
-        (vec![issued.clone(), refused(other_account, Scope::Everywhere, None)], Send(Proven)),
+        (vec![issued.clone(), refused(destination_issuer(), MarkScope::Everywhere, None)], Withhold),
+        (vec![issued.clone(), refused(destination_issuer(), MarkScope::Thread("t".into()), Some(1))], Withhold),
+        (vec![issued.clone(), refused(destination_issuer(), MarkScope::Everywhere, Some(0))], Send(Proven)),
+        (vec![issued.clone(), refused(destination_issuer(), MarkScope::Thread("other".into()), None)], Send(Proven)),
+        (vec![issued.clone(), refused(other_account, MarkScope::Everywhere, None)], Send(Proven)),
         (vec![issued, Fact::Written], Send(Proven)),
         (vec![Fact::Issued(other_endpoint), Fact::Accepted(destination_issuer())], Send(Proven)),
         (vec![Fact::Issued(other_account), Fact::Written], Send(OtherAccount)),

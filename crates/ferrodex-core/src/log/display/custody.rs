@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::relative;
-use crate::custody::ledger::{Mark, Scope, Slot};
+use crate::custody::ledger::{Mark, MarkScope, Slot};
 
 impl Slot {
     /// Returns what a value in this slot is called, in the singular.
@@ -21,11 +21,11 @@ impl Slot {
 
 impl Mark {
     /// Describes where the mark applies, and until when.
-    pub fn words(&self, now: Timestamp) -> String {
+    pub fn description(&self, now: Timestamp) -> String {
         let scope = match self.scope {
-            Scope::Everywhere => "held back in every thread",
-            Scope::Thread(_) => "held back in its thread, as a suspect",
-            Scope::Content(_) => "sent as a note in its thread",
+            MarkScope::Everywhere => "held back in every thread",
+            MarkScope::Thread(_) => "held back in its thread, as a suspect",
+            MarkScope::Content(_) => "sent as a note in its thread",
         };
         match self.expires_at {
             None => scope.to_owned(),

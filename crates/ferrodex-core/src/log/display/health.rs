@@ -7,7 +7,7 @@ use crate::health::{Cooldown, HealthReport, HealthState};
 
 impl HealthReport {
     /// Describes the state: `healthy`, `failing`, or `on cooldown` with each model and when it will be available.
-    pub fn state_words(&self, now: Timestamp) -> String {
+    pub fn state_text(&self, now: Timestamp) -> String {
         match self.state {
             HealthState::Healthy => "healthy".to_owned(),
             HealthState::Failing => "failing".to_owned(),
@@ -23,7 +23,7 @@ impl HealthReport {
     }
 
     /// Describes the last error: `rate limited (429) 5 min ago: Slow down.`
-    pub fn error_words(&self, now: Timestamp) -> String {
+    pub fn last_error_text(&self, now: Timestamp) -> String {
         match (&self.last_error, self.last_failure_at) {
             (Some(error), Some(time)) => format!("{} {}: {}", error.title(), relative(time, now), error.message),
             _ => NONE.to_owned(),
@@ -33,7 +33,7 @@ impl HealthReport {
 
 impl Cooldown {
     /// Describes the cooldown: `MODEL on key #2: rate limited (429), back in 5 min`.
-    pub fn words(&self, key: Option<&str>, now: Timestamp) -> String {
+    pub fn description(&self, key: Option<&str>, now: Timestamp) -> String {
         let key = key.map(|key| format!(" on key {key}")).unwrap_or_default();
         let model = self.model.as_deref().unwrap_or("Every model");
         format!("{model}{key}: {}, back {}", self.cause.title(), relative(self.until, now))

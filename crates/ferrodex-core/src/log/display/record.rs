@@ -22,7 +22,7 @@ impl LogRecord {
     }
 
     /// Lists what the last send dropped or changed, with a count for whatever happened more than once.
-    pub fn loss_words(&self) -> Vec<String> {
+    pub fn loss_descriptions(&self) -> Vec<String> {
         let times = |count: usize| if count == 1 { String::new() } else { format!(" (×{count})") };
         self.losses.iter().map(|loss| format!("{}{}", loss.what, times(loss.count))).collect()
     }
@@ -72,7 +72,7 @@ impl SendReason {
     }
 
     /// Returns a sentence that explains the send.
-    pub fn words(self) -> &'static str {
+    pub fn description(self) -> &'static str {
         match self {
             Self::First => "Sent as asked",
             Self::OpaqueBlobRejection => "Sent again without the encrypted content that was rejected",
@@ -95,7 +95,7 @@ impl SendReason {
 
 impl NoRetryReason {
     /// Returns a sentence that explains why there was no further send.
-    pub fn words(self) -> &'static str {
+    pub fn description(self) -> &'static str {
         match self {
             Self::OutputSent => "Not sent again, since output had already reached the client",
             Self::BudgetSpent => "Not sent again, since the request had used up its sendBudget",

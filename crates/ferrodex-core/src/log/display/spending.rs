@@ -4,11 +4,11 @@ use super::known_cost;
 use crate::access::Spending;
 
 impl Spending {
-    pub fn today_words(&self) -> String {
+    pub fn today_text(&self) -> String {
         known_cost(self.spent_today, self.unpriced_today)
     }
 
-    pub fn month_words(&self) -> String {
+    pub fn month_text(&self) -> String {
         known_cost(self.spent_this_month, self.unpriced_this_month)
     }
 }

@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 
 use super::{NONE, known_cost, number, relative};
-use crate::log::usage::{Totals, Window};
+use crate::log::usage::{PlanWindow, Totals};
 
 impl Totals {
     /// Formats the cost. If no request has a price, the text is `unknown`, or `plan` if a ChatGPT plan paid for all.
-    pub fn cost_words(&self) -> String {
+    pub fn cost_text(&self) -> String {
         if self.priced > 0 {
             known_cost(self.dollars, self.unpriced)
         } else if self.unpriced > 0 {
@@ -20,13 +20,13 @@ impl Totals {
     }
 
     /// Formats the token counts: `1,000 in (600 cached), 50 out (20 reasoning)`.
-    pub fn token_words(&self) -> String {
+    pub fn tokens_text(&self) -> String {
         let [input, cached, output, reasoning] = [self.input, self.cached, self.output, self.reasoning].map(number);
         format!("{input} in ({cached} cached), {output} out ({reasoning} reasoning)")
     }
 }
 
-impl Window {
+impl PlanWindow {
     /// Names the limit by its period: `5-hour limit`.
     pub fn name(&self) -> String {
         match self.minutes {
@@ -38,7 +38,7 @@ impl Window {
     }
 
     /// Describes the state of the limit: `40% used, resets in 2 h 10 min`.
-    pub fn words(&self, now: Timestamp) -> String {
+    pub fn description(&self, now: Timestamp) -> String {
         let used = format!("{:.0}% used", self.used_percent);
         match self.resets_at.map(|reset| relative(reset, now)) {
             Some(when) if self.has_reset(now) => format!("reset {when}"),
@@ -55,7 +55,7 @@ mod tests {
     #[test]
     fn a_cost_that_is_unknown_or_tiny_never_reads_as_zero() {
         let cost_text = |dollars, priced, unpriced, on_plan| {
-            Totals { dollars, priced, unpriced, on_plan, ..Totals::default() }.cost_words()
+            Totals { dollars, priced, unpriced, on_plan, ..Totals::default() }.cost_text()
         };
         assert_eq!(cost_text(0.0, 0, 1, 1), "unknown");
         assert_eq!(cost_text(0.0, 0, 0, 1), "plan");

@@ -10,24 +10,24 @@ use crate::custody::ledger::Issuer;
 
 /// The ChatGPT plan that served a request, and how much of it was used. This is a stored format.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Plan {
+pub struct ChatGptPlan {
     /// Six hexadecimal digits of the account's hash. They tell accounts apart without identifying anyone.
     pub account: String,
     /// The plan's limits, with the shortest period first. The list is empty if the reply reported none.
-    pub windows: Vec<Window>,
+    pub windows: Vec<PlanWindow>,
 }
 
 /// The backend's names for a plan's two windows. Either one may be the shorter.
 const WINDOW_NAMES: [&str; 2] = ["primary", "secondary"];
 
-impl Plan {
+impl ChatGptPlan {
     /// Returns the plan of `issuer`'s account, with no windows yet.
     pub(crate) fn of(issuer: Issuer) -> Self {
         Self { account: format!("{:06x}", issuer.account & 0xff_ffff), windows: Vec::new() }
     }
 
     /// Returns the status of the window that is closest to its limit.
-    pub(crate) fn allowance(&self) -> Option<RateLimitStatus> {
+    pub(crate) fn rate_limit_status(&self) -> Option<RateLimitStatus> {
         let statuses = self
             .windows
             .iter()
@@ -56,8 +56,8 @@ impl Plan {
     /// Replaces the windows with those of a report, unless it has none. `read_field` returns a number of the report,
     /// given the name of a window and of a field.
     fn update_windows(&mut self, read_field: impl Fn(&str, &str) -> Option<f64>) {
-        let mut windows: Vec<Window> =
-            WINDOW_NAMES.into_iter().filter_map(|name| Window::read(|field| read_field(name, field))).collect();
+        let mut windows: Vec<PlanWindow> =
+            WINDOW_NAMES.into_iter().filter_map(|name| PlanWindow::read(|field| read_field(name, field))).collect();
         windows.sort_by_key(|window| window.minutes);
         if !windows.is_empty() {
             self.windows = windows;
@@ -68,13 +68,13 @@ impl Plan {
 /// One limit of a plan: a period, such as five hours or a week, and how much of its quota is used.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Window {
+pub struct PlanWindow {
     pub minutes: u32,
     pub used_percent: f64,
     pub resets_at: Option<Timestamp>,
 }
 
-impl Window {
+impl PlanWindow {
     /// Returns `None` if the window's length or its usage is missing or invalid.
     fn read(read_field: impl Fn(&str) -> Option<f64>) -> Option<Self> {
         let minutes = read_field("window_minutes").filter(|minutes| *minutes >= 1.0)?;

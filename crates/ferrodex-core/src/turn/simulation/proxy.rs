@@ -16,7 +16,7 @@ use super::codex::sealed;
 use super::outages::Seat;
 use super::upstreams::{Fault, Origin, Wire};
 use super::{KEYS, World};
-use crate::custody::ledger::{Digest, Fact, Issuer, Scope};
+use crate::custody::ledger::{Digest, Fact, Issuer, MarkScope};
 use crate::health::HealthTable;
 use crate::log::record::{Outcome, Transport};
 use crate::memory::MemoryLimit;
@@ -214,7 +214,7 @@ impl World {
             let stands = |fact: &Fact| {
                 matches!(fact, Fact::Refused(mark) if mark.issuer == issuer
                     && mark.expires_at.is_none_or(|lapse| lapse > self.now)
-                    && [Scope::Everywhere, Scope::Thread(THREAD.into())].contains(&mark.scope))
+                    && [MarkScope::Everywhere, MarkScope::Thread(THREAD.into())].contains(&mark.scope))
             };
             assert!(!self.ledger.facts(&Digest::of(value.as_bytes())).iter().any(stands), "a refused value was sent");
         }

@@ -7,10 +7,10 @@ use askama::Template;
 use axum::extract::{self, Query};
 use ferrodex_core::log::display;
 use ferrodex_core::log::display::NONE;
-use ferrodex_core::log::usage::{Plan, Totals};
+use ferrodex_core::log::usage::{ChatGptPlan, Totals};
 use ferrodex_store::StoreHealth;
-use ferrodex_store::log::Filter;
-use ferrodex_store::totals::{Dimension, Group, Selection};
+use ferrodex_store::log::LogFilter;
+use ferrodex_store::totals::{UsageDimension, UsageFilter, UsageGroup};
 use jiff::{Span, Timestamp, ZonedDateTime};
 use serde::Deserialize;
 
@@ -53,14 +53,14 @@ struct ChartRange {
     id: &'static str,
     name: &'static str,
     /// What one bar covers: an hour or a day.
-    period: Dimension,
+    period: UsageDimension,
     period_count: i64,
 }
 
 const RANGES: [ChartRange; 3] = [
-    ChartRange { id: "24h", name: "24 hours", period: Dimension::Hour, period_count: 24 },
-    ChartRange { id: "7d", name: "7 days", period: Dimension::Day, period_count: 7 },
-    ChartRange { id: "30d", name: "30 days", period: Dimension::Day, period_count: 30 },
+    ChartRange { id: "24h", name: "24 hours", period: UsageDimension::Hour, period_count: 24 },
+    ChartRange { id: "7d", name: "7 days", period: UsageDimension::Day, period_count: 7 },
+    ChartRange { id: "30d", name: "30 days", period: UsageDimension::Day, period_count: 30 },
 ];
 
 const CHARTS: [ChartDefinition; 4] = [
@@ -79,7 +79,7 @@ const CHARTS: [ChartDefinition; 4] = [
         value: Totals::cost,
         failed: |_| 0.0,
         axis_label: display::dollars,
-        headline: |totals| if totals.priced > 0 { display::dollars(totals.dollars) } else { totals.cost_words() },
+        headline: |totals| if totals.priced > 0 { display::dollars(totals.dollars) } else { totals.cost_text() },
         note: spend_note,
     },
     ChartDefinition {
@@ -116,7 +116,7 @@ fn spend_note(totals: &Totals) -> String {
 
 /// The usage limits of one ChatGPT account, as ChatGPT last reported them.
 struct PlanReport {
-    plan: Plan,
+    plan: ChatGptPlan,
     reported_at: Timestamp,
 }
 
@@ -143,7 +143,7 @@ struct OverviewPage {
     providers: Vec<ProviderStatus>,
     plans: Vec<PlanReport>,
     /// The usage of each model, the busiest first.
-    models: Vec<Group>,
+    models: Vec<UsageGroup>,
 }
 
 pub(super) async fn page(extract::State(state): StateExtractor, Query(query): Query<OverviewQuery>) -> PageResult {
@@ -151,12 +151,12 @@ pub(super) async fn page(extract::State(state): StateExtractor, Query(query): Qu
     let config = state.config.load_full();
     let range = RANGES.iter().find(|range| Some(range.id) == query.range.as_deref()).unwrap_or(&RANGES[0]);
     let starts = range.starts(&now);
-    let selection = Selection { since: starts.first().map(ZonedDateTime::timestamp), ..Selection::default() };
+    let selection = UsageFilter { since: starts.first().map(ZonedDateTime::timestamp), ..UsageFilter::default() };
 
     let mut database = state.store.database().await?;
     let periods = range.periods(&starts, &database.usage(&selection, &[range.period]).await?);
-    let mut models = database.usage(&selection, &[Dimension::Model]).await?;
-    let has_traffic = !models.is_empty() || !database.requests(&Filter::default(), 1).await?.is_empty();
+    let mut models = database.usage(&selection, &[UsageDimension::Model]).await?;
+    let has_traffic = !models.is_empty() || !database.requests(&LogFilter::default(), 1).await?.is_empty();
     models.retain(|group| group.totals.requests > 0 && !group.labels.concat().is_empty());
     models.sort_by_key(|group| std::cmp::Reverse(group.totals.requests));
     models.truncate(MAX_MODELS);
@@ -172,7 +172,7 @@ pub(super) async fn page(extract::State(state): StateExtractor, Query(query): Qu
         has_providers: config.providers.values().any(|provider| !provider.is_forward()),
         charts: CHARTS.iter().map(|definition| Chart::new(definition, &periods)).collect(),
         providers: provider_status::load_all(&state, &config, &mut database, now.timestamp()).await?,
-        plans: plans.map(|seen| PlanReport { plan: seen.what, reported_at: seen.seen_at }).collect(),
+        plans: plans.map(|seen| PlanReport { plan: seen.value, reported_at: seen.seen_at }).collect(),
         is_gateway: state.needs_key(),
         models,
     };
@@ -183,7 +183,7 @@ impl ChartRange {
     /// Returns one moment in each period, oldest first. For a day, it is the start of the day.
     fn starts(&self, now: &ZonedDateTime) -> Vec<ZonedDateTime> {
         let start = |back: i64| {
-            if self.period == Dimension::Hour {
+            if self.period == UsageDimension::Hour {
                 now.checked_sub(Span::new().hours(back))
             } else {
                 now.checked_sub(Span::new().days(back))?.start_of_day()
@@ -193,8 +193,8 @@ impl ChartRange {
     }
 
     /// Returns each period with its usage, which is zero if `groups` has none for it.
-    fn periods(&self, starts: &[ZonedDateTime], groups: &[Group]) -> Vec<ChartPeriod> {
-        let label_format = if self.period == Dimension::Hour { "%a %H:00" } else { "%b %-d" };
+    fn periods(&self, starts: &[ZonedDateTime], groups: &[UsageGroup]) -> Vec<ChartPeriod> {
+        let label_format = if self.period == UsageDimension::Hour { "%a %H:00" } else { "%b %-d" };
         let period = |start: &ZonedDateTime| {
             let label = start.strftime(self.period.time_format().unwrap_or_default()).to_string();
             let totals = groups.iter().find(|group| group.labels.contains(&label)).map(|group| group.totals);

@@ -5,8 +5,8 @@ use ferrodex_core::log::display;
 use ferrodex_core::log::display::counted;
 use ferrodex_core::log::record::SendRecord;
 use ferrodex_core::log::usage::Totals;
-use ferrodex_store::latest::Seen;
-use ferrodex_store::totals::{Dimension, Selection};
+use ferrodex_store::latest::Observed;
+use ferrodex_store::totals::{UsageDimension, UsageFilter};
 use ferrodex_store::{Database, Error};
 use ferrodex_wire::failure::FailureKind;
 use jiff::{SignedDuration, Timestamp};
@@ -43,9 +43,9 @@ pub(super) async fn load_all(
     state.health.adopt(database.latest_cooldowns().await?);
     let peers = state.health.health(now);
     let last_sends = database.last_sends().await?;
-    let recent = Selection { since: Some(now - RECENT), ..Selection::default() };
-    let recent_usage = database.usage(&recent, &[Dimension::Provider]).await?;
-    let last_send = |name: &str| last_sends.iter().find(|seen| seen.what.provider == name);
+    let recent = UsageFilter { since: Some(now - RECENT), ..UsageFilter::default() };
+    let recent_usage = database.usage(&recent, &[UsageDimension::Provider]).await?;
+    let last_send = |name: &str| last_sends.iter().find(|seen| seen.value.provider == name);
     let used_presets =
         config.presets.values().filter(|preset| preset.access.is_ok() && last_send(&preset.name).is_some());
 
@@ -60,7 +60,7 @@ pub(super) async fn load_all(
         let mut status = ProviderStatus::from_sends(name, last_send(name), &totals.unwrap_or_default(), now);
         for peer in peers.iter().filter(|peer| peer.provider == *name) {
             for cooldown in &peer.cooldowns {
-                status.add_cooldown(cooldown.words(peer.key.as_deref(), now));
+                status.add_cooldown(cooldown.description(peer.key.as_deref(), now));
             }
         }
         statuses.push(status);
@@ -88,11 +88,11 @@ impl ProviderStatus {
     }
 
     /// Judges a provider by its last send and by the totals of its recent sends.
-    fn from_sends(name: &str, last: Option<&Seen<SendRecord>>, recent: &Totals, now: Timestamp) -> Self {
+    fn from_sends(name: &str, last: Option<&Observed<SendRecord>>, recent: &Totals, now: Timestamp) -> Self {
         let Some(last) = last else { return Self::new(name, Tone::Idle, "Not used yet", String::new()) };
         let when = display::relative(last.seen_at, now);
         let counts = describe_counts(recent);
-        let Some(error) = &last.what.error else {
+        let Some(error) = &last.value.error else {
             // Cancelled sends are in the totals but prove nothing, so the last answer must itself be recent.
             let (tone, label) = if recent.sends == 0 || last.seen_at < now - RECENT {
                 (Tone::Idle, "Idle")
@@ -142,7 +142,7 @@ mod tests {
     fn sends_that_were_all_cancelled_do_not_make_an_old_answer_green() {
         let send = json!({"reason": "first", "provider": "p", "model": "m", "transport": "http", "atMs": 0,
             "outcome": "completed", "marked": 0});
-        let last = Seen { seen_at: Timestamp::UNIX_EPOCH, what: serde_json::from_value(send).unwrap() };
+        let last = Observed { seen_at: Timestamp::UNIX_EPOCH, value: serde_json::from_value(send).unwrap() };
         let recent = Totals { sends: 10, ..Totals::default() };
         let label = |hours| {
             ProviderStatus::from_sends("p", Some(&last), &recent, last.seen_at + SignedDuration::from_hours(hours))

@@ -7,8 +7,8 @@ use axum::extract::{self, Path, Query};
 use ferrodex_core::log::display;
 use ferrodex_core::log::record::{LogRecord, LoggedError, Outcome};
 use ferrodex_core::log::usage::Totals;
-use ferrodex_store::log::{Filter, Logged};
-use ferrodex_store::totals::{Dimension, Selection};
+use ferrodex_store::log::{LogFilter, LogRow};
+use ferrodex_store::totals::{UsageDimension, UsageFilter};
 use jiff::Timestamp;
 use serde::Deserialize;
 
@@ -37,11 +37,11 @@ pub(super) struct RequestListQuery {
 }
 
 impl RequestListQuery {
-    fn filter(&self) -> Filter {
+    fn filter(&self) -> LogFilter {
         let non_empty = |text: &str| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
         let (provider, model) = self.target.split_once('/').unwrap_or((&self.target, ""));
         let key = if self.keyless && self.key.is_empty() { Some(String::new()) } else { non_empty(&self.key) };
-        Filter {
+        LogFilter {
             provider: non_empty(provider),
             model: non_empty(model),
             thread: non_empty(&self.thread),
@@ -49,7 +49,7 @@ impl RequestListQuery {
             failed: self.only == "failed",
             resent: self.only == "resent",
             before: self.before,
-            ..Filter::default()
+            ..LogFilter::default()
         }
     }
 
@@ -73,7 +73,7 @@ impl RequestListQuery {
 #[derive(Template)]
 #[template(path = "request_table.html")]
 pub(super) struct RequestTable {
-    pub(super) rows: Vec<Logged>,
+    pub(super) rows: Vec<LogRow>,
 }
 
 impl askama::filters::HtmlSafe for RequestTable {}
@@ -111,8 +111,8 @@ pub(super) async fn list(extract::State(state): StateExtractor, Query(query): Qu
     let older = rows.get(PAGE_ROWS as usize).map(|next| next.seq + 1);
     rows.truncate(PAGE_ROWS as usize);
 
-    let recent = Selection { since: Some(Timestamp::now() - RECENT_TARGETS_AGE), ..Selection::default() };
-    let used = database.usage(&recent, &[Dimension::Provider, Dimension::Model]).await?;
+    let recent = UsageFilter { since: Some(Timestamp::now() - RECENT_TARGETS_AGE), ..UsageFilter::default() };
+    let used = database.usage(&recent, &[UsageDimension::Provider, UsageDimension::Model]).await?;
     let mut targets: Vec<String> = used.into_iter().flat_map(|group| group.labels).collect();
     targets.push(query.target.clone());
     targets.retain(|target| !target.is_empty());
@@ -129,9 +129,9 @@ pub(super) async fn list(extract::State(state): StateExtractor, Query(query): Qu
 
 pub(super) async fn one(extract::State(state): StateExtractor, Path(seq): Path<i64>) -> PageResult {
     let filter =
-        Filter { after: Some(seq.saturating_sub(1)), before: Some(seq.saturating_add(1)), ..Filter::default() };
+        LogFilter { after: Some(seq.saturating_sub(1)), before: Some(seq.saturating_add(1)), ..LogFilter::default() };
     let found = state.store.database().await?.requests(&filter, 1).await?.pop();
-    let Logged { record, .. } = found.ok_or_else(|| ErrorPage::not_found("request"))?;
+    let LogRow { record, .. } = found.ok_or_else(|| ErrorPage::not_found("request"))?;
     render(&RequestPage { totals: Totals::of(&record), record })
 }
 

@@ -9,9 +9,9 @@ use axum::extract::{self, Query};
 use ferrodex_core::log::display;
 use ferrodex_core::log::usage::Totals;
 use ferrodex_store::ledger::StoredMark;
-use ferrodex_store::log::{Filter, Logged};
+use ferrodex_store::log::{LogFilter, LogRow};
 use ferrodex_store::threads::StoredThread;
-use ferrodex_store::totals::{Dimension, Group, Selection};
+use ferrodex_store::totals::{UsageDimension, UsageFilter, UsageGroup};
 use ferrodex_store::{Database, Error};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -112,8 +112,8 @@ pub(super) async fn one(extract::State(state): StateExtractor, Query(query): Que
     render(&ThreadPage { thread, table, totals, events, requests })
 }
 
-fn requests_of(thread: &StoredThread) -> Filter {
-    Filter { thread: Some(thread.id.clone()), key: Some(thread.key.clone()), ..Filter::default() }
+fn requests_of(thread: &StoredThread) -> LogFilter {
+    LogFilter { thread: Some(thread.id.clone()), key: Some(thread.key.clone()), ..LogFilter::default() }
 }
 
 /// Returns one event for each group of values that an upstream refused together.
@@ -131,7 +131,7 @@ async fn mark_events(thread: &StoredThread, database: &mut Database) -> Result<V
             time: first.recorded_at,
             tone: Tone::Warn,
             thread_name: thread_name(thread),
-            message: format!("{} refused {values}: {}.", first.provider, first.mark.words(now)),
+            message: format!("{} refused {values}: {}.", first.provider, first.mark.description(now)),
             seq: None,
         });
     }
@@ -140,9 +140,9 @@ async fn mark_events(thread: &StoredThread, database: &mut Database) -> Result<V
 
 /// Returns one event for each recent send that left out something which the upstream had rejected.
 async fn repair_events(thread: &StoredThread, database: &mut Database) -> Result<Vec<CustodyEvent>, Error> {
-    let resent = Filter { resent: true, ..requests_of(thread) };
+    let resent = LogFilter { resent: true, ..requests_of(thread) };
     let mut events = Vec::new();
-    for Logged { seq, record } in database.requests(&resent, MAX_EVENTS).await? {
+    for LogRow { seq, record } in database.requests(&resent, MAX_EVENTS).await? {
         for send in record.sends.iter().filter(|send| send.reason.is_repair()) {
             let (tone, outcome) = match send.error {
                 None => (Tone::Good, "it went through"),
@@ -152,7 +152,7 @@ async fn repair_events(thread: &StoredThread, database: &mut Database) -> Result
                 time: record.started_at + Duration::from_millis(send.at_ms),
                 tone,
                 thread_name: thread_name(thread),
-                message: format!("{}, and {outcome}.", send.reason.words()),
+                message: format!("{}, and {outcome}.", send.reason.description()),
                 seq: Some(seq),
             });
         }
@@ -162,7 +162,7 @@ async fn repair_events(thread: &StoredThread, database: &mut Database) -> Result
 
 /// Returns an event if something was dropped or changed in the thread's latest turn.
 async fn latest_loss_event(thread: &StoredThread, database: &mut Database) -> Result<Option<CustodyEvent>, Error> {
-    let Some(Logged { seq, record }) = database.requests(&requests_of(thread), 1).await?.pop() else { return Ok(None) };
+    let Some(LogRow { seq, record }) = database.requests(&requests_of(thread), 1).await?.pop() else { return Ok(None) };
     if record.losses.is_empty() {
         return Ok(None);
     }
@@ -170,7 +170,7 @@ async fn latest_loss_event(thread: &StoredThread, database: &mut Database) -> Re
         time: record.started_at,
         tone: Tone::Idle,
         thread_name: thread_name(thread),
-        message: format!("In the latest turn, for {}: {}.", record.target(), record.loss_words().join("; ")),
+        message: format!("In the latest turn, for {}: {}.", record.target(), record.loss_descriptions().join("; ")),
         seq: Some(seq),
     }))
 }
@@ -180,8 +180,9 @@ impl ThreadTable {
     /// and the families then are too.
     async fn load(threads: &[StoredThread], database: &mut Database) -> Result<Self, Error> {
         let ids = threads.iter().map(|thread| thread.id.clone()).collect();
-        let selection = Selection { threads: Some(ids), ..Selection::default() };
-        let mut usage = database.usage(&selection, &[Dimension::Key, Dimension::Thread, Dimension::Model]).await?;
+        let selection = UsageFilter { threads: Some(ids), ..UsageFilter::default() };
+        let mut usage =
+            database.usage(&selection, &[UsageDimension::Key, UsageDimension::Thread, UsageDimension::Model]).await?;
         usage.sort_by_key(|group| group.first_at);
 
         let mut families = Vec::new();
@@ -222,7 +223,7 @@ fn root_of<'a>(thread: &'a StoredThread, threads: &'a [StoredThread]) -> &'a Sto
 
 impl ThreadRow {
     /// `usage` is grouped by client key, thread and model, and sorted by the time of first use.
-    fn new(thread: &StoredThread, depth: usize, usage: &[Group]) -> Self {
+    fn new(thread: &StoredThread, depth: usize, usage: &[UsageGroup]) -> Self {
         let mut models = Vec::new();
         let mut totals = Totals::default();
         for group in usage {

@@ -1,11 +1,11 @@
 //! Tests that the threads of different client keys stay apart, both when they are written and when they are migrated.
 
-use ferrodex_core::custody::ledger::Scope;
+use ferrodex_core::custody::ledger::MarkScope;
 use serde_json::json;
 use sqlx::{Connection, Executor};
 
 use super::*;
-use crate::Location;
+use crate::DatabaseLocation;
 use crate::db::migrations;
 use crate::testing::*;
 
@@ -55,7 +55,7 @@ async fn a_mark_belongs_to_the_thread_of_the_key_that_made_it(home: TestHome) {
     let thread = find(&mut database, "t", "a").await;
     let store = home.store().await;
     for store in [store.for_client_key("a"), store.for_client_key("b"), store] {
-        store.record(facts([(0, refused(Scope::Everywhere, 0))])).await;
+        store.record(facts([(0, refused(MarkScope::Everywhere, 0))])).await;
     }
     assert_eq!(database.marks_of_thread(&thread).await.unwrap().len(), 1);
 
@@ -70,8 +70,8 @@ async fn a_mark_belongs_to_the_thread_of_the_key_that_made_it(home: TestHome) {
 async fn create_version_4(home: &TestHome, sql: &str) {
     crate::db::install_drivers();
     let mut connection = match &home.settings.location {
-        Location::File(file) => crate::db::sqlite::connect(file).await.unwrap(),
-        Location::Postgres(url) => crate::db::postgres::connect(url).await.unwrap(),
+        DatabaseLocation::File(file) => crate::db::sqlite::connect(file).await.unwrap(),
+        DatabaseLocation::Postgres(url) => crate::db::postgres::connect(url).await.unwrap(),
     };
     let schema = migrations::script(&home.settings.location, 0, 4);
     connection.execute(AssertSqlSafe(format!("{schema}; {sql}"))).await.unwrap();
@@ -133,5 +133,5 @@ async fn migration_5_keeps_every_thread_and_splits_shared_ids(home: TestHome) {
         let thread = find(&mut database, id, key).await;
         assert_eq!(database.marks_of_thread(&thread).await.unwrap().len(), marks, "{id} of {key}");
     }
-    assert_eq!(database.refusals(None).await.unwrap().len(), 2);
+    assert_eq!(database.marks(None).await.unwrap().len(), 2);
 }

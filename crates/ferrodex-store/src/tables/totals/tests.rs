@@ -1,7 +1,7 @@
 //! Tests of the tables that summarise the log: totals, threads and latest.
 
 use ferrodex_core::log::record::SendRecord;
-use ferrodex_core::log::usage::{Plan, Window};
+use ferrodex_core::log::usage::{ChatGptPlan, PlanWindow};
 use ferrodex_wire::model::event::Usage;
 
 use sqlx::Connection;
@@ -9,7 +9,7 @@ use sqlx::sqlite::SqliteConnectOptions;
 
 use super::*;
 use crate::db::migrations::MIGRATIONS;
-use crate::tables::log::Filter;
+use crate::tables::log::LogFilter;
 use crate::testing::*;
 
 on_both_databases!(
@@ -26,7 +26,7 @@ fn priced(thread: &str, cost: Option<f64>) -> LogRecord {
 }
 
 /// Returns the usage grouped by one dimension, as pairs of a label and its totals.
-async fn usage_by(database: &mut Database, selection: Selection, by: Dimension) -> Vec<(String, Totals)> {
+async fn usage_by(database: &mut Database, selection: UsageFilter, by: UsageDimension) -> Vec<(String, Totals)> {
     let groups = database.usage(&selection, &[by]).await.unwrap();
     groups.into_iter().map(|group| (group.labels.concat(), group.totals)).collect()
 }
@@ -35,16 +35,16 @@ async fn totals_add_up_across_batches_and_outlive_the_log(home: TestHome) {
     let mut database = home.database().await;
     database.append(&[priced("a", Some(0.25)), priced("b", None)], 1).await.unwrap();
     database.append(&[priced("a", Some(0.5))], 1).await.unwrap();
-    assert_eq!(database.requests(&Filter::default(), 10).await.unwrap().len(), 1);
+    assert_eq!(database.requests(&LogFilter::default(), 10).await.unwrap().len(), 1);
 
     let tokens = Totals { input: 300, cached: 120, cache_write: 15, output: 30, reasoning: 9, ..Totals::default() };
     let sum = Totals { requests: 3, sends: 3, answered: 3, first_output_ms: 900, ..tokens };
     let sum = Totals { dollars: 0.75, priced: 2, unpriced: 1, ..sum };
-    assert_eq!(usage_by(&mut database, Selection::default(), Dimension::Model).await, [("p/m".into(), sum)]);
-    let threads = usage_by(&mut database, Selection::default(), Dimension::Thread).await;
+    assert_eq!(usage_by(&mut database, UsageFilter::default(), UsageDimension::Model).await, [("p/m".into(), sum)]);
+    let threads = usage_by(&mut database, UsageFilter::default(), UsageDimension::Thread).await;
     assert_eq!(threads.iter().map(|(_, totals)| totals.cost()).collect::<Vec<_>>(), [Some(0.75), None]);
-    let only_b = Selection { threads: Some(vec!["b".into()]), ..Selection::default() };
-    assert_eq!(usage_by(&mut database, only_b, Dimension::Provider).await, [("p".into(), threads[1].1)]);
+    let only_b = UsageFilter { threads: Some(vec!["b".into()]), ..UsageFilter::default() };
+    assert_eq!(usage_by(&mut database, only_b, UsageDimension::Provider).await, [("p".into(), threads[1].1)]);
 }
 
 async fn a_failed_send_counts_against_its_own_provider(home: TestHome) {
@@ -59,11 +59,11 @@ async fn a_failed_send_counts_against_its_own_provider(home: TestHome) {
     request.sends.insert(0, failed.clone());
     database.append(&[request], 10).await.unwrap();
 
-    let keys = usage_by(&mut database, Selection::default(), Dimension::ProviderKey).await;
+    let keys = usage_by(&mut database, UsageFilter::default(), UsageDimension::ProviderKey).await;
     let counts: Vec<_> =
         keys.iter().map(|(key, totals)| (key.as_str(), totals.requests, totals.failed_sends)).collect();
     assert_eq!(counts, [("first/k1", 0, 1), ("p", 1, 0)]);
-    assert_eq!(database.last_sends().await.unwrap()[1].what, failed);
+    assert_eq!(database.last_sends().await.unwrap()[1].value, failed);
 }
 
 async fn pruning_a_thread_keeps_its_usage_in_the_daily_totals(home: TestHome) {
@@ -75,11 +75,11 @@ async fn pruning_a_thread_keeps_its_usage_in_the_daily_totals(home: TestHome) {
         .unwrap();
     database.prune_threads(180 * DAY, now).await.unwrap();
 
-    assert_eq!(usage_by(&mut database, Selection::default(), Dimension::Thread).await.len(), 1);
+    assert_eq!(usage_by(&mut database, UsageFilter::default(), UsageDimension::Thread).await.len(), 1);
     assert_eq!(database.recent_threads(10).await.unwrap().len(), 1);
-    assert_eq!(usage_by(&mut database, Selection::default(), Dimension::Day).await.len(), 2);
-    let recent = Selection { since: Some(now), ..Selection::default() };
-    assert_eq!(usage_by(&mut database, recent, Dimension::Day).await.len(), 1);
+    assert_eq!(usage_by(&mut database, UsageFilter::default(), UsageDimension::Day).await.len(), 2);
+    let recent = UsageFilter { since: Some(now), ..UsageFilter::default() };
+    assert_eq!(usage_by(&mut database, recent, UsageDimension::Day).await.len(), 1);
 }
 
 async fn a_family_is_found_from_any_of_its_threads_even_in_a_cycle(home: TestHome) {
@@ -98,12 +98,12 @@ async fn a_family_is_found_from_any_of_its_threads_even_in_a_cycle(home: TestHom
 async fn a_slow_request_does_not_bring_back_an_older_plan_window(home: TestHome) {
     let mut database = home.database().await;
     for (age, used_percent) in [(Some(0), 40.0), (Some(1), 10.0), (None, 0.0)] {
-        let windows = age.iter().map(|_| Window { minutes: 300, used_percent, resets_at: None }).collect();
+        let windows = age.iter().map(|_| PlanWindow { minutes: 300, used_percent, resets_at: None }).collect();
         let started_at = Timestamp::now() - age.unwrap_or(0) * DAY;
-        let plan = Some(Plan { account: "a".into(), windows });
+        let plan = Some(ChatGptPlan { account: "a".into(), windows });
         database.append(&[LogRecord { started_at, plan, ..record("r") }], 10).await.unwrap();
     }
-    assert_eq!(database.plans().await.unwrap()[0].what.windows[0].used_percent, 40.0);
+    assert_eq!(database.plans().await.unwrap()[0].value.windows[0].used_percent, 40.0);
 }
 
 #[tokio::test]
@@ -127,8 +127,8 @@ async fn totals_from_before_client_keys_survive_the_migration() {
     old.close().await.unwrap();
 
     let sum = Totals { dollars: 1.5, requests: 2, sends: 2, input: 9, priced: 2, ..Totals::default() };
-    for (by, label) in [(Dimension::Model, "p/m"), (Dimension::Thread, "t"), (Dimension::Key, "")] {
-        assert_eq!(usage_by(&mut home.database().await, Selection::default(), by).await, [(label.into(), sum)]);
+    for (by, label) in [(UsageDimension::Model, "p/m"), (UsageDimension::Thread, "t"), (UsageDimension::Key, "")] {
+        assert_eq!(usage_by(&mut home.database().await, UsageFilter::default(), by).await, [(label.into(), sum)]);
     }
 }
 

@@ -24,7 +24,7 @@ pub struct ItemPosition {
 
 /// How a piece of the request relates to the bytes that the client sent.
 #[derive(Debug, Clone, Default)]
-pub enum Source {
+pub enum ItemSource {
     /// The piece is unchanged, so these bytes can be forwarded as they are.
     Intact(Raw),
     /// The piece was changed. The original is kept for the fields that the neutral model does not have.
@@ -39,7 +39,7 @@ pub enum Source {
 pub struct Item {
     pub id: Option<Text>,
     pub kind: ItemKind,
-    pub source: Source,
+    pub source: ItemSource,
     /// The index in the request's history of this item, or of the item that this one replaces.
     pub position: usize,
     /// The source has `internal_chat_message_metadata_passthrough`, which only the ChatGPT backend accepts.
@@ -49,7 +49,7 @@ pub struct Item {
 impl Item {
     /// Creates an item that has no source bytes.
     pub fn made(kind: ItemKind, position: usize) -> Self {
-        Self { id: None, kind, source: Source::Made, position, has_passthrough: false }
+        Self { id: None, kind, source: ItemSource::Made, position, has_passthrough: false }
     }
 
     /// Creates a message from ferrodex. It has the user's role, because every protocol accepts that anywhere.
@@ -60,21 +60,21 @@ impl Item {
     /// Marks the item as edited, and gives access to its content. A change that is made without this does not reach a
     /// spliced body, which would use the source bytes.
     pub fn edit(&mut self) -> &mut ItemKind {
-        if let Source::Intact(raw) = &self.source {
-            self.source = Source::Edited(raw.clone());
+        if let ItemSource::Intact(raw) = &self.source {
+            self.source = ItemSource::Edited(raw.clone());
         }
         &mut self.kind
     }
 
     pub fn is_intact(&self) -> bool {
-        matches!(self.source, Source::Intact(_))
+        matches!(self.source, ItemSource::Intact(_))
     }
 
     /// The number of bytes that the client sent for this item.
     pub fn size(&self) -> usize {
         match &self.source {
-            Source::Intact(raw) | Source::Edited(raw) => raw.as_bytes().len(),
-            Source::Made => 0,
+            ItemSource::Intact(raw) | ItemSource::Edited(raw) => raw.as_bytes().len(),
+            ItemSource::Made => 0,
         }
     }
 
@@ -115,7 +115,7 @@ pub enum ItemKind {
 
 impl ItemKind {
     /// Whether this is a message or a call from the model, which is what must follow the model's reasoning.
-    pub fn is_models(&self) -> bool {
+    pub fn is_model_output(&self) -> bool {
         matches!(self, Self::Call(_) | Self::Message { role: Role::Assistant, .. })
     }
 
@@ -183,9 +183,9 @@ pub struct Reasoning {
     /// The opaque value that the client holds with it: `encrypted_content`, or a thinking signature.
     pub blob: Option<Text>,
     /// The item has `status`, or text in `content`. Servers write those fields, but OpenAI refuses them as input.
-    pub has_output_members: bool,
+    pub has_output_only_fields: bool,
     /// Custody sets this when the reasoning is going back to the endpoint that wrote it.
-    pub seal: Option<ReasoningSignature>,
+    pub signature: Option<ReasoningSignature>,
 }
 
 /// A call of a tool, in the form that the client knows.

@@ -6,7 +6,7 @@ use crate::json::{Joined, Json, Text, ToJson, Writer};
 #[derive(Debug, Clone)]
 pub struct Media {
     pub kind: MediaKind,
-    pub location: Location,
+    pub location: MediaLocation,
     /// An image's `detail`, or a document's file name.
     pub label: Option<Text>,
 }
@@ -19,7 +19,7 @@ pub enum MediaKind {
 
 /// Where the bytes of an image or a document are.
 #[derive(Debug, Clone)]
-pub enum Location {
+pub enum MediaLocation {
     Inline {
         media_type: Text,
         base64: Text,
@@ -29,7 +29,7 @@ pub enum Location {
     Invalid,
 }
 
-impl Location {
+impl MediaLocation {
     /// Reads media whose type and base64 data are in separate fields.
     pub(crate) fn inline(media_type: Json<'_>, base64: Json<'_>) -> Self {
         // Some writers escape every slash, and some break base64 into lines.
@@ -60,7 +60,7 @@ impl Location {
 }
 
 /// Writes the location as a URL.
-impl ToJson for Location {
+impl ToJson for MediaLocation {
     fn write(&self, writer: &mut Writer) {
         match self {
             Self::Inline { media_type, base64 } => {

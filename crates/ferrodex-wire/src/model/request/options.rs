@@ -7,7 +7,7 @@ use crate::json::{Json, Raw, Text};
 
 /// The client's settings. `None` means that the client left a setting out.
 #[derive(Debug, Clone, Default)]
-pub struct Options {
+pub struct RequestOptions {
     pub tool_choice: ToolChoice<ToolName>,
     pub parallel_tool_calls: Option<bool>,
     /// The reasoning effort, normally one of `none minimal low medium high xhigh max ultra`.
@@ -16,7 +16,7 @@ pub struct Options {
     pub temperature: Option<f64>,
     pub top_p: Option<f64>,
     pub stop: Vec<Text>,
-    pub format: Option<Format>,
+    pub format: Option<OutputFormat>,
     pub cache_key: Option<Text>,
     /// The remaining fields of a Chat request, such as `seed`. They are sent only to a Chat upstream.
     pub chat_fields: Map<String, Value>,
@@ -34,12 +34,12 @@ pub enum ToolChoice<Name> {
 
 /// The structured output that the client asks for.
 #[derive(Debug, Clone)]
-pub enum Format {
+pub enum OutputFormat {
     AnyJson,
     Schema { name: Option<Text>, schema: Raw, strict: Option<bool> },
 }
 
-impl Format {
+impl OutputFormat {
     /// Reads a format in OpenAI's protocols. `format` has the type, and `details` has the schema.
     pub(crate) fn read(format: Json<'_>, details: Json<'_>) -> Option<Self> {
         match &*format.get("type").str()? {

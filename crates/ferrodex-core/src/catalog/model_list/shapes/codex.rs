@@ -92,7 +92,7 @@ fn apply_config_to_native_model(config: &ResolvedConfig, model: &mut Map<String,
 /// Describes a routed model or a combo, with every field that Codex requires.
 fn routed_model(entry: &CatalogEntry, priority: usize, multi_agent_version: &str) -> Value {
     let levels = entry.efforts.iter().map(|effort| json!({"effort": effort, "description": describe_effort(effort)}));
-    let targets: Vec<_> = entry.members.iter().map(|(provider, model)| format!("{model} at {provider}")).collect();
+    let targets: Vec<_> = entry.targets.iter().map(|(provider, model)| format!("{model} at {provider}")).collect();
     let mut model = json!({
         "slug": entry.id,
         "display_name": entry.display_name,

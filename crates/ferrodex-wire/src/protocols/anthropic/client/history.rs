@@ -2,8 +2,8 @@
 
 use crate::json::{Json, Raw, Text};
 use crate::model::request::{
-    Call, Content, Envelope, Item, ItemKind, Location, Media, MediaKind, Output, Part, Reasoning, RequestError, Role,
-    Source, Tool, ToolKind, ToolName,
+    Call, Content, Envelope, Item, ItemKind, ItemSource, Media, MediaKind, MediaLocation, Output, Part, Reasoning,
+    RequestError, Role, Tool, ToolKind, ToolName,
 };
 use crate::protocols::anthropic::is_tool_reference;
 
@@ -27,7 +27,7 @@ pub(super) fn read_history(messages: Json<'_>, tools: &[Tool]) -> Result<(Vec<It
         }
         let start = items.len();
         let mut add = |kind, source: Raw| {
-            items.push(Item { source: Source::Intact(source), ..Item::made(kind, items.len()) });
+            items.push(Item { source: ItemSource::Intact(source), ..Item::made(kind, items.len()) });
         };
         let mut parts: Vec<Part> = content.text().map(|text| Part::text(text, 0)).into_iter().collect();
         for block in content.elements() {
@@ -90,8 +90,10 @@ fn read_part(block: Json<'_>, position: usize) -> Part {
     let kind = if type_name == "image" { MediaKind::Image } else { MediaKind::Document };
     let media = |location| Content::Media(Media { kind, location, label: block.get("title").text() });
     let content = match (&*type_name, &*source.get("type").str().unwrap_or_default()) {
-        ("image" | "document", "base64") => media(Location::inline(source.get("media_type"), source.get("data"))),
-        ("image" | "document", "url") => media(source.get("url").text().map_or(Location::Invalid, Location::from_url)),
+        ("image" | "document", "base64") => media(MediaLocation::inline(source.get("media_type"), source.get("data"))),
+        ("image" | "document", "url") => {
+            media(source.get("url").text().map_or(MediaLocation::Invalid, MediaLocation::from_url))
+        }
         _ => match readable_text(block) {
             Some(text) => Content::Text(text),
             None => Content::Other(type_name.chars().take(64).collect()),

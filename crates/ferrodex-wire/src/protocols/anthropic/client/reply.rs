@@ -107,7 +107,7 @@ impl ReplyWriter for AnthropicReplyWriter {
     /// The block has an empty signature, because the client must never hold a signature that Anthropic did not issue.
     /// Its text is sent even if the client asked to omit it: the model may need the text back, and the store keeps
     /// none.
-    fn thought(&mut self, delta: &Text, outbox: &mut Outbox) {
+    fn reasoning(&mut self, delta: &Text, outbox: &mut Outbox) {
         self.open_block("thinking", outbox, |writer| {
             writer.field("thinking", "");
             writer.field("signature", "");

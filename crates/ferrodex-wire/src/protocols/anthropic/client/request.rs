@@ -5,7 +5,9 @@ use http::HeaderMap;
 use super::history::read_history;
 use crate::ClientProtocol;
 use crate::json::{Json, Text};
-use crate::model::request::{Format, Options, Request, RequestError, Tool, ToolChoice, ToolKind, ToolName};
+use crate::model::request::{
+    OutputFormat, Request, RequestError, RequestOptions, Tool, ToolChoice, ToolKind, ToolName,
+};
 use crate::protocols::anthropic::HEADERS;
 use crate::protocols::encoding::thinking_budget;
 use crate::schema::Schema;
@@ -39,7 +41,7 @@ pub fn read_request(body: Json<'_>, headers: &HeaderMap) -> Result<Request, Requ
         items,
         envelopes,
         tools: Some(tools),
-        options: Options { cache_key: header("x-claude-code-session-id"), ..read_options(body) },
+        options: RequestOptions { cache_key: header("x-claude-code-session-id"), ..read_options(body) },
         metadata: HEADERS.into_iter().filter_map(|name| Some((name.into(), header(name)?))).collect(),
         ..request
     })
@@ -69,10 +71,10 @@ fn read_tools(list: Json<'_>) -> Result<Vec<Tool>, RequestError> {
     Ok(tools)
 }
 
-fn read_options(body: Json<'_>) -> Options {
+fn read_options(body: Json<'_>) -> RequestOptions {
     let choice = body.get("tool_choice");
     let format = body.get("output_config").get("format").or(body.get("output_format"));
-    Options {
+    RequestOptions {
         tool_choice: match (&*choice.get("type").str().unwrap_or_default(), choice.get("name").text()) {
             ("none", _) => ToolChoice::None,
             ("any", _) => ToolChoice::Required,
@@ -85,8 +87,8 @@ fn read_options(body: Json<'_>) -> Options {
         temperature: body.get("temperature").f64(),
         top_p: body.get("top_p").f64(),
         stop: body.get("stop_sequences").elements().filter_map(Json::text).collect(),
-        format: format.get("schema").portable().map(|schema| Format::Schema { name: None, schema, strict: None }),
-        ..Options::default()
+        format: format.get("schema").portable().map(|schema| OutputFormat::Schema { name: None, schema, strict: None }),
+        ..RequestOptions::default()
     }
 }
 

@@ -1,7 +1,7 @@
 //! Writes the items of a spliced request as content blocks again.
 
 use crate::json::{Raw, Writer};
-use crate::model::request::{Content, Item, ItemKind, Part, Source};
+use crate::model::request::{Content, Item, ItemKind, ItemSource, Part};
 use crate::protocols::anthropic::is_tool_reference;
 
 /// Writes the blocks of an item. An edited item keeps every field that the neutral model does not have.
@@ -13,12 +13,12 @@ pub(super) fn write_blocks(item: &Item, writer: &mut Writer) {
             }
             return;
         }
-        (Source::Intact(raw), _) => {
+        (ItemSource::Intact(raw), _) => {
             writer.value(raw);
             return;
         }
-        (Source::Edited(raw), _) => raw.reopen(),
-        (Source::Made, _) => Raw::of(&()).reopen(),
+        (ItemSource::Edited(raw), _) => raw.reopen(),
+        (ItemSource::Made, _) => Raw::of(&()).reopen(),
     };
     let original = original.root();
     writer.object(|writer| match &item.kind {

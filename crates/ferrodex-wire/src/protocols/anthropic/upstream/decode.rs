@@ -73,10 +73,10 @@ impl AnthropicReader {
     fn start_block(&mut self, block: Json<'_>, index: Option<u64>, events: &mut Vec<Event>) -> Result<(), Failure> {
         self.end_thinking(events);
         match &*block.get("type").str().unwrap_or_default() {
-            "text" => emit(Event::Text, self.pieces.pass(block.get("text")), events),
+            "text" => emit(Event::Text, self.pieces.pass_through(block.get("text")), events),
             "thinking" => {
                 self.thinking = Some(block.get("signature").string().unwrap_or_default());
-                emit(Event::Reasoning, self.pieces.pass(block.get("thinking")), events);
+                emit(Event::Reasoning, self.pieces.pass_through(block.get("thinking")), events);
             }
             "redacted_thinking" => {
                 let signature = non_empty_string(block.get("data"))
@@ -100,10 +100,10 @@ impl AnthropicReader {
 
     fn read_delta(&mut self, delta: Json<'_>, index: Option<u64>, events: &mut Vec<Event>) {
         match &*delta.get("type").str().unwrap_or_default() {
-            "text_delta" => emit(Event::Text, self.pieces.pass(delta.get("text")), events),
+            "text_delta" => emit(Event::Text, self.pieces.pass_through(delta.get("text")), events),
             "thinking_delta" => {
                 self.thinking.get_or_insert_default();
-                emit(Event::Reasoning, self.pieces.pass(delta.get("thinking")), events);
+                emit(Event::Reasoning, self.pieces.pass_through(delta.get("thinking")), events);
             }
             "signature_delta" => {
                 self.thinking.get_or_insert_default().push_str(&delta.get("signature").str().unwrap_or_default());

@@ -7,7 +7,7 @@ use super::model::{ModelCapabilities, Thinking};
 use crate::EncodedRequest;
 use crate::json::{Raw, Text, Writer};
 use crate::model::conversation::{Block, Conversation, ConversationEntry, Function};
-use crate::model::request::{Format, ToolChoice};
+use crate::model::request::{OutputFormat, ToolChoice};
 use crate::profile::{BodyWriter, Profile};
 use crate::protocols::encoding;
 use crate::protocols::encoding::{EncodeReport, ToolSelection};
@@ -102,7 +102,7 @@ fn resumes_without_thinking(entries: &[ConversationEntry]) -> bool {
         ConversationEntry::User(_) => None,
     });
     let has_thinking =
-        |block: &Block| matches!(block, Block::Reasoning { seal: signature, .. } if messages::is_thinking(signature));
+        |block: &Block| matches!(block, Block::Reasoning { signature, .. } if messages::is_thinking(signature));
     matches!(entries.last(), Some(ConversationEntry::Model { .. }))
         && !open_loop.flatten().any(|block| has_thinking(&block.value))
 }
@@ -137,7 +137,7 @@ fn write_output_config(effort: Option<&str>, schema: Option<&Raw>, writer: &mut 
 
 /// Returns the format's schema if Anthropic can enforce it. Every object must forbid additional properties, and there
 /// must be no bounds, `oneOf` or `$ref`.
-fn enforceable_schema<'a>(format: &'a Format, model: &ModelCapabilities<'_>, quirks: &Quirks) -> Option<&'a Raw> {
+fn enforceable_schema<'a>(format: &'a OutputFormat, model: &ModelCapabilities<'_>, quirks: &Quirks) -> Option<&'a Raw> {
     const REFUSED: [&str; 11] = [
         "minimum",
         "maximum",
@@ -151,7 +151,7 @@ fn enforceable_schema<'a>(format: &'a Format, model: &ModelCapabilities<'_>, qui
         "oneOf",
         "$ref",
     ];
-    let Format::Schema { schema, .. } = format else { return None };
+    let OutputFormat::Schema { schema, .. } = format else { return None };
     let mut is_enforceable = model.is_at_least(4, 5) && !quirks.no_json_schema;
     visit_schemas(&mut serde_json::from_slice(schema.as_bytes()).ok()?, &mut |schema| {
         let is_object = schema.contains_key("properties") || schema.get("type").is_some_and(|kind| kind == "object");

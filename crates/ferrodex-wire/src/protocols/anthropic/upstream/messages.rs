@@ -3,7 +3,7 @@
 use super::model::ModelCapabilities;
 use crate::json::Writer;
 use crate::model::conversation::{Block, ConversationEntry, Positioned, ToolResult, UserContent};
-use crate::model::request::{Location, Media, MediaKind};
+use crate::model::request::{Media, MediaKind, MediaLocation};
 use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::CacheRetention;
 use crate::protocols::encoding;
@@ -156,11 +156,11 @@ impl AnthropicHistoryWriter<'_> {
                 self.images_to_skip -= 1;
                 false
             }
-            (MediaKind::Image, Location::Inline { media_type, base64 }) => {
+            (MediaKind::Image, MediaLocation::Inline { media_type, base64 }) => {
                 IMAGE_TYPES.iter().any(|accepted| media_type == accepted) && base64.escaped().len() <= MAX_IMAGE_BASE64
             }
-            (MediaKind::Document, Location::Inline { media_type, .. }) => *media_type == "application/pdf",
-            (_, location) => matches!(location, Location::Remote(_)),
+            (MediaKind::Document, MediaLocation::Inline { media_type, .. }) => *media_type == "application/pdf",
+            (_, location) => matches!(location, MediaLocation::Remote(_)),
         }
     }
 
@@ -180,7 +180,7 @@ fn write_media(media: &Media, writer: &mut Writer) {
     let is_document = media.kind == MediaKind::Document;
     writer.field("type", if is_document { "document" } else { "image" });
     writer.key("source").object(|writer| match &media.location {
-        Location::Inline { media_type, base64 } => {
+        MediaLocation::Inline { media_type, base64 } => {
             writer.field("type", "base64");
             writer.field("media_type", media_type);
             writer.field("data", base64);
@@ -195,11 +195,11 @@ fn write_media(media: &Media, writer: &mut Writer) {
 
 fn write_block(block: &Block, writer: &mut Writer) {
     match block {
-        Block::Reasoning { seal: signature, .. } if signature.form == ReasoningFormat::RedactedThinking => {
+        Block::Reasoning { signature, .. } if signature.form == ReasoningFormat::RedactedThinking => {
             writer.field("type", "redacted_thinking");
             writer.optional("data", &signature.value);
         }
-        Block::Reasoning { text, seal: signature } => {
+        Block::Reasoning { text, signature } => {
             writer.field("type", "thinking");
             writer.field("thinking", text);
             writer.field("signature", signature.value.as_deref().unwrap_or_default());

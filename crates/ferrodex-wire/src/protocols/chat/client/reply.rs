@@ -110,7 +110,7 @@ fn write_usage(usage: &Usage, writer: &mut Writer) {
 
 impl ReplyWriter for ChatReplyWriter {
     /// OpenAI's protocol has no field for reasoning, so this uses `reasoning_content`, which most clients read.
-    fn thought(&mut self, delta: &Text, outbox: &mut Outbox) {
+    fn reasoning(&mut self, delta: &Text, outbox: &mut Outbox) {
         match outbox.format() {
             ReplyFormat::Json => self.reasoning.push_text(delta),
             ReplyFormat::Sse | ReplyFormat::Socket => {

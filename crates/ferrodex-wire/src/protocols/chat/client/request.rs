@@ -3,8 +3,8 @@
 use crate::ClientProtocol;
 use crate::json::{Json, Text};
 use crate::model::request::{
-    Call, Content, Format, Item, ItemKind, Location, Media, MediaKind, Options, Output, Part, Reasoning, Request,
-    RequestError, Role, Tool, ToolChoice, ToolKind, ToolName,
+    Call, Content, Item, ItemKind, Media, MediaKind, MediaLocation, Output, OutputFormat, Part, Reasoning, Request,
+    RequestError, RequestOptions, Role, Tool, ToolChoice, ToolKind, ToolName,
 };
 use crate::schema::Schema;
 
@@ -118,7 +118,7 @@ fn read_parts(content: Json<'_>) -> Vec<Part> {
 
 fn read_content(part: Json<'_>) -> Content {
     let media = |kind, url: Json<'_>, label: Json<'_>| {
-        let location = url.text().map_or(Location::Invalid, Location::from_url);
+        let location = url.text().map_or(MediaLocation::Invalid, MediaLocation::from_url);
         Content::Media(Media { kind, location, label: label.text() })
     };
     let image = part.get("image_url");
@@ -145,7 +145,7 @@ fn read_tool((index, declared): (usize, Json<'_>)) -> Result<Tool, RequestError>
     })
 }
 
-fn read_options(body: Json<'_>) -> Options {
+fn read_options(body: Json<'_>) -> RequestOptions {
     let choice = body.get("tool_choice");
     let stop = body.get("stop");
     let format = body.get("response_format");
@@ -159,7 +159,7 @@ fn read_options(body: Json<'_>) -> Options {
             chat_fields.insert(key, value);
         }
     }
-    Options {
+    RequestOptions {
         tool_choice: match choice.get("allowed_tools").get("mode").or(choice).str().as_deref() {
             Some("none") => ToolChoice::None,
             Some("required") => ToolChoice::Required,
@@ -176,7 +176,7 @@ fn read_options(body: Json<'_>) -> Options {
         temperature: body.get("temperature").f64(),
         top_p: body.get("top_p").f64(),
         stop: stop.elements().chain([stop]).filter_map(Json::text).collect::<Vec<Text>>(),
-        format: Format::read(format, format.get("json_schema")),
+        format: OutputFormat::read(format, format.get("json_schema")),
         cache_key: body.get("prompt_cache_key").text(),
         chat_fields,
     }

@@ -117,7 +117,7 @@ impl ChatReader {
         {
             let piece = message.get(key);
             if piece.is_string() && self.reasoning_format.is_none_or(|chosen| chosen == form) {
-                let text = self.reasoning.pass(piece);
+                let text = self.reasoning.pass_through(piece);
                 self.push_reasoning(form, text, events);
             }
         }
@@ -125,7 +125,7 @@ impl ChatReader {
         self.push_answer(content, events);
         for part in content.elements() {
             for chunk in part.get("thinking").elements() {
-                let text = self.reasoning.pass(chunk.get("text"));
+                let text = self.reasoning.pass_through(chunk.get("text"));
                 self.push_reasoning(ReasoningFormat::ThinkingChunk, text, events);
             }
             self.push_answer(part.get("text"), events);
@@ -147,7 +147,7 @@ impl ChatReader {
     }
 
     fn push_answer(&mut self, piece: Json<'_>, events: &mut Vec<Event>) {
-        let text = self.content.pass(piece);
+        let text = self.content.pass_through(piece);
         if text.is_empty() {
             return;
         }

@@ -98,7 +98,7 @@ impl DetailsCollector {
 
     /// Returns the text of a piece, without the earlier text if the server repeated it.
     fn new_text(&mut self, value: Json<'_>) -> Text {
-        let text = self.pieces.pass(value);
+        let text = self.pieces.pass_through(value);
         if text.is_empty() {
             return text;
         }

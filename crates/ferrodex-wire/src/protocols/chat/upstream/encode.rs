@@ -8,7 +8,7 @@ use super::messages;
 use crate::EncodedRequest;
 use crate::json::Writer;
 use crate::model::conversation::Conversation;
-use crate::model::request::{Format, ToolChoice};
+use crate::model::request::{OutputFormat, ToolChoice};
 use crate::profile::{BodyWriter, Profile};
 use crate::protocols::encoding;
 use crate::protocols::encoding::{COMMON_EFFORTS, EncodeReport, ToolSelection};
@@ -20,7 +20,7 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
     let mut report = EncodeReport::default();
     let selection = ToolSelection::new(conversation, profile, &mut report);
     let unenforced =
-        options.format.as_ref().filter(|format| quirks.no_json_schema && matches!(format, Format::Schema { .. }));
+        options.format.as_ref().filter(|format| quirks.no_json_schema && matches!(format, OutputFormat::Schema { .. }));
     let system = encoding::system_prompt(conversation, unenforced, &mut report);
     let body = with_client_fields(profile, &options.chat_fields).body(|body| {
         body.field("model", &profile.model);
@@ -46,7 +46,7 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
         }
         if let Some(format) = &options.format {
             // If the schema is only in the prompt, the server can still be made to write JSON.
-            let format = if unenforced.is_some() { &Format::AnyJson } else { format };
+            let format = if unenforced.is_some() { &OutputFormat::AnyJson } else { format };
             body.field_with("response_format", |writer| write_response_format(format, writer));
         }
         if quirks.cache_key {
@@ -104,10 +104,10 @@ fn write_tools(selection: &ToolSelection<'_>, quirks: &Quirks, body: &mut BodyWr
     }
 }
 
-fn write_response_format(format: &Format, writer: &mut Writer) {
+fn write_response_format(format: &OutputFormat, writer: &mut Writer) {
     writer.object(|writer| match format {
-        Format::AnyJson => writer.field("type", "json_object"),
-        Format::Schema { name, schema, strict } => {
+        OutputFormat::AnyJson => writer.field("type", "json_object"),
+        OutputFormat::Schema { name, schema, strict } => {
             writer.field("type", "json_schema");
             writer
                 .key("json_schema")

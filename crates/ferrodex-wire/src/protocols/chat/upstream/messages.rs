@@ -7,7 +7,7 @@ use serde_json::json;
 use super::details;
 use crate::json::{Joined, Text, Writer};
 use crate::model::conversation::{Block, ConversationEntry, FunctionCall, Positioned, ToolResult, UserContent};
-use crate::model::request::{Location, Media, MediaKind};
+use crate::model::request::{Media, MediaKind, MediaLocation};
 use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::Profile;
 use crate::protocols::encoding;
@@ -138,7 +138,7 @@ fn write_media_part(media: &Media, writer: &mut Writer, report: &mut EncodeRepor
                 writer.optional("detail", &encoding::image_detail(media));
             });
         }),
-        (MediaKind::Document, data @ Location::Inline { .. }) => writer.object(|writer| {
+        (MediaKind::Document, data @ MediaLocation::Inline { .. }) => writer.object(|writer| {
             writer.field("type", "file");
             writer.key("file").object(|writer| {
                 writer.field("filename", &encoding::file_name(media));
@@ -197,12 +197,12 @@ impl<'a> MessageReasoning<'a> {
         let mut reasoning = Self { texts: Vec::new(), form: None, details: None };
         for block in blocks {
             let signature = match &block.value {
-                Block::Reasoning { text, seal: signature } if !text.is_empty() => {
+                Block::Reasoning { text, signature } if !text.is_empty() => {
                     reasoning.texts.push(text.clone());
                     reasoning.form = reasoning.form.or(chat_format(signature)).or(quirks.replay);
                     Some(signature)
                 }
-                Block::Reasoning { seal: signature, .. } => Some(signature),
+                Block::Reasoning { signature, .. } => Some(signature),
                 Block::Text { signature, .. } | Block::Call(FunctionCall { signature, .. }) => signature.as_ref(),
             };
             // Each stored array includes the earlier ones, so the last one also has the signatures that arrived late.

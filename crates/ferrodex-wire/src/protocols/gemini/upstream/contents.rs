@@ -2,7 +2,7 @@
 
 use crate::json::{Joined, Text, Writer};
 use crate::model::conversation::{Block, ConversationEntry, FunctionCall, Positioned, ToolResult, UserContent};
-use crate::model::request::{Location, Media};
+use crate::model::request::{Media, MediaLocation};
 use crate::model::signature::ReasoningFormat;
 use crate::protocols::encoding;
 use crate::protocols::encoding::{EncodeReport, PLACEHOLDER_SIGNATURE, thought_signature};
@@ -93,7 +93,7 @@ fn write_user_content(content: &UserContent, writer: &mut Writer, report: &mut E
 
 /// Returns the media type and the base64 data, if Gemini accepts this media. Gemini does not fetch web addresses.
 fn inline_media(media: &Media) -> Option<(&Text, &Text)> {
-    let Location::Inline { media_type, base64 } = &media.location else { return None };
+    let MediaLocation::Inline { media_type, base64 } = &media.location else { return None };
     MEDIA_TYPES.iter().any(|accepted| media_type == accepted).then_some((media_type, base64))
 }
 
@@ -106,7 +106,7 @@ fn write_inline_data((media_type, base64): (&Text, &Text), writer: &mut Writer) 
 
 fn write_block(block: &Block, is_first_call: &mut bool, writer: &mut Writer) {
     let signature = match block {
-        Block::Reasoning { text, seal: signature } => {
+        Block::Reasoning { text, signature } => {
             writer.field("text", text);
             writer.field("thought", &true);
             thought_signature(Some(signature))

@@ -72,7 +72,7 @@ impl GeminiReader {
             });
             return Ok(());
         }
-        let text = self.pieces.pass(part.get("text"));
+        let text = self.pieces.pass_through(part.get("text"));
         let signature = value.map(|value| ReasoningSignature::signed(ReasoningFormat::ThoughtSignature, value));
         if part.get("thought").bool() == Some(true) {
             // A summary with no signature is only shown to the user, and is never sent back.

@@ -7,7 +7,7 @@ use super::contents::{self, ResultMedia};
 use crate::EncodedRequest;
 use crate::json::{Joined, Json, Raw, Writer};
 use crate::model::conversation::{Conversation, Function};
-use crate::model::request::{Format, Options, ToolChoice};
+use crate::model::request::{OutputFormat, RequestOptions, ToolChoice};
 use crate::profile::{BodyWriter, EFFORTS, Profile, nearest};
 use crate::protocols::encoding;
 use crate::protocols::encoding::{EncodeReport, ToolSelection, thinking_budget};
@@ -51,7 +51,7 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
                 write_limits(options, profile, writer);
                 if can_enforce_format && let Some(format) = &options.format {
                     writer.field("responseMimeType", "application/json");
-                    if let Format::Schema { schema, .. } = format {
+                    if let OutputFormat::Schema { schema, .. } = format {
                         writer.field("responseJsonSchema", &without_tuples(schema.clone()));
                     }
                 }
@@ -63,7 +63,7 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
     report.finish(format!("/v1beta/models/{escaped_name}:streamGenerateContent?alt=sse"), body)
 }
 
-fn write_limits(options: &Options, profile: &Profile, writer: &mut Writer) {
+fn write_limits(options: &RequestOptions, profile: &Profile, writer: &mut Writer) {
     // These fields are nested here, but `dropParams` names them as the other protocols do.
     let is_sent =
         |name: &str| !profile.quirks.no_sampling && !profile.drop_params.iter().any(|dropped| dropped == name);

@@ -228,7 +228,7 @@ const SUMMARY_INDEX: Option<&str> = Some("summary_index");
 const CONTENT_INDEX: Option<&str> = Some("content_index");
 
 impl ReplyWriter for ResponsesReplyWriter {
-    fn thought(&mut self, delta: &Text, outbox: &mut Outbox) {
+    fn reasoning(&mut self, delta: &Text, outbox: &mut Outbox) {
         let id = match self.open.take() {
             Some(OpenItem::Reasoning(id)) => id,
             Some(OpenItem::Message(_)) | None => {

@@ -2,7 +2,7 @@
 
 use crate::ClientProtocol;
 use crate::json::Json;
-use crate::model::request::{Format, Item, Options, Part, Request, RequestError, ToolChoice, ToolName};
+use crate::model::request::{Item, OutputFormat, Part, Request, RequestError, RequestOptions, ToolChoice, ToolName};
 use crate::protocols::responses::item::read_item;
 use crate::protocols::responses::tool::{read_name, read_tools};
 
@@ -34,18 +34,18 @@ pub fn read_request(body: Json<'_>) -> Result<Request, RequestError> {
     })
 }
 
-fn read_options(body: Json<'_>) -> Options {
+fn read_options(body: Json<'_>) -> RequestOptions {
     let format = body.get("text").get("format");
-    Options {
+    RequestOptions {
         tool_choice: read_choice(body.get("tool_choice")),
         parallel_tool_calls: body.get("parallel_tool_calls").bool(),
         effort: body.get("reasoning").get("effort").string(),
         max_output_tokens: body.get("max_output_tokens").u64(),
         temperature: body.get("temperature").f64(),
         top_p: body.get("top_p").f64(),
-        format: Format::read(format, format),
+        format: OutputFormat::read(format, format),
         cache_key: body.get("prompt_cache_key").text(),
-        ..Options::default()
+        ..RequestOptions::default()
     }
 }
 

@@ -3,8 +3,8 @@
 use super::PASSTHROUGH;
 use crate::json::Json;
 use crate::model::request::{
-    Call, Content, Item, ItemKind, Location, Media, MediaKind, Output, Part, Reasoning, Role, Source, ToolKind,
-    ToolName,
+    Call, Content, Item, ItemKind, ItemSource, Media, MediaKind, MediaLocation, Output, Part, Reasoning, Role,
+    ToolKind, ToolName,
 };
 use crate::protocols::responses::tool::{SEARCH, read_name, read_tools};
 
@@ -48,9 +48,9 @@ pub fn read_item(json: Json<'_>, position: usize) -> Item {
         _ => ParsedItem::well_formed(read_other(&type_name, json)),
     };
     let source = match json.raw() {
-        Some(raw) if is_well_formed => Source::Intact(raw),
-        Some(raw) => Source::Edited(raw),
-        None => Source::Made,
+        Some(raw) if is_well_formed => ItemSource::Intact(raw),
+        Some(raw) => ItemSource::Edited(raw),
+        None => ItemSource::Made,
     };
     Item { id: json.get("id").text(), kind, source, position, has_passthrough: json.get(PASSTHROUGH).exists() }
 }
@@ -103,8 +103,8 @@ fn read_reasoning(json: Json<'_>) -> Reasoning {
     Reasoning {
         summary: if summary.is_empty() { texts(content) } else { summary },
         blob: json.get("encrypted_content").text().filter(|blob| !blob.is_empty()),
-        has_output_members: content.first().exists() || json.get("status").exists(),
-        seal: None,
+        has_output_only_fields: content.first().exists() || json.get("status").exists(),
+        signature: None,
     }
 }
 
@@ -154,7 +154,7 @@ fn read_parts(content: Json<'_>) -> Vec<Part> {
 
 fn read_content(part: Json<'_>) -> Content {
     let media = |kind, url: Json<'_>, label: Json<'_>| {
-        let location = url.get("url").or(url).text().map_or(Location::Invalid, Location::from_url);
+        let location = url.get("url").or(url).text().map_or(MediaLocation::Invalid, MediaLocation::from_url);
         Content::Media(Media { kind, location, label: label.text() })
     };
     match &*part.get("type").str().unwrap_or_default() {

@@ -1,19 +1,19 @@
 //! Writes neutral items and their parts in the Responses protocol.
 
 use crate::json::{Raw, Text, Writer};
-use crate::model::request::{Call, Content, Item, ItemKind, Part, Role, Source, ToolKind};
+use crate::model::request::{Call, Content, Item, ItemKind, ItemSource, Part, Role, ToolKind};
 
 /// Writes an item as an element of a request's `input`. An edited item keeps every field that the neutral model does
 /// not have.
 pub fn write_item(item: &Item, writer: &mut Writer) {
     match &item.source {
-        Source::Intact(raw) => writer.value(raw),
-        Source::Edited(raw) => writer.object(|writer| {
+        ItemSource::Intact(raw) => writer.value(raw),
+        ItemSource::Edited(raw) => writer.object(|writer| {
             let original = raw.reopen();
             writer.fields_except(original.root(), rewritten_fields(&item.kind));
             write_item_fields(item, writer);
         }),
-        Source::Made => writer.object(|writer| {
+        ItemSource::Made => writer.object(|writer| {
             writer.field("type", type_name(&item.kind));
             write_item_fields(item, writer);
         }),
@@ -99,7 +99,7 @@ pub(crate) fn write_item_fields(item: &Item, writer: &mut Writer) {
         ItemKind::Output(output) => {
             writer.field("call_id", &output.call_id);
             match (output.kind, &output.parts[..]) {
-                (ToolKind::Search, _) if matches!(item.source, Source::Made) => {
+                (ToolKind::Search, _) if matches!(item.source, ItemSource::Made) => {
                     writer.field("status", "completed");
                     writer.field("execution", "client");
                     writer.key("tools").array(|_| {});

@@ -38,7 +38,7 @@ pub fn conform(items: &mut [Item], dialect: Dialect) {
         }
         let is_refused = match &item.kind {
             ItemKind::Message { role, .. } => *role == Role::System && dialect == Dialect::ChatGpt,
-            ItemKind::Reasoning(reasoning) => reasoning.has_output_members,
+            ItemKind::Reasoning(reasoning) => reasoning.has_output_only_fields,
             ItemKind::Call(call) => !is_valid_call_id(&call.call_id) || !id::is_plain(&call.tool.name, MAX_NAME),
             ItemKind::Output(output) => !is_valid_call_id(&output.call_id),
             _ => false,

@@ -45,7 +45,7 @@ impl EventReader for ResponsesReader {
         let index = || event.get("output_index").u64();
         match event.get("type").str().unwrap_or_default().trim_start_matches("response.") {
             "output_text.delta" | "refusal.delta" => {
-                let text = self.pieces.pass(event.get("delta"));
+                let text = self.pieces.pass_through(event.get("delta"));
                 self.push_text(text, events);
             }
             "reasoning_summary_text.delta" => self.read_reasoning_delta(ReasoningFormat::Summary, event, events),
@@ -105,7 +105,7 @@ impl ResponsesReader {
     /// Emits a reasoning delta. If the server streams both a summary and the full text, only the one that starts first
     /// is read.
     fn read_reasoning_delta(&mut self, form: ReasoningFormat, event: Json<'_>, events: &mut Vec<Event>) {
-        let text = self.pieces.pass(event.get("delta"));
+        let text = self.pieces.pass_through(event.get("delta"));
         let part = event.get("summary_index").u64();
         if text.is_empty() || self.streamed_reasoning.is_some_and(|open| open != form) {
             return;

@@ -7,7 +7,7 @@ use super::input;
 use crate::EncodedRequest;
 use crate::json::{Joined, Writer};
 use crate::model::conversation::Conversation;
-use crate::model::request::{Format, Options, ToolChoice};
+use crate::model::request::{OutputFormat, RequestOptions, ToolChoice};
 use crate::profile::{BodyWriter, Dialect, Profile};
 use crate::protocols::encoding;
 use crate::protocols::encoding::{COMMON_EFFORTS, EncodeReport, ToolSelection};
@@ -22,7 +22,7 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
     let mut report = EncodeReport::default();
     let selection = ToolSelection::new(conversation, profile, &mut report);
     // OpenAI refuses `json_object` unless the input happens to say "JSON".
-    let is_enforced = |format: &&Format| matches!(format, Format::Schema { .. }) && !quirks.no_json_schema;
+    let is_enforced = |format: &&OutputFormat| matches!(format, OutputFormat::Schema { .. }) && !quirks.no_json_schema;
     let unenforced = options.format.as_ref().filter(|format| !is_enforced(format));
     let mut system = encoding::system_prompt(conversation, unenforced, &mut report);
     // The ChatGPT backend requires instructions.
@@ -43,7 +43,7 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
         body.field("store", &false);
         write_reasoning(options, profile, body);
         write_limits(options, profile, body, &mut report);
-        if let Some(Format::Schema { name, schema, strict }) = options.format.as_ref().filter(is_enforced) {
+        if let Some(OutputFormat::Schema { name, schema, strict }) = options.format.as_ref().filter(is_enforced) {
             let format = |writer: &mut Writer| {
                 writer.field("type", "json_schema");
                 encoding::write_named_schema(name.as_ref(), schema, *strict, writer);
@@ -84,7 +84,7 @@ fn write_tools(selection: &ToolSelection<'_>, profile: &Profile, body: &mut Body
     }
 }
 
-fn write_reasoning(options: &Options, profile: &Profile, body: &mut BodyWriter<'_>) {
+fn write_reasoning(options: &RequestOptions, profile: &Profile, body: &mut BodyWriter<'_>) {
     if profile.no_reasoning {
         return;
     }
@@ -101,7 +101,7 @@ fn write_reasoning(options: &Options, profile: &Profile, body: &mut BodyWriter<'
     }
 }
 
-fn write_limits(options: &Options, profile: &Profile, body: &mut BodyWriter<'_>, report: &mut EncodeReport) {
+fn write_limits(options: &RequestOptions, profile: &Profile, body: &mut BodyWriter<'_>, report: &mut EncodeReport) {
     if !options.stop.is_empty() {
         report.record_loss("stop sequences left out");
     }

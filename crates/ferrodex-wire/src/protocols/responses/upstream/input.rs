@@ -2,7 +2,7 @@
 
 use crate::json::{Joined, Text, Writer};
 use crate::model::conversation::{Block, Conversation, ConversationEntry, Positioned, ToolResult, UserContent};
-use crate::model::request::{ItemPosition, Location, MediaKind};
+use crate::model::request::{ItemPosition, MediaKind, MediaLocation};
 use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::Profile;
 use crate::protocols::encoding;
@@ -83,7 +83,7 @@ impl InputWriter<'_> {
         }
         for Positioned { value, position } in sent {
             match value {
-                Block::Reasoning { text, seal: signature } => {
+                Block::Reasoning { text, signature } => {
                     self.write_item("reasoning", [*position], |writer, _| write_reasoning(text, signature, writer));
                 }
                 Block::Text { text, .. } => self.write_item("message", [*position], |writer, _| {
@@ -141,7 +141,7 @@ fn write_user_content(content: &UserContent, writer: &mut Writer, report: &mut E
         UserContent::Media(media) => media,
     };
     match (media.kind, &media.location) {
-        (_, Location::Invalid) => write_text_part("input_text", &report.media_left_out(), writer),
+        (_, MediaLocation::Invalid) => write_text_part("input_text", &report.media_left_out(), writer),
         (MediaKind::Image, url) => writer.object(|writer| {
             writer.field("type", "input_image");
             writer.field("image_url", url);
@@ -149,7 +149,7 @@ fn write_user_content(content: &UserContent, writer: &mut Writer, report: &mut E
         }),
         (MediaKind::Document, location) => writer.object(|writer| {
             writer.field("type", "input_file");
-            if let Location::Remote(url) = location {
+            if let MediaLocation::Remote(url) = location {
                 writer.field("file_url", url);
             } else {
                 writer.field("filename", &encoding::file_name(media));

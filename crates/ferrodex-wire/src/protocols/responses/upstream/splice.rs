@@ -4,7 +4,7 @@ use super::plaintext;
 use crate::EncodedRequest;
 use crate::json::{Json, Raw, Text, Writer};
 use crate::model::conversation::Positions;
-use crate::model::request::{Item, ItemKind, ItemPosition, Source, ToolKind};
+use crate::model::request::{Item, ItemKind, ItemPosition, ItemSource, ToolKind};
 use crate::profile::Dialect;
 use crate::protocols::responses::item::{PASSTHROUGH, write_item};
 use crate::protocols::splicing::{Splice, SpliceTransport};
@@ -140,11 +140,11 @@ impl Splice<'_> {
                 let renamed = if self.plaintext_messages { plaintext::renamed_call(item) } else { None };
                 let item = renamed.as_ref().unwrap_or(item);
                 match &item.source {
-                    Source::Intact(raw) if self.needs_rewrite(item) => self.write_adapted_item(raw, writer),
-                    Source::Edited(_) => {
+                    ItemSource::Intact(raw) if self.needs_rewrite(item) => self.write_adapted_item(raw, writer),
+                    ItemSource::Edited(_) => {
                         self.write_adapted_item(&Raw::written(|writer| write_item(item, writer)), writer)
                     }
-                    Source::Intact(_) | Source::Made => write_item(item, writer),
+                    ItemSource::Intact(_) | ItemSource::Made => write_item(item, writer),
                 }
             }
         });
@@ -219,7 +219,7 @@ fn positions(items: &[Item]) -> Positions {
 ///
 /// A response on the upstream can be continued only while the history that it holds would still be written the same
 /// way. The caller checks that by comparing fingerprints.
-pub fn edits(items: &[Item], covered: usize) -> [u8; 32] {
+pub fn edit_fingerprint(items: &[Item], covered: usize) -> [u8; 32] {
     let mut hasher = blake3::Hasher::new();
     let mut expected = 0;
     for item in items.iter().filter(|item| item.position < covered) {
