@@ -106,7 +106,7 @@ enum Phase {
     /// A send has been made, and its reply is being read.
     Reading(Box<Attempt>),
     /// The reply has ended, and what follows takes a pass over the history.
-    Concluding(Box<Attempt>, AttemptEnd),
+    Concluding(Box<Attempt>, Box<AttemptEnd>),
     /// The reply's terminal event has been written. The log row and the last output may still be waiting.
     Ended,
 }
@@ -197,7 +197,7 @@ impl Turn {
             Input::LookupDone(result) => self.on_lookup(result, now),
             Input::Compute(sockets) => match std::mem::replace(&mut self.phase, Phase::Idle) {
                 Phase::Due(due) => self.start_send(due, sockets, now),
-                Phase::Concluding(attempt, end) => self.conclude(*attempt, end, now),
+                Phase::Concluding(attempt, end) => self.conclude(*attempt, *end, now),
                 other => self.phase = other,
             },
             Input::Upstream(event) => self.on_upstream_event(event, now),

@@ -224,7 +224,7 @@ fn item_repair(
         item.id = stored.get("id").text().map(|id| id_that_codex_omits(&id));
     }
     let items = replacements.iter().map(|item| Raw::written(|writer| write_item(item, writer))).collect();
-    Some(ItemRepair { damage: damage, items })
+    Some(ItemRepair { damage, items })
 }
 
 /// Returns `id` in a form that Codex keeps on disk but leaves out of its requests. Removing the id would not work,

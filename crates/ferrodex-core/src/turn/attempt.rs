@@ -134,7 +134,8 @@ impl Attempt {
 
     /// The bytes that the model has written, with those of a tool call that is not complete yet.
     pub(super) fn output_bytes(&self) -> usize {
-        self.reply.output_bytes + self.decoder.held()
+        let incomplete_call_bytes = if self.is_translated() { self.decoder.held() } else { 0 };
+        self.reply.output_bytes + incomplete_call_bytes
     }
 
     pub(super) fn deadline(&self) -> Timestamp {
@@ -261,7 +262,9 @@ impl Attempt {
         now: Timestamp,
     ) -> Option<AttemptEnd> {
         self.on_output(downstream, now);
-        self.reply.output_bytes += event.data.len();
+        if let RelayedKind::Output { text_bytes } = event.kind {
+            self.reply.output_bytes += text_bytes;
+        }
         if let RelayedKind::Item(item) = &event.kind {
             observe::record_issued(item, request, self.sent.peer.issuer, &mut downstream.ledger_write);
         }

@@ -30,7 +30,7 @@ impl Turn {
     pub(super) fn on_attempt_end(&mut self, end: AttemptEnd, now: Timestamp) {
         match (std::mem::replace(&mut self.phase, Phase::Idle), end) {
             (Phase::Reading(attempt), end @ AttemptEnd::Finished(_)) => self.conclude(*attempt, end, now),
-            (Phase::Reading(attempt), end) => self.phase = Phase::Concluding(attempt, end),
+            (Phase::Reading(attempt), end) => self.phase = Phase::Concluding(attempt, Box::new(end)),
             (other, _) => self.phase = other,
         }
     }

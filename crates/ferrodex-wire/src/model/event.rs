@@ -100,14 +100,12 @@ pub enum RelayedKind {
     Start,
     /// A status update, metadata, rate limits or a keep-alive.
     Metadata,
-    Output,
+    /// Any other output. `text_bytes` is the length of the text, reasoning or arguments that it adds to the answer.
+    Output { text_bytes: usize },
     /// Output that the client will keep and send back.
     Item(Box<Item>),
     /// The terminal event, with the id by which the response can be continued.
-    End {
-        stop: StopReason,
-        id: Option<String>,
-    },
+    End { stop: StopReason, id: Option<String> },
 }
 
 /// Turns the payloads of one upstream reply into events. It does not depend on how the payloads were framed.

@@ -45,7 +45,8 @@ impl EventReader for AnthropicRelay {
                 let piece = event.get("delta").or(event.get("content_block"));
                 let is_redacted = piece.get("type").is("redacted_thinking");
                 self.signature.push(piece.get(if is_redacted { "data" } else { "signature" }));
-                RelayedKind::Output
+                let text = piece.get("text").or(piece.get("thinking")).or(piece.get("partial_json"));
+                RelayedKind::Output { text_bytes: text.bytes().len() }
             }
             b"content_block_stop" if !self.signature.is_empty() => {
                 let reasoning = Reasoning { blob: Some(self.signature.take()), ..Reasoning::default() };
@@ -58,11 +59,11 @@ impl EventReader for AnthropicRelay {
                     "refusal" => StopReason::Filtered,
                     _ => StopReason::Done,
                 });
-                RelayedKind::Output
+                RelayedKind::Output { text_bytes: 0 }
             }
             b"message_stop" => RelayedKind::End { stop: self.stop.unwrap_or(StopReason::Done), id: None },
             b"ping" | b"" => RelayedKind::Metadata,
-            _ => RelayedKind::Output,
+            _ => RelayedKind::Output { text_bytes: 0 },
         };
         self.relayed_bytes += event.bytes().len();
         if let Some(raw) = event.raw() {

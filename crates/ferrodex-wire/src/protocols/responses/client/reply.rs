@@ -330,7 +330,7 @@ impl ReplyWriter for ResponsesReplyWriter {
             }
             RelayedKind::Metadata if !self.is_codex => self.start(outbox),
             RelayedKind::Metadata => {}
-            RelayedKind::Output => self.start(outbox),
+            RelayedKind::Output { .. } => self.start(outbox),
             RelayedKind::Item(item) => {
                 self.start(outbox);
                 // The items are needed again for the final response, or for the transcript of a socket.

@@ -61,7 +61,10 @@ impl ResponsesRelay {
             b"response.output_item.added" | b"response.output_item.done" => self.relay_item(name, event, events),
             b"response.created" => self.relay_with_headers(name, event, RelayedKind::Start, events),
             other if is_metadata(other) => self.relay_with_headers(name, event, RelayedKind::Metadata, events),
-            _ => push_relayed(name, event.raw(), RelayedKind::Output, events),
+            _ => {
+                let text_bytes = event.get("delta").bytes().len();
+                push_relayed(name, event.raw(), RelayedKind::Output { text_bytes }, events);
+            }
         }
     }
 
@@ -114,8 +117,11 @@ impl ResponsesRelay {
         }
         let is_done = name == "response.output_item.done";
         self.has_items |= is_done;
-        let kind =
-            if is_done { RelayedKind::Item(Box::new(read_item(event.get("item"), 0))) } else { RelayedKind::Output };
+        let kind = if is_done {
+            RelayedKind::Item(Box::new(read_item(event.get("item"), 0)))
+        } else {
+            RelayedKind::Output { text_bytes: 0 }
+        };
         push_relayed(name, event.raw(), kind, events);
     }
 
