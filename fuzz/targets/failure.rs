@@ -1,4 +1,4 @@
-//! Any error body becomes a failure that can be told to a client, with no key in it.
+//! Any error body becomes a failure that can be returned to a client, with no key in it.
 #![no_main]
 
 use ferrodex_wire::failure::{Failure, FailureKind};
@@ -27,11 +27,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     assert!(failure.kind != FailureKind::Rejected || failure.rejection.is_some());
 
     failure.redact([KEY]);
-    let notice = ClientError { retry: failure.kind.is_transient(), own_login: input.len().is_multiple_of(2), failure };
+    let client_error = ClientError { retry: failure.kind.is_transient(), own_login: input.len().is_multiple_of(2), failure };
     let body = Document::parse(r#"{"model":"m"}"#.into()).expect("it is JSON");
     let request = responses::read_request(body.root()).expect("a model is all that a request needs");
     let mut reply = responses::reply(&request, !input.len().is_multiple_of(3), Timestamp::UNIX_EPOCH);
-    let refusal = reply.fail(&notice, true, &mut Outbox::new(ReplyFormat::Json)).expect("no refusal");
-    let told: Value = serde_json::from_slice(&refusal.body).expect("the refusal is not JSON");
-    assert!(!told.to_string().contains(KEY), "the key was passed on");
+    let refusal = reply.fail(&client_error, true, &mut Outbox::new(ReplyFormat::Json)).expect("no refusal");
+    let returned: Value = serde_json::from_slice(&refusal.body).expect("the refusal is not JSON");
+    assert!(!returned.to_string().contains(KEY), "the key was passed on");
 });

@@ -12,17 +12,17 @@ const LONGEST_WORD: usize = 64;
 /// that the conversation has too.
 pub(super) fn without_echoes(message: &str, request: &Request) -> String {
     let words: Vec<&str> = message.split_whitespace().collect();
-    let is_said = |phrase: &str| {
+    let is_in_conversation = |phrase: &str| {
         let phrase = Text::from(phrase.trim_matches(|c: char| !c.is_alphanumeric()));
         let finder = Finder::new(phrase.escaped());
         phrase.escaped().len() >= 4 && conversation(request).any(|text| finder.find(text.escaped()).is_some())
     };
     let is_quoted = |word: &str| word.contains(['\'', '"', '`']);
-    let quotes = |word: &str| word.split(['\'', '"', '`', '\\']).any(is_said);
+    let quotes = |word: &str| word.split(['\'', '"', '`', '\\']).any(is_in_conversation);
     let is_data = |word: &&str| word.len() > LONGEST_WORD || ((is_quoted(word) || word.len() >= 16) && quotes(word));
     let mut is_echo: Vec<bool> = words.iter().map(is_data).collect();
-    for (at, _) in words.windows(3).enumerate().filter(|(_, run)| is_said(&run.join(" "))) {
-        is_echo[at..at + 3].fill(true);
+    for (index, _) in words.windows(3).enumerate().filter(|(_, run)| is_in_conversation(&run.join(" "))) {
+        is_echo[index..index + 3].fill(true);
     }
     let mut kept: Vec<&str> =
         words.iter().zip(is_echo).map(|(word, is_echo)| if is_echo { "[…]" } else { word }).collect();

@@ -9,7 +9,7 @@ fn http(status: u16, body: Value) -> Failure {
     Failure::from_http(status, &HeaderMap::new(), body.to_string().as_bytes(), jiff::Timestamp::UNIX_EPOCH)
 }
 
-fn said(status: u16, message: &str) -> Failure {
+fn with_message(status: u16, message: &str) -> Failure {
     http(status, json!({"error": {"message": message}}))
 }
 
@@ -27,9 +27,9 @@ fn a_rejection_is_the_same_in_every_envelope() {
         http(400, json!([{"error": error}])),
         http(400, json!({"code": "invalid-argument", "error": UNDECRYPTABLE})),
         http(400, json!({"error": {"message": "Provider returned error", "metadata": {"raw": inner}}})),
-        said(400, &inner),
-        said(400, &format!("litellm.BadRequestError: OpenAIException - {inner}. Received Model Group=m")),
-        said(500, &json!({"error": {"message": inner}}).to_string()),
+        with_message(400, &inner),
+        with_message(400, &format!("litellm.BadRequestError: OpenAIException - {inner}. Received Model Group=m")),
+        with_message(500, &json!({"error": {"message": inner}}).to_string()),
         event(json!({"type": "error", "status_code": 400, "error": error})).unwrap(),
         event(json!({"type": "error", "code": null, "message": UNDECRYPTABLE})).unwrap(),
         event(json!({"type": "error", "detail": UNDECRYPTABLE})).unwrap(),
@@ -46,7 +46,7 @@ fn a_rejection_is_the_same_in_every_envelope() {
 }
 
 #[test]
-fn every_wording_for_a_bad_blob_or_signature_is_known_whatever_its_status() {
+fn every_wording_for_a_bad_opaque_value_is_known_whatever_its_status() {
     for (status, message) in [
         (400, "The encrypted content gAAA...xyz= could not be verified."),
         (
@@ -62,13 +62,17 @@ fn every_wording_for_a_bad_blob_or_signature_is_known_whatever_its_status() {
         (400, "Corrupted thought signature."),
         (400, "Unable to submit request because Thought signature is not valid."),
     ] {
-        assert_eq!(said(status, message).rejection.map(|r| r.kind), Some(RejectionKind::Reasoning), "{message}");
+        assert_eq!(
+            with_message(status, message).rejection.map(|rejection| rejection.kind),
+            Some(RejectionKind::Reasoning),
+            "{message}"
+        );
     }
 }
 
 #[test]
 fn a_rejection_says_what_it_names() {
-    let named = |status, message| said(status, message).rejection.unwrap().reference;
+    let named = |status, message| with_message(status, message).rejection.unwrap().reference;
     let ends = named(400, "The encrypted content gAAA...x-z= could not be verified.").ends;
     assert_eq!(ends, Some(("gAAA".into(), "x-z=".into())));
     assert_eq!(named(400, "The encrypted content for item rs_1a could not be verified.").ids, ["rs_1a"]);
@@ -80,7 +84,7 @@ fn a_rejection_says_what_it_names() {
 }
 
 #[test]
-fn words_outrank_the_status() {
+fn the_message_outranks_the_status() {
     for (status, message, kind) in [
         (400, "Your request exceeded model token limit: 8 (requested: 9)", FailureKind::Overflow),
         (400, "messages.3: prompt is too long: 9 tokens > 8 maximum", FailureKind::Overflow),
@@ -93,7 +97,7 @@ fn words_outrank_the_status() {
         (400, "Previous response with id 'resp_1' not found.", FailureKind::UnknownContinuation),
         (529, "Overloaded", FailureKind::Server),
     ] {
-        assert_eq!(said(status, message).kind, kind, "{message}");
+        assert_eq!(with_message(status, message).kind, kind, "{message}");
     }
 }
 
@@ -112,7 +116,7 @@ fn errors_inside_a_success_are_found_and_ordinary_events_are_not() {
 }
 
 #[test]
-fn a_delay_is_read_from_headers_details_or_words() {
+fn a_delay_is_read_from_headers_details_or_the_message() {
     let with_header = |name: &'static str, value: &str| {
         let headers = HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]);
         Failure::from_http(429, &headers, b"", jiff::Timestamp::UNIX_EPOCH).retry_after.unwrap().as_millis()
@@ -120,16 +124,16 @@ fn a_delay_is_read_from_headers_details_or_words() {
     assert_eq!(with_header("retry-after", "1.5"), 1500);
     assert_eq!(with_header("retry-after", "Thu, 01 Jan 1970 00:01:00 GMT"), 60_000);
     assert_eq!(with_header("retry-after-ms", "250"), 250);
-    let in_words = |message| said(429, message).retry_after.unwrap().as_millis();
-    assert_eq!(in_words("Please try again in 1m2.5s. Visit"), 62_500);
-    assert_eq!(in_words("Please retry after 20 seconds."), 20_000);
+    let in_message = |message| with_message(429, message).retry_after.unwrap().as_millis();
+    assert_eq!(in_message("Please try again in 1m2.5s. Visit"), 62_500);
+    assert_eq!(in_message("Please retry after 20 seconds."), 20_000);
     let gemini = http(429, json!({"error": {"message": "Quota", "details": [{"retryDelay": "37s"}]}}));
     assert_eq!(gemini.retry_after, Some(Duration::from_secs(37)));
 }
 
 #[test]
 fn a_repeated_key_is_redacted_everywhere() {
-    let mut failure = said(401, "Incorrect API key: sk-secret-1");
+    let mut failure = with_message(401, "Incorrect API key: sk-secret-1");
     failure.redact(["sk-secret-1"]);
     assert!(!format!("{failure:?}").contains("sk-secret-1"));
     assert_eq!(failure.message, "Incorrect API key: [redacted]");
@@ -158,7 +162,7 @@ fn an_output_limit_that_is_too_high_comes_down_to_the_stated_cap() {
 #[test]
 fn an_outage_that_names_an_item_does_not_blame_it() {
     let kind =
-        |words: &str| Failure::from_http(502, &HeaderMap::new(), words.as_bytes(), jiff::Timestamp::UNIX_EPOCH).kind;
+        |body: &str| Failure::from_http(502, &HeaderMap::new(), body.as_bytes(), jiff::Timestamp::UNIX_EPOCH).kind;
     assert_eq!(kind("Timed out while fetching input[3].content[0]"), FailureKind::Server);
     assert_eq!(kind("Invalid 'input[3].id': string too long."), FailureKind::Rejected);
 }

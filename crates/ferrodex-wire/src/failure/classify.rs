@@ -1,0 +1,98 @@
+//! The rules that decide what an upstream's error means.
+//!
+//! Gateways wrap errors and change their status, so the codes and the message usually count before the status.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::envelope::ErrorDetails;
+use super::phrases::{self, contains_any};
+use super::{FailureKind, LimitFix, Rejection, RejectionKind, delay};
+
+/// A smaller number in a message is not taken for a model's output cap.
+const MIN_OUTPUT_CAP: u64 = 1024;
+
+/// What an error means.
+pub(super) struct Classification {
+    pub(super) kind: FailureKind,
+    pub(super) rejection: Option<Rejection>,
+    pub(super) retry_after: Option<Duration>,
+}
+
+/// Classifies the error that has these `details` and this `message`.
+pub(super) fn classify(details: &ErrorDetails, message: &str) -> Classification {
+    let text = format!("{} {message}", details.codes.join(" ")).to_lowercase();
+    let kind = kind_of(details.status, &text);
+    let param = details.fields.get("param").and_then(Value::as_str);
+
+    // An overflow, a policy refusal or an outage may name a position too, but the item there is not at fault.
+    let is_outage = details.status >= Some(500) && !contains_any(&text, phrases::COMPLAINT);
+    let may_blame_item = is_unspecific(kind) && !is_outage;
+    let rejection = Rejection::read(message, &text, param)
+        .filter(|rejection| may_blame_item || rejection.kind != RejectionKind::Item);
+
+    Classification {
+        kind: if rejection.is_some() { FailureKind::Rejected } else { kind },
+        rejection,
+        retry_after: details.retry_after.or_else(|| delay::from_message(&text)),
+    }
+}
+
+/// Whether `kind` is one that an error gets from its status when its message names no known cause.
+fn is_unspecific(kind: FailureKind) -> bool {
+    matches!(kind, FailureKind::Invalid | FailureKind::UnknownModel | FailureKind::Server)
+}
+
+/// `text` is the codes and the message, in lower case. The first rule that applies decides.
+fn kind_of(status: Option<u16>, text: &str) -> FailureKind {
+    let has = |phrases: &[&str]| contains_any(text, phrases);
+    match status {
+        _ if has(phrases::UNKNOWN_CONTINUATION) => FailureKind::UnknownContinuation,
+        _ if has(phrases::SOCKET_LIMIT) => FailureKind::SocketUnusable,
+        _ if has(phrases::PLAN_LIMIT) => FailureKind::PlanLimit,
+        _ if has(phrases::QUOTA) => FailureKind::Quota,
+        Some(429) => FailureKind::RateLimited,
+        _ if has(phrases::OVERFLOW) => FailureKind::Overflow,
+        Some(413) => FailureKind::Overflow,
+        _ if has(phrases::POLICY) => FailureKind::Policy,
+        _ if has(phrases::AUTH) => FailureKind::Auth,
+        _ if has(phrases::RATE_LIMIT) => FailureKind::RateLimited,
+        _ if has(phrases::UNKNOWN_MODEL) => FailureKind::UnknownModel,
+        _ if has(phrases::OVERLOADED) => FailureKind::Server,
+        Some(401 | 403) => FailureKind::Auth,
+        Some(402) => FailureKind::Quota,
+        Some(404) => FailureKind::UnknownModel,
+        Some(408 | 409 | 425 | 500..) => FailureKind::Server,
+        _ if has(phrases::MALFORMED_CALL) => FailureKind::Server,
+        Some(300..) => FailureKind::Invalid,
+        _ if has(phrases::INVALID) => FailureKind::Invalid,
+        _ => FailureKind::Server,
+    }
+}
+
+/// Whether `text` names the output limit, in any protocol's spelling.
+pub(super) fn names_output_limit(text: &str) -> bool {
+    contains_any(&without_word_breaks(text), &["maxtokens", "maxoutputtokens", "maxcompletiontokens"])
+}
+
+/// How to change an output limit of `asked`, if `message` says that it is too high.
+pub(super) fn output_limit_fix(message: &str, asked: u64) -> Option<LimitFix> {
+    let text = without_word_breaks(message);
+    let is_too_high = contains_any(&text, &[">", "range", "toolarge", "lessthan", "atmost", "exceed"]);
+    if !names_output_limit(message) || !is_too_high {
+        return None;
+    }
+    let numbers = message.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
+    match numbers.filter(|number| (MIN_OUTPUT_CAP..asked).contains(number)).max() {
+        // Gemini states the first number that is too high.
+        Some(bound) if text.contains("(exclusive)") => Some(LimitFix::LowerTo(bound - 1)),
+        Some(cap) => Some(LimitFix::LowerTo(cap)),
+        None => Some(LimitFix::Omit),
+    }
+}
+
+/// Gives `max_tokens`, `max tokens` and `maxTokens` one spelling.
+fn without_word_breaks(text: &str) -> String {
+    text.to_lowercase().replace([' ', '_'], "")
+}
