@@ -1,13 +1,14 @@
-//! Any error body becomes a failure that can be returned to a client, with no key in it.
+//! Any error body becomes a failure that can be returned to a client, with no key in it, whatever it
+//! has in common with the conversation.
 #![no_main]
 
-use ferrodex_wire::failure::{Failure, FailureKind};
+use ferrodex_wire::failure::{ClassifiedFailure, Failure, FailureKind};
 use ferrodex_wire::json::Document;
 use ferrodex_wire::protocols::responses;
 use ferrodex_wire::reply::{ClientError, Outbox, ReplyFormat};
 use http::{HeaderMap, HeaderValue};
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const KEY: &str = "sk-fuzz-key";
 
@@ -27,9 +28,17 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     assert!(failure.kind != FailureKind::Rejected || failure.rejection.is_some());
 
     failure.redact([KEY]);
-    let client_error = ClientError { retry: failure.kind.is_transient(), own_login: input.len().is_multiple_of(2), failure };
-    let body = Document::parse(r#"{"model":"m"}"#.into()).expect("it is JSON");
-    let request = responses::read_request(body.root()).expect("a model is all that a request needs");
+    // The conversation has the second half of the error, so that there are quotes to find.
+    let text = String::from_utf8_lossy(&body[body.len() / 2..]);
+    let body = Document::parse(json!({"model": "m", "input": text}).to_string().into()).expect("it is JSON");
+    let request = responses::read_request(body.root()).expect("it is a request");
+    let ClassifiedFailure { failure, log_message } = failure.for_request(&request);
+    assert!(!failure.message.is_empty());
+    assert!(failure.kind != FailureKind::Rejected || failure.rejection.is_some());
+    assert!(!log_message.contains(KEY), "the key was logged");
+
+    let client_error =
+        ClientError { retry: failure.kind.is_transient(), own_login: input.len().is_multiple_of(2), failure };
     let mut reply = responses::reply(&request, !input.len().is_multiple_of(3), Timestamp::UNIX_EPOCH);
     let refusal = reply.fail(&client_error, true, &mut Outbox::new(ReplyFormat::Json)).expect("no refusal");
     let returned: Value = serde_json::from_slice(&refusal.body).expect("the refusal is not JSON");

@@ -1,7 +1,8 @@
 //! Turns every way in which a send can fail into a [`Failure`]. No other module reads an upstream's error JSON.
 //!
 //! `envelope` parses the error body, and `classify` decides what it means, with the help of `phrases`, `rejection` and
-//! `delay`. `quotes` finds the conversation text that an error quotes.
+//! `delay`. An error may quote the request, so [`Failure::for_request`] classifies it again without the
+//! conversation text that `quotes` finds in it.
 
 mod classify;
 mod delay;
@@ -18,14 +19,18 @@ use serde_json::{Map, Value};
 
 use crate::json::Json;
 use crate::model::request::Request;
+use classify::Classification;
 pub(crate) use delay::span;
 use envelope::ErrorDetails;
+use quotes::{Author, SharedPhrases};
 pub use rejection::{Reference, Rejection, RejectionKind};
 
 /// The WebSocket close code for a message that is too large for its receiver.
 const CLOSE_MESSAGE_TOO_BIG: u16 = 1009;
 /// A shorter secret is a placeholder, and replacing it would damage ordinary words.
 const MIN_SECRET_BYTES: usize = 6;
+/// Stands in for a secret.
+const REDACTED: &str = "[redacted]";
 
 /// Why a send or a turn failed.
 #[derive(Debug, Clone, PartialEq)]
@@ -44,6 +49,40 @@ pub struct Failure {
     pub rejection: Option<Rejection>,
     /// The upstream's error object, since a client of the same protocol may act on its other fields.
     pub fields: Map<String, Value>,
+    /// This field is public only so that other crates can write `..Failure::new(..)`.
+    pub evidence: FailureEvidence,
+}
+
+/// What the classifier keeps of an upstream's error for its own later use.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct FailureEvidence(Evidence);
+
+#[derive(Debug, Clone, Default, PartialEq)]
+enum Evidence {
+    /// ferrodex reports the failure itself.
+    #[default]
+    None,
+    /// The error has not been compared with its request yet.
+    Unchecked(Box<UpstreamError>),
+    /// The error has been compared with its request, and the upstream itself wrote this part of the message.
+    Checked(Box<str>),
+}
+
+/// An upstream's error as it arrived.
+#[derive(Debug, Clone, PartialEq)]
+struct UpstreamError {
+    delivery: ErrorDelivery,
+    innermost: ErrorDetails,
+    /// The layers that hold the next one in their message, from the outside in.
+    wrappers: Vec<ErrorDetails>,
+}
+
+/// How an error arrived, with what that says apart from the body.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum ErrorDelivery {
+    Http { status: u16, retry_after: Option<Duration>, forbids_retry: bool },
+    Payload,
+    Close { code: u16 },
 }
 
 /// The result of [`Failure::for_request`].
@@ -121,20 +160,15 @@ impl Failure {
             retry_after: None,
             rejection: None,
             fields: Map::new(),
+            evidence: FailureEvidence::default(),
         }
     }
 
     /// Reads an HTTP reply with a status other than success.
     pub fn from_http(status: u16, headers: &HeaderMap, body: &[u8], now: jiff::Timestamp) -> Self {
-        let mut failure = Self::classify(Some(status), body);
-        failure.retry_after = delay::from_headers(headers, now).or(failure.retry_after);
-        if failure.kind == FailureKind::Server && headers.get("x-should-retry").is_some_and(|value| value == "false") {
-            failure.kind = FailureKind::Invalid;
-        }
-        if (300..400).contains(&status) {
-            failure.message = format!("HTTP {status}: a redirect, which ferrodex does not follow; correct `baseUrl`");
-        }
-        failure
+        let retry_after = delay::from_headers(headers, now);
+        let forbids_retry = headers.get("x-should-retry").is_some_and(|value| value == "false");
+        Self::read(ErrorDelivery::Http { status, retry_after, forbids_retry }, body)
     }
 
     /// The failure that an event or a socket message reports, if it reports one.
@@ -144,46 +178,80 @@ impl Failure {
 
     /// Reads a payload that is known to be an error, or that is not JSON at all.
     pub fn from_payload(payload: &[u8]) -> Self {
-        Self::classify(None, payload)
+        Self::read(ErrorDelivery::Payload, payload)
     }
 
     /// Reads a WebSocket close frame that arrived before the response was complete.
     pub fn from_close(code: u16, reason: &str) -> Self {
-        let mut failure = Self::from_payload(reason.as_bytes());
-        failure.kind = match failure.kind {
-            _ if code == CLOSE_MESSAGE_TOO_BIG => FailureKind::SocketUnusable,
-            FailureKind::Server => FailureKind::Cut,
-            _ => return failure,
-        };
-        failure.message = format!("the socket was closed with code {code} {reason}").trim_end().to_owned();
-        failure
+        Self::read(ErrorDelivery::Close { code }, reason.as_bytes())
     }
 
-    fn classify(http_status: Option<u16>, body: &[u8]) -> Self {
-        let mut details = ErrorDetails::read(body);
-        details.status = http_status.or(details.status);
-        let classification = classify::classify(&details, &details.message);
-        let message = match details.status {
-            _ if !details.message.is_empty() => details.message,
+    fn read(delivery: ErrorDelivery, body: &[u8]) -> Self {
+        let (mut innermost, mut wrappers) = ErrorDetails::read(body);
+        if let ErrorDelivery::Http { status, .. } = delivery {
+            for layer in wrappers.iter_mut().chain([&mut innermost]) {
+                layer.status = Some(status);
+            }
+        }
+        let failure = Self::from_layer(delivery, &innermost, classify::classify(&innermost, &innermost.message));
+        let error = UpstreamError { delivery, innermost, wrappers };
+        Self { evidence: FailureEvidence(Evidence::Unchecked(Box::new(error))), ..failure }
+    }
+
+    /// Combines one layer of an error body, its classification and the way in which the error arrived.
+    fn from_layer(delivery: ErrorDelivery, layer: &ErrorDetails, classification: Classification) -> Self {
+        let message = match layer.status {
+            _ if !layer.message.is_empty() => layer.message.clone(),
             Some(status) => format!("HTTP {status} with no message"),
             None => "an error with no message".to_owned(),
         };
-        Self {
-            kind: classification.kind,
-            message,
+        let mut failure = Self {
             from_upstream: true,
-            status: details.status,
-            code: details.codes.into_iter().next(),
+            status: layer.status,
+            code: layer.codes.first().cloned(),
             retry_after: classification.retry_after,
             rejection: classification.rejection,
-            fields: details.fields,
+            fields: layer.fields.clone(),
+            ..Self::new(classification.kind, message)
+        };
+        let close_message =
+            |code: u16| format!("the socket was closed with code {code} {}", layer.message).trim_end().to_owned();
+        match delivery {
+            ErrorDelivery::Http { status, retry_after, forbids_retry } => {
+                failure.retry_after = retry_after.or(failure.retry_after);
+                if failure.kind == FailureKind::Server && forbids_retry {
+                    failure.kind = FailureKind::Invalid;
+                }
+                if (300..400).contains(&status) {
+                    failure.message =
+                        format!("HTTP {status}: a redirect, which ferrodex does not follow; correct `baseUrl`");
+                }
+            }
+            ErrorDelivery::Close { code: CLOSE_MESSAGE_TOO_BIG } => {
+                failure.kind = FailureKind::SocketUnusable;
+                failure.message = close_message(CLOSE_MESSAGE_TOO_BIG);
+            }
+            ErrorDelivery::Close { code } if failure.kind == FailureKind::Server => {
+                failure.kind = FailureKind::Cut;
+                failure.message = close_message(code);
+            }
+            ErrorDelivery::Close { .. } | ErrorDelivery::Payload => {}
+        }
+        failure
+    }
+
+    /// The message without its quotes of the request, once [`Self::for_request`] has found them.
+    fn unquoted_message(&self) -> &str {
+        match &self.evidence.0 {
+            Evidence::Checked(message) => message,
+            Evidence::None | Evidence::Unchecked(_) => &self.message,
         }
     }
 
     /// Whether the request was refused only because it set a reasoning effort for a model that cannot reason.
     pub fn refuses_effort(&self) -> bool {
         self.kind == FailureKind::Invalid
-            && phrases::contains_any(&self.message.to_lowercase(), phrases::EFFORT_REFUSED)
+            && phrases::contains_any(&self.unquoted_message().to_lowercase(), phrases::EFFORT_REFUSED)
     }
 
     /// How to change an output limit of `asked`, if that is the only reason why the request was refused.
@@ -191,15 +259,48 @@ impl Failure {
         if self.kind != FailureKind::Invalid {
             return None;
         }
-        classify::output_limit_fix(&self.message, asked)
+        classify::output_limit_fix(self.unquoted_message(), asked)
     }
 
-    /// Reads the failure in the light of the `request` that caused it, since upstreams quote requests in their errors.
-    /// This takes time in proportion to the request.
+    /// Classifies the failure again without what it quotes from `request`, so that conversation text decides nothing.
+    /// Call [`Self::redact`] first. This takes time in proportion to the request, so it must not run on an event thread.
+    /// It starts again from the upstream's error, so a change to any field but `message` must come after it.
+    ///
+    /// A failure that has been through here already keeps its classification, and only gets a log message.
     pub fn for_request(self, request: &Request) -> ClassifiedFailure {
-        let log_message =
-            if self.from_upstream { quotes::without_echoes(&self.message, request) } else { self.message.clone() };
-        ClassifiedFailure { failure: self, log_message }
+        if !self.from_upstream {
+            return ClassifiedFailure { log_message: self.message.clone(), failure: self };
+        }
+        let message = envelope::capped(&self.message);
+        let Evidence::Unchecked(error) = &self.evidence.0 else {
+            let log_message = SharedPhrases::find(&[&message], request).log_message(&message);
+            return ClassifiedFailure { failure: self, log_message };
+        };
+
+        let mut messages = vec![message.as_str(), &error.innermost.message];
+        messages.extend(error.wrappers.iter().map(|wrapper| wrapper.message.as_str()));
+        let shared = SharedPhrases::find(&messages, request);
+
+        // If the JSON in a wrapper's message is only a quote, that wrapper is the real error.
+        let quoting_wrapper = error.wrappers.iter().find(|wrapper| {
+            wrapper.nested.as_ref().is_some_and(|bytes| !shared.attribute(&wrapper.message).has_upstream_word(bytes))
+        });
+        let layer = quoting_wrapper.unwrap_or(&error.innermost);
+        let attributed = shared.attribute(&layer.message);
+        let certain = attributed.keeping(Author::Upstream);
+        let possible = attributed.keeping(Author::Either);
+        let classification = classify::classify_with_doubt(layer, &certain, &possible, request);
+
+        let mut failure = Self::from_layer(error.delivery, layer, classification);
+        failure.evidence = FailureEvidence(Evidence::Checked(certain.into()));
+        let log_message = match quoting_wrapper {
+            Some(wrapper) => shared.log_message(&wrapper.message),
+            None => {
+                failure.message = self.message;
+                shared.log_message(&message)
+            }
+        };
+        ClassifiedFailure { failure, log_message }
     }
 
     /// When a ChatGPT plan's usage limit resets.
@@ -210,11 +311,21 @@ impl Failure {
     /// Replaces each of `secrets` wherever the upstream repeated it.
     pub fn redact<'a>(&mut self, secrets: impl IntoIterator<Item = &'a str>) {
         for secret in secrets.into_iter().filter(|secret| secret.len() >= MIN_SECRET_BYTES) {
-            self.message = self.message.replace(secret, "[redacted]");
+            self.message = self.message.replace(secret, REDACTED);
             if self.code.as_ref().is_some_and(|code| code.contains(secret)) {
                 self.code = None;
             }
-            self.fields.retain(|name, value| !name.contains(secret) && !value.to_string().contains(secret));
+            envelope::remove_fields_with(secret, &mut self.fields);
+            match &mut self.evidence.0 {
+                Evidence::None => {}
+                Evidence::Unchecked(error) => {
+                    error.innermost.redact(secret);
+                    for wrapper in &mut error.wrappers {
+                        wrapper.redact(secret);
+                    }
+                }
+                Evidence::Checked(message) => *message = message.replace(secret, REDACTED).into(),
+            }
         }
     }
 }

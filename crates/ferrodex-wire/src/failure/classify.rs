@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::envelope::ErrorDetails;
 use super::phrases::{self, contains_any};
 use super::{FailureKind, LimitFix, Rejection, RejectionKind, delay};
+use crate::model::request::{Item, ItemKind, Request};
 
 /// A smaller number in a message is not taken for a model's output cap.
 const MIN_OUTPUT_CAP: u64 = 1024;
@@ -36,6 +37,52 @@ pub(super) fn classify(details: &ErrorDetails, message: &str) -> Classification 
         kind: if rejection.is_some() { FailureKind::Rejected } else { kind },
         rejection,
         retry_after: details.retry_after.or_else(|| delay::from_message(&text)),
+    }
+}
+
+/// Classifies an error that may quote the conversation. `certain` is the part of its message that the upstream wrote,
+/// and `possible` also has the parts that it may have written.
+///
+/// The doubtful parts count only for the failures that end a thread if they are missed, and only if the rest of the
+/// error names no other cause.
+pub(super) fn classify_with_doubt(
+    details: &ErrorDetails,
+    certain: &str,
+    possible: &str,
+    request: &Request,
+) -> Classification {
+    let mut strict = classify(details, certain);
+    let lenient = classify(details, possible);
+    // If the upstream itself named an item, the doubtful parts may say that its image is the only thing at fault.
+    if let (Some(named), Some(detailed)) = (&mut strict.rejection, &lenient.rejection)
+        && named.kind == RejectionKind::Item
+        && named.reference.position.is_some()
+        && detailed.kind == RejectionKind::Image
+    {
+        named.kind = RejectionKind::Image;
+    }
+    let names_no_cause = is_unspecific(strict.kind) || strict.kind == FailureKind::Rejected;
+    let rejects_opaque_value = lenient.kind == FailureKind::Rejected
+        && lenient.rejection.as_ref().is_some_and(|rejection| is_of_opaque_value(rejection, request));
+    let ends_thread_if_missed =
+        rejects_opaque_value || matches!(lenient.kind, FailureKind::Overflow | FailureKind::UnknownContinuation);
+    if names_no_cause && ends_thread_if_missed {
+        Classification { retry_after: strict.retry_after, ..lenient }
+    } else {
+        strict
+    }
+}
+
+/// Whether `rejection` is about an opaque value, by its wording or because it names the id of an item that holds one.
+fn is_of_opaque_value(rejection: &Rejection, request: &Request) -> bool {
+    let is_named_opaque_item = |item: &Item| {
+        matches!(item.kind, ItemKind::Reasoning(_) | ItemKind::Compaction(_))
+            && item.id.as_ref().is_some_and(|id| rejection.reference.ids.iter().any(|named| *id == named.as_str()))
+    };
+    match rejection.kind {
+        RejectionKind::Parts | RejectionKind::Reasoning => true,
+        RejectionKind::Item => rejection.reference.position.is_none() && request.items.iter().any(is_named_opaque_item),
+        RejectionKind::Image => false,
     }
 }
 

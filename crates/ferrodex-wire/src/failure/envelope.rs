@@ -1,9 +1,11 @@
 //! Parses an error body. Each provider has its own JSON shape, and a gateway nests the provider's error in its own.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use serde_json::{Map, Value};
 
+use super::REDACTED;
 use crate::json::{Document, Json};
 
 /// Longer messages are cut: some servers answer with a whole web page, or with the request.
@@ -30,8 +32,8 @@ pub(super) fn is_error(event: Json<'_>) -> bool {
         || event.get("base_resp").get("status_code").u64().is_some_and(|code| code != 0)
 }
 
-/// What an error body states, with its layers merged.
-#[derive(Default)]
+/// What one layer of an error body states, merged with the layers around it.
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct ErrorDetails {
     pub(super) message: String,
     /// Every code, type and reason in every layer, the most specific first.
@@ -39,21 +41,46 @@ pub(super) struct ErrorDetails {
     pub(super) status: Option<u16>,
     pub(super) retry_after: Option<Duration>,
     pub(super) fields: Map<String, Value>,
+    /// The bytes of `message` that hold the next layer. They may lie beyond the point where the message was cut.
+    pub(super) nested: Option<Range<usize>>,
 }
 
 impl ErrorDetails {
-    pub(super) fn read(body: &[u8]) -> Self {
+    /// Returns the innermost layer of `body`, and from the outside in the layers whose messages hold the next one as
+    /// text. Such text may turn out to be a quote from the conversation, which makes that layer the innermost.
+    pub(super) fn read(body: &[u8]) -> (Self, Vec<Self>) {
         let mut details = Self { message: String::from_utf8_lossy(body).trim().to_owned(), ..Self::default() };
+        let mut wrappers = Vec::new();
         let repaired = Document::parse(body.to_vec().into()).ok().and_then(|document| document.root().portable());
-        let mut layer = repaired.and_then(|json| serde_json::from_slice(json.as_bytes()).ok());
+        let mut next: Option<Value> = repaired.and_then(|json| serde_json::from_slice(json.as_bytes()).ok());
         for _ in 0..MAX_LAYERS {
-            let Some(envelope) = layer.take().or_else(|| nested_error(&details.message)) else { break };
-            layer = details.open(&envelope);
+            let envelope = match next {
+                Some(envelope) => envelope,
+                None => {
+                    let Some((envelope, bytes)) = nested_error(&details.message) else { break };
+                    wrappers.push(Self { message: capped(&details.message), nested: Some(bytes), ..details.clone() });
+                    envelope
+                }
+            };
+            next = details.open(&envelope);
         }
-        if let Some((cut, _)) = details.message.char_indices().nth(MAX_MESSAGE_CHARS) {
-            details.message.replace_range(cut.., "…");
+        details.message = capped(&details.message);
+        (details, wrappers)
+    }
+
+    /// Removes `secret` wherever the upstream repeated it.
+    pub(super) fn redact(&mut self, secret: &str) {
+        if let Some(bytes) = &mut self.nested {
+            // An offset that lies beyond the end of a cut message stays beyond it.
+            let redacted_offset = |offset: usize| match self.message.get(..offset) {
+                Some(before) => before.replace(secret, REDACTED).len(),
+                None => usize::MAX,
+            };
+            *bytes = redacted_offset(bytes.start)..redacted_offset(bytes.end);
         }
-        details
+        self.message = self.message.replace(secret, REDACTED);
+        self.codes.retain(|code| !code.contains(secret));
+        remove_fields_with(secret, &mut self.fields);
     }
 
     /// Reads one layer. Returns the next if this one has it in a field of its own, as OpenRouter's does.
@@ -93,8 +120,22 @@ impl ErrorDetails {
         if let Some(fields) = found.and_then(Value::as_object) {
             self.fields.clone_from(fields);
         }
-        error.pointer("/metadata/raw").and_then(Value::as_str).and_then(nested_error)
+        let (next, _) = nested_error(error.pointer("/metadata/raw")?.as_str()?)?;
+        Some(next)
     }
+}
+
+/// Cuts `message` to [`MAX_MESSAGE_CHARS`].
+pub(super) fn capped(message: &str) -> String {
+    match message.char_indices().nth(MAX_MESSAGE_CHARS) {
+        Some((cut, _)) => format!("{}…", &message[..cut]),
+        None => message.to_owned(),
+    }
+}
+
+/// Removes each field whose name or value contains `secret`.
+pub(super) fn remove_fields_with(secret: &str, fields: &mut Map<String, Value>) {
+    fields.retain(|name, value| !name.contains(secret) && !value.to_string().contains(secret));
 }
 
 /// Reads a number that may be written as a string.
@@ -102,12 +143,13 @@ fn number(value: &Value) -> Option<u16> {
     value.as_u64().and_then(|number| number.try_into().ok()).or_else(|| value.as_str()?.parse().ok())
 }
 
-/// Finds the JSON error that a gateway includes in its own message.
-fn nested_error(message: &str) -> Option<Value> {
+/// Finds the JSON error that a gateway includes in its own message, and returns it with the bytes that it takes up.
+fn nested_error(message: &str) -> Option<(Value, Range<usize>)> {
     message.match_indices('{').take(8).find_map(|(start, _)| {
-        let inner: Value = serde_json::Deserializer::from_str(&message[start..]).into_iter().next()?.ok()?;
+        let mut values = serde_json::Deserializer::from_str(&message[start..]).into_iter();
+        let inner: Value = values.next()?.ok()?;
         let is_error =
             inner["error"].is_object() || ["error", "message", "detail"].iter().any(|key| inner[key].is_string());
-        is_error.then_some(inner)
+        is_error.then_some((inner, start..start + values.byte_offset()))
     })
 }

@@ -5,6 +5,29 @@ pub(super) fn contains_any(text: &str, phrases: &[&str]) -> bool {
     phrases.iter().any(|phrase| text.contains(phrase))
 }
 
+/// Every list of phrases that can decide a failure's kind or its repair.
+pub(super) const ALL: &[&[&str]] = &[
+    OVERFLOW,
+    QUOTA,
+    AUTH,
+    RATE_LIMIT,
+    POLICY,
+    EFFORT_REFUSED,
+    OVERLOADED,
+    ENCRYPTED_PART,
+    REASONING,
+    IMAGE,
+    NAMES_AN_ID,
+    UNKNOWN_CONTINUATION,
+    SOCKET_LIMIT,
+    PLAN_LIMIT,
+    UNKNOWN_MODEL,
+    MALFORMED_CALL,
+    INVALID,
+];
+/// The lists of phrases that put a key or a target on cooldown for every conversation.
+pub(super) const CAUSE_COOLDOWN: &[&[&str]] = &[QUOTA, AUTH, RATE_LIMIT, OVERLOADED, PLAN_LIMIT];
+
 pub(super) const OVERFLOW: &[&str] = &[
     "context_length_exceeded",
     "context_window_exceeded",
