@@ -20,10 +20,10 @@ use serde_json::{Map, Value};
 use crate::json::Json;
 use crate::model::request::Request;
 use classify::Classification;
-pub(crate) use delay::span;
+pub(crate) use delay::parse_duration;
 use envelope::ErrorDetails;
 use quotes::{Author, SharedPhrases};
-pub use rejection::{Reference, Rejection, RejectionKind};
+pub use rejection::{Rejection, RejectionKind, RejectionReference};
 
 /// The WebSocket close code for a message that is too large for its receiver.
 const CLOSE_MESSAGE_TOO_BIG: u16 = 1009;

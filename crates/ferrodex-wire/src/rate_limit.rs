@@ -4,7 +4,7 @@ use http::HeaderMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::failure::span;
+use crate::failure::parse_duration;
 
 /// The state of the rate limit window that is closest to being used up.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -53,7 +53,7 @@ fn reset_time(text: &str, now: Timestamp) -> Option<Timestamp> {
         Ok(number @ 1e12..) => Timestamp::from_millisecond(number as i64).ok(),
         Ok(number @ 1e9..) => Timestamp::from_second(number as i64).ok(),
         Ok(seconds) => now.checked_add(std::time::Duration::try_from_secs_f64(seconds).ok()?).ok(),
-        Err(_) => text.parse().ok().or_else(|| now.checked_add(span(text)?).ok()),
+        Err(_) => text.parse().ok().or_else(|| now.checked_add(parse_duration(text)?).ok()),
     }
 }
 

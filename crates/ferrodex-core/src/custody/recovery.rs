@@ -12,7 +12,7 @@ mod values;
 
 use std::collections::HashSet;
 
-use ferrodex_wire::failure::{Reference, RejectionKind};
+use ferrodex_wire::failure::{RejectionKind, RejectionReference};
 use ferrodex_wire::json::Text;
 use ferrodex_wire::model::request::{ItemPosition, Request};
 use jiff::{SignedDuration, Timestamp};
@@ -35,7 +35,7 @@ pub(crate) struct RejectedSend<'a> {
     pub(crate) sent_values: &'a [SentValue],
     pub(crate) kind: RejectionKind,
     /// How the error identifies what was rejected, if it does.
-    pub(crate) reference: &'a Reference,
+    pub(crate) reference: &'a RejectionReference,
     /// The places in the client's request that correspond to the index or call id in the error.
     pub(crate) positions: &'a [ItemPosition],
     /// The error points to one part of an item, and not only to the item.

@@ -28,11 +28,11 @@ fn scaled(count: &str, unit_seconds: f64) -> Option<Duration> {
 pub(super) fn from_message(message: &str) -> Option<Duration> {
     ["try again in ", "try again after ", "retry after ", "retry in "]
         .iter()
-        .find_map(|prefix| span(message.split_once(prefix)?.1))
+        .find_map(|prefix| parse_duration(message.split_once(prefix)?.1))
 }
 
 /// Parses the duration that `text` starts with, such as "37s", "6m0.5s", "20 seconds" or "120ms".
-pub(crate) fn span(mut text: &str) -> Option<Duration> {
+pub(crate) fn parse_duration(mut text: &str) -> Option<Duration> {
     let mut total = None;
     loop {
         let (digits, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));

@@ -115,7 +115,7 @@ impl ErrorDetails {
 
         let stated = [&envelope["status"], &envelope["status_code"], &error["code"], &error["status_code"]];
         self.status = stated.into_iter().filter_map(number).find(|status| (400..600).contains(status)).or(self.status);
-        let delay = details.iter().find_map(|detail| super::delay::span(detail["retryDelay"].as_str()?));
+        let delay = details.iter().find_map(|detail| super::delay::parse_duration(detail["retryDelay"].as_str()?));
         self.retry_after = delay.or(error["resets_in_seconds"].as_u64().map(Duration::from_secs)).or(self.retry_after);
         if let Some(fields) = found.and_then(Value::as_object) {
             self.fields.clone_from(fields);

@@ -9,7 +9,7 @@ const MAX_IDS: usize = 64;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Rejection {
     pub kind: RejectionKind,
-    pub reference: Reference,
+    pub reference: RejectionReference,
 }
 
 /// The kind of thing that was rejected.
@@ -27,7 +27,7 @@ pub enum RejectionKind {
 
 /// What the message points to, in terms of the request as it was sent upstream.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Reference {
+pub struct RejectionReference {
     /// The first and last characters of an opaque value.
     pub ends: Option<(String, String)>,
     /// Words that may be item ids or call ids.
@@ -52,7 +52,7 @@ impl Rejection {
         } else {
             return None;
         };
-        Some(Self { kind, reference: Reference { ends: ends(message), ids: ids(message), position } })
+        Some(Self { kind, reference: RejectionReference { ends: ends(message), ids: ids(message), position } })
     }
 }
 

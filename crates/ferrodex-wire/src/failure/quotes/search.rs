@@ -11,7 +11,7 @@ use aho_corasick::nfa::contiguous::NFA;
 
 use super::words;
 use crate::json::Text;
-use crate::model::request::{Content, Format, Item, ItemKind, Location, Request, Tool};
+use crate::model::request::{Content, Item, ItemKind, MediaLocation, OutputFormat, Request, Tool};
 
 /// Stands before the first word of a text.
 pub(super) const TEXT_START: &str = "^";
@@ -57,7 +57,7 @@ impl Search<'_> {
         }
         self.read_texts(&request.instructions);
         self.read_texts(&request.options.stop);
-        if let Some(Format::Schema { schema, .. }) = &request.options.format {
+        if let Some(OutputFormat::Schema { schema, .. }) = &request.options.format {
             self.read(schema.as_bytes());
         }
         self.read_tools(request.tools.as_deref().unwrap_or_default());
@@ -90,7 +90,7 @@ impl Search<'_> {
                 Content::Text(text) | Content::Opaque(text) => self.read(text.escaped()),
                 Content::Media(media) => {
                     self.read_texts(&media.label);
-                    if let Location::Remote(url) = &media.location {
+                    if let MediaLocation::Remote(url) = &media.location {
                         self.read(url.escaped());
                     }
                 }
