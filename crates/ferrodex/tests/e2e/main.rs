@@ -12,6 +12,7 @@ mod compatibility;
 mod connect;
 mod custody;
 mod dashboard;
+mod defaults;
 mod errors;
 mod failover;
 mod faults;

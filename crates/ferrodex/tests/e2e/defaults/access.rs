@@ -1,0 +1,1 @@
+//! Only the owner, or a key that the owner gave, spends or reads.

@@ -1,0 +1,1 @@
+//! History is never dropped in silence.

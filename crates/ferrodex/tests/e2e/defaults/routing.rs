@@ -1,0 +1,1 @@
+//! Text goes only where the user sent it, and every turn counts.
