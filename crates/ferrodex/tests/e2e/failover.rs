@@ -1,4 +1,4 @@
-//! Combos, key pools, rests and retries.
+//! Combos, key pools, cooldowns and retries.
 
 use ferrodex_testkit::items::{NATIVE, agent_item, compaction_trigger, sealed_part, user};
 use ferrodex_testkit::{Answer, Caller, Frame, Part, Reaction, Reply, Rig, Sent, Transport, chunk};
@@ -60,7 +60,7 @@ async fn reasons(rig: &mut Rig) -> Value {
 }
 
 #[tokio::test]
-async fn a_target_that_fails_before_output_is_passed_over_and_rested() {
+async fn a_target_that_fails_before_output_is_passed_over_and_put_on_cooldown() {
     let opening = || Frame::from(chunk(json!({"role": "assistant"}), None));
     let statuses = [401, 402, 403, 404, 408, 425, 429, 500, 503].map(|status| Answer::error(status, "No."));
     let inside = Answer::events([json!({"error": {"code": 502, "message": "Provider overloaded"}})]);
@@ -75,7 +75,7 @@ async fn a_target_that_fails_before_output_is_passed_over_and_rested() {
 }
 
 #[tokio::test]
-async fn a_fault_of_the_request_rests_nobody() {
+async fn a_fault_of_the_request_puts_nobody_on_cooldown() {
     let rig = pair().await;
     rig.chat.script(Answer::error(400, "Bad tool.")).script(Answer::error(400, "Blocked by content_policy."));
     for words in ["Bad tool.", "Blocked"] {
@@ -128,21 +128,21 @@ async fn round_robin_shares_out_threads_by_weight_with_the_combos_effort() {
 }
 
 #[tokio::test]
-async fn when_everything_rests_the_client_learns_until_when() {
+async fn when_everything_is_on_cooldown_the_client_learns_until_when() {
     for (seconds, reaction) in [("50", Reaction::Retries), ("5000", Reaction::Stops)] {
         let rig = pair().await;
         rig.chat.always(limited("9000"));
         rig.backup.always(limited(seconds));
         for _ in 0..2 {
             let reply = ask(&rig, "one", MAIN).await.failed_with("backup: Slow down.");
-            assert_eq!(reply.failed_with("Every target is resting, the first until 20").reaction(), reaction);
+            assert_eq!(reply.failed_with("Every target is on cooldown, the first until 20").reaction(), reaction);
         }
         assert_eq!(counts(&rig), [1, 1]);
     }
 }
 
 #[tokio::test]
-async fn a_rest_that_is_only_a_guess_never_shuts_a_thread_out() {
+async fn an_estimated_cooldown_never_shuts_a_thread_out() {
     let rig = pair().await;
     rig.chat.script(Answer::error(503, "Down."));
     rig.backup.script(Answer::error(401, "Wrong key."));
@@ -155,7 +155,7 @@ async fn a_rest_that_is_only_a_guess_never_shuts_a_thread_out() {
 }
 
 #[tokio::test]
-async fn a_combo_may_wait_for_a_rest_to_end() {
+async fn a_combo_may_wait_for_a_cooldown_to_end() {
     let mut rig = combo(&["chat/m", "backup/m"], json!({"waitForCooldownMs": 5000})).await;
     rig.chat.script(limited("9000"));
     rig.backup.script(limited("1"));
@@ -238,7 +238,7 @@ async fn a_thread_outlasts_the_plans_limit_and_returns_with_its_reasoning() {
 }
 
 #[tokio::test]
-async fn the_plan_rests_until_its_reset_for_that_account_alone() {
+async fn the_plan_is_on_cooldown_until_its_reset_for_that_account_alone() {
     let rig = plan_then_claude().await;
     let reset = jiff::Timestamp::now().as_second() + 7200;
     rig.native.script(plan_limit(reset));
@@ -411,7 +411,7 @@ async fn status_and_the_log_show_each_key_and_what_it_said_without_the_key() {
     assert_eq!([brief(&rows[0]), brief(&rows[1])], [json!(["a", "resting", 0, 1]), json!(["b", "healthy", 1, 0])]);
     let shown = rig.run(&["status"]).await.ok().stdout;
     assert!(
-        shown.contains("resting (all back in 9 min)") && shown.contains("Incorrect API key: [redacted]"),
+        shown.contains("on cooldown (all back in 9 min)") && shown.contains("Incorrect API key: [redacted]"),
         "{shown}"
     );
 

@@ -14,6 +14,7 @@ use ferrodex_core::turn::{
     UpstreamEvent,
 };
 use ferrodex_testkit::{Context, Issued, Profile, Vendor, items};
+use ferrodex_wire::ClientKind;
 use ferrodex_wire::json::Document;
 use ferrodex_wire::protocols::responses;
 use ferrodex_wire::reply::ReplyFormat;
@@ -58,7 +59,7 @@ fn sent(config: &Arc<ResolvedConfig>, model: &str, input: &[Value], tools: &[Val
     let admitted = AdmittedRequest {
         route: routing::route(config, &KnownModels::default(), model, &Caller::default()),
         request,
-        client: Client::default(),
+        client: Client { kind: ClientKind::Codex, ..Client::default() },
         format: ReplyFormat::Socket,
         transcript: Transcript::default(),
         arrived_at: NOW,

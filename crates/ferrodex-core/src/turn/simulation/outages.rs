@@ -119,10 +119,6 @@ impl World {
         };
         self.outages.failed.extend(if status == 503 { self.seats_at(seat.0) } else { vec![seat] });
         let event = json!({"type": "error", "status": status, "error": error});
-        Some(if on_socket {
-            Wire::Event { event, is_output: false }
-        } else {
-            Wire::Status(status, json!({"error": error}))
-        })
+        Some(if on_socket { Wire::Event(event) } else { Wire::Status(status, json!({"error": error})) })
     }
 }

@@ -41,6 +41,10 @@ pub(super) struct Session {
     sockets: SocketStatus,
 }
 
+fn is_output(event: &Value) -> bool {
+    !["response.created", "response.in_progress", "keepalive"].iter().any(|kind| event["type"] == *kind)
+}
+
 impl World {
     /// The events that the client gets. An HTTP error comes as an `error` event.
     pub(super) fn request(&mut self, body: &Value, on_socket: bool) -> Vec<Value> {
@@ -52,7 +56,6 @@ impl World {
         let mut record = None;
         let mut sends = 0;
         let mut rejections = 0;
-        let mut has_output = false;
         self.outages.on_request();
 
         self.session.transcript = loop {
@@ -68,7 +71,7 @@ impl World {
                 Action::Send(request) => {
                     sends += 1;
                     assert!(sends <= self.config.send_budget, "the send budget was overrun");
-                    assert!(!has_output, "a request was sent again after output");
+                    assert!(!events.iter().any(is_output), "a request was sent again after the client got output");
                     assert!(rejections <= 1, "a request was repaired twice");
                     let seat = self.seat_of(&request);
                     last_send = Some((seat, request.issuer, request.transport));
@@ -81,7 +84,6 @@ impl World {
                         if self.crashes() {
                             return events;
                         }
-                        has_output |= matches!(step, Some(Wire::Event { is_output: true, .. }));
                         turn.handle(Input::Upstream(self.upstream_event(step)), self.now);
                     }
                     None => {
@@ -158,7 +160,7 @@ impl World {
     /// `None` stands for the end of the body.
     fn upstream_event(&self, step: Option<Wire>) -> UpstreamEvent {
         match step {
-            Some(Wire::Event { event, .. }) => UpstreamEvent::Payload(event.to_string().into()),
+            Some(Wire::Event(event)) => UpstreamEvent::Payload(event.to_string().into()),
             Some(Wire::Status(status, body)) => UpstreamEvent::Failed(Failure::from_http(
                 status,
                 &HeaderMap::new(),

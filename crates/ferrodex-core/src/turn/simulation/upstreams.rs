@@ -48,19 +48,12 @@ impl Fault {
 }
 
 pub(super) enum Wire {
-    Event {
-        event: Value,
-        is_output: bool,
-    },
+    Event(Value),
     Status(u16, Value),
     Close(u16, String),
     Cut,
     /// Not on the wire: a rejection follows.
     Rejecting,
-}
-
-fn aside(event: Value) -> Wire {
-    Wire::Event { event, is_output: false }
 }
 
 impl World {
@@ -88,13 +81,6 @@ impl World {
         let id = json!(format!("resp_{}", self.rng.u64(..)));
         let output = if provider == "chat" { Vec::new() } else { self.output(provider, account, is_compaction) };
         let mut wires = if provider == "chat" { self.chunks(is_compaction) } else { events(&id, &output) };
-        if is_compaction && matches!(provider, "chat" | "gateway") {
-            // A summary is held back until it is whole.
-            wires = wires
-                .into_iter()
-                .map(|wire| if let Wire::Event { event, .. } = wire { aside(event) } else { wire })
-                .collect();
-        }
         if let Some(words) = complaint {
             let moment = if self.rng.u8(..5) == 0 { self.rng.usize(..wires.len()) } else { self.rng.usize(..2) };
             wires.truncate(moment);
@@ -128,11 +114,11 @@ impl World {
             1 if is_first && !on_socket => Wire::Status(502, json!({"detail": words})),
             2 if is_first && !on_socket => Wire::Status(400, json!({"error": {"code": "400", "message": quoted}})),
             0 if on_socket => Wire::Close(1011, words.to_owned()),
-            1 if on_socket => aside(json!({"type": "error", "status": 400, "error": error})),
-            3 => aside(json!({"detail": words})),
-            4 => aside(json!({"type": "error", "code": null, "message": words})),
-            5 => aside(json!({"type": "error", "error": {"type": "server_error", "message": words}})),
-            _ => aside(
+            1 if on_socket => Wire::Event(json!({"type": "error", "status": 400, "error": error})),
+            3 => Wire::Event(json!({"detail": words})),
+            4 => Wire::Event(json!({"type": "error", "code": null, "message": words})),
+            5 => Wire::Event(json!({"type": "error", "error": {"type": "server_error", "message": words}})),
+            _ => Wire::Event(
                 json!({"type": "response.failed", "response": {"error": {"code": "server_error", "message": words}}}),
             ),
         }
@@ -171,17 +157,15 @@ impl World {
             let function = json!({"name": "collaboration__send_message", "arguments": json!({"message": self.written()}).to_string()});
             deltas.push(json!({"tool_calls": [{"index": 0, "id": "0", "function": function}]}));
         }
-        let chunks = deltas
-            .into_iter()
-            .map(|delta| Wire::Event { event: json!({"choices": [{"delta": delta}]}), is_output: true });
-        chunks.chain([aside(json!({"choices": [{"delta": {}, "finish_reason": "stop"}]}))]).collect()
+        let chunks = deltas.into_iter().map(|delta| Wire::Event(json!({"choices": [{"delta": delta}]})));
+        chunks.chain([Wire::Event(json!({"choices": [{"delta": {}, "finish_reason": "stop"}]}))]).collect()
     }
 }
 
 fn events(id: &Value, output: &[Value]) -> Vec<Wire> {
     let items = output.iter().map(|item| json!({"type": "response.output_item.done", "item": item}));
-    let mut wires = vec![aside(json!({"type": "response.created", "response": {"id": id}}))];
-    wires.extend(items.map(|event| Wire::Event { event, is_output: true }));
-    wires.push(aside(json!({"type": "response.completed", "response": {"id": id}})));
+    let mut wires = vec![Wire::Event(json!({"type": "response.created", "response": {"id": id}}))];
+    wires.extend(items.map(Wire::Event));
+    wires.push(Wire::Event(json!({"type": "response.completed", "response": {"id": id}})));
     wires
 }

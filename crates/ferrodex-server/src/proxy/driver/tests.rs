@@ -19,6 +19,8 @@ struct Fixture {
 }
 
 async fn fixture(mut config: Value) -> Fixture {
+    #[expect(deprecated, reason = "ring is the provider that the binary installs")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let provider = TcpListener::bind("127.0.0.1:0").await.unwrap();
     config["providers"] = json!({"silent": {"baseUrl": format!("http://{}/v1", provider.local_addr().unwrap())}});
     config["providers"]["silent"]["liveModels"] = false.into();

@@ -82,13 +82,14 @@ fn thread_link(list: &str, thread: &str) -> String {
     link.replace("&amp;", "&").replace("&#38;", "&")
 }
 
-/// The golden rows leave out the cells with times and prose, and a table may gain columns.
+/// The golden rows leave out the cells with times and prose, and a table may gain columns. A thread's name is followed
+/// by that of its client key, which the release did not show.
 fn assert_same_rows(released: &Value, page: &str) {
     let released: Vec<Vec<String>> = serde_json::from_value(released.clone()).unwrap();
     let current = table_rows(page);
     assert_eq!(current.len(), released.len(), "the number of rows in {current:#?}");
     for (released, current) in released.iter().zip(&current) {
-        let mut cells = current.iter();
+        let mut cells = current.iter().map(|cell| cell.split(" key ").next().unwrap());
         for value in released {
             assert!(cells.any(|cell| cell == value), "{current:?} lacks {value:?} of {released:?}");
         }
