@@ -8,12 +8,14 @@ use bytes::Bytes;
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
 use ferrodex_bench::wire::{Protocol, Wire};
 use ferrodex_bench::workload::{Conversation, Script};
+use ferrodex_core::catalog::KnownModels;
 use ferrodex_core::config::ResolvedConfig;
-use ferrodex_core::custody::ledger::{Digest, Fact, LedgerEntry, LedgerQuery, LedgerWrite, Slot};
+use ferrodex_core::custody::ledger::{Fact, LedgerEntry, LedgerQuery, LedgerWrite, Slot};
+use ferrodex_core::digest::Digest;
 use ferrodex_core::health::HealthTable;
 use ferrodex_core::log::record::Outcome;
 use ferrodex_core::memory::MemoryLimit;
-use ferrodex_core::routing::{self, Caller, KnownModels};
+use ferrodex_core::routing::{self, Caller};
 use ferrodex_core::turn::{
     Action, AdmittedRequest, Client, Input, LookupResult, SocketStatus, Transcript, Turn, TurnEnvironment,
     UpstreamEvent,

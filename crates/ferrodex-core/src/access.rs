@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::log::display;
+use crate::display;
 use crate::time::until;
 
 /// How every key from `ferrodex key create` starts.
@@ -192,10 +192,11 @@ mod tests {
 
     #[test]
     fn of_two_spent_budgets_the_later_reset_is_named() {
-        let grant =
+        let policy =
             KeyPolicy { name: "a".into(), daily_budget: Some(1.0), monthly_budget: Some(5.0), ..KeyPolicy::default() };
         let words = |spent_today, spent_this_month| {
-            grant.exhausted(&Spending { spent_today, spent_this_month, ..Spending::default() }, at("2026-12-30T23:00Z"))
+            policy
+                .exhausted(&Spending { spent_today, spent_this_month, ..Spending::default() }, at("2026-12-30T23:00Z"))
         };
         assert_eq!(words(0.99, 4.99), None);
         assert_eq!(
@@ -221,9 +222,10 @@ mod tests {
 
     #[test]
     fn a_scope_names_models_with_or_without_their_provider() {
-        let grant =
+        let policy =
             KeyPolicy { allowed_models: Some(["m", "a/n", "b/*"].map(String::from).into()), ..KeyPolicy::default() };
-        let allowed = [("x", "m"), ("a", "n"), ("b", "any"), ("x", "n"), ("a", "any")].map(|(p, m)| grant.allows(p, m));
+        let allowed =
+            [("x", "m"), ("a", "n"), ("b", "any"), ("x", "n"), ("a", "any")].map(|(p, m)| policy.allows(p, m));
         assert_eq!(allowed, [true, true, true, false, false]);
     }
 }

@@ -9,6 +9,7 @@ pub mod file;
 mod gateway;
 mod preset;
 mod provider;
+pub(crate) mod rules;
 mod secret;
 mod source;
 #[cfg(test)]
@@ -20,7 +21,8 @@ use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::custody::ledger::Digest;
+use crate::digest::Digest;
+use crate::model_id::NATIVE;
 pub use address::{Address, CHATGPT_URL, OPENAI_URL};
 pub use failover::{ComboPolicy, RateLimitRetryPolicy, SendPolicy, Strategy};
 use file::{ConfigFile, Hosts, ProviderFile};
@@ -28,12 +30,10 @@ pub use gateway::{ADMIN_TOKEN_VARIABLE, CLIENT_KEY_VARIABLES, ClientKey, REPLICA
 pub use preset::Preset;
 use provider::Unusable;
 pub use provider::{ADAPTERS, Access, ConfiguredAuth, Provider, protocol_of};
+use rules::RoutingRule;
 pub use secret::{HIDDEN, Secret, Unresolved, redact};
 pub use source::ConfigError;
 use source::Source;
-
-/// The provider of Codex's own models.
-pub const NATIVE: &str = "openai";
 
 const MIB: usize = 1 << 20;
 
@@ -76,6 +76,11 @@ pub struct ResolvedConfig {
     pub log_max_rows: u64,
     pub plaintext_agent_messages: bool,
     pub model_cache_ttl: Duration,
+    /// Whether `/v1/messages` is served.
+    pub(crate) serves_messages: bool,
+    /// The one address that a caller's own Anthropic credential may go to. `None` if that route is turned off.
+    pub(crate) claude_login_url: Option<String>,
+    pub(crate) routing_rules: Vec<RoutingRule>,
     pub default_provider: String,
     /// Those that the file names, and the native one.
     pub providers: BTreeMap<String, Provider>,
@@ -157,6 +162,9 @@ impl ResolvedConfig {
             log_max_rows: file.log_max_rows.map_or(1_000_000, NonZeroU64::get),
             plaintext_agent_messages: file.plaintext_v2_agent_messages,
             model_cache_ttl: Duration::from_millis(file.model_cache_ttl_ms.unwrap_or(300_000)),
+            serves_messages: file.claude_code.enabled.unwrap_or(true),
+            claude_login_url: file.claude_code.login_url()?,
+            routing_rules: rules::resolve(&file),
             default_provider: file.default_provider.as_deref().unwrap_or(NATIVE).to_owned(),
             providers: BTreeMap::new(),
             disabled: BTreeMap::new(),

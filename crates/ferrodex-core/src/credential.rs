@@ -3,7 +3,7 @@
 use http::HeaderName;
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::custody::ledger::Issuer;
+use crate::issuer::Issuer;
 
 /// One way to call a provider. A target has one for each key in its provider's pool.
 #[derive(Debug, Clone)]

@@ -16,7 +16,6 @@
 //!
 //! [`repair`] applies the same rule to a history on disk. [`token`] and [`envelope`] know the formats of the values.
 
-mod digest;
 pub mod envelope;
 mod filter;
 pub mod ledger;

@@ -10,6 +10,7 @@
 
 mod affinity;
 mod cooldown;
+mod display;
 mod pacing;
 mod peer;
 mod strategy;
@@ -22,7 +23,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use hashlink::LruCache;
 use jiff::Timestamp;
 
-use crate::custody::ledger::Issuer;
+use crate::issuer::Issuer;
 use crate::thread::ThreadId;
 use affinity::AffinityTable;
 pub use cooldown::Cooldown;

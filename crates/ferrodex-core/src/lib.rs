@@ -1,22 +1,35 @@
-//! The decisions that ferrodex makes, with no I/O: time, bytes and what the store knows all come in as arguments.
+//! Every decision that ferrodex makes, with no I/O: the time, the bytes and what the store knows come in as arguments.
 //!
-//! - [`config`] is resolved once, [`routing`] finds a model's [`target`]s in it, and [`catalog`] lists the models.
-//! - [`access`] says what a client key may do.
-//! - [`turn`] is the state machine of one request, and leaves a [`record`] for the log.
-//! - [`failover`] remembers how each target and key has fared, and picks among them.
-//! - [`custody`] says where each opaque value may go, and `history` makes what remains valid there.
+//! This crate is a part of the `ferrodex` binary and has no stable interface.
+//!
+//! A request meets the modules in this order:
+//!
+//! 1. [`config`] has checked the user's file and applied the defaults.
+//! 2. [`access`] says what the request's client key may do.
+//! 3. [`routing`] turns its model id into targets, with the facts about models that [`catalog`] has.
+//! 4. [`turn`] is the state machine that sends it, retries it and writes the reply. Start reading there.
+//! 5. [`health`] picks a target and a key for each send, and remembers the cooldowns.
+//! 6. [`custody`] decides which opaque values may go to that target, and `history` translates what is left.
+//! 7. [`log`] has the record that the turn leaves.
+//!
+//! `docs/glossary.md` defines the terms. Imports point one way, which `scripts/check-imports` checks.
 
 pub mod access;
 pub mod catalog;
 pub mod config;
 pub mod credential;
 pub mod custody;
+pub mod digest;
+pub mod display;
 mod estimate;
 pub mod headers;
 pub mod health;
 mod history;
+pub mod issuer;
 pub mod log;
 pub mod memory;
+pub mod model_id;
+pub mod model_list;
 pub mod notes;
 pub mod routing;
 pub mod thread;

@@ -2,7 +2,7 @@
 
 use ferrodex_wire::id;
 
-use crate::custody::ledger::Digest;
+use crate::digest::Digest;
 
 /// A longer id is replaced by its hash, because database indexes limit the length of a value.
 const MAX_ID_BYTES: usize = 128;

@@ -120,9 +120,9 @@ impl Turn {
             Err(failure) => (Transcript::default(), Err(failure)),
         };
         let failure = route.as_ref().err().cloned();
-        let route = route.unwrap_or_default();
+        let route = route.ok();
         let upstream_history = continued.upstream_history();
-        let request = TurnRequest::new(request, client, &route, continued, arrived_as_zstd);
+        let request = TurnRequest::new(request, client, route.as_ref(), continued, arrived_as_zstd);
 
         let mut turn = Self {
             ledger: LedgerView::default(),

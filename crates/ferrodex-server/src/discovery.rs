@@ -145,7 +145,7 @@ impl Discovery {
         caller: &Caller,
     ) -> Result<Route, Failure> {
         let route = routing::route(config, &self.known.load(), model, caller)?;
-        for target in route.targets.iter().filter(|target| !target.uses_callers_credential()) {
+        for target in route.targets().iter().filter(|target| !target.uses_callers_credential()) {
             if config.presets.contains_key(&target.provider) {
                 self.name(target);
             }

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ferrodex_core::custody::ledger::Digest;
+use ferrodex_core::digest::Digest;
 use http::{HeaderMap, HeaderValue};
 
 /// At the first 401 Codex reads its login from disk again, and at the second it refreshes it. There is no third,

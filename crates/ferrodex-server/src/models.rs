@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use axum::extract::{self, Path};
 use axum::response::{IntoResponse, Response};
-use ferrodex_core::catalog::shapes::{self, NativeModels};
-use ferrodex_core::catalog::{self, CatalogEntry};
-use ferrodex_core::config::{NATIVE, ResolvedConfig};
+use ferrodex_core::config::ResolvedConfig;
+use ferrodex_core::model_id::NATIVE;
+use ferrodex_core::model_list;
+use ferrodex_core::model_list::CatalogEntry;
+use ferrodex_core::model_list::shapes::{self, NativeModels};
 use ferrodex_core::routing::{self, Caller};
 use ferrodex_wire::failure::{Failure, FailureKind};
 use http::request::Parts;
@@ -66,7 +68,7 @@ pub(crate) async fn one(
         Ok(route) => route,
         Err(fault) => return missing(&fault.message),
     };
-    let Some(target) = route.targets.iter().find(|target| AuthenticatedKey::of(&head.extensions).may_use(target))
+    let Some(target) = route.targets().iter().find(|target| AuthenticatedKey::of(&head.extensions).may_use(target))
     else {
         return missing("this client key may not use the model");
     };
@@ -74,7 +76,7 @@ pub(crate) async fn one(
         Some(combo) => ("combo", &combo.id),
         None if target.uses_callers_credential() => {
             let has_it = kept_native(&state, &head.headers).await.is_some_and(|native| native.has(&id));
-            return match has_it || routing::is_native_id(&id) {
+            return match has_it || ferrodex_core::model_id::is_native_id(&id) {
                 true => tagged(&head.headers, &shapes::openai_native_model(&id)),
                 false => missing("no provider has this model; `ferrodex models list` shows them"),
             };
@@ -97,7 +99,7 @@ fn is_anthropic(head: &Parts) -> bool {
 
 async fn entries(state: &State, config: &ResolvedConfig, head: &Parts) -> Vec<CatalogEntry> {
     let admitted = AuthenticatedKey::of(&head.extensions);
-    let mut entries = catalog::entries(config, &*state.discovery.current().await);
+    let mut entries = model_list::entries(config, &*state.discovery.current().await);
     entries.retain(|entry| entry.targets.iter().any(|(provider, model)| admitted.may_see(provider, model)));
     entries
 }

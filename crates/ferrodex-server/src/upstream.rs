@@ -11,7 +11,7 @@ use std::vec;
 
 use ::http::{HeaderMap, HeaderValue, header};
 use ferrodex_core::config::ResolvedConfig;
-use ferrodex_core::custody::ledger::Issuer;
+use ferrodex_core::issuer::Issuer;
 use ferrodex_core::log::record::Transport;
 use ferrodex_core::turn::{SocketStatus, UpstreamEvent, UpstreamRequest};
 use futures_util::FutureExt;

@@ -6,7 +6,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ferrodex_core::custody::ledger::{Digest, LedgerQuery, LedgerView, LedgerWrite};
+use ferrodex_core::custody::ledger::{LedgerQuery, LedgerView, LedgerWrite};
+use ferrodex_core::digest::Digest;
 
 /// The part of the ledger that belongs to one client key name.
 #[derive(Clone)]

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use ferrodex_core::access::{KeyPolicy, LimitReached};
-use ferrodex_core::custody::ledger::{Digest, LedgerQuery, LedgerView, LedgerWrite};
+use ferrodex_core::custody::ledger::{LedgerQuery, LedgerView, LedgerWrite};
+use ferrodex_core::digest::Digest;
 use ferrodex_core::health::{HealthKey, HealthUpdate};
 use ferrodex_core::log::record::LogRecord;
 use jiff::Timestamp;

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrodex_core::custody::ledger::{
-    Digest, Fact, Issuer, LedgerEntry, LedgerQuery, LedgerWrite, Mark, MarkScope, Slot, StoredReasoning,
+    Fact, LedgerEntry, LedgerQuery, LedgerWrite, Mark, MarkScope, Slot, StoredReasoning,
 };
+use ferrodex_core::digest::Digest;
+use ferrodex_core::issuer::Issuer;
 use ferrodex_core::log::record::LogRecord;
 use ferrodex_wire::model::signature::{ReasoningFormat, ReasoningSignature};
 use jiff::Timestamp;

@@ -21,7 +21,6 @@ mod clients;
 mod envelope;
 pub mod items;
 mod json;
-mod listener;
 #[cfg(unix)]
 mod postgres;
 mod process;

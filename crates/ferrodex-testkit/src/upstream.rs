@@ -1,5 +1,7 @@
 //! A stand-in provider: its script, and its record of what it was sent.
 
+mod listener;
+
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -11,7 +13,7 @@ use tokio::task::JoinHandle;
 
 use crate::items::{NATIVE, compaction, new_id};
 use crate::json::{Fields, strings};
-use crate::{Answer, Context, Envelope, Issued, Rejection, Transport, Vendor, listener, within};
+use crate::{Answer, Context, Envelope, Issued, Rejection, Transport, Vendor, within};
 
 const LITE: &str = "x-openai-internal-codex-responses-lite";
 

@@ -13,8 +13,7 @@ use crate::config::file::Price;
 /// Whether discovery should fetch the provider's list. By default it does not ask Azure, which lists the models that
 /// could be deployed and not those that are.
 pub fn should_fetch(provider: &Provider) -> bool {
-    let has_list =
-        !provider.is_azure() && provider.preset_at_home().is_none_or(|preset| preset.has_list != Some(false));
+    let has_list = !provider.is_azure() && provider.hosted_preset().is_none_or(|preset| preset.has_list != Some(false));
     !provider.is_forward() && provider.settings.live_models.unwrap_or(has_list)
 }
 
@@ -24,7 +23,7 @@ pub fn urls(provider: &Provider) -> Vec<String> {
     if let Some(path) = provider.preset.and_then(|preset| preset.rich_list_path) {
         urls.push(format!("{}{path}", provider.address.origin()));
     }
-    if let Some(url) = provider.preset_at_home().and_then(|preset| preset.list_url) {
+    if let Some(url) = provider.hosted_preset().and_then(|preset| preset.list_url) {
         urls.push(url.to_owned());
     }
     urls.push(standard_url(provider));

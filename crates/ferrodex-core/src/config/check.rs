@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ferrodex_wire::profile::EFFORTS;
 
 use super::{Address, ConfigError, ResolvedConfig, suggestion};
-use crate::routing::is_native_id;
+use crate::model_id::is_native_id;
 
 /// Deeper JSON could overflow a thread's stack.
 const NESTING_CEILING: usize = 512;
@@ -29,7 +29,6 @@ pub(super) fn references(config: &ResolvedConfig) -> Result<(), ConfigError> {
     if let Some(url) = &file.model_facts_url {
         Address::parse(url).map_err(|fix| ConfigError::at(&["modelFactsUrl"], fix))?;
     }
-    file.claude_code.anthropic_url()?;
     providers(config)?;
     combos(config)
 }
@@ -37,7 +36,7 @@ pub(super) fn references(config: &ResolvedConfig) -> Result<(), ConfigError> {
 fn providers(config: &ResolvedConfig) -> Result<(), ConfigError> {
     let providers = &config.settings.providers;
     let mut prefixes: BTreeSet<_> = providers.keys().map(|name| name.to_lowercase()).collect();
-    prefixes.extend(["combo".to_owned(), super::NATIVE.to_owned()]);
+    prefixes.extend(["combo".to_owned(), crate::model_id::NATIVE.to_owned()]);
     for (name, provider) in providers {
         plain_name(&["providers", name], name)?;
         if name == "combo" {

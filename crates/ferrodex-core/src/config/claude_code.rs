@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
+use ferrodex_wire::UpstreamProtocol;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Address, ConfigError};
+use crate::model_id;
 
 const ANTHROPIC_URL: &str = "https://api.anthropic.com";
 
@@ -51,22 +53,27 @@ pub enum ClaudeAuth {
 }
 
 impl ClaudeCode {
-    /// What `modelMap` says of `id`, or else of `id` without its date.
+    /// The model that `modelMap` gives for `id`.
     pub fn mapped(&self, id: &str) -> Option<&str> {
-        let is_date = |word: &str| word.len() == 8 && word.bytes().all(|byte| byte.is_ascii_digit());
-        let id = id.trim_end_matches("[1m]");
-        let undated = id.rsplit_once('-').filter(|(_, date)| is_date(date)).map(|(name, _)| name);
-        self.model_map.get(id).or_else(|| self.model_map.get(undated?)).map(String::as_str)
+        model_id::look_up_undated(&self.model_map, id)
     }
 
-    /// The one address that a caller's Anthropic credential may go to.
-    pub(crate) fn anthropic_url(&self) -> Result<String, ConfigError> {
+    /// The one address that a caller's Anthropic credential may go to. `None` if `nativePassthrough` is off.
+    pub(super) fn login_url(&self) -> Result<Option<String>, ConfigError> {
+        let url = self.checked_base_url()?;
+        Ok(self.native_passthrough.unwrap_or(true).then_some(url))
+    }
+
+    fn checked_base_url(&self) -> Result<String, ConfigError> {
         let Some(written) = &self.anthropic_base_url else { return Ok(ANTHROPIC_URL.to_owned()) };
-        let fault = |fix: &str| ConfigError::at(&["claudeCode", "anthropicBaseUrl"], fix);
-        let address = Address::parse(written).map_err(fault)?;
-        match address.base_for(ferrodex_wire::UpstreamProtocol::Anthropic) {
-            url if url == ANTHROPIC_URL || address.is_loopback() => Ok(url.to_owned()),
-            _ => Err(fault("your Anthropic login goes only to Anthropic; remove this key, and add a provider instead")),
+        let invalid = |message: &str| ConfigError::at(&["claudeCode", "anthropicBaseUrl"], message);
+        let address = Address::parse(written).map_err(invalid)?;
+        let url = address.base_for(UpstreamProtocol::Anthropic);
+        if url != ANTHROPIC_URL && !address.is_loopback() {
+            return Err(invalid(
+                "your Anthropic login goes only to Anthropic; remove this key, and add a provider instead",
+            ));
         }
+        Ok(url.to_owned())
     }
 }

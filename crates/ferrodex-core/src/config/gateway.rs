@@ -8,7 +8,7 @@ use url::Url;
 use super::file::{ClientKeyFile, Hosts};
 use super::{ConfigError, Env, Secret};
 use crate::access::KeyPolicy;
-use crate::custody::ledger::Digest;
+use crate::digest::Digest;
 
 /// Each may hold the operator's own key, which has no scope and no name.
 pub const CLIENT_KEY_VARIABLES: [&str; 2] = ["FERRODEX_API_AUTH_TOKEN", "OPENCODEX_API_AUTH_TOKEN"];
@@ -27,12 +27,12 @@ pub struct ClientKey {
     pub secret: SecretString,
     /// Keys are compared by their hashes, so that the time taken tells nothing of a secret.
     pub hash: Digest,
-    pub grant: Arc<KeyPolicy>,
+    pub policy: Arc<KeyPolicy>,
 }
 
 impl ClientKey {
-    fn new(secret: SecretString, grant: KeyPolicy) -> Self {
-        Self { hash: Digest::of(secret.expose_secret().as_bytes()), secret, grant: Arc::new(grant) }
+    fn new(secret: SecretString, policy: KeyPolicy) -> Self {
+        Self { hash: Digest::of(secret.expose_secret().as_bytes()), secret, policy: Arc::new(policy) }
     }
 }
 

@@ -8,8 +8,9 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::file::ProviderFile;
-use super::{Address, CHATGPT_URL, ConfigError, Env, HIDDEN, NATIVE, Preset, Secret, SendPolicy, check_proxy};
+use super::{Address, CHATGPT_URL, ConfigError, Env, HIDDEN, Preset, Secret, SendPolicy, check_proxy};
 use crate::credential::ApiKey;
+use crate::model_id::NATIVE;
 
 /// The adapters that ferrodex has.
 pub const ADAPTERS: [&str; 5] = ["openai-chat", "openai-responses", "anthropic", "google", "azure-openai"];
@@ -118,7 +119,7 @@ impl Provider {
     }
 
     /// Its preset, if it is at the preset's own address.
-    pub fn preset_at_home(&self) -> Option<&'static Preset> {
+    pub fn hosted_preset(&self) -> Option<&'static Preset> {
         self.preset.filter(|preset| preset.base_url == self.address.as_str())
     }
 }

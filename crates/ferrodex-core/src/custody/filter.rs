@@ -11,11 +11,12 @@ use ferrodex_wire::json::{Raw, Text};
 use ferrodex_wire::model::request::{Content, Item, ItemKind, ItemPosition, Part, Request, Role};
 use ferrodex_wire::profile::Dialect;
 
-use super::ledger::{Digest, LedgerView, Slot};
+use super::ledger::{LedgerView, Slot};
 use super::ledger_keys::LedgerKeys;
 use super::rule::{self, Destination, Disposition, Trust};
 use super::slots::{self, ArgumentSlots};
 use super::{envelope, refused_items, stored_reasoning};
+use crate::digest::Digest;
 use crate::notes;
 use crate::notes::losses::{self, Losses};
 

@@ -2,9 +2,10 @@
 
 use ferrodex_wire::model::request::{Item, ItemKind, Request};
 
-use super::ledger::{Digest, LedgerQuery};
+use super::ledger::LedgerQuery;
 use super::slots::{self, ArgumentSlots};
 use super::{envelope, refused_items, stored_reasoning, token};
+use crate::digest::Digest;
 
 /// The ledger keys of one history.
 pub(crate) struct LedgerKeys {

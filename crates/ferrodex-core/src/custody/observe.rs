@@ -6,10 +6,12 @@ use ferrodex_wire::json::Text;
 use ferrodex_wire::model::request::{Call, Content, Item, ItemKind, Request};
 
 use super::filter::SentValue;
-use super::ledger::{Digest, Fact, Issuer, LedgerEntry, LedgerWrite, Slot, StoredReasoning};
+use super::ledger::{Fact, LedgerEntry, LedgerWrite, Slot, StoredReasoning};
 use super::rule::Trust;
 use super::slots::ArgumentSlots;
 use super::stored_reasoning;
+use crate::digest::Digest;
+use crate::issuer::Issuer;
 
 /// Records that `issuer` issued the opaque values of `item`, which it returned in the client's own protocol.
 pub(crate) fn record_issued(item: &Item, request: &Request, issuer: Issuer, write: &mut LedgerWrite) {

@@ -18,9 +18,10 @@ use ferrodex_wire::model::request::{ItemPosition, Request};
 use jiff::{SignedDuration, Timestamp};
 
 use super::filter::SentValue;
-use super::ledger::{Digest, Fact, LedgerEntry, LedgerView, Mark, MarkScope, Slot};
+use super::ledger::{Fact, LedgerEntry, LedgerView, Mark, MarkScope, Slot};
 use super::refused_items;
 use super::rule::{Destination, Trust};
+use crate::digest::Digest;
 
 /// How long the first mark on a proven value or a compaction lasts. Each renewal lasts twice as long as the last.
 const FIRST_MARK_DURATION: SignedDuration = SignedDuration::from_mins(10);

@@ -10,8 +10,9 @@ use ferrodex_wire::json::{Raw, Text};
 use ferrodex_wire::model::request::{Content, Item, ItemKind, Part, Request};
 
 use super::filter::FilteredHistory;
-use super::ledger::{Digest, LedgerView, MarkScope};
+use super::ledger::{LedgerView, MarkScope};
 use super::rule::Destination;
+use crate::digest::Digest;
 use crate::history::pairs;
 use crate::notes;
 use crate::notes::losses::Losses;

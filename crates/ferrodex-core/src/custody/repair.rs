@@ -14,9 +14,12 @@ use ferrodex_wire::protocols::responses::{conform, read_item, read_request, writ
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::ledger::{Digest, Fact, Issuer, LedgerQuery, LedgerView, Mark, MarkScope};
+use super::ledger::{Fact, LedgerQuery, LedgerView, Mark, MarkScope};
 use super::{Destination, FilteredHistory, LedgerKeys, filter_history, token};
-use crate::config::{CHATGPT_URL, NATIVE, OPENAI_URL, ResolvedConfig};
+use crate::config::{CHATGPT_URL, OPENAI_URL, ResolvedConfig};
+use crate::digest::Digest;
+use crate::issuer::Issuer;
+use crate::model_id::NATIVE;
 use crate::notes;
 
 /// The most item ids that are remembered for one history. Past it, a duplicate of a later id is not noticed.

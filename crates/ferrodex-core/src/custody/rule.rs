@@ -5,8 +5,9 @@ use ferrodex_wire::json::Text;
 use ferrodex_wire::profile::{Dialect, Profile};
 use jiff::Timestamp;
 
-use super::ledger::{Fact, Issuer, MarkScope, Slot};
+use super::ledger::{Fact, MarkScope, Slot};
 use super::{envelope, token};
+use crate::issuer::Issuer;
 
 /// What custody needs to know about one send: where it goes, for which thread, and when.
 #[derive(Clone, Copy)]

@@ -10,8 +10,9 @@ use ferrodex_wire::model::request::{Item, ItemKind, ItemPosition, Reasoning, Rol
 use ferrodex_wire::model::signature::ReasoningSignature;
 
 use super::filter::{FilteredHistory, SentValue};
-use super::ledger::{Digest, Fact, LedgerView, ReasoningBlock, Slot};
+use super::ledger::{Fact, LedgerView, ReasoningBlock, Slot};
 use super::rule::{self, Destination, Disposition, Trust};
+use crate::digest::Digest;
 
 /// Hashes the text of a reasoning block, so that its signature can be matched to it without storing the text.
 pub(crate) fn fingerprint(text: &Text) -> i64 {

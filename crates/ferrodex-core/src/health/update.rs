@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Cooldown;
-use crate::custody::ledger::{Digest, Issuer};
+use crate::digest::Digest;
+use crate::issuer::Issuer;
 use crate::thread::ThreadId;
 
 /// How long the database keeps an update. No cooldown or affinity lasts longer, so an older update can change nothing.

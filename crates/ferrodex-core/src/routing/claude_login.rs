@@ -12,29 +12,19 @@ use crate::routing::target::Target;
 /// Its name in the log and in a client key's scope.
 const PROVIDER: &str = "claude-login";
 
-/// How all of Anthropic's API keys and tokens start.
-pub(super) const ANY_TOKEN: &str = "sk-ant-";
-pub(super) const SUBSCRIPTION_TOKEN: &str = "sk-ant-oat";
-
-/// Whether the request has a credential that starts with `prefix`.
-pub(super) fn has_token(headers: &HeaderMap, prefix: &str) -> bool {
-    let mut shown = ["authorization", "x-api-key"].into_iter().flat_map(|name| headers.get_all(name));
-    shown.any(|value| value.as_bytes().split(|byte| *byte == b' ').any(|word| word.starts_with(prefix.as_bytes())))
-}
-
-/// `None` unless `model` is one of Anthropic's own ids, and the caller brought what it needs.
+/// `None` unless `model` is one of Anthropic's own ids, and the caller sent an Anthropic credential.
 pub(super) fn target(config: &ResolvedConfig, model: &str, caller: &Caller) -> Option<Target> {
-    let settings = &config.settings.claude_code;
-    let is_callers = caller.speaks_messages && caller.has_anthropic_credential && !caller.has_chatgpt_login;
-    if !is_callers || !model.starts_with("claude") || model.contains('/') || settings.native_passthrough == Some(false)
-    {
+    let base_url = config.claude_login_url.as_deref()?;
+    let has_own_credential = caller.speaks_messages && caller.has_anthropic_credential && !caller.has_chatgpt_login;
+    let is_anthropics_id = model.starts_with("claude") && !model.contains('/');
+    if !has_own_credential || !is_anthropics_id {
         return None;
     }
     let billing = if caller.has_claude_subscription { Billing::Plan } else { Billing::Metered };
     Some(Target {
         provider: PROVIDER.to_owned(),
         protocol: UpstreamProtocol::Anthropic,
-        base_url: BaseUrl::new(&settings.anthropic_url().ok()?, None).ok()?,
+        base_url: BaseUrl::new(base_url, None).ok()?,
         path: None,
         credentials: [Credential::from_caller(billing)].into(),
         is_local: false,

@@ -1,98 +1,141 @@
-//! The settings that send a request to other models than the one that it names.
+//! Applies the routing rules to a request, and builds the route that they ask for.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferrodex_wire::failure::{Failure, FailureKind};
+use ferrodex_wire::failure::Failure;
 
-use super::{Caller, KnownModels, Route, as_named};
-use crate::config::ResolvedConfig;
-use crate::config::file::Trigger;
-use crate::routing::target::Target;
+use super::lookup::ModelLookup;
+use super::target::Target;
+use super::{Caller, Route};
+use crate::config::rules::{Condition, RuleAction};
+use crate::model_id;
 
-/// The model that Codex asks for titles and commit messages.
-const SHADOW_MODEL: &str = "gpt-5.6-luna";
-
-pub fn route(config: &ResolvedConfig, known: &KnownModels, model: &str, caller: &Caller) -> Result<Route, Failure> {
-    let (file, detours) = (&config.settings, Detours { config, known, caller });
-    if caller.speaks_messages && file.claude_code.enabled == Some(false) {
-        return Err(Failure::new(FailureKind::Auth, "`/v1/messages` is turned off; set `claudeCode.enabled` to true"));
-    }
-    let model = file.claude_code.mapped(model).filter(|_| caller.speaks_messages).unwrap_or(model);
-    let shadow = file.shadow_call_intercept.as_ref().filter(|it| it.enabled).and_then(|shadow| {
-        let sources = shadow.source_models.as_ref();
-        let is_source = sources.map_or(model == SHADOW_MODEL, |sources| sources.iter().any(|source| source == model));
-        shadow.model.as_deref().filter(|_| is_source)
-    });
-    let mut route = detours.unblocked(shadow.unwrap_or(model));
-    let summariser = file.compaction_routing.as_ref().filter(|routing| {
-        let triggers = routing.triggers.as_deref().unwrap_or(&[Trigger::Manual]);
-        caller.is_compaction && caller.trigger.is_none_or(|trigger| triggers.contains(&trigger))
-    });
-    if let Some(summariser) = summariser {
-        let readers = route.map(|route| route.targets).unwrap_or_default();
-        route = detours.unblocked(&summariser.model).map(|mut route| {
-            let is_read = |writer: &Arc<Target>| {
-                readers.iter().all(|reader| reader.base_url.as_str() == writer.base_url.as_str())
-            };
-            route.wants_summary = !route.targets.iter().all(is_read);
-            for target in route.targets.iter_mut().filter(|_| summariser.reasoning_effort.is_some()) {
-                Arc::make_mut(target).profile.pinned_effort.clone_from(&summariser.reasoning_effort);
-            }
-            route
-        });
-    }
-    let mut route = route?;
-    if caller.is_subagent {
-        let fallbacks = file.subagent_model_fallback_by_model.get(model).into_iter().flatten();
-        let usable = fallbacks.chain(&file.subagent_model_fallback).filter_map(|id| detours.unblocked(id).ok());
-        usable.for_each(|fallback| route.add(fallback.targets, 0));
-    }
-    Ok(route)
+/// What the rules have decided for one request, in model ids that are yet to be looked up.
+struct Plan<'a> {
+    model: &'a str,
+    compactor: Option<Compactor<'a>>,
+    fallbacks: Vec<&'a str>,
+    /// The replacement of each blocked model.
+    replacements: Option<&'a BTreeMap<String, String>>,
 }
 
-struct Detours<'a> {
-    config: &'a ResolvedConfig,
-    known: &'a KnownModels,
-    caller: &'a Caller,
+/// The model that writes a compaction in place of the thread's own.
+struct Compactor<'a> {
+    model: &'a str,
+    effort: Option<&'a str>,
 }
 
-impl Detours<'_> {
-    /// A blocked model is replaced under any of its names, and inside a combo too. A replacement is final.
-    fn unblocked(&self, id: &str) -> Result<Route, Failure> {
-        let redirects = &self.config.settings.blocked_model_redirects;
-        let named = |id: &str| as_named(self.config, self.known, id, self.caller);
-        if redirects.is_empty() || redirects.contains_key(id) {
-            return named(redirects.get(id).map_or(id, String::as_str));
+pub(super) fn route(lookup: &ModelLookup<'_>, model: &str) -> Result<Route, Failure> {
+    let mut plan = Plan { model, compactor: None, fallbacks: Vec::new(), replacements: None };
+    for rule in &lookup.config.routing_rules {
+        if rule.conditions.iter().all(|condition| is_met(condition, plan.model, lookup.caller)) {
+            plan.apply(&rule.action);
         }
-        let mut route = named(id)?;
-        for target in std::mem::take(&mut route.targets) {
-            let (provider, model, weight) = (&target.provider, &target.profile.model, target.weight);
-            let is_combo = |id: &str| self.config.settings.combos.values().any(|it| it.alias.as_deref() == Some(id));
-            let replacement = match (redirects.get(&format!("{provider}/{model}")), redirects.get(model)) {
-                (None, Some(other)) if !other.contains('/') && !is_combo(other) => {
-                    named(&format!("{provider}/{other}"))?
-                }
-                (Some(other), _) | (None, Some(other)) => named(other)?,
-                (None, None) => Route { targets: vec![target], ..Route::default() },
-            };
-            if route.combo.is_none() {
-                return Ok(replacement);
+    }
+    plan.build_route(lookup)
+}
+
+fn is_met(condition: &Condition, model: &str, caller: &Caller) -> bool {
+    match condition {
+        Condition::Model(ids) => ids.iter().any(|id| id == model),
+        Condition::MessagesClient => caller.speaks_messages,
+        Condition::Compaction(triggers) => {
+            caller.is_compaction && caller.trigger.is_none_or(|trigger| triggers.contains(&trigger))
+        }
+        Condition::Subagent => caller.is_subagent,
+    }
+}
+
+impl<'a> Plan<'a> {
+    fn apply(&mut self, action: &'a RuleAction) {
+        match action {
+            RuleAction::UseModel(model) => self.model = model,
+            RuleAction::MapModel(map) => self.model = model_id::look_up_undated(map, self.model).unwrap_or(self.model),
+            RuleAction::CompactWith { model, effort } => {
+                self.compactor = Some(Compactor { model, effort: effort.as_deref() });
             }
-            route.add(replacement.targets, weight);
+            RuleAction::AddFallbacks(models) => self.fallbacks.extend(models.iter().map(String::as_str)),
+            RuleAction::ReplaceBlocked(replacements) => self.replacements = Some(replacements),
+        }
+    }
+
+    fn build_route(&self, lookup: &ModelLookup<'_>) -> Result<Route, Failure> {
+        let mut route = match &self.compactor {
+            Some(compactor) => self.compaction_route(lookup, compactor)?,
+            None => self.unblocked_route(lookup, self.model)?,
+        };
+        for model in &self.fallbacks {
+            // A fallback that cannot be routed must not fail a request whose own model can serve it.
+            if let Ok(fallback) = self.unblocked_route(lookup, model) {
+                add_new_targets(&mut route.targets, fallback.targets, 0);
+            }
         }
         Ok(route)
     }
+
+    fn compaction_route(&self, lookup: &ModelLookup<'_>, compactor: &Compactor<'_>) -> Result<Route, Failure> {
+        let mut route = self.unblocked_route(lookup, compactor.model)?;
+        // An encrypted compaction can be read only at the endpoint that wrote it.
+        if let Ok(thread_route) = self.unblocked_route(lookup, self.model) {
+            let is_elsewhere = |writer: &Arc<Target>| {
+                thread_route.targets.iter().any(|reader| reader.base_url.as_str() != writer.base_url.as_str())
+            };
+            route.wants_summary = route.targets.iter().any(is_elsewhere);
+        }
+        if let Some(effort) = compactor.effort {
+            for target in &mut route.targets {
+                Arc::make_mut(target).profile.pinned_effort = Some(effort.to_owned());
+            }
+        }
+        Ok(route)
+    }
+
+    /// The route of `id`, with each blocked model replaced. A replacement is not checked again, so there is no loop.
+    fn unblocked_route(&self, lookup: &ModelLookup<'_>, id: &str) -> Result<Route, Failure> {
+        let Some(replacements) = self.replacements else { return lookup.route(id) };
+        if let Some(replacement) = replacements.get(id) {
+            return lookup.route(replacement);
+        }
+        let route = lookup.route(id)?;
+        let mut targets = Vec::new();
+        for target in &route.targets {
+            let replacing_targets = match replacement_id(lookup, replacements, target) {
+                Some(replacement) if route.combo.is_none() => return lookup.route(&replacement),
+                Some(replacement) => lookup.route(&replacement)?.targets,
+                None => vec![Arc::clone(target)],
+            };
+            add_new_targets(&mut targets, replacing_targets, target.weight);
+        }
+        Ok(Route { targets, ..route })
+    }
 }
 
-impl Route {
-    /// Adds those of `targets` that it lacks.
-    fn add(&mut self, targets: Vec<Arc<Target>>, weight: u32) {
-        for mut target in targets {
-            let is_same = |it: &Arc<Target>| it.provider == target.provider && it.profile.model == target.profile.model;
-            if !self.targets.iter().any(is_same) {
-                Arc::make_mut(&mut target).weight = weight;
-                self.targets.push(target);
-            }
+/// The id of the model that replaces `target`, if `target` is blocked.
+fn replacement_id(
+    lookup: &ModelLookup<'_>,
+    replacements: &BTreeMap<String, String>,
+    target: &Target,
+) -> Option<String> {
+    let Target { provider, profile, .. } = target;
+    if let Some(replacement) = replacements.get(&format!("{provider}/{}", profile.model)) {
+        return Some(replacement.clone());
+    }
+    let replacement = replacements.get(&profile.model)?;
+    // Where one bare model replaces another, the request stays at the same provider.
+    let is_bare_model = !replacement.contains('/') && lookup.combo_with_alias(replacement).is_none();
+    Some(if is_bare_model { format!("{provider}/{replacement}") } else { replacement.clone() })
+}
+
+/// Appends those of `candidates` that `targets` lacks, each with `weight`.
+fn add_new_targets(targets: &mut Vec<Arc<Target>>, candidates: Vec<Arc<Target>>, weight: u32) {
+    for mut candidate in candidates {
+        let is_same = |target: &Arc<Target>| {
+            target.provider == candidate.provider && target.profile.model == candidate.profile.model
+        };
+        if !targets.iter().any(is_same) {
+            Arc::make_mut(&mut candidate).weight = weight;
+            targets.push(candidate);
         }
     }
 }

@@ -15,8 +15,9 @@ use url::Url;
 use super::{RestoreRequest, Transcript};
 use crate::access::LimitReached;
 use crate::credential::Credential;
-use crate::custody::ledger::{Issuer, LedgerQuery, LedgerView, LedgerWrite};
+use crate::custody::ledger::{LedgerQuery, LedgerView, LedgerWrite};
 use crate::health::{HealthKey, HealthUpdate};
+use crate::issuer::Issuer;
 use crate::log::record::{LogRecord, Transport};
 use crate::routing::target::Target;
 
@@ -95,6 +96,7 @@ pub struct SocketStatus {
 
 /// One step of an upstream's reply. HTTP, SSE and WebSocket all produce these.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "an event is handled at once and never stored")]
 pub enum UpstreamEvent {
     /// The headers of the HTTP reply, whatever its status.
     Headers(HeaderMap),

@@ -6,7 +6,7 @@ use secrecy::ExposeSecret;
 
 use super::Client;
 use crate::credential::{Credential, Owner};
-use crate::custody::ledger::Issuer;
+use crate::issuer::Issuer;
 use crate::routing::target::Target;
 
 #[derive(Clone)]

@@ -80,19 +80,20 @@ struct CompressedHistory {
 }
 
 impl TurnRequest {
+    /// `route` is `None` if routing failed.
     pub(super) fn new(
         parsed: Request,
         client: Client,
-        route: &Route,
+        route: Option<&Route>,
         continued: Transcript,
         arrived_as_zstd: bool,
     ) -> Self {
         let custody_thread = client.thread.clone().unwrap_or_else(ThreadId::for_one_request);
-        let models = route.targets.iter().map(|target| target.profile.model.as_str());
+        let models = route.map(Route::targets).unwrap_or_default().iter().map(|target| target.profile.model.as_str());
         Self {
             ledger_keys: LedgerKeys::of(&parsed, custody_thread.id(), models),
             size: continued.size() + parsed.body.len(),
-            wants_summary: route.wants_summary,
+            wants_summary: route.is_some_and(|route| route.wants_summary),
             may_compress: true,
             compressed: None,
             parsed,

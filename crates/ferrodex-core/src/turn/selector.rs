@@ -58,9 +58,12 @@ enum Availability {
 }
 
 impl PeerSelector {
-    pub(super) fn new(route: Route, client: &Client, health: Arc<HealthTable>) -> Self {
-        let targets = route.targets.into_iter().map(|target| TargetState::new(target, client)).collect();
-        Self { health, thread: client.thread.clone(), combo: route.combo, targets, waited: Duration::ZERO }
+    /// `route` is `None` if routing failed. The turn then ends without selecting anything.
+    pub(super) fn new(route: Option<Route>, client: &Client, health: Arc<HealthTable>) -> Self {
+        let targets = route.iter().flat_map(Route::targets);
+        let targets = targets.map(|target| TargetState::new(Arc::clone(target), client)).collect();
+        let combo = route.and_then(|route| route.combo);
+        Self { health, thread: client.thread.clone(), combo, targets, waited: Duration::ZERO }
     }
 
     pub(super) fn peer_count(&self) -> usize {

@@ -35,9 +35,9 @@ impl TokenCount {
                 return Err(response);
             }
         }
-        let route = route.unwrap_or_default();
-        let peer = route.targets.first().map(|target| Peer::new(target, 0, &client));
-        let request = TurnRequest::new(request, client, &route, Transcript::default(), false);
+        let route = route.ok();
+        let peer = route.as_ref().map(|route| Peer::new(&route.targets()[0], 0, &client));
+        let request = TurnRequest::new(request, client, route.as_ref(), Transcript::default(), false);
         Ok(Self { request, peer, config })
     }
 

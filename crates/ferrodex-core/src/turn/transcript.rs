@@ -9,7 +9,7 @@ use ferrodex_wire::protocols::responses;
 
 use super::TurnEnvironment;
 use super::peer::Peer;
-use crate::custody::ledger::Issuer;
+use crate::issuer::Issuer;
 use crate::memory::Permit;
 
 /// The history and output of a socket's last response. If it is lost, the client sends the whole history again.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrodex_core::access::{KEY_PREFIX, KeyPolicy};
-use ferrodex_core::custody::ledger::Digest;
+use ferrodex_core::digest::Digest;
 use ferrodex_core::headers::CLIENT_KEY_HEADERS;
 use ferrodex_core::routing::target::Target;
 use ferrodex_wire::reply::ErrorResponse;
@@ -42,7 +42,7 @@ impl AuthenticatedKey {
     /// Whether a key was shown that may go anywhere, and is the operator's: from the config, and not issued.
     pub(crate) fn is_operators(&self) -> bool {
         self.0.as_ref().is_some_and(|(hash, state)| {
-            state.config.load().client_key(hash).is_some_and(|key| key.grant.is_unscoped())
+            state.config.load().client_key(hash).is_some_and(|key| key.policy.is_unscoped())
         })
     }
 
@@ -63,7 +63,7 @@ impl AuthenticatedKey {
 }
 
 fn find(state: &State, hash: &Digest) -> Option<Arc<KeyPolicy>> {
-    state.config.load().client_key(hash).map(|key| Arc::clone(&key.grant)).or_else(|| state.store.key_policy(hash))
+    state.config.load().client_key(hash).map(|key| Arc::clone(&key.policy)).or_else(|| state.store.key_policy(hash))
 }
 
 /// Notes in the request which key admits it. A key that is shown must be good, even where none is needed.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use ferrodex_core::custody::ledger::Issuer;
+use ferrodex_core::issuer::Issuer;
 use ferrodex_core::turn::UpstreamEvent;
 use ferrodex_wire::failure::{Failure, FailureKind};
 use futures_util::{SinkExt, StreamExt};

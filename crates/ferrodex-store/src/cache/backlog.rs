@@ -5,7 +5,8 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use ferrodex_core::custody::ledger::{Digest, LedgerEntry, LedgerQuery, LedgerView, LedgerWrite, with_fact};
+use ferrodex_core::custody::ledger::{LedgerEntry, LedgerQuery, LedgerView, LedgerWrite, with_fact};
+use ferrodex_core::digest::Digest;
 use ferrodex_core::health::{HealthKey, HealthUpdate};
 use ferrodex_core::log::record::LogRecord;
 

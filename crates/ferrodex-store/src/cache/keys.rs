@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use ferrodex_core::access::{KeyPolicy, KeyUsage};
-use ferrodex_core::custody::ledger::Digest;
+use ferrodex_core::digest::Digest;
 use ferrodex_core::log::record::LogRecord;
 use jiff::Timestamp;
 

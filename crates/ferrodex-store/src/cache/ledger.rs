@@ -9,8 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrodex_core::custody::ledger::{
-    Digest, Fact, LedgerEntry, LedgerQuery, LedgerView, LedgerWrite, StoredReasoning, with_fact,
+    Fact, LedgerEntry, LedgerQuery, LedgerView, LedgerWrite, StoredReasoning, with_fact,
 };
+use ferrodex_core::digest::Digest;
 use jiff::Timestamp;
 use quick_cache::{Weighter, unsync};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ferrodex_core::custody::ledger::Digest;
+use ferrodex_core::digest::Digest;
 use jiff::Timestamp;
 use serde::de::{DeserializeOwned, Error as _};
 use sqlx::Row;

@@ -3,7 +3,7 @@
 //! The `terms` column is the key's policy as JSON.
 
 use ferrodex_core::access::{KeyPolicy, Spending, periods};
-use ferrodex_core::custody::ledger::Digest;
+use ferrodex_core::digest::Digest;
 use jiff::Timestamp;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};

@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrodex_core::custody::ledger::{
-    Digest, Fact, Issuer, LedgerQuery, LedgerView, LedgerWrite, Mark, MarkScope, Slot, with_fact,
-};
+use ferrodex_core::custody::ledger::{Fact, LedgerQuery, LedgerView, LedgerWrite, Mark, MarkScope, Slot, with_fact};
+use ferrodex_core::digest::Digest;
+use ferrodex_core::issuer::Issuer;
 use jiff::Timestamp;
 use sqlx::any::AnyRow;
 use sqlx::{Connection, Row};

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use ferrodex_core::config::claude_code::ClaudeCode;
-use ferrodex_core::log::display::counted;
+use ferrodex_core::display::counted;
 use ferrodex_server::config::file;
 
 use super::{disconnect, input};

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use ferrodex_core::custody::ledger::MarkScope;
-use ferrodex_core::log::display;
+use ferrodex_core::display;
 use ferrodex_store::ledger::{LedgerCount, StoredMark};
 use jiff::Timestamp;
 use serde_json::{Value, json};

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use ferrodex_core::log::display::counted;
+use ferrodex_core::display::counted;
 
 use crate::clients::claude::{self, ClaudeInstall};
 use crate::clients::codex::config::CodexConfig;

@@ -5,9 +5,10 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
+use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::config::file::MultiAgentMode;
-use ferrodex_core::config::{NATIVE, ResolvedConfig};
-use ferrodex_core::log::display::counted;
+use ferrodex_core::display::counted;
+use ferrodex_core::model_id::NATIVE;
 use ferrodex_server::config::file;
 use ferrodex_server::{Discovery, Wiring};
 

@@ -7,8 +7,8 @@ use std::str::FromStr;
 use anyhow::{Result, bail, ensure};
 use ferrodex_core::access::{KEY_PREFIX, KeyPolicy, Spending};
 use ferrodex_core::config::suggestion;
-use ferrodex_core::custody::ledger::Digest;
-use ferrodex_core::log::display::NONE;
+use ferrodex_core::digest::Digest;
+use ferrodex_core::display::NONE;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -106,7 +106,7 @@ async fn create(args: &KeyArgs, format: OutputFormat, home: &Home) -> Result<Exi
         "a key's name has up to {MAX_NAME_CHARS} letters, digits, spaces and `.-_@+`; choose another"
     );
     args.validate()?;
-    let is_in_config = home.read_config()?.client_keys.iter().any(|key| key.grant.name == name);
+    let is_in_config = home.read_config()?.client_keys.iter().any(|key| key.policy.name == name);
     ensure!(!is_in_config, "`apiKeys` in the config has a key named `{name}`; remove it there, or choose another name");
 
     let key = format!("{KEY_PREFIX}{}", ferrodex_server::new_secret()?);

@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use ferrodex_core::log::display;
-use ferrodex_core::log::display::NONE;
+use ferrodex_core::display;
+use ferrodex_core::display::NONE;
 use ferrodex_core::log::record::{LogRecord, SendRecord};
 use ferrodex_core::log::usage::Totals;
 use ferrodex_store::log::{LogFilter, LogRow};

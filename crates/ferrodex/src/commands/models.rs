@@ -4,11 +4,13 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use ferrodex_core::catalog::{self, CatalogEntry, Visibility};
+use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::config::edit::ModelChange;
 use ferrodex_core::config::file::Price;
-use ferrodex_core::config::{NATIVE, ResolvedConfig};
-use ferrodex_core::routing::is_native_id;
+use ferrodex_core::model_id::NATIVE;
+use ferrodex_core::model_id::is_native_id;
+use ferrodex_core::model_list;
+use ferrodex_core::model_list::{CatalogEntry, Visibility};
 use ferrodex_server::Discovery;
 
 use super::output::{OutputFormat, exit_code, or_dash};
@@ -195,7 +197,7 @@ async fn list(format: OutputFormat, home: &Home, args: &ListArgs, freshness: Fre
         Freshness::AllowCached => discovery.current().await,
         Freshness::Live => discovery.settled().await,
     };
-    let mut entries = catalog::entries(&config, &known_models);
+    let mut entries = model_list::entries(&config, &known_models);
     entries.retain(|entry| is_wanted(&entry.provider) && (args.all || entry.visibility == Visibility::Listed));
     let header = ["MODEL", "WINDOW", "INPUT", "EFFORTS", "USD/M IN", "OUT"];
     format.print_list(&entries, header, cells, "There are no routed models. `ferrodex init` adds a provider.")?;

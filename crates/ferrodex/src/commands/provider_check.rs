@@ -2,7 +2,7 @@
 
 use ferrodex_core::catalog::listing;
 use ferrodex_core::config::{ConfiguredAuth, Provider};
-use ferrodex_core::log::display::counted;
+use ferrodex_core::display::counted;
 use ferrodex_server::{Discovery, Probe};
 use ferrodex_wire::failure::{Failure, FailureKind};
 use futures_util::future::join_all;

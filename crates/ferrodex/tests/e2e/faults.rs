@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use ferrodex_core::config::ResolvedConfig;
-use ferrodex_core::custody::ledger::{Digest, Fact, LedgerQuery};
+use ferrodex_core::custody::ledger::{Fact, LedgerQuery};
+use ferrodex_core::digest::Digest;
 use ferrodex_store::{Store, StoreSettings};
 use ferrodex_testkit::items::{NATIVE, user};
 use ferrodex_testkit::{Answer, Caller, Frame, PATIENCE, Part, Reaction, Reply, Rig, Route, Transport, Upstream};

@@ -5,10 +5,11 @@ mod random;
 
 use std::sync::Arc;
 
+use ferrodex_core::catalog::KnownModels;
 use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::health::HealthTable;
 use ferrodex_core::memory::MemoryLimit;
-use ferrodex_core::routing::{self, Caller, KnownModels};
+use ferrodex_core::routing::{self, Caller};
 use ferrodex_core::turn::{
     Action, AdmittedRequest, Client, Input, LookupResult, SocketStatus, Transcript, Turn, TurnEnvironment,
     UpstreamEvent,

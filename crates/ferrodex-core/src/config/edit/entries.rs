@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::Draft;
 use crate::config::file::{ComboStrategy, ComboTarget, Price};
-use crate::config::{ConfigError, NATIVE, Preset, suggestion};
-use crate::routing::is_native_id;
+use crate::config::{ConfigError, Preset, suggestion};
+use crate::model_id::NATIVE;
+use crate::model_id::is_native_id;
 
 /// Keys of a provider to write. `None` leaves one as it is, and an empty text, list or map removes it.
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -4,8 +4,9 @@ use ferrodex_wire::json::{Raw, Text};
 use ferrodex_wire::model::request::{Item, ItemKind};
 
 use super::HistoryFilter;
-use crate::custody::ledger::{Digest, Slot};
+use crate::custody::ledger::Slot;
 use crate::custody::rule::Disposition;
+use crate::digest::Digest;
 use crate::notes;
 
 impl HistoryFilter<'_> {

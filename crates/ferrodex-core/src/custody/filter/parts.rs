@@ -7,10 +7,11 @@ use ferrodex_wire::json::Text;
 use ferrodex_wire::model::request::{Content, Item, Part};
 
 use super::HistoryFilter;
-use crate::custody::ledger::{Digest, Slot};
+use crate::custody::ledger::Slot;
 use crate::custody::rule::Disposition;
 use crate::custody::slots::{self, PartValue};
 use crate::custody::token;
+use crate::digest::Digest;
 use crate::notes;
 
 /// The parts of one item as they will be sent, while they are being collected.

@@ -6,8 +6,8 @@ use ferrodex_wire::failure::RejectionKind;
 use ferrodex_wire::model::request::{Content, Item, ItemKind, ItemPosition, Part};
 
 use super::RejectedSend;
-use crate::custody::ledger::Digest;
 use crate::custody::refused_items::{item_hash, part_hash, refused_hashes};
+use crate::digest::Digest;
 
 impl RejectedSend<'_> {
     /// Returns the content hash of each suspect that is not marked already, once each.

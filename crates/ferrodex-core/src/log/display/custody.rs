@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::relative;
 use crate::custody::ledger::{Mark, MarkScope, Slot};
+use crate::display::relative;
 
 impl Slot {
     /// Returns what a value in this slot is called, in the singular.

@@ -1,7 +1,7 @@
 //! Formats what a client key has spent.
 
-use super::known_cost;
 use crate::access::Spending;
+use crate::display::known_cost;
 
 impl Spending {
     pub fn today_text(&self) -> String {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{NONE, known_cost, number, relative};
+use crate::display::{NONE, known_cost, number, relative};
 use crate::log::usage::{PlanWindow, Totals};
 
 impl Totals {

@@ -6,7 +6,7 @@ use http::HeaderMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::custody::ledger::Issuer;
+use crate::issuer::Issuer;
 
 /// The ChatGPT plan that served a request, and how much of it was used. This is a stored format.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

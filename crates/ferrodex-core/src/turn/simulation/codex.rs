@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::proxy::Session;
 use super::upstreams::Origin;
 use super::{ACCOUNTS, NATIVE, World};
-use crate::custody::ledger::Digest;
+use crate::digest::Digest;
 
 /// Codex tries this often on a socket, and then as often over HTTP.
 const TRIES: usize = 6;

@@ -16,11 +16,14 @@ use super::codex::sealed;
 use super::outages::Seat;
 use super::upstreams::{Fault, Origin, Wire};
 use super::{KEYS, World};
-use crate::custody::ledger::{Digest, Fact, Issuer, MarkScope};
+use crate::catalog::KnownModels;
+use crate::custody::ledger::{Fact, MarkScope};
+use crate::digest::Digest;
 use crate::health::HealthTable;
+use crate::issuer::Issuer;
 use crate::log::record::{Outcome, Transport};
 use crate::memory::MemoryLimit;
-use crate::routing::{self, Caller, KnownModels};
+use crate::routing::{self, Caller};
 use crate::thread::ThreadId;
 use crate::turn::tests::client_events;
 use crate::turn::{

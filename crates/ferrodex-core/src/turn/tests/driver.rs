@@ -11,12 +11,13 @@ use http::HeaderMap;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::catalog::KnownModels;
 use crate::config::ResolvedConfig;
 use crate::custody::ledger::LedgerView;
 use crate::health::HealthTable;
 use crate::log::record::{LogRecord, Transport};
 use crate::memory::MemoryLimit;
-use crate::routing::{self, Caller, KnownModels};
+use crate::routing::{self, Caller};
 use crate::thread::ThreadId;
 use crate::turn::{
     Action, AdmittedRequest, Client, Input, LookupResult, Output, SocketStatus, Transcript, Turn, TurnEnvironment,

@@ -8,7 +8,7 @@ use axum::extract::{self, Path};
 use axum::response::{IntoResponse, Response};
 use ferrodex_core::config::ConfigError;
 use ferrodex_core::config::edit::{ComboChange, Draft, ProviderChange};
-use ferrodex_core::log::display;
+use ferrodex_core::display;
 use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};

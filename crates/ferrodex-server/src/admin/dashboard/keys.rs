@@ -3,7 +3,7 @@
 use askama::Template;
 use axum::extract;
 use ferrodex_core::access::{KeyPolicy, Spending};
-use ferrodex_core::log::display;
+use ferrodex_core::display;
 use jiff::Timestamp;
 
 use super::StateExtractor;
@@ -36,9 +36,9 @@ pub(super) async fn page(extract::State(state): StateExtractor) -> PageResult {
     let now = Timestamp::now();
     let mut database = state.store.database().await?;
     let mut rows = Vec::new();
-    for configured in config.client_keys.iter().filter(|key| !key.grant.name.is_empty()) {
-        let spent = database.spending(&configured.grant.name, now).await?;
-        rows.push(KeyRow::new(KeyPolicy::clone(&configured.grant), spent, now));
+    for configured in config.client_keys.iter().filter(|key| !key.policy.name.is_empty()) {
+        let spent = database.spending(&configured.policy.name, now).await?;
+        rows.push(KeyRow::new(KeyPolicy::clone(&configured.policy), spent, now));
     }
     let issued = database.keys(MAX_KEYS, now).await?;
     let is_truncated = issued.len() == MAX_KEYS as usize;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use askama::Template;
 use axum::extract::{self, Query};
-use ferrodex_core::log::display;
-use ferrodex_core::log::display::NONE;
+use ferrodex_core::display;
+use ferrodex_core::display::NONE;
 use ferrodex_core::log::usage::{ChatGptPlan, Totals};
 use ferrodex_store::StoreHealth;
 use ferrodex_store::log::LogFilter;

@@ -1,8 +1,8 @@
 //! The status of each provider. It is judged only by past sends, so a provider is never shown as working without one.
 
 use ferrodex_core::config::ResolvedConfig;
-use ferrodex_core::log::display;
-use ferrodex_core::log::display::counted;
+use ferrodex_core::display;
+use ferrodex_core::display::counted;
 use ferrodex_core::log::record::SendRecord;
 use ferrodex_core::log::usage::Totals;
 use ferrodex_store::latest::Observed;

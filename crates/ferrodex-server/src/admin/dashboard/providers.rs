@@ -2,9 +2,10 @@
 
 use askama::Template;
 use axum::extract;
+use ferrodex_core::catalog::KnownModels;
 use ferrodex_core::config::file::{Combo, ComboTarget};
-use ferrodex_core::config::{ADAPTERS, ConfiguredAuth, NATIVE, Preset, Provider, ResolvedConfig};
-use ferrodex_core::routing::KnownModels;
+use ferrodex_core::config::{ADAPTERS, ConfiguredAuth, Preset, Provider, ResolvedConfig};
+use ferrodex_core::model_id::NATIVE;
 use jiff::Timestamp;
 
 use super::StateExtractor;

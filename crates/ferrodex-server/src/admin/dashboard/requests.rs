@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use askama::Template;
 use axum::extract::{self, Path, Query};
-use ferrodex_core::log::display;
+use ferrodex_core::display;
 use ferrodex_core::log::record::{LogRecord, LoggedError, Outcome};
 use ferrodex_core::log::usage::Totals;
 use ferrodex_store::log::{LogFilter, LogRow};

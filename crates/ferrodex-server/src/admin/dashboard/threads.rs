@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use askama::Template;
 use axum::extract::{self, Query};
-use ferrodex_core::log::display;
+use ferrodex_core::display;
 use ferrodex_core::log::usage::Totals;
 use ferrodex_store::ledger::StoredMark;
 use ferrodex_store::log::{LogFilter, LogRow};

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use ferrodex_core::config::NATIVE;
-use ferrodex_core::routing::{self, Caller, KnownModels};
+use ferrodex_core::catalog::KnownModels;
+use ferrodex_core::model_id::NATIVE;
+use ferrodex_core::routing::{self, Caller};
 use ferrodex_server::config::file;
 
 use super::CodexInstall;
@@ -50,11 +51,11 @@ fn is_routed(home: &Home, model: &str) -> bool {
     if model.contains('/') {
         return true;
     }
-    if routing::is_native_id(model) {
+    if ferrodex_core::model_id::is_native_id(model) {
         return false;
     }
     // An alias has no slash either, so only the config can tell it from an unfamiliar native id.
     let config = file::read(&home.config_file()).unwrap_or_default();
     let Ok(route) = routing::route(&config, &KnownModels::default(), model, &Caller::default()) else { return true };
-    route.targets.iter().any(|target| target.provider != NATIVE || target.profile.model != model)
+    route.targets().iter().any(|target| target.provider != NATIVE || target.profile.model != model)
 }

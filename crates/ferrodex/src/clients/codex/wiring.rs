@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use ferrodex_core::routing::is_native_id;
+use ferrodex_core::model_id::is_native_id;
 use ferrodex_server::atomic::{self, Mode, create_private_dir};
 use ferrodex_server::{Wiring, WiringProbe};
 use toml_edit::Item;

@@ -3,8 +3,9 @@
 use serde_json::{Map, Value, json};
 
 use super::{CatalogEntry, NativeModels, Visibility, configured_position, is_disabled, slug};
+use crate::config::ResolvedConfig;
 use crate::config::file::{MultiAgentMode, ToolMode};
-use crate::config::{NATIVE, ResolvedConfig};
+use crate::model_id::NATIVE;
 
 /// The system prompt that Codex uses for every routed model.
 const INSTRUCTIONS: &str = include_str!("instructions.md");

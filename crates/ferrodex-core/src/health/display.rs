@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{NONE, relative};
+use crate::display::{NONE, relative};
 use crate::health::{Cooldown, HealthReport, HealthState};
 
 impl HealthReport {

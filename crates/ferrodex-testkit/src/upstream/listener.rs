@@ -12,8 +12,8 @@ use axum::serve::ListenerExt;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
+use super::Shared;
 use crate::json::Fields;
-use crate::upstream::Shared;
 use crate::{Answer, Frame, Purpose, Sent, TURN_STATE, Transport, Vendor, invalid};
 
 const DRIP: Duration = Duration::from_millis(50);

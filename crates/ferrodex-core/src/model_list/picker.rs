@@ -1,7 +1,7 @@
 //! Applies the settings that order and hide the models in a client's model picker.
 
 use crate::config::ResolvedConfig;
-use crate::routing::flattens_to;
+use crate::model_id::flattens_to;
 
 /// Returns the position at the top of the picker that the config gives to `id`, if it gives one. `subagentModels` come
 /// first, and `modelPickerOrder` follows.

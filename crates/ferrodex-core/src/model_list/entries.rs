@@ -222,7 +222,7 @@ impl EntryBuilder<'_> {
     fn target_entries(&self, id: &str) -> Vec<CatalogEntry> {
         let Ok(route) = routing::route(self.config, self.known, id, &Caller::default()) else { return Vec::new() };
         let mut entries = Vec::new();
-        for target in &route.targets {
+        for target in route.targets() {
             if let Some(provider) = self.config.provider(&target.provider) {
                 entries.push(self.model_entry(provider, &target.profile.model, Visibility::Listed));
             }

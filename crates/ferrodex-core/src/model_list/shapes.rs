@@ -7,8 +7,9 @@ use serde_json::{Map, Value, json};
 
 use super::picker::{configured_position, is_disabled};
 use super::{CatalogEntry, Visibility};
-use crate::config::{NATIVE, ResolvedConfig};
-use crate::routing::claude_id;
+use crate::config::ResolvedConfig;
+use crate::model_id::NATIVE;
+use crate::model_id::claude_id;
 pub use codex::codex;
 
 /// The models of the ChatGPT backend's own list. Every field is kept, even those that ferrodex does not know.

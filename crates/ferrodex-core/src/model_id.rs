@@ -1,0 +1,84 @@
+//! The ways in which a model id can be written.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+/// The name of the provider of Codex's own models.
+pub const NATIVE: &str = "openai";
+
+/// Claude Code adds this to an id to ask for a context window of a million tokens.
+const LONG_CONTEXT_SUFFIX: &str = "[1m]";
+
+/// A model id from a request, without the suffixes and escapes that clients add.
+pub(crate) struct ModelId<'a> {
+    /// `provider/model`, or a bare id or alias.
+    pub(crate) name: Cow<'a, str>,
+    /// The id ended in `--fast`, which asks for the priority tier.
+    pub(crate) is_fast: bool,
+}
+
+impl<'a> ModelId<'a> {
+    pub(crate) fn parse(written: &'a str) -> Self {
+        let id = written.trim().trim_end_matches(LONG_CONTEXT_SUFFIX);
+        let (name, is_fast) = match id.strip_suffix("--fast") {
+            Some(name) => (name, true),
+            None => (id, false),
+        };
+        let name = from_claude_id(name).map_or(Cow::Borrowed(name), Cow::Owned);
+        Self { name, is_fast }
+    }
+}
+
+/// The id that Claude Code is given for a model. It lists only ids that start with `claude`.
+pub(crate) fn claude_id(provider: &str, model: &str) -> String {
+    let provider = if provider == NATIVE { "native" } else { provider };
+    if model.contains(['/', '~']) {
+        let escaped = model.replace('~', "~t").replace('/', "~s");
+        format!("claude-ocx2-{provider}--{escaped}")
+    } else {
+        format!("claude-ocx-{provider}--{model}")
+    }
+}
+
+/// Undoes [`claude_id`], and returns `provider/model`.
+fn from_claude_id(id: &str) -> Option<String> {
+    let rest = match id.strip_prefix("claude-ocx2-") {
+        Some(escaped) => escaped.replace("~s", "/").replace("~t", "~"),
+        None => id.strip_prefix("claude-ocx-")?.to_owned(),
+    };
+    let (provider, model) = rest.split_once("--")?;
+    let provider = if provider == "native" { NATIVE } else { provider };
+    Some(format!("{provider}/{model}"))
+}
+
+/// Looks `id` up in `claudeCode.modelMap`. An entry such as `claude-haiku-4-5` also matches that id with a date after it.
+pub(crate) fn look_up_undated<'a>(map: &'a BTreeMap<String, String>, id: &str) -> Option<&'a str> {
+    let id = id.trim_end_matches(LONG_CONTEXT_SUFFIX);
+    if let Some(mapped) = map.get(id) {
+        return Some(mapped);
+    }
+    let (undated, suffix) = id.rsplit_once('-')?;
+    let is_date = suffix.len() == 8 && suffix.bytes().all(|byte| byte.is_ascii_digit());
+    if is_date { map.get(undated).map(String::as_str) } else { None }
+}
+
+/// Whether `id` has the form of one of OpenAI's own ids, with no provider before it.
+pub fn is_native_id(id: &str) -> bool {
+    let has_prefix = ["gpt-", "o1-", "o3-", "o4-"].iter().any(|prefix| id.starts_with(prefix));
+    (has_prefix || id == "codex-auto-review") && !id.contains('/')
+}
+
+/// The first word in the name of the provider that a bare id of a well-known family goes to.
+pub(crate) fn family(id: &str) -> Option<&'static str> {
+    match id.split_once('-')?.0 {
+        "claude" => Some("anthropic"),
+        "llama" | "mixtral" | "gemma" => Some("groq"),
+        _ => None,
+    }
+}
+
+/// Whether `flat` is `id` with each `/` written as `-`.
+pub(crate) fn flattens_to(id: &str, flat: &str) -> bool {
+    let flattened = id.bytes().map(|byte| if byte == b'/' { b'-' } else { byte });
+    id.len() == flat.len() && flattened.eq(flat.bytes())
+}

@@ -1,0 +1,141 @@
+//! Builds the target for a provider and a model: where requests go, in which protocol and with which credentials.
+
+use std::sync::Arc;
+
+use ferrodex_wire::UpstreamProtocol;
+use ferrodex_wire::failure::{Failure, FailureKind};
+use ferrodex_wire::profile::Dialect;
+use http::HeaderName;
+use http::header::AUTHORIZATION;
+
+use super::target::Target;
+use super::{BaseUrl, Caller, profile};
+use crate::catalog::KnownModels;
+use crate::config::file::KeyTransport;
+use crate::config::{Access, CHATGPT_URL, ConfiguredAuth, OPENAI_URL, Provider, ResolvedConfig, protocol_of};
+use crate::credential::{Billing, Credential};
+
+pub(super) struct TargetBuilder<'a> {
+    pub(super) config: &'a ResolvedConfig,
+    pub(super) known: &'a KnownModels,
+    pub(super) caller: &'a Caller,
+    /// The model id asked for the priority tier.
+    pub(super) is_fast: bool,
+}
+
+impl TargetBuilder<'_> {
+    pub(super) fn build(&self, provider: &Provider, model: &str) -> Result<Target, Failure> {
+        if provider.is_forward() && self.caller.is_foreign_to_openai() {
+            let message = format!(
+                "`{model}` would go to OpenAI, and this client has no ChatGPT login; name a model as PROVIDER/MODEL \
+                 (`ferrodex models list` shows them), or map this id in `claudeCode.modelMap`"
+            );
+            return Err(Failure::new(FailureKind::UnknownModel, message));
+        }
+        let Access { credential, headers, proxy } =
+            provider.access.clone().map_err(|message| Failure::new(FailureKind::Auth, message))?;
+
+        let facts = self.known.facts(self.config, provider, model);
+        let protocol = match facts.protocol {
+            Some(models_own) if !provider.is_forward() => models_own,
+            _ => provider.protocol,
+        };
+        let (base_url, dialect) = self.endpoint(provider, protocol);
+        let base_url = BaseUrl::new(base_url, provider.address.query.as_deref()).map_err(|error| {
+            Failure::new(FailureKind::Invalid, format!("the `baseUrl` of `{}` is not a URL: {error}", provider.name))
+        })?;
+        let price = match dialect {
+            // The plan pays, so the model's list price does not apply.
+            Dialect::ChatGpt => provider.settings.model_costs.get(model).copied(),
+            _ => facts.price,
+        };
+        let mut profile = profile::build(self.config, provider, model, protocol, dialect, facts);
+        profile::set_service_tier(&mut profile, self.config, provider, self.is_fast);
+        if self.caller.speaks_messages {
+            profile::cap_stated_output_limit(&mut profile);
+        }
+        let usually_has_websockets = provider.is_forward() || provider.address.is_openai() || provider.is_azure();
+        let has_websockets = provider.settings.websockets.unwrap_or(usually_has_websockets);
+        Ok(Target {
+            provider: provider.name.clone(),
+            protocol,
+            base_url,
+            path: custom_path(provider, protocol),
+            credentials: credentials(&credential, provider, protocol, dialect),
+            is_local: provider.address.is_local(),
+            send_policy: provider.send_policy,
+            headers,
+            proxy,
+            weight: 1,
+            websockets: protocol == UpstreamProtocol::Responses && has_websockets,
+            price,
+            profile,
+        })
+    }
+
+    /// The base URL at which the provider serves `protocol`, and the dialect that is spoken there.
+    fn endpoint<'p>(&self, provider: &'p Provider, protocol: UpstreamProtocol) -> (&'p str, Dialect) {
+        let base_url = other_protocols_url(provider, protocol).unwrap_or_else(|| provider.address.base_for(protocol));
+        if provider.is_forward() {
+            // Codex has an API key in place of a ChatGPT login, and such a key works only at OpenAI's API.
+            let needs_api = self.caller.has_api_key && base_url == CHATGPT_URL;
+            return if needs_api { (OPENAI_URL, Dialect::OpenAi) } else { (base_url, Dialect::ChatGpt) };
+        }
+        let is_openai = provider.address.is_openai() || provider.quirks.openai_backed;
+        let dialect = match protocol {
+            UpstreamProtocol::Responses if provider.is_azure() => Dialect::Azure,
+            UpstreamProtocol::Responses if is_openai => Dialect::OpenAi,
+            _ => Dialect::Portable,
+        };
+        (base_url, dialect)
+    }
+}
+
+/// Some presets serve a second protocol at another URL than their usual one.
+fn other_protocols_url(provider: &Provider, protocol: UpstreamProtocol) -> Option<&'static str> {
+    if protocol == provider.protocol {
+        return None;
+    }
+    let other_urls = &provider.hosted_preset()?.other_urls;
+    let (_, url) = other_urls.iter().find(|(adapter, _)| protocol_of(adapter) == Some(protocol))?;
+    Some(url)
+}
+
+fn credentials(
+    auth: &ConfiguredAuth,
+    provider: &Provider,
+    protocol: UpstreamProtocol,
+    dialect: Dialect,
+) -> Arc<[Credential]> {
+    match auth {
+        ConfiguredAuth::None => [Credential::anonymous()].into(),
+        ConfiguredAuth::Forward if dialect == Dialect::ChatGpt => [Credential::from_caller(Billing::Plan)].into(),
+        ConfiguredAuth::Forward => [Credential::from_caller(Billing::Metered)].into(),
+        ConfiguredAuth::Keys(keys) => {
+            let header = provider.key_header.clone().unwrap_or_else(|| usual_key_header(provider, protocol));
+            keys.iter().map(|key| Credential::api_key(key, header.clone())).collect()
+        }
+    }
+}
+
+fn usual_key_header(provider: &Provider, protocol: UpstreamProtocol) -> HeaderName {
+    let wants_bearer = provider.settings.api_key_transport == Some(KeyTransport::Bearer);
+    match protocol {
+        UpstreamProtocol::Anthropic if wants_bearer => AUTHORIZATION,
+        UpstreamProtocol::Anthropic => HeaderName::from_static("x-api-key"),
+        UpstreamProtocol::Gemini => HeaderName::from_static("x-goog-api-key"),
+        UpstreamProtocol::Responses | UpstreamProtocol::Chat if provider.is_azure() => {
+            HeaderName::from_static("api-key")
+        }
+        UpstreamProtocol::Responses | UpstreamProtocol::Chat => AUTHORIZATION,
+    }
+}
+
+/// The route that the config gives in place of the protocol's usual one.
+fn custom_path(provider: &Provider, protocol: UpstreamProtocol) -> Option<String> {
+    match protocol {
+        UpstreamProtocol::Responses => provider.settings.responses_path.clone(),
+        UpstreamProtocol::Chat => provider.settings.chat_completions_path.clone(),
+        UpstreamProtocol::Anthropic | UpstreamProtocol::Gemini => None,
+    }
+}

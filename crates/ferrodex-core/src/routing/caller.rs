@@ -1,0 +1,52 @@
+//! What routing needs to know about a request, besides its model id.
+
+use http::HeaderMap;
+
+use crate::config::file::Trigger;
+
+/// How all of Anthropic's API keys and tokens start.
+const ANTHROPIC_PREFIX: &str = "sk-ant-";
+const CLAUDE_SUBSCRIPTION_PREFIX: &str = "sk-ant-oat";
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Caller {
+    /// It sent a bearer token and no `chatgpt-account-id`.
+    pub has_api_key: bool,
+    pub has_chatgpt_login: bool,
+    pub has_anthropic_credential: bool,
+    /// That credential is the token of a Claude subscription, and not an API key.
+    pub has_claude_subscription: bool,
+    /// It came to `/v1/messages`.
+    pub speaks_messages: bool,
+    pub is_compaction: bool,
+    /// What caused the compaction, if the client says.
+    pub trigger: Option<Trigger>,
+    pub is_subagent: bool,
+}
+
+impl Caller {
+    /// Reads which credentials the request has. The other fields come from its body and its path.
+    pub fn of(headers: &HeaderMap) -> Self {
+        let has_chatgpt_login = headers.contains_key("chatgpt-account-id");
+        Self {
+            has_api_key: headers.contains_key("authorization") && !has_chatgpt_login,
+            has_chatgpt_login,
+            has_anthropic_credential: has_token(headers, ANTHROPIC_PREFIX),
+            has_claude_subscription: has_token(headers, CLAUDE_SUBSCRIPTION_PREFIX),
+            ..Self::default()
+        }
+    }
+
+    /// Whether its credential is, or may be, meant for Anthropic or a gateway of Anthropic's protocol. Such a credential
+    /// must not be forwarded to OpenAI.
+    pub(super) fn is_foreign_to_openai(&self) -> bool {
+        self.has_anthropic_credential || (self.speaks_messages && !self.has_chatgpt_login)
+    }
+}
+
+/// Whether the request has a credential that starts with `prefix`, with or without a scheme such as `Bearer` before it.
+fn has_token(headers: &HeaderMap, prefix: &str) -> bool {
+    let values = ["authorization", "x-api-key"].into_iter().flat_map(|name| headers.get_all(name));
+    let mut words = values.flat_map(|value| value.as_bytes().split(|byte| *byte == b' '));
+    words.any(|word| word.starts_with(prefix.as_bytes()))
+}

@@ -1,0 +1,213 @@
+//! Finds the combo, or the provider and model, that a model id names.
+
+use std::sync::Arc;
+
+use ferrodex_wire::failure::{Failure, FailureKind};
+
+use super::build_target::TargetBuilder;
+use super::target::Target;
+use super::{Caller, Route, claude_login};
+use crate::catalog::KnownModels;
+use crate::config::file::{Combo, ComboTarget, EffortMode};
+use crate::config::{ComboPolicy, Preset, Provider, ResolvedConfig, suggestion};
+use crate::model_id::{self, ModelId, NATIVE, is_native_id};
+
+pub(super) struct ModelLookup<'a> {
+    pub(super) config: &'a ResolvedConfig,
+    pub(super) known: &'a KnownModels,
+    pub(super) caller: &'a Caller,
+}
+
+/// A provider, and its own id for a model.
+type ProviderModel<'a> = (&'a Provider, &'a str);
+/// A combo's name and its settings.
+type NamedCombo<'a> = (&'a String, &'a Combo);
+
+impl<'a> ModelLookup<'a> {
+    /// The route of exactly the model that `written` names. No routing rule is applied.
+    pub(super) fn route(&self, written: &str) -> Result<Route, Failure> {
+        let id = ModelId::parse(written);
+        let builder =
+            TargetBuilder { config: self.config, known: self.known, caller: self.caller, is_fast: id.is_fast };
+        if let Some((name, combo)) = self.find_combo(&id.name)? {
+            let targets = self.combo_targets(&builder, combo)?;
+            return Ok(Route { targets, combo: Some(ComboPolicy::resolve(name, combo)), wants_summary: false });
+        }
+        if let Some(target) = claude_login::target(self.config, &id.name, self.caller) {
+            return Ok(Route::single(target));
+        }
+        let (provider, model) = match id.name.split_once('/') {
+            Some((prefix, rest)) => self.find_prefixed(&id.name, prefix, rest)?,
+            None => self.find_bare(&id.name)?,
+        };
+        if model.is_empty() {
+            return Err(unknown_model("the request names no model; `ferrodex models list` shows them"));
+        }
+        Ok(Route::single(builder.build(provider, model)?))
+    }
+
+    pub(super) fn combo_with_alias(&self, alias: &str) -> Option<NamedCombo<'a>> {
+        self.config.settings.combos.iter().find(|(_, combo)| combo.alias.as_deref() == Some(alias))
+    }
+
+    fn find_combo(&self, id: &str) -> Result<Option<NamedCombo<'a>>, Failure> {
+        let Some(name) = id.strip_prefix("combo/") else { return Ok(self.combo_with_alias(id)) };
+        let combos = &self.config.settings.combos;
+        if let Some(combo) = combos.get_key_value(name) {
+            return Ok(Some(combo));
+        }
+        let hint = suggestion(name, combos.keys().map(String::as_str));
+        Err(unknown_model(format!("there is no combo `{name}`{hint}; `ferrodex combo list` shows them")))
+    }
+
+    /// Leaves out the targets that cannot be used, such as one with no key. Fails only if that leaves none.
+    fn combo_targets(&self, builder: &TargetBuilder<'_>, combo: &Combo) -> Result<Vec<Arc<Target>>, Failure> {
+        let mut targets = Vec::new();
+        let mut first_failure = None;
+        for entry in &combo.targets {
+            match self.combo_target(builder, combo, entry) {
+                Ok(target) => targets.push(Arc::new(target)),
+                Err(failure) => first_failure = first_failure.or(Some(failure)),
+            }
+        }
+        match first_failure {
+            Some(failure) if targets.is_empty() => Err(failure),
+            _ => Ok(targets),
+        }
+    }
+
+    fn combo_target(&self, builder: &TargetBuilder<'_>, combo: &Combo, entry: &ComboTarget) -> Result<Target, Failure> {
+        let provider = self.provider_named(&entry.provider)?;
+        let mut target = builder.build(provider, self.providers_own_id(provider, &entry.model))?;
+        target.weight = entry.weight.map_or(1, u32::from);
+        if let Some(effort) = combo.default_effort.clone() {
+            match combo.default_effort_mode {
+                EffortMode::Fallback => target.profile.default_effort = Some(effort),
+                EffortMode::Force => target.profile.pinned_effort = Some(effort),
+            }
+        }
+        Ok(target)
+    }
+
+    /// Looks up an `id` of the form `prefix/rest`. The prefix is usually the name or alias of a provider.
+    fn find_prefixed<'s>(&'s self, id: &'s str, prefix: &str, rest: &'s str) -> Result<ProviderModel<'s>, Failure> {
+        let in_file = &self.config.settings.providers;
+        let aliased = in_file
+            .iter()
+            .find(|(_, provider)| provider.alias.as_ref().is_some_and(|alias| alias.eq_ignore_ascii_case(prefix)));
+        let name = aliased.map_or(prefix, |(name, _)| name);
+
+        // The whole id may be a gateway's own id for a model, as `vendor/model` is at OpenRouter.
+        if name != NATIVE && !in_file.contains_key(name) {
+            if let Some(provider) = self.provider_configured_with(id) {
+                return Ok((provider, id));
+            }
+            let is_usable_preset = self.config.presets.get(name).is_some_and(|preset| preset.access.is_ok());
+            if !is_usable_preset && let Some(provider) = self.provider_listing(id) {
+                return Ok((provider, id));
+            }
+        }
+        let provider = self.provider_named(name)?;
+        Ok((provider, self.providers_own_id(provider, rest)))
+    }
+
+    /// Looks up an id that has no `/`.
+    fn find_bare<'s>(&'s self, id: &'s str) -> Result<ProviderModel<'s>, Failure> {
+        if is_native_id(id) {
+            return match (self.provider_named(NATIVE), self.provider_configured_with(id)) {
+                (Ok(native), _) | (Err(_), Some(native)) => Ok((native, id)),
+                (Err(_), None) if self.caller.is_compaction => {
+                    let provider = self.provider_named(&self.config.default_provider)?;
+                    Ok((provider, provider.settings.default_model.as_deref().unwrap_or(id)))
+                }
+                (Err(disabled), None) => Err(disabled),
+            };
+        }
+        let by_default = || self.providers().find(|provider| provider.settings.default_model.as_deref() == Some(id));
+        let by_family = || {
+            let family = model_id::family(id)?;
+            self.providers().find(|provider| provider.name.split('-').next() == Some(family))
+        };
+        if let Some(provider) = by_default().or_else(by_family).or_else(|| self.provider_configured_with(id)) {
+            return Ok((provider, id));
+        }
+        match self.find_alias(id)? {
+            Some(found) => Ok(found),
+            None => Ok((self.provider_named(&self.config.default_provider)?, id)),
+        }
+    }
+
+    /// Fails if two providers have the alias.
+    fn find_alias(&self, alias: &str) -> Result<Option<ProviderModel<'a>>, Failure> {
+        let mut matches = self.providers().filter_map(|provider| Some((provider, aliased_model(provider, alias)?)));
+        match (matches.next(), matches.next()) {
+            (Some((first, _)), Some((second, _))) => Err(unknown_model(format!(
+                "two providers have the alias `{alias}`; write `{}/{alias}` or `{}/{alias}`",
+                first.name, second.name
+            ))),
+            (only, _) => Ok(only),
+        }
+    }
+
+    /// The configured providers, with the default one first.
+    fn providers(&self) -> impl Iterator<Item = &'a Provider> + use<'a> {
+        let ResolvedConfig { providers, default_provider, .. } = self.config;
+        let others = providers.values().filter(move |provider| provider.name != *default_provider);
+        providers.get(default_provider).into_iter().chain(others)
+    }
+
+    /// The first provider that the config gives this model.
+    fn provider_configured_with(&self, model: &str) -> Option<&'a Provider> {
+        self.providers().find(|provider| self.config.offered_ids(provider).any(|id| id == model))
+    }
+
+    /// The first provider whose own list of models has this one.
+    fn provider_listing(&self, model: &str) -> Option<&'a Provider> {
+        self.providers().find(|provider| self.known.ids(provider).any(|id| id == model))
+    }
+
+    fn provider_named(&self, name: &str) -> Result<&'a Provider, Failure> {
+        if let Some(provider) = self.config.provider(name) {
+            return Ok(provider);
+        }
+        if let Some(reason) = self.config.disabled.get(name) {
+            return Err(unknown_model(reason));
+        }
+        if Preset::named(name).is_some() {
+            let message = format!("`{name}` needs an address; run `ferrodex provider add {name} --base-url URL`");
+            return Err(unknown_model(message));
+        }
+        let configured: Vec<&str> = self.config.providers.keys().map(String::as_str).collect();
+        let presets = Preset::all().iter().map(|preset| preset.name);
+        let hint = suggestion(name, presets.chain(configured.iter().copied()));
+        Err(unknown_model(format!(
+            "there is no provider `{name}`{hint}; the config has {}, and `ferrodex provider add` adds one",
+            configured.join(", ")
+        )))
+    }
+
+    /// The provider's own id for `written`, which may be an alias, or an id with each `/` written as `-`.
+    fn providers_own_id<'s>(&'s self, provider: &'s Provider, written: &'s str) -> &'s str {
+        let is_listed = self.known.listed.get(&provider.name).is_some_and(|models| models.contains_key(written));
+        if is_listed || self.config.offered_ids(provider).any(|id| id == written) {
+            return written;
+        }
+        if let Some(model) = aliased_model(provider, written) {
+            return model;
+        }
+        let seen_before = self.config.settings.model_discovery.known_models.get(&provider.name);
+        let seen_before = seen_before.into_iter().flat_map(|seen| &seen.ids).map(String::as_str);
+        let mut ids = self.config.offered_ids(provider).chain(self.known.ids(provider)).chain(seen_before);
+        ids.find(|id| model_id::flattens_to(id, written)).unwrap_or(written)
+    }
+}
+
+fn aliased_model<'a>(provider: &'a Provider, alias: &str) -> Option<&'a str> {
+    let mut aliases = provider.settings.model_aliases.iter();
+    let (model, _) = aliases.find(|(_, candidate)| candidate.eq_ignore_ascii_case(alias))?;
+    Some(model)
+}
+
+fn unknown_model(message: impl Into<String>) -> Failure {
+    Failure::new(FailureKind::UnknownModel, message)
+}
