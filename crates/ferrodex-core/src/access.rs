@@ -1,4 +1,4 @@
-//! What a client key may do, and the words in which it is refused.
+//! What a client key may do: its scope, its rate limit and its budgets.
 
 use std::num::NonZeroU32;
 
@@ -16,12 +16,12 @@ pub const KEY_PREFIX: &str = "fdx_";
 /// A rate counts requests for this long from the first of them, and then starts again.
 pub const RATE_WINDOW: SignedDuration = SignedDuration::from_mins(1);
 
-/// The terms of one key. A stored format, and part of `ferrodex key list --json`: add members, never rename.
+/// The rules for one key. This is stored, and is part of `ferrodex key list --json`, so no field may be renamed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct KeyPolicy {
-    /// Threads and spend belong to the name, so a key that replaces another carries on where it stopped.
-    /// It is empty for the operator's own token, whose traffic is that of a caller with no key.
+    /// Threads and spend belong to the name, so a key that replaces another keeps them.
+    /// It is empty for the operator's own token, whose requests are logged like those that have no key.
     pub name: String,
     pub allowed_providers: Option<Vec<String>>,
     pub allowed_models: Option<Vec<String>>,
@@ -37,7 +37,7 @@ pub struct KeyPolicy {
 /// What a key has used of its limits.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct KeyUsage {
-    /// The requests since `window_began`, with the one that is being judged.
+    /// The requests since `window_began`, including the one that is being checked.
     pub requests: u64,
     pub window_began: Timestamp,
     pub spent: Spending,
@@ -73,93 +73,119 @@ impl KeyPolicy {
         self.daily_budget.is_some() || self.monthly_budget.is_some()
     }
 
-    /// `model` is the provider's own id, so that no alias or combo leads around a scope. An empty list allows nothing.
+    /// `model` must be the provider's own id, so that an alias or a combo cannot get around the scope. An empty list
+    /// allows nothing.
     pub fn allows(&self, provider: &str, model: &str) -> bool {
-        let is_model =
-            |id: &String| id == model || [model, "*"].iter().any(|it| id.split_once('/') == Some((provider, it)));
+        let matches_model = |allowed: &String| {
+            let with_provider = allowed.split_once('/');
+            allowed == model || with_provider == Some((provider, model)) || with_provider == Some((provider, "*"))
+        };
         self.allowed_providers.as_ref().is_none_or(|names| names.iter().any(|name| name == provider))
-            && self.allowed_models.as_ref().is_none_or(|ids| ids.iter().any(is_model))
+            && self.allowed_models.as_ref().is_none_or(|ids| ids.iter().any(matches_model))
     }
 
     /// `active`, `expired` or `revoked`.
     pub fn state(&self, now: Timestamp) -> &'static str {
-        self.end(now).map_or("active", |(state, _)| state)
+        self.inactive_since(now).map_or("active", |(state, _)| state)
     }
 
-    /// Why the key admits nobody any more.
-    pub fn lapse(&self, now: Timestamp) -> Option<String> {
-        let (state, at) = self.end(now)?;
-        Some(format!("the key `{}` is {state} since {}; ask the gateway's operator for a new one", self.name, utc(at)))
+    /// The error for a key that has expired or been revoked.
+    pub fn why_inactive(&self, now: Timestamp) -> Option<String> {
+        let (state, since) = self.inactive_since(now)?;
+        let since = utc(since);
+        Some(format!("the key `{}` is {state} since {since}; ask the gateway's operator for a new one", self.name))
     }
 
-    fn end(&self, now: Timestamp) -> Option<(&'static str, Timestamp)> {
-        let expired = self.expires_at.filter(|at| *at <= now).map(|at| ("expired", at));
-        self.revoked_at.map(|at| ("revoked", at)).or(expired)
+    fn inactive_since(&self, now: Timestamp) -> Option<(&'static str, Timestamp)> {
+        match (self.revoked_at, self.expires_at) {
+            (Some(revoked_at), _) => Some(("revoked", revoked_at)),
+            (None, Some(expires_at)) if expires_at <= now => Some(("expired", expires_at)),
+            _ => None,
+        }
     }
 
     /// What the key may use, for a person to read.
     pub fn scope_text(&self) -> String {
-        let providers = self.allowed_providers.as_ref().map(|names| format!("providers {}", names.join(", ")));
-        let parts: Vec<String> = self.allowed_models.iter().map(|ids| ids.join(", ")).chain(providers).collect();
-        if parts.is_empty() { "any model".to_owned() } else { parts.join(" of the ") }
+        match (&self.allowed_models, &self.allowed_providers) {
+            (None, None) => "any model".to_owned(),
+            (Some(models), None) => models.join(", "),
+            (None, Some(providers)) => format!("providers {}", providers.join(", ")),
+            (Some(models), Some(providers)) => {
+                format!("{} of the providers {}", models.join(", "), providers.join(", "))
+            }
+        }
     }
 
-    pub fn limit_words(&self) -> String {
-        let rate = self.requests_per_minute.map(|rate| format!("{rate}/min"));
-        let budgets = [(self.daily_budget, "day"), (self.monthly_budget, "month")]
-            .map(|(budget, period)| budget.map(|budget| format!("{}/{period}", display::dollars(budget))));
-        let limits: Vec<String> = budgets.into_iter().chain([rate]).flatten().collect();
+    /// The key's budgets and rate limit, for a person to read.
+    pub fn limits_text(&self) -> String {
+        let mut limits = Vec::new();
+        limits.extend(self.daily_budget.map(|budget| format!("{}/day", display::dollars(budget))));
+        limits.extend(self.monthly_budget.map(|budget| format!("{}/month", display::dollars(budget))));
+        limits.extend(self.requests_per_minute.map(|rate| format!("{rate}/min")));
         if limits.is_empty() { "none".to_owned() } else { limits.join(", ") }
     }
 
-    pub fn reached(&self, meter: &KeyUsage, now: Timestamp) -> Option<LimitReached> {
-        if let Some(rate) = self.requests_per_minute.filter(|rate| meter.requests > u64::from(rate.get())) {
-            let reset = meter.window_began + RATE_WINDOW;
-            let (name, limit) = (&self.name, display::counted(rate.get().into(), "request"));
-            let seconds = until(reset, now).as_secs_f64().ceil();
-            let words = format!(
-                "the key `{name}` has reached its rate limit of {limit} a minute; it resets at {}, in {seconds} s",
-                utc(reset)
-            );
-            let failure =
-                Failure { retry_after: Some(until(reset, now)), ..Failure::new(FailureKind::RateLimited, words) };
-            return Some(LimitReached::Rate(failure));
+    pub fn limit_reached(&self, usage: &KeyUsage, now: Timestamp) -> Option<LimitReached> {
+        if let Some(rate) = self.requests_per_minute
+            && usage.requests > u64::from(rate.get())
+        {
+            return Some(LimitReached::Rate(self.rate_failure(rate, usage.window_began + RATE_WINDOW, now)));
         }
-        self.exhausted(&meter.spent, now).map(|words| LimitReached::Budget(Failure::new(FailureKind::Quota, words)))
+        let message = self.spent_budget(&usage.spent, now)?;
+        Some(LimitReached::Budget(Failure::new(FailureKind::Quota, message)))
     }
 
-    /// The budget that is used up, and its reset. Of two, the one that resets later.
-    pub fn exhausted(&self, spent: &Spending, now: Timestamp) -> Option<String> {
+    fn rate_failure(&self, rate: NonZeroU32, resets_at: Timestamp, now: Timestamp) -> Failure {
+        let wait = until(resets_at, now);
+        let message = format!(
+            "the key `{}` has reached its rate limit of {} a minute; it resets at {}, in {} s",
+            self.name,
+            display::counted(rate.get().into(), "request"),
+            utc(resets_at),
+            wait.as_secs_f64().ceil()
+        );
+        Failure { retry_after: Some(wait), ..Failure::new(FailureKind::RateLimited, message) }
+    }
+
+    /// The error for a budget that is used up. If both are, it names the monthly one, which resets later.
+    pub fn spent_budget(&self, spending: &Spending, now: Timestamp) -> Option<String> {
         let today = utc_date(now);
         let budgets = [
-            ("monthly", self.monthly_budget, spent.spent_this_month, today.last_of_month()),
-            ("daily", self.daily_budget, spent.spent_today, today),
+            ("monthly", self.monthly_budget, spending.spent_this_month, today.last_of_month()),
+            ("daily", self.daily_budget, spending.spent_today, today),
         ];
-        budgets.into_iter().find_map(|(period, budget, spent, last_day)| {
-            let budget = display::dollars(budget.filter(|budget| spent >= *budget)?);
-            let (spent, reset) = (display::dollars(spent), start_of(last_day.tomorrow().unwrap_or(last_day)));
-            Some(format!(
-                "the key `{}` has spent {spent} of its {period} budget of {budget}; it resets at {}, {}",
+        for (period, budget, spent, last_day) in budgets {
+            let Some(budget) = budget.filter(|budget| spent >= *budget) else { continue };
+            let resets_at = start_of(last_day.tomorrow().unwrap_or(last_day));
+            return Some(format!(
+                "the key `{}` has spent {} of its {period} budget of {}; it resets at {}, {}",
                 self.name,
-                utc(reset),
-                display::relative(reset, now)
-            ))
-        })
+                display::dollars(spent),
+                display::dollars(budget),
+                utc(resets_at),
+                display::relative(resets_at, now)
+            ));
+        }
+        None
     }
 }
 
 impl KeyUsage {
-    /// Goes on counting with no database: starts afresh what has reset since `read_at`, and adds one request.
-    pub fn tick(&mut self, read_at: Timestamp, now: Timestamp) {
+    /// Counts one request while the database is unavailable. Whatever has reset since `read_at` starts from zero.
+    pub fn count_offline(&mut self, read_at: Timestamp, now: Timestamp) {
         if now >= self.window_began + RATE_WINDOW {
-            (self.requests, self.window_began) = (0, now);
+            self.requests = 0;
+            self.window_began = now;
         }
         self.requests += 1;
-        let ((day, month), (today, this_month)) = (periods(read_at), periods(now));
-        if month != this_month {
+
+        let (day_read, month_read) = periods(read_at);
+        let (today, this_month) = periods(now);
+        if month_read != this_month {
             self.spent = Spending::default();
-        } else if day != today {
-            (self.spent.spent_today, self.spent.unpriced_today) = (0.0, 0);
+        } else if day_read != today {
+            self.spent.spent_today = 0.0;
+            self.spent.unpriced_today = 0;
         }
     }
 }
@@ -194,26 +220,28 @@ mod tests {
     fn of_two_spent_budgets_the_later_reset_is_named() {
         let policy =
             KeyPolicy { name: "a".into(), daily_budget: Some(1.0), monthly_budget: Some(5.0), ..KeyPolicy::default() };
-        let words = |spent_today, spent_this_month| {
-            policy
-                .exhausted(&Spending { spent_today, spent_this_month, ..Spending::default() }, at("2026-12-30T23:00Z"))
+        let message = |spent_today, spent_this_month| {
+            policy.spent_budget(
+                &Spending { spent_today, spent_this_month, ..Spending::default() },
+                at("2026-12-30T23:00Z"),
+            )
         };
-        assert_eq!(words(0.99, 4.99), None);
+        assert_eq!(message(0.99, 4.99), None);
         assert_eq!(
-            words(1.0, 4.0).unwrap(),
+            message(1.0, 4.0).unwrap(),
             "the key `a` has spent $1.00 of its daily budget of $1.00; it resets at 2026-12-31 00:00:00 UTC, in 1 h 0 min"
         );
-        assert!(words(1.5, 5.5).unwrap().contains("monthly budget of $5.00; it resets at 2027-01-01 00:00:00 UTC"));
+        assert!(message(1.5, 5.5).unwrap().contains("monthly budget of $5.00; it resets at 2027-01-01 00:00:00 UTC"));
     }
 
     #[test]
-    fn a_meter_with_no_database_resets_by_the_clock() {
+    fn usage_with_no_database_resets_by_the_clock() {
         let spent = Spending { spent_today: 1.0, spent_this_month: 2.0, ..Spending::default() };
         let read_at = at("2026-03-30T23:59:30Z");
         let after = |now| {
-            let mut meter = KeyUsage { requests: 7, window_began: read_at, spent };
-            meter.tick(read_at, at(now));
-            (meter.requests, meter.spent.spent_today, meter.spent.spent_this_month)
+            let mut usage = KeyUsage { requests: 7, window_began: read_at, spent };
+            usage.count_offline(read_at, at(now));
+            (usage.requests, usage.spent.spent_today, usage.spent.spent_this_month)
         };
         assert_eq!(after("2026-03-30T23:59:59Z"), (8, 1.0, 2.0));
         assert_eq!(after("2026-03-31T00:00:30Z"), (1, 0.0, 2.0));

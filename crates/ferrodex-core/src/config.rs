@@ -1,4 +1,5 @@
-//! The configuration: the types of `config.json` in [`file`], resolved once into a [`ResolvedConfig`] that cannot be invalid.
+//! The configuration. [`mod@file`] has the types of `config.json` as it is written. [`ResolvedConfig::parse`] checks them,
+//! reads the environment and applies the defaults, so later code never meets an invalid setting.
 
 mod address;
 mod check;
@@ -12,6 +13,7 @@ mod provider;
 pub(crate) mod rules;
 mod secret;
 mod source;
+mod spelling;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -34,6 +36,7 @@ use rules::RoutingRule;
 pub use secret::{HIDDEN, Secret, Unresolved, redact};
 pub use source::ConfigError;
 use source::Source;
+pub use spelling::suggestion;
 
 const MIB: usize = 1 << 20;
 
@@ -42,7 +45,7 @@ pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 #[derive(Debug, Clone)]
 pub struct ResolvedConfig {
-    /// What the user should hear of, though it stops nothing.
+    /// Problems to tell the user about that do not stop the proxy.
     pub warnings: Vec<String>,
     /// The dotted paths of the keys that have no effect.
     pub unknown_keys: Vec<String>,
@@ -50,7 +53,7 @@ pub struct ResolvedConfig {
     pub hostname: String,
     /// The names under which other machines call ferrodex, in lower case and with no port.
     pub public_hosts: Vec<String>,
-    /// Of PostgreSQL. Without one, the store is a SQLite file.
+    /// The URL of a PostgreSQL database. Without one, the store is a SQLite file.
     pub database_url: Option<SecretString>,
     pub websockets: bool,
     pub proxy: Option<SecretString>,
@@ -82,17 +85,17 @@ pub struct ResolvedConfig {
     pub(crate) claude_login_url: Option<String>,
     pub(crate) routing_rules: Vec<RoutingRule>,
     pub default_provider: String,
-    /// Those that the file names, and the native one.
+    /// The providers that the file names, and the native one.
     pub providers: BTreeMap<String, Provider>,
-    /// Those that the file names but that serve nothing: why, and the fix.
+    /// The providers that the file names but that cannot be used, each with the error to show.
     pub disabled: BTreeMap<String, String>,
     /// The presets that the file does not name. Nothing is sent to one until a model id names it.
     pub presets: BTreeMap<String, Provider>,
-    /// As written and checked, for the keys that need no resolving.
+    /// The checked file. Routing and the model list read their tables of models from it. A turn does not read it.
     pub settings: ConfigFile,
 }
 
-/// No file and no environment: the native route alone.
+/// The config with no file and no environment, which has only the native provider.
 impl Default for ResolvedConfig {
     fn default() -> Self {
         Self::parse(b"", &|_| None).expect("an empty config is valid")
@@ -131,7 +134,10 @@ impl ResolvedConfig {
         let max_body_bytes = size(file.max_body_bytes, 256 * MIB);
         let mut warnings = Vec::new();
         if !unknown_keys.is_empty() {
-            warnings.push(format!("these keys are unknown and have no effect: {}", with_suggestions(&unknown_keys)));
+            warnings.push(format!(
+                "these keys are unknown and have no effect: {}",
+                spelling::describe_unknown_keys(&unknown_keys)
+            ));
         }
         let mut config = Self {
             port: file.port.unwrap_or(10100),
@@ -141,7 +147,11 @@ impl ResolvedConfig {
             websockets: file.websockets.unwrap_or(true),
             proxy: outbound_proxy(file.proxy.as_ref(), env, &mut warnings)?,
             no_proxy: file.no_proxy.as_ref().map(Hosts::each).unwrap_or_default(),
-            cors_allow_origins: file.cors_allow_origins.iter().map(|o| o.trim_end_matches('/').to_owned()).collect(),
+            cors_allow_origins: file
+                .cors_allow_origins
+                .iter()
+                .map(|origin| origin.trim_end_matches('/').to_owned())
+                .collect(),
             client_keys: gateway::client_keys(&file.api_keys, env, &mut warnings)?,
             stall_timeout: Duration::from_secs(count(file.stall_timeout_sec, 300)),
             connect_timeout: Duration::from_millis(count(file.connect_timeout_ms, 200_000)),
@@ -174,7 +184,7 @@ impl ResolvedConfig {
             settings: file,
         };
         config.add_providers(env)?;
-        check::references(&config)?;
+        check::all(&config)?;
         Ok(config)
     }
 
@@ -196,10 +206,13 @@ impl ResolvedConfig {
             match Provider::resolve(&name, settings, env, &mut self.warnings) {
                 Ok(provider) => {
                     self.warnings.extend(provider.access.as_ref().err().cloned());
-                    let lacking = provider.settings.model_adapters.iter().filter(|(_, a)| protocol_of(a).is_none());
-                    self.warnings.extend(lacking.map(|(model, adapter)| {
-                        format!("`{name}/{model}` uses its provider's adapter, since ferrodex has no `{adapter}`")
-                    }));
+                    for (model, adapter) in &provider.settings.model_adapters {
+                        if protocol_of(adapter).is_none() {
+                            self.warnings.push(format!(
+                                "`{name}/{model}` uses its provider's adapter, since ferrodex has no `{adapter}`"
+                            ));
+                        }
+                    }
                     self.providers.insert(name, provider);
                 }
                 Err(Unusable::Unsupported(why)) => {
@@ -214,32 +227,22 @@ impl ResolvedConfig {
     }
 }
 
-/// Lists key paths, each with the known key that it is a slip for.
-fn with_suggestions(paths: &[String]) -> String {
-    let schema = ResolvedConfig::schema();
-    let objects = [&schema].into_iter().chain(schema["$defs"].as_object().into_iter().flat_map(|types| types.values()));
-    let known: Vec<_> =
-        objects.filter_map(|object| object["properties"].as_object()).flat_map(|keys| keys.keys()).collect();
-    let listed = paths.iter().map(|path| {
-        let key = path.rsplit('.').next().unwrap_or(path);
-        let plain = key.replace(['_', '-'], "").to_lowercase();
-        match known.iter().map(|known| (strsim::osa_distance(&known.to_lowercase(), &plain), known)).min() {
-            Some((0..=1, known)) if *known != key && key.len() > 3 => format!("{path} (did you mean `{known}`?)"),
-            _ => path.clone(),
-        }
-    });
-    listed.collect::<Vec<_>>().join(", ")
-}
-
 fn outbound_proxy(
     written: Option<&Secret>,
     env: Env<'_>,
     warnings: &mut Vec<String>,
 ) -> Result<Option<SecretString>, ConfigError> {
-    let proxy = written.filter(|proxy| !proxy.is_blank()).map(|proxy| proxy.resolve(env));
-    let proxy = proxy.and_then(|proxy| proxy.map_err(|why| warnings.push(format!("`proxy` is not used: {why}"))).ok());
-    proxy.iter().try_for_each(check_proxy).map_err(|fix| ConfigError::at(&["proxy"], fix))?;
-    Ok(proxy)
+    let Some(written) = written.filter(|proxy| !proxy.is_blank()) else { return Ok(None) };
+    match written.resolve(env) {
+        Ok(proxy) => {
+            check_proxy(&proxy).map_err(|message| ConfigError::at(&["proxy"], message))?;
+            Ok(Some(proxy))
+        }
+        Err(unresolved) => {
+            warnings.push(format!("`proxy` is not used: {unresolved}"));
+            Ok(None)
+        }
+    }
 }
 
 fn check_proxy(proxy: &SecretString) -> Result<(), &'static str> {
@@ -247,12 +250,4 @@ fn check_proxy(proxy: &SecretString) -> Result<(), &'static str> {
         Ok(url) if url.has_host() && matches!(url.scheme(), "http" | "https" | "socks5" | "socks5h") => Ok(()),
         _ => Err("write a URL that starts with http://, https:// or socks5://"),
     }
-}
-
-/// `" (did you mean …?)"` with the nearest of `names`, or nothing if none is near.
-pub fn suggestion<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> String {
-    let typed = typed.to_lowercase();
-    let scored = names.into_iter().map(|name| (strsim::jaro_winkler(&typed, &name.to_lowercase()), name));
-    let nearest = scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0));
-    nearest.map(|(_, name)| format!(" (did you mean `{name}`?)")).unwrap_or_default()
 }

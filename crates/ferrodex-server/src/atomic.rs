@@ -1,4 +1,4 @@
-//! The one way to replace a file: a reader, or a crash, finds either all of the old content or all of the new.
+//! Replaces files atomically: a reader, even after a crash, finds all of the old content or all of the new.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
@@ -9,12 +9,12 @@ use tempfile::NamedTempFile;
 /// As many links as Linux follows before it calls them a loop.
 const MAX_LINKS: usize = 40;
 
-/// Who may read the file afterwards. A new file is always its owner's alone.
+/// Who may read the file afterwards. A new file can always be read by its owner only.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
-    /// Whoever could before.
+    /// The file keeps its permissions.
     Keep,
-    /// Its owner alone (0600), for a file that may hold keys.
+    /// Only its owner (0600), for a file that may hold keys.
     Private,
 }
 
@@ -22,7 +22,7 @@ pub enum Mode {
 ///
 /// A symlink stays one, and its target is replaced. A read-only file is refused, since its owner asked for that.
 pub fn write(path: &Path, bytes: &[u8], mode: Mode) -> io::Result<()> {
-    write_with(path, mode, |file| file.write_all(bytes).map_err(|error| naming(path, &error)))
+    write_with(path, mode, |file| file.write_all(bytes).map_err(|error| with_path(path, &error)))
 }
 
 /// Like [`write()`], for content that is streamed. If `fill` fails, the file stays as it was.
@@ -31,17 +31,17 @@ pub fn write_with<T, E: From<io::Error>>(
     mode: Mode,
     fill: impl FnOnce(&mut File) -> Result<T, E>,
 ) -> Result<T, E> {
-    let (target, mut draft) = begin(path, mode).map_err(|error| naming(path, &error))?;
-    let filled = fill(draft.as_file_mut())?;
-    commit(draft, &target).map_err(|error| naming(path, &error))?;
+    let (target, mut temporary) = create_temporary(path, mode).map_err(|error| with_path(path, &error))?;
+    let filled = fill(temporary.as_file_mut())?;
+    commit(temporary, &target).map_err(|error| with_path(path, &error))?;
     Ok(filled)
 }
 
-fn naming(path: &Path, error: &io::Error) -> io::Error {
+fn with_path(path: &Path, error: &io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))
 }
 
-fn begin(path: &Path, mode: Mode) -> io::Result<(PathBuf, NamedTempFile)> {
+fn create_temporary(path: &Path, mode: Mode) -> io::Result<(PathBuf, NamedTempFile)> {
     let target = follow_links(path)?;
     let folder = target.parent().ok_or(ErrorKind::IsADirectory)?;
     let permissions = match fs::metadata(&target) {
@@ -52,16 +52,16 @@ fn begin(path: &Path, mode: Mode) -> io::Result<(PathBuf, NamedTempFile)> {
         return Err(io::Error::new(ErrorKind::PermissionDenied, "the file is read-only"));
     }
     create_private_dir(folder)?;
-    let draft = tempfile::Builder::new().prefix(".ferrodex-").tempfile_in(folder)?;
+    let temporary = tempfile::Builder::new().prefix(".ferrodex-").tempfile_in(folder)?;
     if let Some(permissions) = permissions.filter(|_| mode == Mode::Keep) {
-        draft.as_file().set_permissions(permissions)?;
+        temporary.as_file().set_permissions(permissions)?;
     }
-    Ok((target, draft))
+    Ok((target, temporary))
 }
 
-fn commit(draft: NamedTempFile, target: &Path) -> io::Result<()> {
-    draft.as_file().sync_all()?;
-    draft.persist(target)?;
+fn commit(temporary: NamedTempFile, target: &Path) -> io::Result<()> {
+    temporary.as_file().sync_all()?;
+    temporary.persist(target)?;
     // The rename survives a power cut only once its folder is synced. Not every file system can do that.
     let _ = target.parent().map(|folder| File::open(folder)?.sync_all());
     Ok(())
@@ -94,12 +94,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn failed_fill_leaves_the_file_and_no_draft() {
+    fn failed_fill_leaves_the_file_and_no_temporary_file() {
         let dir = tempfile::tempdir().unwrap();
         let file = dir.path().join("new folder/file");
         write(&file, b"old", Mode::Keep).unwrap();
-        let failed: io::Result<()> = write_with(&file, Mode::Keep, |draft| {
-            draft.write_all(b"half")?;
+        let failed: io::Result<()> = write_with(&file, Mode::Keep, |temporary| {
+            temporary.write_all(b"half")?;
             Err(ErrorKind::StorageFull.into())
         });
         assert!(failed.is_err());

@@ -10,14 +10,14 @@ use ferrodex_wire::reply::ErrorResponse;
 use http::{HeaderValue, StatusCode, header};
 use serde_json::json;
 
-/// A refusal in ferrodex's own words, in a shape that the clients of every protocol read.
+/// An error that ferrodex reports itself, in a shape that the clients of every protocol can read.
 pub(crate) fn new(status: StatusCode, code: &str, message: &str) -> ErrorResponse {
-    naming(None, status, code, message)
+    with_param(None, status, code, message)
 }
 
 /// For a request that could not be read.
 pub(crate) fn of_field(error: &RequestError) -> ErrorResponse {
-    naming(Some(&error.field), StatusCode::BAD_REQUEST, "invalid_request", &error.to_string())
+    with_param(Some(&error.field), StatusCode::BAD_REQUEST, "invalid_request", &error.to_string())
 }
 
 /// For a request that does not fit under `maxInFlightBytes`. The client is told to try again in a second.
@@ -27,7 +27,7 @@ pub(crate) fn of_full_memory(full: MemoryFull) -> ErrorResponse {
     error
 }
 
-fn naming(field: Option<&str>, status: StatusCode, code: &str, message: &str) -> ErrorResponse {
+fn with_param(field: Option<&str>, status: StatusCode, code: &str, message: &str) -> ErrorResponse {
     let kind = match status {
         StatusCode::UNAUTHORIZED => "authentication_error",
         StatusCode::FORBIDDEN => "permission_error",
@@ -39,14 +39,15 @@ fn naming(field: Option<&str>, status: StatusCode, code: &str, message: &str) ->
     ErrorResponse { status: status.as_u16(), retry_after: None, retry, body: body.to_string().into() }
 }
 
-pub(crate) fn respond(refusal: ErrorResponse) -> Response {
-    let mut response = Response::new(Body::from(refusal.body));
-    *response.status_mut() = StatusCode::from_u16(refusal.status).unwrap_or(StatusCode::BAD_GATEWAY);
+pub(crate) fn respond(error: ErrorResponse) -> Response {
+    let mut response = Response::new(Body::from(error.body));
+    *response.status_mut() = StatusCode::from_u16(error.status).unwrap_or(StatusCode::BAD_GATEWAY);
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    headers.insert("x-should-retry", HeaderValue::from_static(if refusal.retry { "true" } else { "false" }));
-    if let Some(wait) = refusal.retry_after {
-        headers.insert(header::RETRY_AFTER, wait.as_secs().saturating_add(u64::from(wait.subsec_nanos() > 0)).into());
+    headers.insert("x-should-retry", HeaderValue::from_static(if error.retry { "true" } else { "false" }));
+    if let Some(wait) = error.retry_after {
+        let seconds_rounded_up = wait.as_secs().saturating_add(u64::from(wait.subsec_nanos() > 0));
+        headers.insert(header::RETRY_AFTER, seconds_rounded_up.into());
     }
     response
 }

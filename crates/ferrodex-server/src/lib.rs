@@ -1,16 +1,17 @@
-//! The sockets of ferrodex: listeners, upstream transports and the send loop.
+//! The sockets of ferrodex: the listener, the connections to upstreams, and the loop that runs each turn.
 //!
-//! - [`Server`] binds the port, accepts connections and stops in good order. `state` is what its requests share.
-//! - `guard` admits a request by its `keys` before anything reads it, and `routes` hands it to the module that answers it.
-//! - `intake` lets a few turns in at a time, `body` reads within the limits, and `refusal` is how every route says no.
-//! - `turns` answers the routes that take a conversation, with the one loop that sends to an `upstream`.
-//! - `relay` passes Codex's other routes to the native backend.
-//! - [`config_file`] reads and edits the config, `reload` follows it, and [`atomic`] is the one way to replace a file.
-//! - [`Discovery`] learns what models there are, and `models` lists them.
-//! - `dashboard` and `metrics` show what happened.
-//! - `outbound` holds the HTTP clients that reach upstreams.
+//! This crate is a part of the `ferrodex` binary and has no stable interface. It makes no decision about what to send
+//! or whether to retry; `ferrodex-core` does.
 //!
-//! What to send, and whether to send it again, is decided in `ferrodex-core`.
+//! A request meets the modules in this order:
+//!
+//! 1. [`Server`] accepts the connection. `state` is what all requests share.
+//! 2. `listener` checks the caller's host, origin and client key.
+//! 3. `routes` picks the handler: `proxy` for turns, `models` for the model list, `admin` for the operator's routes.
+//! 4. `proxy` reads the request, and its driver runs the turn.
+//! 5. `upstream` makes each send, over HTTP or a WebSocket.
+//!
+//! In the background, [`config`] reloads the config file and [`Discovery`] fetches the providers' model lists.
 
 mod admin;
 pub mod atomic;
@@ -20,16 +21,20 @@ pub mod config;
 mod discovery;
 mod error_response;
 mod expired_logins;
+mod host;
 mod listener;
 mod metrics;
 mod models;
+mod options;
+mod paths;
 mod proxy;
 mod routes;
 mod server;
 mod state;
 mod upstream;
 
-pub use admin::dashboard::{Wiring, WiringProbe, issue_ticket};
+pub use admin::dashboard::issue_ticket;
 pub use discovery::{Discovery, Probe};
 pub use listener::auth::new_secret;
-pub use server::{Options, Server, StartError};
+pub use options::{Options, Wiring, WiringProbe};
+pub use server::{Server, StartError};

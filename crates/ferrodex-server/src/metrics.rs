@@ -1,217 +1,195 @@
-//! `/metrics`, in Prometheus's text format. Every figure counts from the start of this process.
+//! The Prometheus metrics. Every counter starts from zero with the process.
 
-use std::collections::BTreeMap;
-use std::fmt::{self, Display, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::collections::HashSet;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Mutex, PoisonError};
 
-use axum::extract;
-use axum::response::IntoResponse;
-use ferrodex_core::log::record::{LogRecord, Outcome, SendReason};
+use ferrodex_core::log::record::{LogRecord, SendReason};
 use ferrodex_core::log::usage::Totals;
 use ferrodex_store::StoreHealth;
-use http::header::CONTENT_TYPE;
+use prometheus_client::encoding::{EncodeLabelSet, text};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
 
-use crate::state::State;
+const PREFIX: &str = "ferrodex";
 
-/// Clients choose the model's name, so once there are this many, each further one counts as [`OTHER`].
+/// Clients choose the model's name, so only this many get a label of their own. Later ones count as [`OTHER_MODEL`].
 const MAX_MODELS: usize = 100;
-const OTHER: &str = "(other)";
+const OTHER_MODEL: &str = "(other)";
 
 const FIRST_OUTPUT_SECONDS: [f64; 10] = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0];
 const ADDED_SECONDS: [f64; 10] = [0.000_1, 0.000_25, 0.000_5, 0.001, 0.002_5, 0.005, 0.01, 0.05, 0.25, 1.0];
 
-#[derive(Default)]
-pub(crate) struct Metrics(Mutex<Figures>);
+/// The provider is one of the config's or a preset's, or is empty for a request that was never sent.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct ModelLabels {
+    provider: String,
+    model: String,
+}
 
-#[derive(Default)]
-struct Figures {
-    in_flight: u64,
+#[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct SendLabels {
+    provider: String,
+    reason: String,
+    outcome: &'static str,
+}
+
+/// One label, as its name and its value.
+type Label<Value = &'static str> = [(&'static str, Value); 1];
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    requests: Family<(ModelLabels, Label), Counter>,
+    sends: Family<SendLabels, Counter>,
+    repairs: Family<SendLabels, Counter>,
+    tokens: Family<(ModelLabels, Label), Counter>,
+    cost: Family<ModelLabels, Counter<f64, AtomicU64>>,
+    first_output: Family<Label<String>, Histogram>,
     added: Histogram,
-    /// By name, which is one of the config's or a preset's, or empty for a request that was never sent.
-    providers: BTreeMap<String, ProviderFigures>,
-    model_count: usize,
+    in_flight: Gauge<u64, AtomicU64>,
+    /// The models that have a label of their own.
+    labelled_models: Mutex<HashSet<ModelLabels>>,
 }
 
-#[derive(Default)]
-struct ProviderFigures {
-    sends: BTreeMap<(SendReason, Outcome), u64>,
-    first_output: Histogram,
-    models: BTreeMap<String, ModelFigures>,
-}
-
-#[derive(Default)]
-struct ModelFigures {
-    outcomes: BTreeMap<Outcome, u64>,
-    totals: Totals,
-}
-
-#[derive(Default)]
-struct Histogram {
-    /// For each bound, the observations that were no larger.
-    within: [u64; 10],
-    count: u64,
-    sum: f64,
-}
-
-impl Histogram {
-    fn observe(&mut self, bounds: &[f64], seconds: f64) {
-        self.within.iter_mut().zip(bounds).for_each(|(within, bound)| *within += u64::from(seconds <= *bound));
-        self.count += 1;
-        self.sum += seconds;
+impl Default for Metrics {
+    fn default() -> Self {
+        let mut metrics = Self {
+            registry: Registry::with_prefix(PREFIX),
+            requests: Family::default(),
+            sends: Family::default(),
+            repairs: Family::default(),
+            tokens: Family::default(),
+            cost: Family::default(),
+            first_output: Family::new_with_constructor(|| Histogram::new(FIRST_OUTPUT_SECONDS)),
+            added: Histogram::new(ADDED_SECONDS),
+            in_flight: Gauge::default(),
+            labelled_models: Mutex::default(),
+        };
+        let Self { registry, requests, sends, repairs, tokens, cost, first_output, added, in_flight, .. } =
+            &mut metrics;
+        registry.register("requests", "Requests that have ended, by the target of their last send", requests.clone());
+        registry.register("sends", "Sends to an upstream, by why they were made", sends.clone());
+        registry.register("repairs", "Sends that left out something that the upstream had rejected", repairs.clone());
+        registry.register(
+            "tokens",
+            "Tokens. Input includes both cache kinds, and output includes reasoning",
+            tokens.clone(),
+        );
+        registry.register("cost_dollars", "The cost of the requests that have a price", cost.clone());
+        registry.register(
+            "first_token_seconds",
+            "The time from a request's arrival to its first output",
+            first_output.clone(),
+        );
+        registry.register("added_seconds", "The time that ferrodex takes before a request's first send", added.clone());
+        registry.register("streams_in_flight", "Requests that have begun and not ended", in_flight.clone());
+        metrics
     }
 }
 
 impl Metrics {
-    fn figures(&self) -> MutexGuard<'_, Figures> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Must be followed by one call of [`Self::turn_ended`].
     pub(crate) fn turn_began(&self) {
-        self.figures().in_flight += 1;
+        self.in_flight.inc();
     }
 
     pub(crate) fn turn_ended(&self) {
-        self.figures().in_flight -= 1;
+        self.in_flight.dec();
     }
 
     pub(crate) fn in_flight(&self) -> u64 {
-        self.figures().in_flight
+        self.in_flight.get()
     }
 
+    /// Counts a request that has ended.
     pub(crate) fn observe(&self, record: &LogRecord) {
-        let Figures { added, providers, model_count, .. } = &mut *self.figures();
         for send in &record.sends {
-            *providers
-                .entry(send.provider.clone())
-                .or_default()
-                .sends
-                .entry((send.reason, send.outcome))
-                .or_default() += 1;
+            let labels = SendLabels {
+                provider: send.provider.clone(),
+                reason: reason_name(send.reason),
+                outcome: send.outcome.name(),
+            };
+            self.sends.get_or_create(&labels).inc();
+            if send.reason.is_repair() {
+                self.repairs.get_or_create(&labels).inc();
+            }
         }
         if !record.sends.is_empty() {
-            added.observe(&ADDED_SECONDS, record.added_micros as f64 / 1e6);
+            self.added.observe(record.added_micros as f64 / 1e6);
         }
-        let provider = providers.entry(record.provider.clone().unwrap_or_default()).or_default();
+
+        let model = self.model_labels(record);
         if let Some(millis) = record.first_output_ms {
-            provider.first_output.observe(&FIRST_OUTPUT_SECONDS, millis as f64 / 1e3);
+            self.first_output.get_or_create(&[("provider", model.provider.clone())]).observe(millis as f64 / 1e3);
         }
-        let model = match record.model.as_deref().unwrap_or_default() {
-            known if provider.models.contains_key(known) => known,
-            new if *model_count < MAX_MODELS => {
-                *model_count += 1;
-                new
-            }
-            _ => OTHER,
+        let totals = Totals::of(record);
+        if totals.priced > 0 {
+            self.cost.get_or_create(&model).inc_by(totals.dollars);
+        }
+
+        let mut labels = (model, [("outcome", record.outcome.name())]);
+        self.requests.get_or_create(&labels).inc();
+        for (kind, count) in [
+            ("input", totals.input),
+            ("cached", totals.cached),
+            ("cache_write", totals.cache_write),
+            ("output", totals.output),
+            ("reasoning", totals.reasoning),
+        ] {
+            labels.1 = [("kind", kind)];
+            self.tokens.get_or_create(&labels).inc_by(count);
+        }
+    }
+
+    fn model_labels(&self, record: &LogRecord) -> ModelLabels {
+        let mut labels = ModelLabels {
+            provider: record.provider.clone().unwrap_or_default(),
+            model: record.model.clone().unwrap_or_default(),
         };
-        let model = provider.models.entry(model.to_owned()).or_default();
-        *model.outcomes.entry(record.outcome).or_default() += 1;
-        model.totals += &Totals::of(record);
+        let mut labelled = self.labelled_models.lock().unwrap_or_else(PoisonError::into_inner);
+        if labelled.contains(&labels) {
+            return labels;
+        }
+        if labelled.len() < MAX_MODELS {
+            labelled.insert(labels.clone());
+        } else {
+            OTHER_MODEL.clone_into(&mut labels.model);
+        }
+        labels
+    }
+
+    /// All metrics in the OpenMetrics text format.
+    pub(crate) fn encode(&self, store: &StoreHealth) -> String {
+        let mut page = String::new();
+        // Writing to a string cannot fail.
+        let _ = text::encode_registry(&mut page, &self.registry);
+        let _ = text::encode(&mut page, &store_registry(store));
+        page
     }
 }
 
-pub(crate) async fn answer(extract::State(state): extract::State<Arc<State>>) -> impl IntoResponse {
-    let mut page = Page::default();
-    page.turns(&state.metrics.figures());
-    page.store(&state.store.health());
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.text)
+/// The store does its own counting, so its metrics are built for each scrape.
+fn store_registry(health: &StoreHealth) -> Registry {
+    let up = Gauge::<i64>::default();
+    up.set(health.ok.into());
+    let unsaved = Family::<Label, Gauge<u64, AtomicU64>>::default();
+    unsaved.get_or_create(&[("kind", "entry")]).set(health.unsaved_entries as u64);
+    unsaved.get_or_create(&[("kind", "request")]).set(health.unsaved_requests as u64);
+    let dropped = Family::<Label, Counter>::default();
+    dropped.get_or_create(&[("kind", "entry")]).inc_by(health.dropped_entries);
+    dropped.get_or_create(&[("kind", "request")]).inc_by(health.dropped_requests);
+
+    let mut registry = Registry::with_prefix(PREFIX);
+    registry.register("store_up", "1 while the database works, and 0 while turns go on from memory", up);
+    registry.register("store_unsaved", "Ledger entries and log rows that wait to be written", unsaved);
+    registry.register("store_dropped", "Ledger entries and log rows that were never written", dropped);
+    registry
 }
 
-#[derive(Default)]
-struct Page {
-    text: String,
-    /// The family that samples belong to.
-    name: &'static str,
-}
-
-impl Page {
-    fn turns(&mut self, figures: &Figures) {
-        let providers = || figures.providers.iter().map(|(name, figures)| (("provider", name.as_str()), figures));
-        let models = || {
-            providers().flat_map(|(provider, figures)| {
-                figures.models.iter().map(move |(name, figures)| (provider, ("model", name.as_str()), figures))
-            })
-        };
-        let sends = || providers().flat_map(|(provider, figures)| figures.sends.iter().map(move |it| (provider, it)));
-
-        self.family("requests_total", "counter", "Requests that have ended, by the target of their last send.");
-        for (provider, model, figures) in models() {
-            for (outcome, count) in &figures.outcomes {
-                self.sample("", &[provider, model, ("outcome", outcome.name())], count);
-            }
-        }
-        self.family("sends_total", "counter", "Sends to an upstream, by why they were made.");
-        for (provider, ((reason, outcome), count)) in sends() {
-            self.sample("", &[provider, ("reason", &reason_name(*reason)), ("outcome", outcome.name())], count);
-        }
-        self.family("repairs_total", "counter", "Sends that went without something that the upstream had rejected.");
-        for (provider, ((reason, outcome), count)) in sends().filter(|(_, ((reason, _), _))| reason.is_repair()) {
-            self.sample("", &[provider, ("reason", &reason_name(*reason)), ("outcome", outcome.name())], count);
-        }
-        self.family(
-            "tokens_total",
-            "counter",
-            "Tokens. Input includes both cache kinds, and output includes reasoning.",
-        );
-        for (provider, model, ModelFigures { totals, .. }) in models() {
-            let Totals { input, cached, cache_write, output, reasoning, .. } = *totals;
-            let kinds = ["input", "cached", "cache_write", "output", "reasoning"];
-            for (kind, count) in kinds.into_iter().zip([input, cached, cache_write, output, reasoning]) {
-                self.sample("", &[provider, model, ("kind", kind)], count);
-            }
-        }
-        self.family("cost_dollars_total", "counter", "The cost of the requests that have a price.");
-        for (provider, model, figures) in models().filter(|(.., figures)| figures.totals.priced > 0) {
-            self.sample("", &[provider, model], figures.totals.dollars);
-        }
-        self.family("first_token_seconds", "histogram", "The time from a request's arrival to its first output.");
-        for (provider, figures) in providers().filter(|(_, figures)| figures.first_output.count > 0) {
-            self.histogram(&[provider], &FIRST_OUTPUT_SECONDS, &figures.first_output);
-        }
-        self.family("added_seconds", "histogram", "The time that ferrodex takes before a request's first send.");
-        self.histogram(&[], &ADDED_SECONDS, &figures.added);
-        self.family("streams_in_flight", "gauge", "Requests that have begun and not ended.");
-        self.sample("", &[], figures.in_flight);
-    }
-
-    fn store(&mut self, health: &StoreHealth) {
-        self.family("store_up", "gauge", "1 while the database works, and 0 while turns go on from memory.");
-        self.sample("", &[], u8::from(health.ok));
-        self.family("store_unsaved", "gauge", "Ledger entries and log rows that wait to be written.");
-        self.sample("", &[("kind", "entry")], health.unsaved_entries);
-        self.sample("", &[("kind", "request")], health.unsaved_requests);
-        self.family("store_dropped_total", "counter", "Ledger entries and log rows that were never written.");
-        self.sample("", &[("kind", "entry")], health.dropped_entries);
-        self.sample("", &[("kind", "request")], health.dropped_requests);
-    }
-
-    fn family(&mut self, name: &'static str, kind: &str, help: &str) {
-        self.name = name;
-        let _ = writeln!(self.text, "# HELP ferrodex_{name} {help}\n# TYPE ferrodex_{name} {kind}");
-    }
-
-    fn histogram(&mut self, labels: &[(&str, &str)], bounds: &[f64], histogram: &Histogram) {
-        let buckets = bounds.iter().map(f64::to_string).zip(histogram.within);
-        for (bound, count) in buckets.chain([("+Inf".to_owned(), histogram.count)]) {
-            self.sample("_bucket", &[labels, &[("le", &bound)]].concat(), count);
-        }
-        self.sample("_sum", labels, histogram.sum);
-        self.sample("_count", labels, histogram.count);
-    }
-
-    fn sample(&mut self, suffix: &str, labels: &[(&str, &str)], value: impl Display) {
-        let labels = fmt::from_fn(|f| {
-            for (at, (name, value)) in labels.iter().enumerate() {
-                let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-                write!(f, "{}{name}=\"{value}\"", if at == 0 { '{' } else { ',' })?;
-            }
-            f.write_str(if labels.is_empty() { "" } else { "}" })
-        });
-        let _ = writeln!(self.text, "ferrodex_{}{suffix}{labels} {value}", self.name);
-    }
-}
-
-/// As the log has it.
+/// The name that the log has for `reason`.
 fn reason_name(reason: SendReason) -> String {
     serde_json::json!(reason).as_str().unwrap_or_default().to_owned()
 }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Extension;
 use axum::extract::{self, Path};
 use axum::response::{IntoResponse, Response};
 use ferrodex_core::config::ResolvedConfig;
-use ferrodex_core::model_id::NATIVE;
+use ferrodex_core::model_id::{NATIVE, is_native_id};
 use ferrodex_core::model_list;
 use ferrodex_core::model_list::CatalogEntry;
 use ferrodex_core::model_list::shapes::{self, NativeModels};
@@ -17,79 +18,85 @@ use http::{HeaderMap, StatusCode, header};
 use serde_json::Value;
 use tokio::time::timeout;
 
-use crate::discovery::{Cache, digest, fetch};
+use crate::discovery::{Cache, digest, requests};
 use crate::error_response;
 use crate::listener::auth::AuthenticatedKey;
-use crate::state::State;
+use crate::state::{RequestConfig, State};
 
 /// Codex gives up on the list after 5 seconds, and would then show no routed model.
 const NATIVE_WAIT: Duration = Duration::from_secs(3);
 
-pub(crate) async fn list(extract::State(state): extract::State<Arc<State>>, head: Parts) -> Response {
-    let config = state.config.load_full();
+pub(crate) async fn list(
+    extract::State(state): extract::State<Arc<State>>,
+    Extension(config): RequestConfig,
+    head: Parts,
+) -> Response {
     let query = head.uri.query().unwrap_or_default();
     let is_codex = query.split('&').any(|pair| pair.starts_with("client_version="));
-    let (entries, mut native) = tokio::join!(entries(&state, &config, &head), async {
-        match is_codex {
-            true => live_native(&state, &config, &head).await,
-            false => Ok(kept_native(&state, &head.headers).await.unwrap_or_default()),
+    let native = async {
+        if is_codex {
+            fetch_native(&state, &config, &head).await
+        } else {
+            Ok(cached_native(&state, &head.headers).await.unwrap_or_default())
         }
-    });
+    };
+    let (entries, mut native) = tokio::join!(entries(&state, &config, &head), native);
     if let Ok(native) = &mut native {
-        native.retain(|slug| AuthenticatedKey::of(&head.extensions).may_see(NATIVE, slug));
+        native.retain(|slug| AuthenticatedKey::of(&head.extensions).allows(NATIVE, slug));
     }
     let agent = head.headers.get(header::USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
     let is_claude_code = agent.starts_with(b"claude-code/") || agent.starts_with(b"claude-cli/");
     let list = match native {
         // On an error Codex falls back to its own list, and on a 401 it renews its login.
-        Err(fault) if entries.is_empty() || fault.status == Some(401) => {
-            let status = if fault.status == Some(401) { StatusCode::UNAUTHORIZED } else { StatusCode::BAD_GATEWAY };
-            let message = format!("cannot get the models of the ChatGPT backend: {}", fault.message);
+        Err(failure) if entries.is_empty() || failure.status == Some(401) => {
+            let status = if failure.status == Some(401) { StatusCode::UNAUTHORIZED } else { StatusCode::BAD_GATEWAY };
+            let message = format!("cannot get the models of the ChatGPT backend: {}", failure.message);
             return error_response::respond(error_response::new(status, "models_unavailable", &message));
         }
         native if is_codex => shapes::codex(&config, &entries, native.unwrap_or_default()),
         _ if is_claude_code || is_anthropic(&head) => shapes::anthropic(&entries, is_claude_code),
         native => shapes::openai(&config, &entries, &native.unwrap_or_default()),
     };
-    tagged(&head.headers, &list)
+    with_etag(&head.headers, &list)
 }
 
-/// Any id that routes is a model, since a provider may serve more than it lists. From now on the list describes it.
+/// Any id that can be routed is found, since a provider may serve more than it lists. It is then added to the list.
 pub(crate) async fn one(
     extract::State(state): extract::State<Arc<State>>,
     Path(id): Path<String>,
+    Extension(config): RequestConfig,
     head: Parts,
 ) -> Response {
-    let config = state.config.load_full();
-    let missing =
+    let not_found =
         |why: &str| error_response::respond(error_response::new(StatusCode::NOT_FOUND, "model_not_found", why));
-    state.discovery.warmed().await;
+    state.discovery.wait_for_first_answers().await;
     let route = match state.discovery.route(&config, &id, &Caller::of(&head.headers)) {
         Ok(route) => route,
-        Err(fault) => return missing(&fault.message),
+        Err(failure) => return not_found(&failure.message),
     };
     let Some(target) = route.targets().iter().find(|target| AuthenticatedKey::of(&head.extensions).may_use(target))
     else {
-        return missing("this client key may not use the model");
+        return not_found("this client key may not use the model");
     };
     let (provider, model) = match &route.combo {
         Some(combo) => ("combo", &combo.id),
         None if target.uses_callers_credential() => {
-            let has_it = kept_native(&state, &head.headers).await.is_some_and(|native| native.has(&id));
-            return match has_it || ferrodex_core::model_id::is_native_id(&id) {
-                true => tagged(&head.headers, &shapes::openai_native_model(&id)),
-                false => missing("no provider has this model; `ferrodex models list` shows them"),
-            };
+            let is_listed = cached_native(&state, &head.headers).await.is_some_and(|native| native.has(&id));
+            if !is_listed && !is_native_id(&id) {
+                return not_found("no provider has this model; `ferrodex models list` shows them");
+            }
+            return with_etag(&head.headers, &shapes::openai_native_model(&id));
         }
         None => {
-            state.discovery.name(target);
+            state.discovery.record_request(target);
             (&*target.provider, &target.profile.model)
         }
     };
-    match entries(&state, &config, &head).await.into_iter().find(|it| it.provider == provider && it.model == *model) {
-        Some(entry) if is_anthropic(&head) => tagged(&head.headers, &shapes::anthropic_model(&id, &entry)),
-        Some(entry) => tagged(&head.headers, &shapes::openai_model(&CatalogEntry { id, ..entry })),
-        None => missing("this is not the id of a model"),
+    let entries = entries(&state, &config, &head).await;
+    match entries.into_iter().find(|entry| entry.provider == provider && entry.model == *model) {
+        Some(entry) if is_anthropic(&head) => with_etag(&head.headers, &shapes::anthropic_model(&id, &entry)),
+        Some(entry) => with_etag(&head.headers, &shapes::openai_model(&CatalogEntry { id, ..entry })),
+        None => not_found("this is not the id of a model"),
     }
 }
 
@@ -98,14 +105,15 @@ fn is_anthropic(head: &Parts) -> bool {
 }
 
 async fn entries(state: &State, config: &ResolvedConfig, head: &Parts) -> Vec<CatalogEntry> {
-    let admitted = AuthenticatedKey::of(&head.extensions);
+    let key = AuthenticatedKey::of(&head.extensions);
     let mut entries = model_list::entries(config, &*state.discovery.current().await);
-    entries.retain(|entry| entry.targets.iter().any(|(provider, model)| admitted.may_see(provider, model)));
+    entries.retain(|entry| entry.targets.iter().any(|(provider, model)| key.allows(provider, model)));
     entries
 }
 
-/// The backend's list for the caller's login, or else the last that it gave this account. With no login there is none.
-async fn live_native(state: &Arc<State>, config: &ResolvedConfig, head: &Parts) -> Result<NativeModels, Failure> {
+/// Fetches the ChatGPT backend's list for the caller's login. If that fails, the account's cached list is used. A
+/// caller with no login gets an empty list.
+async fn fetch_native(state: &Arc<State>, config: &ResolvedConfig, head: &Parts) -> Result<NativeModels, Failure> {
     let target = routing::native(config, &Caller::of(&head.headers));
     let target = target.filter(|target| target.uses_callers_credential());
     let Some((target, cache)) = target.zip(native_cache(state, &head.headers)) else {
@@ -116,25 +124,28 @@ async fn live_native(state: &Arc<State>, config: &ResolvedConfig, head: &Parts) 
     let url = target.base_url.join(&format!("/models?{}", head.uri.query().unwrap_or_default()));
     let request = state.clients.client(&target).get(url).headers(headers);
     // In a task, so that an answer that comes too late for this caller is still kept for the next.
-    let asking = tokio::spawn(async move {
-        let body = fetch::in_time(fetch::get(request)).await?;
-        let native = NativeModels::read(&body).ok_or_else(fetch::no_list)?;
+    let fetching = tokio::spawn(async move {
+        let body = requests::with_timeout(requests::get(request)).await?;
+        let native = NativeModels::read(&body).ok_or_else(requests::not_a_list)?;
         cache.write(&native).await;
         Ok(native)
     });
-    let late = Failure::new(FailureKind::Stalled, "it did not answer in time");
-    match timeout(NATIVE_WAIT, asking).await.ok().and_then(Result::ok).unwrap_or(Err(late)) {
+    let outcome = match timeout(NATIVE_WAIT, fetching).await {
+        Ok(Ok(outcome)) => outcome,
+        _ => Err(Failure::new(FailureKind::Stalled, "it did not answer in time")),
+    };
+    match outcome {
         Ok(native) => Ok(native),
-        Err(fault) => {
-            tracing::info!("cannot get the models of the ChatGPT backend: {:?}", fault.message);
-            kept_native(state, &head.headers).await.ok_or(fault)
+        Err(failure) => {
+            tracing::info!("cannot get the models of the ChatGPT backend: {:?}", failure.message);
+            cached_native(state, &head.headers).await.ok_or(failure)
         }
     }
 }
 
-async fn kept_native(state: &State, headers: &HeaderMap) -> Option<NativeModels> {
-    let kept = native_cache(state, headers)?.read().await?;
-    kept.is_for_this_source.then_some(kept.answer)
+async fn cached_native(state: &State, headers: &HeaderMap) -> Option<NativeModels> {
+    let cached = native_cache(state, headers)?.read().await?;
+    cached.is_for_this_source.then_some(cached.answer)
 }
 
 fn native_cache(state: &State, headers: &HeaderMap) -> Option<Cache> {
@@ -142,12 +153,12 @@ fn native_cache(state: &State, headers: &HeaderMap) -> Option<Cache> {
     Some(state.discovery.cache("native", &digest([account])))
 }
 
-fn tagged(request: &HeaderMap, body: &Value) -> Response {
+fn with_etag(request: &HeaderMap, body: &Value) -> Response {
     let body = body.to_string();
     let tag = format!("\"{}\"", digest([&*body]));
     let known = request.get(header::IF_NONE_MATCH).and_then(|tags| tags.to_str().ok());
-    match known.is_some_and(|tags| tags.contains(&tag)) {
-        true => (StatusCode::NOT_MODIFIED, [(header::ETAG, tag)]).into_response(),
-        false => ([(header::ETAG, tag), (header::CONTENT_TYPE, "application/json".to_owned())], body).into_response(),
+    if known.is_some_and(|tags| tags.contains(&tag)) {
+        return (StatusCode::NOT_MODIFIED, [(header::ETAG, tag)]).into_response();
     }
+    ([(header::ETAG, tag), (header::CONTENT_TYPE, "application/json".to_owned())], body).into_response()
 }

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::Router;
 use axum::extract::{self, Request};
 use axum::response::Response;
 use axum::routing::{get, post};
 use http::{Method, StatusCode, Uri};
 
-use crate::admin::{dashboard, health};
+use crate::admin::{dashboard, health, metrics};
 use crate::proxy::passthrough;
-use crate::state::State;
-use crate::{error_response, metrics, models, proxy};
+use crate::state::{RequestConfig, State};
+use crate::{error_response, models, proxy};
 
 pub(crate) fn router(state: &Arc<State>) -> Router {
     Router::new()
@@ -24,16 +25,20 @@ pub(crate) fn router(state: &Arc<State>) -> Router {
         .route("/v1/messages", post(proxy::http::messages))
         .route("/v1/messages/count_tokens", post(proxy::token_count::count_tokens))
         .route("/v1/chat/completions", post(proxy::http::chat_completions))
-        .route("/metrics", get(metrics::answer))
+        .route("/metrics", get(metrics::scrape))
         .merge(dashboard::router(state))
-        .fallback(other)
+        .fallback(relay_or_not_found)
         .method_not_allowed_fallback(wrong_method)
         .with_state(Arc::clone(state))
 }
 
-async fn other(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
-    if passthrough::takes(&request) {
-        return passthrough::answer(&state, request).await.unwrap_or_else(error_response::respond);
+async fn relay_or_not_found(
+    extract::State(state): extract::State<Arc<State>>,
+    Extension(config): RequestConfig,
+    request: Request,
+) -> Response {
+    if passthrough::should_relay(&request) {
+        return passthrough::relay(&state, &config, request).await.unwrap_or_else(error_response::respond);
     }
     let message = format!("Unknown endpoint: {} {}", request.method(), request.uri().path());
     error_response::respond(error_response::new(StatusCode::NOT_FOUND, "not_found", &message))

@@ -1,47 +1,27 @@
-//! The life of the listener: bind, accept, stop.
+//! Binds the port, accepts connections, and shuts down without cutting off running turns.
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ferrodex_core::config::ResolvedConfig;
-use ferrodex_store::{Database, DatabaseLocation, OpenError, Store, StoreSettings};
+use ferrodex_store::{Database, OpenError, Store};
 use jiff::Timestamp;
 use tokio::net::{TcpListener, lookup_host};
 use tokio::time::{sleep, timeout};
 
 use crate::admin::dashboard;
-use crate::admin::dashboard::WiringProbe;
 use crate::config::{file, reload};
 use crate::listener::connection::Connections;
+use crate::options::Options;
+use crate::routes;
 use crate::state::State;
 
 /// How long to wait after a failed accept, which mostly means that the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
-/// How long the turns that a stop cuts off have to leave their rows for the log.
-const LAST_WORDS: Duration = Duration::from_secs(1);
-
-#[derive(Debug, Clone)]
-pub struct Options {
-    /// It need not exist.
-    pub config_file: PathBuf,
-    pub data_dir: PathBuf,
-    /// Overrides the config's port; 0 picks a free one.
-    pub port: Option<u16>,
-    /// For the dashboard.
-    pub wiring: WiringProbe,
-}
-
-impl Options {
-    pub fn store_settings(&self, config: &ResolvedConfig) -> StoreSettings {
-        let ResolvedConfig { ledger_retention, log_retention, log_max_rows, .. } = *config;
-        let file = || DatabaseLocation::File(self.data_dir.join("ferrodex.db"));
-        let location = config.database_url.clone().map_or_else(file, DatabaseLocation::Postgres);
-        StoreSettings { location, ledger_retention, log_retention, log_max_rows }
-    }
-}
+/// How long the turns that a shutdown cancels get to hand their records to the log.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -59,12 +39,12 @@ pub enum StartError {
     Store(#[from] OpenError),
 }
 
-/// A proxy that holds its port. Connections wait until it runs.
+/// A proxy that has bound its port. Connections wait until [`Self::run`] is called.
 pub struct Server {
     listener: TcpListener,
     state: Arc<State>,
-    /// The config file as it was read.
-    written: Vec<u8>,
+    /// The contents of the config file at the start, against which a change is noticed.
+    config_bytes: Vec<u8>,
 }
 
 impl Server {
@@ -77,21 +57,23 @@ impl Server {
         Self::bind_to(Some("localhost"), options).await
     }
 
-    /// Whether a start would get as far as asking for its port.
+    /// Checks the config and the host name as a start would, without taking the configured port.
     pub async fn check(options: &Options) -> Result<(), StartError> {
         listen(&file::read(&options.config_file)?, options, 0).await.map(drop)
     }
 
     async fn bind_to(hostname: Option<&str>, options: Options) -> Result<Self, StartError> {
-        let written = file::bytes(&options.config_file)?;
-        let mut config = file::parse(&options.config_file, &written)?;
-        config.hostname = hostname.map_or(config.hostname, str::to_owned);
+        let config_bytes = file::bytes(&options.config_file)?;
+        let mut config = file::parse(&options.config_file, &config_bytes)?;
+        if let Some(hostname) = hostname {
+            hostname.clone_into(&mut config.hostname);
+        }
         for warning in config.warnings.iter().chain(&dashboard::token_warning()) {
             tracing::warn!("{warning}");
         }
         let (listener, address) = listen(&config, &options, options.port.unwrap_or(config.port)).await?;
         let store = Store::open(options.store_settings(&config)).await?;
-        Ok(Self { listener, written, state: Arc::new(State::new(config, store, options, address)) })
+        Ok(Self { listener, config_bytes, state: Arc::new(State::new(config, store, options, address)) })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -99,7 +81,7 @@ impl Server {
     }
 
     pub fn needs_key(&self) -> bool {
-        self.state.needs_key()
+        self.state.needs_key(&self.config())
     }
 
     pub fn config(&self) -> Arc<ResolvedConfig> {
@@ -109,11 +91,11 @@ impl Server {
     /// Serves until `shutdown` ends, then lets running turns finish, up to the shutdown timeout. The port stays open
     /// meanwhile, so that a balancer can ask `/readyz`.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let Self { listener, state, written } = self;
+        let Self { listener, state, config_bytes } = self;
         state.discovery.refresh();
         tokio::select! {
             () = async { shutdown.await; drain(&state).await } => {}
-            () = reload::follow(&state, written) => {}
+            () = reload::follow(&state, config_bytes) => {}
             () = accept(listener, &state) => {}
         }
         state.store.close().await;
@@ -131,7 +113,7 @@ async fn drain(state: &State) {
     if timeout(config.shutdown_timeout, state.tasks.wait()).await.is_err() {
         tracing::warn!("some turns were still running after `shutdownTimeoutMs`, and were cut off");
         state.overdue.cancel();
-        let _ = timeout(LAST_WORDS, state.tasks.wait()).await;
+        let _ = timeout(CANCEL_TIMEOUT, state.tasks.wait()).await;
     }
 }
 
@@ -141,7 +123,7 @@ async fn listen(
     port: u16,
 ) -> Result<(TcpListener, SocketAddr), StartError> {
     let host = match config.hostname.trim_matches(['[', ']']) {
-        // Clients are given an address, not a name, and all of them reach this one.
+        // `localhost` may resolve to IPv6 too, but clients are wired to the IPv4 address.
         "localhost" => "127.0.0.1",
         host => host,
     };
@@ -150,7 +132,7 @@ async fn listen(
         _ => StartError::Listen { host: host.to_owned(), port, source },
     };
     let addresses: Vec<SocketAddr> = lookup_host((host, port)).await.map_err(failed)?.collect();
-    if !addresses.iter().all(|address| address.ip().is_loopback()) && admits_nobody(config, options).await {
+    if !addresses.iter().all(|address| address.ip().is_loopback()) && !can_authenticate(config, options).await {
         return Err(StartError::NoClientKey { host: host.to_owned() });
     }
     let listener = TcpListener::bind(&*addresses).await.map_err(failed)?;
@@ -158,20 +140,25 @@ async fn listen(
     Ok((listener, address))
 }
 
-/// Replicas may start before their first key is issued.
-async fn admits_nobody(config: &ResolvedConfig, options: &Options) -> bool {
+/// Whether any caller could show a valid client key.
+async fn can_authenticate(config: &ResolvedConfig, options: &Options) -> bool {
     let location = options.store_settings(config).location;
-    let issued = async { Database::open(&location).await?.keys(1, Timestamp::now()).await };
-    config.client_keys.is_empty()
-        && !location.is_shared()
-        && !(location.may_exist() && issued.await.is_ok_and(|keys| !keys.is_empty()))
+    // Replicas may start before their first key is issued.
+    if !config.client_keys.is_empty() || location.is_shared() {
+        return true;
+    }
+    if !location.may_exist() {
+        return false;
+    }
+    let Ok(mut database) = Database::open(&location).await else { return false };
+    database.keys(1, Timestamp::now()).await.is_ok_and(|keys| !keys.is_empty())
 }
 
 async fn accept(listener: TcpListener, state: &Arc<State>) {
-    let connections = Connections::new(state);
+    let connections = Connections::new(state, routes::router(state));
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => connections.take(stream),
+            Ok((stream, _)) => connections.accept(stream),
             Err(error) if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset) => {}
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");

@@ -247,7 +247,7 @@ impl Store {
             None => UsageReading::Unavailable,
         };
         let usage = memory.keys.count_request(&policy.name, reading, now);
-        policy.reached(&usage, now)
+        policy.limit_reached(&usage, now)
     }
 
     pub fn health(&self) -> StoreHealth {

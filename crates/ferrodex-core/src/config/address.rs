@@ -6,6 +6,7 @@ use url::{Host, Url};
 pub const CHATGPT_URL: &str = "https://chatgpt.com/backend-api/codex";
 pub const OPENAI_URL: &str = "https://api.openai.com/v1";
 
+/// People often paste the URL of a route. These are cut off its end.
 const ROUTES: [&str; 4] = ["/chat/completions", "/responses", "/v1/messages", "/models"];
 
 #[derive(Debug, Clone)]
@@ -54,14 +55,14 @@ impl Address {
 
     /// The scheme, host and port.
     pub fn origin(&self) -> &str {
-        self.base.match_indices('/').nth(2).map_or(&self.base, |(at, _)| &self.base[..at])
+        self.base.match_indices('/').nth(2).map_or(&self.base, |(path_start, _)| &self.base[..path_start])
     }
 
     pub fn as_str(&self) -> &str {
         &self.base
     }
 
-    /// What the protocol's routes follow. Anthropic's and Gemini's routes hold the version themselves.
+    /// The URL that `protocol`'s routes are appended to. Anthropic's and Gemini's routes include the version themselves.
     pub fn base_for(&self, protocol: UpstreamProtocol) -> &str {
         let versions: &[&str] = match protocol {
             UpstreamProtocol::Responses | UpstreamProtocol::Chat => &[],
@@ -97,7 +98,8 @@ impl Address {
         self.is_loopback()
             || match &self.host {
                 Host::Domain(name) => {
-                    !name.contains('.') || ["local", "lan", "internal", "localhost"].iter().any(|d| self.is_under(d))
+                    !name.contains('.')
+                        || ["local", "lan", "internal", "localhost"].iter().any(|domain| self.is_under(domain))
                 }
                 Host::Ipv4(ip) => ip.is_private() || ip.is_link_local() || ip.is_unspecified(),
                 Host::Ipv6(ip) => ip.is_unique_local() || ip.is_unicast_link_local(),

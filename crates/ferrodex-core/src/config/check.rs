@@ -1,4 +1,4 @@
-//! What the types of the file cannot say: names, ranges, and references from one key to another.
+//! The checks that the types of the file cannot express: names, ranges, and references from one key to another.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use crate::model_id::is_native_id;
 /// Deeper JSON could overflow a thread's stack.
 const NESTING_CEILING: usize = 512;
 
-pub(super) fn references(config: &ResolvedConfig) -> Result<(), ConfigError> {
+pub(super) fn all(config: &ResolvedConfig) -> Result<(), ConfigError> {
     let file = &config.settings;
     if config.max_nesting > NESTING_CEILING {
         return Err(ConfigError::at(&["maxNesting"], format!("write at most {NESTING_CEILING}")));
@@ -47,8 +47,8 @@ fn providers(config: &ResolvedConfig) -> Result<(), ConfigError> {
             unique(&["providers", name, "alias"], alias.to_lowercase(), &mut prefixes)?;
         }
         for (model, price) in &provider.model_costs {
-            if [price.input, price.output].into_iter().chain(price.cache_read).chain(price.cache_write).any(|p| p < 0.0)
-            {
+            let prices = [Some(price.input), Some(price.output), price.cache_read, price.cache_write];
+            if prices.into_iter().flatten().any(|price| price < 0.0) {
                 return Err(ConfigError::at(&["providers", name, "modelCosts", model], "write prices of 0 or more"));
             }
         }
@@ -67,8 +67,8 @@ fn combos(config: &ResolvedConfig) -> Result<(), ConfigError> {
         if combo.targets.is_empty() {
             return Err(ConfigError::at(&["combos", id, "targets"], "list at least one `provider` and `model`"));
         }
-        for (at, target) in combo.targets.iter().enumerate() {
-            provider_exists(config, &["combos", id, "targets", &at.to_string(), "provider"], &target.provider)?;
+        for (index, target) in combo.targets.iter().enumerate() {
+            provider_exists(config, &["combos", id, "targets", &index.to_string(), "provider"], &target.provider)?;
         }
         effort(&["combos", id, "defaultEffort"], combo.default_effort.as_deref())?;
         if let Some(alias) = &combo.alias {
@@ -92,15 +92,23 @@ fn provider_exists(config: &ResolvedConfig, path: &[&str], name: &str) -> Result
 
 fn plain_name(path: &[&str], name: &str) -> Result<(), ConfigError> {
     let is_plain = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
-    is_plain.then_some(()).ok_or_else(|| ConfigError::at(path, "write a name of letters, digits, `.`, `_` and `-`"))
+    if !is_plain {
+        return Err(ConfigError::at(path, "write a name of letters, digits, `.`, `_` and `-`"));
+    }
+    Ok(())
 }
 
+/// Adds `name` to `taken`, and fails if it was there already.
 fn unique(path: &[&str], name: String, taken: &mut BTreeSet<String>) -> Result<(), ConfigError> {
-    let is_free = !name.trim().is_empty() && taken.insert(name);
-    is_free.then_some(()).ok_or_else(|| ConfigError::at(path, "this name is empty or taken; choose another"))
+    if name.trim().is_empty() || !taken.insert(name) {
+        return Err(ConfigError::at(path, "this name is empty or taken; choose another"));
+    }
+    Ok(())
 }
 
 fn effort(path: &[&str], effort: Option<&str>) -> Result<(), ConfigError> {
-    let is_known = effort.is_none_or(|effort| EFFORTS.contains(&effort));
-    is_known.then_some(()).ok_or_else(|| ConfigError::at(path, format!("write one of {}", EFFORTS.join(", "))))
+    if effort.is_some_and(|effort| !EFFORTS.contains(&effort)) {
+        return Err(ConfigError::at(path, format!("write one of {}", EFFORTS.join(", "))));
+    }
+    Ok(())
 }

@@ -24,7 +24,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// The file need only be JSON, so that an edit can mend a bad value. Where there is none, pass no bytes.
+    /// The file need only be JSON, so that an edit can fix a bad value. Where there is none, pass no bytes.
     pub fn open(file: &[u8]) -> Result<Self, ConfigError> {
         let source = Source::read(if file.trim_ascii().is_empty() { NEW_FILE } else { file })?;
         Ok(Self { value: source.value.clone(), source })
@@ -54,10 +54,10 @@ impl Draft {
                 *slot = Map::new().into();
             }
             slot = match (slot, key.parse::<usize>()) {
-                (Value::Object(members), _) => members.entry(*key).or_insert(Value::Null),
-                (Value::Array(items), Ok(at)) if at <= items.len() => {
-                    items.resize(items.len().max(at + 1), Value::Null);
-                    &mut items[at]
+                (Value::Object(fields), _) => fields.entry(*key).or_insert(Value::Null),
+                (Value::Array(items), Ok(index)) if index <= items.len() => {
+                    items.resize(items.len().max(index + 1), Value::Null);
+                    &mut items[index]
                 }
                 _ => return Err(ConfigError::at(&path[..depth], format!("this has no `{key}`; set it as a whole"))),
             };
@@ -70,8 +70,10 @@ impl Draft {
     pub fn unset(&mut self, path: &[&str]) -> Option<Value> {
         let (key, parent) = path.split_last()?;
         match self.value.pointer_mut(&pointer(parent))? {
-            Value::Object(members) => members.shift_remove(*key),
-            Value::Array(items) => key.parse().ok().filter(|at| *at < items.len()).map(|at| items.remove(at)),
+            Value::Object(fields) => fields.shift_remove(*key),
+            Value::Array(items) => {
+                key.parse().ok().filter(|index| *index < items.len()).map(|index| items.remove(index))
+            }
             _ => None,
         }
     }
@@ -79,20 +81,19 @@ impl Draft {
     /// The text to save, and the config that it holds.
     pub fn finish(self, env: Env<'_>) -> Result<(String, ResolvedConfig), ConfigError> {
         let text = text::rewrite(&self.source.text, &self.value)?;
-        // The line is one of a text that nobody will see.
+        // The text is not saved if it is invalid, so a line number in it would mean nothing to the user.
         let config =
             ResolvedConfig::parse(text.as_bytes(), env).map_err(|error| ConfigError { line: None, ..error })?;
         Ok((text, config))
     }
 
-    /// Keeps the items of a list that `keep` wants. A list that this empties goes.
+    /// Keeps the items of a list for which `keep` is true. If that removes the last one, the list is removed too.
     fn retain(&mut self, path: &[&str], keep: impl Fn(&Value) -> bool) {
-        if let Some(Value::Array(items)) = self.value.pointer_mut(&pointer(path)).filter(|list| list[0] != Value::Null)
-        {
-            items.retain(keep);
-            if items.is_empty() {
-                self.unset(path);
-            }
+        let Some(Value::Array(items)) = self.value.pointer_mut(&pointer(path)) else { return };
+        let had_items = !items.is_empty();
+        items.retain(keep);
+        if had_items && items.is_empty() {
+            self.unset(path);
         }
     }
 
@@ -116,7 +117,9 @@ fn pointer(path: &[&str]) -> String {
 
 /// The keys of a dotted path. A dot between digits belongs to a model's name, as does anything in double quotes.
 pub fn keys_of(dotted: &str) -> Vec<String> {
-    let (mut keys, mut key, mut is_quoted) = (Vec::new(), String::new(), false);
+    let mut keys = Vec::new();
+    let mut key = String::new();
+    let mut is_quoted = false;
     let mut rest = dotted.chars().peekable();
     while let Some(c) = rest.next() {
         let is_version = key.ends_with(|c: char| c.is_ascii_digit()) && rest.peek().is_some_and(char::is_ascii_digit);

@@ -18,7 +18,7 @@ const DATABASE_VARIABLE: &str = "FERRODEX_DATABASE_URL";
 const PUBLIC_HOST_VARIABLE: &str = "FERRODEX_PUBLIC_HOST";
 /// Signs in to the dashboard of every replica.
 pub const ADMIN_TOKEN_VARIABLE: &str = "FERRODEX_ADMIN_TOKEN";
-/// Without these a replica would be another proxy altogether. They may hold secrets.
+/// The variables that make a process one replica of a gateway. They may hold secrets.
 pub const REPLICA_VARIABLES: [&str; 3] = [DATABASE_VARIABLE, PUBLIC_HOST_VARIABLE, ADMIN_TOKEN_VARIABLE];
 
 /// A key to ferrodex that the config or the environment holds.
@@ -42,15 +42,15 @@ pub(super) fn client_keys(
     warnings: &mut Vec<String>,
 ) -> Result<Vec<ClientKey>, ConfigError> {
     let mut keys = Vec::new();
-    for (at, entry) in written.iter().cloned().enumerate() {
+    for (index, entry) in written.iter().cloned().enumerate() {
         let ClientKeyFile { id, name, key, allowed_providers, allowed_models } = entry;
         if key.is_blank() {
-            return Err(ConfigError::at(&["apiKeys", &at.to_string(), "key"], "write a key, or remove the entry"));
+            return Err(ConfigError::at(&["apiKeys", &index.to_string(), "key"], "write a key, or remove the entry"));
         }
         let name = name.into_iter().chain(id).find(|name| !name.trim().is_empty());
         match key.resolve(env) {
             Ok(secret) => {
-                // Not by its place in the list, which would pass to another key along with its threads.
+                // The name comes from the hash. A position in the list could pass to another key, with its threads.
                 let unnamed = || format!("key-{:.8}", Digest::of(secret.expose_secret().as_bytes()).to_string());
                 let name = name.unwrap_or_else(unnamed);
                 keys.push(ClientKey::new(
@@ -59,33 +59,34 @@ pub(super) fn client_keys(
                 ));
             }
             Err(why) => {
-                let name = name.unwrap_or_else(|| format!("apiKeys.{at}"));
+                let name = name.unwrap_or_else(|| format!("apiKeys.{index}"));
                 warnings.push(format!("the client key `{name}` admits nobody: {why}"));
             }
         }
     }
-    let tokens = CLIENT_KEY_VARIABLES.into_iter().filter_map(|name| set(env, name));
+    let tokens = CLIENT_KEY_VARIABLES.into_iter().filter_map(|name| non_empty_variable(env, name));
     keys.extend(tokens.map(|token| ClientKey::new(token.into(), KeyPolicy::default())));
     Ok(keys)
 }
 
-/// A name may be pasted as a URL.
+/// The host names in `publicHost`. Each may be written as a whole URL.
 pub(super) fn public_hosts(written: Option<&Hosts>, env: Env<'_>) -> Result<Vec<String>, ConfigError> {
-    let (source, hosts) = match set(env, PUBLIC_HOST_VARIABLE) {
+    let (source, hosts) = match non_empty_variable(env, PUBLIC_HOST_VARIABLE) {
         Some(hosts) => (PUBLIC_HOST_VARIABLE, Hosts::Joined(hosts).each()),
         None => ("publicHost", written.map(Hosts::each).unwrap_or_default()),
     };
-    let name = |host: &String| {
-        let url = Url::parse(&format!("http://{}", host.split_once("://").map_or(&**host, |(_, rest)| rest))).ok();
-        let name = url.as_ref().and_then(Url::host_str).filter(|name| !name.contains('*')).map(str::to_owned);
-        name.ok_or_else(|| ConfigError::at(&[source], "write whole host names, such as gateway.example.com"))
+    let host_name = |written: &String| {
+        let without_scheme = written.split_once("://").map_or(written.as_str(), |(_, rest)| rest);
+        let url = Url::parse(&format!("http://{without_scheme}")).ok()?;
+        url.host_str().filter(|name| !name.contains('*')).map(str::to_owned)
     };
-    hosts.iter().map(name).collect()
+    let names: Option<Vec<String>> = hosts.iter().map(host_name).collect();
+    names.ok_or_else(|| ConfigError::at(&[source], "write whole host names, such as gateway.example.com"))
 }
 
-/// One that cannot be used is an error, since a replica that went on with a file of its own would seem to work.
+/// A URL that cannot be used is an error. A replica that fell back to SQLite would seem to work, but share nothing.
 pub(super) fn database_url(written: Option<&Secret>, env: Env<'_>) -> Result<Option<SecretString>, ConfigError> {
-    let (source, url) = match (set(env, DATABASE_VARIABLE), written.filter(|url| !url.is_blank())) {
+    let (source, url) = match (non_empty_variable(env, DATABASE_VARIABLE), written.filter(|url| !url.is_blank())) {
         (Some(url), _) => (DATABASE_VARIABLE, Ok(url.into())),
         (None, Some(url)) => ("databaseUrl", url.resolve(env)),
         (None, None) => return Ok(None),
@@ -100,6 +101,6 @@ pub(super) fn database_url(written: Option<&Secret>, env: Env<'_>) -> Result<Opt
     Ok(Some(url))
 }
 
-fn set(env: Env<'_>, name: &str) -> Option<String> {
+fn non_empty_variable(env: Env<'_>, name: &str) -> Option<String> {
     env(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }

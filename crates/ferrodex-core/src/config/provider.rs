@@ -1,16 +1,15 @@
-//! One provider: what the file says, over what its preset says.
+//! Resolves one entry of `providers`. What the entry leaves out comes from its preset.
 
-use std::sync::Arc;
+mod access;
 
 use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::quirks::Quirks;
-use http::{HeaderMap, HeaderName, HeaderValue};
-use secrecy::{ExposeSecret, SecretString};
+use http::HeaderName;
 
 use super::file::ProviderFile;
-use super::{Address, CHATGPT_URL, ConfigError, Env, HIDDEN, Preset, Secret, SendPolicy, check_proxy};
-use crate::credential::ApiKey;
+use super::{Address, CHATGPT_URL, ConfigError, Env, Preset, SendPolicy};
 use crate::model_id::NATIVE;
+pub use access::{Access, ConfiguredAuth};
 
 /// The adapters that ferrodex has.
 pub const ADAPTERS: [&str; 5] = ["openai-chat", "openai-responses", "anthropic", "google", "azure-openai"];
@@ -28,7 +27,7 @@ pub fn protocol_of(adapter: &str) -> Option<UpstreamProtocol> {
 #[derive(Debug, Clone)]
 pub struct Provider {
     pub name: String,
-    /// The one that it is named after, or else the one at its address.
+    /// The preset that it is named after, or else the one at its address.
     pub preset: Option<&'static Preset>,
     pub adapter: String,
     pub protocol: UpstreamProtocol,
@@ -36,27 +35,11 @@ pub struct Provider {
     pub quirks: Quirks,
     /// The header that the quirk `auth` names.
     pub key_header: Option<HeaderName>,
-    /// What requests are sent with, or else why none may be sent, and the fix.
+    /// What requests are sent with. If none may be sent, the error says why and what to do.
     pub access: Result<Access, String>,
     pub send_policy: SendPolicy,
     /// As written, for the keys that need no resolving.
     pub settings: ProviderFile,
-}
-
-#[derive(Debug, Clone)]
-pub struct Access {
-    pub credential: ConfiguredAuth,
-    pub headers: HeaderMap,
-    pub proxy: Option<SecretString>,
-}
-
-#[derive(Debug, Clone)]
-pub enum ConfiguredAuth {
-    None,
-    /// The caller's ChatGPT login.
-    Forward,
-    /// The active one first; never empty.
-    Keys(Arc<[ApiKey]>),
 }
 
 /// Why an entry gives no provider.
@@ -86,12 +69,7 @@ impl Provider {
         entry.check_mode(protocol, &address)?;
         entry.check_routes()?;
         let quirks = entry.quirks()?;
-        let key_header = match quirks.auth.as_deref() {
-            Some("bearer") => Some(Ok(http::header::AUTHORIZATION)),
-            name => name.map(HeaderName::try_from),
-        };
-        let key_header =
-            key_header.transpose().map_err(|_| entry.invalid(&["quirks"], "give `auth=` the name of a header"))?;
+        let key_header = entry.key_header(&quirks)?;
         let access = entry.access(&address, &quirks, warnings);
         let adapter = adapter.to_owned();
         let send_policy = SendPolicy::resolve(&settings);
@@ -118,7 +96,7 @@ impl Provider {
         self.adapter.starts_with("azure") || self.address.is_azure()
     }
 
-    /// Its preset, if it is at the preset's own address.
+    /// Its preset, unless `baseUrl` points somewhere other than the preset's own address.
     pub fn hosted_preset(&self) -> Option<&'static Preset> {
         self.preset.filter(|preset| preset.base_url == self.address.as_str())
     }
@@ -201,7 +179,7 @@ impl<'a> ProviderEntry<'a> {
         let may_get_login = self.name == NATIVE
             && protocol == UpstreamProtocol::Responses
             && (address.as_str() == CHATGPT_URL || address.is_loopback());
-        Err(Unusable::Unsupported(match self.mode {
+        let reason = match self.mode {
             "key" | "local" => return Ok(()),
             "forward" if may_get_login => return Ok(()),
             "forward" => format!(
@@ -209,7 +187,20 @@ impl<'a> ProviderEntry<'a> {
                  {CHATGPT_URL}; set `authMode` to `key` and give it an `apiKey`"
             ),
             mode => format!("ferrodex has no authMode `{mode}`; set `authMode` to `key` and give it an `apiKey`"),
-        }))
+        };
+        Err(Unusable::Unsupported(reason))
+    }
+
+    /// The header that the quirk `auth` names.
+    fn key_header(&self, quirks: &Quirks) -> Result<Option<HeaderName>, Unusable> {
+        match quirks.auth.as_deref() {
+            None => Ok(None),
+            Some("bearer") => Ok(Some(http::header::AUTHORIZATION)),
+            Some(name) => match HeaderName::try_from(name) {
+                Ok(header) => Ok(Some(header)),
+                Err(_) => Err(self.invalid(&["quirks"], "give `auth=` the name of a header")),
+            },
+        }
     }
 
     fn check_routes(&self) -> Result<(), Unusable> {
@@ -225,89 +216,20 @@ impl<'a> ProviderEntry<'a> {
         }
     }
 
+    /// The preset's quirks and the entry's own. An entry such as `-eof-ok` removes one of the preset's.
     fn quirks(&self) -> Result<Quirks, Unusable> {
         let own = self.settings.quirks.iter().map(|quirk| quirk.trim());
-        let (removed, added): (Vec<_>, Vec<_>) = own.partition(|quirk| quirk.starts_with('-'));
-        let stem = |quirk: &'a str| quirk.trim_start_matches('-').split('=').next();
+        let (removals, added): (Vec<_>, Vec<_>) = own.partition(|quirk| quirk.starts_with('-'));
+        let name_of = |quirk: &'a str| quirk.trim_start_matches('-').split('=').next();
+        let is_removed = |quirk: &'a str| removals.iter().any(|removal| name_of(removal) == name_of(quirk));
         let inherited = self.preset.into_iter().flat_map(|preset| preset.quirks.split_whitespace());
+
         let mut quirks = Quirks::default();
-        for quirk in inherited.filter(|quirk| !removed.iter().any(|gone| stem(gone) == stem(quirk))).chain(added) {
+        for quirk in inherited.filter(|quirk| !is_removed(quirk)).chain(added) {
             quirks.add(quirk).map_err(|error| self.invalid(&["quirks"], error.to_string()))?;
         }
         quirks.no_parallel = self.settings.parallel_tool_calls.map_or(quirks.no_parallel, |parallel| !parallel);
         quirks.cache_key = self.settings.prompt_cache_key.unwrap_or(quirks.cache_key);
         Ok(quirks)
-    }
-
-    fn access(&self, address: &Address, quirks: &Quirks, warnings: &mut Vec<String>) -> Result<Access, String> {
-        let mut headers = HeaderMap::new();
-        for (name, value) in &self.settings.headers {
-            let mut value = self.header_value(&format!("headers.{name}"), value)?.1;
-            value.set_sensitive(true);
-            headers.extend(HeaderName::try_from(name).ok().map(|name| (name, value)));
-        }
-        let proxy = self.settings.proxy.as_ref().filter(|proxy| !proxy.is_blank());
-        let proxy = proxy.map(|proxy| proxy.resolve(self.env)).transpose().map_err(|why| self.fault("proxy", why))?;
-        proxy.iter().try_for_each(check_proxy).map_err(|fix| self.fault("proxy", fix))?;
-        let credential = match self.mode {
-            "forward" => ConfiguredAuth::Forward,
-            _ => self.credential(address, quirks, warnings)?,
-        };
-        Ok(Access { credential, headers, proxy })
-    }
-
-    fn credential(
-        &self,
-        address: &Address,
-        quirks: &Quirks,
-        warnings: &mut Vec<String>,
-    ) -> Result<ConfiguredAuth, String> {
-        let pool = &self.settings.api_key_pool;
-        let active = self.settings.api_key.as_ref().filter(|key| !key.is_blank());
-        let preset = self.preset.filter(|_| self.is_named && active.is_none() && pool.is_empty() && self.mode == "key");
-        let inherited = preset.and_then(|preset| preset.key_variable_in(self.env));
-        let inherited = inherited.map(|variable| Secret::new(format!("${variable}")));
-
-        let mut written: Vec<_> =
-            pool.iter().enumerate().map(|(at, key)| (format!("apiKeyPool.{at}.key"), &key.id, &key.key)).collect();
-        if let Some(active) = active.or(inherited.as_ref()) {
-            match pool.iter().position(|pooled| pooled.key == *active) {
-                Some(at) => written.rotate_left(at),
-                None => written.insert(0, ("apiKey".to_owned(), &None, active)),
-            }
-        }
-        let (mut keys, mut faults) = (Vec::new(), Vec::new());
-        for (place, id, key) in written.into_iter().filter(|(.., key)| !key.is_blank()) {
-            match self.header_value(&place, key) {
-                Ok((secret, _)) => keys.push(ApiKey { id: id.clone(), secret }),
-                Err(fault) => faults.push(fault),
-            }
-        }
-        if !keys.is_empty() {
-            warnings.append(&mut faults);
-            return Ok(ConfiguredAuth::Keys(keys.into()));
-        }
-        let is_keyless = quirks.key_optional || address.is_local() || !self.settings.headers.is_empty();
-        match (faults.into_iter().next(), preset.and_then(|preset| preset.key_variables.first())) {
-            (Some(fault), _) => Err(fault),
-            (None, Some(variable)) if !is_keyless => Err(format!(
-                "the provider `{0}` has no key; export {variable} and start ferrodex again, or run `ferrodex init`",
-                self.name
-            )),
-            (None, _) => Ok(ConfiguredAuth::None),
-        }
-    }
-
-    fn header_value(&self, place: &str, written: &Secret) -> Result<(SecretString, HeaderValue), String> {
-        let secret = written.resolve(self.env).map_err(|why| self.fault(place, why))?;
-        match HeaderValue::try_from(secret.expose_secret()) {
-            Ok(value) if value == HIDDEN => Err(self.fault(place, "it was hidden when it was printed; paste it again")),
-            Ok(value) if value.to_str().is_ok() => Ok((secret, value)),
-            _ => Err(self.fault(place, "it holds a line break or a character outside ASCII; paste it again")),
-        }
-    }
-
-    fn fault(&self, place: &str, why: impl std::fmt::Display) -> String {
-        format!("`providers.{}.{place}`: {why}", self.name)
     }
 }

@@ -60,10 +60,10 @@ impl fmt::Debug for Secret {
 
 /// Hides whatever may be a credential in a config, known key or not. A reference to a variable stays.
 pub fn redact(config: &mut Value) {
-    redact_member("", config);
+    redact_field("", config);
 }
 
-fn redact_member(key: &str, value: &mut Value) {
+fn redact_field(key: &str, value: &mut Value) {
     let key = key.to_lowercase();
     let is_secret = ["key", "token", "secret", "password", "authorization"].iter().any(|end| key.ends_with(end));
     match value {
@@ -71,10 +71,10 @@ fn redact_member(key: &str, value: &mut Value) {
         Value::String(text) if is_secret || key == "apikeys" || key == "apikeypool" => *text = HIDDEN.to_owned(),
         Value::String(text) if key == "proxy" || key.ends_with("url") => *text = redacted_url(text),
         Value::Number(_) if is_secret => *value = HIDDEN.into(),
-        Value::Array(items) => items.iter_mut().for_each(|item| redact_member(&key, item)),
-        Value::Object(members) => {
-            for (name, member) in members {
-                redact_member(if key == "headers" { "secret" } else { name }, member);
+        Value::Array(items) => items.iter_mut().for_each(|item| redact_field(&key, item)),
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                redact_field(if key == "headers" { "secret" } else { name }, field);
             }
         }
         _ => {}

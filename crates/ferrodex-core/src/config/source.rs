@@ -14,7 +14,7 @@ use super::file::{BOOKKEEPING, ConfigFile};
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub struct ConfigError {
     pub line: Option<usize>,
-    /// The way to the key, from the top.
+    /// The keys that lead to the invalid value, from the top of the file.
     pub path: Vec<String>,
     /// The cause and the fix.
     pub message: String,
@@ -31,13 +31,13 @@ impl ConfigError {
         Self { line: Some(error.line_display()), path: Vec::new(), message }
     }
 
-    /// Serde's own words quote the value, so only what it expected is kept.
+    /// Serde's own message quotes the value, so only what it expected is kept.
     fn from_type(error: &serde_path_to_error::Error<serde_json::Error>) -> Self {
-        let words = error.inner().to_string();
-        let message = match (words.rsplit_once(", expected "), words.strip_prefix("missing field ")) {
-            (Some((_, expected)), _) => format!("write {}", in_plain_words(expected)),
+        let serde_message = error.inner().to_string();
+        let message = match (serde_message.rsplit_once(", expected "), serde_message.strip_prefix("missing field ")) {
+            (Some((_, expected)), _) => format!("write {}", describe_expected(expected)),
             (None, Some(key)) => format!("add {key}"),
-            (None, None) => words,
+            (None, None) => serde_message,
         };
         let path = error.path().iter().map(|step| match step {
             serde_path_to_error::Segment::Seq { index } => index.to_string(),
@@ -47,7 +47,7 @@ impl ConfigError {
     }
 }
 
-fn in_plain_words(expected: &str) -> &str {
+fn describe_expected(expected: &str) -> &str {
     match expected {
         "u16" => "a whole number from 0 to 65535",
         "u32" | "u64" => "a whole number",
@@ -81,7 +81,7 @@ pub(super) struct Source {
     pub(super) value: Value,
 }
 
-/// Without its commas, a list with a stray quote in it would still parse, as something else.
+/// Commas are required. If they were not, a list with a stray quote in it would still parse, as something else.
 pub(super) fn syntax() -> ParseOptions {
     ParseOptions { allow_missing_commas: false, allow_non_finite_numbers: false, ..ParseOptions::default() }
 }
@@ -95,18 +95,21 @@ impl Source {
     pub(super) fn read(file: &[u8]) -> Result<Self, ConfigError> {
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(file);
         if is_malformed {
-            let line = text.find(char::REPLACEMENT_CHARACTER).map(|at| line_at(&text, at));
+            let line = text.find(char::REPLACEMENT_CHARACTER).map(|offset| line_at(&text, offset));
             return Err(ConfigError { line, ..ConfigError::at(&[], "this is not UTF-8; save the file as UTF-8") });
         }
-        let refused = |at, path, fix| ConfigError { line: Some(line_at(&text, at)), ..ConfigError::at(path, fix) };
+        let error_at =
+            |offset, path, fix| ConfigError { line: Some(line_at(&text, offset)), ..ConfigError::at(path, fix) };
         let value = match tree(&text)? {
             None => Value::Object(serde_json::Map::new()),
             Some(object @ ast::Value::Object(_)) => match repeated_key(&object) {
-                Some((at, key)) => return Err(refused(at, &[key], "this key is written twice; keep one of them")),
+                Some((offset, key)) => {
+                    return Err(error_at(offset, &[key], "this key is written twice; keep one of them"));
+                }
                 None => object.into(),
             },
             Some(other) => {
-                return Err(refused(other.start(), &[], "write one JSON object, such as {\"providers\": {}}"));
+                return Err(error_at(other.start(), &[], "write one JSON object, such as {\"providers\": {}}"));
             }
         };
         Ok(Self { text: text.into_owned(), value })
@@ -115,19 +118,19 @@ impl Source {
     /// The known keys, and the paths of the others.
     pub(super) fn typed(&self) -> Result<(ConfigFile, Vec<String>), ConfigError> {
         let mut unknown = Vec::new();
-        let mut note = |path: serde_ignored::Path<'_>| {
+        let mut record_unknown = |path: serde_ignored::Path<'_>| {
             if !matches!(&path, serde_ignored::Path::Map { key, .. } if BOOKKEEPING.contains(&key.as_str())) {
                 unknown.push(path.to_string().replace(".?", ""));
             }
         };
-        let file = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&self.value, &mut note));
+        let file = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&self.value, &mut record_unknown));
         Ok((file.map_err(|error| self.locate(ConfigError::from_type(&error)))?, unknown))
     }
 
     /// Adds the line of the error's key, or of the nearest parent that the file has.
     pub(super) fn locate(&self, error: ConfigError) -> ConfigError {
         let Ok(Some(root)) = tree(&self.text) else { return error };
-        // What is at fault may be a variable, or a default.
+        // The error may be about an environment variable or a default, which has no line.
         if error.path.first().is_some_and(|key| child(&root, key).is_none()) {
             return error;
         }
@@ -157,9 +160,9 @@ fn repeated_key<'a>(value: &'a ast::Value<'a>) -> Option<(usize, &'a str)> {
         return list.elements.iter().find_map(repeated_key);
     }
     let mut seen = BTreeSet::new();
-    value.as_object()?.properties.iter().find_map(|member| {
-        let key = member.name.as_str();
-        // Some people write remarks as members named `//`.
-        if seen.insert(key) || key == "//" { repeated_key(&member.value) } else { Some((member.start(), key)) }
+    value.as_object()?.properties.iter().find_map(|field| {
+        let key = field.name.as_str();
+        // Some people write remarks as fields named `//`.
+        if seen.insert(key) || key == "//" { repeated_key(&field.value) } else { Some((field.start(), key)) }
     })
 }

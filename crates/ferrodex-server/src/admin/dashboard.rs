@@ -17,6 +17,7 @@ mod threads;
 
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::Router;
 use axum::extract::{self, Request};
 use axum::middleware::{self, Next};
@@ -26,23 +27,17 @@ use http::{HeaderValue, Method, StatusCode, header};
 
 pub use access::issue_ticket;
 pub(crate) use access::token_warning;
-pub use overview::{Wiring, WiringProbe};
 use page::ErrorPage;
 
 use crate::error_response;
 use crate::listener::guard;
-use crate::state::State;
+use crate::state::{RequestConfig, State};
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 /// The argument through which a handler gets the server's state.
 type StateExtractor = extract::State<Arc<State>>;
-
-/// Whether `path` belongs to the dashboard, whose routes check the admin token instead of a client key.
-pub(crate) fn owns_path(path: &str) -> bool {
-    matches!(path.split('/').nth(1), Some("" | "requests" | "threads" | "keys" | "providers" | "assets" | "api"))
-}
 
 pub(crate) fn router(state: &Arc<State>) -> Router<Arc<State>> {
     let asset = |content_type: &'static str, text: &'static str| {
@@ -89,9 +84,14 @@ async fn enforce_same_origin(request: Request, next: Next) -> Response {
 }
 
 /// Requires the admin token for every change, and also for reading if the server requires client keys.
-async fn require_admin(extract::State(state): StateExtractor, request: Request, next: Next) -> Response {
+async fn require_admin(
+    extract::State(state): StateExtractor,
+    Extension(config): RequestConfig,
+    request: Request,
+    next: Next,
+) -> Response {
     let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
-    if (is_read && !state.needs_key()) || access::is_admin(&state.options.data_dir, request.headers()).await {
+    if (is_read && !state.needs_key(&config)) || access::is_admin(&state.options.data_dir, request.headers()).await {
         return next.run(request).await;
     }
     let message = "This needs the admin token. Run `ferrodex dashboard` to sign this browser in.";

@@ -2,36 +2,51 @@
 
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::{Json, extract};
 use http::{Extensions, StatusCode};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::listener::auth::AuthenticatedKey;
-use crate::state::State;
+use crate::state::{RequestConfig, State};
 
-pub(crate) async fn healthz(extract::State(state): extract::State<Arc<State>>, extensions: Extensions) -> Json<Value> {
-    let mut report = report(&state, if state.stopping.is_cancelled() { "draining" } else { "ok" });
-    if !state.needs_key() || AuthenticatedKey::of(&extensions).is_operators() {
+pub(crate) async fn healthz(
+    extract::State(state): extract::State<Arc<State>>,
+    Extension(config): RequestConfig,
+    extensions: Extensions,
+) -> Json<Value> {
+    let status = if state.stopping.is_cancelled() { "draining" } else { "ok" };
+    let is_public = state.needs_key(&config);
+    let mut report = report(&state, status, is_public);
+    if !is_public || AuthenticatedKey::of(&extensions).is_operators() {
         report["providers"] = json!(state.health.health(Timestamp::now()));
     }
     report
 }
 
-/// Turns go on without the store, so its outage does not make a replica unready, once that has read the keys.
-pub(crate) async fn readyz(extract::State(state): extract::State<Arc<State>>) -> (StatusCode, Json<Value>) {
-    let (code, status) = match (state.draining.is_cancelled(), state.knows_its_keys()) {
-        (true, _) => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
-        (_, false) => (StatusCode::SERVICE_UNAVAILABLE, "pending"),
-        _ => (StatusCode::OK, "ready"),
+/// Turns can run without the database, so an outage makes a replica unready only until it has first read the keys.
+pub(crate) async fn readyz(
+    extract::State(state): extract::State<Arc<State>>,
+    Extension(config): RequestConfig,
+) -> (StatusCode, Json<Value>) {
+    let (code, status) = if state.draining.is_cancelled() {
+        (StatusCode::SERVICE_UNAVAILABLE, "draining")
+    } else if state.has_loaded_keys() {
+        (StatusCode::OK, "ready")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "pending")
     };
-    (code, report(&state, status))
+    (code, report(&state, status, state.needs_key(&config)))
 }
 
-fn report(state: &State, status: &str) -> Json<Value> {
+/// `is_public` says that the caller may be anyone, since these routes need no key.
+fn report(state: &State, status: &str, is_public: bool) -> Json<Value> {
     let mut store = state.store.health();
-    // These routes need no key, and an error may name a path.
-    store.error.take_if(|_| state.needs_key());
+    if is_public {
+        // The error may name a path or a host.
+        store.error = None;
+    }
     Json(json!({
         "status": status,
         "service": "ferrodex",

@@ -1,4 +1,4 @@
-//! `config.json` on disk: the one way to read it, and the one way to change it.
+//! Reads and writes `config.json`. No other module touches the file.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -37,12 +37,12 @@ pub fn draft(file: &Path) -> Result<Draft, Error> {
     Draft::open(&bytes(file)?).map_err(|error| Error::Invalid { file: file.to_owned(), error })
 }
 
-/// Saves what `change` makes of the file, if that is a valid config. It blocks while another writer has its turn.
+/// Saves what `change` makes of the file, if that is a valid config. It blocks while another process edits the file.
 pub fn edit<T>(
     file: &Path,
     change: impl FnOnce(&mut Draft) -> Result<T, ConfigError>,
 ) -> Result<(T, ResolvedConfig), Error> {
-    let _turn = lock(file)?;
+    let _lock = lock(file)?;
     let mut draft = draft(file)?;
     let outcome = change(&mut draft).map_err(Error::Refused)?;
     let (text, config) = draft.finish(&variable).map_err(Error::Refused)?;
@@ -52,16 +52,19 @@ pub fn edit<T>(
 
 /// Saves `draft` in place of the file. Whatever the file held is first copied beside it, to the path that is returned.
 pub fn replace(file: &Path, draft: Draft) -> Result<(Option<PathBuf>, ResolvedConfig), Error> {
-    let _turn = lock(file)?;
+    let _lock = lock(file)?;
     let (text, config) = draft.finish(&variable).map_err(Error::Refused)?;
     let before = bytes(file)?;
-    let mut copies = (1..).map(|count: u32| file.with_added_extension(format!("{count}.bak")));
-    let copy = copies.find(|copy| !copy.exists()).filter(|_| !before.is_empty() && before != text.as_bytes());
-    if let Some(copy) = &copy {
-        atomic::write(copy, &before, Mode::Private)?;
+    let mut backup = None;
+    if !before.is_empty() && before != text.as_bytes() {
+        let mut names = (1..).map(|number: u32| file.with_added_extension(format!("{number}.bak")));
+        backup = names.find(|name| !name.exists());
+    }
+    if let Some(backup) = &backup {
+        atomic::write(backup, &before, Mode::Private)?;
     }
     atomic::write(file, text.as_bytes(), Mode::Private)?;
-    Ok((copy, config))
+    Ok((backup, config))
 }
 
 pub(crate) fn bytes(file: &Path) -> Result<Vec<u8>, Error> {
@@ -78,7 +81,14 @@ pub(crate) fn parse(file: &Path, bytes: &[u8]) -> Result<ResolvedConfig, Error> 
 /// The lock is on a file of its own, since a write puts a new file in the config's place.
 fn lock(file: &Path) -> io::Result<File> {
     let path = file.with_extension("lock");
-    let locked = path.parent().map_or(Ok(()), atomic::create_private_dir).and_then(|()| File::create(&path));
-    (locked.and_then(|lock| lock.lock().map(|()| lock)))
-        .map_err(|error| io::Error::new(error.kind(), format!("cannot lock {}: {error}", path.display())))
+    let acquire = || {
+        if let Some(folder) = path.parent() {
+            atomic::create_private_dir(folder)?;
+        }
+        let lock = File::create(&path)?;
+        lock.lock()?;
+        Ok(lock)
+    };
+    acquire()
+        .map_err(|error: io::Error| io::Error::new(error.kind(), format!("cannot lock {}: {error}", path.display())))
 }

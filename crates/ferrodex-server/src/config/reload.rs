@@ -1,6 +1,6 @@
-//! Follows edits to the config file. The last good config serves until there is a better one.
+//! Reloads the config file when it changes. If the new contents are invalid, the last valid config stays in use.
 //!
-//! The file is read again and again, not watched: that holds for a rename, a symlink and a network mount alike.
+//! The file is polled and not watched, because polling also works for a rename, a symlink and a network mount.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,33 +12,40 @@ use tokio::time::sleep;
 use crate::config::file;
 use crate::state::State;
 
-const PERIOD: Duration = Duration::from_millis(400);
+const POLL_INTERVAL: Duration = Duration::from_millis(400);
 
-/// Never returns. `written` is what the running config was read from.
-pub(crate) async fn follow(state: &Arc<State>, written: Vec<u8>) {
-    let (mut seen, mut unreported) = (Ok(written), None);
+/// Never returns. `initial_bytes` is what the running config was read from.
+pub(crate) async fn follow(state: &Arc<State>, initial_bytes: Vec<u8>) {
+    let mut last_read = Ok(initial_bytes);
+    let mut pending_error = None;
     loop {
-        sleep(PERIOD).await;
-        let file = state.options.config_file.clone();
-        let Ok(now) = spawn_blocking(move || file::bytes(&file).map_err(|error| error.to_string())).await else {
+        sleep(POLL_INTERVAL).await;
+        let path = state.options.config_file.clone();
+        let Ok(read) = spawn_blocking(move || file::bytes(&path).map_err(|error| error.to_string())).await else {
             continue;
         };
-        if now != seen {
-            unreported = now.clone().and_then(|written| judge(state, &written)).map(|new| adopt(state, new)).err();
-            seen = now;
-        } else if let Some(fault) = unreported.take() {
-            // Only now, since an editor may have been halfway through saving.
-            tracing::warn!("{fault}. The last good config keeps serving.");
+        if read == last_read {
+            // An error is reported one poll late, because an editor may have been halfway through saving.
+            if let Some(error) = pending_error.take() {
+                tracing::warn!("{error}. The last good config keeps serving.");
+            }
+            continue;
         }
+        pending_error = None;
+        match read.clone().and_then(|bytes| validate(state, &bytes)) {
+            Ok(config) => apply(state, config),
+            Err(error) => pending_error = Some(error),
+        }
+        last_read = read;
     }
 }
 
-fn judge(state: &State, written: &[u8]) -> Result<ResolvedConfig, String> {
+fn validate(state: &State, bytes: &[u8]) -> Result<ResolvedConfig, String> {
     let file = &state.options.config_file;
-    if written.trim_ascii().is_empty() {
+    if bytes.trim_ascii().is_empty() {
         return Err(format!("{} is empty or gone; write {{}} in it for the defaults", file.display()));
     }
-    let config = file::parse(file, written).map_err(|error| error.to_string())?;
+    let config = file::parse(file, bytes).map_err(|error| error.to_string())?;
     let may_have_keys = state.store.location().is_shared() || state.store.has_keys() == Some(true);
     if config.client_keys.is_empty() && !may_have_keys && !state.address.ip().is_loopback() {
         return Err(format!("{}: other machines can reach this proxy; keep a key in `apiKeys`", file.display()));
@@ -46,7 +53,8 @@ fn judge(state: &State, written: &[u8]) -> Result<ResolvedConfig, String> {
     Ok(config)
 }
 
-pub(crate) fn adopt(state: &State, config: ResolvedConfig) {
+/// Makes `config` the one that new requests get.
+pub(crate) fn apply(state: &State, config: ResolvedConfig) {
     let config = Arc::new(config);
     let before = state.config.swap(Arc::clone(&config));
     state.discovery.refresh();

@@ -1,4 +1,4 @@
-//! The last answer of one source, on disk. A file that is missing or damaged only means that nothing was kept.
+//! Caches the last answer of one source on disk. A missing or damaged file is just a cache miss.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -15,7 +15,7 @@ pub(crate) struct Cache {
     source: String,
 }
 
-pub(crate) struct Kept<T> {
+pub(crate) struct Cached<T> {
     pub(crate) answer: T,
     pub(crate) age: Duration,
     pub(crate) is_for_this_source: bool,
@@ -33,11 +33,12 @@ impl Cache {
         Self { file, source: source.to_owned() }
     }
 
-    pub(crate) async fn read<T: DeserializeOwned>(&self) -> Option<Kept<T>> {
-        let Stored { source, at, answer } = serde_json::from_slice(&tokio::fs::read(&self.file).await.ok()?).ok()?;
-        // After the clock was put back, its age is not known.
+    pub(crate) async fn read<T: DeserializeOwned>(&self) -> Option<Cached<T>> {
+        let bytes = tokio::fs::read(&self.file).await.ok()?;
+        let Stored { source, at, answer } = serde_json::from_slice(&bytes).ok()?;
+        // If the clock was put back, the age is unknown, so the answer counts as stale.
         let age = Timestamp::now().duration_since(at).try_into().unwrap_or(Duration::MAX);
-        Some(Kept { answer, age, is_for_this_source: source == self.source })
+        Some(Cached { answer, age, is_for_this_source: source == self.source })
     }
 
     pub(crate) async fn write(&self, answer: &(impl Serialize + ?Sized)) {
@@ -49,7 +50,7 @@ impl Cache {
     }
 }
 
-/// Tells one source from another, without showing its address or key.
+/// Identifies a source without revealing its URL or key.
 pub(crate) fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     let mut hasher = blake3::Hasher::new();
     for part in parts {

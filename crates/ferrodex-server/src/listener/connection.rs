@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::response::Response;
 use ferrodex_wire::reply::ErrorResponse;
 use http::{HeaderValue, Request, StatusCode, header};
 use hyper::body::{Body, Incoming};
@@ -20,54 +21,54 @@ use tokio_io_timeout::TimeoutWriter;
 use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 
-use crate::listener::guard;
-use crate::listener::guard::Verdict;
+use super::guard;
+use crate::error_response;
 use crate::state::State;
-use crate::{error_response, routes};
 
-/// How long a closing connection is still read. To close it with a request half sent would reset it, and the client
-/// would lose the answer that says why.
+/// How long a closing connection is still read. Closing it with unread data would reset it, and the client would
+/// lose the response that explains the error.
 const LINGER: Duration = Duration::from_secs(5);
-/// How many connections past the limit are told so at one time. Any more are closed unanswered.
-const MAX_TURNED_AWAY: usize = 128;
+/// How many connections beyond `maxConnections` get an error response at one time. Any more are just closed.
+const MAX_REJECTED: usize = 128;
 /// A connection keeps its buffer at the largest size that it has reached. This also bounds a request's headers.
 const BUFFER_BYTES: usize = 64 << 10;
 
 pub(crate) struct Connections {
     state: Arc<State>,
     router: TowerToHyperService<Router>,
-    /// Each has one owner here, and one more for each connection of its kind.
+    /// Each connection holds a clone of one of these, so their reference counts are the number of connections plus one.
     served: Arc<()>,
-    turned_away: Arc<()>,
+    rejected: Arc<()>,
 }
 
 impl Connections {
-    pub(crate) fn new(state: &Arc<State>) -> Self {
-        let router = TowerToHyperService::new(routes::router(state));
-        Self { state: Arc::clone(state), router, served: Arc::default(), turned_away: Arc::default() }
+    pub(crate) fn new(state: &Arc<State>, router: Router) -> Self {
+        let router = TowerToHyperService::new(router);
+        Self { state: Arc::clone(state), router, served: Arc::default(), rejected: Arc::default() }
     }
 
     /// Gives `stream` a task of its own, so that a panic ends no other connection.
-    pub(crate) fn take(&self, stream: TcpStream) {
+    pub(crate) fn accept(&self, stream: TcpStream) {
         let _ = stream.set_nodelay(true);
         let config = self.state.config.load();
         let stream = with_write_timeout(stream, config.stall_timeout);
         let limit = config.max_connections;
         if Arc::strong_count(&self.served) <= limit {
             let served = serve(counted(stream, &self.served), self.router.clone(), Arc::clone(&self.state));
-            // A stop does not wait for one that came after it, which can only be a probe or be refused.
-            match self.state.stopping.is_cancelled() {
-                true => tokio::spawn(served),
-                false => self.state.tasks.spawn(served),
-            };
-        } else if Arc::strong_count(&self.turned_away) <= MAX_TURNED_AWAY {
+            if self.state.stopping.is_cancelled() {
+                // A shutdown need not wait for this connection: it can only be a health check, or be refused.
+                tokio::spawn(served);
+            } else {
+                self.state.tasks.spawn(served);
+            }
+        } else if Arc::strong_count(&self.rejected) <= MAX_REJECTED {
             let message = format!("ferrodex has {limit} connections open; try again, or raise `maxConnections`");
-            let refused = error_response::new(StatusCode::SERVICE_UNAVAILABLE, "too_many_connections", &message);
-            let mut stream = counted(stream, &self.turned_away);
+            let error = error_response::new(StatusCode::SERVICE_UNAVAILABLE, "too_many_connections", &message);
+            let mut stream = counted(stream, &self.rejected);
             tokio::spawn(async move {
-                // A client takes an answer that comes before its request for a broken connection.
+                // Clients treat a response that arrives before their request as a broken connection.
                 let _ = timeout(LINGER, stream.read_u8()).await;
-                turn_away(stream, refused).await;
+                reject(stream, error).await;
             });
         }
     }
@@ -86,42 +87,32 @@ fn with_write_timeout(stream: impl Stream, limit: Duration) -> impl Stream {
     Box::pin(stream)
 }
 
-/// The stream itself holds its place in `count`, so that it keeps it through an upgrade.
+/// Ties a clone of `count` to the stream itself, so that the connection still counts after an upgrade to a WebSocket.
 fn counted<S: Stream>(stream: S, count: &Arc<()>) -> impl Stream + use<S> {
-    let place = Arc::clone(count);
-    InspectReader::new(stream, move |_| _ = &place)
+    let held = Arc::clone(count);
+    InspectReader::new(stream, move |_| _ = &held)
 }
 
 /// At a stop, the connection closes once its running request is answered. One that opens later gets one answer.
 async fn serve(stream: impl Stream, router: TowerToHyperService<Router>, state: Arc<State>) {
-    let is_late = state.stopping.is_cancelled();
+    let began_after_stop = state.stopping.is_cancelled();
     let shared = Arc::new((router, Arc::clone(&state)));
-    let service = service_fn(move |mut request: Request<Incoming>| {
+    let service = service_fn(move |request: Request<Incoming>| {
         let shared = Arc::clone(&shared);
         async move {
             let (router, state) = &*shared;
-            let has_body = !request.body().is_end_stream();
-            let Verdict { answer, reader } = guard::judge(&mut request, state).await;
-            let mut response = match answer {
-                None => router.call(request).await?,
-                Some(answer) => answer,
-            };
-            // A refused body may be unread, and then hyper closes. Unless told, the client would send on it again.
-            if has_body && response.status().as_u16() >= 400 {
-                response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-            }
-            Ok::<_, Infallible>(guard::show_to(reader, response))
+            respond(request, router, state).await
         }
     });
-    let patience = state.config.load().header_timeout;
+    let header_timeout = state.config.load().header_timeout;
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
-        .keep_alive(!is_late)
-        .header_read_timeout(patience)
+        .keep_alive(!began_after_stop)
+        .header_read_timeout(header_timeout)
         .max_buf_size(BUFFER_BYTES)
         .serve_connection(TokioIo::new(stream), service)
         .with_upgrades();
-    let stopping = if is_late { CancellationToken::new() } else { state.stopping.clone() };
+    let stopping = if began_after_stop { CancellationToken::new() } else { state.stopping.clone() };
     let Some(outcome) = stopping.run_until_cancelled(&mut connection).await else {
         Pin::new(&mut connection).graceful_shutdown();
         state.overdue.run_until_cancelled(connection).await;
@@ -132,24 +123,49 @@ async fn serve(stream: impl Stream, router: TowerToHyperService<Router>, state: 
         Ok(()) => _ = tokio::spawn(linger(io.into_inner())),
         // With nothing read, the connection was only idle.
         Err(error) if error.is_timeout() && !read_buf.is_empty() => {
-            let seconds = patience.as_secs();
+            let seconds = header_timeout.as_secs();
             let message =
                 format!("the headers took over {seconds} s to arrive; try again, or raise `headerTimeoutSec`");
-            let refused = error_response::new(StatusCode::REQUEST_TIMEOUT, "header_timeout", &message);
-            tokio::spawn(turn_away(io.into_inner(), refused));
+            let error = error_response::new(StatusCode::REQUEST_TIMEOUT, "header_timeout", &message);
+            tokio::spawn(reject(io.into_inner(), error));
         }
         Err(_) => {}
     }
 }
 
-/// Answers without a request to answer, which hyper cannot do.
-async fn turn_away(mut stream: impl Stream, refused: ErrorResponse) {
+async fn respond(
+    mut request: Request<Incoming>,
+    router: &TowerToHyperService<Router>,
+    state: &Arc<State>,
+) -> Result<Response, Infallible> {
+    let config = state.config.load_full();
+    let has_body = !request.body().is_end_stream();
+    let cors_origin = guard::cors_origin(request.headers(), &config);
+    let mut response = match guard::intercept(&mut request, state, &config).await {
+        Some(response) => response,
+        None => {
+            request.extensions_mut().insert(config);
+            router.call(request).await?
+        }
+    };
+    // hyper closes the connection if an error left the body unread. The client must be told, or it would reuse it.
+    if has_body && response.status().as_u16() >= 400 {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    if let Some(origin) = cors_origin {
+        guard::allow_origin(origin, &mut response);
+    }
+    Ok(response)
+}
+
+/// Writes an error response by hand, because hyper can respond only to a request that it has read.
+async fn reject(mut stream: impl Stream, error: ErrorResponse) {
     let head = format!(
         "HTTP/1.1 {}\r\ncontent-type: application/json\r\ncontent-length: {}\r\nconnection: close\r\n\r\n",
-        StatusCode::from_u16(refused.status).unwrap_or_default(),
-        refused.body.len()
+        StatusCode::from_u16(error.status).unwrap_or_default(),
+        error.body.len()
     );
-    let _ = timeout(LINGER, stream.write_all(&[head.as_bytes(), &refused.body].concat())).await;
+    let _ = timeout(LINGER, stream.write_all(&[head.as_bytes(), &error.body].concat())).await;
     let _ = stream.shutdown().await;
     linger(stream).await;
 }

@@ -141,7 +141,7 @@ fn route(
         None => client.parent_thread.is_some(),
     };
     let route = context.state.discovery.route(config, &request.model, &caller)?;
-    match context.key.grant().map_err(|why| Failure::new(FailureKind::Auth, why))? {
+    match context.key.policy().map_err(|why| Failure::new(FailureKind::Auth, why))? {
         Some(policy) => route.restrict_to(&policy, request),
         None => Ok(route),
     }

@@ -186,7 +186,7 @@ impl TurnDriver {
 async fn look_up(context: &RequestContext, lookup: Lookup) -> LookupResult {
     let store = &context.store;
     let check_limits = async {
-        let policy = context.key.grant().ok().flatten()?;
+        let policy = context.key.policy().ok().flatten()?;
         if lookup.counts_toward_limits { store.count_request(&policy).await } else { None }
     };
     let (ledger, health, limit_reached) =

@@ -3,10 +3,12 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::{self, Request};
 use axum::response::Response;
 use bytes::Bytes;
+use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::headers::end_to_end;
 use ferrodex_core::turn::{AdmittedRequest, Output, TurnEnvironment};
 use ferrodex_wire::reply::{ErrorResponse, ReplyFormat};
@@ -19,30 +21,46 @@ use super::admit;
 use super::context::{ApiRoute, RequestContext};
 use super::driver::TurnDriver;
 use crate::listener::body;
-use crate::state::State;
+use crate::state::{RequestConfig, State};
 use crate::{blocking, error_response};
 
-pub(crate) async fn responses(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
-    run_turn(&state, ApiRoute::Responses, request).await
+pub(crate) async fn responses(
+    extract::State(state): extract::State<Arc<State>>,
+    Extension(config): RequestConfig,
+    request: Request,
+) -> Response {
+    run_turn(&state, config, ApiRoute::Responses, request).await
 }
 
-pub(crate) async fn compact(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
-    run_turn(&state, ApiRoute::ResponsesCompact, request).await
+pub(crate) async fn compact(
+    extract::State(state): extract::State<Arc<State>>,
+    Extension(config): RequestConfig,
+    request: Request,
+) -> Response {
+    run_turn(&state, config, ApiRoute::ResponsesCompact, request).await
 }
 
-pub(crate) async fn messages(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
-    run_turn(&state, ApiRoute::Messages, request).await
+pub(crate) async fn messages(
+    extract::State(state): extract::State<Arc<State>>,
+    Extension(config): RequestConfig,
+    request: Request,
+) -> Response {
+    run_turn(&state, config, ApiRoute::Messages, request).await
 }
 
-pub(crate) async fn chat_completions(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
-    run_turn(&state, ApiRoute::ChatCompletions, request).await
+pub(crate) async fn chat_completions(
+    extract::State(state): extract::State<Arc<State>>,
+    Extension(config): RequestConfig,
+    request: Request,
+) -> Response {
+    run_turn(&state, config, ApiRoute::ChatCompletions, request).await
 }
 
 /// The reply's status and headers wait for the turn's first output, so that an early failure can still be an HTTP error.
-async fn run_turn(state: &Arc<State>, route: ApiRoute, request: Request) -> Response {
+async fn run_turn(state: &Arc<State>, config: Arc<ResolvedConfig>, route: ApiRoute, request: Request) -> Response {
     let start = async {
         let start_turn = |admitted, context, environment| Ok(TurnDriver::new(admitted, context, environment));
-        let mut driver = read_and_admit(state, route, request, start_turn).await?;
+        let mut driver = read_and_admit(state, config, route, request, start_turn).await?;
         driver.look_up().await;
         Ok(driver)
     };
@@ -66,14 +84,15 @@ async fn run_turn(state: &Arc<State>, route: ApiRoute, request: Request) -> Resp
 /// Reads and admits the request, and calls `then` with it, all on another thread if the body is large.
 pub(super) async fn read_and_admit<T: Send + 'static>(
     state: &Arc<State>,
+    config: Arc<ResolvedConfig>,
     route: ApiRoute,
     request: Request,
     then: impl FnOnce(AdmittedRequest, Arc<RequestContext>, TurnEnvironment) -> Result<T, ErrorResponse> + Send + 'static,
 ) -> Result<T, ErrorResponse> {
     let (head, body) = request.into_parts();
-    let environment = state.turn_environment();
+    let environment = state.turn_environment(config);
     let body = body::read(&head.headers, body, &environment.config, &environment.memory).await?;
-    state.discovery.warmed().await;
+    state.discovery.wait_for_first_answers().await;
     let context = RequestContext::new(Arc::clone(state), route, head, body.as_zstd);
     let size = body.decoded.len();
     let admit = move || {

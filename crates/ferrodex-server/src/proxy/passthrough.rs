@@ -10,6 +10,7 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::response::Response;
 use ferrodex_core::access::LimitReached;
+use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::headers::end_to_end;
 use ferrodex_core::model_id::NATIVE;
 use ferrodex_core::routing::target::Target;
@@ -31,38 +32,44 @@ use crate::state::State;
 use crate::upstream::clients::root_cause;
 
 /// What follows `/v1/` in the routes that Codex is known to call.
-const KNOWN: [&str; 6] = ["alpha", "audio", "images", "live", "memories", "realtime"];
+const KNOWN_FAMILIES: [&str; 6] = ["alpha", "audio", "images", "live", "memories", "realtime"];
 
 /// Whether a request that no other route takes is relayed. A Codex with a ChatGPT login may also call routes that are
 /// newer than ferrodex, but never one under `/responses`: that would hold a history, which custody must see.
-pub(crate) fn takes(request: &Request) -> bool {
-    family(request.uri()).is_some_and(|family| {
-        KNOWN.contains(&family) || family != "responses" && request.headers().contains_key("chatgpt-account-id")
-    })
+pub(crate) fn should_relay(request: &Request) -> bool {
+    let Some(family) = route_family(request.uri()) else { return false };
+    let has_chatgpt_login = request.headers().contains_key("chatgpt-account-id");
+    KNOWN_FAMILIES.contains(&family) || (has_chatgpt_login && family != "responses")
 }
 
-fn family(uri: &Uri) -> Option<&str> {
+fn route_family(uri: &Uri) -> Option<&str> {
     uri.path().strip_prefix("/v1/")?.split('/').next()
 }
 
-pub(crate) async fn answer(state: &Arc<State>, request: Request) -> Result<Response, ErrorResponse> {
+pub(crate) async fn relay(
+    state: &Arc<State>,
+    config: &ResolvedConfig,
+    request: Request,
+) -> Result<Response, ErrorResponse> {
     let (mut head, body) = request.into_parts();
-    let config = state.config.load_full();
-    let target = routing::native(&config, &Caller::of(&head.headers)).ok_or_else(|| {
+    let target = routing::native(config, &Caller::of(&head.headers)).ok_or_else(|| {
         let message = format!("only the provider `{NATIVE}` serves {}, and it is not in use", head.uri.path());
         error_response::new(StatusCode::NOT_FOUND, "not_found", &message)
     })?;
     let key = AuthenticatedKey::of(&head.extensions);
-    permit(&key, &target, &head.uri, state).await?;
+    authorize(&key, &target, &head.uri, state).await?;
 
     let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| wants_socket(&head.headers));
     let client = if upgrade.is_some() { state.clients.socket_client(&target) } else { state.clients.client(&target) };
-    let request = client.request(head.method.clone(), url(&target, &head.uri)?).headers(headers(&target, &head));
-    let sending = request.body(body::read(&head.headers, body, &config, &state.memory).await?.decoded).send();
+    let request = client
+        .request(head.method.clone(), upstream_url(&target, &head.uri)?)
+        .headers(upstream_headers(&target, &head));
+    let body = body::read(&head.headers, body, config, &state.memory).await?;
+    let sending = request.body(body.decoded).send();
     let reply = match timeout(config.connect_timeout, sending).await {
         Ok(Ok(reply)) => reply,
-        Ok(Err(error)) => return Err(unreached(StatusCode::BAD_GATEWAY, &root_cause(&error))),
-        Err(_) => return Err(unreached(StatusCode::GATEWAY_TIMEOUT, "no answer within `connectTimeoutMs`")),
+        Ok(Err(error)) => return Err(unreachable(StatusCode::BAD_GATEWAY, &root_cause(&error))),
+        Err(_) => return Err(unreachable(StatusCode::GATEWAY_TIMEOUT, "no answer within `connectTimeoutMs`")),
     };
 
     let mut response = Response::default();
@@ -73,32 +80,35 @@ pub(crate) async fn answer(state: &Arc<State>, request: Request) -> Result<Respo
             state.tasks.spawn(state.stopping.clone().run_until_cancelled_owned(tunnel(upgrade, reply, key)));
         }
         None => {
-            // Which pages may read a reply is for the guard to say.
-            let kept = end_to_end(reply.headers()).filter(|(name, _)| !name.as_str().starts_with("access-control-"));
-            *response.headers_mut() = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
-            *response.body_mut() = streamed(reply, config.stall_timeout);
+            // The listener sets the CORS headers, so the backend's are dropped.
+            let relayed = end_to_end(reply.headers()).filter(|(name, _)| !name.as_str().starts_with("access-control-"));
+            *response.headers_mut() = relayed.map(|(name, value)| (name.clone(), value.clone())).collect();
+            *response.body_mut() = stream_body(reply, config.stall_timeout);
         }
     }
     Ok(response)
 }
 
-/// On the caller's own login these routes cost nothing. On the operator's key their cost is not reported, so no budget
-/// could hold them, and an unknown one might read what that key has stored for someone else.
-async fn permit(key: &AuthenticatedKey, target: &Target, uri: &Uri, state: &State) -> Result<(), ErrorResponse> {
-    let Some(grant) = key.grant().transpose() else { return Ok(()) };
-    let denied = |why: &str| Err(error_response::new(StatusCode::FORBIDDEN, "scope_denied", why));
-    let grant = match grant {
-        Ok(grant) if key.may_use(target) => grant,
-        Ok(_) => {
-            return denied(&format!("this client key may not use every model of `{NATIVE}`, which this route needs"));
-        }
-        Err(lapse) => return denied(&lapse),
+/// Checks that the client key may use this route, and counts the request against its rate limit.
+///
+/// With the caller's own login these routes cost the operator nothing. With the operator's key, their cost is not
+/// reported, so a budget could not limit them, and an unknown route might read what that key has stored for others.
+async fn authorize(key: &AuthenticatedKey, target: &Target, uri: &Uri, state: &State) -> Result<(), ErrorResponse> {
+    let denied = |message: &str| Err(error_response::new(StatusCode::FORBIDDEN, "scope_denied", message));
+    let policy = match key.policy() {
+        Ok(Some(policy)) => policy,
+        Ok(None) => return Ok(()),
+        Err(reason) => return denied(&reason),
     };
-    let is_known = family(uri).is_some_and(|family| KNOWN.contains(&family));
-    if !target.uses_callers_credential() && !grant.name.is_empty() && (grant.has_budget() || !is_known) {
+    if !key.may_use(target) {
+        return denied(&format!("this client key may not use every model of `{NATIVE}`, which this route needs"));
+    }
+    let is_known = route_family(uri).is_some_and(|family| KNOWN_FAMILIES.contains(&family));
+    let spends_operators_key = !target.uses_callers_credential() && !policy.name.is_empty();
+    if spends_operators_key && (policy.has_budget() || !is_known) {
         return denied("this client key may use this route only on its holder's own ChatGPT login");
     }
-    match state.store.count_request(&grant).await {
+    match state.store.count_request(&policy).await {
         Some(LimitReached::Rate(failure)) => Err(ErrorResponse {
             retry_after: failure.retry_after,
             ..error_response::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", &failure.message)
@@ -107,8 +117,8 @@ async fn permit(key: &AuthenticatedKey, target: &Target, uri: &Uri, state: &Stat
     }
 }
 
-/// A path that a URL parser would rewrite, as `..` makes it, is refused: it could lead out of the base URL.
-fn url(target: &Target, uri: &Uri) -> Result<Url, ErrorResponse> {
+/// Refuses a path that the URL parser rewrites, such as one with `..`, because it could lead out of the base URL.
+fn upstream_url(target: &Target, uri: &Uri) -> Result<Url, ErrorResponse> {
     let route = uri.path().strip_prefix("/v1").unwrap_or_default();
     let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
     let url = target.base_url.join(&[route, &query].concat());
@@ -122,8 +132,8 @@ fn wants_socket(headers: &HeaderMap) -> bool {
     headers.get(header::UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
 }
 
-/// Those of any send, and those that describe a body or a socket that passes unread.
-fn headers(target: &Target, head: &Parts) -> HeaderMap {
+/// The headers of any send to `target`, and the client's own that describe the body or the WebSocket.
+fn upstream_headers(target: &Target, head: &Parts) -> HeaderMap {
     let mut headers = target.headers_for(target.first_credential(), &head.headers);
     let is_socket = wants_socket(&head.headers);
     let describes = |name: &str| match name {
@@ -137,7 +147,7 @@ fn headers(target: &Target, head: &Parts) -> HeaderMap {
 }
 
 /// Reads from the backend only as fast as the client reads.
-fn streamed(reply: reqwest::Response, stall: Duration) -> Body {
+fn stream_body(reply: reqwest::Response, stall: Duration) -> Body {
     Body::from_stream(try_unfold(reply, move |mut reply| async move {
         let chunk = timeout(stall, reply.chunk()).await?.map_err(io::Error::other)?;
         io::Result::Ok(chunk.map(|chunk| (chunk, reply)))
@@ -149,12 +159,12 @@ async fn tunnel(client: OnUpgrade, backend: reqwest::Response, key: Authenticate
         let mut client = TokioIo::new(client);
         tokio::select! {
             _ = copy_bidirectional(&mut client, &mut backend) => {}
-            () = key.lapsed() => {}
+            () = key.deactivated() => {}
         }
     }
 }
 
-fn unreached(status: StatusCode, cause: &str) -> ErrorResponse {
+fn unreachable(status: StatusCode, cause: &str) -> ErrorResponse {
     error_response::new(
         status,
         "upstream_unreachable",

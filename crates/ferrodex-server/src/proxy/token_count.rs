@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Extension;
 use axum::Json;
 use axum::extract::{self, Request};
 use axum::response::{IntoResponse, Response};
+use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::turn::{TokenCount, TurnEnvironment, UpstreamEvent};
 use ferrodex_wire::protocols::count;
 use ferrodex_wire::reply::ErrorResponse;
@@ -15,26 +17,30 @@ use tokio::time::timeout;
 
 use super::context::ApiRoute;
 use super::http::read_and_admit;
-use crate::state::State;
+use crate::state::{RequestConfig, State};
 use crate::upstream::Upstream;
 use crate::{blocking, error_response};
 
 /// An exact count is not worth a longer wait than this.
 const PROVIDER_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(crate) async fn count_tokens(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
-    match input_tokens(&state, request).await {
+pub(crate) async fn count_tokens(
+    extract::State(state): extract::State<Arc<State>>,
+    Extension(config): RequestConfig,
+    request: Request,
+) -> Response {
+    match input_tokens(&state, config, request).await {
         Ok(tokens) => Json(json!({"input_tokens": tokens})).into_response(),
         Err(error) => error_response::respond(error),
     }
 }
 
-async fn input_tokens(state: &Arc<State>, request: Request) -> Result<u64, ErrorResponse> {
+async fn input_tokens(state: &Arc<State>, config: Arc<ResolvedConfig>, request: Request) -> Result<u64, ErrorResponse> {
     let start_count = |admitted, context, environment: TurnEnvironment| {
         let count = TokenCount::new(admitted, Arc::clone(&environment.config))?;
         Ok((count, context, environment.config))
     };
-    let (count, context, config) = read_and_admit(state, ApiRoute::Messages, request, start_count).await?;
+    let (count, context, config) = read_and_admit(state, config, ApiRoute::Messages, request, start_count).await?;
     let size = count.size();
     let ledger = context.store.lookup(count.ledger_query()).await;
     let (request, count) =

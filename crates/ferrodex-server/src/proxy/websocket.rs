@@ -3,6 +3,7 @@
 use std::future::pending;
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::{self, Request};
 use axum::response::Response;
@@ -20,7 +21,7 @@ use super::admit;
 use super::client_socket::{ClientMessage, ClientSocket, SocketEnd};
 use super::context::{ApiRoute, RequestContext};
 use super::driver::{DriverStep, TurnDriver};
-use crate::state::State;
+use crate::state::{RequestConfig, State};
 use crate::upstream::SocketState;
 use crate::{blocking, error_response};
 
@@ -28,14 +29,17 @@ use crate::{blocking, error_response};
 const MAX_INTERRUPT_BYTES: usize = 4096;
 
 /// `GET /v1/responses`. If this answers 426, Codex falls back to HTTP at once and says nothing to the user.
-pub(crate) async fn upgrade(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
+pub(crate) async fn upgrade(
+    extract::State(state): extract::State<Arc<State>>,
+    Extension(config): RequestConfig,
+    request: Request,
+) -> Response {
     let refuse = |status, code, message| error_response::respond(error_response::new(status, code, message));
     let mut request = request.map(drop);
     let on_upgrade = request.extensions_mut().remove::<OnUpgrade>();
     let (Ok(response), Some(on_upgrade)) = (create_response(&request), on_upgrade) else {
         return refuse(StatusCode::UPGRADE_REQUIRED, "upgrade_required", "use POST, or a WebSocket");
     };
-    let config = state.config.load_full();
     if !config.websockets {
         return refuse(StatusCode::UPGRADE_REQUIRED, "upgrade_required", "`websockets` is off; use POST");
     }
@@ -44,7 +48,7 @@ pub(crate) async fn upgrade(extract::State(state): extract::State<Arc<State>>, r
         return refuse(StatusCode::UNAUTHORIZED, "login_expired", message);
     }
 
-    state.discovery.warmed().await;
+    state.discovery.wait_for_first_answers().await;
     let permit = state.memory.permit(config.max_in_flight_bytes);
     let context = RequestContext::new(Arc::clone(&state), ApiRoute::Responses, request.into_parts().0, None);
     state.tasks.spawn(state.overdue.clone().run_until_cancelled_owned(async move {
@@ -89,7 +93,9 @@ impl SocketSession {
         };
         // The socket reads a small message even when the memory is full. To become a turn, it has to fit.
         drop(permit);
-        let environment = self.context.state.turn_environment();
+        // A socket outlives many reloads, so each of its turns loads the config anew.
+        let state = &self.context.state;
+        let environment = state.turn_environment(state.config.load_full());
         let mut permit = environment.memory.permit(environment.config.max_in_flight_bytes);
         if let Err(full) = permit.grow_to(bytes.len()) {
             return self.send_error(error_response::of_full_memory(full)).await;

@@ -71,7 +71,7 @@ impl KeyCache {
     /// Counts one request of the key with this name, and returns the best known usage of the key.
     pub(crate) fn count_request(&mut self, name: &str, reading: UsageReading, now: Timestamp) -> KeyUsage {
         let tracked = self.usage.entry(name.to_owned()).or_default();
-        tracked.usage.tick(tracked.updated_at, now);
+        tracked.usage.count_offline(tracked.updated_at, now);
         tracked.updated_at = now;
         match reading {
             UsageReading::Current(stored) => tracked.usage = stored,

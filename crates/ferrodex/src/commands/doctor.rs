@@ -101,7 +101,7 @@ fn holds_keys(file: &Path) -> bool {
 }
 
 async fn check_providers(config: Arc<ResolvedConfig>, home: &Home, args: &Args) -> Vec<Finding> {
-    let discovery = Discovery::alone(config.clone(), home.data_dir());
+    let discovery = Discovery::standalone(config.clone(), home.data_dir());
     // A provider that has no key fails its check before any request, so it is checked offline too.
     let providers = config.providers.values().filter(|provider| !args.offline || provider.access.is_err());
     provider_check::check_all(&discovery, providers).await

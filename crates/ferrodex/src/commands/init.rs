@@ -159,7 +159,7 @@ impl InitRun<'_> {
         let config = candidate.preview_config(self.home)?;
         let mut findings = Vec::new();
         if !self.args.no_test {
-            let discovery = Discovery::alone(config.clone(), self.home.data_dir());
+            let discovery = Discovery::standalone(config.clone(), self.home.data_dir());
             findings = provider_check::check(&discovery, provider::find(&config, &candidate.name)?).await;
         }
         if !self.args.format.json {

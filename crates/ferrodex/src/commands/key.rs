@@ -138,7 +138,7 @@ async fn list(format: OutputFormat, home: &Home) -> Result<ExitCode> {
             policy.name.clone(),
             (*state).to_owned(),
             policy.scope_text(),
-            policy.limit_words(),
+            policy.limits_text(),
             spent.today_text(),
             spent.month_text(),
             policy.expires_at.map_or_else(|| NONE.to_owned(), time::format_local),
@@ -183,7 +183,7 @@ async fn update_key(name: &str, home: &Home, change: impl FnOnce(&mut KeyPolicy)
 
 fn describe(policy: &KeyPolicy) -> String {
     let expiry = policy.expires_at.map(|expiry| format!(", until {}", time::format_local(expiry))).unwrap_or_default();
-    format!("the key `{}`, for {}{expiry} (limits: {})", policy.name, policy.scope_text(), policy.limit_words())
+    format!("the key `{}`, for {}{expiry} (limits: {})", policy.name, policy.scope_text(), policy.limits_text())
 }
 
 impl KeyArgs {

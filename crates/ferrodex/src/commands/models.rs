@@ -192,17 +192,17 @@ async fn list(format: OutputFormat, home: &Home, args: &ListArgs, freshness: Fre
     let is_wanted = |name: &str| only_provider.as_deref().is_none_or(|only| only == name);
 
     let config = Arc::new(config);
-    let discovery = Discovery::alone(config.clone(), home.data_dir());
+    let discovery = Discovery::standalone(config.clone(), home.data_dir());
     let known_models = match freshness {
         Freshness::AllowCached => discovery.current().await,
-        Freshness::Live => discovery.settled().await,
+        Freshness::Live => discovery.wait_for_all().await,
     };
     let mut entries = model_list::entries(&config, &known_models);
     entries.retain(|entry| is_wanted(&entry.provider) && (args.all || entry.visibility == Visibility::Listed));
     let header = ["MODEL", "WINDOW", "INPUT", "EFFORTS", "USD/M IN", "OUT"];
     format.print_list(&entries, header, cells, "There are no routed models. `ferrodex init` adds a provider.")?;
 
-    let mut missing = discovery.missing();
+    let mut missing = discovery.unanswered_sources();
     missing.retain(|(name, _)| is_wanted(name));
     for (name, reason) in &missing {
         terminal::eprint(format_args!("warning: no fresh list from {name}: {}", terminal::single_line(reason)));

@@ -234,6 +234,6 @@ async fn test(format: OutputFormat, home: &Home, name: Option<&str>) -> Result<E
         Some(name) => vec![find(&config, name)?],
         None => config.providers.values().collect(),
     };
-    let discovery = Discovery::alone(config.clone(), home.data_dir());
+    let discovery = Discovery::standalone(config.clone(), home.data_dir());
     findings::report(&provider_check::check_all(&discovery, providers).await, format)
 }

@@ -100,21 +100,25 @@ impl Draft {
         self.require_provider(provider)?;
         let active = ["providers", provider, "apiKey"];
         match self.get(&active).and_then(Value::as_str).map(str::to_owned) {
-            Some(in_use) => _ = self.pool(provider, in_use.trim(), None)?,
+            Some(in_use) => _ = self.add_to_pool(provider, in_use.trim(), None)?,
             None => self.set(&active, key.trim())?,
         }
-        self.pool(provider, key.trim(), label)
+        self.add_to_pool(provider, key.trim(), label)
     }
 
-    fn pool(&mut self, provider: &str, key: &str, label: Option<&str>) -> Result<String, ConfigError> {
-        let path = ["providers", provider, "apiKeyPool"];
-        let mut pool = self.list(&path).to_vec();
-        let at = pool.iter().position(|entry| entry["key"] == key).unwrap_or(pool.len());
-        let id = pool.get(at).and_then(|entry| entry["id"].as_str()).map(str::to_owned);
-        let id = id.unwrap_or_else(|| blake3::hash(key.as_bytes()).to_hex()[..8].to_owned());
-        pool.resize(pool.len().max(at + 1), json!({}));
-        self.set(&path, pool)?;
-        self.merge(&[&path[..], &[&at.to_string()]].concat(), &json!({"id": id, "key": key, "label": label}))?;
+    /// Returns the key's id. A key that is in the pool already keeps its place and its id.
+    fn add_to_pool(&mut self, provider: &str, key: &str, label: Option<&str>) -> Result<String, ConfigError> {
+        let pool = self.list(&["providers", provider, "apiKeyPool"]);
+        let index = pool.iter().position(|entry| entry["key"] == key).unwrap_or(pool.len());
+        let id = match pool.get(index).and_then(|entry| entry["id"].as_str()) {
+            Some(id) => id.to_owned(),
+            None => blake3::hash(key.as_bytes()).to_hex()[..8].to_owned(),
+        };
+        if index == pool.len() {
+            self.include(&["providers", provider, "apiKeyPool"], json!({"id": id, "key": key}))?;
+        }
+        let entry = ["providers", provider, "apiKeyPool", &index.to_string()];
+        self.merge(&entry, &json!({"id": id, "key": key, "label": label}))?;
         Ok(id)
     }
 
@@ -122,11 +126,11 @@ impl Draft {
     pub fn add_model(&mut self, provider: &str, model: &str, change: &ModelChange) -> Result<(), ConfigError> {
         self.require_provider(provider)?;
         let models = self.list(&["customModels"]);
-        let (count, at) = (models.len(), models.iter().position(|entry| is_model(entry, provider, model)));
-        if at.is_none() {
+        let index = models.iter().position(|entry| is_model(entry, provider, model)).unwrap_or(models.len());
+        if index == models.len() {
             self.include(&["customModels"], json!({"provider": provider, "modelId": model}))?;
         }
-        self.merge(&["customModels", &at.unwrap_or(count).to_string()], change)
+        self.merge(&["customModels", &index.to_string()], change)
     }
 
     pub fn remove_model(&mut self, provider: &str, model: &str) -> Result<(), ConfigError> {
@@ -191,6 +195,7 @@ impl Draft {
         Ok(())
     }
 
+    /// Writes each field of `change` under `path`. A null is skipped, and an empty text, list or map removes its key.
     fn merge(&mut self, path: &[&str], change: &impl Serialize) -> Result<(), ConfigError> {
         for (key, value) in json!(change).as_object().into_iter().flatten() {
             let path = [path, &[key]].concat();
@@ -211,8 +216,10 @@ impl Draft {
     }
 
     fn require_provider(&self, name: &str) -> Result<(), ConfigError> {
-        let exists = name == NATIVE || self.get(&["providers", name]).is_some();
-        exists.then_some(()).ok_or_else(|| self.missing("providers", "provider", name))
+        if name != NATIVE && self.get(&["providers", name]).is_none() {
+            return Err(self.missing("providers", "provider", name));
+        }
+        Ok(())
     }
 
     fn missing(&self, map: &str, kind: &str, name: &str) -> ConfigError {

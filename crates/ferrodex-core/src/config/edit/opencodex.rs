@@ -38,7 +38,7 @@ const LACKING: &[(&str, &str)] = &[
     ("webSearchSidecar", "sidecars are not supported yet; routed models have no web search"),
 ];
 
-/// Something that does not work here as it did there.
+/// A setting of OpenCodex that was not imported, or has no effect.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Omission {
     pub key: String,
@@ -46,10 +46,12 @@ pub struct Omission {
 }
 
 impl Draft {
-    /// OpenCodex's config, less what ferrodex lacks or cannot read. Only a file that is not JSON is refused.
+    /// OpenCodex's config, without what ferrodex lacks or cannot read. Only a file that is not JSON is refused.
     pub fn from_opencodex(file: &[u8], env: Env<'_>) -> Result<(Self, Vec<Omission>), ConfigError> {
-        let (mut draft, mut omissions) = (Self::open(file)?, Vec::new());
+        let mut draft = Self::open(file)?;
+        let mut omissions = Vec::new();
         let mut omit = |key: &str, why: &str| omissions.push(Omission { key: key.to_owned(), why: why.to_owned() });
+        // Each round removes the part that the config is refused for, until it is valid.
         let config = loop {
             let error = match ResolvedConfig::parse(draft.value.to_string().as_bytes(), env) {
                 Ok(config) => break config,
@@ -57,6 +59,7 @@ impl Draft {
             };
             let path: Vec<_> = error.path.iter().map(String::as_str).collect();
             let part = smallest_part(&path);
+            // The error may name a key that the file lacks, so its nearest parent is removed instead.
             let part = (1..=part.len()).rev().map(|length| &part[..length]).find(|part| draft.get(part).is_some());
             let part = part.ok_or_else(|| error.clone())?;
             draft.unset(part);
@@ -95,7 +98,8 @@ impl Draft {
     }
 }
 
-/// What to leave out for a fault at `path`. No part is cut down to something that would send or admit more than it did.
+/// What to remove for an error at `path`. A provider, key or combo is removed whole if the rest of it would send
+/// requests elsewhere, or allow more, than the user wrote.
 fn smallest_part<'a>(path: &'a [&'a str]) -> &'a [&'a str] {
     match path {
         ["providers", _, "adapter" | "authMode" | "apiKey" | "baseUrl" | "disabled" | "proxy", ..]
@@ -106,6 +110,7 @@ fn smallest_part<'a>(path: &'a [&'a str]) -> &'a [&'a str] {
 }
 
 fn is_on(value: &Value) -> bool {
-    let is_empty = value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(|it| it.is_empty());
+    let is_empty =
+        value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(serde_json::Map::is_empty);
     !(value.is_null() || *value == false || value["enabled"] == false || is_empty)
 }

@@ -137,7 +137,7 @@ async fn save(
     let file = state.options.config_file.clone();
     let failed = |reason: String| DashboardApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "config_not_saved", reason);
     match tokio::task::spawn_blocking(move || file::edit(&file, change)).await {
-        Ok(Ok(((), config))) => reload::adopt(state, config),
+        Ok(Ok(((), config))) => reload::apply(state, config),
         Ok(Err(error @ file::Error::Refused(_))) => {
             return Err(DashboardApiError::new(StatusCode::BAD_REQUEST, "invalid_config", error.to_string()));
         }

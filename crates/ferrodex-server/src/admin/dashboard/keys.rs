@@ -48,10 +48,10 @@ pub(super) async fn page(extract::State(state): StateExtractor) -> PageResult {
 
 impl KeyRow {
     fn new(policy: KeyPolicy, spent: Spending, now: Timestamp) -> Self {
-        let is_active = policy.lapse(now).is_none();
+        let is_active = policy.why_inactive(now).is_none();
         let (tone, label) = if !is_active {
             (Tone::Idle, policy.state(now))
-        } else if policy.exhausted(&spent, now).is_some() {
+        } else if policy.spent_budget(&spent, now).is_some() {
             (Tone::Bad, "budget spent")
         } else {
             (Tone::Good, policy.state(now))

@@ -1,8 +1,5 @@
 //! The overview page, which shows whether the proxy and its providers work, and what they cost.
 
-use std::fmt;
-use std::sync::Arc;
-
 use askama::Template;
 use axum::extract::{self, Query};
 use ferrodex_core::display;
@@ -22,30 +19,7 @@ use super::provider_status::{self, ProviderStatus};
 const MAX_MODELS: usize = 12;
 /// On a team's gateway each person has a ChatGPT plan. Only the most recently used ones are shown.
 const MAX_PLANS: usize = 4;
-
-/// Whether Codex's config points at a proxy that uses this ferrodex home.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Wiring {
-    /// It does not point at ferrodex.
-    Unwired,
-    /// It points at a running proxy.
-    Wired,
-    /// It points at a proxy that has stopped.
-    Stale,
-    /// It points at a team's gateway instead.
-    Connected,
-}
-
-/// A function that returns the [`Wiring`], or `None` if it cannot tell. It may block on reading files.
-#[derive(Clone)]
-pub struct WiringProbe(pub Arc<dyn Fn() -> Option<Wiring> + Send + Sync>);
-
-impl fmt::Debug for WiringProbe {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("WiringProbe")
-    }
-}
+use crate::options::{Wiring, WiringProbe};
 
 /// A span of time that ends now, which the user can pick for the charts.
 struct ChartRange {
@@ -173,7 +147,7 @@ pub(super) async fn page(extract::State(state): StateExtractor, Query(query): Qu
         charts: CHARTS.iter().map(|definition| Chart::new(definition, &periods)).collect(),
         providers: provider_status::load_all(&state, &config, &mut database, now.timestamp()).await?,
         plans: plans.map(|seen| PlanReport { plan: seen.value, reported_at: seen.seen_at }).collect(),
-        is_gateway: state.needs_key(),
+        is_gateway: state.needs_key(&config),
         models,
     };
     render(&overview)

@@ -34,7 +34,7 @@ async fn fixture(mut config: Value) -> Fixture {
 
     let (head, ()) = http::Request::builder().header("originator", "codex").body(()).unwrap().into_parts();
     let context = RequestContext::new(state, ApiRoute::Responses, head, None);
-    let environment = context.state.turn_environment();
+    let environment = context.state.turn_environment(context.state.config.load_full());
     let body = r#"{"model": "silent/m", "stream": true, "input": "Hello."}"#;
     let admitted = admit::admit_http(&context, &environment.config, body.into()).unwrap();
     let mut driver = TurnDriver::new(admitted, context, environment);

@@ -71,7 +71,7 @@ async fn probe(server: &LocalServer<'_>, home: &Home) -> Option<DetectedProvider
     let config = without_key.preview_config(home).ok()?;
     let provider = config.providers.get(server.preset_name)?;
 
-    let discovery = Discovery::alone(config.clone(), home.data_dir());
+    let discovery = Discovery::standalone(config.clone(), home.data_dir());
     let probes = timeout(LOCAL_PROBE_TIMEOUT, discovery.probe(provider)).await.ok()?;
     if probes.last()?.outcome.is_err() {
         return None;

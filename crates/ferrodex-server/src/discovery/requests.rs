@@ -6,7 +6,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use ferrodex_core::catalog::listing::ModelListPage;
 use ferrodex_core::catalog::{Models, published};
-use ferrodex_core::config::HIDDEN;
 use ferrodex_core::credential::Credential;
 use ferrodex_core::routing::target::Target;
 use ferrodex_wire::UpstreamProtocol;
@@ -21,7 +20,7 @@ use url::Url;
 use crate::upstream::clients::{HttpClients, root_cause};
 
 /// For a whole list, with all its pages.
-const PATIENCE: Duration = Duration::from_secs(15);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(15);
 /// A larger reply is a failure.
 const MAX_BYTES: usize = 32 << 20;
 /// Past either, the rest of a list is left out. Its models can still be called.
@@ -31,7 +30,7 @@ const USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("ferrodex/", en
 
 /// The list at the first of `urls` that has one.
 pub(super) async fn list(
-    outbound: &HttpClients,
+    clients: &HttpClients,
     target: &Target,
     key: &Credential,
     urls: &[String],
@@ -41,9 +40,9 @@ pub(super) async fn list(
     if target.protocol == UpstreamProtocol::Anthropic {
         headers.entry("anthropic-version").or_insert(HeaderValue::from_static("2023-06-01"));
     }
-    let client = outbound.client(target);
+    let client = clients.client(target);
     let first = async {
-        let mut outcome = Err(no_list());
+        let mut outcome = Err(not_a_list());
         for url in urls.iter().filter_map(|url| Url::parse(url).ok()) {
             outcome = pages(&client, &url, &headers, target.protocol).await;
             if outcome.is_ok() {
@@ -52,13 +51,11 @@ pub(super) async fn list(
         }
         outcome
     };
-    in_time(first).await.map_err(|mut fault| {
+    with_timeout(first).await.map_err(|mut failure| {
         // Some providers quote the key that they refuse.
-        let secrets = key.secret().into_iter();
-        for secret in secrets.chain(target.headers.values().filter_map(|value| value.to_str().ok())) {
-            fault.message = if secret.len() < 8 { fault.message } else { fault.message.replace(secret, HIDDEN) };
-        }
-        fault
+        let header_values = target.headers.values().filter_map(|value| value.to_str().ok());
+        failure.redact(key.secret().into_iter().chain(header_values));
+        failure
     })
 }
 
@@ -68,14 +65,16 @@ async fn pages(
     headers: &HeaderMap,
     protocol: UpstreamProtocol,
 ) -> Result<Models, Failure> {
-    let (mut models, mut cursor) = (Models::new(), None::<(&str, String)>);
+    let mut models = Models::new();
+    // The query parameter that asks for the next page.
+    let mut cursor: Option<(&str, String)> = None;
     for _ in 0..MAX_PAGES {
         let mut url = url.clone();
         if let Some((name, value)) = &cursor {
             url.query_pairs_mut().append_pair(name, value);
         }
-        let page =
-            ModelListPage::read(&get(client.get(url).headers(headers.clone())).await?, protocol).ok_or_else(no_list)?;
+        let body = get(client.get(url).headers(headers.clone())).await?;
+        let page = ModelListPage::read(&body, protocol).ok_or_else(not_a_list)?;
         models.extend(page.models.into_iter().take(MAX_MODELS - models.len()));
         if page.next.is_none() || page.next == cursor || models.len() == MAX_MODELS {
             break;
@@ -86,30 +85,31 @@ async fn pages(
 }
 
 pub(super) async fn published(
-    outbound: &HttpClients,
+    clients: &HttpClients,
     url: &str,
     ids: BTreeSet<&'static str>,
 ) -> Result<BTreeMap<String, Models>, Failure> {
-    let body = in_time(get(outbound.client_for_url(url).get(url).header(header::USER_AGENT, USER_AGENT))).await?;
-    tokio::task::spawn_blocking(move || published::read(&body, &ids)).await.ok().flatten().ok_or_else(no_list)
+    let body = with_timeout(get(clients.client_for_url(url).get(url).header(header::USER_AGENT, USER_AGENT))).await?;
+    tokio::task::spawn_blocking(move || published::read(&body, &ids)).await.ok().flatten().ok_or_else(not_a_list)
 }
 
 pub(crate) async fn get(request: RequestBuilder) -> Result<Bytes, Failure> {
-    let unreached = |error: &dyn std::error::Error| Failure::new(FailureKind::Unreachable, root_cause(error));
-    let reply = request.send().await.map_err(|error| unreached(&error.without_url()))?;
+    let unreachable = |error: &dyn std::error::Error| Failure::new(FailureKind::Unreachable, root_cause(error));
+    let reply = request.send().await.map_err(|error| unreachable(&error.without_url()))?;
     let (head, body) = http::Response::from(reply).into_parts();
-    let body = Limited::new(body, MAX_BYTES).collect().await.map_err(|error| unreached(&*error))?.to_bytes();
-    match head.status.is_success() {
-        true => Ok(body),
-        false => Err(Failure::from_http(head.status.as_u16(), &head.headers, &body, Timestamp::now())),
+    let body = Limited::new(body, MAX_BYTES).collect().await.map_err(|error| unreachable(&*error))?.to_bytes();
+    if !head.status.is_success() {
+        return Err(Failure::from_http(head.status.as_u16(), &head.headers, &body, Timestamp::now()));
     }
+    Ok(body)
 }
 
-pub(crate) async fn in_time<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let silent = |_| Failure::new(FailureKind::Stalled, format!("no answer within {} seconds", PATIENCE.as_secs()));
-    timeout(PATIENCE, work).await.map_err(silent)?
+pub(crate) async fn with_timeout<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let timed_out =
+        |_| Failure::new(FailureKind::Stalled, format!("no answer within {} seconds", FETCH_TIMEOUT.as_secs()));
+    timeout(FETCH_TIMEOUT, work).await.map_err(timed_out)?
 }
 
-pub(crate) fn no_list() -> Failure {
+pub(crate) fn not_a_list() -> Failure {
     Failure::new(FailureKind::Invalid, "the reply is not a list of models")
 }

@@ -1,0 +1,148 @@
+//! Resolves the secrets of a provider: its keys, its extra headers and its proxy.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use ferrodex_wire::quirks::Quirks;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::ProviderEntry;
+use crate::config::{Address, HIDDEN, Preset, Secret, check_proxy};
+use crate::credential::ApiKey;
+
+#[derive(Debug, Clone)]
+pub struct Access {
+    pub credential: ConfiguredAuth,
+    pub headers: HeaderMap,
+    pub proxy: Option<SecretString>,
+}
+
+#[derive(Debug, Clone)]
+pub enum ConfiguredAuth {
+    None,
+    /// The caller's ChatGPT login.
+    Forward,
+    /// Never empty. The active key is first.
+    Keys(Arc<[ApiKey]>),
+}
+
+/// A key as the file has it.
+struct WrittenKey {
+    /// Its path under the provider, for errors.
+    path: String,
+    id: Option<String>,
+    secret: Secret,
+}
+
+impl ProviderEntry<'_> {
+    pub(super) fn access(
+        &self,
+        address: &Address,
+        quirks: &Quirks,
+        warnings: &mut Vec<String>,
+    ) -> Result<Access, String> {
+        let headers = self.headers()?;
+        let proxy = self.proxy()?;
+        let credential = match self.mode {
+            "forward" => ConfiguredAuth::Forward,
+            _ => self.credential(address, quirks, warnings)?,
+        };
+        Ok(Access { credential, headers, proxy })
+    }
+
+    fn headers(&self) -> Result<HeaderMap, String> {
+        let mut headers = HeaderMap::new();
+        for (name, written) in &self.settings.headers {
+            let (_, mut value) = self.header_value(&format!("headers.{name}"), written)?;
+            value.set_sensitive(true);
+            // The names have been checked already.
+            if let Ok(name) = HeaderName::try_from(name) {
+                headers.append(name, value);
+            }
+        }
+        Ok(headers)
+    }
+
+    fn proxy(&self) -> Result<Option<SecretString>, String> {
+        let Some(written) = self.settings.proxy.as_ref().filter(|proxy| !proxy.is_blank()) else { return Ok(None) };
+        let proxy = written.resolve(self.env).map_err(|unresolved| self.error("proxy", unresolved))?;
+        check_proxy(&proxy).map_err(|message| self.error("proxy", message))?;
+        Ok(Some(proxy))
+    }
+
+    /// A key that cannot be resolved is only a warning while the provider has another.
+    fn credential(
+        &self,
+        address: &Address,
+        quirks: &Quirks,
+        warnings: &mut Vec<String>,
+    ) -> Result<ConfiguredAuth, String> {
+        let mut keys = Vec::new();
+        let mut errors = Vec::new();
+        for WrittenKey { path, id, secret } in self.written_keys() {
+            match self.header_value(&path, &secret) {
+                Ok((secret, _)) => keys.push(ApiKey { id, secret }),
+                Err(error) => errors.push(error),
+            }
+        }
+        if !keys.is_empty() {
+            warnings.append(&mut errors);
+            return Ok(ConfiguredAuth::Keys(keys.into()));
+        }
+        if let Some(error) = errors.into_iter().next() {
+            return Err(error);
+        }
+        let needs_key = !quirks.key_optional && !address.is_local() && self.settings.headers.is_empty();
+        match self.preset_for_key().and_then(|preset| preset.key_variables.first()) {
+            Some(variable) if needs_key => Err(format!(
+                "the provider `{}` has no key; export {variable} and start ferrodex again, or run `ferrodex init`",
+                self.name
+            )),
+            _ => Ok(ConfiguredAuth::None),
+        }
+    }
+
+    /// The active key, and then the rest of the pool.
+    fn written_keys(&self) -> Vec<WrittenKey> {
+        let mut keys = Vec::new();
+        for (index, entry) in self.settings.api_key_pool.iter().enumerate() {
+            let path = format!("apiKeyPool.{index}.key");
+            keys.push(WrittenKey { path, id: entry.id.clone(), secret: entry.key.clone() });
+        }
+        let presets_variable = self.preset_for_key().and_then(|preset| preset.key_variable_in(self.env));
+        let from_environment = presets_variable.map(|variable| Secret::new(format!("${variable}")));
+        if let Some(active) = self.own_key().cloned().or(from_environment) {
+            match keys.iter().position(|key| key.secret == active) {
+                Some(index) => keys.rotate_left(index),
+                None => keys.insert(0, WrittenKey { path: "apiKey".to_owned(), id: None, secret: active }),
+            }
+        }
+        keys.retain(|key| !key.secret.is_blank());
+        keys
+    }
+
+    fn own_key(&self) -> Option<&Secret> {
+        self.settings.api_key.as_ref().filter(|key| !key.is_blank())
+    }
+
+    /// The preset whose usual environment variable gives the key, if the entry has no key of its own.
+    fn preset_for_key(&self) -> Option<&'static Preset> {
+        let has_own_key = self.own_key().is_some() || !self.settings.api_key_pool.is_empty();
+        self.preset.filter(|_| self.is_named && self.mode == "key" && !has_own_key)
+    }
+
+    /// Resolves a secret, and checks that it can be sent in a header.
+    fn header_value(&self, path: &str, written: &Secret) -> Result<(SecretString, HeaderValue), String> {
+        let secret = written.resolve(self.env).map_err(|unresolved| self.error(path, unresolved))?;
+        match HeaderValue::try_from(secret.expose_secret()) {
+            Ok(value) if value == HIDDEN => Err(self.error(path, "it was hidden when it was printed; paste it again")),
+            Ok(value) if value.to_str().is_ok() => Ok((secret, value)),
+            _ => Err(self.error(path, "it holds a line break or a character outside ASCII; paste it again")),
+        }
+    }
+
+    fn error(&self, path: &str, message: impl Display) -> String {
+        format!("`providers.{}.{path}`: {message}", self.name)
+    }
+}
