@@ -93,7 +93,7 @@ impl Client {
         let (began, mut verdicts) = (Instant::now(), Vec::new());
         while verdicts.len() < self.spec.count && began.elapsed() < Duration::from_millis(self.spec.budget_ms) {
             self.spec.script.serial = std::process::id() as usize * 1_000_000 + n * self.spec.count + verdicts.len();
-            let (start, patience, mut reply) = (Instant::now(), self.spec.timeout_ms, Reply::default());
+            let (start, timeout_ms, mut reply) = (Instant::now(), self.spec.timeout_ms, Reply::default());
             let call = async {
                 if self.spec.via == Via::Socket {
                     self.on_socket(&mut reply).await?
@@ -102,7 +102,7 @@ impl Client {
                 }
                 reply.verify(&self.spec.script)
             };
-            match tokio::time::timeout(Duration::from_millis(patience), call).await {
+            match tokio::time::timeout(Duration::from_millis(timeout_ms), call).await {
                 Ok(Ok(())) => reply.verdict.ok = true,
                 Ok(Err(error)) => reply.verdict.error = error.to_string().chars().take(300).collect(),
                 Err(_) => reply.verdict.error = "client hung up".into(),

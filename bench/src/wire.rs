@@ -154,7 +154,7 @@ impl Wire {
     }
 }
 
-/// `fields` must have a member.
+/// `fields` must have a field.
 fn named(name: &str, fields: Value) -> Event {
     (name.to_owned(), format!(r#"{{"type":"{name}",{}"#, &fields.to_string()[1..]))
 }

@@ -204,10 +204,10 @@ impl Conversation {
     /// The request as a socket message. One that continues a response has only the last user message.
     pub fn message(&self, script: &Script, previous: Option<&str>) -> String {
         let [head, tail] = self.body(script).map(|part| String::from_utf8_lossy(&part).into_owned());
-        let (members, history) = head[1..].split_once(r#""input":["#).unwrap_or_default();
+        let (fields, history) = head[1..].split_once(r#""input":["#).unwrap_or_default();
         let (link, history) =
             previous.map_or((String::new(), history), |id| (format!(r#""previous_response_id":"{id}","#), ""));
-        format!(r#"{{"type":"response.create",{link}{members}"input":[{history}{tail}"#)
+        format!(r#"{{"type":"response.create",{link}{fields}"input":[{history}{tail}"#)
     }
 }
 

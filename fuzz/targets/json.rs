@@ -21,7 +21,7 @@ libfuzzer_sys::fuzz_target!(|source: &[u8]| {
     let _ = responses::read_request(document.root());
 });
 
-/// `None` if a member that a later one of the same name hides has no value in serde_json.
+/// `None` if a field that a later one of the same name hides has no value in serde_json.
 fn rebuilt(json: Json<'_>) -> Option<Value> {
     if json.is_object() {
         json.fields().map(|(key, value)| Some((key.string().expect("a key"), rebuilt(value)?))).collect()

@@ -14,7 +14,7 @@ use tokio::process::{Child, Command};
 use crate::process::Group;
 use crate::{Caller, skip, within};
 
-/// WebDriver's name for the member that holds an element's id.
+/// WebDriver's name for the field that holds an element's id.
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 
 /// It can resolve no name, so it reaches nothing but loopback. Dropping it ends it.

@@ -13,7 +13,7 @@ use tokio_tungstenite::{WebSocketStream, client_async};
 
 use crate::items::{PROMPT, new_id, said, tools};
 use crate::reply::ends_turn;
-use crate::{PATIENCE, Reply, within};
+use crate::{Reply, WAIT_TIMEOUT, within};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
@@ -197,7 +197,7 @@ impl Streaming {
     /// Reads until the body so far contains `text`.
     pub async fn until(&mut self, text: &str) {
         // Keep-alives must not keep a test alive.
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_TIMEOUT;
         while !String::from_utf8_lossy(&self.body).contains(text) {
             assert!(Instant::now() < deadline, "timed out waiting for {text:?}");
             assert!(self.read().await, "the reply ended without {text:?}: {}", String::from_utf8_lossy(&self.body));
@@ -258,7 +258,7 @@ impl Socket {
     async fn read(&mut self, last: impl Fn(&Value) -> bool) -> Reply {
         let mut reply = Reply { status: 200, ..Reply::default() };
         // Keep-alives must not keep a test alive.
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_TIMEOUT;
         while !reply.events.last().is_some_and(&last) {
             match timeout_at(deadline, self.0.next()).await.expect("timed out waiting for the turn to end") {
                 Some(Ok(Message::Text(text))) => reply.events.push(serde_json::from_str(&text).unwrap()),

@@ -126,9 +126,9 @@ pub fn tools() -> Vec<Value> {
     ]
 }
 
-/// `value` with these members added or replaced.
-pub fn with(mut value: Value, members: Value) -> Value {
-    value.as_object_mut().unwrap().extend(members.as_object().unwrap().clone());
+/// `value` with these fields added or replaced.
+pub fn with(mut value: Value, fields: Value) -> Value {
+    value.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     value
 }
 

@@ -6,7 +6,7 @@
 //! - [`Reply`]: what that client got, and what Codex would make of it.
 //! - [`Browser`]: Chromium, for the dashboard.
 //! - [`Codex`], [`ClaudeCode`] and [`Sdks`]: the real clients, run against a rig.
-//! - [`Team`]: two replicas on a real [`Postgres`], behind the real [`Nginx`]. A [`Cable`] to it can fail.
+//! - [`Team`]: two replicas on a real [`Postgres`], behind the real [`Nginx`]. A [`DatabaseRelay`] to it can fail.
 //! - [`items`]: Responses items and tools as Codex sends them.
 //!
 //! Nothing here reaches beyond loopback.
@@ -14,10 +14,10 @@
 #![expect(clippy::collapsible_match, reason = "`refuse!` expands to an `if`")]
 
 mod browser;
-#[cfg(unix)]
-mod cable;
 mod client;
 mod clients;
+#[cfg(unix)]
+mod database_relay;
 mod envelope;
 pub mod items;
 mod json;
@@ -33,10 +33,10 @@ mod upstream;
 mod vendor;
 
 pub use browser::Browser;
-#[cfg(unix)]
-pub use cable::Cable;
 pub use client::{Caller, Socket, Streaming, Transport, login};
 pub use clients::{ClaudeCode, Codex, CodexRun, Sdks, skip};
+#[cfg(unix)]
+pub use database_relay::DatabaseRelay;
 pub use envelope::Envelope;
 pub use json::strings;
 #[cfg(unix)]
@@ -51,7 +51,7 @@ pub use upstream::{Purpose, Sent, Settings, Upstream};
 pub use vendor::{Context, Issued, Profile, Rejection, TURN_STATE, UNDECRYPTABLE, Vendor};
 
 /// How long any wait may last before the test fails. It is generous because it measures nothing.
-pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
+pub const WAIT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 
 /// Names the row of a table that a test is at. The runner shows the names if the test fails, and the last one failed.
 #[expect(clippy::print_stderr, reason = "the test runner captures it")]
@@ -71,5 +71,5 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 
 /// Awaits `future`, failing the test if `what` never happens.
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("timed out waiting for {what}"))
+    tokio::time::timeout(WAIT_TIMEOUT, future).await.unwrap_or_else(|_| panic!("timed out waiting for {what}"))
 }

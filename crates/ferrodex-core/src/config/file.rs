@@ -170,9 +170,9 @@ pub struct ProviderFile {
     pub chat_completions_path: Option<String>,
     /// Added to the preset's. A leading `-` removes one.
     pub quirks: Vec<String>,
-    /// Top-level members to add to every request.
+    /// Top-level fields to add to every request.
     pub extra_body: Map<String, Value>,
-    /// Top-level members to leave out of every request.
+    /// Top-level fields to leave out of every request.
     pub drop_params: Vec<String>,
     pub cache_retention: Option<CacheRetention>,
     /// A short name for the provider.
@@ -349,9 +349,9 @@ pub struct Combo {
     pub strategy: ComboStrategy,
     /// How many picks in a row go to one target. Default: 1.
     pub sticky_limit: Option<NonZeroU32>,
-    /// How long a failed target rests. Default: 60000.
+    /// How long a failed target is on cooldown. Default: 60000.
     pub cooldown_ms: Option<u32>,
-    /// How long to wait when every target is resting. Default: 0.
+    /// How long to wait when every target is on cooldown. Default: 0.
     pub wait_for_cooldown_ms: Option<u32>,
     pub default_effort: Option<String>,
     pub default_effort_mode: EffortMode,

@@ -50,7 +50,7 @@ struct World {
     origins: HashMap<String, Origin>,
     codex: Codex,
     session: Session,
-    roster: Arc<HealthTable>,
+    health: Arc<HealthTable>,
     outages: Outages,
     /// What goes wrong with the current request, whatever it holds.
     fault: Option<Fault>,
@@ -69,10 +69,10 @@ fn config(send_budget: usize) -> Arc<ResolvedConfig> {
     }
     let target = |provider| json!({"provider": provider, "model": if provider == "openai" { NATIVE } else { "m" }});
     let combo = |(strategy, providers): (&str, [&'static str; 3])| {
-        let patience = if send_budget == 3 { 5000 } else { 0 };
+        let max_wait_ms = if send_budget == 3 { 5000 } else { 0 };
         (
             strategy.to_owned(),
-            json!({"strategy": strategy, "targets": providers.map(target), "waitForCooldownMs": patience}),
+            json!({"strategy": strategy, "targets": providers.map(target), "waitForCooldownMs": max_wait_ms}),
         )
     };
     let combos: Value = COMBOS.into_iter().map(combo).collect();
@@ -91,7 +91,7 @@ impl World {
             ledger: LedgerView::default(),
             origins: HashMap::new(),
             session: Session::default(),
-            roster: Arc::new(HealthTable::new(seed)),
+            health: Arc::new(HealthTable::new(seed)),
             outages: Outages::default(),
             fault: None,
             last_input: String::new(),
@@ -102,7 +102,7 @@ impl World {
         for _ in 0..self.rng.usize(2..8) {
             let change = self.rng.u8(..14);
             if matches!(change, 3 | 5) {
-                self.outages.set_warm(None);
+                self.outages.set_affinity(None);
             }
             match change {
                 0..3 => self.codex.model = self.rng.choice(MODELS).unwrap(),

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use ferrodex_core::custody::ledger::{Fact, MarkScope};
-use ferrodex_testkit::{Cable, Postgres, certify};
+use ferrodex_testkit::{DatabaseRelay, Postgres, certify};
 
 use super::tests::survives_an_outage;
 use super::*;
@@ -55,14 +55,14 @@ async fn a_lookup_reconnects_after_the_server_drops_its_connection() {
 #[tokio::test]
 async fn a_request_whose_answer_was_lost_counts_once() {
     let Some(server) = Postgres::common() else { return };
-    let cable = Cable::to(server, &server.database()).await;
-    let home = TestHome::at(&cable.url);
+    let relay = DatabaseRelay::to(server, &server.database()).await;
+    let home = TestHome::at(&relay.url);
     let store = home.store().await;
-    cable.lose_answer_to("INSERT INTO inbox");
+    relay.lose_answer_to("INSERT INTO inbox");
     let row = record("once");
     store.log(row.clone());
     store.wait_for_log().await;
-    assert_eq!(cable.take_statements().iter().filter(|sql| sql.contains("INSERT INTO inbox")).count(), 2);
+    assert_eq!(relay.take_statements().iter().filter(|sql| sql.contains("INSERT INTO inbox")).count(), 2);
     assert_eq!(home.logged().await, ["once"]);
     // The request also counts once if its first copy has reached the log before the second arrives.
     home.database().await.add_to_inbox(&[row]).await.unwrap();
@@ -72,9 +72,9 @@ async fn a_request_whose_answer_was_lost_counts_once() {
 #[tokio::test]
 async fn a_server_that_goes_silent_holds_up_one_turn() {
     let Some(server) = Postgres::common() else { return };
-    let cable = Cable::to(server, &server.database()).await;
-    cable.silence(true);
-    let store = Store::start(StoreState::new(TestHome::at(&cable.url).settings, Duration::from_millis(300)), None);
+    let relay = DatabaseRelay::to(server, &server.database()).await;
+    relay.silence(true);
+    let store = Store::start(StoreState::new(TestHome::at(&relay.url).settings, Duration::from_millis(300)), None);
     let wanted = query(0..2);
     tokio::join!(store.lookup(&wanted), store.record(facts([(0, Fact::Written)])));
     assert!(!store.health().ok);
@@ -88,13 +88,13 @@ async fn a_server_that_goes_silent_holds_up_one_turn() {
 #[tokio::test]
 async fn a_lookup_is_two_statements_however_long_the_history() {
     let Some(server) = Postgres::common() else { return };
-    let cable = Cable::to(server, &server.database()).await;
-    let store = TestHome::at(&cable.url).store().await;
+    let relay = DatabaseRelay::to(server, &server.database()).await;
+    let store = TestHome::at(&relay.url).store().await;
     for keys in [1, 5000] {
-        cable.take_statements();
+        relay.take_statements();
         store.lookup(&query(0..keys)).await;
         let is_lookup = |sql: &&String| sql.starts_with("SELECT key, ");
-        assert_eq!(cable.take_statements().iter().filter(is_lookup).count(), 2);
+        assert_eq!(relay.take_statements().iter().filter(is_lookup).count(), 2);
     }
 }
 

@@ -12,7 +12,7 @@ use ferrodex_core::custody::ledger::{Fact, LedgerQuery};
 use ferrodex_core::digest::Digest;
 use ferrodex_store::{Store, StoreSettings};
 use ferrodex_testkit::items::{NATIVE, user};
-use ferrodex_testkit::{Answer, Caller, Frame, PATIENCE, Part, Reaction, Reply, Rig, Route, Transport, Upstream};
+use ferrodex_testkit::{Answer, Caller, Frame, Part, Reaction, Reply, Rig, Route, Transport, Upstream, WAIT_TIMEOUT};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -136,7 +136,7 @@ impl Round<'_> {
             let model = rng.choice(models.collect::<Vec<_>>()).unwrap();
             let via = rng.choice(Transport::STREAMS).unwrap();
             history.push(user("Go on."));
-            let turn = tokio::time::timeout(PATIENCE, caller.salvage(via, caller.request(model, &history))).await;
+            let turn = tokio::time::timeout(WAIT_TIMEOUT, caller.salvage(via, caller.request(model, &history))).await;
             let was_killed = turn.is_ok() && self.is_killed.get();
             let reply = turn.unwrap_or_default();
             self.tally.borrow_mut().judge(&reply, model, was_killed);

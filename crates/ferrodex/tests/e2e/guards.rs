@@ -77,25 +77,31 @@ async fn beyond_loopback_every_caller_needs_a_key_and_none_goes_upstream() {
     rig.write_config();
     rig.run(&["serve"]).await.failed_with(&["0.0.0.0", "apiKeys"]);
 
-    rig.config["apiKeys"] = json!([{"key": "door-key"}, {"key": "door-chat", "allowedProviders": ["chat"]}]);
-    rig.env.push(("OPENCODEX_API_AUTH_TOKEN".into(), "door-env".into()));
+    rig.config["apiKeys"] = json!([{"key": "teamkey-key"}, {"key": "teamkey-chat", "allowedProviders": ["chat"]}]);
+    rig.env.push(("OPENCODEX_API_AUTH_TOKEN".into(), "teamkey-env".into()));
     rig.start().await;
     let stranger = Caller::bare(rig.origin()).header("host", "office.example");
     assert_eq!(stranger.get("/healthz").await.json()["service"], "ferrodex");
     assert_eq!(stranger.try_connect().await.err(), Some(401));
-    for (name, value) in [("accept", "*/*"), ("authorization", "Bearer door-ke"), ("x-api-key", "door-key")] {
+    for (name, value) in [("accept", "*/*"), ("authorization", "Bearer teamkey-ke"), ("x-api-key", "teamkey-key")] {
         assert_refused(&stranger.clone().header(name, value).post(SEARCH, "{}").await, 401, "apiKeys");
     }
-    assert_refused(&stranger.clone().header("x-ferrodex-api-key", "door-chat").post(SEARCH, "{}").await, 403, "openai");
+    assert_refused(
+        &stranger.clone().header("x-ferrodex-api-key", "teamkey-chat").post(SEARCH, "{}").await,
+        403,
+        "openai",
+    );
     assert!(rig.native.requests(Purpose::Other).is_empty());
 
-    for (name, value) in
-        [("authorization", "bearer door-key"), ("x-opencodex-api-key", "door-env"), ("x-ferrodex-api-key", "door-key")]
-    {
-        let member = stranger.clone().header("x-api-key", "door-key").header(name, value);
+    for (name, value) in [
+        ("authorization", "bearer teamkey-key"),
+        ("x-opencodex-api-key", "teamkey-env"),
+        ("x-ferrodex-api-key", "teamkey-key"),
+    ] {
+        let member = stranger.clone().header("x-api-key", "teamkey-key").header(name, value);
         assert_eq!(member.post(SEARCH, "{}").await.status, 200, "{name}");
         let sent = rig.native.requests(Purpose::Other).pop().unwrap();
-        assert!(sent.headers.values().all(|value| !value.to_str().unwrap().contains("door")), "{name}");
+        assert!(sent.headers.values().all(|value| !value.to_str().unwrap().contains("teamkey")), "{name}");
     }
 }
 
@@ -247,13 +253,13 @@ async fn an_open_socket_keeps_its_place_among_the_connections() {
 #[tokio::test]
 async fn no_alias_or_combo_leads_around_a_keys_scope() {
     let rig = rig_with(|config| {
-        config["apiKeys"] = json!([{"key": "door", "allowedModels": ["backup/m"]}]);
+        config["apiKeys"] = json!([{"key": "teamkey", "allowedModels": ["backup/m"]}]);
         config["providers"]["chat"]["modelAliases"] = json!({"m": "quick"});
         let targets = json!([{"provider": "chat", "model": "m"}, {"provider": "backup", "model": "m"}]);
         config["combos"] = json!({"main": {"targets": targets}});
     })
     .await;
-    let member = rig.caller().header("x-ferrodex-api-key", "door");
+    let member = rig.caller().header("x-ferrodex-api-key", "teamkey");
     for via in Transport::ALL {
         for model in ["chat/m", "quick", "backup/other", NATIVE] {
             member.turn(via, model, &[user("Go.")]).await.failed_with("allowedModels");
@@ -278,9 +284,9 @@ async fn a_client_that_does_not_read_holds_up_its_upstream_and_no_other_turn() {
     upstream.read_u8().await.unwrap();
     upstream.write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n").await.unwrap();
     let event = format!("data: {}\n\n", ferrodex_testkit::chunk(json!({"content": "x".repeat(1 << 16)}), None));
-    let patience = std::time::Duration::from_millis(500);
+    let write_timeout = std::time::Duration::from_millis(500);
     let mut written = 0;
-    while let Ok(sent) = tokio::time::timeout(patience, upstream.write_all(event.as_bytes())).await {
+    while let Ok(sent) = tokio::time::timeout(write_timeout, upstream.write_all(event.as_bytes())).await {
         sent.unwrap();
         written += event.len();
         assert!(written < FLOOD, "the proxy takes what its client does not");
@@ -290,8 +296,8 @@ async fn a_client_that_does_not_read_holds_up_its_upstream_and_no_other_turn() {
 
 #[tokio::test]
 async fn a_key_that_is_taken_away_stops_working_on_an_open_socket() {
-    let mut rig = rig_with(|config| config["apiKeys"] = json!([{"key": "door"}])).await;
-    let member = rig.caller().header("x-ferrodex-api-key", "door");
+    let mut rig = rig_with(|config| config["apiKeys"] = json!([{"key": "teamkey"}])).await;
+    let member = rig.caller().header("x-ferrodex-api-key", "teamkey");
     let (mut socket, request) = (member.connect().await, member.request("chat/m", &[user("Go.")]));
     socket.exchange(request.clone()).await.ok();
     rig.config["apiKeys"] = json!([]);

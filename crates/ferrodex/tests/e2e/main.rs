@@ -18,6 +18,7 @@ mod failover;
 mod faults;
 mod guards;
 mod histories;
+mod isolation;
 mod keys;
 mod lifecycle;
 mod manage;

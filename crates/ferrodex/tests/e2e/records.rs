@@ -201,6 +201,12 @@ async fn metrics_count_what_happened_within_bounded_labels_and_pass_promtool() {
 
     let Ok(promtool) = which::which("promtool") else { return skip("promtool") };
     let file = rig.dir().join("metrics");
-    fs::write(&file, page).unwrap();
+    // promtool reads only the older text format, in which a counter is declared with the `_total` of its samples.
+    let mut older_format = page.clone();
+    for counter in page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter")) {
+        older_format = older_format.replace(&format!(" {counter} "), &format!(" {counter}_total "));
+    }
+    assert!(page.ends_with("# EOF\n"));
+    fs::write(&file, older_format).unwrap();
     finish(rig.program(promtool).args(["check", "metrics"]).stdin(fs::File::open(file).unwrap())).await.ok();
 }

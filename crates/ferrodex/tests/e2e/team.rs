@@ -4,8 +4,8 @@ mod operations;
 
 use ferrodex_testkit::items::*;
 use ferrodex_testkit::{
-    Answer, Cable, Caller, Frame, Part, Postgres, Rig, Route, Team, Transport, Upstream, case, eventually, finish,
-    login, signal, within,
+    Answer, Caller, DatabaseRelay, Frame, Part, Postgres, Rig, Route, Team, Transport, Upstream, case, eventually,
+    finish, login, signal, within,
 };
 use serde_json::{Value, json};
 
@@ -336,17 +336,17 @@ async fn a_replica_that_starts_in_an_outage_admits_nobody_until_it_has_the_keys(
 #[tokio::test]
 async fn a_turn_runs_the_same_number_of_statements_however_long_its_history() {
     let Some(server) = Postgres::common() else { return };
-    let cable = Cable::to(server, &server.database()).await;
-    let team = team_with(&cable.url, |_| {}).await;
+    let relay = DatabaseRelay::to(server, &server.database()).await;
+    let team = team_with(&relay.url, |_| {}).await;
     let caller = team.at(0, &team.issue("a", &["--rpm", "99", "--daily-budget", "9"]).await);
     let mut counts = Vec::new();
     for steps in [1, 1, 500] {
         let step = |_| [reasoning(&team.rig.native.mint(Rig::ACCOUNT)), assistant("Hm."), user("More.")];
         let history: Vec<Value> = (0..steps).flat_map(step).collect();
         team.rig.native.script([Part::think("Hm."), Part::text("ok")]);
-        cable.take_statements();
+        relay.take_statements();
         caller.turn(Transport::Sse, NATIVE, &history).await.ok();
-        counts.push(cable.take_statements().iter().filter(|sql| Cable::holds_up_a_turn(sql)).count());
+        counts.push(relay.take_statements().iter().filter(|sql| DatabaseRelay::holds_up_a_turn(sql)).count());
     }
     // A turn reads the facts, the rate and the budget. It writes the issued facts, the accepted facts and its log
     // record. The two writes of facts may be combined into one.

@@ -185,7 +185,7 @@ async fn compressed_bodies_of_megabytes_arrive_whole() {
 #[tokio::test]
 async fn what_codex_compressed_reaches_the_backend_compressed() {
     let rig = rig().await;
-    // The second history must be mended, so it cannot go as it came.
+    // The second history must be repaired, so it cannot go as it came.
     for history in [vec![user("Go.")], vec![user("Go."), call("unanswered")]] {
         let body = rig.caller().request(Route::Native.model(), &history).to_string();
         let packed = zstd::encode_all(body.as_bytes(), 1).unwrap();

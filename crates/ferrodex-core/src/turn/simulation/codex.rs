@@ -83,7 +83,7 @@ impl World {
             if completed.is_some() {
                 return Ending::Completed;
             }
-            // Codex backs off, and the proxy tells by the clock which target has rested longest.
+            // Codex backs off, and the proxy tells by the clock which target has been on cooldown longest.
             self.now += SignedDuration::from_secs(1);
             self.session = Session::default();
             let error = events.last().map(|event| event.get("error").unwrap_or(&event["response"]["error"]));

@@ -9,32 +9,32 @@ use super::upstreams::{Fault, Wire};
 use super::{COMBOS, KEYS, World};
 
 /// A provider, and a key or an account there.
-pub(super) type Seat = (&'static str, &'static str);
+pub(super) type SimulatedPeer = (&'static str, &'static str);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Outage {
     /// The upstream says for how long.
     Limited,
-    Broke,
+    OutOfCredit,
     /// Every key of the provider.
     Down,
 }
 
 #[derive(Default)]
 pub(super) struct Outages {
-    current: HashMap<Seat, (Outage, Timestamp)>,
+    current: HashMap<SimulatedPeer, (Outage, Timestamp)>,
     /// Until when the running proxy has been asked to stay away.
-    told: HashMap<Seat, Timestamp>,
+    retry_at: HashMap<SimulatedPeer, Timestamp>,
     /// Where the last request for this model was answered, if nothing has happened since that may move the thread.
-    warm: Option<(&'static str, Seat)>,
+    affinity: Option<(&'static str, SimulatedPeer)>,
     /// Those that have failed this request since it last waited.
-    failed: HashSet<Seat>,
+    failed: HashSet<SimulatedPeer>,
     is_login_refused: bool,
 }
 
 impl Outages {
     pub(super) fn on_restart(&mut self) {
-        (self.told, self.warm) = (HashMap::new(), None);
+        (self.retry_at, self.affinity) = (HashMap::new(), None);
     }
 
     pub(super) fn on_request(&mut self) {
@@ -45,13 +45,13 @@ impl Outages {
         self.failed.clear();
     }
 
-    pub(super) fn set_warm(&mut self, warm: Option<(&'static str, Seat)>) {
+    pub(super) fn set_affinity(&mut self, affinity: Option<(&'static str, SimulatedPeer)>) {
         self.warm = warm;
     }
 }
 
 impl World {
-    fn seats_at(&self, provider: &'static str) -> Vec<Seat> {
+    fn peers_at(&self, provider: &'static str) -> Vec<SimulatedPeer> {
         match provider {
             "openai" => vec![(provider, self.codex.account)],
             "chat" => vec![(provider, KEYS[0])],
@@ -60,64 +60,64 @@ impl World {
     }
 
     /// All that the thread's model may be served by.
-    fn seats(&self) -> Vec<Seat> {
+    fn peers(&self) -> Vec<SimulatedPeer> {
         let providers = match self.codex.model.split_once('/') {
             Some(("combo", id)) => COMBOS.iter().find(|(strategy, _)| *strategy == id).unwrap().1.into(),
             Some((provider, _)) => vec![provider],
             None => vec!["openai"],
         };
-        providers.into_iter().flat_map(|provider| self.seats_at(provider)).collect()
+        providers.into_iter().flat_map(|provider| self.peers_at(provider)).collect()
     }
 
-    fn outage(&self, seat: Seat) -> Option<(Outage, Timestamp)> {
-        self.outages.current.get(&seat).copied().filter(|(_, until)| *until > self.now)
+    fn outage(&self, peer: SimulatedPeer) -> Option<(Outage, Timestamp)> {
+        self.outages.current.get(&peer).copied().filter(|(_, until)| *until > self.now)
     }
 
     pub(super) fn can_be_served(&self) -> bool {
-        self.seats().into_iter().any(|seat| self.outage(seat).is_none())
+        self.peers().into_iter().any(|peer| self.outage(peer).is_none())
     }
 
     pub(super) fn begin_outage(&mut self) {
-        let seat = self.rng.choice(self.seats()).unwrap();
-        let outage = self.rng.choice([Outage::Limited, Outage::Limited, Outage::Broke, Outage::Down]).unwrap();
+        let peer = self.rng.choice(self.peers()).unwrap();
+        let outage = self.rng.choice([Outage::Limited, Outage::Limited, Outage::OutOfCredit, Outage::Down]).unwrap();
         let until = self.now + SignedDuration::from_secs(self.rng.choice([3, 90, 1200, 7200]).unwrap());
-        for seat in if outage == Outage::Down { self.seats_at(seat.0) } else { vec![seat] } {
-            if self.outage(seat).is_none() {
-                self.outages.current.insert(seat, (outage, until));
+        for peer in if outage == Outage::Down { self.peers_at(peer.0) } else { vec![peer] } {
+            if self.outage(peer).is_none() {
+                self.outages.current.insert(peer, (outage, until));
             }
         }
     }
 
-    /// Holds a send to `seat` against the rules of failover, and answers it if the seat is out of service.
-    pub(super) fn turned_away(&mut self, seat: Seat, on_socket: bool) -> Option<Wire> {
-        let (seats, outages) = (self.seats(), &mut self.outages);
-        assert!(seats.contains(&seat), "{seat:?} is not among the model's targets");
+    /// Checks a send to `peer` against the rules of failover, and answers it if the peer is out of service.
+    pub(super) fn check_send(&mut self, peer: SimulatedPeer, on_socket: bool) -> Option<Wire> {
+        let (peers, outages) = (self.peers(), &mut self.outages);
+        assert!(peers.contains(&peer), "{peer:?} is not among the model's targets");
         assert!(!outages.is_login_refused, "an expired login was failed over");
-        assert!(!outages.failed.contains(&seat), "{seat:?} was tried again without a wait");
-        let is_resting = outages.told.get(&seat).is_some_and(|until| *until > self.now);
-        assert!(!is_resting || seats.len() == 1, "{seat:?} was sent to before the time that it named");
-        if let Some((_, warm)) = outages.warm.take().filter(|(model, _)| *model == self.codex.model) {
-            assert!(seat == warm || seat.0 == "openai", "the thread left {warm:?} for {seat:?} with no cause");
+        assert!(!outages.failed.contains(&peer), "{peer:?} was tried again without a wait");
+        let is_on_cooldown = outages.retry_at.get(&peer).is_some_and(|until| *until > self.now);
+        assert!(!is_on_cooldown || peers.len() == 1, "{peer:?} was sent to before the time that it named");
+        if let Some((_, affinity)) = outages.affinity.take().filter(|(model, _)| *model == self.codex.model) {
+            assert!(peer == affinity || peer.0 == "openai", "the thread left {affinity:?} for {peer:?} with no cause");
         }
 
-        let (status, error) = match self.outage(seat) {
-            _ if seat.0 == "openai" && self.fault == Some(Fault::Expired) => {
+        let (status, error) = match self.outage(peer) {
+            _ if peer.0 == "openai" && self.fault == Some(Fault::Expired) => {
                 self.outages.is_login_refused = true;
                 (401, json!({"message": "Your token has expired."}))
             }
             None => return None,
             Some((Outage::Down, _)) => (503, json!({"message": "Down."})),
-            Some((Outage::Broke, _)) => (402, json!({"message": "Insufficient Balance"})),
+            Some((Outage::OutOfCredit, _)) => (402, json!({"message": "Insufficient Balance"})),
             Some((Outage::Limited, until)) => {
-                self.outages.told.insert(seat, until);
+                self.outages.retry_at.insert(peer, until);
                 let left = until.duration_since(self.now).as_secs();
-                match seat.0 {
+                match peer.0 {
                     "openai" => (429, json!({"type": "usage_limit_reached", "resets_at": until.as_second()})),
                     _ => (429, json!({"message": format!("Please try again in {left}s.")})),
                 }
             }
         };
-        self.outages.failed.extend(if status == 503 { self.seats_at(seat.0) } else { vec![seat] });
+        self.outages.failed.extend(if status == 503 { self.peers_at(peer.0) } else { vec![peer] });
         let event = json!({"type": "error", "status": status, "error": error});
         Some(if on_socket { Wire::Event(event) } else { Wire::Status(status, json!({"error": error})) })
     }

@@ -13,7 +13,7 @@ use http::HeaderMap;
 use serde_json::{Value, json};
 
 use super::codex::sealed;
-use super::outages::Seat;
+use super::outages::SimulatedPeer;
 use super::upstreams::{Fault, Origin, Wire};
 use super::{KEYS, World};
 use crate::catalog::KnownModels;
@@ -55,7 +55,7 @@ impl World {
         let mut turn = self.admit(request.clone(), on_socket);
         let mut events = Vec::new();
         let mut reply = VecDeque::new();
-        let mut last_send: Option<(Seat, Issuer, Transport)> = None;
+        let mut last_send: Option<(SimulatedPeer, Issuer, Transport)> = None;
         let mut record = None;
         let mut sends = 0;
         let mut rejections = 0;
@@ -76,9 +76,9 @@ impl World {
                     assert!(sends <= self.config.send_budget, "the send budget was overrun");
                     assert!(!events.iter().any(is_output), "a request was sent again after the client got output");
                     assert!(rejections <= 1, "a request was repaired twice");
-                    let seat = self.seat_of(&request);
-                    last_send = Some((seat, request.issuer, request.transport));
-                    reply = self.send(seat, *request).into_iter().map(Some).chain([None]).collect();
+                    let peer = self.peer_of(&request);
+                    last_send = Some((peer, request.issuer, request.transport));
+                    reply = self.send(peer, *request).into_iter().map(Some).chain([None]).collect();
                 }
                 Action::ReadBuffered => turn.handle(Input::NothingBuffered, self.now),
                 Action::Wait { until } => match reply.pop_front() {
@@ -122,7 +122,7 @@ impl World {
         let record = record.unwrap();
         assert_eq!(record.send_count, sends);
         let answered_by = last_send.filter(|_| record.outcome != Outcome::Failed);
-        self.outages.set_warm(answered_by.map(|(seat, ..)| (self.codex.model, seat)));
+        self.outages.set_affinity(answered_by.map(|(peer, ..)| (self.codex.model, peer)));
         events
     }
 
@@ -144,7 +144,7 @@ impl World {
         };
         let environment = TurnEnvironment {
             config: Arc::clone(&self.config),
-            health: Arc::clone(&self.roster),
+            health: Arc::clone(&self.health),
             memory: MemoryLimit::default(),
         };
         Turn::new(admitted, environment, self.now)
@@ -155,7 +155,7 @@ impl World {
         if self.fault != Some(Fault::Crash) || self.rng.u8(..6) != 0 {
             return false;
         }
-        self.roster = Arc::new(HealthTable::new(self.rng.u64(..)));
+        self.health = Arc::new(HealthTable::new(self.rng.u64(..)));
         self.outages.on_restart();
         true
     }
@@ -177,14 +177,14 @@ impl World {
         }
     }
 
-    fn seat_of(&self, UpstreamRequest { target, credential, .. }: &UpstreamRequest) -> Seat {
+    fn peer_of(&self, UpstreamRequest { target, credential, .. }: &UpstreamRequest) -> SimulatedPeer {
         let provider = ["openai", "api", "gateway", "chat"].into_iter().find(|name| *name == target.provider).unwrap();
         let key = KEYS.into_iter().find(|key| Some(*key) == credential.secret());
         (provider, key.unwrap_or(self.codex.account))
     }
 
-    fn send(&mut self, seat @ (provider, _): Seat, dispatch: UpstreamRequest) -> Vec<Wire> {
-        let UpstreamRequest { issuer, transport, body, .. } = dispatch;
+    fn send(&mut self, peer @ (provider, _): SimulatedPeer, request: UpstreamRequest) -> Vec<Wire> {
+        let UpstreamRequest { issuer, transport, body, .. } = request;
         let mut body: Value = serde_json::from_slice(&body.into_bytes()).unwrap();
         let Value::Array(mut input) = body[if provider == "chat" { "messages" } else { "input" }].take() else {
             panic!("no input")
@@ -201,7 +201,7 @@ impl World {
         self.last_input = json!(input).to_string();
         self.audit(provider, issuer, &input);
         let on_socket = transport == Transport::Websocket;
-        self.turned_away(seat, on_socket).map_or_else(|| self.answer(seat, input, on_socket), |wire| vec![wire])
+        self.check_send(peer, on_socket).map_or_else(|| self.answer(peer, input, on_socket), |wire| vec![wire])
     }
 
     fn audit(&self, provider: &str, issuer: Issuer, input: &[Value]) {
@@ -218,7 +218,7 @@ impl World {
             );
             let stands = |fact: &Fact| {
                 matches!(fact, Fact::Refused(mark) if mark.issuer == issuer
-                    && mark.expires_at.is_none_or(|lapse| lapse > self.now)
+                    && mark.expires_at.is_none_or(|expires_at| expires_at > self.now)
                     && [MarkScope::Everywhere, MarkScope::Thread(THREAD.into())].contains(&mark.scope))
             };
             assert!(!self.ledger.facts(&Digest::of(value.as_bytes())).iter().any(stands), "a refused value was sent");

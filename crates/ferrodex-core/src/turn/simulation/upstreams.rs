@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::codex::sealed;
-use super::outages::Seat;
+use super::outages::SimulatedPeer;
 use super::{ACCOUNTS, World};
 use crate::custody::token::tests::token;
 
@@ -63,7 +63,12 @@ impl World {
         value
     }
 
-    pub(super) fn answer(&mut self, (provider, account): Seat, mut input: Vec<Value>, on_socket: bool) -> Vec<Wire> {
+    pub(super) fn answer(
+        &mut self,
+        (provider, account): SimulatedPeer,
+        mut input: Vec<Value>,
+        on_socket: bool,
+    ) -> Vec<Wire> {
         let (rejects, cuts) = match &mut self.fault {
             Some(Fault::Rejects(left @ 1..)) => (std::mem::replace(left, *left - 1) > 0, false),
             Some(Fault::Cuts(left @ 1..)) => (false, std::mem::replace(left, *left - 1) > 0),

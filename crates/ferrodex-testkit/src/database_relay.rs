@@ -17,14 +17,14 @@ struct Line {
     is_silent: AtomicBool,
 }
 
-pub struct Cable {
+pub struct DatabaseRelay {
     /// The URL that it was given, through the relay and with no TLS.
     pub url: String,
     line: Arc<Line>,
     relay: JoinHandle<()>,
 }
 
-impl Cable {
+impl DatabaseRelay {
     pub async fn to(server: &Postgres, url: &str) -> Self {
         let (listener, port) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), server.port);
         let url = url.replace(&format!(":{port}/"), &format!(":{}/", listener.local_addr().unwrap().port()));
@@ -63,7 +63,7 @@ impl Cable {
     }
 }
 
-impl Drop for Cable {
+impl Drop for DatabaseRelay {
     fn drop(&mut self) {
         self.relay.abort();
     }
