@@ -46,7 +46,7 @@ impl Outages {
     }
 
     pub(super) fn set_affinity(&mut self, affinity: Option<(&'static str, SimulatedPeer)>) {
-        self.warm = warm;
+        self.affinity = affinity;
     }
 }
 
