@@ -28,7 +28,7 @@ use crate::thread::ThreadId;
 use affinity::AffinityTable;
 pub use cooldown::Cooldown;
 pub(crate) use pacing::{Pacer, QueueFull};
-pub(crate) use peer::PeerHealth;
+pub(crate) use peer::CredentialHealth;
 pub use peer::{HealthReport, HealthState};
 use strategy::Balancer;
 pub(crate) use strategy::{Candidate, CandidateGroup};
@@ -43,7 +43,7 @@ pub struct HealthTable(Mutex<HealthData>);
 
 /// The contents of the [`HealthTable`], while it is locked.
 pub(crate) struct HealthData {
-    peers: LruCache<HealthKey, PeerHealth>,
+    peers: LruCache<HealthKey, CredentialHealth>,
     /// The peers that may have changed since updates were last taken.
     touched: BTreeSet<HealthKey>,
     affinities: AffinityTable,
@@ -81,7 +81,7 @@ impl HealthTable {
         for HealthUpdate { topic, changed_at, change } in updates {
             match change {
                 HealthChange::Cooldowns { provider, key, cooldowns } => {
-                    let peer = get_or_insert(&mut data.peers, topic, || PeerHealth::new(&provider, key));
+                    let peer = get_or_insert(&mut data.peers, topic, || CredentialHealth::new(&provider, key));
                     peer.apply_update(cooldowns, changed_at);
                 }
                 HealthChange::Affinity { candidate, was_on_plan } => {
@@ -109,7 +109,7 @@ impl HealthData {
     }
 
     /// Returns `None` if this account has had no traffic at this provider.
-    pub(crate) fn peer(&self, provider: &str, account: Issuer) -> Option<&PeerHealth> {
+    pub(crate) fn peer(&self, provider: &str, account: Issuer) -> Option<&CredentialHealth> {
         self.peers.peek(&HealthKey::of_peer(provider, account))
     }
 
@@ -119,12 +119,12 @@ impl HealthData {
         provider: &str,
         account: Issuer,
         key_label: impl FnOnce() -> Option<String>,
-    ) -> &mut PeerHealth {
+    ) -> &mut CredentialHealth {
         let key = HealthKey::of_peer(provider, account);
         if self.touched.len() < MAX_CREDENTIALS {
             self.touched.insert(key);
         }
-        get_or_insert(&mut self.peers, key, || PeerHealth::new(provider, key_label()))
+        get_or_insert(&mut self.peers, key, || CredentialHealth::new(provider, key_label()))
     }
 
     /// Picks one of `candidates`, which must not be empty, and returns its index.

@@ -264,7 +264,7 @@ impl Failure {
 
     /// Classifies the failure again without what it quotes from `request`, so that conversation text decides nothing.
     /// Call [`Self::redact`] first. This takes time in proportion to the request, so it must not run on an event thread.
-    /// It starts again from the upstream's error, so a change to any field but `message` must come after it.
+    /// It starts again from the upstream's error, so it overwrites earlier changes to any field but `message`.
     ///
     /// A failure that has been through here already keeps its classification, and only gets a log message.
     pub fn for_request(self, request: &Request) -> ClassifiedFailure {

@@ -13,8 +13,9 @@ pub struct Cooldown {
     pub model: Option<String>,
     pub since: Timestamp,
     pub until: Timestamp,
-    /// True after a rate limit, or if the provider or `cooldownMs` set the length. Nothing is sent during such a
-    /// cooldown. Any other is only our estimate, and is cut short when no other peer is left.
+    /// True after a rate or plan limit, or after a transient failure whose length the provider or `cooldownMs` stated.
+    /// The selector then skips the peer, unless it is the request's only one. Any other cooldown is only our estimate,
+    /// and is cut short when no other peer is left.
     #[serde(rename = "firm")]
     pub is_required: bool,
     pub cause: LoggedError,

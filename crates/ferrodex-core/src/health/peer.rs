@@ -47,7 +47,7 @@ pub enum HealthState {
 }
 
 /// The health table's entry for one key or login.
-pub(crate) struct PeerHealth {
+pub(crate) struct CredentialHealth {
     /// It may hold cooldowns and a rate limit status that have expired.
     report: HealthReport,
     cooldowns_changed_at: Timestamp,
@@ -55,7 +55,7 @@ pub(crate) struct PeerHealth {
     is_unpublished: bool,
 }
 
-impl PeerHealth {
+impl CredentialHealth {
     pub(super) fn new(provider: &str, key: Option<String>) -> Self {
         let report = HealthReport { provider: provider.to_owned(), key, ..HealthReport::default() };
         Self { report, cooldowns_changed_at: Timestamp::MIN, is_unpublished: false }

@@ -21,10 +21,10 @@ const MAX_MODEL_BYTES: usize = 256;
 /// What is at fault.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Blame {
-    /// This key, for every model: it is wrong, or its balance is empty.
-    Account,
-    /// This key, for this model only: a rate limit, for example.
-    Key,
+    /// The key is wrong, or its balance is empty.
+    KeyForAllModels,
+    /// The key has met a rate limit, for example.
+    KeyForThisModel,
     /// This model at this provider, with every key: a server error, for example.
     Target,
 }
@@ -48,15 +48,15 @@ fn blame(send: &FailedSend<'_>) -> Option<Blame> {
     }
     if failure.kind == FailureKind::Auth && failure.status == Some(403) {
         // The key is valid, but may not use this model.
-        return Some(Blame::Key);
+        return Some(Blame::KeyForThisModel);
     }
     if send.peer.is_callers_own() && (failure.kind == FailureKind::Auth || failure.status == Some(401)) {
         // The client refreshes its own login when it sees this error. A failover would hide it, and spend paid keys.
         return None;
     }
     match failure.kind {
-        FailureKind::Auth | FailureKind::Quota => Some(Blame::Account),
-        FailureKind::RateLimited | FailureKind::PlanLimit => Some(Blame::Key),
+        FailureKind::Auth | FailureKind::Quota => Some(Blame::KeyForAllModels),
+        FailureKind::RateLimited | FailureKind::PlanLimit => Some(Blame::KeyForThisModel),
         FailureKind::Server => Some(Blame::Target),
         FailureKind::Cut | FailureKind::Unreachable | FailureKind::Stalled => match send.transport {
             // The same target may well work over HTTP.
@@ -80,14 +80,16 @@ fn cooldown(send: &FailedSend<'_>, blame: Blame, now: Timestamp) -> Cooldown {
     let kind = send.failure.kind;
     let is_limit = matches!(kind, FailureKind::RateLimited | FailureKind::PlanLimit);
     let (stated_length, default_length) = match blame {
-        Blame::Account => (send.combo_cooldown, ACCOUNT_COOLDOWN),
-        Blame::Key | Blame::Target => (providers_delay(send, is_limit, now).or(send.combo_cooldown), DEFAULT_COOLDOWN),
+        Blame::KeyForAllModels => (send.combo_cooldown, ACCOUNT_COOLDOWN),
+        Blame::KeyForThisModel | Blame::Target => {
+            (providers_delay(send, is_limit, now).or(send.combo_cooldown), DEFAULT_COOLDOWN)
+        }
     };
     let length = stated_length.unwrap_or(default_length).min(LONGEST_COOLDOWN);
     let model = send.peer.model();
     let model = &model[..model.floor_char_boundary(MAX_MODEL_BYTES)];
     Cooldown {
-        model: (blame != Blame::Account).then(|| model.to_owned()),
+        model: (blame != Blame::KeyForAllModels).then(|| model.to_owned()),
         since: now,
         until: now + length,
         is_required: is_limit || (stated_length.is_some() && kind.is_transient()),

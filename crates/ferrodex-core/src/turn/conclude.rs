@@ -25,8 +25,8 @@ struct Diagnosis {
 }
 
 impl Turn {
-    /// A reply that finished is concluded at once. Any other end needs a pass over the history, so it waits for the
-    /// driver to find a thread for that.
+    /// A reply that finished is concluded at once. Any other end needs a pass over the history, so it waits for
+    /// [`Action::Compute`], which the driver may run on a blocking OS thread.
     pub(super) fn on_attempt_end(&mut self, end: AttemptEnd, now: Timestamp) {
         match (std::mem::replace(&mut self.phase, Phase::Idle), end) {
             (Phase::Reading(attempt), end @ AttemptEnd::Finished(_)) => self.conclude(*attempt, end, now),
@@ -118,11 +118,11 @@ impl Turn {
         }
         let has_stored_marks = self.apply_marks(diagnosis.marks);
 
-        // A client's retry can succeed if the next turn will leave out what was rejected, or if the fault passes soon.
+        // A client's retry can succeed if the next turn will leave out what was rejected, or if the fault ends soon.
         let failure = &diagnosis.classified.failure;
-        let passes_soon =
+        let ends_soon =
             failure.kind.is_transient() && failure.retry_after.is_none_or(|delay| delay <= LONGEST_CLIENT_WAIT);
-        let mut error = TurnError::from_peer(diagnosis.classified, &attempt.sent.peer, has_stored_marks || passes_soon);
+        let mut error = TurnError::from_peer(diagnosis.classified, &attempt.sent.peer, has_stored_marks || ends_soon);
         match next {
             NextStep::Resend(resend) => {
                 self.retries.count_resend(resend.reason);

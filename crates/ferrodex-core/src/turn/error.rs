@@ -57,7 +57,7 @@ impl TurnError {
     }
 
     /// Tells the client to send the request again after `wait`, when some peer is expected to take it.
-    pub(super) fn retry_after(&mut self, wait: Duration) {
+    pub(super) fn advise_retry_in(&mut self, wait: Duration) {
         self.for_client.retry = true;
         // The advice is about all peers, so the error must not be passed on in one backend's own form.
         self.for_client.own_login = false;

@@ -210,7 +210,7 @@ fn fail_over(send: &FailedSend<'_>, blame: Option<Blame>) -> NextStep {
     }
     let Some(blocker) = send.blocker else { return NextStep::FailOver };
     let could_have_failed_over = match blame {
-        Some(Blame::Account | Blame::Key) => alternatives.has_untried_peer,
+        Some(Blame::KeyForAllModels | Blame::KeyForThisModel) => alternatives.has_untried_peer,
         Some(Blame::Target) | None => alternatives.has_untried_target,
     };
     NextStep::GiveUp(could_have_failed_over.then_some(blocker))
@@ -275,7 +275,7 @@ impl RetryState {
     /// Leaves a target to which no send is made.
     pub(super) fn skip_target(&mut self, reason: SkipReason) {
         self.same_peer = SamePeerRetries::default();
-        // A full queue is the one reason that passes, so it is the one to report.
+        // A full queue is the only temporary reason, so it is the one to report.
         if !matches!(self.skipped, Some(SkipReason::QueueFull(_))) {
             self.skipped = Some(reason);
         }

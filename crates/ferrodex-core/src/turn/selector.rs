@@ -19,7 +19,9 @@ use super::retry::Alternatives;
 use super::target_state::{PeerState, TargetState};
 use crate::config::{ComboPolicy, Strategy};
 use crate::credential::Billing;
-use crate::health::{Candidate, CandidateGroup, Cooldown, HealthData, HealthKey, HealthTable, PeerHealth, hash_id};
+use crate::health::{
+    Candidate, CandidateGroup, Cooldown, CredentialHealth, HealthData, HealthKey, HealthTable, hash_id,
+};
 use crate::routing::Route;
 use crate::routing::target::Target;
 use crate::thread::ThreadId;
@@ -145,7 +147,7 @@ impl PeerSelector {
         // same moment, and those take turns, in case only one of them is at fault.
         let is_estimate =
             |(id, cooldown): &(PeerId, &Cooldown)| !cooldown.is_required && !self.peer_state(*id).has_failed;
-        let last_failure_at = |id: PeerId| self.peer_health(id, health).and_then(PeerHealth::last_failure_at);
+        let last_failure_at = |id: PeerId| self.peer_health(id, health).and_then(CredentialHealth::last_failure_at);
         let estimates = self.cooldowns(health, now).filter(is_estimate);
         match estimates.min_by_key(|(id, cooldown)| (cooldown.since, last_failure_at(*id))) {
             Some((id, _)) => Availability::Now(vec![id]),
@@ -261,7 +263,7 @@ impl PeerSelector {
         let health = self.health.lock();
         let has_peer_off_cooldown = self.usable_peers().any(|id| self.cooldown(id, &health, now).is_none());
         if has_peer_off_cooldown || matches!(self.availability(&health, now), Availability::Now(_)) {
-            error.retry_after(Duration::ZERO);
+            error.advise_retry_in(Duration::ZERO);
             return;
         }
 
@@ -279,7 +281,7 @@ impl PeerSelector {
         if let Some(wait) = cooldowns.iter().filter(passes).map(wait_for).min()
             && wait <= LONGEST_CLIENT_WAIT
         {
-            error.retry_after(wait);
+            error.advise_retry_in(wait);
         }
     }
 
@@ -298,7 +300,7 @@ impl PeerSelector {
         self.peer_health(id, health)?.cooldown(self.peer(id).model(), now)
     }
 
-    fn peer_health<'a>(&self, id: PeerId, health: &'a HealthData) -> Option<&'a PeerHealth> {
+    fn peer_health<'a>(&self, id: PeerId, health: &'a HealthData) -> Option<&'a CredentialHealth> {
         let peer = self.peer(id);
         health.peer(peer.provider(), peer.payer)
     }
@@ -308,7 +310,7 @@ impl PeerSelector {
     }
 }
 
-fn peer_health_mut<'a>(peer: &Peer, health: &'a mut HealthData) -> &'a mut PeerHealth {
+fn peer_health_mut<'a>(peer: &Peer, health: &'a mut HealthData) -> &'a mut CredentialHealth {
     health.peer_mut(peer.provider(), peer.payer, || peer.key_label())
 }
 

@@ -21,7 +21,7 @@ pub(super) struct TargetState {
 
 pub(super) struct PeerState {
     pub(super) peer: Peer,
-    /// It has failed during this request, so it is tried again only after a wait for its cooldown.
+    /// It has failed during this request, so the selector picks it again only after a wait for its cooldown.
     pub(super) has_failed: bool,
 }
 
