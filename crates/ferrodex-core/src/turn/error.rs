@@ -71,6 +71,16 @@ impl TurnError {
         }
     }
 
+    /// Tells the client not to retry, because no peer can take the request for `wait`, which is too long.
+    pub(super) fn advise_stop_for(&mut self, wait: Duration) {
+        self.for_client.retry = false;
+        let failure = &mut self.for_client.failure;
+        if failure.kind == FailureKind::RateLimited {
+            // The last peer's own delay may be longer than another peer's.
+            failure.retry_after = Some(Duration::from_secs(wait.as_secs_f64().ceil() as u64));
+        }
+    }
+
     pub(super) fn logged(&self) -> LoggedError {
         logged_error(&self.for_client.failure, &self.log_message)
     }

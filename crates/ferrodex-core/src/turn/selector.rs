@@ -273,15 +273,12 @@ impl PeerSelector {
             let seconds = until(first_end, now).as_secs_f64().ceil();
             error.append(&format!("(Every {noun} is on cooldown, the first until {first_end:.0}, in {seconds} s.)"));
         }
-        // A wrong key or an empty balance does not pass with time, so such a cooldown is no reason to retry.
-        let passes =
-            |cooldown: &&&Cooldown| cooldown.cause.kind.is_transient() || cooldown.cause.kind == FailureKind::PlanLimit;
         let wait_for =
-            |cooldown: &&Cooldown| if cooldown.is_required { until(cooldown.until, now) } else { Duration::ZERO };
-        if let Some(wait) = cooldowns.iter().filter(passes).map(wait_for).min()
-            && wait <= LONGEST_CLIENT_WAIT
-        {
-            error.advise_retry_in(wait);
+            |cooldown: &Cooldown| if cooldown.is_required { until(cooldown.until, now) } else { Duration::ZERO };
+        match cooldowns.into_iter().filter(|cooldown| clears_with_time(cooldown)).map(wait_for).min() {
+            Some(wait) if wait <= LONGEST_CLIENT_WAIT => error.advise_retry_in(wait),
+            Some(wait) => error.advise_stop_for(wait),
+            None => {}
         }
     }
 
@@ -308,6 +305,11 @@ impl PeerSelector {
     fn peer_state(&self, id: PeerId) -> &PeerState {
         &self.targets[id.target].peers[id.credential]
     }
+}
+
+/// A wrong key or an empty balance does not clear with time, so its cooldown is no reason for a client to retry.
+fn clears_with_time(cooldown: &Cooldown) -> bool {
+    cooldown.cause.kind.is_transient() || cooldown.cause.kind == FailureKind::PlanLimit
 }
 
 fn peer_health_mut<'a>(peer: &Peer, health: &'a mut HealthData) -> &'a mut CredentialHealth {

@@ -420,3 +420,19 @@ async fn status_and_the_log_show_each_key_and_what_it_said_without_the_key() {
     assert_eq!((&row["sends"][1]["reason"], &row["sends"][1]["key"]), (&json!("next-key"), &json!("b")));
     assert!(!format!("{rows}{shown}{row}{}", rig.printed()).contains("sk-pool"));
 }
+
+#[tokio::test]
+async fn when_every_target_is_limited_for_long_the_client_stops_and_learns_the_earliest_end() {
+    let rig = combo(&["chat/m", "backup/m"], json!({"cooldownMs": 600_000})).await;
+    rig.chat.always(Answer::error(429, "Slow down."));
+    rig.backup.always(Answer::error(429, "Slow down."));
+    assert_eq!(ask(&rig, "one", MAIN).await.reaction(), Reaction::Stop);
+
+    let rig = pair().await;
+    rig.chat.always(limited("300"));
+    rig.backup.always(limited("600"));
+    let request = json!({"model": MAIN, "messages": [{"role": "user", "content": "Go."}]});
+    let reply = Caller::bare(rig.origin()).post("/v1/chat/completions", request.to_string()).await;
+    let wait: u64 = reply.header("retry-after").parse().unwrap();
+    assert!((290..=300).contains(&wait), "{wait}");
+}
