@@ -70,6 +70,7 @@ fn sent(config: &Arc<ResolvedConfig>, body: &Bytes) -> Turn {
         transcript: Transcript::default(),
         arrived_at: NOW,
         arrived_as_zstd: false,
+        summarised_compaction: None,
     };
     let health = Arc::new(HealthTable::new(0));
     let environment = TurnEnvironment { config: Arc::clone(config), health, memory: MemoryLimit::default() };

@@ -6,6 +6,7 @@
 mod facts;
 mod fields;
 pub mod listing;
+pub mod ollama;
 pub mod published;
 #[cfg(test)]
 pub(crate) mod tests;

@@ -36,7 +36,11 @@ use rules::RoutingRule;
 pub use secret::{HIDDEN, Secret, Unresolved, redact};
 pub use source::ConfigError;
 use source::Source;
+pub(crate) use spelling::nearest_names;
 pub use spelling::suggestion;
+
+/// The keys of a provider that decide where its requests go. If one is misspelt, they would go elsewhere.
+const DESTINATION_KEYS: [&str; 3] = ["baseUrl", "proxy", "disabled"];
 
 const MIB: usize = 1 << 20;
 
@@ -56,7 +60,8 @@ pub struct ResolvedConfig {
     /// The URL of a PostgreSQL database. Without one, the store is a SQLite file.
     pub database_url: Option<SecretString>,
     pub websockets: bool,
-    pub proxy: Option<SecretString>,
+    /// The outbound proxy. If the file asks for one that cannot be used, nothing may be sent, and this says why.
+    pub proxy: Result<Option<SecretString>, String>,
     pub no_proxy: Vec<String>,
     pub cors_allow_origins: Vec<String>,
     pub client_keys: Vec<ClientKey>,
@@ -65,7 +70,8 @@ pub struct ResolvedConfig {
     pub drain_delay: Duration,
     pub shutdown_timeout: Duration,
     pub send_budget: usize,
-    pub empty_completion_retry: bool,
+    pub(crate) empty_completion_retry: Option<bool>,
+    pub(crate) keeps_plain_summaries: bool,
     pub max_body_bytes: usize,
     pub max_nesting: usize,
     pub max_event_bytes: usize,
@@ -91,6 +97,8 @@ pub struct ResolvedConfig {
     pub disabled: BTreeMap<String, String>,
     /// The presets that the file does not name. Nothing is sent to one until a model id names it.
     pub presets: BTreeMap<String, Provider>,
+    /// Why `presets` is empty, if it is.
+    pub(crate) refused_presets: Option<String>,
     /// The checked file. Routing and the model list read their tables of models from it. A turn does not read it.
     pub settings: ConfigFile,
 }
@@ -127,6 +135,20 @@ impl ResolvedConfig {
         self.providers.get(name).or_else(|| self.presets.get(name))
     }
 
+    /// Whether `name` is a preset that the file mentions nowhere. Its key is only a variable in the environment of the
+    /// proxy's user, who has not offered it to anyone else.
+    pub fn is_unmentioned_preset(&self, name: &str) -> bool {
+        let mut combo_targets = self.settings.combos.values().flat_map(|combo| &combo.targets);
+        self.presets.contains_key(name)
+            && self.default_provider != name
+            && !combo_targets.any(|target| target.provider == name)
+    }
+
+    /// Whether the file or the environment has a client key, even one that cannot be used.
+    pub fn has_client_keys(&self) -> bool {
+        !self.client_keys.is_empty() || !self.settings.api_keys.is_empty()
+    }
+
     fn resolve(file: ConfigFile, unknown_keys: Vec<String>, env: Env<'_>) -> Result<Self, ConfigError> {
         let size = |set: Option<NonZeroUsize>, default| set.map_or(default, NonZeroUsize::get);
         let count = |set: Option<NonZeroU32>, default| u64::from(set.map_or(default, NonZeroU32::get));
@@ -139,26 +161,31 @@ impl ResolvedConfig {
                 spelling::describe_unknown_keys(&unknown_keys)
             ));
         }
+        let proxy = outbound_proxy(file.proxy.as_ref(), &unknown_keys, env)?;
+        warnings.extend(proxy.as_ref().err().cloned());
+        let has_routed_provider =
+            file.providers.iter().any(|(name, provider)| name != NATIVE && !provider.is_turned_off());
         let mut config = Self {
             port: file.port.unwrap_or(10100),
             hostname: file.hostname.as_deref().map_or("127.0.0.1", str::trim).to_owned(),
             public_hosts: gateway::public_hosts(file.public_host.as_ref(), env)?,
             database_url: gateway::database_url(file.database_url.as_ref(), env)?,
             websockets: file.websockets.unwrap_or(true),
-            proxy: outbound_proxy(file.proxy.as_ref(), env, &mut warnings)?,
+            proxy,
             no_proxy: file.no_proxy.as_ref().map(Hosts::each).unwrap_or_default(),
             cors_allow_origins: file
                 .cors_allow_origins
                 .iter()
                 .map(|origin| origin.trim_end_matches('/').to_owned())
                 .collect(),
-            client_keys: gateway::client_keys(&file.api_keys, env, &mut warnings)?,
+            client_keys: gateway::client_keys(&file.api_keys, &unknown_keys, env, &mut warnings)?,
             stall_timeout: Duration::from_secs(count(file.stall_timeout_sec, 300)),
             connect_timeout: Duration::from_millis(count(file.connect_timeout_ms, 200_000)),
             drain_delay: Duration::from_millis(file.drain_delay_ms.unwrap_or(0).into()),
             shutdown_timeout: Duration::from_millis(file.shutdown_timeout_ms.unwrap_or(5000).into()),
             send_budget: size(file.send_budget, 6),
             empty_completion_retry: file.empty_completion_retry,
+            keeps_plain_summaries: file.keep_plain_summaries.unwrap_or(has_routed_provider),
             max_body_bytes,
             max_nesting: size(file.max_nesting, 128),
             max_event_bytes: size(file.max_event_bytes, 64 * MIB),
@@ -179,6 +206,7 @@ impl ResolvedConfig {
             providers: BTreeMap::new(),
             disabled: BTreeMap::new(),
             presets: BTreeMap::new(),
+            refused_presets: None,
             warnings,
             unknown_keys,
             settings: file,
@@ -191,19 +219,32 @@ impl ResolvedConfig {
     fn add_providers(&mut self, env: Env<'_>) -> Result<(), ConfigError> {
         let mut entries = self.settings.providers.clone();
         entries.entry(NATIVE.to_owned()).or_default();
+        let misspelt_section = spelling::misspelt_key(&self.unknown_keys, "", &["providers"]);
         for preset in Preset::all().iter().filter(|preset| !entries.contains_key(preset.name)) {
+            // The misspelt section may give this preset another address.
+            if let Some(misspelt) = &misspelt_section
+                && self.settings.providers.is_empty()
+            {
+                self.refused_presets = Some(format!("no preset is used, because {misspelt}"));
+                break;
+            }
             if let Ok(provider) = Provider::resolve(preset.name, ProviderFile::default(), env, &mut Vec::new()) {
                 self.presets.insert(preset.name.to_owned(), provider);
             }
         }
         for (name, settings) in entries {
-            if settings.disabled {
+            if settings.is_turned_off() {
                 let why =
                     format!("the provider `{name}` is disabled; run `ferrodex provider edit {name} --enabled on`");
                 self.disabled.insert(name, why);
                 continue;
             }
-            match Provider::resolve(&name, settings, env, &mut self.warnings) {
+            let misspelt = spelling::misspelt_key(&self.unknown_keys, &format!("providers.{name}."), &DESTINATION_KEYS);
+            let resolved = match misspelt {
+                Some(misspelt) => Err(Unusable::Unsupported(misspelt)),
+                None => Provider::resolve(&name, settings, env, &mut self.warnings),
+            };
+            match resolved {
                 Ok(provider) => {
                     self.warnings.extend(provider.access.as_ref().err().cloned());
                     for (model, adapter) in &provider.settings.model_adapters {
@@ -227,21 +268,24 @@ impl ResolvedConfig {
     }
 }
 
+/// The outer error refuses the whole config. The inner one refuses only sends, which would go around the proxy.
 fn outbound_proxy(
     written: Option<&Secret>,
+    unknown_keys: &[String],
     env: Env<'_>,
-    warnings: &mut Vec<String>,
-) -> Result<Option<SecretString>, ConfigError> {
-    let Some(written) = written.filter(|proxy| !proxy.is_blank()) else { return Ok(None) };
+) -> Result<Result<Option<SecretString>, String>, ConfigError> {
+    let Some(written) = written.filter(|proxy| !proxy.is_blank()) else {
+        return Ok(match spelling::misspelt_key(unknown_keys, "", &["proxy"]) {
+            Some(misspelt) => Err(format!("nothing is sent, because {misspelt}")),
+            None => Ok(None),
+        });
+    };
     match written.resolve(env) {
         Ok(proxy) => {
             check_proxy(&proxy).map_err(|message| ConfigError::at(&["proxy"], message))?;
-            Ok(Some(proxy))
+            Ok(Ok(Some(proxy)))
         }
-        Err(unresolved) => {
-            warnings.push(format!("`proxy` is not used: {unresolved}"));
-            Ok(None)
-        }
+        Err(unresolved) => Ok(Err(format!("nothing is sent until `proxy` can be used or is removed: {unresolved}"))),
     }
 }
 

@@ -25,11 +25,13 @@ pub(crate) mod recovery;
 mod refused_items;
 pub mod repair;
 pub(crate) mod rule;
+pub(crate) mod sealed;
 mod slots;
 mod stored_reasoning;
 pub mod token;
 
 pub(crate) use filter::{FilteredHistory, filter_history};
 pub(crate) use ledger_keys::LedgerKeys;
+pub(crate) use refused_items::marks_key;
 pub(crate) use rule::Destination;
 pub(crate) use stored_reasoning::fingerprint;

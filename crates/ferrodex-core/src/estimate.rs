@@ -3,6 +3,7 @@
 //! Tokenizers first split text into words, numbers, spaces and punctuation, and most such runs are one token.
 
 use ferrodex_wire::json::Text;
+use ferrodex_wire::model::conversation::Conversation;
 use ferrodex_wire::model::request::{Content, ItemKind, Request};
 use ferrodex_wire::quirks::Quirks;
 use ferrodex_wire::schema::Schema;
@@ -57,39 +58,84 @@ fn sum_over(request: &Request, text_tokens: impl Fn(&Text) -> u64, schema_tokens
     total
 }
 
+/// Estimates the tokens in the messages and tool results of `conversation` from a few excerpts, so that the cost does
+/// not grow with the text. It errs on the low side, and is 0 for a short conversation.
+pub(crate) fn sampled_tokens(conversation: &Conversation) -> u64 {
+    const EXCERPT_COUNT: usize = 32;
+    const EXCERPT_BYTES: usize = 128;
+    let mut total_bytes = 0;
+    conversation.for_each_text(|text| total_bytes += text.escaped().len());
+    let stride = total_bytes / EXCERPT_COUNT;
+    if stride < 2 * EXCERPT_BYTES {
+        return 0;
+    }
+
+    let mut sampled_bytes = 0;
+    let mut sampled_tokens = 0;
+    let mut next_start = 0;
+    conversation.for_each_text(|text| {
+        while next_start < text.escaped().len() {
+            let excerpt = text.excerpt(next_start, EXCERPT_BYTES);
+            sampled_bytes += excerpt.escaped().len() as u64;
+            // Tokenizers have single tokens for long runs of one character.
+            let mut bytes = excerpt.decoded_bytes().into_owned();
+            bytes.dedup();
+            sampled_tokens += tokens(&bytes);
+            next_start += stride;
+        }
+        next_start -= text.escaped().len();
+    });
+    total_bytes as u64 * sampled_tokens / sampled_bytes.max(1)
+}
+
+/// A kind of character. Neighbours of one kind form a run.
 #[derive(PartialEq)]
-enum Run {
+enum RunKind {
     Word,
     Number,
     Space,
-    Marks,
+    Punctuation,
     /// Characters of three or four bytes: the scripts of Asia, symbols and emoji.
     Wide,
 }
 
+impl RunKind {
+    /// `first_byte` is the first byte of a character.
+    fn of(first_byte: u8) -> Self {
+        match first_byte {
+            b'a'..=b'z' | b'A'..=b'Z' | 0xc0..0xe0 => Self::Word,
+            b'0'..=b'9' => Self::Number,
+            0xe0.. => Self::Wide,
+            _ if first_byte.is_ascii_whitespace() => Self::Space,
+            _ => Self::Punctuation,
+        }
+    }
+
+    /// The cost of `run`, in hundredths of a token.
+    fn cost(&self, run: &[u8]) -> u64 {
+        let bytes = run.len() as u64;
+        match self {
+            Self::Word => 100 + 15 * bytes.saturating_sub(7),
+            Self::Number => 100 * bytes.div_ceil(3),
+            // One space belongs to the word after it, and one punctuation mark often does.
+            Self::Space if run == b" " => 0,
+            Self::Space => 100,
+            Self::Punctuation => 70 + 12 * (bytes - 1),
+            Self::Wide => 25 * bytes,
+        }
+    }
+}
+
 fn tokens(utf8: &[u8]) -> u64 {
-    let run_of = |byte: u8| match byte {
-        b'a'..=b'z' | b'A'..=b'Z' | 0xc0..0xe0 => Run::Word,
-        b'0'..=b'9' => Run::Number,
-        0xe0.. => Run::Wide,
-        _ if byte.is_ascii_whitespace() => Run::Space,
-        _ => Run::Marks,
-    };
-    let (mut rest, mut hundredths) = (utf8, 0);
-    while let Some(run) = rest.first().copied().map(run_of) {
-        let is_inside_character = |byte: u8| (0x80..0xc0).contains(&byte);
-        let end = rest.iter().skip(1).take_while(|&&byte| is_inside_character(byte) || run_of(byte) == run).count() + 1;
-        let bytes = end as u64;
-        hundredths += match run {
-            Run::Word => 100 + 15 * bytes.saturating_sub(7),
-            Run::Number => 100 * bytes.div_ceil(3),
-            // One space belongs to the word after it, and one mark often does.
-            Run::Space if rest[..end] == *b" " => 0,
-            Run::Space => 100,
-            Run::Marks => 70 + 12 * (bytes - 1),
-            Run::Wide => 25 * bytes,
-        };
-        rest = &rest[end..];
+    let is_inside_character = |byte: u8| (0x80..0xc0).contains(&byte);
+    let mut hundredths = 0;
+    let mut rest = utf8;
+    while let Some((&first, following)) = rest.split_first() {
+        let kind = RunKind::of(first);
+        let continuing = following.iter().take_while(|&&byte| is_inside_character(byte) || RunKind::of(byte) == kind);
+        let (run, after) = rest.split_at(1 + continuing.count());
+        hundredths += kind.cost(run);
+        rest = after;
     }
     hundredths.div_ceil(100)
 }

@@ -109,12 +109,12 @@ impl HealthData {
     }
 
     /// Returns `None` if this account has had no traffic at this provider.
-    pub(crate) fn peer(&self, provider: &str, account: Issuer) -> Option<&CredentialHealth> {
+    pub(crate) fn credential(&self, provider: &str, account: Issuer) -> Option<&CredentialHealth> {
         self.peers.peek(&HealthKey::of_peer(provider, account))
     }
 
     /// `key_label` gives the name to show for the key, and is called only if the peer is new.
-    pub(crate) fn peer_mut(
+    pub(crate) fn credential_mut(
         &mut self,
         provider: &str,
         account: Issuer,

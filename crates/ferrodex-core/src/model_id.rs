@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 /// The name of the provider of Codex's own models.
 pub const NATIVE: &str = "openai";
 
+/// Added to an id, this asks for the priority tier. `modelCosts` has that tier's price under the same id.
+pub(crate) const FAST_SUFFIX: &str = "--fast";
 /// Claude Code adds this to an id to ask for a context window of a million tokens.
 const LONG_CONTEXT_SUFFIX: &str = "[1m]";
 
@@ -20,7 +22,7 @@ pub(crate) struct ModelId<'a> {
 impl<'a> ModelId<'a> {
     pub(crate) fn parse(written: &'a str) -> Self {
         let id = written.trim().trim_end_matches(LONG_CONTEXT_SUFFIX);
-        let (name, is_fast) = match id.strip_suffix("--fast") {
+        let (name, is_fast) = match id.strip_suffix(FAST_SUFFIX) {
             Some(name) => (name, true),
             None => (id, false),
         };
@@ -62,19 +64,19 @@ pub(crate) fn look_up_undated<'a>(map: &'a BTreeMap<String, String>, id: &str) -
     if is_date { map.get(undated).map(String::as_str) } else { None }
 }
 
-/// Whether `id` has the form of one of OpenAI's own ids, with no provider before it.
+/// Whether `id` has the form of an id of a model that OpenAI hosts, with no provider before it.
 pub fn is_native_id(id: &str) -> bool {
-    let has_prefix = ["gpt-", "o1-", "o3-", "o4-"].iter().any(|prefix| id.starts_with(prefix));
-    (has_prefix || id == "codex-auto-review") && !id.contains('/')
+    let is_o_series = matches!(id.as_bytes(), [b'o', b'1'..=b'9'] | [b'o', b'1'..=b'9', b'-', ..]);
+    let has_prefix = ["gpt-", "codex-", "chatgpt-"].iter().any(|prefix| id.starts_with(prefix));
+    // `gpt-oss` runs on other people's servers, and a `:` starts a local server's tag.
+    let is_self_hosted = id.starts_with("gpt-oss") || id.contains(':');
+    (is_o_series || has_prefix) && !is_self_hosted && !id.contains('/')
 }
 
-/// The first word in the name of the provider that a bare id of a well-known family goes to.
-pub(crate) fn family(id: &str) -> Option<&'static str> {
-    match id.split_once('-')?.0 {
-        "claude" => Some("anthropic"),
-        "llama" | "mixtral" | "gemma" => Some("groq"),
-        _ => None,
-    }
+/// Whether `id` has the form of an id in Codex's own picker, which starts at GPT-5.
+pub(crate) fn is_codex_picker_id(id: &str) -> bool {
+    let is_current_gpt = matches!(id.strip_prefix("gpt-").map(str::as_bytes), Some([b'5'..=b'9', ..]));
+    is_native_id(id) && (is_current_gpt || id.starts_with("codex-"))
 }
 
 /// Whether `flat` is `id` with each `/` written as `-`.

@@ -43,7 +43,7 @@ pub struct Route {
 }
 
 impl Route {
-    fn single(target: Target) -> Self {
+    pub(crate) fn single(target: Target) -> Self {
         Self { targets: vec![Arc::new(target)], combo: None, wants_summary: false }
     }
 

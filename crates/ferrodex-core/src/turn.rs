@@ -23,19 +23,25 @@ mod attempt;
 mod blame;
 mod compaction;
 mod conclude;
+mod cut_prompt;
 mod downstream;
+mod empty_reply;
 mod error;
 mod peer;
+mod plain_summary;
 mod prepare;
 mod record_builder;
 mod request;
 mod retry;
 mod selector;
 mod send;
+mod stop_sequences;
+mod summary_pieces;
 mod target_state;
 mod timeouts;
 mod token_count;
 mod transcript;
+mod unread_history;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -46,7 +52,7 @@ use jiff::Timestamp;
 
 use crate::access::LimitReached;
 use crate::config::ResolvedConfig;
-use crate::custody::ledger::LedgerView;
+use crate::custody::ledger::{LedgerEntry, LedgerView};
 use crate::health::HealthTable;
 use crate::log::record::Outcome;
 use crate::memory::MemoryLimit;
@@ -87,6 +93,8 @@ pub struct Turn {
     request: TurnRequest,
     /// What the ledger knows of the request's opaque values, with the marks that this turn has added.
     ledger: LedgerView,
+    /// The marks on ordinary items. They are stored only if their target accepts the request without those items.
+    unconfirmed_marks: Vec<LedgerEntry>,
     selector: PeerSelector,
     retries: RetryState,
     phase: Phase,
@@ -114,7 +122,16 @@ enum Phase {
 impl Turn {
     /// Starts a turn. This takes time in proportion to the request.
     pub fn new(admitted: AdmittedRequest, environment: TurnEnvironment, now: Timestamp) -> Self {
-        let AdmittedRequest { mut request, client, route, format, transcript, arrived_at, arrived_as_zstd } = admitted;
+        let AdmittedRequest {
+            mut request,
+            client,
+            route,
+            format,
+            transcript,
+            arrived_at,
+            arrived_as_zstd,
+            summarised_compaction,
+        } = admitted;
         let (continued, route) = match transcript.resume(&mut request) {
             Ok(continued) => (continued, route),
             Err(failure) => (Transcript::default(), Err(failure)),
@@ -122,7 +139,8 @@ impl Turn {
         let failure = route.as_ref().err().cloned();
         let route = route.ok();
         let upstream_history = continued.upstream_history();
-        let request = TurnRequest::new(request, client, route.as_ref(), continued, arrived_as_zstd);
+        let mut request = TurnRequest::new(request, client, route.as_ref(), continued, arrived_as_zstd);
+        request.summarised_compaction = summarised_compaction;
 
         let mut turn = Self {
             ledger: LedgerView::default(),
@@ -132,6 +150,7 @@ impl Turn {
             upstream_history,
             downstream: Downstream::new(&request, format, now),
             record: RecordBuilder::new(&request, format, arrived_at),
+            unconfirmed_marks: Vec::new(),
             queued: VecDeque::new(),
             request,
             environment,
@@ -276,7 +295,7 @@ impl Turn {
     /// for a compaction, whose answer is built from it.
     fn compress_if_worthwhile(&mut self) -> Option<Action> {
         let Phase::Reading(attempt) = &self.phase else { return None };
-        if !self.request.may_compress || !attempt.has_output() || attempt.is_summary() {
+        if !self.request.may_compress || !attempt.has_output() || self.request.parsed.asks_for_compaction() {
             return None;
         }
         if self.downstream.format() == ReplyFormat::Socket {

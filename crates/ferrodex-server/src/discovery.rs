@@ -5,6 +5,7 @@
 //! there is a newer one.
 
 mod cache;
+mod ollama;
 pub(crate) mod requests;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,9 +14,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use ferrodex_core::catalog::ollama::may_be_ollama;
 use ferrodex_core::catalog::{KnownModels, Models, listing, published};
 use ferrodex_core::config::{Provider, ResolvedConfig};
 use ferrodex_core::credential::Credential;
+use ferrodex_core::model_list::shapes::NativeModels;
 use ferrodex_core::routing::target::Target;
 use ferrodex_core::routing::{self, Caller, Route};
 use ferrodex_wire::failure::{Failure, FailureKind};
@@ -24,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::upstream::clients::HttpClients;
 pub(crate) use cache::{Cache, digest};
+use ollama::OllamaServer;
 
 /// How long into a source's first fetch a request for the model list waits for it. Codex gives up after 5 seconds.
 const FIRST_WAIT: Duration = Duration::from_millis(1500);
@@ -36,6 +40,8 @@ const PUBLISHED_TTL: Duration = Duration::from_hours(24);
 const PUBLISHED_RETRY: Duration = Duration::from_mins(10);
 /// The key of models.dev among the fetches. No provider can have this name.
 const PUBLISHED: &str = "(models.dev)";
+/// The name of the cache of the ChatGPT backend's list.
+pub(crate) const NATIVE_CACHE: &str = "native";
 
 pub struct Discovery {
     config: Arc<ArcSwap<ResolvedConfig>>,
@@ -190,7 +196,7 @@ impl Discovery {
                 tokio::spawn(Arc::clone(self).fetch_provider_list(fetch, target, urls));
             }
         }
-        if let Some((url, ids)) = published::url_and_provider_ids(&config) {
+        if let Some((url, ids)) = published::url_and_provider_ids(&config).filter(|_| config.proxy.is_ok()) {
             wanted.insert(PUBLISHED);
             if let Some(fetch) = Fetch::begin(&mut fetches, PUBLISHED, digest(ids.iter().copied().chain([url]))) {
                 tokio::spawn(Arc::clone(self).fetch_models_dev(fetch, url.to_owned(), ids));
@@ -201,6 +207,19 @@ impl Discovery {
             self.update(|known| known.listed.retain(|name, _| fetches.contains_key(name)));
         }
         fetches.values().cloned().collect()
+    }
+
+    /// Remembers the ids in the ChatGPT backend's list, so that they are routed to it.
+    pub(crate) fn set_native_ids(&self, models: &NativeModels) {
+        let ids: Arc<BTreeSet<String>> = Arc::new(models.ids().map(str::to_owned).collect());
+        self.update(|known| known.native_ids = Arc::clone(&ids));
+    }
+
+    /// Codex keeps its own copy of the backend's list, so after a restart it may use an id before it asks for the list.
+    pub(crate) async fn load_native_ids(&self) {
+        if let Some(cached) = self.cache(NATIVE_CACHE, "").read().await {
+            self.set_native_ids(&cached.answer);
+        }
     }
 
     pub(crate) fn cache(&self, name: &str, source: &str) -> Cache {
@@ -233,7 +252,22 @@ impl Discovery {
                 break;
             }
         }
-        let ttl = self.config.load().model_cache_ttl;
+        let config = self.config.load_full();
+        if let Ok(models) = &mut outcome
+            && config.provider(name).is_some_and(may_be_ollama)
+            && let Some(server) = OllamaServer::describe(&self.clients, &target, models).await
+        {
+            let earlier = self.known().listed.get(name).cloned();
+            let mut default_window = server.known_default_window(earlier.as_deref()).await;
+            if default_window.is_none() {
+                // Loading a model takes a while, and turns need not wait for it.
+                store_models(Some(Arc::new(server.with_details(models, None))));
+                fetch.has_data.cancel();
+                default_window = server.load_to_find_default_window().await;
+            }
+            *models = Arc::new(server.with_details(models, default_window));
+        }
+        let ttl = config.model_cache_ttl;
         if let Ok(models) = &outcome {
             store_models(Some(Arc::clone(models)));
             cache.write(models).await;

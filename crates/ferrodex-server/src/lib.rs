@@ -16,6 +16,7 @@
 mod admin;
 pub mod atomic;
 mod blocking;
+mod budgets;
 mod concurrency;
 pub mod config;
 mod discovery;

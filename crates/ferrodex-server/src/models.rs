@@ -18,7 +18,7 @@ use http::{HeaderMap, StatusCode, header};
 use serde_json::Value;
 use tokio::time::timeout;
 
-use crate::discovery::{Cache, digest, requests};
+use crate::discovery::{Cache, NATIVE_CACHE, digest, requests};
 use crate::error_response;
 use crate::listener::auth::AuthenticatedKey;
 use crate::state::{RequestConfig, State};
@@ -70,12 +70,13 @@ pub(crate) async fn one(
     let not_found =
         |why: &str| error_response::respond(error_response::new(StatusCode::NOT_FOUND, "model_not_found", why));
     state.discovery.wait_for_first_answers().await;
-    let route = match state.discovery.route(&config, &id, &Caller::of(&head.headers)) {
+    let key = AuthenticatedKey::of(&head.extensions);
+    let caller = Caller { has_named_key: key.name().is_some(), ..Caller::of(&head.headers) };
+    let route = match state.discovery.route(&config, &id, &caller) {
         Ok(route) => route,
         Err(failure) => return not_found(&failure.message),
     };
-    let Some(target) = route.targets().iter().find(|target| AuthenticatedKey::of(&head.extensions).may_use(target))
-    else {
+    let Some(target) = route.targets().iter().find(|target| key.may_use(target)) else {
         return not_found("this client key may not use the model");
     };
     let (provider, model) = match &route.combo {
@@ -107,7 +108,10 @@ fn is_anthropic(head: &Parts) -> bool {
 async fn entries(state: &State, config: &ResolvedConfig, head: &Parts) -> Vec<CatalogEntry> {
     let key = AuthenticatedKey::of(&head.extensions);
     let mut entries = model_list::entries(config, &*state.discovery.current().await);
-    entries.retain(|entry| entry.targets.iter().any(|(provider, model)| key.allows(provider, model)));
+    let is_offered = |provider: &str| key.name().is_none() || !config.is_unmentioned_preset(provider);
+    entries.retain(|entry| {
+        entry.targets.iter().any(|(provider, model)| is_offered(provider) && key.allows(provider, model))
+    });
     entries
 }
 
@@ -123,10 +127,12 @@ async fn fetch_native(state: &Arc<State>, config: &ResolvedConfig, head: &Parts)
     headers.remove(header::IF_NONE_MATCH);
     let url = target.base_url.join(&format!("/models?{}", head.uri.query().unwrap_or_default()));
     let request = state.clients.client(&target).get(url).headers(headers);
+    let discovery = Arc::clone(&state.discovery);
     // In a task, so that an answer that comes too late for this caller is still kept for the next.
     let fetching = tokio::spawn(async move {
         let body = requests::with_timeout(requests::get(request)).await?;
         let native = NativeModels::read(&body).ok_or_else(requests::not_a_list)?;
+        discovery.set_native_ids(&native);
         cache.write(&native).await;
         Ok(native)
     });
@@ -150,7 +156,7 @@ async fn cached_native(state: &State, headers: &HeaderMap) -> Option<NativeModel
 
 fn native_cache(state: &State, headers: &HeaderMap) -> Option<Cache> {
     let account = headers.get("chatgpt-account-id")?.to_str().ok()?;
-    Some(state.discovery.cache("native", &digest([account])))
+    Some(state.discovery.cache(NATIVE_CACHE, &digest([account])))
 }
 
 fn with_etag(request: &HeaderMap, body: &Value) -> Response {

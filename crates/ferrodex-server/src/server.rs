@@ -15,8 +15,8 @@ use crate::admin::dashboard;
 use crate::config::{file, reload};
 use crate::listener::connection::Connections;
 use crate::options::Options;
-use crate::routes;
 use crate::state::State;
+use crate::{budgets, routes};
 
 /// How long to wait after a failed accept, which mostly means that the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
@@ -92,7 +92,9 @@ impl Server {
     /// meanwhile, so that a balancer can ask `/readyz`.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
         let Self { listener, state, config_bytes } = self;
+        state.discovery.load_native_ids().await;
         state.discovery.refresh();
+        tokio::spawn(budgets::warn_of_unpriced_models(Arc::clone(&state)));
         tokio::select! {
             () = async { shutdown.await; drain(&state).await } => {}
             () = reload::follow(&state, config_bytes) => {}

@@ -32,6 +32,8 @@ pub struct Profile {
     /// The values of Anthropic's `thinking.type` that the model accepts, if the provider lists them.
     pub thinking_types: Option<Vec<String>>,
     pub context_window: Option<u64>,
+    /// The window that the config sets. A server that can choose the size of its window is asked for this one.
+    pub configured_window: Option<u64>,
     /// The most tokens that the model can write, if known.
     pub output_cap: Option<u64>,
     /// The output limit to send when the client sets none.
@@ -73,6 +75,11 @@ pub enum CacheRetention {
     #[default]
     Short,
     Long,
+}
+
+/// Whether a service tier may cost more than the standard one. A name that we do not know may.
+pub fn is_premium_tier(tier: &str) -> bool {
+    !matches!(tier, "" | "auto" | "default" | "standard" | "standard_only" | "on_demand" | "flex" | "batch")
 }
 
 /// The index of `effort` in [`EFFORTS`].

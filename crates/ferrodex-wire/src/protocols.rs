@@ -11,24 +11,27 @@ pub mod count;
 mod decoding;
 pub(crate) mod encoding;
 mod gemini;
+mod ollama;
 pub mod responses;
 pub mod splice;
 mod splicing;
+mod unread;
 
 use http::HeaderMap;
 use http::header::USER_AGENT;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::framer::Framer;
-use crate::json::{Json, Rope};
+use crate::framer::{Framer, LineFramer};
+use crate::json::{Json, Raw, Rope};
 use crate::model::conversation::{Conversation, Positions};
 use crate::model::event::Decoder;
 pub use crate::model::request::ClientProtocol;
 use crate::model::request::{Request, RequestError};
-use crate::profile::Profile;
+use crate::profile::{Profile, is_premium_tier};
 use crate::reply::ReplyWriter;
 use crate::sse;
+pub use unread::unread_fields;
 
 /// Which program sent a request. Each coding agent acts on errors in its own way, so replies are written to suit it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -69,6 +72,18 @@ impl ClientProtocol {
         }
     }
 
+    /// If `request` asks for a service tier that costs more than the standard one, returns the upstream protocol that
+    /// the field would reach.
+    pub fn premium_tier_protocol(self, request: &Request) -> Option<UpstreamProtocol> {
+        let (field, upstream) = match self {
+            Self::Responses => ("service_tier", UpstreamProtocol::Responses),
+            Self::Chat => ("service_tier", UpstreamProtocol::Chat),
+            Self::Anthropic => ("speed", UpstreamProtocol::Anthropic),
+        };
+        let is_premium = |tier: &Raw| tier.reopen().root().str().is_some_and(|tier| is_premium_tier(&tier));
+        request.fields_named(field).any(is_premium).then_some(upstream)
+    }
+
     /// Creates the writer for one reply to `request`.
     pub fn reply_writer(self, request: &Request, client: ClientKind, now: Timestamp) -> Box<dyn ReplyWriter> {
         match self {
@@ -87,6 +102,8 @@ pub enum UpstreamProtocol {
     Chat,
     Anthropic,
     Gemini,
+    /// Ollama's own `/api/chat`.
+    Ollama,
 }
 
 impl UpstreamProtocol {
@@ -94,16 +111,22 @@ impl UpstreamProtocol {
     ///
     /// A longer conversation yields a request with the same prefix, which prompt caches depend on.
     pub fn encode(self, conversation: &Conversation, profile: &Profile) -> EncodedRequest {
-        let mut encoded = match self {
+        match self {
             Self::Responses => responses::encode(conversation, profile),
             Self::Chat => chat::encode(conversation, profile),
             Self::Anthropic => anthropic::encode(conversation, profile),
             Self::Gemini => gemini::encode(conversation, profile),
-        };
-        if self != Self::Chat && !conversation.options.chat_fields.is_empty() {
-            encoded.losses.push("unsupported parameter left out");
+            Self::Ollama => ollama::encode(conversation, profile),
         }
-        encoded
+    }
+
+    /// Whether [`Self::encode`] passes on this extra field of a Chat client.
+    fn carries_chat_field(self, name: &str) -> bool {
+        match self {
+            Self::Chat => true,
+            Self::Ollama => ollama::CHAT_OPTIONS.contains(&name),
+            Self::Responses | Self::Anthropic | Self::Gemini => false,
+        }
     }
 
     /// Creates the framer that cuts one HTTP reply into payloads of at most `max_event_bytes` each.
@@ -112,6 +135,7 @@ impl UpstreamProtocol {
             Self::Responses | Self::Chat | Self::Anthropic | Self::Gemini => {
                 Box::new(sse::SseFramer::new(max_event_bytes))
             }
+            Self::Ollama => Box::new(LineFramer::new(max_event_bytes)),
         }
     }
 
@@ -122,6 +146,7 @@ impl UpstreamProtocol {
             Self::Chat => chat::decoder(profile),
             Self::Anthropic => anthropic::decoder(),
             Self::Gemini => gemini::decoder(),
+            Self::Ollama => ollama::decoder(),
         }
     }
 }

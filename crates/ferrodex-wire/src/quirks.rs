@@ -42,13 +42,15 @@ pub struct Quirks {
     pub reasoning_extra: bool,
     /// `eof-ok`: treats a clean end of the stream as the end of a text answer.
     pub eof_ok: bool,
+    /// `partial-usage`: the provider reports only some of the input tokens, so a low count is no sign of a cut prompt.
+    pub partial_usage: bool,
     /// `key-optional`: the provider works with no key.
     pub key_optional: bool,
     /// `public-models`: the provider lists its models to anyone. This only describes the provider.
     pub public_models: bool,
     /// `mixed-wire`: the protocol differs from one model to another.
     pub mixed_wire: bool,
-    /// `max-tools=N`: declares only the first N tools.
+    /// `max-tools=N`: declares at most N tools.
     pub max_tools: Option<usize>,
     /// `cached=P`: a field of Chat's `usage` with the cached token count, besides the known ones.
     pub cached: Option<String>,
@@ -122,6 +124,7 @@ impl Quirks {
             "reasoning-split" => &mut self.reasoning_split,
             "reasoning-extra" => &mut self.reasoning_extra,
             "eof-ok" => &mut self.eof_ok,
+            "partial-usage" => &mut self.partial_usage,
             "key-optional" => &mut self.key_optional,
             "public-models" => &mut self.public_models,
             "mixed-wire" => &mut self.mixed_wire,

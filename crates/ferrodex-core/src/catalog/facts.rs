@@ -1,7 +1,7 @@
 //! Combines what is known about each model. The config takes precedence over the provider's own list, which takes
 //! precedence over models.dev.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
@@ -59,7 +59,7 @@ impl ModelFacts {
     }
 
     /// Returns the facts that the config gives for one model. A setting for the model overrides one for its provider.
-    fn from_config(config: &ResolvedConfig, provider: &Provider, model: &str) -> Self {
+    pub(crate) fn from_config(config: &ResolvedConfig, provider: &Provider, model: &str) -> Self {
         let settings = &provider.settings;
         let custom_models = &config.settings.custom_models;
         let custom = custom_models.iter().find(|custom| custom.provider == provider.name && custom.model_id == model);
@@ -122,6 +122,8 @@ pub struct KnownModels {
     /// The provider and the model of each target that a client has asked for, oldest first. A preset that is not in
     /// the config is asked for its list only once the user has shown in this way that they use it.
     pub requested: VecDeque<(String, String)>,
+    /// The ids in the ChatGPT backend's latest list. They are native whatever their form.
+    pub native_ids: Arc<BTreeSet<String>>,
 }
 
 /// The most requested models that are remembered. Past it, the oldest is forgotten.
@@ -161,8 +163,9 @@ impl KnownModels {
         let mut facts = ModelFacts::from_config(config, provider, model);
         let configured_protocol = facts.protocol;
         facts = facts.or(listed).or(published);
-        // A discovered protocol counts only for a provider that is known to serve several.
-        if !provider.quirks.mixed_wire {
+        // A discovered protocol counts only for a provider that is known to serve several, or that discovery has found
+        // to be an Ollama server.
+        if !provider.quirks.mixed_wire && facts.protocol != Some(UpstreamProtocol::Ollama) {
             facts.protocol = configured_protocol;
         }
         if facts.reasons == Some(false) {

@@ -36,6 +36,7 @@ fn standard_url(provider: &Provider) -> String {
     let (path, page_size) = match provider.protocol {
         UpstreamProtocol::Responses | UpstreamProtocol::Chat => ("/models", None),
         UpstreamProtocol::Anthropic => ("/v1/models", Some("limit=1000")),
+        UpstreamProtocol::Ollama => ("/v1/models", None),
         UpstreamProtocol::Gemini => ("/v1beta/models", Some("pageSize=1000")),
     };
     let query = provider.address.query.as_deref().into_iter().chain(page_size).collect::<Vec<_>>().join("&");

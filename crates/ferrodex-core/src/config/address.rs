@@ -66,43 +66,60 @@ impl Address {
     pub fn base_for(&self, protocol: UpstreamProtocol) -> &str {
         let versions: &[&str] = match protocol {
             UpstreamProtocol::Responses | UpstreamProtocol::Chat => &[],
-            UpstreamProtocol::Anthropic => &["/v1"],
+            UpstreamProtocol::Anthropic | UpstreamProtocol::Ollama => &["/v1"],
             UpstreamProtocol::Gemini => &["/v1beta", "/v1"],
         };
         versions.iter().find_map(|version| self.base.strip_suffix(version)).unwrap_or(&self.base)
     }
 
-    fn is_under(&self, domain: &str) -> bool {
-        let Host::Domain(name) = &self.host else { return false };
-        name.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
-    }
-
     pub fn is_openai(&self) -> bool {
-        self.is_under("api.openai.com")
+        is_under(&self.host, "api.openai.com")
     }
 
     pub fn is_azure(&self) -> bool {
-        self.is_under("openai.azure.com")
+        is_under(&self.host, "openai.azure.com")
     }
 
     pub fn is_loopback(&self) -> bool {
-        match &self.host {
-            Host::Domain(name) => name == "localhost",
-            Host::Ipv4(ip) => ip.is_loopback(),
-            Host::Ipv6(ip) => ip.is_loopback(),
-        }
+        is_loopback(&self.host)
     }
 
     /// Whether it is on this machine or a private network.
     pub fn is_local(&self) -> bool {
-        self.is_loopback()
-            || match &self.host {
-                Host::Domain(name) => {
-                    !name.contains('.')
-                        || ["local", "lan", "internal", "localhost"].iter().any(|domain| self.is_under(domain))
-                }
-                Host::Ipv4(ip) => ip.is_private() || ip.is_link_local() || ip.is_unspecified(),
-                Host::Ipv6(ip) => ip.is_unique_local() || ip.is_unicast_link_local(),
-            }
+        is_private(&self.host)
     }
+
+    /// Whether requests to it would cross a public network unencrypted.
+    pub(super) fn is_public_http(&self) -> bool {
+        self.base.starts_with("http://") && !self.is_local()
+    }
+}
+
+fn is_under(host: &Host, domain: &str) -> bool {
+    let Host::Domain(name) = host else { return false };
+    name.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+}
+
+fn is_loopback(host: &Host) -> bool {
+    match host {
+        Host::Domain(name) => name == "localhost",
+        Host::Ipv4(ip) => ip.is_loopback(),
+        Host::Ipv6(ip) => ip.is_loopback(),
+    }
+}
+
+/// Whether `host` is this machine or on a private network.
+pub(super) fn is_private(host: &Host) -> bool {
+    /// `svc` is for Kubernetes services, and `ts.net` for Tailscale.
+    const PRIVATE_DOMAINS: [&str; 7] = ["local", "lan", "internal", "localhost", "home.arpa", "svc", "ts.net"];
+    let is_on_private_network = match host {
+        Host::Domain(name) => !name.contains('.') || PRIVATE_DOMAINS.iter().any(|domain| is_under(host, domain)),
+        Host::Ipv4(ip) => {
+            // 100.64.0.0/10, which VPNs use, is not routed on the internet either.
+            let is_shared_range = matches!(ip.octets(), [100, 64..=127, ..]);
+            ip.is_private() || ip.is_link_local() || ip.is_unspecified() || is_shared_range
+        }
+        Host::Ipv6(ip) => ip.is_unique_local() || ip.is_unicast_link_local(),
+    };
+    is_on_private_network || is_loopback(host)
 }

@@ -15,8 +15,7 @@ use super::{ConfigError, Env, ResolvedConfig, Source};
 pub use entries::{ComboChange, ModelChange, ProviderChange};
 pub use opencodex::Omission;
 
-/// Under `v1` a native parent's task is plain text, which a routed sub-agent can read.
-const NEW_FILE: &[u8] = b"{\n  \"multiAgentMode\": \"v1\"\n}\n";
+const NEW_FILE: &[u8] = b"{\n}\n";
 
 pub struct Draft {
     source: Source,

@@ -27,7 +27,7 @@ pub struct ConfigFile {
     pub database_url: Option<Secret>,
     /// By name. A model is called `name/model`.
     pub providers: BTreeMap<String, ProviderFile>,
-    /// Gets the model ids that name no provider. Default: `openai`.
+    /// Gets the model ids that no provider is known to have. Without it, such an id is refused.
     pub default_provider: Option<String>,
     /// By id. A combo is called `combo/id`.
     pub combos: BTreeMap<String, Combo>,
@@ -75,7 +75,7 @@ pub struct ConfigFile {
     pub log_max_rows: Option<NonZeroU64>,
     /// Asks native parents to give their sub-agents tasks in plain text.
     pub plaintext_v2_agent_messages: bool,
-    /// The sub-agent version of every model.
+    /// The sub-agent version of every model. Default: `v1` while a routed model is on offer.
     pub multi_agent_mode: Option<MultiAgentMode>,
     /// Listed first, so that Codex offers them for sub-agents.
     pub subagent_models: Vec<String>,
@@ -107,8 +107,12 @@ pub struct ConfigFile {
     pub subagent_model_fallback: Vec<String>,
     /// The same, by the sub-agent's model.
     pub subagent_model_fallback_by_model: BTreeMap<String, Vec<String>>,
-    /// Sends once more when a reply has neither text nor a tool call.
-    pub empty_completion_retry: bool,
+    /// A reply with neither text nor a tool call is asked for once more, and then fails, unless it follows a tool's
+    /// result. False passes every such reply on, and true also asks again after a tool's result.
+    pub empty_completion_retry: Option<bool>,
+    /// At each compaction by OpenAI, also asks for a plain summary, which other providers' models can read. Default:
+    /// true if the config has such a provider.
+    pub keep_plain_summaries: Option<bool>,
     /// The model to use in place of each of these.
     pub blocked_model_redirects: BTreeMap<String, String>,
     pub shadow_call_intercept: Option<ShadowCallIntercept>,
@@ -149,6 +153,8 @@ pub struct ProviderFile {
     /// `openai-chat`, `openai-responses`, `anthropic`, `google` or `azure-openai`.
     pub adapter: Option<String>,
     pub base_url: Option<String>,
+    /// Allows an `http://` address beyond this machine and private networks, where others can read the requests.
+    pub allow_http: bool,
     /// `key` (the default), `local` for no key, or `forward` for the ChatGPT login.
     pub auth_mode: Option<String>,
     pub api_key: Option<Secret>,
@@ -162,6 +168,8 @@ pub struct ProviderFile {
     /// This provider's own outbound proxy.
     pub proxy: Option<Secret>,
     pub disabled: bool,
+    /// False means the same as `"disabled": true`.
+    pub enabled: Option<bool>,
     /// Whether the provider serves Responses over a WebSocket.
     pub websockets: Option<bool>,
     /// Replaces `/responses`.
@@ -467,4 +475,10 @@ pub enum ToolMode {
     #[default]
     Shell,
     CodeModeOnly,
+}
+
+impl ProviderFile {
+    pub(super) fn is_turned_off(&self) -> bool {
+        self.disabled || self.enabled == Some(false)
+    }
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
-use url::Url;
+use url::{Host, Url};
 
 use super::file::{ClientKeyFile, Hosts};
-use super::{ConfigError, Env, Secret};
+use super::{ConfigError, Env, Secret, address};
 use crate::access::KeyPolicy;
 use crate::digest::Digest;
 
@@ -28,16 +28,19 @@ pub struct ClientKey {
     /// Keys are compared by their hashes, so that the time taken tells nothing of a secret.
     pub hash: Digest,
     pub policy: Arc<KeyPolicy>,
+    /// Set if the key admits nobody. It is kept, so that its holder is refused and not taken for a caller with no key.
+    pub refusal: Option<String>,
 }
 
 impl ClientKey {
     fn new(secret: SecretString, policy: KeyPolicy) -> Self {
-        Self { hash: Digest::of(secret.expose_secret().as_bytes()), secret, policy: Arc::new(policy) }
+        Self { hash: Digest::of(secret.expose_secret().as_bytes()), secret, policy: Arc::new(policy), refusal: None }
     }
 }
 
 pub(super) fn client_keys(
     written: &[ClientKeyFile],
+    unknown_keys: &[String],
     env: Env<'_>,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<ClientKey>, ConfigError> {
@@ -53,10 +56,17 @@ pub(super) fn client_keys(
                 // The name comes from the hash. A position in the list could pass to another key, with its threads.
                 let unnamed = || format!("key-{:.8}", Digest::of(secret.expose_secret().as_bytes()).to_string());
                 let name = name.unwrap_or_else(unnamed);
-                keys.push(ClientKey::new(
-                    secret,
-                    KeyPolicy { name, allowed_providers, allowed_models, ..KeyPolicy::default() },
-                ));
+                // The unknown key may be a misspelt scope, and without its scope the key could use everything.
+                let unknown = unknown_keys.iter().find(|path| path.starts_with(&format!("apiKeys.{index}.")));
+                let refusal = unknown.map(|path| {
+                    format!(
+                        "the client key `{name}` admits nobody, because `{path}` is not a config key; the gateway's \
+                         operator must write `allowedModels` or `allowedProviders`, or remove it"
+                    )
+                });
+                warnings.extend(refusal.clone());
+                let policy = KeyPolicy { name, allowed_providers, allowed_models, ..KeyPolicy::default() };
+                keys.push(ClientKey { refusal, ..ClientKey::new(secret, policy) });
             }
             Err(why) => {
                 let name = name.unwrap_or_else(|| format!("apiKeys.{index}"));
@@ -98,7 +108,23 @@ pub(super) fn database_url(written: Option<&Secret>, env: Env<'_>) -> Result<Opt
                    percent-encoded; leave it out to use SQLite";
         return Err(ConfigError::at(&[source], fix));
     }
-    Ok(Some(url))
+    Ok(Some(with_verified_tls(url)))
+}
+
+/// The driver's default checks no certificate, and falls back to no encryption. So beyond private networks, a URL that
+/// names no `sslmode` gets the strictest.
+fn with_verified_tls(written: SecretString) -> SecretString {
+    let Ok(mut url) = Url::parse(written.expose_secret()) else { return written };
+    let parameter =
+        |names: &[&str]| url.query_pairs().find(|(name, _)| names.contains(&&**name)).map(|(_, value)| value);
+    let host = parameter(&["hostaddr"]).or(parameter(&["host"])).or(url.host_str().map(Into::into)).unwrap_or_default();
+    // What is not a host name or an address is the path of a Unix socket.
+    let host = Host::parse(&host).or_else(|_| Host::parse(&format!("[{host}]")));
+    if parameter(&["sslmode", "ssl-mode"]).is_some() || !host.is_ok_and(|host| !address::is_private(&host)) {
+        return written;
+    }
+    url.query_pairs_mut().append_pair("sslmode", "verify-full");
+    String::from(url).into()
 }
 
 fn non_empty_variable(env: Env<'_>, name: &str) -> Option<String> {

@@ -11,11 +11,11 @@ use ferrodex_wire::json::{Raw, Text};
 use ferrodex_wire::model::request::{Content, Item, ItemKind, ItemPosition, Part, Request, Role};
 use ferrodex_wire::profile::Dialect;
 
-use super::ledger::{LedgerView, Slot};
+use super::ledger::{DocumentKind, LedgerView, Slot};
 use super::ledger_keys::LedgerKeys;
 use super::rule::{self, Destination, Disposition, Trust};
 use super::slots::{self, ArgumentSlots};
-use super::{envelope, refused_items, stored_reasoning};
+use super::{envelope, refused_items, sealed, stored_reasoning};
 use crate::digest::Digest;
 use crate::notes;
 use crate::notes::losses::{self, Losses};
@@ -28,6 +28,8 @@ pub(crate) struct FilteredHistory {
     pub(crate) sent_values: Vec<SentValue>,
     /// The compaction items that were withheld. If this turn writes a new summary, its envelope carries them along.
     pub(crate) withheld_compactions: Vec<Item>,
+    /// The hash of the latest compaction that the model gets in no form, not even as a summary.
+    pub(crate) unread_compaction: Option<Digest>,
     /// Some of the task that the agent has to act on in this turn was withheld.
     pub(crate) lacks_task: bool,
     pub(crate) losses: Losses,
@@ -200,7 +202,17 @@ impl HistoryFilter<'_> {
             }
             Disposition::SendAsText | Disposition::Withhold => {
                 self.filtered.withheld_compactions.push(item.clone());
-                self.add_missing_context_note(item.position);
+                let sealed_summary = self.ledger.document(&key, DocumentKind::Summary);
+                match sealed_summary.and_then(|sealed| sealed::open(sealed, &blob.decoded_bytes())) {
+                    Some(summary) => {
+                        self.filtered.losses.add("compaction sent as its plain summary");
+                        self.filtered.items.push(notes::summary(&summary.into(), item.position));
+                    }
+                    None => {
+                        self.filtered.unread_compaction = Some(key);
+                        self.add_missing_context_note(item.position);
+                    }
+                }
             }
         }
     }

@@ -24,14 +24,27 @@ pub enum Fact {
     Written,
     /// An issuer rejected a request, and the value was the cause or a suspect.
     Refused(Mark),
+    /// Data that is kept under this key. A key has at most one document of each kind.
+    Document(DocumentKind, Arc<str>),
+}
+
+/// What a [`Fact::Document`] holds. None of them has readable conversation text. The serialised names are stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DocumentKind {
+    /// The plain summary of an encrypted compaction, encrypted under a key that is derived from that compaction.
+    Summary,
+    /// The hash of a compaction, of which the user has been told that this thread's model cannot read it.
+    Notice,
 }
 
 impl Fact {
     /// Whether recording `self` replaces `older`, a fact under the same key. A mark replaces an earlier one with the
-    /// same issuer and scope. Any other fact replaces only an equal one.
+    /// same issuer and scope, and a document one of the same kind. Any other fact replaces only an equal one.
     pub fn replaces(&self, older: &Self) -> bool {
         match (self, older) {
             (Self::Refused(new), Self::Refused(old)) => new.issuer == old.issuer && new.scope == old.scope,
+            (Self::Document(new, _), Self::Document(old, _)) => new == old,
             _ => self == older,
         }
     }
@@ -134,6 +147,13 @@ impl LedgerView {
         self.facts.get(key).map_or(&[], |facts| facts)
     }
 
+    pub(crate) fn document(&self, key: &Digest, kind: DocumentKind) -> Option<&str> {
+        self.facts(key).iter().find_map(|fact| match fact {
+            Fact::Document(found, body) if *found == kind => Some(&**body),
+            _ => None,
+        })
+    }
+
     /// Updates this view as the store updates the ledger, so that a turn sees its own writes with no second query.
     pub fn apply(&mut self, write: &LedgerWrite) {
         for LedgerEntry { key, fact, .. } in &write.facts {
@@ -171,4 +191,10 @@ pub struct LedgerEntry {
     pub key: Digest,
     pub slot: Slot,
     pub fact: Fact,
+}
+
+impl LedgerEntry {
+    pub(crate) fn document(key: Digest, kind: DocumentKind, body: String) -> Self {
+        Self { key, slot: Slot::Item, fact: Fact::Document(kind, body.into()) }
+    }
 }

@@ -23,7 +23,7 @@ use super::refused_items;
 use super::rule::{Destination, Trust};
 use crate::digest::Digest;
 
-/// How long the first mark on a proven value or a compaction lasts. Each renewal lasts twice as long as the last.
+/// How long the first mark on a proven value, a compaction or an item lasts. Each renewal lasts twice as long as the last.
 const FIRST_MARK_DURATION: SignedDuration = SignedDuration::from_mins(10);
 /// The duration stops doubling after this many renewals, so that it cannot overflow.
 const MAX_DOUBLINGS: u32 = 20;
@@ -99,18 +99,19 @@ impl RejectedSend<'_> {
             Certainty::Identified => MarkScope::Everywhere,
             Certainty::Guessed => MarkScope::Thread(self.destination.thread.to_owned()),
         };
-        let renewals = self.renewals_of_next_mark(value);
+        let renewals = self.renewals_of_next_mark(&value.key, |_| true);
         let expires_at = self.mark_expiry(value, renewals);
         let mark = Mark { issuer: self.destination.issuer, scope, expires_at, renewals };
         LedgerEntry { key: value.key, slot: value.slot, fact: Fact::Refused(mark) }
     }
 
-    /// Returns 0 if this issuer has never refused `value`, and otherwise one more than its highest count so far.
-    fn renewals_of_next_mark(&self, value: &SentValue) -> u32 {
+    /// Returns 0 if this issuer has no such mark under `key`, and otherwise one more than its highest count so far.
+    fn renewals_of_next_mark(&self, key: &Digest, is_same: impl Fn(&Mark) -> bool) -> u32 {
         let mut renewals = 0;
-        for fact in self.ledger.facts(&value.key) {
+        for fact in self.ledger.facts(key) {
             if let Fact::Refused(earlier) = fact
                 && earlier.issuer == self.destination.issuer
+                && is_same(earlier)
             {
                 renewals = renewals.max(earlier.renewals.saturating_add(1));
             }
@@ -124,18 +125,21 @@ impl RejectedSend<'_> {
     /// known to be valid, or a compaction, which holds all the earlier context of its thread.
     fn mark_expiry(&self, value: &SentValue, renewals: u32) -> Option<Timestamp> {
         let is_worth_retrying = value.trust == Trust::Proven || value.slot == Slot::Compaction;
-        if !is_worth_retrying {
-            return None;
-        }
+        if is_worth_retrying { self.expiry(renewals) } else { None }
+    }
+
+    fn expiry(&self, renewals: u32) -> Option<Timestamp> {
         let duration = FIRST_MARK_DURATION * (1 << renewals.min(MAX_DOUBLINGS));
         self.destination.now.checked_add(duration).ok()
     }
 
-    /// Marks an ordinary item or part by the hash of its content. The mark is permanent for this thread and model.
+    /// Marks an ordinary item or part by the hash of its content, for this thread and model.
     fn mark_content(&self, content: Digest) -> LedgerEntry {
         let Destination { issuer, thread, profile, .. } = *self.destination;
-        let mark = Mark { issuer, scope: MarkScope::Content(content), expires_at: None, renewals: 0 };
         let key = refused_items::marks_key(thread, &profile.model);
+        let scope = MarkScope::Content(content);
+        let renewals = self.renewals_of_next_mark(&key, |earlier| earlier.scope == scope);
+        let mark = Mark { issuer, scope, expires_at: self.expiry(renewals), renewals };
         LedgerEntry { key, slot: Slot::Item, fact: Fact::Refused(mark) }
     }
 }

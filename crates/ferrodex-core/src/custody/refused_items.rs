@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 
 use ferrodex_wire::json::{Raw, Text};
-use ferrodex_wire::model::request::{Content, Item, ItemKind, Part, Request};
+use ferrodex_wire::model::request::{Content, Item, ItemKind, Part, Request, Role};
 
 use super::filter::FilteredHistory;
 use super::ledger::{LedgerView, MarkScope};
@@ -18,7 +18,7 @@ use crate::notes;
 use crate::notes::losses::Losses;
 
 /// Returns the ledger key of the marks on ordinary items and parts for one thread and model.
-pub(super) fn marks_key(thread: &str, model: &str) -> Digest {
+pub(crate) fn marks_key(thread: &str, model: &str) -> Digest {
     Digest::derive("items", [thread.as_bytes(), model.as_bytes()])
 }
 
@@ -55,9 +55,10 @@ pub(super) fn replace_with_notes(
         }
     }
 
+    let question_start = question_start(&request.items);
     let items = std::mem::take(&mut filtered.items);
     for mut item in items {
-        replace_refused_parts(&mut item, &refused, &mut filtered.losses);
+        replace_refused_parts(&mut item, &refused, question_start, &mut filtered.losses);
         if refused_groups.contains(&group_of(item.position)) {
             filtered.losses.add("refused item sent as a note");
             filtered.items.extend(notes::replacement_for(&item));
@@ -68,15 +69,31 @@ pub(super) fn replace_with_notes(
     filtered.sent_values.retain(|sent| !refused_groups.contains(&group_of(sent.position.item)));
 }
 
-fn replace_refused_parts(item: &mut Item, refused: &HashSet<Digest>, losses: &mut Losses) {
-    let is_refused = |part: &Part| refused.contains(&part_hash(part));
+/// The position from which the user's messages are their newest: the last one, and those directly before it.
+pub(crate) fn question_start(items: &[Item]) -> usize {
+    let is_users = |item: &Item| matches!(item.kind, ItemKind::Message { role: Role::User, .. });
+    let Some(last) = items.iter().rposition(is_users) else { return items.len() };
+    items[..last].iter().rposition(|item| item.kind.is_model_output()).map_or(0, |output| output + 1)
+}
+
+/// Whether `part` is text of the user's newest message. That is never replaced, because the model would then answer a
+/// question that it has not seen.
+pub(super) fn is_question(item: &Item, part: &Part, question_start: usize) -> bool {
+    item.position >= question_start
+        && matches!(item.kind, ItemKind::Message { role: Role::User, .. })
+        && matches!(part.content, Content::Text(_))
+}
+
+fn replace_refused_parts(item: &mut Item, refused: &HashSet<Digest>, question_start: usize, losses: &mut Losses) {
+    let is_refused = |part: &Part| !is_question(item, part, question_start) && refused.contains(&part_hash(part));
+    let are_refused: Vec<bool> = item.kind.parts().iter().map(is_refused).collect();
     // An item that is edited cannot be sent byte for byte, so it is checked first.
-    if !item.kind.parts().iter().any(is_refused) {
+    if !are_refused.contains(&true) {
         return;
     }
     let Some(parts) = item.edit().parts_mut() else { return };
-    for part in parts {
-        if is_refused(part) {
+    for (part, is_refused) in parts.iter_mut().zip(are_refused) {
+        if is_refused {
             losses.add("refused part sent as a note");
             *part = Part::text(notes::PART_REFUSED, part.position);
         }

@@ -156,7 +156,7 @@ impl HistoryRepairer {
                     let mark = Mark { issuer: ANY_OPENAI_ISSUER, scope: MarkScope::Everywhere, ..mark.clone() };
                     permanent.push(Fact::Refused(mark));
                 }
-                Fact::Issued(_) | Fact::Written => permanent.push(fact.clone()),
+                Fact::Issued(_) | Fact::Written | Fact::Document(..) => permanent.push(fact.clone()),
                 Fact::Refused(_) | Fact::Accepted(_) => {}
             }
         }

@@ -29,7 +29,7 @@ impl Destination<'_> {
         let Self { issuer, now, .. } = *self;
         facts.iter().filter_map(move |fact| match fact {
             Fact::Refused(mark) if mark.issuer == issuer && !mark.has_expired(now) => Some(&mark.scope),
-            Fact::Refused(_) | Fact::Issued(_) | Fact::Accepted(_) | Fact::Written => None,
+            Fact::Refused(_) | Fact::Issued(_) | Fact::Accepted(_) | Fact::Written | Fact::Document(..) => None,
         })
     }
 
@@ -133,7 +133,7 @@ pub(crate) fn decide(slot: Slot, value: &Text, facts: &[Fact], destination: &Des
 fn issuers(facts: &[Fact]) -> impl Iterator<Item = &Issuer> {
     facts.iter().filter_map(|fact| match fact {
         Fact::Issued(issuer) => Some(issuer),
-        Fact::Accepted(_) | Fact::Written | Fact::Refused(_) => None,
+        Fact::Accepted(_) | Fact::Written | Fact::Refused(_) | Fact::Document(..) => None,
     })
 }
 

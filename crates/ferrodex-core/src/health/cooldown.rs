@@ -17,7 +17,7 @@ pub struct Cooldown {
     /// The selector then skips the peer, unless it is the request's only one. Any other cooldown is only our estimate,
     /// and is cut short when no other peer is left.
     #[serde(rename = "firm")]
-    pub is_required: bool,
+    pub must_wait_out: bool,
     pub cause: LoggedError,
 }
 
@@ -31,6 +31,6 @@ impl Cooldown {
     /// It replaces one for the same model, except that an estimate never replaces a required cooldown. So a later 500
     /// cannot shorten a rate limit.
     pub(super) fn replaces(&self, older: &Self) -> bool {
-        self.model == older.model && (self.is_required || !older.is_required)
+        self.model == older.model && (self.must_wait_out || !older.must_wait_out)
     }
 }

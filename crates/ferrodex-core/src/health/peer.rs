@@ -64,7 +64,7 @@ impl CredentialHealth {
     /// The cooldown that applies to `model` now. Of several, a required one wins, and then the one that ends last.
     pub(crate) fn cooldown(&self, model: &str, now: Timestamp) -> Option<&Cooldown> {
         let active = self.report.cooldowns.iter().filter(|cooldown| cooldown.until > now && cooldown.applies_to(model));
-        active.max_by_key(|cooldown| (cooldown.is_required, cooldown.until))
+        active.max_by_key(|cooldown| (cooldown.must_wait_out, cooldown.until))
     }
 
     pub(crate) fn rate_limit(&self, now: Timestamp) -> Option<RateLimitStatus> {

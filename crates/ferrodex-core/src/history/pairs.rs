@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use ferrodex_wire::model::request::{Item, ItemKind};
+use ferrodex_wire::model::request::{Call, Item, ItemKind, Output, ToolKind, ToolName};
+
+use crate::notes;
 
 /// Returns, for each item, the index of the call that it answers: the latest earlier call with the same call id.
 ///
@@ -20,4 +22,12 @@ pub(crate) fn calls_of_outputs(items: &[Item]) -> Vec<Option<usize>> {
         }
     }
     call_indices
+}
+
+/// Returns a call for `output` to answer, in place of one that the history lacks.
+pub(super) fn stand_in_call(output: &Output) -> Call {
+    let kind = if output.kind == ToolKind::Hosted { ToolKind::Function } else { output.kind };
+    let tool = ToolName { namespace: None, name: notes::UNKNOWN_TOOL.into() };
+    let input = if kind == ToolKind::Freeform { "" } else { "{}" };
+    Call { call_id: output.call_id.clone(), kind, tool, input: input.into(), marked_plain: false }
 }

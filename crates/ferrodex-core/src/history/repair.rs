@@ -4,7 +4,7 @@ use ferrodex_wire::model::request::{Call, Item, ItemKind, Output, Part, ToolKind
 use ferrodex_wire::profile::Profile;
 
 use super::media;
-use super::pairs::calls_of_outputs;
+use super::pairs::{calls_of_outputs, stand_in_call};
 use crate::notes;
 use crate::notes::losses::{self, Losses};
 
@@ -29,7 +29,7 @@ pub(crate) fn repaired(items: Vec<Item>, profile: &Profile, losses: &mut Losses)
             }
             ItemKind::Output(_) if call_indices[index].is_none() => {
                 losses.add(losses::OUTPUT_WITHOUT_CALL);
-                repaired.extend(notes::replacement_for(&item));
+                repaired.extend(with_stand_in_call(item));
             }
             // An item with no type is valid only as a reference to a stored item, for which it needs an id.
             ItemKind::Other { kind, .. } if kind.is_empty() && item.id.is_none() => {
@@ -42,6 +42,16 @@ pub(crate) fn repaired(items: Vec<Item>, profile: &Profile, losses: &mut Losses)
         }
     }
     repaired
+}
+
+/// Puts a call before an output that has none, so that it stays a tool's result and does not gain the user's authority.
+fn with_stand_in_call(mut item: Item) -> Vec<Item> {
+    let position = item.position;
+    let ItemKind::Output(output) = item.edit() else { return vec![item] };
+    // The output's own id may be empty, or be that of another output with no call.
+    output.call_id = format!("call_earlier_{position}").into();
+    let call = Item::made(ItemKind::Call(stand_in_call(output)), position);
+    vec![call, item]
 }
 
 fn replace_unusable_media(item: &mut Item, profile: &Profile, losses: &mut Losses) {

@@ -17,6 +17,7 @@ use ferrodex_wire::model::signature::ReasoningSignature;
 use ferrodex_wire::profile::Profile;
 
 use super::media::{self, PartReplacement};
+use super::pairs;
 use crate::notes;
 use crate::notes::losses::{self, Losses};
 use crate::tools::{ToolMap, arguments};
@@ -42,10 +43,11 @@ pub(crate) fn conversation(
         ToolChoice::None => ToolChoice::None,
         ToolChoice::Required => ToolChoice::Required,
     };
+    let declared = tools.declare(request, profile, losses);
     let conversation = Conversation {
         system: request.instructions.iter().filter(|text| !text.is_blank()).cloned().collect(),
         entries: Vec::with_capacity(items.len() / 2),
-        functions: tools.functions(),
+        functions: declared.functions,
         choice,
         options: request.options.clone(),
         ..Conversation::default()
@@ -61,7 +63,11 @@ pub(crate) fn conversation(
     for item in items {
         translator.add_item(item);
     }
-    translator.finish(items.last().map(Item::item_position).unwrap_or_default())
+    let mut conversation = translator.finish(items.last().map(Item::item_position).unwrap_or_default());
+    if !declared.missing.is_empty() {
+        conversation.system.push(notes::missing_tools(&declared.missing));
+    }
+    conversation
 }
 
 /// The state of one translation.
@@ -123,6 +129,8 @@ impl HistoryTranslator<'_> {
                 let contents = self.translate_parts(item, parts);
                 self.add_user_message(contents);
             }
+            // The model did not write it, and some providers refuse text before the thinking that follows it.
+            ItemKind::Message { role: Role::Assistant, parts } if notes::is_notice(parts) => {}
             ItemKind::Message { role: Role::Assistant, parts } => self.add_assistant_message(item, parts),
             ItemKind::Reasoning(reasoning) => match &reasoning.signature {
                 Some(signature) => {
@@ -151,7 +159,8 @@ impl HistoryTranslator<'_> {
     fn translate_part(&mut self, part: &Part) -> Option<UserContent> {
         let replacement = match &part.content {
             Content::Text(text) if text.is_blank() => return None,
-            Content::Text(text) => return Some(UserContent::Text(text.clone())),
+            Content::Text(text) if part.position == notes::OWN_PART => return Some(UserContent::Text(text.clone())),
+            Content::Text(text) => return Some(UserContent::Text(notes::escape_tags(text))),
             Content::Media(attachment) => match media::replacement_for(part, self.profile) {
                 Some(replacement) => replacement,
                 None => return Some(UserContent::Media(attachment.clone())),
@@ -201,7 +210,7 @@ impl HistoryTranslator<'_> {
             match value {
                 UserContent::Text(text) if is_at_start => self.conversation.system.push(text),
                 UserContent::Text(text) => {
-                    let tagged = Text::join([&"<system_message>".into(), &text, &"</system_message>".into()], "\n");
+                    let tagged = notes::as_system_message(&text);
                     user_contents.push(Positioned { value: UserContent::Text(tagged), position });
                 }
                 UserContent::Media(_) => user_contents.push(Positioned { value, position }),
@@ -251,12 +260,14 @@ impl HistoryTranslator<'_> {
         id
     }
 
-    /// Fills in the result of a call of the pending response. An output that answers none of them becomes a note.
+    /// Fills in the result of a call of the pending response. An output that answers none of them gets a call of
+    /// its own, so that it stays a tool's result and does not gain the user's authority.
     fn add_output(&mut self, item: &Item, output: &Output) {
-        let Some(index) = self.pending.find_unanswered_call(&output.call_id) else {
-            self.add_as_note(item, losses::OUTPUT_WITHOUT_CALL);
-            return;
-        };
+        let index = self.pending.find_unanswered_call(&output.call_id).unwrap_or_else(|| {
+            self.losses.add(losses::OUTPUT_WITHOUT_CALL);
+            self.add_call(&pairs::stand_in_call(output), item.item_position());
+            self.pending.results.len() - 1
+        });
         let mut content = Vec::with_capacity(output.parts.len());
         for part in &output.parts {
             content.extend(self.translate_part(part));

@@ -121,8 +121,12 @@ pub enum SendReason {
     TransportFallback,
     /// The upstream had forgotten the response to continue, so the full history was sent.
     ContinuationLost,
-    /// The history to compact did not fit the model's context window, so it was shortened.
+    /// The history to compact did not fit the model's context window, so it was split into smaller pieces.
     CompactionShrunk,
+    /// The previous send summarised one piece of a history, and this one has the next.
+    CompactionPiece,
+    /// The model called a tool in place of writing a summary, so it was asked again with no tools.
+    CompactionWithoutTools,
     /// The model cannot reason, so the request was sent with no reasoning effort.
     EffortRefused,
     /// The output limit was above the model's cap, so it was lowered.

@@ -30,6 +30,10 @@ impl NativeModels {
         self.0.retain(|model| keep(slug(model)));
     }
 
+    pub fn ids(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(slug)
+    }
+
     pub fn has(&self, id: &str) -> bool {
         self.0.iter().any(|model| slug(model) == id)
     }

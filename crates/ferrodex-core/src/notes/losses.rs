@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-// The descriptions that more than one module uses. They are stored in the log, so their wording must not change.
+// The descriptions that more than one module uses.
 pub(crate) const REASONING_LEFT_OUT: &str = "reasoning left out";
 pub(crate) const CALL_WITHOUT_OUTPUT: &str = "call with no output answered by a note";
-pub(crate) const OUTPUT_WITHOUT_CALL: &str = "output with no call sent as a note";
+pub(crate) const OUTPUT_WITHOUT_CALL: &str = "output with no call given a stand-in call";
 pub(crate) const UNKNOWN_ITEM: &str = "item of another kind sent as a note";
 
 /// One way in which the upstream did not get the request as the client sent it. This is a stored format.
@@ -23,7 +23,7 @@ pub struct Losses(Vec<Loss>);
 
 impl Losses {
     /// Counts one more loss with this description.
-    pub fn add(&mut self, description: &'static str) {
+    pub fn add(&mut self, description: &str) {
         match self.0.iter_mut().find(|loss| loss.what == description) {
             Some(loss) => loss.count += 1,
             None => self.0.push(Loss { what: description.to_owned(), count: 1 }),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::failure::{Failure, FailureKind};
-use ferrodex_wire::profile::Dialect;
+use ferrodex_wire::profile::{Dialect, Profile, is_premium_tier};
 use http::HeaderName;
 use http::header::AUTHORIZATION;
 
@@ -14,6 +14,7 @@ use crate::catalog::KnownModels;
 use crate::config::file::KeyTransport;
 use crate::config::{Access, CHATGPT_URL, ConfiguredAuth, OPENAI_URL, Provider, ResolvedConfig, protocol_of};
 use crate::credential::{Billing, Credential};
+use crate::model_id::FAST_SUFFIX;
 
 pub(super) struct TargetBuilder<'a> {
     pub(super) config: &'a ResolvedConfig,
@@ -34,6 +35,9 @@ impl TargetBuilder<'_> {
         }
         let Access { credential, headers, proxy } =
             provider.access.clone().map_err(|message| Failure::new(FailureKind::Auth, message))?;
+        if let (None, Err(message)) = (&proxy, &self.config.proxy) {
+            return Err(Failure::new(FailureKind::Auth, message));
+        }
 
         let facts = self.known.facts(self.config, provider, model);
         let protocol = match facts.protocol {
@@ -44,7 +48,7 @@ impl TargetBuilder<'_> {
         let base_url = BaseUrl::new(base_url, provider.address.query.as_deref()).map_err(|error| {
             Failure::new(FailureKind::Invalid, format!("the `baseUrl` of `{}` is not a URL: {error}", provider.name))
         })?;
-        let price = match dialect {
+        let standard_price = match dialect {
             // The plan pays, so the model's list price does not apply.
             Dialect::ChatGpt => provider.settings.model_costs.get(model).copied(),
             _ => facts.price,
@@ -54,6 +58,13 @@ impl TargetBuilder<'_> {
         if self.caller.speaks_messages {
             profile::cap_stated_output_limit(&mut profile);
         }
+        let is_premium_tier = self.uses_premium_tier(&profile, protocol);
+        let price = if is_premium_tier {
+            provider.settings.model_costs.get(&format!("{model}{FAST_SUFFIX}")).copied()
+        } else {
+            standard_price
+        };
+        let is_paid_by_others = provider.is_forward() || provider.address.is_local();
         let usually_has_websockets = provider.is_forward() || provider.address.is_openai() || provider.is_azure();
         let has_websockets = provider.settings.websockets.unwrap_or(usually_has_websockets);
         Ok(Target {
@@ -62,7 +73,8 @@ impl TargetBuilder<'_> {
             base_url,
             path: custom_path(provider, protocol),
             credentials: credentials(&credential, provider, protocol, dialect),
-            is_local: provider.address.is_local(),
+            is_free: is_paid_by_others && standard_price.is_none() && price.is_none(),
+            is_premium_tier,
             send_policy: provider.send_policy,
             headers,
             proxy,
@@ -71,6 +83,18 @@ impl TargetBuilder<'_> {
             price,
             profile,
         })
+    }
+
+    /// Whether sends ask for a service tier that costs more, because of the config, the model id or the request.
+    fn uses_premium_tier(&self, profile: &Profile, protocol: UpstreamProtocol) -> bool {
+        if let Some(tier) = profile.extra_body.get("service_tier") {
+            return tier.as_str().is_some_and(is_premium_tier);
+        }
+        // A Responses request keeps its own `service_tier` only if it is spliced.
+        let is_passed_on = protocol != UpstreamProtocol::Responses || profile.dialect.is_openai();
+        let is_dropped =
+            protocol != UpstreamProtocol::Anthropic && profile.drop_params.iter().any(|field| field == "service_tier");
+        self.caller.premium_tier_protocol == Some(protocol) && is_passed_on && !is_dropped
     }
 
     /// The base URL at which the provider serves `protocol`, and the dialect that is spoken there.
@@ -127,7 +151,7 @@ fn usual_key_header(provider: &Provider, protocol: UpstreamProtocol) -> HeaderNa
         UpstreamProtocol::Responses | UpstreamProtocol::Chat if provider.is_azure() => {
             HeaderName::from_static("api-key")
         }
-        UpstreamProtocol::Responses | UpstreamProtocol::Chat => AUTHORIZATION,
+        UpstreamProtocol::Responses | UpstreamProtocol::Chat | UpstreamProtocol::Ollama => AUTHORIZATION,
     }
 }
 
@@ -136,6 +160,6 @@ fn custom_path(provider: &Provider, protocol: UpstreamProtocol) -> Option<String
     match protocol {
         UpstreamProtocol::Responses => provider.settings.responses_path.clone(),
         UpstreamProtocol::Chat => provider.settings.chat_completions_path.clone(),
-        UpstreamProtocol::Anthropic | UpstreamProtocol::Gemini => None,
+        UpstreamProtocol::Anthropic | UpstreamProtocol::Gemini | UpstreamProtocol::Ollama => None,
     }
 }

@@ -1,5 +1,6 @@
 //! What routing needs to know about a request, besides its model id.
 
+use ferrodex_wire::UpstreamProtocol;
 use http::HeaderMap;
 
 use crate::config::file::Trigger;
@@ -22,6 +23,10 @@ pub struct Caller {
     /// What caused the compaction, if the client says.
     pub trigger: Option<Trigger>,
     pub is_subagent: bool,
+    /// It has a client key other than the operator's own token.
+    pub has_named_key: bool,
+    /// Its body asks for a tier that costs more, in a field that reaches an upstream of this protocol.
+    pub premium_tier_protocol: Option<UpstreamProtocol>,
 }
 
 impl Caller {

@@ -1,5 +1,6 @@
 //! Finds the combo, or the provider and model, that a model id names.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ferrodex_wire::failure::{Failure, FailureKind};
@@ -9,8 +10,8 @@ use super::target::Target;
 use super::{Caller, Route, claude_login};
 use crate::catalog::KnownModels;
 use crate::config::file::{Combo, ComboTarget, EffortMode};
-use crate::config::{ComboPolicy, Preset, Provider, ResolvedConfig, suggestion};
-use crate::model_id::{self, ModelId, NATIVE, is_native_id};
+use crate::config::{ComboPolicy, Preset, Provider, ResolvedConfig, nearest_names, suggestion};
+use crate::model_id::{self, ModelId, NATIVE, is_codex_picker_id, is_native_id};
 
 pub(super) struct ModelLookup<'a> {
     pub(super) config: &'a ResolvedConfig,
@@ -34,6 +35,7 @@ impl<'a> ModelLookup<'a> {
             return Ok(Route { targets, combo: Some(ComboPolicy::resolve(name, combo)), wants_summary: false });
         }
         if let Some(target) = claude_login::target(self.config, &id.name, self.caller) {
+            self.config.proxy.as_ref().map_err(|message| Failure::new(FailureKind::Auth, message))?;
             return Ok(Route::single(target));
         }
         let (provider, model) = match id.name.split_once('/') {
@@ -99,11 +101,11 @@ impl<'a> ModelLookup<'a> {
 
         // The whole id may be a gateway's own id for a model, as `vendor/model` is at OpenRouter.
         if name != NATIVE && !in_file.contains_key(name) {
-            if let Some(provider) = self.provider_configured_with(id) {
+            if let Some(provider) = self.provider_configured_with(id)? {
                 return Ok((provider, id));
             }
             let is_usable_preset = self.config.presets.get(name).is_some_and(|preset| preset.access.is_ok());
-            if !is_usable_preset && let Some(provider) = self.provider_listing(id) {
+            if !is_usable_preset && let Some(provider) = self.provider_listing(id)? {
                 return Ok((provider, id));
             }
         }
@@ -111,30 +113,61 @@ impl<'a> ModelLookup<'a> {
         Ok((provider, self.providers_own_id(provider, rest)))
     }
 
-    /// Looks up an id that has no `/`.
+    /// Looks up an id that has no `/`. A model's name alone never decides which vendor gets the conversation.
     fn find_bare<'s>(&'s self, id: &'s str) -> Result<ProviderModel<'s>, Failure> {
-        if is_native_id(id) {
-            return match (self.provider_named(NATIVE), self.provider_configured_with(id)) {
-                (Ok(native), _) | (Err(_), Some(native)) => Ok((native, id)),
-                (Err(_), None) if self.caller.is_compaction => {
-                    let provider = self.provider_named(&self.config.default_provider)?;
-                    Ok((provider, provider.settings.default_model.as_deref().unwrap_or(id)))
-                }
-                (Err(disabled), None) => Err(disabled),
-            };
+        let native = self.provider_named(NATIVE);
+        let is_listed_as_native = self.known.native_ids.contains(id);
+        // Codex names a routed model with its provider. So a model from its own picker stays on the user's login, even
+        // if a gateway offers the same id.
+        let is_from_codex_picker = self.caller.has_chatgpt_login && (is_listed_as_native || is_codex_picker_id(id));
+        if is_from_codex_picker && let Ok(native) = native {
+            return Ok((native, id));
         }
-        let by_default = || self.providers().find(|provider| provider.settings.default_model.as_deref() == Some(id));
-        let by_family = || {
-            let family = model_id::family(id)?;
-            self.providers().find(|provider| provider.name.split('-').next() == Some(family))
-        };
-        if let Some(provider) = by_default().or_else(by_family).or_else(|| self.provider_configured_with(id)) {
+        if let Some(provider) = self.provider_configured_with(id)? {
             return Ok((provider, id));
         }
-        match self.find_alias(id)? {
-            Some(found) => Ok(found),
-            None => Ok((self.provider_named(&self.config.default_provider)?, id)),
+        if let Some(found) = self.find_alias(id)? {
+            return Ok(found);
         }
+        let is_native = is_listed_as_native || is_native_id(id);
+        match self.provider_listing(id) {
+            // A gateway's list is no reason to take a native id from a caller that has its own credential for it.
+            _ if is_native && native.is_ok() && self.caller.has_api_key && is_codex_picker_id(id) => {}
+            Ok(Some(provider)) => return Ok((provider, id)),
+            Err(ambiguous) if !is_native => return Err(ambiguous),
+            Ok(None) | Err(_) => {}
+        }
+
+        let default_provider = self.config.settings.default_provider.as_deref();
+        match (native, default_provider) {
+            (Ok(native), _) if is_native => Ok((native, id)),
+            // Codex compacts with a native model even in a routed thread.
+            (Err(_), Some(name)) if is_native && self.caller.is_compaction => {
+                let provider = self.provider_named(name)?;
+                Ok((provider, provider.settings.default_model.as_deref().unwrap_or(id)))
+            }
+            (Err(disabled), _) if is_native => Err(disabled),
+            (_, Some(name)) => Ok((self.provider_named(name)?, id)),
+            (_, None) => Err(self.no_such_model(id)),
+        }
+    }
+
+    fn no_such_model(&self, id: &str) -> Failure {
+        let mut provider_by_model = BTreeMap::new();
+        for provider in self.providers() {
+            for model in self.config.offered_ids(provider).chain(self.known.ids(provider)) {
+                provider_by_model.entry(model).or_insert(&provider.name);
+            }
+        }
+        let nearest = nearest_names(id, provider_by_model.keys().copied());
+        let nearest: Vec<String> =
+            nearest.iter().map(|model| format!("`{}/{model}`", provider_by_model[model])).collect();
+        let hint =
+            if nearest.is_empty() { String::new() } else { format!(" (did you mean {}?)", nearest.join(" or ")) };
+        unknown_model(format!(
+            "no provider is known to have the model `{id}`{hint}, so nothing was sent; write it as PROVIDER/MODEL \
+             (`ferrodex models list` shows them), or send all such ids to one provider with `defaultProvider`"
+        ))
     }
 
     /// Fails if two providers have the alias.
@@ -156,21 +189,49 @@ impl<'a> ModelLookup<'a> {
         providers.get(default_provider).into_iter().chain(others)
     }
 
-    /// The first provider that the config gives this model.
-    fn provider_configured_with(&self, model: &str) -> Option<&'a Provider> {
-        self.providers().find(|provider| self.config.offered_ids(provider).any(|id| id == model))
+    /// The provider that the config gives this model.
+    fn provider_configured_with(&self, model: &str) -> Result<Option<&'a Provider>, Failure> {
+        let is_default_model = |provider: &Provider| provider.settings.default_model.as_deref() == Some(model);
+        if let Some(provider) = self.only_provider(model, is_default_model)? {
+            return Ok(Some(provider));
+        }
+        self.only_provider(model, |provider| self.config.offered_ids(provider).any(|id| id == model))
     }
 
-    /// The first provider whose own list of models has this one.
-    fn provider_listing(&self, model: &str) -> Option<&'a Provider> {
-        self.providers().find(|provider| self.known.ids(provider).any(|id| id == model))
+    /// The provider whose own list of models has this one.
+    fn provider_listing(&self, model: &str) -> Result<Option<&'a Provider>, Failure> {
+        self.only_provider(model, |provider| self.known.ids(provider).any(|id| id == model))
+    }
+
+    /// The one provider that `has_model`. If several have, only `defaultProvider` can settle it.
+    fn only_provider(
+        &self,
+        model: &str,
+        has_model: impl Fn(&Provider) -> bool,
+    ) -> Result<Option<&'a Provider>, Failure> {
+        let mut matches = self.providers().filter(|provider| has_model(provider));
+        match (matches.next(), matches.next()) {
+            (Some(first), Some(second)) if self.config.settings.default_provider.as_ref() != Some(&first.name) => {
+                Err(unknown_model(format!(
+                    "several providers have the model `{model}`, so nothing was sent; write `{}/{model}` or `{}/{model}`",
+                    first.name, second.name
+                )))
+            }
+            (only, _) => Ok(only),
+        }
     }
 
     fn provider_named(&self, name: &str) -> Result<&'a Provider, Failure> {
+        if self.caller.has_named_key && self.config.is_unmentioned_preset(name) {
+            return Err(unknown_model(format!(
+                "the provider `{name}` is not offered to client keys; the gateway's operator can offer it with \
+                 `ferrodex provider add {name}`"
+            )));
+        }
         if let Some(provider) = self.config.provider(name) {
             return Ok(provider);
         }
-        if let Some(reason) = self.config.disabled.get(name) {
+        if let Some(reason) = self.config.disabled.get(name).or(self.config.refused_presets.as_ref()) {
             return Err(unknown_model(reason));
         }
         if Preset::named(name).is_some() {

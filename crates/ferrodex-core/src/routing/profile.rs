@@ -37,6 +37,7 @@ pub(super) fn build(
         default_effort: facts.default_effort,
         thinking_types: facts.thinking_types,
         context_window: facts.context_window,
+        configured_window: ModelFacts::from_config(config, provider, model).context_window,
         output_cap: facts.output_cap,
         default_max_output: default_max_output.map(u64::from),
         no_reasoning,

@@ -8,6 +8,7 @@ use ferrodex_wire::model::request::Request;
 use super::Route;
 use super::target::Target;
 use crate::access::KeyPolicy;
+use crate::model_id::FAST_SUFFIX;
 
 /// The request fields with which a client can make a provider such as OpenRouter answer with some other model.
 const OTHER_MODEL_FIELDS: [&str; 2] = ["models", "fallbacks"];
@@ -20,7 +21,7 @@ impl Route {
 
         if policy.has_budget() {
             // A turn at an unknown price would count as nothing, so the budget would never be reached.
-            self.targets.retain(|target| target.price.is_some() || target.is_free());
+            self.targets.retain(|target| target.has_known_cost());
             if self.targets.is_empty() {
                 return Err(unpriced(&first_allowed));
             }
@@ -45,7 +46,8 @@ fn out_of_scope(policy: &KeyPolicy) -> Failure {
 }
 
 fn unpriced(target: &Target) -> Failure {
-    let model = format!("{}/{}", target.provider, target.profile.model);
+    let tier = if target.is_premium_tier { FAST_SUFFIX } else { "" };
+    let model = format!("{}/{}{tier}", target.provider, target.profile.model);
     let message = format!(
         "this client key has a budget, and the price of `{model}` is not known; ask the gateway's operator to run \
          `ferrodex models set-price {model}`"

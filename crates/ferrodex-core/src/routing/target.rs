@@ -32,8 +32,10 @@ pub struct Target {
     pub proxy: Option<SecretString>,
     /// Whether the upstream is tried over a WebSocket when the client uses one.
     pub websockets: bool,
-    /// Whether the provider is on this machine or a private network.
-    pub is_local: bool,
+    /// The operator pays nothing for it: the model has no price, and runs on a local server or the caller's own account.
+    pub(crate) is_free: bool,
+    /// Sends ask for a service tier that costs more than the standard one. `price` is that tier's.
+    pub(crate) is_premium_tier: bool,
     pub send_policy: SendPolicy,
     pub profile: Profile,
     /// Its share of a combo's new threads. With 0 it serves only when the others cannot.
@@ -53,9 +55,9 @@ impl Target {
         self.first_credential().owner == Owner::Caller
     }
 
-    /// Whether the operator pays nothing for it: it has no price, and is the caller's own or a local server.
-    pub(crate) fn is_free(&self) -> bool {
-        self.price.is_none() && (self.uses_callers_credential() || self.is_local)
+    /// Whether a budget can count what a send to it costs.
+    pub fn has_known_cost(&self) -> bool {
+        self.price.is_some() || self.is_free
     }
 
     /// The URL for a request whose protocol puts it at `route`, unless the provider has a path of its own.

@@ -24,7 +24,7 @@ pub(super) fn describe(wire_name: &Text, tool: &Tool) -> Function {
         return describe_freeform(wire_name, tool, &description);
     }
     let schema = tool.schema.clone().unwrap_or_else(|| Schema::made(&json!({"type": "object", "properties": {}})));
-    Function { name: wire_name.clone(), description, schema }
+    Function { name: wire_name.clone(), description, schema, is_strict: tool.is_strict }
 }
 
 /// Describes a tool that takes plain text as a function with one string parameter.
@@ -44,5 +44,6 @@ fn describe_freeform(wire_name: &Text, tool: &Tool, description: &Text) -> Funct
         name: wire_name.clone(),
         description: Text::join([description, &how_to_call].into_iter().chain(&input_format), "\n\n"),
         schema: Schema::made(&json!({"type": "object", "properties": properties, "required": [FREEFORM_PARAMETER]})),
+        is_strict: false,
     }
 }

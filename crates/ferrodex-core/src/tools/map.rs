@@ -1,12 +1,14 @@
 //! Gives each of a client's tools a *wire name*, a flat name that every provider accepts, and maps calls back.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 
 use ferrodex_wire::id;
 use ferrodex_wire::json::Text;
 use ferrodex_wire::model::conversation::Function;
 use ferrodex_wire::model::event::ModelCall;
-use ferrodex_wire::model::request::{Call, Request, Tool, ToolKind, ToolName};
+use ferrodex_wire::model::request::{Call, ItemKind, Request, Tool, ToolChoice, ToolKind, ToolName};
+use ferrodex_wire::profile::Profile;
 use ferrodex_wire::protocols::responses::carries_agent_message;
 
 use super::{arguments, function};
@@ -30,6 +32,15 @@ pub(crate) struct ToolMap {
 struct MappedTool {
     wire_name: Text,
     tool: Tool,
+    /// False if the request's `allowed_tools` leaves it out.
+    is_allowed: bool,
+}
+
+/// The tools of a request, split by whether the model is given them.
+pub(crate) struct DeclaredTools {
+    pub(crate) functions: Vec<Function>,
+    /// The names of those that the client offered and the target cannot take.
+    pub(crate) missing: Vec<Text>,
 }
 
 impl ToolMap {
@@ -37,6 +48,8 @@ impl ToolMap {
     /// that is declared twice keeps its first position and takes its last definition.
     pub(crate) fn of(request: &Request, losses: &mut Losses) -> Self {
         let mut map = Self::default();
+        let allowed: Option<HashSet<&ToolName>> =
+            request.options.allowed_tools.as_ref().map(|names| names.iter().collect());
         for tool in request.callable_tools() {
             if tool.kind == ToolKind::Hosted {
                 losses.add("hosted tool left out");
@@ -46,14 +59,29 @@ impl ToolMap {
                 let wire_name = map.wire_name(&tool.name);
                 map.by_name.insert(tool.name.clone(), map.tools.len());
                 map.by_wire_name.insert(wire_name.clone(), map.tools.len());
-                map.tools.push(MappedTool { wire_name, tool: tool.clone() });
+                let is_allowed = allowed.as_ref().is_none_or(|allowed| allowed.contains(&tool.name));
+                map.tools.push(MappedTool { wire_name, tool: tool.clone(), is_allowed });
             }
         }
         map
     }
 
     pub(crate) fn declares(&self, name: &ToolName) -> bool {
-        self.by_name.contains_key(name)
+        self.by_name.get(name).is_some_and(|&index| self.tools[index].is_allowed)
+    }
+
+    /// Whether the client declared this tool, and then ruled it out for this request.
+    pub(crate) fn rules_out(&self, name: &ToolName) -> bool {
+        self.by_name.contains_key(name) && !self.declares(name)
+    }
+
+    /// Whether the request forces a call that the model cannot make.
+    pub(crate) fn lacks_forced_tool(&self, request: &Request) -> bool {
+        match &request.options.tool_choice {
+            ToolChoice::Named(name) => !self.declares(name),
+            ToolChoice::Required => !self.tools.iter().any(|mapped| mapped.is_allowed),
+            ToolChoice::Auto | ToolChoice::None => false,
+        }
     }
 
     /// Returns the wire name of a tool, even of one that is called in the history but is not declared.
@@ -76,9 +104,47 @@ impl ToolMap {
         id::tagged(&stem, &hash_input.decoded_bytes(), MAX_NAME_LENGTH)
     }
 
-    /// Returns the functions to declare to the provider.
-    pub(crate) fn functions(&self) -> Vec<Function> {
-        self.tools.iter().map(|mapped| function::describe(&mapped.wire_name, &mapped.tool)).collect()
+    /// Returns the functions to declare to the provider, and the names of the tools that it cannot be given.
+    pub(crate) fn declare(&self, request: &Request, profile: &Profile, losses: &mut Losses) -> DeclaredTools {
+        let hosted = request.callable_tools().filter(|tool| tool.kind == ToolKind::Hosted);
+        let mut missing: Vec<Text> = hosted.map(|tool| id::fit(&tool.name.name, MAX_NAME_LENGTH)).collect();
+        let mut kept: Vec<usize> = (0..self.tools.len()).filter(|&index| self.tools[index].is_allowed).collect();
+        if let Some(max_tools) = profile.quirks.max_tools
+            && kept.len() > max_tools
+        {
+            losses.add("tools over the provider's limit left out");
+            let last_use = self.last_use_of_each(request);
+            kept.sort_by_key(|&index| Reverse(last_use[index]));
+            let mut dropped = kept.split_off(max_tools);
+            // The declared order is restored, so that the prompt cache survives a change of rank.
+            kept.sort_unstable();
+            dropped.sort_unstable();
+            missing.extend(dropped.into_iter().map(|index| self.tools[index].wire_name.clone()));
+        }
+        let describe = |index: usize| function::describe(&self.tools[index].wire_name, &self.tools[index].tool);
+        DeclaredTools { functions: kept.into_iter().map(describe).collect(), missing }
+    }
+
+    /// For each tool, the position of the last item that called it or found it in a search. A forced tool counts as
+    /// the latest of all.
+    fn last_use_of_each(&self, request: &Request) -> Vec<Option<usize>> {
+        let mut last_use = vec![None; self.tools.len()];
+        let mut record = |name: &ToolName, position: usize| {
+            if let Some(&index) = self.by_name.get(name) {
+                last_use[index] = Some(position);
+            }
+        };
+        for item in &request.items {
+            match &item.kind {
+                ItemKind::Call(call) => record(&call.tool, item.position),
+                ItemKind::Output(output) => output.tools.iter().for_each(|tool| record(&tool.name, item.position)),
+                _ => {}
+            }
+        }
+        if let ToolChoice::Named(name) = &request.options.tool_choice {
+            record(name, usize::MAX);
+        }
+        last_use
     }
 
     /// Converts a model's call into a call of the tool that the client declared.

@@ -12,7 +12,7 @@ use http::HeaderMap;
 use jiff::Timestamp;
 use url::Url;
 
-use super::{RestoreRequest, Transcript};
+use super::{AdmittedRequest, RestoreRequest, Transcript};
 use crate::access::LimitReached;
 use crate::credential::Credential;
 use crate::custody::ledger::{LedgerQuery, LedgerView, LedgerWrite};
@@ -40,6 +40,8 @@ pub enum Action {
     DropUpstream,
     /// Compress this request body, and answer with [`Input::Compressed`]. This is optional.
     Compress(Bytes),
+    /// Run one more turn in the background, with the same caller. Nobody reads its reply.
+    Spawn(Box<AdmittedRequest>),
     /// Write these entries to the ledger, and wait until they are durable.
     Store(LedgerWrite),
     /// Add this row to the request log.

@@ -10,9 +10,12 @@ use ferrodex_wire::model::request::{Item, Request};
 use ferrodex_wire::model::signature::ReasoningSignature;
 use ferrodex_wire::{ClientProtocol, id};
 
+use super::attempt::{AttemptEnd, UnusableReply};
 use super::compaction;
 use super::downstream::Downstream;
 use super::peer::Peer;
+use super::summary_pieces::Piece;
+use super::unread_history::Notice;
 use crate::custody::ledger::{ReasoningBlock, StoredReasoning};
 use crate::custody::{fingerprint, observe};
 use crate::log::record::Losses;
@@ -20,9 +23,10 @@ use crate::tools::ToolMap;
 
 pub(super) struct TranslatedAnswer {
     tools: ToolMap,
-    /// Set if the answer is a compaction's summary. It holds the earlier compaction items that the summariser could
-    /// not read, which the new one must carry along.
-    unread_compactions: Option<Vec<Item>>,
+    /// Set if the answer is a compaction's summary.
+    summary: Option<SummaryJob>,
+    /// A line that goes before the model's first output.
+    notice: Option<Notice>,
     /// The client replays a message with its id. If it does not, signatures wait for the next call, which has one.
     replays_message_ids: bool,
     /// The bytes of the answer so far.
@@ -39,16 +43,30 @@ pub(super) struct TranslatedAnswer {
     pending_signature: Option<ReasoningSignature>,
 }
 
+/// What is needed to turn a model's answer into a compaction.
+pub(super) struct SummaryJob {
+    /// The earlier compaction items that the model could not read, which the new one must carry along.
+    pub(super) unread_compactions: Vec<Item>,
+    /// Set if the model got the history as text, which may be only one piece of it.
+    pub(super) piece: Option<Piece>,
+}
+
 enum OpenItem {
     Reasoning,
     Message { id: Text },
 }
 
 impl TranslatedAnswer {
-    pub(super) fn new(tools: ToolMap, unread_compactions: Option<Vec<Item>>, client: ClientProtocol) -> Self {
+    pub(super) fn new(
+        tools: ToolMap,
+        summary: Option<SummaryJob>,
+        notice: Option<Notice>,
+        client: ClientProtocol,
+    ) -> Self {
         Self {
             tools,
-            unread_compactions,
+            summary,
+            notice,
             replays_message_ids: client == ClientProtocol::Responses,
             size: 0,
             open_item: None,
@@ -66,21 +84,21 @@ impl TranslatedAnswer {
     }
 
     pub(super) fn is_summary(&self) -> bool {
-        self.unread_compactions.is_some()
+        self.summary.is_some()
     }
 
     pub(super) fn size(&self) -> usize {
         self.size
     }
 
-    /// Fails only for a summary that must not replace the history.
+    /// Returns how the attempt ends, if this event ends it without a terminal event for the client.
     pub(super) fn on_event(
         &mut self,
         event: &Event,
         request: &Request,
         peer: &Peer,
         downstream: &mut Downstream,
-    ) -> Result<(), Failure> {
+    ) -> Option<AttemptEnd> {
         self.size += match event {
             // One with no value still takes some memory.
             Event::ReasoningEnd(signature) | Event::Signature(signature) => {
@@ -90,6 +108,9 @@ impl TranslatedAnswer {
         };
         if self.is_summary() {
             return self.on_summary_event(event, request, downstream);
+        }
+        if text_bytes(event) > 0 {
+            self.write_notice(downstream);
         }
         match event {
             Event::Reasoning(delta) => self.on_reasoning(delta, peer, downstream),
@@ -102,11 +123,19 @@ impl TranslatedAnswer {
                 }
                 self.pending_signature = Some(signature.clone());
             }
-            Event::Call(call) => self.on_call(call, request, peer, downstream),
+            Event::Call(call) => return self.on_call(call, request, peer, downstream).err().map(AttemptEnd::Failed),
             Event::Finish(_) => self.close_item(peer, downstream),
             Event::Progress | Event::Usage(_) | Event::Failure(_) | Event::Relayed(_) => {}
         }
-        Ok(())
+        None
+    }
+
+    /// Writes the notice as a message of its own.
+    fn write_notice(&mut self, downstream: &mut Downstream) {
+        let Some(Notice { text, entry }) = self.notice.take() else { return };
+        downstream.ledger_write.facts.extend(entry);
+        downstream.writer.text(&id::mint("msg_"), &text, &mut downstream.outbox);
+        downstream.writer.close(&text, &mut downstream.outbox);
     }
 
     fn on_reasoning(&mut self, delta: &Text, peer: &Peer, downstream: &mut Downstream) {
@@ -143,10 +172,20 @@ impl TranslatedAnswer {
         }
     }
 
-    fn on_call(&mut self, model_call: &ModelCall, request: &Request, peer: &Peer, downstream: &mut Downstream) {
+    fn on_call(
+        &mut self,
+        model_call: &ModelCall,
+        request: &Request,
+        peer: &Peer,
+        downstream: &mut Downstream,
+    ) -> Result<(), Failure> {
+        let mut call = self.tools.call(model_call, id::mint("call_"));
+        if self.tools.rules_out(&call.tool) {
+            let message = "the model called a tool that the request's `allowed_tools` rules out; ask again";
+            return Err(Failure::new(FailureKind::Invalid, message));
+        }
         self.close_item(peer, downstream);
         self.leading_space = TextBuffer::default();
-        let mut call = self.tools.call(model_call, id::mint("call_"));
         // Codex takes some arguments for ciphertext unless the call is marked as plain text.
         let has_encrypted_parameter = observe::record_written(&call, request, &mut downstream.ledger_write);
         call.marked_plain |= has_encrypted_parameter;
@@ -155,6 +194,7 @@ impl TranslatedAnswer {
         }
         self.store_pending_under(&call.call_id, peer, downstream);
         downstream.writer.call(&call, &mut downstream.outbox);
+        Ok(())
     }
 
     fn close_item(&mut self, peer: &Peer, downstream: &mut Downstream) {
@@ -187,31 +227,32 @@ impl TranslatedAnswer {
         event: &Event,
         request: &Request,
         downstream: &mut Downstream,
-    ) -> Result<(), Failure> {
+    ) -> Option<AttemptEnd> {
+        let failed = |message| Some(AttemptEnd::Failed(Failure::new(FailureKind::Server, message)));
         match event {
             Event::Text(delta) => self.text.push_text(delta),
-            // Some servers ignore `tool_choice`. After an overflow the request is sent in a form that has no tools.
-            Event::Call(_) => {
-                return Err(Failure::new(FailureKind::Overflow, "the model called a tool in place of a summary"));
-            }
+            // Some servers ignore `tool_choice`.
+            Event::Call(_) => return Some(AttemptEnd::Unusable(UnusableReply::CallInPlaceOfSummary)),
             Event::Finish(StopReason::Done) => {
-                let summary = self.text.take();
+                let mut summary = self.text.take();
                 if summary.is_blank() {
-                    let message = "the model wrote no summary, so the history is kept as it is";
-                    return Err(Failure::new(FailureKind::Server, message));
+                    return failed("the model wrote no summary, so the history is kept as it is");
                 }
-                let unread = self.unread_compactions.as_deref().unwrap_or_default();
-                for item in compaction::replacement_history(request, &summary, unread) {
+                let SummaryJob { unread_compactions, piece } = self.summary.as_ref()?;
+                if let Some(piece) = piece.filter(|piece| !piece.is_last()) {
+                    return Some(AttemptEnd::PieceSummarised(piece, summary));
+                }
+                if let Some(note) = piece.and_then(|piece| piece.omission_note()) {
+                    summary = Text::join([&note.into(), &summary], "\n\n");
+                }
+                for item in compaction::replacement_history(request, &summary, unread_compactions) {
                     downstream.writer.compaction(&item, &mut downstream.outbox);
                 }
             }
-            Event::Finish(_) => {
-                let message = "the model's summary was cut off, so the history is kept as it is";
-                return Err(Failure::new(FailureKind::Server, message));
-            }
+            Event::Finish(_) => return failed("the model's summary was cut off, so the history is kept as it is"),
             _ => {}
         }
-        Ok(())
+        None
     }
 }
 

@@ -5,6 +5,7 @@
 
 use ferrodex_wire::ClientProtocol;
 use ferrodex_wire::failure::{Failure, FailureKind};
+use ferrodex_wire::json::Text;
 use ferrodex_wire::model::event::{Decoder, Event, RelayedEvent, RelayedKind, StopReason, Usage};
 use ferrodex_wire::model::request::Request;
 use ferrodex_wire::protocols::responses;
@@ -14,9 +15,13 @@ use jiff::Timestamp;
 
 use super::UpstreamEvent;
 use super::answer::{self, TranslatedAnswer};
+use super::cut_prompt;
 use super::downstream::{Downstream, SMALL_OUTPUT_BYTES};
 use super::peer::Peer;
+use super::plain_summary::SummaryInputs;
 use super::selector::PeerId;
+use super::stop_sequences::{Scanned, StopMatcher};
+use super::summary_pieces::Piece;
 use super::timeouts::UpstreamTimeouts;
 use super::transcript::UpstreamHistory;
 use crate::custody::ledger::LedgerEntry;
@@ -37,6 +42,8 @@ pub(super) struct Attempt {
     decoder: Box<dyn Decoder>,
     /// `None` if the request was spliced, so that its events are relayed as they are.
     answer: Option<TranslatedAnswer>,
+    /// Set if the request was translated and has stop sequences.
+    stop_matcher: Option<StopMatcher>,
     /// The lifecycle events that came before any output. They are held back, so that the client sees only one start
     /// however many sends there are.
     preamble: Vec<RelayedEvent>,
@@ -58,14 +65,22 @@ pub(super) struct SentRequest {
     pub(super) upstream_history: Option<UpstreamHistory>,
     /// The opaque values that went on trial. If the reply completes, the ledger records that they were accepted.
     pub(super) values_on_trial: Vec<LedgerEntry>,
-    /// A reply with no output counts as a failure, so that it is asked for again.
-    pub(super) retries_if_empty: bool,
+    /// A reply with no text and no call counts as a failure.
+    pub(super) refuses_empty_reply: bool,
+    /// A reported input below this many tokens shows that the provider cut the prompt.
+    pub(super) min_input_tokens: u64,
 }
 
 /// What the reply has shown so far.
 #[derive(Default)]
 pub(super) struct ReplyProgress {
     pub(super) first_output_at: Option<Timestamp>,
+    /// The model has written more than reasoning. Any output of a relayed reply counts.
+    has_answer: bool,
+    /// A stop sequence ended the answer, while the provider was still writing.
+    pub(super) was_stopped_here: bool,
+    /// Set if the turn takes part in keeping a plain summary.
+    pub(super) summary_inputs: Option<SummaryInputs>,
     /// The bytes of text that the model has written, for an estimate of its tokens.
     pub(super) output_bytes: usize,
     /// The latest totals that the provider reported.
@@ -74,6 +89,12 @@ pub(super) struct ReplyProgress {
     pub(super) rate_limit: Option<RateLimitStatus>,
     /// Set if the send is under a ChatGPT plan, whose replies say how much of the plan is used.
     pub(super) plan: Option<ChatGptPlan>,
+}
+
+impl ReplyProgress {
+    pub(super) fn new(plan: Option<ChatGptPlan>, summary_inputs: Option<SummaryInputs>) -> Self {
+        Self { plan, summary_inputs, ..Self::default() }
+    }
 }
 
 /// Bounds the part of an answer that is held in memory until the answer is complete.
@@ -90,10 +111,30 @@ pub(super) enum AttemptEnd {
     /// The answer is complete, but its terminal event needs token counts, and the provider gave none.
     NeedsUsage(StopReason),
     Failed(Failure),
-    /// The provider reported success with no output, and is to be asked again.
-    Empty,
+    /// The provider reported no error, but the client could not use the reply.
+    Unusable(UnusableReply),
+    /// This is the summary of a history up to the end of this piece, and more pieces follow.
+    PieceSummarised(Piece, Text),
     /// ferrodex cannot hold the answer. That is no fault of the peer, and no other peer would do better.
     TooLarge(Failure),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum UnusableReply {
+    Empty,
+    CallInPlaceOfSummary,
+}
+
+impl UnusableReply {
+    pub(super) fn failure(self) -> Failure {
+        let message = match self {
+            Self::Empty => "the model's reply had no text and no tool call; ask again, or use another model",
+            Self::CallInPlaceOfSummary => {
+                "the model called a tool in place of a summary, so the history is kept as it is"
+            }
+        };
+        Failure::new(FailureKind::Server, message)
+    }
 }
 
 impl Attempt {
@@ -101,13 +142,15 @@ impl Attempt {
         sent: SentRequest,
         decoder: Box<dyn Decoder>,
         answer: Option<TranslatedAnswer>,
-        plan: Option<ChatGptPlan>,
+        reply: ReplyProgress,
+        stop_sequences: &[Text],
         timeouts: UpstreamTimeouts,
         limits: AnswerLimits,
     ) -> Self {
         Self {
             sent,
-            reply: ReplyProgress { plan, ..ReplyProgress::default() },
+            reply,
+            stop_matcher: StopMatcher::new(stop_sequences).filter(|_| answer.is_some()),
             timeouts,
             may_have_more: false,
             decoder,
@@ -226,21 +269,38 @@ impl Attempt {
         downstream: &mut Downstream,
         now: Timestamp,
     ) -> Option<AttemptEnd> {
-        if self.sent.retries_if_empty && !self.has_output() && reports_success(&event) {
-            return Some(AttemptEnd::Empty);
+        if self.sent.refuses_empty_reply && !self.reply.has_answer && reports_success(&event) {
+            return Some(AttemptEnd::Unusable(UnusableReply::Empty));
         }
         match event {
             Event::Failure(failure) => Some(AttemptEnd::Failed(*failure)),
             Event::Usage(usage) => {
                 self.reply.usage = Some(usage);
-                None
+                cut_prompt::failure(&usage, self.sent.min_input_tokens).map(AttemptEnd::Failed)
             }
             Event::Relayed(event) if matches!(event.kind, RelayedKind::Start | RelayedKind::Metadata) => {
                 self.on_relayed_metadata(event, downstream);
                 None
             }
             Event::Relayed(event) => self.on_relayed_output(&event, request, downstream, now),
-            event => self.on_translated_output(&event, request, downstream, now),
+            event => {
+                let mut events = self.apply_stop_sequences(event).into_iter().flatten();
+                events.find_map(|event| self.on_translated_output(&event, request, downstream, now))
+            }
+        }
+    }
+
+    /// Returns the events that take the place of `event`.
+    fn apply_stop_sequences(&mut self, event: Event) -> [Option<Event>; 2] {
+        let Some(matcher) = &mut self.stop_matcher else { return [Some(event), None] };
+        let text_event = |text: String| (!text.is_empty()).then(|| Event::Text(text.into()));
+        match event {
+            Event::Text(piece) => {
+                let Scanned { text, has_stopped } = matcher.scan(&piece.decode());
+                self.reply.was_stopped_here = has_stopped;
+                [text_event(text), has_stopped.then_some(Event::Finish(StopReason::Done))]
+            }
+            event => [text_event(matcher.take_held()), Some(event)],
         }
     }
 
@@ -262,11 +322,15 @@ impl Attempt {
         now: Timestamp,
     ) -> Option<AttemptEnd> {
         self.on_output(downstream, now);
+        self.reply.has_answer = true;
         if let RelayedKind::Output { text_bytes } = event.kind {
             self.reply.output_bytes += text_bytes;
         }
         if let RelayedKind::Item(item) = &event.kind {
             observe::record_issued(item, request, self.sent.peer.issuer, &mut downstream.ledger_write);
+            if let Some(inputs) = &mut self.reply.summary_inputs {
+                inputs.observe(item);
+            }
         }
         downstream.write_answer(|downstream| downstream.relay(event));
 
@@ -288,12 +352,13 @@ impl Attempt {
         // White space is output only once words follow it.
         if !matches!(event, Event::Text(text) if text.is_blank()) {
             self.on_output(downstream, now);
+            self.reply.has_answer |= matches!(event, Event::Text(_) | Event::Call(_));
         }
         self.reply.output_bytes += answer::text_bytes(event);
         let answer = self.answer.as_mut()?;
         let peer = &self.sent.peer;
-        if let Err(failure) = downstream.write_answer(|downstream| answer.on_event(event, request, peer, downstream)) {
-            return Some(AttemptEnd::Failed(failure));
+        if let Some(end) = downstream.write_answer(|downstream| answer.on_event(event, request, peer, downstream)) {
+            return Some(end);
         }
 
         let Event::Finish(stop) = *event else { return None };

@@ -43,7 +43,7 @@ pub(super) fn penalty(send: &FailedSend<'_>, now: Timestamp) -> Option<Penalty> 
 
 fn blame(send: &FailedSend<'_>) -> Option<Blame> {
     let failure = send.failure;
-    if send.is_empty_reply {
+    if send.unusable_reply.is_some() {
         return None;
     }
     if failure.kind == FailureKind::Auth && failure.status == Some(403) {
@@ -92,7 +92,7 @@ fn cooldown(send: &FailedSend<'_>, blame: Blame, now: Timestamp) -> Cooldown {
         model: (blame != Blame::KeyForAllModels).then(|| model.to_owned()),
         since: now,
         until: now + length,
-        is_required: is_limit || (stated_length.is_some() && kind.is_transient()),
+        must_wait_out: is_limit || (stated_length.is_some() && kind.is_transient()),
         cause: send.logged_error.clone(),
     }
 }

@@ -1,26 +1,28 @@
 //! Ends an attempt: records how it went, and after a failure carries out what [`retry::decide`] says.
 
-use ferrodex_wire::failure::{ClassifiedFailure, Failure, FailureKind};
+use ferrodex_wire::failure::{ClassifiedFailure, Failure};
 use ferrodex_wire::model::event::{StopReason, Usage};
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
 
-use super::attempt::{Attempt, AttemptEnd};
+use super::attempt::{Attempt, AttemptEnd, UnusableReply};
 use super::error::{self, LONGEST_CLIENT_WAIT, TurnError};
+use super::peer::Peer;
 use super::record_builder::{Charge, SendResult};
 use super::retry::{self, Decision, FailedSend, NextStep};
 use super::send::DueSend;
 use super::{Action, Phase, Turn};
-use crate::custody::ledger::{Fact, LedgerEntry, LedgerWrite, MarkScope};
+use crate::custody::ledger::{Fact, LedgerEntry, LedgerWrite, MarkScope, Slot};
+use crate::custody::marks_key;
 use crate::estimate;
-use crate::log::record::{LoggedError, Outcome};
+use crate::log::record::{LoggedError, Outcome, SendReason};
 use crate::log::usage::ChatGptPlan;
 
 /// A failure, with what has been worked out about it from the request.
 struct Diagnosis {
     classified: ClassifiedFailure,
     logged_error: LoggedError,
-    is_empty_reply: bool,
+    unusable_reply: Option<UnusableReply>,
     marks: Vec<LedgerEntry>,
 }
 
@@ -48,10 +50,17 @@ impl Turn {
                 let diagnosis = self.diagnose(&attempt, failure, now);
                 self.on_failure(&attempt, diagnosis, now);
             }
-            AttemptEnd::Empty => {
-                let failure = Failure::new(FailureKind::Server, "the model's reply was empty");
-                let diagnosis = Diagnosis { is_empty_reply: true, ..self.diagnose(&attempt, failure, now) };
+            AttemptEnd::Unusable(reply) => {
+                let diagnosis =
+                    Diagnosis { unusable_reply: Some(reply), ..self.diagnose(&attempt, reply.failure(), now) };
                 self.on_failure(&attempt, diagnosis, now);
+            }
+            AttemptEnd::PieceSummarised(piece, summary) => {
+                let peer_id = attempt.sent.peer_id;
+                self.record_answered(&attempt, Outcome::Completed, now);
+                self.selector.target_state_mut(peer_id).summary.advance(piece, summary);
+                self.retries.sends_for_earlier_pieces = self.record.send_count();
+                self.phase = Phase::Due(DueSend::to_peer(peer_id, SendReason::CompactionPiece, now));
             }
             AttemptEnd::TooLarge(failure) => {
                 self.abandon(&attempt, Outcome::Failed);
@@ -68,19 +77,45 @@ impl Turn {
     }
 
     fn on_success(&mut self, mut attempt: Attempt, stop: StopReason, now: Timestamp) {
-        self.queued.push_back(Action::ReleaseUpstream);
-        self.record_rate_limit(&attempt);
-        // An upstream answers a warm-up without checking its opaque values or its limits, so that proves nothing.
+        let outcome = if stop == StopReason::Done { Outcome::Completed } else { Outcome::Incomplete };
+        self.record_answered(&attempt, outcome, now);
+        // An upstream answers a warm-up without checking its history, so that proves nothing.
         if !self.request.parsed.warm_up {
-            self.selector.record_success(attempt.sent.peer_id, attempt.sent.sent_at, now);
+            self.confirm_marks(&attempt.sent.peer);
             if stop == StopReason::Done {
                 self.downstream.ledger_write.facts.append(&mut attempt.sent.values_on_trial);
+                self.keep_plain_summary(&mut attempt, now);
             }
         }
         self.upstream_history = attempt.sent.upstream_history.take();
-        let outcome = if stop == StopReason::Done { Outcome::Completed } else { Outcome::Incomplete };
-        self.record.send_ended(&attempt, SendResult::new(outcome, Charge::Complete), &self.request);
         self.end(outcome, None, now);
+    }
+
+    /// Records that the peer has answered a send.
+    fn record_answered(&mut self, attempt: &Attempt, outcome: Outcome, now: Timestamp) {
+        let (action, charge) = if attempt.reply.was_stopped_here {
+            (Action::DropUpstream, Charge::Partial)
+        } else {
+            (Action::ReleaseUpstream, Charge::Complete)
+        };
+        self.queued.push_back(action);
+        self.record_rate_limit(attempt);
+        if !self.request.parsed.warm_up {
+            self.selector.record_success(attempt.sent.peer_id, attempt.sent.sent_at, now);
+        }
+        self.record.send_ended(attempt, SendResult::new(outcome, charge), &self.request);
+    }
+
+    /// Stores the marks on ordinary items that were made for `peer`, which has accepted the request without them.
+    fn confirm_marks(&mut self, peer: &Peer) {
+        if self.unconfirmed_marks.is_empty() {
+            return;
+        }
+        let key = marks_key(self.request.custody_thread.id(), peer.model());
+        let is_for_peer = |entry: &LedgerEntry| {
+            entry.key == key && matches!(&entry.fact, Fact::Refused(mark) if mark.issuer == peer.issuer)
+        };
+        self.downstream.ledger_write.facts.extend(self.unconfirmed_marks.drain(..).filter(is_for_peer));
     }
 
     /// Classifies the failure without secrets or quoted conversation text, and finds the suspects of a rejection.
@@ -100,7 +135,7 @@ impl Turn {
             None => Vec::new(),
         };
         let logged_error = error::logged_error(&classified.failure, &classified.log_message);
-        Diagnosis { classified, logged_error, is_empty_reply: false, marks }
+        Diagnosis { classified, logged_error, unusable_reply: None, marks }
     }
 
     fn on_failure(&mut self, attempt: &Attempt, diagnosis: Diagnosis, now: Timestamp) {
@@ -120,11 +155,13 @@ impl Turn {
 
         // A client's retry can succeed if the next turn will leave out what was rejected, or if the fault ends soon.
         let failure = &diagnosis.classified.failure;
-        let ends_soon =
-            failure.kind.is_transient() && failure.retry_after.is_none_or(|delay| delay <= LONGEST_CLIENT_WAIT);
+        let was_asked_twice = diagnosis.unusable_reply.is_some() && !self.retries.may_retry_empty_reply();
+        let ends_soon = failure.kind.is_transient()
+            && !was_asked_twice
+            && failure.retry_after.is_none_or(|delay| delay <= LONGEST_CLIENT_WAIT);
         let mut error = TurnError::from_peer(diagnosis.classified, &attempt.sent.peer, has_stored_marks || ends_soon);
         match next {
-            NextStep::Resend(resend) => {
+            NextStep::Retry(resend) => {
                 self.retries.count_resend(resend.reason);
                 if let Some(adjustment) = resend.adjustment {
                     self.selector.target_state_mut(peer_id).adjustments.push(adjustment);
@@ -148,11 +185,10 @@ impl Turn {
     /// Gathers what [`retry::decide`] needs to know, and asks it.
     fn decide(&self, attempt: &Attempt, diagnosis: &Diagnosis, now: Timestamp) -> Decision {
         let peer_id = attempt.sent.peer_id;
-        let send_budget = self.environment.config.send_budget;
         let send = FailedSend {
             failure: &diagnosis.classified.failure,
             logged_error: &diagnosis.logged_error,
-            is_empty_reply: diagnosis.is_empty_reply,
+            unusable_reply: diagnosis.unusable_reply,
             marks: &diagnosis.marks,
             request: &self.request.parsed,
             peer: &attempt.sent.peer,
@@ -164,7 +200,7 @@ impl Turn {
             rate_limit: self.selector.rate_limit(peer_id, now),
             combo_cooldown: self.selector.combo.as_ref().and_then(|combo| combo.cooldown),
             alternatives: self.selector.alternatives(peer_id),
-            blocker: retry::resend_blocker(self.downstream.is_committed(), self.record.send_count(), send_budget),
+            blocker: self.why_no_more_sends(),
         };
         retry::decide(&send, &self.retries, now)
     }
@@ -180,6 +216,8 @@ impl Turn {
                 .facts
                 .retain(|entry| matches!(&entry.fact, Fact::Refused(mark) if mark.scope == MarkScope::Everywhere));
         }
+        // The error may be wrong about an ordinary item. Only an accepted send shows that leaving it out helped.
+        self.unconfirmed_marks.extend(write.facts.extract_if(.., |entry| entry.slot == Slot::Item));
         let has_stored_marks = !write.facts.is_empty();
         self.downstream.ledger_write.facts.append(&mut write.facts);
         has_stored_marks
@@ -195,7 +233,7 @@ impl Turn {
 
 fn failed_send_result(attempt: &Attempt, diagnosis: &Diagnosis) -> SendResult {
     let failure = &diagnosis.classified.failure;
-    let charge = if diagnosis.is_empty_reply {
+    let charge = if diagnosis.unusable_reply == Some(UnusableReply::Empty) {
         Charge::Complete
     } else if attempt.has_output() || (attempt.reply.usage.is_some() && !failure.from_upstream) {
         Charge::Partial

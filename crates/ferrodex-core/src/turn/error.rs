@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::failure::{ClassifiedFailure, Failure, FailureKind};
 use ferrodex_wire::reply::ClientError;
 
@@ -45,7 +46,17 @@ impl TurnError {
             failure.message = format!("{}: {}", peer.provider(), failure.message);
             log_message = format!("{}: {log_message}", peer.provider());
         }
-        Self { for_client: ClientError { failure, own_login, retry }, log_message }
+        let is_ollama_overflow =
+            failure.kind == FailureKind::Overflow && peer.target.protocol == UpstreamProtocol::Ollama;
+        let mut error = Self { for_client: ClientError { failure, own_login, retry }, log_message };
+        if is_ollama_overflow {
+            // Ollama's default window is often too small even for a client's first prompt.
+            error.append(&format!(
+                "(For a larger context window, run `ferrodex config set providers.{}.contextWindow 65536`.)",
+                peer.provider()
+            ));
+        }
+        error
     }
 
     /// Adds a sentence of ferrodex's own to the message.

@@ -9,12 +9,14 @@ use ferrodex_wire::model::conversation::Conversation;
 use ferrodex_wire::model::event::Decoder;
 use ferrodex_wire::model::request::{Item, ItemPosition, ToolKind};
 use ferrodex_wire::protocols::splice::{Splice, SpliceTransport, SplicedProtocol};
+use ferrodex_wire::protocols::unread_fields;
 use ferrodex_wire::{ClientProtocol, EncodedRequest};
 use jiff::Timestamp;
 
 use super::compaction;
 use super::peer::Peer;
 use super::request::TurnRequest;
+use super::summary_pieces::{Piece, SummaryProgress};
 use super::target_state::{Adjustment, Adjustments};
 use super::transcript::UpstreamHistory;
 use crate::config::ResolvedConfig;
@@ -31,6 +33,7 @@ pub(super) struct Preparer<'a> {
     pub(super) ledger: &'a LedgerView,
     pub(super) peer: &'a Peer,
     pub(super) adjustments: &'a Adjustments,
+    pub(super) summary_progress: &'a SummaryProgress,
     pub(super) config: &'a ResolvedConfig,
     /// Decides which custody marks have expired.
     pub(super) now: Timestamp,
@@ -45,7 +48,12 @@ pub(super) struct PreparedHistory {
 
 pub(super) enum PreparedForm {
     Spliced(SplicedProtocol),
-    Translated { conversation: Box<Conversation>, tools: ToolMap },
+    Translated {
+        conversation: Box<Conversation>,
+        tools: ToolMap,
+        /// Set if this asks for the summary of a history that was turned into text.
+        piece: Option<Piece>,
+    },
 }
 
 /// A request as a message for an upstream's WebSocket.
@@ -56,10 +64,14 @@ pub(super) struct SocketMessage {
 }
 
 impl Preparer<'_> {
+    pub(super) fn filter(&self) -> FilteredHistory {
+        filter_history(&self.request.parsed, &self.request.ledger_keys, self.ledger, &self.destination())
+    }
+
     pub(super) fn prepare(&self) -> PreparedHistory {
         let request = &self.request.parsed;
         let profile = &self.peer.target.profile;
-        let mut filtered = filter_history(request, &self.request.ledger_keys, self.ledger, &self.destination());
+        let mut filtered = self.filter();
         let items = std::mem::take(&mut filtered.items);
         let losses = &mut filtered.losses;
 
@@ -70,10 +82,21 @@ impl Preparer<'_> {
         }
 
         let tools = ToolMap::of(request, losses);
+        for field in unread_fields(request, self.peer.target.protocol) {
+            losses.add(&format!("`{field}` left out"));
+        }
         let mut conversation;
+        let mut piece = None;
         if request.asks_for_compaction() {
+            conversation = compaction::summary_request(request, items, &tools, profile, losses);
             let shrink_count = self.adjustments.shrink_count();
-            conversation = compaction::summary_request(request, items, &tools, profile, shrink_count, losses);
+            if shrink_count > 0 || self.adjustments.contains(Adjustment::OmitTools) {
+                losses.add("history summarised as plain text");
+                let (piece_request, next_piece) =
+                    self.summary_progress.next_request(conversation, shrink_count, profile);
+                conversation = piece_request;
+                piece = Some(next_piece);
+            }
         } else {
             conversation = history::conversation(request, &items, &tools, profile, losses);
             conversation.options.max_output_tokens = self.output_limit();
@@ -82,7 +105,10 @@ impl Preparer<'_> {
             conversation.options.effort = None;
             losses.add("reasoning effort left out");
         }
-        PreparedHistory { filtered, form: PreparedForm::Translated { conversation: Box::new(conversation), tools } }
+        PreparedHistory {
+            filtered,
+            form: PreparedForm::Translated { conversation: Box::new(conversation), tools, piece },
+        }
     }
 
     /// Why no answer from this peer could be right, as a message for the user.
@@ -90,14 +116,15 @@ impl Preparer<'_> {
         if prepared.filtered.lacks_task && !self.peer.is_callers_own() {
             return Some(notes::UNREADABLE_TASK);
         }
-        if matches!(prepared.form, PreparedForm::Spliced(_)) {
-            return None;
-        }
+        let PreparedForm::Translated { tools, .. } = &prepared.form else { return None };
         let request = &self.request.parsed;
         // Claude Code searches the web with such a request, and would take whatever the model makes up for results.
         let has_only_a_hosted_tool = matches!(request.tools.as_deref(), Some([only]) if only.kind == ToolKind::Hosted);
         if request.protocol == ClientProtocol::Anthropic && has_only_a_hosted_tool {
             return Some(notes::HOSTED_TOOL);
+        }
+        if !request.asks_for_compaction() && tools.lacks_forced_tool(request) {
+            return Some(notes::FORCED_TOOL_MISSING);
         }
         let is_set = |field: &str| request.field(field).is_some_and(|value| value.as_bytes() != "null");
         if is_set("conversation") || is_set("prompt") {

@@ -153,7 +153,7 @@ impl RecordBuilder {
         match usage::cost(&usage, peer.target.price) {
             Some(cost) => record.cost = Some(cost + record.cost.unwrap_or_default()),
             // A plan or a local server adds nothing to the cost of earlier sends.
-            None if peer.target.is_free() => {}
+            None if peer.target.is_free => {}
             // Any other send with no price makes the total unknown.
             None => record.cost = None,
         }

@@ -2,6 +2,7 @@
 
 use ferrodex_wire::ClientKind;
 use ferrodex_wire::failure::Failure;
+use ferrodex_wire::json::Text;
 use ferrodex_wire::model::request::{Item, Request};
 use ferrodex_wire::reply::ReplyFormat;
 use jiff::Timestamp;
@@ -47,6 +48,8 @@ pub struct AdmittedRequest {
     pub arrived_at: Timestamp,
     /// The client compressed the body with zstd, and the driver still has those bytes.
     pub arrived_as_zstd: bool,
+    /// Set only for a request that a turn has spawned, which asks for the plain summary of this compaction.
+    pub summarised_compaction: Option<Text>,
 }
 
 /// Decompresses and parses a request again. It must return the request as it was admitted.
@@ -65,6 +68,8 @@ pub(super) struct TurnRequest {
     /// A compaction must come back as a plain summary, even from a target that could encrypt it.
     pub(super) wants_summary: bool,
     pub(super) arrived_as_zstd: bool,
+    /// See [`AdmittedRequest::summarised_compaction`].
+    pub(super) summarised_compaction: Option<Text>,
     /// A request is compressed at most once.
     pub(super) may_compress: bool,
     compressed: Option<CompressedHistory>,
@@ -94,6 +99,7 @@ impl TurnRequest {
             ledger_keys: LedgerKeys::of(&parsed, custody_thread.id(), models),
             size: continued.size() + parsed.body.len(),
             wants_summary: route.is_some_and(|route| route.wants_summary),
+            summarised_compaction: None,
             may_compress: true,
             compressed: None,
             parsed,

@@ -1,6 +1,6 @@
 //! What follows a failed send. [`decide`] is the one place where that is chosen, and it changes nothing.
 //!
-//! To add a recovery, add a [`SendReason`] for the log and a case to [`resend_to_same_peer`]. If it changes the request,
+//! To add a recovery, add a [`SendReason`] for the log and a case to [`retry_same_peer`]. If it changes the request,
 //! also add an [`Adjustment`], and apply that in `prepare`.
 
 use std::time::Duration;
@@ -11,10 +11,11 @@ use ferrodex_wire::model::request::Request;
 use ferrodex_wire::rate_limit::RateLimitStatus;
 use jiff::Timestamp;
 
+use super::attempt::UnusableReply;
 use super::blame::{self, Blame, Penalty};
-use super::compaction::MAX_SHRINKS;
 use super::error::TurnError;
 use super::peer::Peer;
+use super::summary_pieces::MAX_SHRINKS;
 use super::target_state::{Adjustment, Adjustments};
 use crate::custody::ledger::{LedgerEntry, Slot};
 use crate::log::record::{LoggedError, NoRetryReason, SendReason, Transport};
@@ -28,6 +29,8 @@ const LONGEST_BACKOFF: Duration = Duration::from_mins(1);
 pub(super) struct RetryState {
     /// It has been sent again without something that was rejected. That happens once for a request, whatever the target.
     has_repaired: bool,
+    /// Each piece of a summary has a send budget of its own, so the sends for earlier pieces do not count.
+    pub(super) sends_for_earlier_pieces: usize,
     /// These start again from zero at each failover.
     same_peer: SamePeerRetries,
     /// The error of the peer that was last failed over from. The client gets it if no other peer takes the request.
@@ -56,8 +59,8 @@ pub(super) struct FailedSend<'a> {
     /// Classified without the text that it quotes from the request.
     pub(super) failure: &'a Failure,
     pub(super) logged_error: &'a LoggedError,
-    /// The provider reported success, but its reply had no output.
-    pub(super) is_empty_reply: bool,
+    /// Set if the provider reported no error, but its reply was of no use.
+    pub(super) unusable_reply: Option<UnusableReply>,
     /// The custody marks that would keep a rejection from happening again. It is empty if none would change the body.
     pub(super) marks: &'a [LedgerEntry],
     pub(super) request: &'a Request,
@@ -75,7 +78,7 @@ pub(super) struct FailedSend<'a> {
     /// The combo's `cooldownMs`.
     pub(super) combo_cooldown: Option<Duration>,
     pub(super) alternatives: Alternatives,
-    /// Set if the request may not be sent again at all. See [`resend_blocker`].
+    /// Set if the request may not be sent again at all. See [`why_no_more_sends`].
     pub(super) blocker: Option<NoRetryReason>,
 }
 
@@ -102,7 +105,7 @@ pub(super) struct Decision {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum NextStep {
     /// Send to the same peer again.
-    Resend(Resend),
+    Retry(Retry),
     /// Ask the selector for another peer. If it has none, the client gets this failure.
     FailOver,
     /// The client gets this failure. If another send could have helped, this says why none is made.
@@ -110,7 +113,7 @@ pub(super) enum NextStep {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Resend {
+pub(super) struct Retry {
     pub(super) reason: SendReason,
     /// It applies to this and every later send to the same target.
     pub(super) adjustment: Option<Adjustment>,
@@ -124,29 +127,29 @@ pub(super) struct Resend {
 pub(super) fn decide(send: &FailedSend<'_>, state: &RetryState, now: Timestamp) -> Decision {
     let penalty = blame::penalty(send, now);
     let blame = penalty.as_ref().map(|penalty| penalty.blame);
-    let is_overflow = send.failure.kind == FailureKind::Overflow;
+    // These are nobody's fault, but another target may have a larger context window or a better model.
+    let is_beyond_target = send.failure.kind == FailureKind::Overflow || send.unusable_reply.is_some();
 
     let next = if let Some(reason) = why_no_repair(send, state) {
         NextStep::GiveUp(Some(reason))
-    } else if let Some(resend) = resend_to_same_peer(send, state, blame.is_some()) {
+    } else if let Some(resend) = retry_same_peer(send, state, blame.is_some()) {
         match send.blocker {
-            None => NextStep::Resend(resend),
+            None => NextStep::Retry(resend),
             Some(blocker) => NextStep::GiveUp(Some(blocker)),
         }
-    } else if blame.is_some() || is_overflow {
-        // An overflow is nobody's fault, but another target may have a larger context window.
-        fail_over(send, blame)
+    } else if blame.is_some() || is_beyond_target {
+        fail_over_or_give_up(send, blame)
     } else {
         NextStep::GiveUp(None)
     };
-    let rules_out_target = is_overflow && !matches!(next, NextStep::Resend(_));
+    let rules_out_target = is_beyond_target && !matches!(next, NextStep::Retry(_));
     Decision { penalty, rules_out_target, next }
 }
 
 /// Why the request may not be sent again, to any peer and for any reason.
 ///
 /// Once the client has received output, a second reply would repeat or contradict it.
-pub(super) fn resend_blocker(is_committed: bool, send_count: usize, send_budget: usize) -> Option<NoRetryReason> {
+pub(super) fn why_no_more_sends(is_committed: bool, send_count: usize, send_budget: usize) -> Option<NoRetryReason> {
     if is_committed {
         Some(NoRetryReason::OutputSent)
     } else if send_count >= send_budget {
@@ -170,10 +173,17 @@ fn why_no_repair(send: &FailedSend<'_>, state: &RetryState) -> Option<NoRetryRea
 }
 
 /// The recoveries that keep the peer, in order of preference.
-fn resend_to_same_peer(send: &FailedSend<'_>, state: &RetryState, is_peers_fault: bool) -> Option<Resend> {
-    let at_once = |reason, adjustment| Some(Resend { reason, adjustment, delay: Duration::ZERO });
-    if send.is_empty_reply {
-        return at_once(SendReason::EmptyCompletion, None);
+fn retry_same_peer(send: &FailedSend<'_>, state: &RetryState, is_peers_fault: bool) -> Option<Retry> {
+    let at_once = |reason, adjustment| Some(Retry { reason, adjustment, delay: Duration::ZERO });
+    match send.unusable_reply {
+        Some(UnusableReply::Empty) if state.may_retry_empty_reply() => {
+            return at_once(SendReason::EmptyCompletion, None);
+        }
+        Some(UnusableReply::CallInPlaceOfSummary) if !send.adjustments.contains(Adjustment::OmitTools) => {
+            return at_once(SendReason::CompactionWithoutTools, Some(Adjustment::OmitTools));
+        }
+        Some(_) => return None,
+        None => {}
     }
     match send.failure.kind {
         FailureKind::Rejected if send.marks.iter().all(|mark| mark.slot == Slot::Item) => {
@@ -203,7 +213,8 @@ fn resend_to_same_peer(send: &FailedSend<'_>, state: &RetryState, is_peers_fault
     }
 }
 
-fn fail_over(send: &FailedSend<'_>, blame: Option<Blame>) -> NextStep {
+/// The selector finds out whether a peer is left. The untried peers matter here only for the reason that is logged.
+fn fail_over_or_give_up(send: &FailedSend<'_>, blame: Option<Blame>) -> NextStep {
     let alternatives = send.alternatives;
     if alternatives.peer_count == 1 {
         return NextStep::GiveUp(None);
@@ -235,24 +246,24 @@ fn output_limit_fix(send: &FailedSend<'_>) -> Option<LimitFix> {
 }
 
 /// A retry under the provider's `retryOn429`.
-fn rate_limit_retry(send: &FailedSend<'_>, state: &RetryState) -> Option<Resend> {
+fn rate_limit_retry(send: &FailedSend<'_>, state: &RetryState) -> Option<Retry> {
     let policy = send.peer.target.send_policy.rate_limit_retry?;
     if state.same_peer.after_rate_limit >= policy.retries {
         return None;
     }
     let delay = send.failure.retry_after.unwrap_or(policy.default_delay).min(policy.max_delay);
-    Some(Resend { reason: SendReason::RateLimitRetry, adjustment: None, delay })
+    Some(Retry { reason: SendReason::RateLimitRetry, adjustment: None, delay })
 }
 
 /// A retry under the provider's `transientRetryOn5xx`.
-fn transient_retry(send: &FailedSend<'_>, state: &RetryState) -> Option<Resend> {
+fn transient_retry(send: &FailedSend<'_>, state: &RetryState) -> Option<Retry> {
     let retries_made = state.same_peer.after_transient_failure;
     let backoff = (FIRST_BACKOFF * 2_u32.saturating_pow(retries_made)).min(LONGEST_BACKOFF);
     let delay = send.failure.retry_after.unwrap_or(backoff);
     if retries_made >= send.peer.target.send_policy.transient_retries || delay > LONGEST_BACKOFF {
         return None;
     }
-    Some(Resend { reason: SendReason::TransientRetry, adjustment: None, delay })
+    Some(Retry { reason: SendReason::TransientRetry, adjustment: None, delay })
 }
 
 impl RetryState {

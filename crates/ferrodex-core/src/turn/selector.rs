@@ -72,6 +72,10 @@ impl PeerSelector {
         self.targets.iter().map(|target| target.peers.len()).sum()
     }
 
+    pub(super) fn first_peer_of_each_target(&self) -> Vec<PeerId> {
+        (0..self.targets.len()).map(|target| PeerId { target, credential: 0 }).collect()
+    }
+
     pub(super) fn peer(&self, id: PeerId) -> &Peer {
         &self.peer_state(id).peer
     }
@@ -130,7 +134,11 @@ impl PeerSelector {
 
     fn availability(&self, health: &HealthData, now: Timestamp) -> Availability {
         let is_available = |id: &PeerId| !self.peer_state(*id).has_failed && self.cooldown(*id, health, now).is_none();
-        let available: Vec<PeerId> = self.usable_peers().filter(is_available).collect();
+        let mut available: Vec<PeerId> = self.usable_peers().filter(is_available).collect();
+        let reads_history = |id: &PeerId| !self.target_state(*id).lacks_history;
+        if available.iter().any(reads_history) {
+            available.retain(reads_history);
+        }
         if !available.is_empty() {
             return Availability::Now(available);
         }
@@ -146,7 +154,7 @@ impl PeerSelector {
         // Take the estimated cooldown that began first. A server error puts all of a target's keys on cooldown at the
         // same moment, and those take turns, in case only one of them is at fault.
         let is_estimate =
-            |(id, cooldown): &(PeerId, &Cooldown)| !cooldown.is_required && !self.peer_state(*id).has_failed;
+            |(id, cooldown): &(PeerId, &Cooldown)| !cooldown.must_wait_out && !self.peer_state(*id).has_failed;
         let last_failure_at = |id: PeerId| self.peer_health(id, health).and_then(CredentialHealth::last_failure_at);
         let estimates = self.cooldowns(health, now).filter(is_estimate);
         match estimates.min_by_key(|(id, cooldown)| (cooldown.since, last_failure_at(*id))) {
@@ -244,7 +252,7 @@ impl PeerSelector {
     }
 
     /// The error for a request that made no send because its peers were on cooldown. It repeats the cause of the
-    /// cooldown that ends first.
+    /// cooldown that ends first. [`Self::add_retry_advice`] then decides whether the client is to retry.
     pub(super) fn cooldown_error(&self, now: Timestamp) -> Option<TurnError> {
         let health = self.health.lock();
         let (id, cooldown) = self.cooldowns(&health, now).min_by_key(|(_, cooldown)| cooldown.until)?;
@@ -274,7 +282,7 @@ impl PeerSelector {
             error.append(&format!("(Every {noun} is on cooldown, the first until {first_end:.0}, in {seconds} s.)"));
         }
         let wait_for =
-            |cooldown: &Cooldown| if cooldown.is_required { until(cooldown.until, now) } else { Duration::ZERO };
+            |cooldown: &Cooldown| if cooldown.must_wait_out { until(cooldown.until, now) } else { Duration::ZERO };
         match cooldowns.into_iter().filter(|cooldown| clears_with_time(cooldown)).map(wait_for).min() {
             Some(wait) if wait <= LONGEST_CLIENT_WAIT => error.advise_retry_in(wait),
             Some(wait) => error.advise_stop_for(wait),
@@ -299,7 +307,7 @@ impl PeerSelector {
 
     fn peer_health<'a>(&self, id: PeerId, health: &'a HealthData) -> Option<&'a CredentialHealth> {
         let peer = self.peer(id);
-        health.peer(peer.provider(), peer.payer)
+        health.credential(peer.provider(), peer.payer)
     }
 
     fn peer_state(&self, id: PeerId) -> &PeerState {
@@ -313,7 +321,7 @@ fn clears_with_time(cooldown: &Cooldown) -> bool {
 }
 
 fn peer_health_mut<'a>(peer: &Peer, health: &'a mut HealthData) -> &'a mut CredentialHealth {
-    health.peer_mut(peer.provider(), peer.payer, || peer.key_label())
+    health.credential_mut(peer.provider(), peer.payer, || peer.key_label())
 }
 
 /// Returns `None` if the target has only one credential.

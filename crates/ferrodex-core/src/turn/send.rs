@@ -10,10 +10,13 @@ use ferrodex_wire::profile::Dialect;
 use ferrodex_wire::reply::ReplyFormat;
 use jiff::Timestamp;
 
-use super::answer::TranslatedAnswer;
-use super::attempt::{AnswerLimits, Attempt, SentRequest};
+use super::answer::{SummaryJob, TranslatedAnswer};
+use super::attempt::{AnswerLimits, Attempt, ReplyProgress, SentRequest};
+use super::cut_prompt;
+use super::empty_reply::EmptyReplyPolicy;
 use super::error::{LONGEST_CLIENT_WAIT, TurnError};
 use super::peer::Peer;
+use super::plain_summary::SummaryInputs;
 use super::prepare::{PreparedForm, PreparedHistory, Preparer, SocketMessage};
 use super::retry::{self, FIRST_BACKOFF, SkipReason};
 use super::selector::PeerId;
@@ -23,7 +26,7 @@ use super::transcript::UpstreamHistory;
 use super::{Action, BodyCompression, Phase, SocketStatus, Turn, UpstreamRequest};
 use crate::custody::observe;
 use crate::health::QueueFull;
-use crate::log::record::{Outcome, SendReason, Transport};
+use crate::log::record::{NoRetryReason, Outcome, SendReason, Transport};
 use crate::log::usage::ChatGptPlan;
 
 /// The ChatGPT backend closes a WebSocket that is sent 16 MiB. This is the largest message that was seen to pass.
@@ -84,6 +87,9 @@ impl Turn {
     }
 
     fn select_peer(&mut self, previous: Option<PeerId>, sockets: SocketStatus, now: Timestamp) {
+        if previous.is_none() {
+            self.find_targets_that_lack_history(now);
+        }
         let Some(selection) = self.selector.select(previous, now) else {
             let error = self.no_peer_error(now);
             self.fail(error, now);
@@ -205,11 +211,16 @@ impl Turn {
         self.upstream_history = None;
 
         let request = &self.request.parsed;
+        let mut min_input_tokens = 0;
         let answer = match form {
             PreparedForm::Spliced(_) => None,
-            PreparedForm::Translated { tools, .. } => {
-                let unread_compactions = request.asks_for_compaction().then_some(filtered.withheld_compactions);
-                Some(TranslatedAnswer::new(tools, unread_compactions, request.protocol))
+            PreparedForm::Translated { conversation, tools, piece } => {
+                min_input_tokens = cut_prompt::min_input_tokens(&conversation, &peer.target);
+                let unread_compactions = filtered.withheld_compactions;
+                let summary = request.asks_for_compaction().then_some(SummaryJob { unread_compactions, piece });
+                let notice =
+                    filtered.unread_compaction.and_then(|compaction| self.unread_history_notice(&peer, compaction));
+                Some(TranslatedAnswer::new(tools, summary, notice, request.protocol))
             }
         };
         let plan = (peer.target.profile.dialect == Dialect::ChatGpt).then(|| ChatGptPlan::of(peer.payer));
@@ -220,7 +231,8 @@ impl Turn {
         let sent = SentRequest {
             peer_id: chosen.id,
             values_on_trial: observe::entries_if_accepted(&filtered.sent_values, peer.issuer),
-            retries_if_empty: self.retries_if_empty(),
+            refuses_empty_reply: self.refuses_empty_reply(),
+            min_input_tokens,
             sent_at: now,
             peer,
             transport,
@@ -231,7 +243,9 @@ impl Turn {
         let permit = self.environment.memory.permit(config.max_in_flight_bytes);
         let limits = AnswerLimits { max_bytes: config.max_event_bytes, permit };
         let timeouts = UpstreamTimeouts::new(config, now);
-        self.phase = Phase::Reading(Box::new(Attempt::new(sent, decoder, answer, plan, timeouts, limits)));
+        let reply = ReplyProgress::new(plan, self.takes_part_in_plain_summary().then(SummaryInputs::default));
+        let attempt = Attempt::new(sent, decoder, answer, reply, &request.options.stop, timeouts, limits);
+        self.phase = Phase::Reading(Box::new(attempt));
     }
 
     fn upstream_request(&self, peer: &Peer, transport: Transport, encoded: EncodedRequest) -> UpstreamRequest {
@@ -254,15 +268,18 @@ impl Turn {
         }
     }
 
-    /// Whether the send that is being made is repeated if its reply is empty. If not, an empty reply is passed on.
-    fn retries_if_empty(&self) -> bool {
-        let request = &self.request.parsed;
-        let config = &self.environment.config;
-        config.empty_completion_retry
-            && !request.warm_up
-            && !request.asks_for_compaction()
-            && self.retries.may_retry_empty_reply()
-            && retry::resend_blocker(false, self.record.send_count(), config.send_budget).is_none()
+    /// Whether an empty reply to the send that is being made counts as a failure. If not, it is passed on.
+    fn refuses_empty_reply(&self) -> bool {
+        match EmptyReplyPolicy::of(&self.request.parsed, self.environment.config.empty_completion_retry) {
+            EmptyReplyPolicy::PassOn => false,
+            EmptyReplyPolicy::RetryOnce => self.retries.may_retry_empty_reply() && self.why_no_more_sends().is_none(),
+            EmptyReplyPolicy::RetryOnceThenFail => true,
+        }
+    }
+
+    pub(super) fn why_no_more_sends(&self) -> Option<NoRetryReason> {
+        let send_count = self.record.send_count() - self.retries.sends_for_earlier_pieces;
+        retry::why_no_more_sends(self.downstream.is_committed(), send_count, self.environment.config.send_budget)
     }
 
     pub(super) fn preparer(&self, id: PeerId, now: Timestamp) -> Preparer<'_> {
@@ -271,6 +288,7 @@ impl Turn {
             ledger: &self.ledger,
             peer: self.selector.peer(id),
             adjustments: &self.selector.target_state(id).adjustments,
+            summary_progress: &self.selector.target_state(id).summary,
             config: &self.environment.config,
             now,
         }

@@ -8,6 +8,7 @@ use ferrodex_wire::failure::LimitFix;
 
 use super::Client;
 use super::peer::Peer;
+use super::summary_pieces::SummaryProgress;
 use crate::routing::target::Target;
 
 pub(super) struct TargetState {
@@ -17,6 +18,10 @@ pub(super) struct TargetState {
     pub(super) adjustments: Adjustments,
     /// The target cannot serve this request with any key, for example because the request is too large for it.
     pub(super) is_ruled_out: bool,
+    /// The target cannot read the history's compaction, so it is used only when no target that can is available.
+    pub(super) lacks_history: bool,
+    /// How much of a compaction's history this target has summarised so far.
+    pub(super) summary: SummaryProgress,
 }
 
 pub(super) struct PeerState {
@@ -29,15 +34,24 @@ impl TargetState {
     pub(super) fn new(target: Arc<Target>, client: &Client) -> Self {
         let peer = |index| PeerState { peer: Peer::new(&target, index, client), has_failed: false };
         let peers = (0..target.credentials.len()).map(peer).collect();
-        Self { target, peers, adjustments: Adjustments::default(), is_ruled_out: false }
+        Self {
+            target,
+            peers,
+            adjustments: Adjustments::default(),
+            is_ruled_out: false,
+            lacks_history: false,
+            summary: SummaryProgress::default(),
+        }
     }
 }
 
 /// A change to the request that a target's earlier error called for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Adjustment {
-    /// A compaction did not fit, so its history is shortened by one more step.
+    /// A compaction did not fit, so its history is summarised in pieces, which are one step smaller than before.
     ShrinkHistory,
+    /// The model called a tool in place of writing a summary, so it gets the history as text, with no tools.
+    OmitTools,
     /// The model cannot reason, so it is not asked for a reasoning effort.
     OmitEffort,
     /// The output limit was above the model's cap.
@@ -69,7 +83,7 @@ impl Adjustments {
             match adjustment {
                 Adjustment::FixOutputLimit(LimitFix::LowerTo(limit)) => return Some(*limit),
                 Adjustment::FixOutputLimit(LimitFix::Omit) => return None,
-                Adjustment::ShrinkHistory | Adjustment::OmitEffort | Adjustment::UseHttp => {}
+                Adjustment::ShrinkHistory | Adjustment::OmitTools | Adjustment::OmitEffort | Adjustment::UseHttp => {}
             }
         }
         asked

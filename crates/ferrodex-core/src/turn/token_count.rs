@@ -10,6 +10,7 @@ use super::error::TurnError;
 use super::peer::Peer;
 use super::prepare::Preparer;
 use super::request::TurnRequest;
+use super::summary_pieces::SummaryProgress;
 use super::target_state::Adjustments;
 use super::{AdmittedRequest, Transcript, UpstreamRequest};
 use crate::config::ResolvedConfig;
@@ -56,7 +57,15 @@ impl TokenCount {
         // A provider with a path of its own may keep its other routes anywhere.
         let peer = self.peer.as_ref().filter(|peer| peer.target.path.is_none())?;
         let adjustments = &Adjustments::default();
-        let preparer = Preparer { request: &self.request, ledger, peer, adjustments, config: &self.config, now };
+        let preparer = Preparer {
+            request: &self.request,
+            ledger,
+            peer,
+            adjustments,
+            summary_progress: &SummaryProgress::default(),
+            config: &self.config,
+            now,
+        };
         let encode_turn = || preparer.encode(&preparer.prepare());
         let encoded = count::request(peer.target.protocol, &peer.target.profile, encode_turn)?;
         Some(UpstreamRequest::new(peer, Transport::Http, encoded))

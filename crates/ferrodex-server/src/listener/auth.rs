@@ -53,7 +53,7 @@ impl AuthenticatedKey {
     /// Whether the key is the operator's: it is in the config or the environment, and has no scope.
     pub(crate) fn is_operators(&self) -> bool {
         let Some((hash, state)) = &self.0 else { return false };
-        state.config.load().client_key(hash).is_some_and(|key| key.policy.is_unscoped())
+        state.config.load().client_key(hash).is_some_and(|key| key.refusal.is_none() && key.policy.is_unscoped())
     }
 
     /// Completes when the key expires or is revoked. This is for a tunnel, which has no requests at which to check it.
@@ -78,6 +78,7 @@ impl AuthenticatedKey {
 
 fn find_policy(hash: &Digest, state: &State, config: &ResolvedConfig) -> Option<Arc<KeyPolicy>> {
     match config.client_key(hash) {
+        Some(key) if key.refusal.is_some() => None,
         Some(key) => Some(Arc::clone(&key.policy)),
         None => state.store.key_policy(hash),
     }
@@ -142,6 +143,9 @@ fn check_key(
     let status = if has_login { StatusCode::FORBIDDEN } else { StatusCode::UNAUTHORIZED };
     let refuse = |message: &str| Err(error_response::new(status, "invalid_api_key", message));
 
+    if let Some(refusal) = presented.and_then(|hash| config.client_key(&hash)?.refusal.as_ref()) {
+        return refuse(refusal);
+    }
     if let Some(policy) = presented.and_then(|hash| find_policy(&hash, state, config)) {
         return match policy.why_inactive(Timestamp::now()) {
             Some(reason) => refuse(&reason),

@@ -51,6 +51,7 @@ pub(super) fn admit(
         route: route(context, config, &request, &client, caller),
         transcript: Transcript::default(),
         arrived_as_zstd: context.zstd_body.is_some(),
+        summarised_compaction: None,
         request,
         client,
         format,
@@ -134,6 +135,8 @@ fn route(
 ) -> Result<Route, Failure> {
     caller.speaks_messages = request.protocol == ClientProtocol::Anthropic;
     caller.is_compaction = request.asks_for_compaction();
+    caller.has_named_key = client.key_name.is_some();
+    caller.premium_tier_protocol = request.protocol.premium_tier_protocol(request);
     caller.trigger = client.compaction_trigger;
     caller.is_subagent = match context.header("x-openai-subagent") {
         // Codex's approval reviews have a parent thread too, but no fallback model may make their judgement.

@@ -127,6 +127,7 @@ impl TurnDriver {
                     self.turn.handle(Input::Compressed(restore));
                 }
             }
+            Action::Spawn(admitted) => spawn(*admitted, Arc::clone(&self.context), self.environment.clone()),
             Action::Store(write) => self.context.store.record(write).await,
             Action::Log(record) => self.log(*record).await,
             Action::Write(output) => return Some(DriverStep::Output(output)),
@@ -180,6 +181,17 @@ impl TurnDriver {
         self.turn.log(record);
         self.context.store.wait_for_log().await;
     }
+}
+
+/// Runs a turn that has no client. A shutdown waits for it as for any other.
+fn spawn(admitted: AdmittedRequest, context: Arc<RequestContext>, environment: TurnEnvironment) {
+    let state = Arc::clone(&context.state);
+    let run = async move {
+        let size = admitted.request.body.len();
+        let mut driver = blocking::run(size, move || TurnDriver::new(admitted, context, environment)).await;
+        while driver.next_output().await.is_some() {}
+    };
+    state.tasks.spawn(state.overdue.clone().run_until_cancelled_owned(run));
 }
 
 /// Asks the store three things at once: the ledger's entries, other replicas' health updates, and the key's limits.

@@ -85,8 +85,9 @@ impl ProxyChoice {
         match (own_proxy, &config.proxy) {
             (Some(own), _) => Self::Own(own.expose_secret().to_owned()),
             _ if url.host().is_some_and(is_loopback) || is_exempt(url, &config.no_proxy) => Self::Direct,
-            (None, Some(shared)) => Self::Global(shared.expose_secret().to_owned()),
-            (None, None) => Self::System,
+            (None, Ok(Some(global))) => Self::Global(global.expose_secret().to_owned()),
+            // Routing makes no target while the config's proxy cannot be used.
+            (None, Ok(None) | Err(_)) => Self::System,
         }
     }
 }

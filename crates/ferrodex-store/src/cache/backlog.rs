@@ -10,7 +10,7 @@ use ferrodex_core::digest::Digest;
 use ferrodex_core::health::{HealthKey, HealthUpdate};
 use ferrodex_core::log::record::LogRecord;
 
-use super::ledger::reasoning_bytes;
+use super::ledger::{document_bytes, reasoning_bytes};
 use crate::tables::ledger::KeyedLedgerWrite;
 
 /// Beyond this, the oldest ledger writes are dropped and counted.
@@ -148,5 +148,6 @@ fn entries_in(write: &LedgerWrite) -> usize {
 /// Estimates how much memory `write` takes.
 fn bytes_in(write: &LedgerWrite) -> usize {
     let reasoning: usize = write.reasoning.iter().map(|(_, reasoning)| reasoning_bytes(reasoning)).sum();
-    size_of::<LedgerWrite>() + write.thread.len() + size_of_val(write.facts.as_slice()) + reasoning
+    let documents: usize = write.facts.iter().map(|entry| document_bytes(&entry.fact)).sum();
+    size_of::<LedgerWrite>() + documents + write.thread.len() + size_of_val(write.facts.as_slice()) + reasoning
 }

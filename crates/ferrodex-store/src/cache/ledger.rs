@@ -18,7 +18,9 @@ use quick_cache::{Weighter, unsync};
 use crate::db::change_file::ChangeStamp;
 use crate::db::columns::millis_before;
 
-const MAX_FACT_KEYS: usize = 1 << 15;
+/// What one cached key takes, apart from any document under it.
+const FACT_KEY_BYTES: usize = 256;
+const MAX_FACT_BYTES: u64 = 16 << 20;
 const MAX_REASONING_BYTES: u64 = 8 << 20;
 const MAX_INTERNED_LISTS: usize = 16;
 
@@ -37,6 +39,20 @@ struct CachedAnswer<T> {
     /// `None` means that the database has nothing under the key.
     value: Option<T>,
     epoch: Epoch,
+}
+
+/// Weighs cached facts by their size in memory.
+struct FactsWeighter;
+
+impl Weighter<Digest, CachedAnswer<Arc<[Fact]>>> for FactsWeighter {
+    fn weight(&self, _: &Digest, answer: &CachedAnswer<Arc<[Fact]>>) -> u64 {
+        let facts = answer.value.as_deref().unwrap_or_default();
+        (FACT_KEY_BYTES + facts.iter().map(document_bytes).sum::<usize>()) as u64
+    }
+}
+
+pub(super) fn document_bytes(fact: &Fact) -> usize {
+    if let Fact::Document(_, body) = fact { body.len() } else { 0 }
 }
 
 /// Weighs cached reasoning by its size in memory.
@@ -67,7 +83,7 @@ pub(crate) struct CacheLookup {
 
 /// The ledger entries that this process has read or written recently.
 pub(crate) struct LedgerCache {
-    facts: unsync::Cache<Digest, CachedAnswer<Arc<[Fact]>>>,
+    facts: unsync::Cache<Digest, CachedAnswer<Arc<[Fact]>>, FactsWeighter>,
     reasoning: unsync::Cache<Digest, CachedAnswer<Arc<StoredReasoning>>, ReasoningWeighter>,
     /// Recent lists of facts. Most keys have the same facts as some other key, so they share one allocation.
     interned_lists: VecDeque<Arc<[Fact]>>,
@@ -83,7 +99,7 @@ pub(crate) struct LedgerCache {
 impl LedgerCache {
     pub(crate) fn new(stamp: Option<ChangeStamp>, now: Timestamp) -> Self {
         Self {
-            facts: unsync::Cache::new(MAX_FACT_KEYS),
+            facts: unsync::Cache::with_weighter(MAX_FACT_BYTES, FactsWeighter),
             reasoning: unsync::Cache::with_weighter(MAX_REASONING_BYTES, ReasoningWeighter),
             interned_lists: VecDeque::new(),
             epoch: Epoch(1),
@@ -178,6 +194,9 @@ impl LedgerCache {
 
     /// Returns a recent list that equals `facts`, or else `facts` itself.
     fn intern(&mut self, facts: Arc<[Fact]>) -> Arc<[Fact]> {
+        if facts.iter().any(|fact| matches!(fact, Fact::Document(..))) {
+            return facts;
+        }
         if let Some(equal) = self.interned_lists.iter().find(|list| **list == facts) {
             return Arc::clone(equal);
         }

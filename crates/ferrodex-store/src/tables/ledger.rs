@@ -91,7 +91,7 @@ impl Database {
     /// Reads the facts of `query.values` and the reasoning of `query.reasoning`, with at most one statement for each.
     pub(crate) async fn read_ledger(&mut self, query: &LedgerQuery, now: Timestamp) -> Result<LedgerRead, Error> {
         let mut read = LedgerRead::default();
-        let sql = "SELECT key, kind, endpoint, account, scope, lapses_at, renewals, used_at FROM facts
+        let sql = "SELECT key, kind, endpoint, account, scope, lapses_at, renewals, body, used_at FROM facts
             WHERE key IN (SELECT unhex(value->>0) FROM json_each($1)) ORDER BY recorded_at, kind";
         let mut skipped = SkippedRows::in_table("facts");
         for row in self.fetch_by_keys(sql, &query.values).await? {
@@ -125,26 +125,26 @@ impl Database {
             let LedgerWrite { thread, provider, facts, reasoning } = &write.entries;
             let client = write.client_key.as_deref().unwrap_or_default();
             for entry in facts {
-                let FactColumns { kind, issuer, scope, expires_at, renewals } = FactColumns::of(&entry.fact);
+                let FactColumns { kind, issuer, scope, expires_at, renewals, body } = FactColumns::of(&entry.fact)?;
                 let primary_key = (entry.key.to_string(), kind, issuer.endpoint, issuer.account, scope);
                 // Only marks are listed by client key, so other facts do not store its name.
                 let client = matches!(entry.fact, Fact::Refused(_)).then_some(client);
-                fact_rows.insert(primary_key, (expires_at, renewals, entry.slot, thread, provider, client));
+                fact_rows.insert(primary_key, (expires_at, renewals, entry.slot, thread, provider, client, body));
             }
             for (key, reasoning) in reasoning {
                 reasoning_rows.insert(key.to_string(), (thread, provider, serde_json::to_string(reasoning)?));
             }
         }
         let facts_sql = "INSERT INTO facts
-            (key, kind, endpoint, account, scope, lapses_at, renewals, slot, thread, provider, client, recorded_at,
-                used_at)
+            (key, kind, endpoint, account, scope, lapses_at, renewals, slot, thread, provider, client, body,
+                recorded_at, used_at)
             SELECT unhex(value->0->>0), value->0->>1, CAST(value->0->>2 AS BIGINT), CAST(value->0->>3 AS BIGINT),
                 value->0->>4, CAST(value->1->>0 AS BIGINT), CAST(value->1->>1 AS BIGINT), value->1->>2, value->1->>3,
-                value->1->>4, value->1->>5, $2, $2
+                value->1->>4, value->1->>5, value->1->>6, $2, $2
             FROM json_each($1) WHERE true
             ON CONFLICT (key, kind, endpoint, account, scope) DO UPDATE SET lapses_at = excluded.lapses_at,
-                renewals = excluded.renewals, client = excluded.client, recorded_at = excluded.recorded_at,
-                used_at = excluded.used_at";
+                renewals = excluded.renewals, client = excluded.client, body = excluded.body,
+                recorded_at = excluded.recorded_at, used_at = excluded.used_at";
         let reasoning_sql = "INSERT INTO trails (key, thread, provider, trail, used_at)
             SELECT unhex(value->>0), value->1->>0, value->1->>1, value->1->>2, $2 FROM json_each($1) WHERE true
             ON CONFLICT (key) DO UPDATE SET trail = excluded.trail, used_at = excluded.used_at";
@@ -209,7 +209,7 @@ impl Database {
     /// Counts the entries other than marks that were made in `thread`, or in any thread.
     pub async fn ledger_counts(&mut self, thread: Option<&str>) -> Result<Vec<LedgerCount>, Error> {
         let sql = "SELECT provider, slot, kind, count(*) AS entries FROM facts
-                WHERE kind <> 'refused' AND ($1 IS NULL OR thread = $1) GROUP BY provider, slot, kind
+                WHERE kind <> 'refused' AND body IS NULL AND ($1 IS NULL OR thread = $1) GROUP BY provider, slot, kind
             UNION ALL SELECT provider, 'signature', 'kept', count(*) FROM trails
                 WHERE $1 IS NULL OR thread = $1 GROUP BY provider
             ORDER BY 1, 2, 3";
@@ -235,29 +235,40 @@ fn key_batch<'a>(keys: impl IntoIterator<Item = &'a Digest>) -> Result<String, E
 }
 
 /// The columns that hold a [`Fact`]. [`read_fact`] converts them back.
-struct FactColumns {
-    kind: &'static str,
+struct FactColumns<'a> {
+    kind: String,
     issuer: Issuer,
     scope: String,
     expires_at: Option<i64>,
     renewals: u32,
+    body: Option<&'a str>,
 }
 
-impl FactColumns {
-    fn of(fact: &Fact) -> Self {
-        let plain = |kind, issuer| Self { kind, issuer, scope: String::new(), expires_at: None, renewals: 0 };
-        match fact {
+impl<'a> FactColumns<'a> {
+    fn of(fact: &'a Fact) -> Result<Self, Error> {
+        let plain = |kind: &str, issuer| Self {
+            kind: kind.to_owned(),
+            issuer,
+            scope: String::new(),
+            expires_at: None,
+            renewals: 0,
+            body: None,
+        };
+        Ok(match fact {
             Fact::Issued(issuer) => plain("issued", *issuer),
             Fact::Accepted(issuer) => plain("accepted", *issuer),
             Fact::Written => plain("written", NO_ISSUER),
             Fact::Refused(mark) => Self {
-                kind: "refused",
-                issuer: mark.issuer,
                 scope: format_scope(&mark.scope),
                 expires_at: mark.expires_at.map(Timestamp::as_millisecond),
                 renewals: mark.renewals,
+                ..plain("refused", mark.issuer)
             },
-        }
+            Fact::Document(kind, body) => {
+                let kind = serde_json::to_value(kind)?;
+                Self { body: Some(body), ..plain(kind.as_str().unwrap_or_default(), NO_ISSUER) }
+            }
+        })
     }
 }
 
@@ -287,7 +298,10 @@ fn read_fact(row: &AnyRow) -> Result<Fact, Error> {
         "accepted" => read_issuer(row).map(Fact::Accepted),
         "written" => Ok(Fact::Written),
         "refused" => read_mark(row).map(Fact::Refused),
-        _ => Err(invalid_column("kind")),
+        other => {
+            let kind = serde_json::from_value(other.into()).map_err(|_| invalid_column("kind"))?;
+            Ok(Fact::Document(kind, row.try_get::<&str, _>("body")?.into()))
+        }
     }
 }
 

@@ -27,11 +27,18 @@ pub(super) fn classify(details: &ErrorDetails, message: &str) -> Classification 
     let kind = kind_of(details.status, &text);
     let param = details.fields.get("param").and_then(Value::as_str);
 
-    // An overflow, a policy refusal or an outage may name a position too, but the item there is not at fault.
-    let is_outage = details.status >= Some(500) && !contains_any(&text, phrases::COMPLAINT);
-    let may_blame_item = is_unspecific(kind) && !is_outage;
-    let rejection = Rejection::read(message, &text, param)
-        .filter(|rejection| may_blame_item || rejection.kind != RejectionKind::Item);
+    // A limit, a policy refusal or an outage may name a position or an image too, but neither is at fault.
+    let is_outage = match details.status {
+        Some(503 | 504 | 529) => true,
+        Some(500..) => !contains_any(&text, phrases::COMPLAINT),
+        _ => false,
+    };
+    let rejection = Rejection::read(message, &text, param).filter(|rejection| match rejection.kind {
+        RejectionKind::Item => is_unspecific(kind) && !is_outage,
+        RejectionKind::Image => (is_unspecific(kind) || kind == FailureKind::Overflow) && !is_outage,
+        // Gateways put any status on these, and no outage is reported in such words.
+        RejectionKind::Parts | RejectionKind::Reasoning => true,
+    });
 
     Classification {
         kind: if rejection.is_some() { FailureKind::Rejected } else { kind },

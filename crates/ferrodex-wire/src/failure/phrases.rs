@@ -48,6 +48,9 @@ pub(super) const OVERFLOW: &[&str] = &[
     "prompt is too long",
     "prompt too long",
     "input is too long",
+    "exceeds the context length",
+    "context size has been exceeded",
+    "maximum allowed input length",
     "exceeds the maximum number of tokens",
 ];
 pub(super) const QUOTA: &[&str] = &[

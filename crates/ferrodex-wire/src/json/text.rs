@@ -33,6 +33,20 @@ impl Text {
         &self.0
     }
 
+    /// Returns about `length` bytes of the escaped text, from about `start`. Neither end splits an escape or a character.
+    pub fn excerpt(&self, start: usize, length: usize) -> Self {
+        const LONGEST_ESCAPE: usize = br"\u0000".len();
+        let bytes = &self.0;
+        let is_boundary = |&index: &usize| match (&bytes[index.saturating_sub(LONGEST_ESCAPE - 1)..index], bytes[index])
+        {
+            (before, b'\\') => before.last() != Some(&b'\\'),
+            (before, byte) => !before.contains(&b'\\') && !(0x80..0xc0).contains(&byte),
+        };
+        let boundary_from = |index: usize| (index..bytes.len()).find(is_boundary).unwrap_or(bytes.len());
+        let start = boundary_from(start);
+        Self(bytes.slice(start..boundary_from(start + length)))
+    }
+
     /// Copies the text, so that the copy does not keep the whole source buffer in memory.
     pub(crate) fn detached(&self) -> Self {
         Self(Bytes::copy_from_slice(&self.0))

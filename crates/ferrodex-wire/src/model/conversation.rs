@@ -100,6 +100,8 @@ pub struct Function {
     pub name: Text,
     pub description: Text,
     pub schema: Schema,
+    /// The client relies on every call matching the schema.
+    pub is_strict: bool,
 }
 
 /// Maps the positions that an upstream's error may name back to the client's request.
@@ -136,6 +138,32 @@ impl Positions {
 }
 
 impl Conversation {
+    /// Calls `visit` with the system prompt and with each text of the history except reasoning, which a model may skip.
+    pub fn for_each_text(&self, mut visit: impl FnMut(&Text)) {
+        self.system.iter().for_each(&mut visit);
+        for entry in &self.entries {
+            match entry {
+                ConversationEntry::User(contents) => {
+                    for content in contents {
+                        if let UserContent::Text(text) = &content.value {
+                            visit(text);
+                        }
+                    }
+                }
+                ConversationEntry::Model { blocks, results } => {
+                    for block in blocks {
+                        match &block.value {
+                            Block::Text { text, .. } => visit(text),
+                            Block::Call(call) => visit(&call.arguments),
+                            Block::Reasoning { .. } => {}
+                        }
+                    }
+                    results.iter().flat_map(|result| result.value.texts()).for_each(&mut visit);
+                }
+            }
+        }
+    }
+
     /// Maps each call id that goes upstream to the client's item for that call.
     pub fn calls(&self) -> HashMap<Text, ItemPosition> {
         let mut calls = HashMap::new();

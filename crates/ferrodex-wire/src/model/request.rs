@@ -103,13 +103,19 @@ impl Request {
     /// Returns only what is needed to read a reply: the model, and the names and kinds of the tools. The result has no
     /// history and shares no bytes with the body, so the body can be freed.
     pub fn outline(&self) -> Self {
+        let detached = |name: &ToolName| ToolName {
+            namespace: name.namespace.as_ref().map(Text::detached),
+            name: name.name.detached(),
+        };
+        let allowed_tools = self.options.allowed_tools.as_ref().map(|names| names.iter().map(detached).collect());
         let outline_tool = |Tool { name, kind, encrypted_parameters, .. }: &Tool| Tool {
-            name: ToolName { namespace: name.namespace.as_ref().map(Text::detached), name: name.name.detached() },
+            name: detached(name),
             encrypted_parameters: encrypted_parameters.clone(),
             ..Tool::named(Text::default(), *kind)
         };
         Self {
             tools: Some(self.callable_tools().map(outline_tool).collect()),
+            options: RequestOptions { allowed_tools, ..RequestOptions::default() },
             warm_up: self.warm_up,
             compact_route: self.compact_route,
             ..Self::empty(self.protocol, self.model.clone(), self.stream)

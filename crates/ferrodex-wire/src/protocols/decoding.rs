@@ -144,6 +144,13 @@ pub(crate) fn too_large() -> Failure {
     Failure::new(FailureKind::Invalid, "the reply holds more tool calls or reasoning than ferrodex will buffer")
 }
 
+/// The failure for a reply with an image or a sound in it. To drop that would pass off the rest as the whole answer.
+pub(crate) fn media_in_answer() -> Failure {
+    let message = "the model answered with an image or another file, and ferrodex can pass on only text and tool calls; \
+                   ask for text, or call the provider directly";
+    Failure::new(FailureKind::Invalid, message)
+}
+
 /// The failure for a reply that the provider ended with a stop reason that means an error.
 pub(crate) fn failure_for_stop_reason(kind: FailureKind, reason: &str) -> Failure {
     let reason: String = reason.chars().take(64).collect();

@@ -19,6 +19,8 @@ pub(crate) const PLACEHOLDER_REASONING: &str = " ";
 /// The placeholder signature that Google documents for a call that Gemini did not make.
 pub(crate) const PLACEHOLDER_SIGNATURE: &str = "skip_thought_signature_validator";
 
+pub(crate) const STRICT_NOT_ENFORCED: &str = "strict tool schema not enforced";
+
 /// What an encoder records while it writes: where each block came from, and what could not be sent.
 #[derive(Default)]
 pub(crate) struct EncodeReport {
@@ -65,22 +67,28 @@ impl<'a> ToolSelection<'a> {
         if quirks.no_forced_tool {
             selection.stop_forcing(report);
         }
-        let max_tools = quirks.max_tools.unwrap_or(usize::MAX);
-        // If a function cannot be forced by name, or might be cut from the list, it is forced by declaring no other.
-        if let ToolChoice::Named(name) = selection.choice
-            && (quirks.string_tool_choice || selection.functions.len() > max_tools)
-        {
-            selection.functions.retain(|function| function.name == *name);
-            selection.choice = ToolChoice::Required;
-        }
-        if selection.functions.len() > max_tools {
-            selection.functions.truncate(max_tools);
-            report.record_loss("tools over the provider's limit left out");
+        if quirks.string_tool_choice {
+            selection.force_by_declaring_one();
         }
         if selection.functions.is_empty() {
             selection.choice = ToolChoice::Auto;
         }
         selection
+    }
+
+    /// For a provider that cannot force a function by name, declares no other function and requires a call.
+    pub(crate) fn force_by_declaring_one(&mut self) {
+        if let ToolChoice::Named(name) = self.choice {
+            self.functions.retain(|function| function.name == *name);
+            self.choice = ToolChoice::Required;
+        }
+    }
+
+    /// Records a loss if a function is strict, for a protocol that cannot enforce that.
+    pub(crate) fn report_strict_as_lost(&self, report: &mut EncodeReport) {
+        if self.functions.iter().any(|function| function.is_strict) {
+            report.record_loss(STRICT_NOT_ENFORCED);
+        }
     }
 
     /// Whether the model must call a tool.

@@ -59,7 +59,7 @@ pub(crate) fn call(id: &str, signature: Option<ReasoningSignature>) -> Block {
 
 pub(crate) fn function(name: &str, schema: Value) -> Function {
     let schema = Schema::read(document(&schema.to_string()).root()).unwrap();
-    Function { name: name.into(), description: "Does it.".into(), schema }
+    Function { name: name.into(), description: "Does it.".into(), schema, is_strict: false }
 }
 
 pub(crate) fn schema_format(schema: Value) -> Option<OutputFormat> {

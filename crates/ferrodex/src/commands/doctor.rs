@@ -84,8 +84,8 @@ fn check_config(config: &ResolvedConfig, file: &Path) -> Vec<Finding> {
     }
     let has_native_and_routed =
         config.providers.get(NATIVE).is_some_and(|provider| provider.is_forward()) && config.providers.len() > 1;
-    let encrypts_tasks =
-        config.settings.multi_agent_mode != Some(MultiAgentMode::V1) && !config.plaintext_agent_messages;
+    let encrypts_tasks = config.settings.multi_agent_mode.is_some_and(|mode| mode != MultiAgentMode::V1)
+        && !config.plaintext_agent_messages;
     if has_native_and_routed && encrypts_tasks {
         let message = "a native parent encrypts its tasks, so a routed sub-agent cannot read them";
         findings.push(Finding::warn("config", message, "run `ferrodex config set multiAgentMode v1`"));

@@ -1,7 +1,7 @@
 //! Tests providers, for `doctor`, `init` and `provider test`.
 
 use ferrodex_core::catalog::listing;
-use ferrodex_core::config::{ConfiguredAuth, Provider};
+use ferrodex_core::config::Provider;
 use ferrodex_core::display::counted;
 use ferrodex_server::{Discovery, Probe};
 use ferrodex_wire::failure::{Failure, FailureKind};
@@ -18,30 +18,14 @@ pub(super) async fn check_all(discovery: &Discovery, providers: impl IntoIterato
     join_all(checks).await.into_iter().flatten().collect()
 }
 
-/// Asks the provider for its models with each of its keys, which costs nothing, and looks for common mistakes.
+/// Asks the provider for its models with each of its keys, which costs nothing.
 pub(super) async fn check(discovery: &Discovery, provider: &Provider) -> Vec<Finding> {
     let name = &provider.name;
-    let access = match &provider.access {
-        Ok(access) => access,
-        Err(error) => return vec![Finding::from_error(Severity::Fail, name, error, "correct the config")],
-    };
+    if let Err(error) = &provider.access {
+        return vec![Finding::from_error(Severity::Fail, name, error, "correct the config")];
+    }
     let probes = discovery.probe(provider).await;
-    let mut findings: Vec<_> = probes.into_iter().map(|probe| probe_finding(provider, probe)).collect();
-
-    let address = &provider.address;
-    let sends_key = matches!(access.credential, ConfiguredAuth::Keys(_));
-    if sends_key && address.as_str().starts_with("http:") && !address.is_local() {
-        findings.push(Finding::warn(name, "its key crosses the network unencrypted", "use an https:// `baseUrl`"));
-    }
-    let is_ollama = name == "ollama" || address.origin().ends_with(":11434");
-    if is_ollama && provider.settings.context_window.is_none() && provider.settings.model_context_windows.is_empty() {
-        let message = "Ollama's default context can be 4096 tokens, and it cuts a longer prompt silently";
-        let fix = format!(
-            "start Ollama with OLLAMA_CONTEXT_LENGTH=65536, then run `ferrodex config set providers.{name}.contextWindow 65536`"
-        );
-        findings.push(Finding::warn(name, message, fix));
-    }
-    findings
+    probes.into_iter().map(|probe| probe_finding(provider, probe)).collect()
 }
 
 /// Interprets the outcome of one request for the provider's models.

@@ -426,7 +426,7 @@ async fn when_every_target_is_limited_for_long_the_client_stops_and_learns_the_e
     let rig = combo(&["chat/m", "backup/m"], json!({"cooldownMs": 600_000})).await;
     rig.chat.always(Answer::error(429, "Slow down."));
     rig.backup.always(Answer::error(429, "Slow down."));
-    assert_eq!(ask(&rig, "one", MAIN).await.reaction(), Reaction::Stop);
+    assert_eq!(ask(&rig, "one", MAIN).await.reaction(), Reaction::Stops);
 
     let rig = pair().await;
     rig.chat.always(limited("300"));

@@ -57,7 +57,7 @@ impl Draft {
     /// A provider named after a preset needs no more than its name.
     pub fn add_provider(&mut self, name: &str, change: &ProviderChange) -> Result<(), ConfigError> {
         let path = ["providers", name];
-        if self.get(&path).is_some() {
+        if self.get(&path).is_some_and(|entry| *entry != removed_preset()) {
             return Err(ConfigError::at(&path, "this provider exists; edit it, or choose another name"));
         }
         self.set(&path, json!({}))?;
@@ -66,6 +66,9 @@ impl Draft {
 
     pub fn edit_provider(&mut self, name: &str, change: &ProviderChange) -> Result<(), ConfigError> {
         self.require_provider(name)?;
+        if change.disabled.is_some() {
+            self.unset(&["providers", name, "enabled"]);
+        }
         self.merge(&["providers", name], change)
     }
 
@@ -79,7 +82,13 @@ impl Draft {
                 format!("this combo uses `{name}`; change or remove it first"),
             ));
         }
-        self.unset(&["providers", name]).ok_or_else(|| self.missing("providers", "provider", name))?;
+        let is_preset = name != NATIVE && Preset::named(name).is_some();
+        if is_preset {
+            // With no entry at all, its model ids would go on working, at the vendor's own address.
+            self.set(&["providers", name], removed_preset())?;
+        } else if self.unset(&["providers", name]).is_none() {
+            return Err(self.missing("providers", "provider", name));
+        }
         if self.get(&["defaultProvider"]).is_some_and(|default| default == name) {
             self.unset(&["defaultProvider"]);
         }
@@ -230,6 +239,11 @@ impl Draft {
         };
         ConfigError::at(&[], format!("the config has no {kind} `{name}`{hint}; {fix}"))
     }
+}
+
+/// The entry that `provider remove` leaves for a preset.
+fn removed_preset() -> Value {
+    json!({"disabled": true})
 }
 
 fn is_model(entry: &Value, provider: &str, model: &str) -> bool {

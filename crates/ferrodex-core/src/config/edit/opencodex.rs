@@ -73,7 +73,8 @@ impl Draft {
                 None => omit(key, "ferrodex does not know this key; it is kept, with no effect"),
             }
         }
-        for (name, why) in config.disabled.iter().filter(|(name, _)| !config.settings.providers[*name].disabled) {
+        for (name, why) in config.disabled.iter().filter(|(name, _)| !config.settings.providers[*name].is_turned_off())
+        {
             omit(&format!("providers.{name}"), why.split_once(": ").map_or(why, |(_, why)| why));
         }
         Ok((draft, omissions))

@@ -42,6 +42,14 @@ impl ProviderEntry<'_> {
         quirks: &Quirks,
         warnings: &mut Vec<String>,
     ) -> Result<Access, String> {
+        if address.is_public_http() && !self.settings.allow_http {
+            let message = format!(
+                "others on the network could read requests to this address; write https://, or run `ferrodex config set \
+                 providers.{}.allowHttp true`",
+                self.name
+            );
+            return Err(self.error("baseUrl", message));
+        }
         let headers = self.headers()?;
         let proxy = self.proxy()?;
         let credential = match self.mode {

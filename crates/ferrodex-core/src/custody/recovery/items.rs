@@ -6,7 +6,7 @@ use ferrodex_wire::failure::RejectionKind;
 use ferrodex_wire::model::request::{Content, Item, ItemKind, ItemPosition, Part};
 
 use super::RejectedSend;
-use crate::custody::refused_items::{item_hash, part_hash, refused_hashes};
+use crate::custody::refused_items::{is_question, item_hash, part_hash, question_start, refused_hashes};
 use crate::digest::Digest;
 
 impl RejectedSend<'_> {
@@ -51,7 +51,9 @@ impl RejectedSend<'_> {
         if self.kind == RejectionKind::Image && !named_part.is_some_and(is_media) {
             suspects.extend(media_hashes(item));
         } else if let Some(part) = named_part {
-            suspects.push(part_hash(part));
+            if !is_question(item, part, question_start(&self.request.items)) {
+                suspects.push(part_hash(part));
+            }
         } else {
             suspects.extend(item_hash(item));
         }

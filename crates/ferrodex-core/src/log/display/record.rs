@@ -58,7 +58,9 @@ impl SendReason {
             Self::HistoryItemRejection => "repaired",
             Self::TransportFallback => "fell back to HTTP",
             Self::ContinuationLost => "resent in full",
-            Self::CompactionShrunk => "shortened",
+            Self::CompactionShrunk => "split",
+            Self::CompactionPiece => "next piece",
+            Self::CompactionWithoutTools => "no tools",
             Self::LimitLowered => "lower limit",
             Self::EffortRefused => "no effort",
             Self::Unknown => "sent again",
@@ -79,7 +81,11 @@ impl SendReason {
             Self::HistoryItemRejection => "Sent again with the rejected item turned into a note",
             Self::TransportFallback => "Sent again over HTTP, since the WebSocket failed",
             Self::ContinuationLost => "Sent again with the whole history, which the upstream had lost",
-            Self::CompactionShrunk => "Sent again with less history, so that the compaction fits",
+            Self::CompactionShrunk => "Sent again with a smaller piece of the history, so that the compaction fits",
+            Self::CompactionPiece => "Sent with the next piece of the history, and the summary so far",
+            Self::CompactionWithoutTools => {
+                "Sent again with no tools, since the model called one in place of a summary"
+            }
             Self::LimitLowered => "Sent again with an output limit that the model takes",
             Self::EffortRefused => "Sent again with no effort, since the model cannot reason",
             Self::Unknown => "Sent again, for a reason that only a later version of ferrodex knows",

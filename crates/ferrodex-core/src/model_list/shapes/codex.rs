@@ -23,12 +23,15 @@ pub fn codex(config: &ResolvedConfig, entries: &[CatalogEntry], NativeModels(nat
     let highest_native_priority = native.iter().map(native_priority).max().unwrap_or(0);
     let first_routed_priority = configured_position_count(config) + highest_native_priority + 1;
 
+    let offers_routed_model = entries.iter().any(|entry| entry.visibility == Visibility::Listed);
+    let agent_version = multi_agent_version(config, offers_routed_model);
+
     let mut models = Vec::new();
     for mut model in native {
         // A combo with `nativeAlias` replaces the native model that has its id.
         let is_replaced = entries.iter().any(|entry| entry.id == slug(&model));
         if !is_replaced {
-            apply_config_to_native_model(config, &mut model);
+            apply_config_to_native_model(config, agent_version, &mut model);
             models.push(Value::Object(model));
         }
     }
@@ -37,7 +40,7 @@ pub fn codex(config: &ResolvedConfig, entries: &[CatalogEntry], NativeModels(nat
             Some(position) if entry.visibility == Visibility::Listed => position + 1,
             Some(_) | None => first_routed_priority + index,
         };
-        models.push(routed_model(entry, priority, configured_multi_agent_version(config).unwrap_or("v2")));
+        models.push(routed_model(entry, priority, agent_version.unwrap_or("v2")));
     }
     json!({"models": models})
 }
@@ -47,11 +50,14 @@ fn configured_position_count(config: &ResolvedConfig) -> usize {
     config.settings.subagent_models.len() + config.settings.model_picker_order.len()
 }
 
-fn configured_multi_agent_version(config: &ResolvedConfig) -> Option<&'static str> {
-    match config.settings.multi_agent_mode? {
-        MultiAgentMode::V1 => Some("v1"),
-        MultiAgentMode::V2 => Some("v2"),
-        MultiAgentMode::Default => None,
+/// The sub-agent version to give every model, or `None` to leave each native model its own.
+fn multi_agent_version(config: &ResolvedConfig, offers_routed_model: bool) -> Option<&'static str> {
+    match config.settings.multi_agent_mode {
+        Some(MultiAgentMode::V1) => Some("v1"),
+        Some(MultiAgentMode::V2) => Some("v2"),
+        // Under `v2` a native parent encrypts its task, and a routed sub-agent cannot read it.
+        None if offers_routed_model && !config.plaintext_agent_messages => Some("v1"),
+        Some(MultiAgentMode::Default) | None => None,
     }
 }
 
@@ -60,7 +66,7 @@ fn native_priority(model: &Map<String, Value>) -> usize {
 }
 
 /// Changes the fields of a native model that the config overrides, and leaves all others as the backend sent them.
-fn apply_config_to_native_model(config: &ResolvedConfig, model: &mut Map<String, Value>) {
+fn apply_config_to_native_model(config: &ResolvedConfig, agent_version: Option<&str>, model: &mut Map<String, Value>) {
     let id = slug(model).to_owned();
     let position_count = configured_position_count(config);
     if position_count > 0 {
@@ -71,7 +77,7 @@ fn apply_config_to_native_model(config: &ResolvedConfig, model: &mut Map<String,
         model.insert("priority".into(), priority.into());
     }
     let supports_agents = model.get("multi_agent_version").is_none_or(|version| version != "disabled");
-    if supports_agents && let Some(version) = configured_multi_agent_version(config) {
+    if supports_agents && let Some(version) = agent_version {
         model.insert("multi_agent_version".into(), version.into());
     }
     if is_disabled(config, &id) {

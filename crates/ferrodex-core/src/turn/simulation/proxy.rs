@@ -113,6 +113,8 @@ impl World {
                         return events;
                     }
                 }
+                // The thread must survive whether or not a plain summary was kept.
+                Action::Spawn(_) => {}
                 Action::Done(transcript) => break transcript,
             }
         };
@@ -140,6 +142,7 @@ impl World {
             arrived_at: self.now,
             // This makes every HTTP turn drop its history while the answer streams.
             arrived_as_zstd: true,
+            summarised_compaction: None,
             request,
         };
         let environment = TurnEnvironment {

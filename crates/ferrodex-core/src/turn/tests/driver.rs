@@ -66,6 +66,7 @@ impl Proxy {
             transcript: Transcript::default(),
             arrived_at: START,
             arrived_as_zstd: false,
+            summarised_compaction: None,
             request,
             format,
         };
@@ -190,6 +191,7 @@ impl TestTurn {
                     self.now += self.write_takes;
                 }
                 Action::Wait { until } => break Some(until),
+                Action::Spawn(_) => panic!("no test here compacts at OpenAI"),
                 Action::Done(_) => break None,
             }
         };

@@ -9,6 +9,8 @@ use crate::json::{Json, Raw, Text};
 #[derive(Debug, Clone, Default)]
 pub struct RequestOptions {
     pub tool_choice: ToolChoice<ToolName>,
+    /// If set, the model may call only these of the declared tools.
+    pub allowed_tools: Option<Vec<ToolName>>,
     pub parallel_tool_calls: Option<bool>,
     /// The reasoning effort, normally one of `none minimal low medium high xhigh max ultra`.
     pub effort: Option<String>,

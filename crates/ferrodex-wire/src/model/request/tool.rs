@@ -39,6 +39,8 @@ pub struct Tool {
     pub schema: Option<Schema>,
     /// The grammar of a freeform tool's input.
     pub grammar: Option<Text>,
+    /// The client relies on every call matching the schema.
+    pub is_strict: bool,
     /// Parameters whose schema says `encrypted`.
     pub encrypted_parameters: Vec<String>,
 }
@@ -46,6 +48,14 @@ pub struct Tool {
 impl Tool {
     pub(crate) fn named(name: Text, kind: ToolKind) -> Self {
         let name = ToolName::plain(name);
-        Self { name, kind, description: None, schema: None, grammar: None, encrypted_parameters: Vec::new() }
+        Self {
+            name,
+            kind,
+            description: None,
+            schema: None,
+            grammar: None,
+            is_strict: false,
+            encrypted_parameters: Vec::new(),
+        }
     }
 }

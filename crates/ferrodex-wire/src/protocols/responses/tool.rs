@@ -57,6 +57,7 @@ fn read_tool(namespace: Json<'_>, declared: Json<'_>) -> Tool {
         description: tool.get("description").text(),
         schema: Schema::read(parameters),
         grammar: tool.get("format").get("definition").text(),
+        is_strict: tool.get("strict").bool() == Some(true),
         encrypted_parameters: encrypted.filter_map(|(name, _)| name.string()).collect(),
     }
 }

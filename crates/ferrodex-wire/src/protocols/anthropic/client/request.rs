@@ -65,6 +65,7 @@ fn read_tools(list: Json<'_>) -> Result<Vec<Tool>, RequestError> {
         tools.push(Tool {
             description: tool.get("description").text(),
             schema: Schema::read(tool.get("input_schema")),
+            is_strict: tool.get("strict").bool() == Some(true),
             ..Tool::named(name, kind)
         });
     }

@@ -150,11 +150,16 @@ impl AnthropicReader {
             "max_tokens" => StopReason::Length,
             "refusal" => StopReason::Filtered,
             "model_context_window_exceeded" => return Err(failure_for_stop_reason(FailureKind::Overflow, &reason)),
-            "schema_enforcement_failed" => return Err(failure_for_stop_reason(FailureKind::Server, &reason)),
-            _ => StopReason::Done,
+            reason if means_done(reason) => StopReason::Done,
+            _ => return Err(failure_for_stop_reason(FailureKind::Server, &reason)),
         });
         Ok(())
     }
+}
+
+/// Whether a `stop_reason` says that the answer is complete. The last two come from gateways in front of a Chat server.
+pub(super) fn means_done(reason: &str) -> bool {
+    matches!(reason, "end_turn" | "tool_use" | "stop_sequence" | "stop" | "tool_calls")
 }
 
 #[cfg(test)]

@@ -38,7 +38,7 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
         body.field("model", &profile.model);
         body.field("max_tokens", &max_tokens);
         if !selection.functions.is_empty() {
-            body.field_with("tools", |writer| write_tools(&selection.functions, &profile.quirks, marker, writer));
+            body.field_with("tools", |writer| write_tools(&selection.functions, &model, profile, writer, &mut report));
             write_tool_choice(&selection, options.parallel_tool_calls, body);
         }
         if !system.is_empty() {
@@ -135,9 +135,14 @@ fn write_output_config(effort: Option<&str>, schema: Option<&Raw>, writer: &mut 
     });
 }
 
-/// Returns the format's schema if Anthropic can enforce it. Every object must forbid additional properties, and there
-/// must be no bounds, `oneOf` or `$ref`.
+/// Returns the format's schema if Anthropic can enforce it.
 fn enforceable_schema<'a>(format: &'a OutputFormat, model: &ModelCapabilities<'_>, quirks: &Quirks) -> Option<&'a Raw> {
+    let OutputFormat::Schema { schema, .. } = format else { return None };
+    is_enforceable(schema, model, quirks).then_some(schema)
+}
+
+/// Every object must forbid additional properties, and there must be no bounds, `oneOf` or `$ref`.
+fn is_enforceable(schema: &Raw, model: &ModelCapabilities<'_>, quirks: &Quirks) -> bool {
     const REFUSED: [&str; 11] = [
         "minimum",
         "maximum",
@@ -151,14 +156,14 @@ fn enforceable_schema<'a>(format: &'a OutputFormat, model: &ModelCapabilities<'_
         "oneOf",
         "$ref",
     ];
-    let OutputFormat::Schema { schema, .. } = format else { return None };
+    let Ok(mut schema) = serde_json::from_slice(schema.as_bytes()) else { return false };
     let mut is_enforceable = model.is_at_least(4, 5) && !quirks.no_json_schema;
-    visit_schemas(&mut serde_json::from_slice(schema.as_bytes()).ok()?, &mut |schema| {
+    visit_schemas(&mut schema, &mut |schema| {
         let is_object = schema.contains_key("properties") || schema.get("type").is_some_and(|kind| kind == "object");
         is_enforceable &= !REFUSED.iter().any(|keyword| schema.contains_key(*keyword))
             && (!is_object || schema.get("additionalProperties") == Some(&Value::Bool(false)));
     });
-    is_enforceable.then_some(schema)
+    is_enforceable
 }
 
 fn write_system(system: &[Text], marker: CacheMarker, writer: &mut Writer) {
@@ -173,13 +178,27 @@ fn write_system(system: &[Text], marker: CacheMarker, writer: &mut Writer) {
     });
 }
 
-fn write_tools(functions: &[&Function], quirks: &Quirks, marker: CacheMarker, writer: &mut Writer) {
+fn write_tools(
+    functions: &[&Function],
+    model: &ModelCapabilities<'_>,
+    profile: &Profile,
+    writer: &mut Writer,
+    report: &mut EncodeReport,
+) {
+    let quirks = &profile.quirks;
+    let marker = CacheMarker(profile.cache_retention);
     writer.array(|writer| {
         for (index, function) in functions.iter().enumerate() {
             writer.object(|writer| {
                 writer.field("name", &function.name);
                 writer.field("description", &function.description);
-                writer.field("input_schema", &input_schema(function, quirks));
+                let schema = input_schema(function, quirks);
+                writer.field("input_schema", &schema);
+                if function.is_strict && is_enforceable(&schema, model, quirks) {
+                    writer.field("strict", &true);
+                } else if function.is_strict {
+                    report.record_loss(encoding::STRICT_NOT_ENFORCED);
+                }
                 marker.write_if(index + 1 == functions.len(), writer);
             });
         }

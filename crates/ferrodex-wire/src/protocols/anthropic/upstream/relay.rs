@@ -55,9 +55,10 @@ impl EventReader for AnthropicRelay {
             b"message_delta" => {
                 self.usage.update(event.get("usage"), events);
                 self.stop = non_empty_string(event.get("delta").get("stop_reason")).map(|reason| match &*reason {
-                    "max_tokens" | "model_context_window_exceeded" => StopReason::Length,
                     "refusal" => StopReason::Filtered,
-                    _ => StopReason::Done,
+                    reason if super::decode::means_done(reason) => StopReason::Done,
+                    // The client gets the provider's own word. For the log, the answer is incomplete.
+                    _ => StopReason::Length,
                 });
                 RelayedKind::Output { text_bytes: 0 }
             }

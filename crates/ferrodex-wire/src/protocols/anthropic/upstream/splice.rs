@@ -171,6 +171,9 @@ fn regroup<'a>(envelopes: &'a [Envelope], mut items: &'a [Item]) -> Vec<SplicedM
                     next.items.pop();
                 }
             }
+            if next.items.iter().any(|item| !item.is_intact()) {
+                next.items.sort_by_key(|item| !matches!(item.kind, ItemKind::Output(_)));
+            }
             if next.items.is_empty() {
                 continue;
             }
@@ -210,7 +213,7 @@ fn write_messages(request: &Request, items: &[Item], writer: &mut Writer, positi
                 if message.role == message.envelope.role {
                     writer.fields_except(message.envelope.source.reopen().root(), &["content"]);
                 } else {
-                    writer.field("role", "user");
+                    writer.field("role", if message.role == Role::Assistant { "assistant" } else { "user" });
                 }
                 writer.key("content").array(|writer| {
                     for item in &message.items {

@@ -141,12 +141,19 @@ fn read_tool((index, declared): (usize, Json<'_>)) -> Result<Tool, RequestError>
         description: tool.get("description").text(),
         schema: Schema::read(tool.get("parameters")),
         grammar: tool.get("format").get("grammar").get("definition").text(),
+        is_strict: tool.get("strict").bool() == Some(true),
         ..Tool::named(name, kind)
     })
 }
 
+fn read_tool_name(wrapper: Json<'_>) -> Option<ToolName> {
+    let (_, tool) = unwrap_tool(wrapper);
+    tool.get("name").text().map(ToolName::plain)
+}
+
 fn read_options(body: Json<'_>) -> RequestOptions {
     let choice = body.get("tool_choice");
+    let allowed = choice.get("allowed_tools").get("tools").or(choice.get("tools"));
     let stop = body.get("stop");
     let format = body.get("response_format");
     let mut chat_fields = serde_json::Map::new();
@@ -160,16 +167,12 @@ fn read_options(body: Json<'_>) -> RequestOptions {
         }
     }
     RequestOptions {
-        tool_choice: match choice.get("allowed_tools").get("mode").or(choice).str().as_deref() {
+        tool_choice: match choice.get("allowed_tools").get("mode").or(choice.get("mode")).or(choice).str().as_deref() {
             Some("none") => ToolChoice::None,
             Some("required") => ToolChoice::Required,
-            _ => unwrap_tool(choice)
-                .1
-                .get("name")
-                .text()
-                .map(ToolName::plain)
-                .map_or(ToolChoice::Auto, ToolChoice::Named),
+            _ => read_tool_name(choice).map_or(ToolChoice::Auto, ToolChoice::Named),
         },
+        allowed_tools: allowed.is_array().then(|| allowed.elements().filter_map(read_tool_name).collect()),
         parallel_tool_calls: body.get("parallel_tool_calls").bool(),
         effort: body.get("reasoning_effort").string(),
         max_output_tokens: body.get("max_completion_tokens").or(body.get("max_tokens")).u64(),

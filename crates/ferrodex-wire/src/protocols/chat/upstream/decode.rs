@@ -122,6 +122,9 @@ impl ChatReader {
             }
         }
         let content = message.get("content");
+        if message.get("images").first().exists() || content.elements().any(|part| part.get("image_url").is_set()) {
+            return Err(decoding::media_in_answer());
+        }
         self.push_answer(content, events);
         for part in content.elements() {
             for chunk in part.get("thinking").elements() {
@@ -199,16 +202,18 @@ impl ChatReader {
     }
 }
 
-/// Interprets a `finish_reason`. Some reasons are failures.
+/// Interprets a `finish_reason`. An answer is complete only if the reason is known to mean that.
 fn stop_reason(reason: &str) -> Result<StopReason, Failure> {
     match reason.to_ascii_lowercase().as_str() {
-        "length" | "max_tokens" | "model_length" => Ok(StopReason::Length),
-        "content_filter" | "sensitive" | "safety" => Ok(StopReason::Filtered),
-        "model_context_window_exceeded" => Err(failure_for_stop_reason(FailureKind::Overflow, reason)),
-        "error" | "network_error" | "insufficient_system_resource" | "aborted" | "abort" => {
-            Err(failure_for_stop_reason(FailureKind::Server, reason))
+        "stop" | "tool_calls" | "function_call" => Ok(StopReason::Done),
+        // Open servers, and gateways that pass on the word of the API behind them, also use these.
+        "eos" | "eos_token" | "stop_sequence" | "end_turn" | "tool_use" | "tool_call" | "complete" | "completed" => {
+            Ok(StopReason::Done)
         }
-        _ => Ok(StopReason::Done),
+        "length" | "max_tokens" | "model_length" => Ok(StopReason::Length),
+        "content_filter" | "sensitive" | "safety" | "refusal" | "recitation" => Ok(StopReason::Filtered),
+        "model_context_window_exceeded" => Err(failure_for_stop_reason(FailureKind::Overflow, reason)),
+        _ => Err(failure_for_stop_reason(FailureKind::Server, reason)),
     }
 }
 

@@ -14,6 +14,9 @@ use crate::protocols::encoding;
 use crate::protocols::encoding::{COMMON_EFFORTS, EncodeReport, ToolSelection};
 use crate::quirks::{Quirks, ThinkSwitch};
 
+/// OpenAI refuses more. The turn applies all of them to the reply itself.
+const MAX_STOP_SEQUENCES: usize = 4;
+
 pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedRequest {
     let options = &conversation.options;
     let quirks = &profile.quirks;
@@ -41,9 +44,7 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
             body.optional("temperature", &options.temperature);
             body.optional("top_p", &options.top_p);
         }
-        if !options.stop.is_empty() {
-            body.field("stop", &options.stop[..]);
-        }
+        body.optional("stop", &options.stop.chunks(MAX_STOP_SEQUENCES).next());
         if let Some(format) = &options.format {
             // If the schema is only in the prompt, the server can still be made to write JSON.
             let format = if unenforced.is_some() { &OutputFormat::AnyJson } else { format };
@@ -89,6 +90,9 @@ fn write_tools(selection: &ToolSelection<'_>, quirks: &Quirks, body: &mut BodyWr
                         writer.field("name", &function.name);
                         writer.field("description", &function.description);
                         writer.field("parameters", &function.schema.portable(quirks));
+                        if function.is_strict {
+                            writer.field("strict", &true);
+                        }
                     });
                 });
             }

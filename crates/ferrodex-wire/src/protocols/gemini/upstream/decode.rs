@@ -78,6 +78,8 @@ impl GeminiReader {
             // A summary with no signature is only shown to the user, and is never sent back.
             emit(Event::Reasoning, text, events);
             events.extend(signature.map(Event::ReasoningEnd));
+        } else if part.get("inlineData").or(part.get("fileData")).is_object() {
+            return Err(decoding::media_in_answer());
         } else {
             emit(Event::Text, text, events);
             events.extend(signature.map(Event::Signature));

@@ -14,6 +14,7 @@ use crate::protocols::encoding::{EncodeReport, ToolSelection, thinking_budget};
 use crate::quirks::Quirks;
 use crate::schema::visit_schemas;
 
+/// Gemini refuses more. The turn applies all of them to the reply itself.
 const MAX_STOP_SEQUENCES: usize = 5;
 
 /// The bytes of a model's name that are percent-encoded in the path. The client chooses the name, so the name must not
@@ -29,6 +30,7 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
     let result_media = if is_current { ResultMedia::InResponse } else { ResultMedia::InNextMessage };
     let mut report = EncodeReport::default();
     let selection = ToolSelection::new(conversation, profile, &mut report);
+    selection.report_strict_as_lost(&mut report);
     // Older models refuse a format together with tools.
     let can_enforce_format = (is_current || selection.functions.is_empty()) && !profile.quirks.no_json_schema;
     let system =

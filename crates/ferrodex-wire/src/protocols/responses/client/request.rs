@@ -36,8 +36,10 @@ pub fn read_request(body: Json<'_>) -> Result<Request, RequestError> {
 
 fn read_options(body: Json<'_>) -> RequestOptions {
     let format = body.get("text").get("format");
+    let allowed = body.get("tool_choice").get("tools");
     RequestOptions {
         tool_choice: read_choice(body.get("tool_choice")),
+        allowed_tools: allowed.is_array().then(|| allowed.elements().filter_map(read_chosen_tool).collect()),
         parallel_tool_calls: body.get("parallel_tool_calls").bool(),
         effort: body.get("reasoning").get("effort").string(),
         max_output_tokens: body.get("max_output_tokens").u64(),
@@ -53,7 +55,16 @@ fn read_choice(choice: Json<'_>) -> ToolChoice<ToolName> {
     match choice.get("mode").or(choice).str().as_deref() {
         Some("none") => ToolChoice::None,
         Some("required") => ToolChoice::Required,
-        None if choice.get("name").is_string() => ToolChoice::Named(read_name(choice.get("namespace"), choice)),
+        None if !choice.get("tools").is_set() => read_chosen_tool(choice).map_or(ToolChoice::Auto, ToolChoice::Named),
         _ => ToolChoice::Auto,
     }
+}
+
+/// A hosted tool has no name, and is known by its type.
+fn read_chosen_tool(tool: Json<'_>) -> Option<ToolName> {
+    let named = tool.get("function").or(tool);
+    if named.get("name").is_string() {
+        return Some(read_name(tool.get("namespace"), named));
+    }
+    tool.get("type").text().map(ToolName::plain)
 }

@@ -224,8 +224,8 @@ impl ResponsesReader {
                 let is_filtered = response.get("incomplete_details").get("reason").is("content_filter");
                 if is_filtered { StopReason::Filtered } else { StopReason::Length }
             }
-            status @ ("failed" | "cancelled") => return Err(failure_for_stop_reason(FailureKind::Server, status)),
-            _ => StopReason::Done,
+            "completed" | "" => StopReason::Done,
+            status => return Err(failure_for_stop_reason(FailureKind::Server, status)),
         };
         self.calls.finish(stop, events);
         Ok(())

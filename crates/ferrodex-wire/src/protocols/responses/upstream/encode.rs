@@ -42,7 +42,7 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
         body.field("stream", &true);
         body.field("store", &false);
         write_reasoning(options, profile, body);
-        write_limits(options, profile, body, &mut report);
+        write_limits(options, profile, body);
         if let Some(OutputFormat::Schema { name, schema, strict }) = options.format.as_ref().filter(is_enforced) {
             let format = |writer: &mut Writer| {
                 writer.field("type", "json_schema");
@@ -70,8 +70,8 @@ fn write_tools(selection: &ToolSelection<'_>, profile: &Profile, body: &mut Body
                         if function.description.is_empty() { &function.name } else { &function.description };
                     writer.field("description", description);
                     writer.field("parameters", &function.schema.portable(&profile.quirks));
-                    // Strict mode is the default in this protocol, and it would make every optional property required.
-                    writer.field("strict", &false);
+                    // This is always written, because strict mode is the default in this protocol.
+                    writer.field("strict", &function.is_strict);
                 });
             }
         });
@@ -101,10 +101,8 @@ fn write_reasoning(options: &RequestOptions, profile: &Profile, body: &mut BodyW
     }
 }
 
-fn write_limits(options: &RequestOptions, profile: &Profile, body: &mut BodyWriter<'_>, report: &mut EncodeReport) {
-    if !options.stop.is_empty() {
-        report.record_loss("stop sequences left out");
-    }
+/// This protocol has no stop sequences. The turn applies them to the reply itself.
+fn write_limits(options: &RequestOptions, profile: &Profile, body: &mut BodyWriter<'_>) {
     if profile.dialect == Dialect::ChatGpt {
         return;
     }
