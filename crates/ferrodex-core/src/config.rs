@@ -32,6 +32,7 @@ pub use gateway::{ADMIN_TOKEN_VARIABLE, CLIENT_KEY_VARIABLES, ClientKey, REPLICA
 pub use preset::Preset;
 use provider::Unusable;
 pub use provider::{ADAPTERS, Access, ConfiguredAuth, Provider, protocol_of};
+pub use rules::CODEX_BACKGROUND_MODEL;
 use rules::RoutingRule;
 pub use secret::{HIDDEN, Secret, Unresolved, redact};
 pub use source::ConfigError;

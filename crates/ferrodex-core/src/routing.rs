@@ -70,3 +70,12 @@ pub fn native(config: &ResolvedConfig, caller: &Caller) -> Option<Arc<Target>> {
 pub fn endpoint(config: &ResolvedConfig, provider: &Provider, caller: &Caller) -> Result<Target, Failure> {
     TargetBuilder { config, known: &KnownModels::default(), caller, is_fast: false }.build(provider, "")
 }
+
+fn native_route_closed(model: &str) -> Failure {
+    let message = format!(
+        "`{model}` was not sent, because this client's own settings name another endpoint than its vendor's. To use \
+         that endpoint through ferrodex, run `ferrodex provider add NAME --base-url URL` and pick the model \
+         `NAME/{model}`. To use the vendor, remove the endpoint from the client's settings"
+    );
+    Failure::new(FailureKind::UnknownModel, message)
+}

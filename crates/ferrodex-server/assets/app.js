@@ -20,11 +20,13 @@ let noticeTimer = 0;
  * @param {string} url
  * @param {string} [method]
  * @param {object} [body]
+ * @param {string} [version] The version of the config entry that the page shows. The server refuses a stale one.
  * @returns {Promise<Response>}
  */
-async function request(url, method = "GET", body = undefined) {
+async function request(url, method = "GET", body = undefined, version = undefined) {
   const token = localStorage.getItem(TOKEN_STORAGE_KEY);
   const headers = { ...(token && { authorization: `Bearer ${token}` }), ...(body && { "content-type": "application/json" }) };
+  if (version) headers["if-match"] = version;
   const response = await fetch(url, { method, headers, body: JSON.stringify(body) });
   if (response.status === 401 && url !== "/api/session") setToken(null);
   return response;
@@ -124,8 +126,9 @@ function bodyOf(form) {
       if (field.checked) body[field.name].push(field.value);
     } else if (field.type === "textarea") {
       body[field.name] = value.split(/\s*[\n,]\s*/).filter(Boolean);
-    } else if (value) {
-      body[field.name] = value;
+    } else if (value || field.required) {
+      // A required field that holds only spaces is sent, so that the server refuses it.
+      body[field.name] = value || field.value;
     }
   }
   return body;
@@ -140,9 +143,9 @@ async function submitForm(form) {
   const url = form.getAttribute("action") + encodeURIComponent(form.querySelector("[data-path]")?.value.trim() ?? "");
   form.ariaBusy = "true";
   try {
-    const response = await request(url, form.dataset.call, bodyOf(form));
+    const response = await request(url, form.dataset.call, bodyOf(form), form.closest("[data-version]")?.dataset.version);
     const answer = await response.json();
-    if (response.ok && !url.endsWith("/test")) {
+    if (response.ok && !("changesNothing" in form.dataset)) {
       await refresh(true);
       main.focus({ preventScroll: true });
     }

@@ -15,6 +15,7 @@
 
 mod admin;
 pub mod atomic;
+mod base_path;
 mod blocking;
 mod budgets;
 mod concurrency;
@@ -30,12 +31,16 @@ mod options;
 mod paths;
 mod proxy;
 mod routes;
+mod run_models;
+mod secrets;
 mod server;
+mod socket_owner;
 mod state;
 mod upstream;
 
 pub use admin::dashboard::issue_ticket;
+pub use base_path::{BasePath, owner_token};
 pub use discovery::{Discovery, Probe};
-pub use listener::auth::new_secret;
 pub use options::{Options, Wiring, WiringProbe};
-pub use server::{Server, StartError};
+pub use secrets::new_secret;
+pub use server::{OwnerAccess, Server, StartError};

@@ -11,7 +11,7 @@ use ferrodex_core::model_id::{NATIVE, is_native_id};
 use ferrodex_core::model_list;
 use ferrodex_core::model_list::CatalogEntry;
 use ferrodex_core::model_list::shapes::{self, NativeModels};
-use ferrodex_core::routing::{self, Caller};
+use ferrodex_core::routing;
 use ferrodex_wire::failure::{Failure, FailureKind};
 use http::request::Parts;
 use http::{HeaderMap, StatusCode, header};
@@ -20,7 +20,7 @@ use tokio::time::timeout;
 
 use crate::discovery::{Cache, NATIVE_CACHE, digest, requests};
 use crate::error_response;
-use crate::listener::auth::AuthenticatedKey;
+use crate::listener::auth::CallerIdentity;
 use crate::state::{RequestConfig, State};
 
 /// Codex gives up on the list after 5 seconds, and would then show no routed model.
@@ -42,7 +42,7 @@ pub(crate) async fn list(
     };
     let (entries, mut native) = tokio::join!(entries(&state, &config, &head), native);
     if let Ok(native) = &mut native {
-        native.retain(|slug| AuthenticatedKey::of(&head.extensions).allows(NATIVE, slug));
+        native.retain(|slug| CallerIdentity::of(&head.extensions).allows(NATIVE, slug));
     }
     let agent = head.headers.get(header::USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
     let is_claude_code = agent.starts_with(b"claude-code/") || agent.starts_with(b"claude-cli/");
@@ -70,8 +70,8 @@ pub(crate) async fn one(
     let not_found =
         |why: &str| error_response::respond(error_response::new(StatusCode::NOT_FOUND, "model_not_found", why));
     state.discovery.wait_for_first_answers().await;
-    let key = AuthenticatedKey::of(&head.extensions);
-    let caller = Caller { has_named_key: key.name().is_some(), ..Caller::of(&head.headers) };
+    let key = CallerIdentity::of(&head.extensions);
+    let caller = key.for_routing(&head.headers);
     let route = match state.discovery.route(&config, &id, &caller) {
         Ok(route) => route,
         Err(failure) => return not_found(&failure.message),
@@ -106,7 +106,7 @@ fn is_anthropic(head: &Parts) -> bool {
 }
 
 async fn entries(state: &State, config: &ResolvedConfig, head: &Parts) -> Vec<CatalogEntry> {
-    let key = AuthenticatedKey::of(&head.extensions);
+    let key = CallerIdentity::of(&head.extensions);
     let mut entries = model_list::entries(config, &*state.discovery.current().await);
     let is_offered = |provider: &str| key.name().is_none() || !config.is_unmentioned_preset(provider);
     entries.retain(|entry| {
@@ -118,7 +118,7 @@ async fn entries(state: &State, config: &ResolvedConfig, head: &Parts) -> Vec<Ca
 /// Fetches the ChatGPT backend's list for the caller's login. If that fails, the account's cached list is used. A
 /// caller with no login gets an empty list.
 async fn fetch_native(state: &Arc<State>, config: &ResolvedConfig, head: &Parts) -> Result<NativeModels, Failure> {
-    let target = routing::native(config, &Caller::of(&head.headers));
+    let target = routing::native(config, &CallerIdentity::of(&head.extensions).for_routing(&head.headers));
     let target = target.filter(|target| target.uses_callers_credential());
     let Some((target, cache)) = target.zip(native_cache(state, &head.headers)) else {
         return Ok(NativeModels::default());

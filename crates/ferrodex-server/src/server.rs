@@ -47,6 +47,21 @@ pub struct Server {
     config_bytes: Vec<u8>,
 }
 
+/// Says what the clients of a running proxy's own user must show.
+pub struct OwnerAccess(Arc<State>);
+
+impl OwnerAccess {
+    /// Whether they need the owner token now. This becomes true when the first client key is made.
+    pub fn needs_token(&self) -> bool {
+        self.token_alone_admits() || self.0.needs_key(&self.0.config.load())
+    }
+
+    /// Whether any user of this machine who learns the token could use it.
+    pub fn token_alone_admits(&self) -> bool {
+        !self.0.knows_socket_owners
+    }
+}
+
 impl Server {
     pub async fn bind(options: Options) -> Result<Self, StartError> {
         Self::bind_to(None, options).await
@@ -65,6 +80,7 @@ impl Server {
     async fn bind_to(hostname: Option<&str>, options: Options) -> Result<Self, StartError> {
         let config_bytes = file::bytes(&options.config_file)?;
         let mut config = file::parse(&options.config_file, &config_bytes)?;
+        file::keep_keys_private(&options.config_file)?;
         if let Some(hostname) = hostname {
             hostname.clone_into(&mut config.hostname);
         }
@@ -80,8 +96,13 @@ impl Server {
         self.state.address
     }
 
-    pub fn needs_key(&self) -> bool {
-        self.state.needs_key(&self.config())
+    /// Whether other machines can call this proxy.
+    pub fn is_exposed(&self) -> bool {
+        self.state.is_exposed(&self.config())
+    }
+
+    pub fn owner_access(&self) -> OwnerAccess {
+        OwnerAccess(Arc::clone(&self.state))
     }
 
     pub fn config(&self) -> Arc<ResolvedConfig> {

@@ -19,7 +19,9 @@ use crate::discovery::Discovery;
 use crate::expired_logins::ExpiredLogins;
 use crate::metrics::Metrics;
 use crate::options::Options;
+use crate::run_models::RunModels;
 use crate::upstream::clients::HttpClients;
+use crate::{base_path, socket_owner};
 
 pub(crate) struct State {
     /// The last valid config. A reload can replace it at any time, so the listener loads it once for each request.
@@ -35,7 +37,12 @@ pub(crate) struct State {
     pub(crate) memory: MemoryLimit,
     pub(crate) concurrency: ConcurrencyLimit,
     pub(crate) expired_logins: ExpiredLogins,
+    pub(crate) run_models: RunModels,
     pub(crate) options: Options,
+    /// `None` if the data folder cannot be written.
+    pub(crate) owner_token: Option<String>,
+    /// Whether this system can tell which user a connection comes from.
+    pub(crate) knows_socket_owners: bool,
     /// Where the listener is bound. A reload does not change it.
     pub(crate) address: SocketAddr,
     pub(crate) started: Instant,
@@ -63,6 +70,9 @@ impl State {
             memory: MemoryLimit::default(),
             concurrency: ConcurrencyLimit::default(),
             expired_logins: ExpiredLogins::default(),
+            run_models: RunModels::default(),
+            owner_token: base_path::owner_token(&options.data_dir).ok(),
+            knows_socket_owners: socket_owner::is_supported(address),
             options,
             address,
             started: Instant::now(),
@@ -77,14 +87,16 @@ impl State {
         TurnEnvironment { config, health: Arc::clone(&self.health), memory: self.memory.clone() }
     }
 
-    /// Whether every caller must show a client key.
-    ///
-    /// If other machines can call, local callers need a key too, because one of them may be a reverse proxy. The same
-    /// goes for replicas that share a database, once it has a key.
+    /// Whether other machines can call, directly or through a reverse proxy.
+    pub(crate) fn is_exposed(&self, config: &ResolvedConfig) -> bool {
+        !self.address.ip().is_loopback() || !config.public_hosts.is_empty()
+    }
+
+    /// Whether even the proxy's own user must show a client key or the owner token.
     pub(crate) fn needs_key(&self, config: &ResolvedConfig) -> bool {
-        let is_exposed = !self.address.ip().is_loopback() || !config.public_hosts.is_empty();
-        let shares_keys = self.store.location().is_shared() && self.store.has_keys() != Some(false);
-        is_exposed || shares_keys
+        // If a SQLite file cannot be read, its user's turns go on. A shared database is likely to have keys.
+        let has_issued_keys = self.store.has_keys().unwrap_or(self.store.location().is_shared());
+        self.is_exposed(config) || config.has_client_keys() || has_issued_keys
     }
 
     /// False while a shared database has been unavailable since the start.

@@ -27,7 +27,7 @@ pub use rejection::{Rejection, RejectionKind, RejectionReference};
 
 /// The WebSocket close code for a message that is too large for its receiver.
 const CLOSE_MESSAGE_TOO_BIG: u16 = 1009;
-/// A shorter secret is a placeholder, and replacing it would damage ordinary words.
+/// A shorter secret could be a part of an ordinary word, so it is replaced only where it is a whole word.
 const MIN_SECRET_BYTES: usize = 6;
 /// Stands in for a secret.
 const REDACTED: &str = "[redacted]";
@@ -310,9 +310,9 @@ impl Failure {
 
     /// Replaces each of `secrets` wherever the upstream repeated it.
     pub fn redact<'a>(&mut self, secrets: impl IntoIterator<Item = &'a str>) {
-        for secret in secrets.into_iter().filter(|secret| secret.len() >= MIN_SECRET_BYTES) {
-            self.message = self.message.replace(secret, REDACTED);
-            if self.code.as_ref().is_some_and(|code| code.contains(secret)) {
+        for secret in secrets.into_iter().filter(|secret| !secret.is_empty()) {
+            self.message = redacted(&self.message, secret);
+            if self.code.as_ref().is_some_and(|code| has_secret(code, secret)) {
                 self.code = None;
             }
             envelope::remove_fields_with(secret, &mut self.fields);
@@ -324,10 +324,35 @@ impl Failure {
                         wrapper.redact(secret);
                     }
                 }
-                Evidence::Checked(message) => *message = message.replace(secret, REDACTED).into(),
+                Evidence::Checked(message) => *message = redacted(message, secret).into(),
             }
         }
     }
+}
+
+/// The offsets at which `text` repeats `secret`.
+fn secret_offsets<'a>(text: &'a str, secret: &'a str) -> impl Iterator<Item = usize> {
+    let is_in_word = |neighbour: Option<char>| neighbour.is_some_and(|c| c.is_alphanumeric() || c == '_');
+    text.match_indices(secret).map(|(start, _)| start).filter(move |&start| {
+        let is_whole_word =
+            !is_in_word(text[..start].chars().next_back()) && !is_in_word(text[start + secret.len()..].chars().next());
+        secret.len() >= MIN_SECRET_BYTES || is_whole_word
+    })
+}
+
+fn has_secret(text: &str, secret: &str) -> bool {
+    secret_offsets(text, secret).next().is_some()
+}
+
+fn redacted(text: &str, secret: &str) -> String {
+    let mut result = String::new();
+    let mut copied_until = 0;
+    for start in secret_offsets(text, secret) {
+        result.push_str(&text[copied_until..start]);
+        result.push_str(REDACTED);
+        copied_until = start + secret.len();
+    }
+    result + &text[copied_until..]
 }
 
 #[cfg(test)]

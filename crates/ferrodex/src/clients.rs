@@ -11,6 +11,7 @@
 pub(crate) mod claude;
 pub(crate) mod codex;
 pub(crate) mod edit_record;
+pub(crate) mod endpoint;
 pub(crate) mod files;
 pub(crate) mod gateway;
 pub(crate) mod launcher;

@@ -44,6 +44,12 @@ impl Home {
         &self.data_dir
     }
 
+    /// The token with which this user's clients are admitted by this home's proxies.
+    pub(crate) fn owner_token(&self) -> Result<String> {
+        ferrodex_server::owner_token(&self.data_dir)
+            .with_context(|| format!("cannot write to {}", self.data_dir.display()))
+    }
+
     /// Reads and validates the config. A missing file counts as an empty one.
     pub(crate) fn read_config(&self) -> Result<Arc<ResolvedConfig>> {
         Ok(Arc::new(file::read(&self.config_file())?))

@@ -2,11 +2,13 @@
 //!
 //! - [`threads`] finds the thread files, reads and replaces them, and locks Codex out meanwhile.
 //! - [`line`](mod@line) repairs one line of a file. `ferrodex_core::custody::repair` decides how each item changes.
+//! - [`envelopes`] repairs, without being asked, the threads that a routed model compacted.
 //! - [`backup`] saves a file before its repair, and undoes the repair.
 //!
 //! Repairs do blocking I/O, so async code must go through [`with_repairer`].
 
 pub(crate) mod backup;
+pub(crate) mod envelopes;
 mod line;
 pub(crate) mod threads;
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use super::file::{ConfigFile, Trigger};
 
 /// The model that Codex asks for titles and commit messages.
-const CODEX_BACKGROUND_MODEL: &str = "gpt-5.6-luna";
+pub const CODEX_BACKGROUND_MODEL: &str = "gpt-5.6-luna";
 
 #[derive(Debug, Clone)]
 pub(crate) struct RoutingRule {
@@ -30,6 +30,8 @@ pub(crate) enum Condition {
 #[derive(Debug, Clone)]
 pub(crate) enum RuleAction {
     UseModel(String),
+    /// Sends background work to the routed model that its run is on, unless an earlier rule has chosen a model.
+    FollowRun,
     /// Replaces the model id if the map has it, with or without a date at its end.
     MapModel(BTreeMap<String, String>),
     /// Has this model write the compaction, in place of the thread's own model.
@@ -66,6 +68,7 @@ pub(super) fn resolve(file: &ConfigFile) -> Vec<RoutingRule> {
         let sources = intercept.source_models.clone().unwrap_or_else(|| vec![CODEX_BACKGROUND_MODEL.to_owned()]);
         add(vec![Condition::Model(sources)], RuleAction::UseModel(model.clone()));
     }
+    add(Vec::new(), RuleAction::FollowRun);
     if let Some(compaction) = &file.compaction_routing {
         let triggers = compaction.triggers.clone().unwrap_or_else(|| vec![Trigger::Manual]);
         let action =

@@ -12,6 +12,9 @@ use super::Env;
 /// What is shown in place of a secret.
 pub const HIDDEN: &str = "[redacted]";
 
+/// Marks a value that is meant as it is written, although it looks like a reference to a variable.
+const LITERAL_PREFIX: &str = "literal:";
+
 /// The value itself, or `${NAME}` to read it from the environment.
 #[derive(Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 pub struct Secret(String);
@@ -27,6 +30,13 @@ pub enum Unresolved {
 impl Secret {
     pub fn new(written: impl Into<String>) -> Self {
         Self(written.into())
+    }
+
+    /// How to write a key that somebody has typed into a form. `$NAME` is a reference only if that variable is set,
+    /// because a key can start with `$` too.
+    pub fn as_typed(typed: &str, env: Env<'_>) -> String {
+        let is_literal = !typed.contains('{') && Self::new(typed).variable().is_some_and(|name| env(name).is_none());
+        if is_literal { format!("{LITERAL_PREFIX}{}", typed.trim()) } else { typed.to_owned() }
     }
 
     pub fn is_blank(&self) -> bool {
@@ -47,7 +57,7 @@ impl Secret {
                 Some(value) => Ok(value.into()),
             },
             None if self.0.starts_with("keychain:") => Err(Unresolved::Keychain),
-            None => Ok(self.0.trim().into()),
+            None => Ok(self.0.trim().strip_prefix(LITERAL_PREFIX).unwrap_or(self.0.trim()).into()),
         }
     }
 }

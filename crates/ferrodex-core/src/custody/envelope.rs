@@ -11,7 +11,7 @@ use ferrodex_wire::model::request::Item;
 use ferrodex_wire::protocols::responses::{read_item, write_item};
 
 /// This prefix is followed by base64 of `{"summary":…,"carried":[…]}`. It is a stored format.
-const FERRODEX_PREFIX: &str = "fdx1:";
+pub const FERRODEX_PREFIX: &str = "fdx1:";
 /// This prefix is followed by base64 of a summary.
 const OPENCODEX_SUMMARY_PREFIX: &str = "ocx1:";
 /// This prefix is followed by a routed model's reasoning, which ferrodex does not use.

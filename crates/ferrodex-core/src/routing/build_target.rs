@@ -14,7 +14,7 @@ use crate::catalog::KnownModels;
 use crate::config::file::KeyTransport;
 use crate::config::{Access, CHATGPT_URL, ConfiguredAuth, OPENAI_URL, Provider, ResolvedConfig, protocol_of};
 use crate::credential::{Billing, Credential};
-use crate::model_id::FAST_SUFFIX;
+use crate::model_id::{FAST_SUFFIX, NATIVE};
 
 pub(super) struct TargetBuilder<'a> {
     pub(super) config: &'a ResolvedConfig,
@@ -26,6 +26,9 @@ pub(super) struct TargetBuilder<'a> {
 
 impl TargetBuilder<'_> {
     pub(super) fn build(&self, provider: &Provider, model: &str) -> Result<Target, Failure> {
+        if self.caller.native_route_is_closed && provider.name == NATIVE {
+            return Err(super::native_route_closed(model));
+        }
         if provider.is_forward() && self.caller.is_foreign_to_openai() {
             let message = format!(
                 "`{model}` would go to OpenAI, and this client has no ChatGPT login; name a model as PROVIDER/MODEL \

@@ -9,7 +9,7 @@ use crate::config::file::Trigger;
 const ANTHROPIC_PREFIX: &str = "sk-ant-";
 const CLAUDE_SUBSCRIPTION_PREFIX: &str = "sk-ant-oat";
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Caller {
     /// It sent a bearer token and no `chatgpt-account-id`.
     pub has_api_key: bool,
@@ -25,6 +25,10 @@ pub struct Caller {
     pub is_subagent: bool,
     /// It has a client key other than the operator's own token.
     pub has_named_key: bool,
+    /// The client's own settings name another endpoint than its vendor's, so nothing may go to that vendor.
+    pub native_route_is_closed: bool,
+    /// Set for background work, such as a thread's title, of a run that is on this routed model.
+    pub background_model: Option<String>,
     /// Its body asks for a tier that costs more, in a field that reaches an upstream of this protocol.
     pub premium_tier_protocol: Option<UpstreamProtocol>,
 }

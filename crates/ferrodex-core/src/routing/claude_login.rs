@@ -17,7 +17,7 @@ pub(super) fn target(config: &ResolvedConfig, model: &str, caller: &Caller) -> O
     let base_url = config.claude_login_url.as_deref()?;
     let has_own_credential = caller.speaks_messages && caller.has_anthropic_credential && !caller.has_chatgpt_login;
     let is_anthropics_id = model.starts_with("claude") && !model.contains('/');
-    if !has_own_credential || !is_anthropics_id {
+    if !has_own_credential || !is_anthropics_id || caller.native_route_is_closed {
         return None;
     }
     let billing = if caller.has_claude_subscription { Billing::Plan } else { Billing::Metered };

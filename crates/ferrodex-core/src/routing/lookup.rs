@@ -130,6 +130,9 @@ impl<'a> ModelLookup<'a> {
             return Ok(found);
         }
         let is_native = is_listed_as_native || is_native_id(id);
+        if self.caller.native_route_is_closed && (is_native || id.starts_with("claude")) {
+            return Err(super::native_route_closed(id));
+        }
         match self.provider_listing(id) {
             // A gateway's list is no reason to take a native id from a caller that has its own credential for it.
             _ if is_native && native.is_ok() && self.caller.has_api_key && is_codex_picker_id(id) => {}

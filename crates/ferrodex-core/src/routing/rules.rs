@@ -14,6 +14,8 @@ use crate::model_id;
 /// What the rules have decided for one request, in model ids that are yet to be looked up.
 struct Plan<'a> {
     model: &'a str,
+    /// A rule has chosen `model`.
+    is_redirected: bool,
     compactor: Option<Compactor<'a>>,
     fallbacks: Vec<&'a str>,
     /// The replacement of each blocked model.
@@ -27,10 +29,10 @@ struct Compactor<'a> {
 }
 
 pub(super) fn route(lookup: &ModelLookup<'_>, model: &str) -> Result<Route, Failure> {
-    let mut plan = Plan { model, compactor: None, fallbacks: Vec::new(), replacements: None };
+    let mut plan = Plan { model, is_redirected: false, compactor: None, fallbacks: Vec::new(), replacements: None };
     for rule in &lookup.config.routing_rules {
         if rule.conditions.iter().all(|condition| is_met(condition, plan.model, lookup.caller)) {
-            plan.apply(&rule.action);
+            plan.apply(&rule.action, lookup.caller);
         }
     }
     plan.build_route(lookup)
@@ -48,9 +50,14 @@ fn is_met(condition: &Condition, model: &str, caller: &Caller) -> bool {
 }
 
 impl<'a> Plan<'a> {
-    fn apply(&mut self, action: &'a RuleAction) {
+    fn apply(&mut self, action: &'a RuleAction, caller: &'a Caller) {
         match action {
-            RuleAction::UseModel(model) => self.model = model,
+            RuleAction::UseModel(model) => {
+                self.model = model;
+                self.is_redirected = true;
+            }
+            RuleAction::FollowRun if self.is_redirected => {}
+            RuleAction::FollowRun => self.model = caller.background_model.as_deref().unwrap_or(self.model),
             RuleAction::MapModel(map) => self.model = model_id::look_up_undated(map, self.model).unwrap_or(self.model),
             RuleAction::CompactWith { model, effort } => {
                 self.compactor = Some(Compactor { model, effort: effort.as_deref() });

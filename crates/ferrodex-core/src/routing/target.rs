@@ -60,6 +60,14 @@ impl Target {
         self.price.is_some() || self.is_free
     }
 
+    /// The secrets that a send with `credential` carries, which an error must not repeat.
+    pub fn secrets<'a>(&'a self, credential: &'a Credential) -> impl Iterator<Item = &'a str> {
+        // A shorter header value is a switch or a number.
+        const MIN_SECRET_HEADER_BYTES: usize = 6;
+        let header_values = self.headers.values().filter_map(|value| value.to_str().ok());
+        credential.secret().into_iter().chain(header_values.filter(|value| value.len() >= MIN_SECRET_HEADER_BYTES))
+    }
+
     /// The URL for a request whose protocol puts it at `route`, unless the provider has a path of its own.
     pub(crate) fn url(&self, route: &str) -> Url {
         let Some(custom) = &self.path else { return self.base_url.join(route) };

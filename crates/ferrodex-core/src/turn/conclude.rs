@@ -123,8 +123,7 @@ impl Turn {
         self.request.restore_history();
         let peer = &attempt.sent.peer;
         let callers_secret = self.request.client.secret.as_ref().map(ExposeSecret::expose_secret);
-        let header_values = peer.target.headers.values().filter_map(|value| value.to_str().ok());
-        failure.redact(peer.credential().secret().into_iter().chain(callers_secret).chain(header_values));
+        failure.redact(peer.target.secrets(peer.credential()).chain(callers_secret));
 
         let classified = failure.for_request(&self.request.parsed);
         let marks = match &classified.failure.rejection {

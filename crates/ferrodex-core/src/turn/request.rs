@@ -28,6 +28,10 @@ pub struct Client {
     pub agent: Option<String>,
     /// The name of its client key.
     pub key_name: Option<String>,
+    /// Identifies one installation of Codex.
+    pub installation: Option<String>,
+    /// What Codex says started the thread, such as `user` or `thread_title`.
+    pub thread_source: Option<String>,
     /// What made it ask for a compaction, if it says.
     pub compaction_trigger: Option<Trigger>,
     /// The account that it is logged in to, if that outlasts its token.

@@ -14,10 +14,10 @@ mod provider_status;
 mod providers;
 mod requests;
 mod threads;
+mod versions;
 
 use std::sync::Arc;
 
-use axum::Extension;
 use axum::Router;
 use axum::extract::{self, Request};
 use axum::middleware::{self, Next};
@@ -30,8 +30,9 @@ pub(crate) use access::token_warning;
 use page::ErrorPage;
 
 use crate::error_response;
+use crate::listener::auth::CallerIdentity;
 use crate::listener::guard;
-use crate::state::{RequestConfig, State};
+use crate::state::State;
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -52,8 +53,9 @@ pub(crate) fn router(state: &Arc<State>) -> Router<Arc<State>> {
         .route("/keys", get(keys::page))
         .route("/providers", get(providers::page))
         .route("/api/providers/{name}", post(api::add_provider).patch(api::edit_provider).delete(api::remove_provider))
+        .route("/api/providers/{name}/keys/{index}", put(api::replace_key).delete(api::remove_key))
         .route("/api/providers/{name}/test", post(api::test_provider))
-        .route("/api/combos/{id}", put(api::set_combo).delete(api::remove_combo))
+        .route("/api/combos/{id}", post(api::add_combo).put(api::set_combo).delete(api::remove_combo))
         .route_layer(middleware::from_fn_with_state(Arc::clone(state), require_admin))
         // The layer above covers only the routes before it, so a browser can sign in and load assets without a token.
         .route("/api/session", post(api::sign_in))
@@ -83,15 +85,12 @@ async fn enforce_same_origin(request: Request, next: Next) -> Response {
     response
 }
 
-/// Requires the admin token for every change, and also for reading if the server requires client keys.
-async fn require_admin(
-    extract::State(state): StateExtractor,
-    Extension(config): RequestConfig,
-    request: Request,
-    next: Next,
-) -> Response {
+/// Requires the admin token for every change, and also for reading unless the caller is the proxy's own user.
+async fn require_admin(extract::State(state): StateExtractor, request: Request, next: Next) -> Response {
     let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
-    if (is_read && !state.needs_key(&config)) || access::is_admin(&state.options.data_dir, request.headers()).await {
+    if (is_read && CallerIdentity::of(request.extensions()).is_owner)
+        || access::is_admin(&state.options.data_dir, request.headers()).await
+    {
         return next.run(request).await;
     }
     let message = "This needs the admin token. Run `ferrodex dashboard` to sign this browser in.";

@@ -2,24 +2,19 @@
 
 use std::sync::Arc;
 
-use axum::Extension;
 use axum::{Json, extract};
 use http::{Extensions, StatusCode};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::listener::auth::AuthenticatedKey;
-use crate::state::{RequestConfig, State};
+use crate::listener::auth::CallerIdentity;
+use crate::state::State;
 
-pub(crate) async fn healthz(
-    extract::State(state): extract::State<Arc<State>>,
-    Extension(config): RequestConfig,
-    extensions: Extensions,
-) -> Json<Value> {
+pub(crate) async fn healthz(extract::State(state): extract::State<Arc<State>>, extensions: Extensions) -> Json<Value> {
     let status = if state.stopping.is_cancelled() { "draining" } else { "ok" };
-    let is_public = state.needs_key(&config);
-    let mut report = report(&state, status, is_public);
-    if !is_public || AuthenticatedKey::of(&extensions).is_operators() {
+    let caller = CallerIdentity::of(&extensions);
+    let mut report = report(&state, status, &caller);
+    if caller.is_owner || caller.is_operators() {
         report["providers"] = json!(state.health.health(Timestamp::now()));
     }
     report
@@ -28,7 +23,7 @@ pub(crate) async fn healthz(
 /// Turns can run without the database, so an outage makes a replica unready only until it has first read the keys.
 pub(crate) async fn readyz(
     extract::State(state): extract::State<Arc<State>>,
-    Extension(config): RequestConfig,
+    extensions: Extensions,
 ) -> (StatusCode, Json<Value>) {
     let (code, status) = if state.draining.is_cancelled() {
         (StatusCode::SERVICE_UNAVAILABLE, "draining")
@@ -37,14 +32,13 @@ pub(crate) async fn readyz(
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "pending")
     };
-    (code, report(&state, status, state.needs_key(&config)))
+    (code, report(&state, status, &CallerIdentity::of(&extensions)))
 }
 
-/// `is_public` says that the caller may be anyone, since these routes need no key.
-fn report(state: &State, status: &str, is_public: bool) -> Json<Value> {
+fn report(state: &State, status: &str, caller: &CallerIdentity) -> Json<Value> {
     let mut store = state.store.health();
-    if is_public {
-        // The error may name a path or a host.
+    if !caller.is_owner {
+        // These routes need no key, and the error may name a path or a host.
         store.error = None;
     }
     Json(json!({

@@ -18,6 +18,11 @@ pub enum Error {
     /// The edit cannot be made, or would leave an invalid config.
     #[error("{0}. Nothing was changed.")]
     Refused(ConfigError),
+    #[error(
+        "{path} holds keys, other users can read it, and ferrodex cannot change that; run `chmod 600 {path}`, or write each key as `${{NAME}}` and export it",
+        path = file.display()
+    )]
+    KeysExposed { file: PathBuf },
     #[error(transparent)]
     Unwritable(#[from] io::Error),
 }
@@ -35,6 +40,42 @@ pub fn read(file: &Path) -> Result<ResolvedConfig, Error> {
 /// The file as it is written, valid config or not.
 pub fn draft(file: &Path) -> Result<Draft, Error> {
     Draft::open(&bytes(file)?).map_err(|error| Error::Invalid { file: file.to_owned(), error })
+}
+
+/// Both forms of the file, from one reading.
+pub(crate) fn draft_and_config(file: &Path) -> Result<(Draft, ResolvedConfig), Error> {
+    let bytes = bytes(file)?;
+    let draft = Draft::open(&bytes).map_err(|error| Error::Invalid { file: file.to_owned(), error })?;
+    Ok((draft, parse(file, &bytes)?))
+}
+
+/// Whether the file holds anything that `config show` would hide.
+pub fn holds_keys(file: &Path) -> bool {
+    let Ok(draft) = draft(file) else { return false };
+    let written = draft.value().clone();
+    written != *draft.redacted().value()
+}
+
+/// Makes a file that holds keys readable by its owner only, and fails if everybody can still read it.
+#[cfg(unix)]
+pub(crate) fn keep_keys_private(file: &Path) -> Result<(), Error> {
+    use std::os::unix::fs::PermissionsExt;
+    let Ok(mode) = fs::metadata(file).map(|metadata| metadata.permissions().mode()) else { return Ok(()) };
+    if mode & 0o044 == 0 || !holds_keys(file) {
+        return Ok(());
+    }
+    if fs::set_permissions(file, fs::Permissions::from_mode(mode & 0o700)).is_ok() {
+        tracing::warn!("{} holds keys and other users could read it; now only you can", file.display());
+        return Ok(());
+    }
+    // A file that belongs to another user, and that only its group can read, was given to this process on purpose.
+    if mode & 0o004 == 0 { Ok(()) } else { Err(Error::KeysExposed { file: file.to_owned() }) }
+}
+
+/// Other systems keep a user's own folders private.
+#[cfg(not(unix))]
+pub(crate) fn keep_keys_private(_file: &Path) -> Result<(), Error> {
+    Ok(())
 }
 
 /// Saves what `change` makes of the file, if that is a valid config. It blocks while another process edits the file.

@@ -46,6 +46,7 @@ fn validate(state: &State, bytes: &[u8]) -> Result<ResolvedConfig, String> {
         return Err(format!("{} is empty or gone; write {{}} in it for the defaults", file.display()));
     }
     let config = file::parse(file, bytes).map_err(|error| error.to_string())?;
+    file::keep_keys_private(file).map_err(|error| error.to_string())?;
     let may_have_keys = state.store.location().is_shared() || state.store.has_keys() == Some(true);
     if config.client_keys.is_empty() && !may_have_keys && !state.address.ip().is_loopback() {
         return Err(format!("{}: other machines can reach this proxy; keep a key in `apiKeys`", file.display()));

@@ -53,8 +53,11 @@ pub(super) async fn list(
     };
     with_timeout(first).await.map_err(|mut failure| {
         // Some providers quote the key that they refuse.
-        let header_values = target.headers.values().filter_map(|value| value.to_str().ok());
-        failure.redact(key.secret().into_iter().chain(header_values));
+        failure.redact(target.secrets(key));
+        if failure.message.trim_start().starts_with('<') {
+            let status = failure.status.unwrap_or_default();
+            failure.message = format!("the server answered with a web page (HTTP {status}), and not a list of models");
+        }
         failure
     })
 }

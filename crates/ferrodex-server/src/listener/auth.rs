@@ -1,39 +1,79 @@
-//! Finds the client key of a request, and checks it against the keys in the config and those that were issued.
+//! Decides who is calling. Only the proxy's own user, or the holder of a client key, is admitted.
+//!
+//! The own user is recognised by the owner of the connection's other end, and only if the request was not passed on by
+//! a reverse proxy. That alone is enough until a client key exists. From then on the user's clients also show the owner
+//! token, because a tunnel that the same user runs could otherwise let a key's holder leave the key out.
 
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use ferrodex_core::access::{KEY_PREFIX, KeyPolicy};
 use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::digest::Digest;
 use ferrodex_core::headers::CLIENT_KEY_HEADERS;
+use ferrodex_core::routing::Caller;
 use ferrodex_core::routing::target::Target;
 use ferrodex_wire::reply::ErrorResponse;
 use http::{Extensions, HeaderMap, HeaderValue, Request, StatusCode, header};
 use jiff::Timestamp;
 use tokio::time::sleep;
 
+use crate::base_path::BasePath;
+use crate::secrets::secrets_match;
+use crate::socket_owner::{self, SocketOwner};
 use crate::state::State;
 use crate::{error_response, paths};
 
 /// How often a tunnel checks that its key is still active.
 const ACTIVE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
-/// The client key that a request came with, if it had one.
-///
-/// It holds the key's hash and not its policy. Each method looks the policy up again, so that revoking a key also ends
-/// its use on a WebSocket that is already open.
-#[derive(Clone, Default)]
-pub(crate) struct AuthenticatedKey(Option<(Digest, Arc<State>)>);
+/// The headers with which a reverse proxy or a tunnel says that it passes on another's request, besides `x-forwarded-*`.
+const FORWARDING_HEADERS: [&str; 5] = ["forwarded", "via", "x-real-ip", "cf-connecting-ip", "true-client-ip"];
 
-impl AuthenticatedKey {
+/// The two ends of a client's connection.
+pub(super) struct Endpoints {
+    peer: SocketAddr,
+    local: SocketAddr,
+    /// Looked up at the connection's first request that has no key.
+    peer_owner: OnceLock<SocketOwner>,
+}
+
+impl Endpoints {
+    pub(super) fn new(peer: SocketAddr, local: SocketAddr) -> Self {
+        Self { peer, local, peer_owner: OnceLock::new() }
+    }
+}
+
+/// Who sent a request.
+#[derive(Clone, Default)]
+pub(crate) struct CallerIdentity {
+    /// The hash of its client key, if it had one. Each method looks the policy up again, so that revoking a key also
+    /// ends its use on a WebSocket that is already open.
+    key: Option<(Digest, Arc<State>)>,
+    /// It is the proxy's own user, with no client key.
+    pub(crate) is_owner: bool,
+    /// See [`BasePath::closes_native_route`].
+    closes_native_route: bool,
+}
+
+impl CallerIdentity {
     pub(crate) fn of(extensions: &Extensions) -> Self {
         extensions.get().cloned().unwrap_or_default()
     }
 
+    /// What routing may know of this caller and its `headers`.
+    pub(crate) fn for_routing(&self, headers: &HeaderMap) -> Caller {
+        Caller {
+            has_named_key: self.name().is_some(),
+            native_route_is_closed: self.closes_native_route,
+            ..Caller::of(headers)
+        }
+    }
+
     /// The key's current policy, or `None` if the request had no key. The error says why the key no longer works.
     pub(crate) fn policy(&self) -> Result<Option<Arc<KeyPolicy>>, String> {
-        let Some((hash, state)) = &self.0 else { return Ok(None) };
+        let Some((hash, state)) = &self.key else { return Ok(None) };
         let policy = find_policy(hash, state, &state.config.load())
             .ok_or("this client key was removed; ask the gateway's operator for a new one")?;
         match policy.why_inactive(Timestamp::now()) {
@@ -45,14 +85,14 @@ impl AuthenticatedKey {
     /// The name that owns the request's threads and spend, even if the key is no longer active. The operator's own
     /// token has none.
     pub(crate) fn name(&self) -> Option<String> {
-        let (hash, state) = self.0.as_ref()?;
+        let (hash, state) = self.key.as_ref()?;
         let policy = find_policy(hash, state, &state.config.load())?;
         (!policy.name.is_empty()).then(|| policy.name.clone())
     }
 
     /// Whether the key is the operator's: it is in the config or the environment, and has no scope.
     pub(crate) fn is_operators(&self) -> bool {
-        let Some((hash, state)) = &self.0 else { return false };
+        let Some((hash, state)) = &self.key else { return false };
         state.config.load().client_key(hash).is_some_and(|key| key.refusal.is_none() && key.policy.is_unscoped())
     }
 
@@ -84,32 +124,58 @@ fn find_policy(hash: &Digest, state: &State, config: &ResolvedConfig) -> Option<
     }
 }
 
-/// Checks the request's client key, and adds it to the request as an [`AuthenticatedKey`]. A key that is presented must
-/// be valid, even where none is required.
+/// Finds out who is calling, and adds that to the request as a [`CallerIdentity`]. A key that is presented must be
+/// valid, even where none is required.
 pub(super) async fn authenticate<B>(
     request: &mut Request<B>,
+    base_path: BasePath,
+    endpoints: &Endpoints,
     state: &Arc<State>,
     config: &ResolvedConfig,
 ) -> Result<(), ErrorResponse> {
-    let presented = remove_client_keys(request, config);
+    let is_owner_token =
+        |secret: &String| state.owner_token.as_ref().is_some_and(|token| secrets_match(token, secret.as_bytes()));
+    let has_owner_token = base_path.secret.as_ref().is_some_and(is_owner_token);
+    let key_in_path = base_path.secret.filter(|_| !has_owner_token).map(|key| Digest::of(key.as_bytes()));
+    let presented = remove_client_keys(request, config).or(key_in_path);
+
     let path = request.uri().path();
-    if !paths::is_health_check(path) {
-        // This key, or the first key of a shared database, may have been issued since the keys were last read.
-        let may_be_outdated = match presented {
-            Some(hash) => find_policy(&hash, state, config).is_none(),
-            None => state.store.location().is_shared() && !state.needs_key(config),
-        };
-        if may_be_outdated {
-            state.store.read_keys().await;
-        }
-        if !paths::is_dashboard(path) {
-            check_key(presented, request.headers(), state, config)?;
-        }
+    // This key, or the first key of a shared database, may have been issued since the keys were last read.
+    let may_be_outdated = match presented {
+        Some(hash) => find_policy(&hash, state, config).is_none(),
+        None => state.store.location().is_shared() && !state.needs_key(config),
+    };
+    if may_be_outdated && !paths::is_health_check(path) {
+        state.store.read_keys().await;
     }
-    if let Some(hash) = presented {
-        request.extensions_mut().insert(AuthenticatedKey(Some((hash, Arc::clone(state)))));
+
+    let is_owner = presented.is_none()
+        && (has_owner_token || !state.needs_key(config))
+        && is_own_user(request.headers(), endpoints, has_owner_token, state);
+    if !is_owner && !paths::is_health_check(path) && !paths::is_dashboard(path) {
+        check_key(presented, request.headers(), state, config)?;
     }
+    let key = presented.map(|hash| (hash, Arc::clone(state)));
+    request.extensions_mut().insert(CallerIdentity {
+        key,
+        is_owner,
+        closes_native_route: base_path.closes_native_route,
+    });
     Ok(())
+}
+
+/// Whether a program of the proxy's own user sent this request for itself.
+fn is_own_user(headers: &HeaderMap, endpoints: &Endpoints, has_owner_token: bool, state: &State) -> bool {
+    let is_forwarding = |name: &str| name.starts_with("x-forwarded-") || FORWARDING_HEADERS.contains(&name);
+    if headers.keys().any(|name| is_forwarding(name.as_str())) {
+        return false;
+    }
+    if !state.knows_socket_owners {
+        return has_owner_token && endpoints.peer.ip().to_canonical().is_loopback();
+    }
+    // The token is not enough here, since other users can see it in a client's arguments.
+    *endpoints.peer_owner.get_or_init(|| socket_owner::of_peer(endpoints.peer, endpoints.local))
+        == SocketOwner::ThisUser
 }
 
 /// Removes every client key from the request, so that no route can send one upstream. Returns the hash of the first.
@@ -152,9 +218,6 @@ fn check_key(
             None => Ok(()),
         };
     }
-    if presented.is_none() && !state.needs_key(config) {
-        return Ok(());
-    }
     if !state.has_loaded_keys() {
         let message = "ferrodex cannot check keys until its database answers; try again";
         return Err(error_response::new(StatusCode::SERVICE_UNAVAILABLE, "keys_unavailable", message));
@@ -162,7 +225,8 @@ fn check_key(
     refuse(match presented {
         None => {
             "ferrodex needs a key from `ferrodex key create` or its `apiKeys`, as a bearer token or in \
-             `x-ferrodex-api-key`"
+             `x-ferrodex-api-key`. Its own user's Codex and Claude Code need none if `ferrodex start`, `ferrodex codex` \
+             or `ferrodex claude` has set them up; restart one that has been open since before the first key"
         }
         Some(_) if state.store.health().ok => "this client key is not known; check it, or ask for a new one",
         Some(_) => "this client key is not known, and none can be looked up while the database is away",
@@ -176,11 +240,4 @@ pub(crate) fn token(value: &HeaderValue) -> &[u8] {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case(SCHEME) => token.trim_ascii(),
         _ => value.as_bytes(),
     }
-}
-
-/// 192 random bits, in hexadecimal.
-pub fn new_secret() -> std::io::Result<String> {
-    let mut bytes = [0; 24];
-    getrandom::fill(&mut bytes).map_err(|error| std::io::Error::other(error.to_string()))?;
-    Ok(hex::encode(bytes))
 }

@@ -21,6 +21,7 @@ use tokio_io_timeout::TimeoutWriter;
 use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 
+use super::auth::Endpoints;
 use super::guard;
 use crate::error_response;
 use crate::state::State;
@@ -49,12 +50,18 @@ impl Connections {
 
     /// Gives `stream` a task of its own, so that a panic ends no other connection.
     pub(crate) fn accept(&self, stream: TcpStream) {
+        let (Ok(peer), Ok(local)) = (stream.peer_addr(), stream.local_addr()) else { return };
         let _ = stream.set_nodelay(true);
         let config = self.state.config.load();
         let stream = with_write_timeout(stream, config.stall_timeout);
         let limit = config.max_connections;
         if Arc::strong_count(&self.served) <= limit {
-            let served = serve(counted(stream, &self.served), self.router.clone(), Arc::clone(&self.state));
+            let served = serve(
+                counted(stream, &self.served),
+                Endpoints::new(peer, local),
+                self.router.clone(),
+                Arc::clone(&self.state),
+            );
             if self.state.stopping.is_cancelled() {
                 // A shutdown need not wait for this connection: it can only be a health check, or be refused.
                 tokio::spawn(served);
@@ -94,14 +101,14 @@ fn counted<S: Stream>(stream: S, count: &Arc<()>) -> impl Stream + use<S> {
 }
 
 /// At a stop, the connection closes once its running request is answered. One that opens later gets one answer.
-async fn serve(stream: impl Stream, router: TowerToHyperService<Router>, state: Arc<State>) {
+async fn serve(stream: impl Stream, endpoints: Endpoints, router: TowerToHyperService<Router>, state: Arc<State>) {
     let began_after_stop = state.stopping.is_cancelled();
-    let shared = Arc::new((router, Arc::clone(&state)));
+    let shared = Arc::new((endpoints, router, Arc::clone(&state)));
     let service = service_fn(move |request: Request<Incoming>| {
         let shared = Arc::clone(&shared);
         async move {
-            let (router, state) = &*shared;
-            respond(request, router, state).await
+            let (endpoints, router, state) = &*shared;
+            respond(request, endpoints, router, state).await
         }
     });
     let header_timeout = state.config.load().header_timeout;
@@ -135,13 +142,14 @@ async fn serve(stream: impl Stream, router: TowerToHyperService<Router>, state: 
 
 async fn respond(
     mut request: Request<Incoming>,
+    endpoints: &Endpoints,
     router: &TowerToHyperService<Router>,
     state: &Arc<State>,
 ) -> Result<Response, Infallible> {
     let config = state.config.load_full();
     let has_body = !request.body().is_end_stream();
     let cors_origin = guard::cors_origin(request.headers(), &config);
-    let mut response = match guard::intercept(&mut request, state, &config).await {
+    let mut response = match guard::intercept(&mut request, endpoints, state, &config).await {
         Some(response) => response,
         None => {
             request.extensions_mut().insert(config);

@@ -12,7 +12,8 @@ use ferrodex_wire::reply::ErrorResponse;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, header};
 
-use super::auth;
+use super::auth::{self, Endpoints};
+use crate::base_path::BasePath;
 use crate::host::is_loopback;
 use crate::state::State;
 use crate::{error_response, paths};
@@ -22,16 +23,18 @@ use crate::{error_response, paths};
 /// It also removes every client key from the request, so that no route can send one upstream.
 pub(super) async fn intercept<B>(
     request: &mut Request<B>,
+    endpoints: &Endpoints,
     state: &Arc<State>,
     config: &ResolvedConfig,
 ) -> Option<Response> {
+    let base_path = BasePath::take_from(request.uri_mut());
     if let Err(error) = check_host(request, state, config).and_then(|()| check_origin(request.headers(), config)) {
         return Some(error_response::respond(error));
     }
     if request.method() == Method::OPTIONS && cors_origin(request.headers(), config).is_some() {
         return Some(preflight(request.headers()));
     }
-    if let Err(error) = auth::authenticate(request, state, config).await {
+    if let Err(error) = auth::authenticate(request, base_path, endpoints, state, config).await {
         return Some(error_response::respond(error));
     }
     // A turn that began now might be cut off, so the client or its load balancer is told to try elsewhere.

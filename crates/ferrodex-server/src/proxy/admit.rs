@@ -18,6 +18,11 @@ use jiff::Timestamp;
 use super::INTERNAL_ERROR;
 use super::context::{ApiRoute, RequestContext};
 use crate::error_response;
+use crate::run_models::RunId;
+use ferrodex_core::config::CODEX_BACKGROUND_MODEL;
+use ferrodex_core::model_id::NATIVE;
+use ferrodex_wire::ClientKind;
+use ferrodex_wire::model::request::ItemKind;
 
 /// Two bytes of JSON can make an item that takes some 500 bytes to hold, so the size of a body does not bound its cost.
 const MAX_ARRAY_ELEMENTS: usize = 500_000;
@@ -45,7 +50,7 @@ pub(super) fn admit(
     format: ReplyFormat,
     arrived_at: Timestamp,
 ) -> AdmittedRequest {
-    let caller = Caller::of(&context.headers);
+    let caller = context.key.for_routing(&context.headers);
     let client = identify_client(context, &request, &caller);
     AdmittedRequest {
         route: route(context, config, &request, &client, caller),
@@ -107,6 +112,8 @@ fn identify_client(context: &RequestContext, request: &Request, caller: &Caller)
         thread: thread_id(THREAD_ID_NAMES.into_iter().find_map(stated).or_else(cache_key)),
         parent_thread: thread_id(stated("x-codex-parent-thread-id").or_else(|| turn_field("parent_thread_id"))),
         agent: turn_field("agent_name").or_else(|| stated("x-claude-code-agent-id")),
+        installation: turn_field("installation_id").or_else(|| stated("x-codex-installation-id")),
+        thread_source: turn_field("thread_source"),
         compaction_trigger: trigger.and_then(|trigger| serde_json::from_slice(trigger.bytes()).ok()),
         account: context.header("chatgpt-account-id").or(claude_account).map(str::to_owned),
         secret: callers_secret(context, request.protocol).map(Into::into),
@@ -135,7 +142,6 @@ fn route(
 ) -> Result<Route, Failure> {
     caller.speaks_messages = request.protocol == ClientProtocol::Anthropic;
     caller.is_compaction = request.asks_for_compaction();
-    caller.has_named_key = client.key_name.is_some();
     caller.premium_tier_protocol = request.protocol.premium_tier_protocol(request);
     caller.trigger = client.compaction_trigger;
     caller.is_subagent = match context.header("x-openai-subagent") {
@@ -143,9 +149,47 @@ fn route(
         Some(kind) => kind == "collab_spawn",
         None => client.parent_thread.is_some(),
     };
+    let run_models = &context.state.run_models;
+    let run = RunId::new(client.key_name.as_deref(), client.installation.as_deref());
+    let role = CodexRole::of(request, client);
+    if role == CodexRole::Background {
+        caller.background_model = run_models.routed_model(&run);
+    }
     let route = context.state.discovery.route(config, &request.model, &caller)?;
+    if role == CodexRole::UsersTurn {
+        let is_routed = route.targets().iter().all(|target| target.provider != NATIVE);
+        run_models.begin_turn(&run, is_routed.then_some(&request.model));
+    }
     match context.key.policy().map_err(|why| Failure::new(FailureKind::Auth, why))? {
         Some(policy) => route.restrict_to(&policy, request),
         None => Ok(route),
+    }
+}
+
+/// What a request is to the Codex that sent it.
+#[derive(PartialEq, Eq)]
+enum CodexRole {
+    /// The start of a turn of the user's, or the warm-up before it.
+    UsersTurn,
+    /// Work for which Codex chose a native model by itself.
+    Background,
+    Other,
+}
+
+impl CodexRole {
+    fn of(request: &Request, client: &Client) -> Self {
+        if client.kind != ClientKind::Codex || client.parent_thread.is_some() {
+            return Self::Other;
+        }
+        let is_background = match client.thread_source.as_deref() {
+            Some("user") => false,
+            Some("thread_title") => true,
+            _ => request.model == CODEX_BACKGROUND_MODEL,
+        };
+        if is_background {
+            return if request.model.contains('/') { Self::Other } else { Self::Background };
+        }
+        let ends_with_prompt = request.items.last().is_some_and(|item| matches!(item.kind, ItemKind::Message { .. }));
+        if ends_with_prompt || request.warm_up { Self::UsersTurn } else { Self::Other }
     }
 }

@@ -8,7 +8,7 @@ use ferrodex_wire::ClientProtocol;
 use http::HeaderMap;
 use http::request::Parts;
 
-use crate::listener::auth::AuthenticatedKey;
+use crate::listener::auth::CallerIdentity;
 use crate::state::State;
 
 /// The route that a request came to, which says how to read it.
@@ -37,14 +37,14 @@ pub(super) struct RequestContext {
     pub(super) headers: HeaderMap,
     /// The body of an HTTP request as it was sent, if it was compressed with zstd.
     pub(super) zstd_body: Option<Bytes>,
-    pub(super) key: AuthenticatedKey,
+    pub(super) key: CallerIdentity,
     /// The store, with the ledger of that client key.
     pub(super) store: Store,
 }
 
 impl RequestContext {
     pub(super) fn new(state: Arc<State>, route: ApiRoute, head: Parts, zstd_body: Option<Bytes>) -> Arc<Self> {
-        let key = AuthenticatedKey::of(&head.extensions);
+        let key = CallerIdentity::of(&head.extensions);
         let store = match key.name() {
             Some(name) => state.store.for_client_key(&name),
             None => state.store.clone(),

@@ -13,8 +13,8 @@ use ferrodex_core::access::LimitReached;
 use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::headers::end_to_end;
 use ferrodex_core::model_id::NATIVE;
+use ferrodex_core::routing;
 use ferrodex_core::routing::target::Target;
-use ferrodex_core::routing::{self, Caller};
 use ferrodex_wire::reply::ErrorResponse;
 use futures_util::stream::try_unfold;
 use http::request::Parts;
@@ -26,7 +26,7 @@ use tokio::time::timeout;
 use url::Url;
 
 use crate::error_response;
-use crate::listener::auth::AuthenticatedKey;
+use crate::listener::auth::CallerIdentity;
 use crate::listener::body;
 use crate::state::State;
 use crate::upstream::clients::root_cause;
@@ -52,11 +52,11 @@ pub(crate) async fn relay(
     request: Request,
 ) -> Result<Response, ErrorResponse> {
     let (mut head, body) = request.into_parts();
-    let target = routing::native(config, &Caller::of(&head.headers)).ok_or_else(|| {
+    let key = CallerIdentity::of(&head.extensions);
+    let target = routing::native(config, &key.for_routing(&head.headers)).ok_or_else(|| {
         let message = format!("only the provider `{NATIVE}` serves {}, and it is not in use", head.uri.path());
         error_response::new(StatusCode::NOT_FOUND, "not_found", &message)
     })?;
-    let key = AuthenticatedKey::of(&head.extensions);
     authorize(&key, &target, &head.uri, state).await?;
 
     let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| wants_socket(&head.headers));
@@ -93,7 +93,7 @@ pub(crate) async fn relay(
 ///
 /// With the caller's own login these routes cost the operator nothing. With the operator's key, their cost is not
 /// reported, so a budget could not limit them, and an unknown route might read what that key has stored for others.
-async fn authorize(key: &AuthenticatedKey, target: &Target, uri: &Uri, state: &State) -> Result<(), ErrorResponse> {
+async fn authorize(key: &CallerIdentity, target: &Target, uri: &Uri, state: &State) -> Result<(), ErrorResponse> {
     let denied = |message: &str| Err(error_response::new(StatusCode::FORBIDDEN, "scope_denied", message));
     let policy = match key.policy() {
         Ok(Some(policy)) => policy,
@@ -154,7 +154,7 @@ fn stream_body(reply: reqwest::Response, stall: Duration) -> Body {
     }))
 }
 
-async fn tunnel(client: OnUpgrade, backend: reqwest::Response, key: AuthenticatedKey) {
+async fn tunnel(client: OnUpgrade, backend: reqwest::Response, key: CallerIdentity) {
     if let (Ok(client), Ok(mut backend)) = tokio::join!(client, backend.upgrade()) {
         let mut client = TokioIo::new(client);
         tokio::select! {

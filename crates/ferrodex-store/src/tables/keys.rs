@@ -32,6 +32,9 @@ impl Database {
         }
         write_revision(&mut transaction, hash, policy).await?;
         transaction.commit().await?;
+        if let Some(change_file) = self.location.change_file() {
+            change_file.announce_change()?;
+        }
         Ok(true)
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use crate::db::Error;
+use crate::db::change_file::ChangeFile;
 use crate::state::StoreState;
 
 /// A revocation takes about this long to reach every replica.
@@ -18,12 +19,15 @@ pub(super) async fn run(state: Arc<StoreState>) {
 }
 
 async fn poll_keys(state: &StoreState) {
+    let mut last_stamp = None;
     loop {
         sleep(KEY_POLL_INTERVAL).await;
-        // A SQLite store without keys has none that could be revoked. Its first key is read when a client presents it.
-        if state.serves_a_team() {
+        // A SQLite store without keys has none that could be revoked, and its first key is announced.
+        let stamp = state.change_file.as_ref().map(ChangeFile::stamp);
+        if state.serves_a_team() || stamp != last_stamp {
             state.read_keys().await;
         }
+        last_stamp = stamp;
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use super::REDACTED;
+use super::{has_secret, redacted};
 use crate::json::{Document, Json};
 
 /// Longer messages are cut: some servers answer with a whole web page, or with the request.
@@ -73,13 +73,13 @@ impl ErrorDetails {
         if let Some(bytes) = &mut self.nested {
             // An offset that lies beyond the end of a cut message stays beyond it.
             let redacted_offset = |offset: usize| match self.message.get(..offset) {
-                Some(before) => before.replace(secret, REDACTED).len(),
+                Some(before) => redacted(before, secret).len(),
                 None => usize::MAX,
             };
             *bytes = redacted_offset(bytes.start)..redacted_offset(bytes.end);
         }
-        self.message = self.message.replace(secret, REDACTED);
-        self.codes.retain(|code| !code.contains(secret));
+        self.message = redacted(&self.message, secret);
+        self.codes.retain(|code| !has_secret(code, secret));
         remove_fields_with(secret, &mut self.fields);
     }
 
@@ -135,7 +135,7 @@ pub(super) fn capped(message: &str) -> String {
 
 /// Removes each field whose name or value contains `secret`.
 pub(super) fn remove_fields_with(secret: &str, fields: &mut Map<String, Value>) {
-    fields.retain(|name, value| !name.contains(secret) && !value.to_string().contains(secret));
+    fields.retain(|name, value| !has_secret(name, secret) && !has_secret(&value.to_string(), secret));
 }
 
 /// Reads a number that may be written as a string.

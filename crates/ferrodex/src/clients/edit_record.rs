@@ -67,6 +67,16 @@ impl EditRecord {
         Ok(())
     }
 
+    /// Replaces `old` with `new` in the client's file, as if the edit had written that.
+    pub(super) fn amend(mut self, record_file: &Path, old: &str, new: &str) -> Result<()> {
+        self.edited = self.edited.replace(old, new);
+        atomic::write(record_file, &serde_json::to_vec_pretty(&self)?, Mode::Private)?;
+        if let Some(current) = files::read_if_exists(&self.file)? {
+            atomic::write(&self.file, current.replace(old, new).as_bytes(), Mode::Keep)?;
+        }
+        Ok(())
+    }
+
     /// Restores the client's file, and then removes the record. After a failure the record stays, for another try.
     ///
     /// `restore_text` takes the file's current text. It returns the text to write, or `None` to remove the file.

@@ -2,7 +2,8 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use ferrodex_server::atomic::{self, Mode};
@@ -27,6 +28,22 @@ pub(crate) fn ensure_writable(file: &Path) -> io::Result<()> {
         Err(Some(error)) => Err(error),
         Ok(()) | Err(None) => Ok(()),
     }
+}
+
+/// Returns the real path of `file` if Git tracks it, or if a link leads into a repository that does not ignore it.
+pub(crate) fn in_git(file: &Path) -> Option<PathBuf> {
+    let target = atomic::follow_links(file).ok()?;
+    let folder = target.parent()?.canonicalize().ok()?;
+    let name = target.file_name()?;
+    let git = |arguments: &[&str]| {
+        let mut command = Command::new("git");
+        command.arg("-C").arg(&folder).args(arguments).arg("--").arg(name);
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().ok()?.code()
+    };
+    let is_tracked = git(&["ls-files", "--error-unmatch"]) == Some(0);
+    let is_linked = file.is_symlink() || file.parent().is_some_and(Path::is_symlink);
+    // `check-ignore` exits with 1 for a file that is not ignored, and with 128 outside a repository.
+    (is_tracked || (is_linked && git(&["check-ignore", "--quiet"]) == Some(1))).then(|| folder.join(name))
 }
 
 pub(crate) fn is_readable_by_others(file: &Path) -> bool {

@@ -28,6 +28,9 @@ pub(crate) struct Gateway {
     /// As [`normalize_url`] returns it, such as `https://gateway.example.com`.
     pub(crate) url: String,
     pub(crate) key: String,
+    /// The environment variable from which the clients read the key, if it must not be written to their files.
+    #[serde(rename = "keyVariable", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) key_variable: Option<String>,
 }
 
 /// Whether an `http://` URL is accepted for a host other than this machine.
@@ -69,7 +72,7 @@ fn parse_with_default_scheme(text: &str) -> Option<Url> {
     if is_loopback(&https) { Url::parse(&format!("http://{text}")).ok() } else { Some(https) }
 }
 
-fn is_loopback(url: &Url) -> bool {
+pub(super) fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
@@ -94,7 +97,7 @@ impl Gateway {
             !key.is_empty() && key.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()),
             "that is not a key, which is one line of plain ASCII; copy it again, with nothing around it"
         );
-        Ok(Self { url, key: key.to_owned() })
+        Ok(Self { url, key: key.to_owned(), key_variable: None })
     }
 
     /// Fetches the models that the key may use, in OpenAI's list format. This also tests the key.
@@ -110,6 +113,14 @@ impl Gateway {
         }
     }
 
+    /// Fetches the list in Codex's own format, for a Codex of this version.
+    pub(crate) async fn list_codex_models(&self, version: &str) -> Result<Value> {
+        let (status, body) =
+            get_with_query(&self.url, &["v1", "models"], Some(("client_version", version)), Some(&self.key)).await?;
+        ensure!(status.is_success(), "{} answered HTTP {status}", self.url);
+        Ok(body)
+    }
+
     /// Fetches the gateway's description of one model. Returns `None` on any failure.
     pub(crate) async fn describe_model(&self, model: &str) -> Option<Value> {
         let (status, body) = get(&self.url, &["v1", "models", model], Some(&self.key)).await.ok()?;
@@ -121,7 +132,19 @@ impl Gateway {
 ///
 /// Redirects are not followed, because that would send the key to another address.
 async fn get(base: &str, route: &[&str], key: Option<&str>) -> Result<(StatusCode, Value)> {
+    get_with_query(base, route, None, key).await
+}
+
+async fn get_with_query(
+    base: &str,
+    route: &[&str],
+    query: Option<(&str, &str)>,
+    key: Option<&str>,
+) -> Result<(StatusCode, Value)> {
     let mut url = Url::parse(base)?;
+    if let Some((name, value)) = query {
+        url.query_pairs_mut().append_pair(name, value);
+    }
     url.path_segments_mut().ok().context("the gateway's URL has no path")?.pop_if_empty().extend(route);
     let mut client = Client::builder().redirect(redirect::Policy::none()).timeout(MODELS_TIMEOUT);
     if is_loopback(&url) {

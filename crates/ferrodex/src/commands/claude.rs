@@ -6,11 +6,14 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, ensure};
 use ferrodex_server::config::file;
 
-use crate::clients::claude::plan::{ClaudePlanner, ProxyEndpoint};
+use crate::clients::claude::plan::{self, ClaudePlanner};
 use crate::clients::claude::{ClaudeInstall, wiring};
-use crate::clients::launcher;
+use crate::clients::endpoint::{self, ProxyEndpoint};
+use crate::clients::gateway::connection::GatewayConnection;
+use crate::clients::launcher::{self, Launch};
 use crate::daemon::api;
 use crate::home::Home;
+use crate::terminal;
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
@@ -24,17 +27,27 @@ pub(crate) async fn run(Args { args }: Args, home: &Home) -> Result<ExitCode> {
     let claude = ClaudeInstall::locate()?.with_project_settings();
     let not_installed = "`claude` is not on your PATH; install it with `npm install -g @anthropic-ai/claude-code`";
     let program = claude.program.as_ref().context(not_installed)?;
+    let connection = GatewayConnection::load(home);
     if wiring::gateway_record(home).is_some()
-        && let Some(url) = wiring::gateway_url(&claude.settings_file())
+        && let Some(url) = wiring::connected_url(&claude.settings_file(), connection.as_ref())
     {
-        return launcher::run_connected(program, &args, &url).await;
+        let variables = connection.iter().filter_map(|connection| wiring::key_as_variable(&connection.gateway));
+        return launcher::run_connected(program, &args, variables, &url).await;
     }
     let config = file::read(&home.config_file())?.settings.claude_code;
     ensure!(config.enabled != Some(false), "`claudeCode.enabled` is false in the config; set it to true");
 
-    launcher::run_with_proxy(home, async |url| {
+    let other_endpoint = plan::other_endpoint_variable(&claude, home);
+    if let Some(variable) = other_endpoint {
+        terminal::eprint(endpoint::closed_note("Claude Code", variable));
+    }
+    let launch = Launch { closes_native_route: other_endpoint.is_some(), returns_unless_wired: false };
+    launcher::run_with_proxy(home, launch, async |url| {
         let model_list = api::list_models(url).await.unwrap_or_default();
-        let planner = ClaudePlanner::new(&claude, &config, ProxyEndpoint::Local(url), &model_list);
+        let mut planner = ClaudePlanner::new(&claude, &config, ProxyEndpoint::Local(url), &model_list);
+        if other_endpoint.is_some() {
+            planner = planner.without_native_route();
+        }
         let variables = planner.variables(model_flag(&args)).await;
         let mut command = Command::new(program);
         if let Some(settings) = planner.settings_flag(&variables) {

@@ -6,10 +6,14 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result};
 
 use crate::clients::codex::config::{CodexConfig, MODEL};
-use crate::clients::codex::plan::{CodexPlanner, SettingChange};
+use crate::clients::codex::plan::{self, CodexPlanner, SettingChange};
 use crate::clients::codex::{CodexInstall, CodexLogin, HOW_TO_INSTALL, catalog, opencodex, wiring};
-use crate::clients::launcher;
+use crate::clients::endpoint::{self, ProxyEndpoint};
+use crate::clients::gateway::connection::GatewayConnection;
+use crate::clients::launcher::{self, Launch};
 use crate::home::Home;
+use crate::repair::envelopes;
+use crate::terminal;
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
@@ -27,21 +31,28 @@ pub(crate) async fn run(Args { args }: Args, home: &Home) -> Result<ExitCode> {
     if wiring::is_connected(home, &codex)
         && let Some(url) = config.gateway_url()
     {
-        return launcher::run_connected(program, &args, url).await;
+        let gateway = GatewayConnection::load(home).map(|connection| connection.gateway);
+        let variables = gateway.and_then(|gateway| Some((gateway.key_variable?, gateway.key)));
+        return launcher::run_connected(program, &args, variables.into_iter(), url).await;
     }
     let login = match codex.login(&config) {
         CodexLogin::None if std::env::var_os("CODEX_API_KEY").is_some_and(|key| !key.is_empty()) => CodexLogin::ApiKey,
         stored => stored,
     };
 
-    launcher::run_with_proxy(home, async |url| {
+    let other_endpoint = plan::other_endpoint_key(home, &codex, &config);
+    if let Some(key) = other_endpoint {
+        terminal::eprint(endpoint::closed_note("Codex", key));
+    }
+    let launch = Launch { closes_native_route: other_endpoint.is_some(), returns_unless_wired: true };
+    let outcome = launcher::run_with_proxy(home, launch, async |url| {
         if let Some(model) = model_flag(&args).or(config.text(&[MODEL])) {
             catalog::announce_model(url, model).await;
         }
         let mut planner = CodexPlanner::new(home, &codex, &config, login, url);
         // A flag cannot remove OpenCodex's model list, but it can replace it with ours.
         if planner.needs_catalog() || opencodex::has_catalog(&config) {
-            planner.catalog_file = catalog::write_or_warn(home, &codex, url).await;
+            planner.catalog_file = catalog::write_or_warn(home, &codex, ProxyEndpoint::Local(url)).await;
         }
         planner.record_provider_use(home, planner.local_provider())?;
         // Our flags come first, so that they apply to every subcommand and the user's own flags override them.
@@ -52,7 +63,9 @@ pub(crate) async fn run(Args { args }: Args, home: &Home) -> Result<ExitCode> {
         command.args(args);
         Ok(command)
     })
-    .await
+    .await;
+    envelopes::open_and_report(home).await;
+    outcome
 }
 
 /// The last model that Codex's arguments name, with `-m`, `--model` or `-c model=`.

@@ -1,6 +1,6 @@
 //! `ferrodex connect` points Codex and Claude Code at a team's gateway.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,15 +9,16 @@ use ferrodex_core::display::counted;
 use ferrodex_server::config::file;
 
 use super::{disconnect, input};
-use crate::clients::claude::plan::{ClaudePlanner, ProxyEndpoint};
+use crate::clients::claude::plan::ClaudePlanner;
 use crate::clients::claude::{self, ClaudeInstall};
 use crate::clients::codex::config::{CodexConfig, MODEL};
 use crate::clients::codex::plan::CodexPlanner;
 use crate::clients::codex::wiring::ConfigEditor;
-use crate::clients::codex::{CodexInstall, CodexLogin, restore};
+use crate::clients::codex::{CodexInstall, CodexLogin, catalog, restore};
+use crate::clients::endpoint::ProxyEndpoint;
 use crate::clients::files;
 use crate::clients::gateway::connection::{ClientName, GatewayConnection};
-use crate::clients::gateway::{self, Gateway, PlainHttp};
+use crate::clients::gateway::{self, Gateway, KEY_HEADER, PlainHttp};
 use crate::daemon::instance::Instance;
 use crate::home::Home;
 use crate::{repair, terminal};
@@ -32,6 +33,10 @@ pub(crate) struct Args {
     /// Your key, or - for standard input. Default: $FERRODEX_API_KEY, else a hidden prompt or standard input
     #[arg(long, alias = "api-key", allow_hyphen_values = true)]
     key: Option<String>,
+
+    /// Have the clients read the key from this environment variable, and write it to none of their files
+    #[arg(long, value_name = "NAME")]
+    key_variable: Option<String>,
 
     /// Connect only this client
     #[arg(long, value_name = "CLIENT")]
@@ -63,12 +68,22 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     // This asks the gateway, so it is done before the lock is taken.
     let claude_variables = if connects_claude { Some(claude_planner.variables(None).await) } else { None };
 
+    // With an API key, Codex's built-in provider never fetches a model list.
+    let has_api_key =
+        CodexConfig::load(&codex.config_file()).is_ok_and(|config| codex.login(&config) == CodexLogin::ApiKey);
+    let mut catalog_file = None;
+    if connects_codex && has_api_key && gateway.key_variable.is_none() {
+        catalog_file = catalog::write_or_warn(home, &codex, ProxyEndpoint::Gateway(gateway)).await;
+    }
+
     let editor = ConfigEditor::lock(home)?;
     if connects_codex {
         ensure_codex_editable(home, &codex, &editor)?;
+        ensure_key_stays_out_of_git(&codex.config_file(), gateway)?;
     }
     if connects_claude {
         ensure_claude_editable(&claude)?;
+        ensure_key_stays_out_of_git(&claude.settings_file(), gateway)?;
     }
 
     let offered = counted(claude_planner.routed_model_count() as u64, "routed model");
@@ -82,7 +97,7 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     }
     let editor = editor.for_gateway();
     if connects_codex {
-        lines.extend(connect_codex(home, &codex, &editor, gateway)?);
+        lines.extend(connect_codex(home, &codex, &editor, gateway, catalog_file)?);
     } else if editor.record().is_some() {
         lines.extend(disconnect::disconnect_codex(&codex, &editor)?);
     }
@@ -91,7 +106,13 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
         claude::wiring::connect(home, &file, gateway, variables, claude_planner.picker())?;
         let login = if claude_planner.keeps_login { "keeps its own login" } else { "uses only the gateway's models" };
         lines.push(format!("Claude Code: set in {}; it {login}", file.display()));
-        lines.extend(symlink_warning(&file));
+    }
+    if let Some(variable) = &gateway.key_variable {
+        lines.push(format!("Note:        export {variable} with your key wherever a client starts."));
+        if connects_claude {
+            let headers = claude::wiring::HEADERS_VARIABLE;
+            lines.push(format!("             For Claude Code, also export {headers}=\"{KEY_HEADER}: ${variable}\"."));
+        }
     }
     connection.save(home)?;
     lines.push(
@@ -108,11 +129,13 @@ async fn resolve_connection(args: Args, home: &Home) -> Result<GatewayConnection
     ensure!(args.stray.is_empty(), "give one URL, and the key with --key or when ferrodex asks for it");
     let mut only = args.only;
     let mut saved_key = None;
+    let mut key_variable = args.key_variable;
     let url = if let Some(url) = &args.url {
         let plain_http = if args.allow_http { PlainHttp::AnyHost } else { PlainHttp::LoopbackOnly };
         gateway::normalize_url(url, plain_http)?
     } else if let Some(saved) = GatewayConnection::load(home) {
         only = only.or(saved.only);
+        key_variable = key_variable.or(saved.gateway.key_variable);
         saved_key = Some(saved.gateway.key);
         saved.gateway.url
     } else {
@@ -120,13 +143,21 @@ async fn resolve_connection(args: Args, home: &Home) -> Result<GatewayConnection
     };
     gateway::ensure_ferrodex(&url).await?;
 
-    let shell_key = file::variable(KEY_VARIABLE).filter(|key| !key.trim().is_empty());
+    let is_name = |name: &String| {
+        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_')
+    };
+    ensure!(
+        key_variable.as_ref().is_none_or(is_name),
+        "--key-variable takes the name of a variable, such as {KEY_VARIABLE}"
+    );
+    let shell_key =
+        file::variable(key_variable.as_deref().unwrap_or(KEY_VARIABLE)).filter(|key| !key.trim().is_empty());
     let key = match input::key_from_flag(args.key)?.or(shell_key).or(saved_key) {
         Some(key) => key,
         None => input::key_from_stdin()
             .with_context(|| format!("give your key with --key, in {KEY_VARIABLE} or on standard input"))?,
     };
-    Ok(GatewayConnection { gateway: Gateway::new(url, &key)?, only })
+    Ok(GatewayConnection { gateway: Gateway { key_variable, ..Gateway::new(url, &key)? }, only })
 }
 
 fn ensure_codex_editable(home: &Home, codex: &CodexInstall, editor: &ConfigEditor) -> Result<()> {
@@ -147,15 +178,22 @@ fn ensure_claude_editable(claude: &ClaudeInstall) -> Result<()> {
 }
 
 /// Connects Codex, replacing any earlier connection, and returns the lines to print.
-fn connect_codex(home: &Home, codex: &CodexInstall, editor: &ConfigEditor, gateway: &Gateway) -> Result<Vec<String>> {
+fn connect_codex(
+    home: &Home,
+    codex: &CodexInstall,
+    editor: &ConfigEditor,
+    gateway: &Gateway,
+    catalog_file: Option<PathBuf>,
+) -> Result<Vec<String>> {
     let file = codex.config_file();
     // Undoing the earlier connection deselects a routed model, so the config is read first to keep that choice.
     let previous_config = CodexConfig::load(&file)?;
     editor.disconnect(codex)?;
     let config = CodexConfig::load(&file)?;
-    let planner = CodexPlanner::new(home, codex, &config, codex.login(&config), &gateway.url);
-    let changes = planner.gateway_changes(&gateway.key, previous_config.text(&[MODEL]));
-    planner.record_provider_use(home, planner.gateway_provider())?;
+    let mut planner = CodexPlanner::new(home, codex, &config, codex.login(&config), &gateway.url);
+    planner.catalog_file = catalog_file.filter(|_| planner.needs_catalog());
+    let changes = planner.gateway_changes(gateway, previous_config.text(&[MODEL]));
+    planner.record_provider_use(home, planner.gateway_provider(gateway))?;
     editor.apply(&gateway.url, &file, &changes)?;
 
     let login = match planner.login {
@@ -164,7 +202,7 @@ fn connect_codex(home: &Home, codex: &CodexInstall, editor: &ConfigEditor, gatew
         CodexLogin::None => "it has no login, so run `ferrodex connect` again after a `codex login`",
     };
     let mut lines = vec![format!("Codex:       set in {}; {login}", file.display())];
-    if planner.current_provider() != planner.gateway_provider()
+    if planner.current_provider() != planner.gateway_provider(gateway)
         && let Some(hidden) = repair::threads::pinned_to(codex, planner.current_provider())
     {
         lines.push(format!(
@@ -176,16 +214,19 @@ fn connect_codex(home: &Home, codex: &CodexInstall, editor: &ConfigEditor, gatew
     if planner.users_catalog().is_some() {
         lines.push("Note:        Your model_catalog_json hides the gateway's models. Remove it to list them.".into());
     }
-    lines.extend(symlink_warning(&file));
     Ok(lines)
 }
 
-/// Warns if the file or its folder is a symbolic link, which often points into a repository of dotfiles.
-fn symlink_warning(file: &Path) -> Option<String> {
-    let is_linked = file.is_symlink() || file.parent().is_some_and(Path::is_symlink);
-    if !is_linked {
-        return None;
+/// Refuses to write the key to a file that would be committed, as in a repository of dotfiles.
+fn ensure_key_stays_out_of_git(file: &Path, gateway: &Gateway) -> Result<()> {
+    if gateway.key_variable.is_none()
+        && let Some(real_file) = files::in_git(file)
+    {
+        bail!(
+            "{} is in a Git repository, and would hold your key, so nothing was changed; to keep the key in an \
+             environment variable, add `--key-variable {KEY_VARIABLE}`",
+            real_file.display()
+        );
     }
-    let real_file = file.canonicalize().ok()?;
-    Some(format!("Note:        {} now holds your key. Do not commit or share it.", real_file.display()))
+    Ok(())
 }

@@ -14,7 +14,7 @@ use crate::clients::gateway::connection::GatewayConnection;
 use crate::home::Home;
 use crate::{repair, terminal};
 
-pub(crate) fn run(home: &Home) -> Result<ExitCode> {
+pub(crate) async fn run(home: &Home) -> Result<ExitCode> {
     let editor = ConfigEditor::lock(home)?.for_gateway();
     let connection = GatewayConnection::load(home);
     let codex = CodexInstall::locate()?;
@@ -36,6 +36,7 @@ pub(crate) fn run(home: &Home) -> Result<ExitCode> {
     }
 
     GatewayConnection::remove(home)?;
+    repair::envelopes::open_and_report(home).await;
     if let Some(connection) = connection {
         lines.push(format!("Disconnected from {}.", connection.gateway.url));
     }

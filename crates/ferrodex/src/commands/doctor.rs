@@ -78,7 +78,7 @@ fn check_config(config: &ResolvedConfig, file: &Path) -> Vec<Finding> {
             findings.push(Finding::from_error(Severity::Warn, "config", warning, fix));
         }
     }
-    if files::is_readable_by_others(file) && holds_keys(file) {
+    if files::is_readable_by_others(file) && file::holds_keys(file) {
         let fix = format!("chmod 600 {}", file.display());
         findings.push(Finding::warn("config", "other users can read its keys", fix));
     }
@@ -93,13 +93,6 @@ fn check_config(config: &ResolvedConfig, file: &Path) -> Vec<Finding> {
     findings
 }
 
-/// Whether the config file holds anything that `config show` would hide.
-fn holds_keys(file: &Path) -> bool {
-    let Ok(draft) = file::draft(file) else { return false };
-    let written = draft.value().clone();
-    written != *draft.redacted().value()
-}
-
 async fn check_providers(config: Arc<ResolvedConfig>, home: &Home, args: &Args) -> Vec<Finding> {
     let discovery = Discovery::standalone(config.clone(), home.data_dir());
     // A provider that has no key fails its check before any request, so it is checked offline too.
@@ -110,7 +103,7 @@ async fn check_providers(config: Arc<ResolvedConfig>, home: &Home, args: &Args) 
 async fn check_proxies(home: &Home) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for instance in Instance::all(home)? {
-        findings.push(check_proxy(&instance).await);
+        findings.push(check_proxy(&instance, home).await);
     }
     if findings.is_empty() && GatewayConnection::load(home).is_none() {
         findings.push(Finding::ok("proxy", "not running; `ferrodex start` starts it"));
@@ -118,10 +111,10 @@ async fn check_proxies(home: &Home) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-async fn check_proxy(instance: &Instance) -> Finding {
+async fn check_proxy(instance: &Instance, home: &Home) -> Finding {
     const RESTART: &str = "run `ferrodex restart`";
     let url = instance.url();
-    let Some(health) = instance.health(None).await else {
+    let Some(health) = instance.health(home.owner_token().ok().as_deref()).await else {
         return Finding::fail("proxy", format!("pid {} does not answer at {url}", instance.pid), RESTART);
     };
     if health.version != env!("CARGO_PKG_VERSION") {
@@ -138,10 +131,11 @@ async fn check_proxy(instance: &Instance) -> Finding {
 
 /// Checks that the gateway still accepts the key, and that each connected client's file still names the gateway.
 async fn check_connection(home: &Home, args: &Args) -> Vec<Finding> {
-    let Some(GatewayConnection { gateway, .. }) = GatewayConnection::load(home) else { return Vec::new() };
+    let Some(connection) = GatewayConnection::load(home) else { return Vec::new() };
+    let gateway = &connection.gateway;
     let mut findings = Vec::new();
     if !args.offline {
-        findings.push(match test_key(&gateway).await {
+        findings.push(match test_key(gateway).await {
             Ok(()) => Finding::ok("gateway", format!("{} accepts your key", gateway.url)),
             Err(error) => {
                 let fix = "for a new key, run `ferrodex connect --key -`";
@@ -151,11 +145,11 @@ async fn check_connection(home: &Home, args: &Args) -> Vec<Finding> {
     }
     if let Some(record) = codex::wiring::gateway_record(home) {
         let config = CodexConfig::load(&record.file).unwrap_or_default();
-        findings.push(check_connected_file(&record.file, config.gateway_url(), &gateway));
+        findings.push(check_connected_file(&record.file, config.gateway_url(), gateway));
     }
     if let Some(record) = claude::wiring::gateway_record(home) {
-        let url_in_file = claude::wiring::gateway_url(&record.file);
-        findings.push(check_connected_file(&record.file, url_in_file.as_deref(), &gateway));
+        let url_in_file = claude::wiring::connected_url(&record.file, Some(&connection));
+        findings.push(check_connected_file(&record.file, url_in_file.as_deref(), gateway));
     }
     findings
 }

@@ -7,6 +7,7 @@ use anyhow::Result;
 use crate::clients::codex::wiring::{self, ConfigEditor};
 use crate::clients::codex::{CodexInstall, restore, watcher};
 use crate::home::Home;
+use crate::repair::envelopes;
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -20,10 +21,11 @@ pub(crate) struct Args {
     after: Option<String>,
 }
 
-pub(crate) fn run(args: &Args, home: &Home) -> Result<ExitCode> {
+pub(crate) async fn run(args: &Args, home: &Home) -> Result<ExitCode> {
     if let Some(owner) = &args.after {
         watcher::wait_for_proxy_exit()?;
         restore::undo_for_owner(home, owner)?;
+        envelopes::open_and_report(home).await;
         return Ok(ExitCode::SUCCESS);
     }
     let codex = CodexInstall::locate()?;
@@ -43,6 +45,8 @@ pub(crate) fn run(args: &Args, home: &Home) -> Result<ExitCode> {
     if wiring::is_connected(home, &codex) {
         lines.push("Codex stays connected to a gateway; `ferrodex disconnect` undoes that.".into());
     }
+    drop(editor);
+    envelopes::open_and_report(home).await;
     terminal::print(lines.join("\n"))?;
     Ok(ExitCode::SUCCESS)
 }

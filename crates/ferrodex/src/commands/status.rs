@@ -7,7 +7,6 @@ use anyhow::Result;
 use ferrodex_core::display;
 use ferrodex_core::health::HealthReport;
 use ferrodex_server::Wiring;
-use ferrodex_server::config::file;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
@@ -57,12 +56,9 @@ pub(crate) async fn run(args: InstanceArgs, home: &Home) -> Result<ExitCode> {
 }
 
 async fn query_proxies(home: &Home, port: Option<u16>) -> Result<Vec<ProxyStatus>> {
-    // A proxy that listens beyond loopback reports on its providers only if the request carries a client key.
-    let client_keys = file::read(&home.config_file()).map(|config| config.client_keys).unwrap_or_default();
-    let key = client_keys.iter().find(|key| key.policy.is_unscoped());
     let mut proxies = Vec::new();
     for instance in Instance::on_port(home, port)? {
-        let health = instance.health(key).await;
+        let health = instance.health(home.owner_token().ok().as_deref()).await;
         proxies.push(ProxyStatus { instance, health });
     }
     Ok(proxies)

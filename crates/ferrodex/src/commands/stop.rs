@@ -10,6 +10,7 @@ use crate::clients::codex::restore;
 use crate::clients::codex::wiring::ConfigEditor;
 use crate::daemon::instance::Instance;
 use crate::home::Home;
+use crate::repair::envelopes;
 use crate::terminal;
 
 pub(crate) async fn run(args: InstanceArgs, home: &Home) -> Result<ExitCode> {
@@ -30,6 +31,7 @@ pub(crate) async fn run(args: InstanceArgs, home: &Home) -> Result<ExitCode> {
     {
         lines.push(restore::restored_message(&file));
     }
+    envelopes::open_and_report(home).await;
     if args.json {
         let stopped = running.iter().map(|instance| json!({"pid": instance.pid, "port": instance.address.port()}));
         terminal::print_json_line(&json!({"ok": true, "stopped": stopped.collect::<Vec<_>>()}))?;

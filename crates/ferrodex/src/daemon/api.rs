@@ -3,11 +3,10 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use ferrodex_core::config::ClientKey;
 use ferrodex_core::health::HealthReport;
+use ferrodex_server::BasePath;
 use ferrodex_store::StoreHealth;
 use reqwest::{Client, Url, redirect};
-use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -32,21 +31,24 @@ pub(crate) struct HealthResponse {
     /// In seconds.
     pub(crate) uptime: f64,
     pub(crate) store: Option<StoreHealth>,
-    /// A proxy that listens beyond loopback includes these only if the request carries a client key.
+    /// The proxy includes these only for its own user and its operator.
     #[serde(default)]
     pub(crate) providers: Vec<HealthReport>,
 }
 
 /// Queries whichever ferrodex listens at `address`, from any home. Returns `None` if no ferrodex answers there.
-pub(crate) async fn health(address: SocketAddr, route: HealthRoute, key: Option<&ClientKey>) -> Option<HealthResponse> {
+pub(crate) async fn health(
+    address: SocketAddr,
+    route: HealthRoute,
+    owner_token: Option<&str>,
+) -> Option<HealthResponse> {
     let path = match route {
         HealthRoute::Healthz => "healthz",
         HealthRoute::Readyz => "readyz",
     };
-    let mut request = client().ok()?.get(format!("http://{address}/{path}")).timeout(HEALTH_TIMEOUT);
-    if let Some(key) = key {
-        request = request.bearer_auth(key.secret.expose_secret());
-    }
+    let base_path = BasePath { secret: owner_token.map(str::to_owned), ..BasePath::default() };
+    let url = base_path.url(&format!("http://{address}"));
+    let request = client().ok()?.get(format!("{url}/{path}")).timeout(HEALTH_TIMEOUT);
     let body = request.send().await.ok()?.bytes().await.ok()?;
     let health: HealthResponse = serde_json::from_slice(&body).ok()?;
     (health.service == "ferrodex").then_some(health)
@@ -73,7 +75,7 @@ fn models_url(proxy_url: &str) -> Option<Url> {
     Url::parse(&format!("{proxy_url}/v1/models")).ok()
 }
 
-async fn get_json(url: Url) -> Option<Value> {
+pub(crate) async fn get_json(url: Url) -> Option<Value> {
     let response = client().ok()?.get(url).timeout(MODELS_TIMEOUT).send().await.ok()?;
     let body = response.error_for_status().ok()?.bytes().await.ok()?;
     serde_json::from_slice(&body).ok()

@@ -12,7 +12,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use ferrodex_core::config::ClientKey;
 use ferrodex_server::atomic::{self, Mode, create_private_dir};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
@@ -56,8 +55,9 @@ pub(crate) struct Instance {
     pub(crate) pid: u32,
     /// Where a client on this machine reaches the proxy.
     pub(crate) address: SocketAddr,
-    /// Whether the proxy listens beyond loopback, and so asks every client for a key.
-    pub(crate) needs_key: bool,
+    /// Whether other machines can call the proxy.
+    #[serde(rename = "needsKey")]
+    pub(crate) is_exposed: bool,
     #[serde(flatten)]
     pub(crate) mode: StartMode,
     shutdown_timeout_ms: u64,
@@ -75,7 +75,7 @@ impl Registration {
     pub(crate) fn new(
         home: &Home,
         bound_address: SocketAddr,
-        needs_key: bool,
+        is_exposed: bool,
         mode: StartMode,
         shutdown_timeout: Duration,
     ) -> Result<Self> {
@@ -87,7 +87,7 @@ impl Registration {
             id,
             pid,
             address: local_address(bound_address),
-            needs_key,
+            is_exposed,
             mode,
             shutdown_timeout_ms: u64::try_from(shutdown_timeout.as_millis()).unwrap_or(u64::MAX),
         };
@@ -165,8 +165,8 @@ impl Instance {
     }
 
     /// Queries `/healthz`. Returns `None` if this proxy does not answer.
-    pub(crate) async fn health(&self, key: Option<&ClientKey>) -> Option<HealthResponse> {
-        self.query(HealthRoute::Healthz, key).await
+    pub(crate) async fn health(&self, owner_token: Option<&str>) -> Option<HealthResponse> {
+        self.query(HealthRoute::Healthz, owner_token).await
     }
 
     /// Queries `/readyz`. Returns `None` if this proxy does not answer.
@@ -175,8 +175,8 @@ impl Instance {
     }
 
     /// Ignores an answer from any other process that listens at this address.
-    async fn query(&self, route: HealthRoute, key: Option<&ClientKey>) -> Option<HealthResponse> {
-        api::health(self.address, route, key).await.filter(|health| health.pid == self.pid)
+    async fn query(&self, route: HealthRoute, owner_token: Option<&str>) -> Option<HealthResponse> {
+        api::health(self.address, route, owner_token).await.filter(|health| health.pid == self.pid)
     }
 
     /// Asks the proxy to stop, and waits until it has finished its running turns and exited.

@@ -20,7 +20,7 @@ pub(crate) async fn bind(home: &Home, options: Options, mode: StartMode) -> Resu
     #[cfg(unix)]
     raise_open_file_limit(config.max_connections);
     let shutdown_timeout = config.drain_delay + config.shutdown_timeout;
-    let registration = Registration::new(home, server.address(), server.needs_key(), mode, shutdown_timeout)?;
+    let registration = Registration::new(home, server.address(), server.is_exposed(), mode, shutdown_timeout)?;
     Ok((server, registration))
 }
 

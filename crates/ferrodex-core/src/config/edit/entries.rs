@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Draft;
 use crate::config::file::{ComboStrategy, ComboTarget, Price};
-use crate::config::{ConfigError, Preset, suggestion};
+use crate::config::{ConfigError, HIDDEN, Preset, suggestion};
 use crate::model_id::NATIVE;
 use crate::model_id::is_native_id;
 
@@ -60,16 +60,69 @@ impl Draft {
         if self.get(&path).is_some_and(|entry| *entry != removed_preset()) {
             return Err(ConfigError::at(&path, "this provider exists; edit it, or choose another name"));
         }
+        change.api_key.iter().try_for_each(|key| check_key(name, key))?;
         self.set(&path, json!({}))?;
         self.merge(&path, change)
     }
 
     pub fn edit_provider(&mut self, name: &str, change: &ProviderChange) -> Result<(), ConfigError> {
         self.require_provider(name)?;
+        if change.base_url.as_deref().is_some_and(|url| !url.is_empty() && url.trim().is_empty()) {
+            return Err(ConfigError::at(
+                &["providers", name, "baseUrl"],
+                "write a whole URL that starts with https://",
+            ));
+        }
         if change.disabled.is_some() {
             self.unset(&["providers", name, "enabled"]);
         }
+        if let Some(key) = change.api_key.as_deref().filter(|key| !key.is_empty()) {
+            check_key(name, key)?;
+            // The old key would otherwise stay in the pool, and go on being sent.
+            if let Some(index) = self.active_pool_index(name) {
+                self.replace_pool_key(name, index, key)?;
+            }
+        }
+        for model in change.selected_models.iter().flatten() {
+            self.stop_hiding(&format!("{name}/{model}"));
+        }
         self.merge(&["providers", name], change)
+    }
+
+    /// The position in the provider's pool of the key that is in use, if it is in the pool.
+    fn active_pool_index(&self, provider: &str) -> Option<usize> {
+        let pool = self.list(&["providers", provider, "apiKeyPool"]);
+        match self.get(&["providers", provider, "apiKey"]) {
+            Some(active) => pool.iter().position(|entry| entry["key"] == *active),
+            None => (!pool.is_empty()).then_some(0),
+        }
+    }
+
+    /// Puts `key` in the place of the one at `index` in the provider's pool.
+    pub fn replace_pool_key(&mut self, provider: &str, index: usize, key: &str) -> Result<(), ConfigError> {
+        self.require_pool_key(provider, index)?;
+        check_key(provider, if key.is_empty() { " " } else { key })?;
+        if self.active_pool_index(provider) == Some(index) {
+            self.set(&["providers", provider, "apiKey"], key.trim())?;
+        }
+        self.set(&["providers", provider, "apiKeyPool", &index.to_string(), "key"], key.trim())
+    }
+
+    pub fn remove_pool_key(&mut self, provider: &str, index: usize) -> Result<(), ConfigError> {
+        self.require_pool_key(provider, index)?;
+        if self.active_pool_index(provider) == Some(index) {
+            self.unset(&["providers", provider, "apiKey"]);
+        }
+        self.unset(&["providers", provider, "apiKeyPool", &index.to_string()]);
+        Ok(())
+    }
+
+    fn require_pool_key(&self, provider: &str, index: usize) -> Result<(), ConfigError> {
+        let path = ["providers", provider, "apiKeyPool"];
+        if index >= self.list(&path).len() {
+            return Err(ConfigError::at(&path, "the pool has no such key"));
+        }
+        Ok(())
     }
 
     /// Also removes it from the lists that name it, but refuses while a combo needs it.
@@ -107,6 +160,7 @@ impl Draft {
     /// Adds a key to the provider's pool, and returns its id. The key that is in use stays so.
     pub fn add_key(&mut self, provider: &str, key: &str, label: Option<&str>) -> Result<String, ConfigError> {
         self.require_provider(provider)?;
+        check_key(provider, key)?;
         let active = ["providers", provider, "apiKey"];
         match self.get(&active).and_then(Value::as_str).map(str::to_owned) {
             Some(in_use) => _ = self.add_to_pool(provider, in_use.trim(), None)?,
@@ -156,9 +210,7 @@ impl Draft {
         if !is_shown {
             return self.include(&["disabledModels"], id.into());
         }
-        let flat =
-            |id: &str| id.split_once('/').map(|(provider, model)| format!("{provider}/{}", model.replace('/', "-")));
-        self.retain(&["disabledModels"], |hidden| hidden != id && flat(id).is_none_or(|flat| *hidden != flat));
+        self.stop_hiding(id);
         let Some((provider, model)) = id.split_once('/') else { return Ok(()) };
         for allowed in
             [&["providers", provider, "selectedModels"][..], &["modelDiscovery", "knownModels", provider, "ids"]]
@@ -168,6 +220,11 @@ impl Draft {
             }
         }
         Ok(())
+    }
+
+    fn stop_hiding(&mut self, id: &str) {
+        let flattened = id.split_once('/').map(|(provider, model)| format!("{provider}/{}", model.replace('/', "-")));
+        self.retain(&["disabledModels"], |hidden| hidden != id && flattened.as_ref().is_none_or(|flat| hidden != flat));
     }
 
     pub fn set_price(&mut self, provider: &str, model: &str, price: Price) -> Result<(), ConfigError> {
@@ -193,7 +250,7 @@ impl Draft {
             Some(targets) => targets.iter().map(|target| combo_target(target)).collect::<Option<_>>(),
             None => Some(self.list(&path).to_vec()),
         };
-        let fix = "write each as `provider/model` or `provider/model:weight`";
+        let fix = "write each target by itself, as `provider/model` or `provider/model:weight`";
         self.set(&path, targets.ok_or_else(|| ConfigError::at(&path, fix))?)?;
         self.merge(&["combos", id], change)
     }
@@ -241,6 +298,15 @@ impl Draft {
     }
 }
 
+/// Refuses a key that could not be sent, before it replaces one that can. An empty one removes the key.
+fn check_key(provider: &str, key: &str) -> Result<(), ConfigError> {
+    let is_plain = key.trim().bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic());
+    if key.is_empty() || (is_plain && !key.trim().is_empty() && key.trim() != HIDDEN) {
+        return Ok(());
+    }
+    Err(ConfigError::at(&["providers", provider, "apiKey"], "a key is one line of plain ASCII; paste it again"))
+}
+
 /// The entry that `provider remove` leaves for a preset.
 fn removed_preset() -> Value {
     json!({"disabled": true})
@@ -274,5 +340,7 @@ fn combo_target(written: &str) -> Option<Value> {
     if let Some((_, weight)) = weighted {
         target["weight"] = weight.into();
     }
-    (!model.is_empty()).then_some(target)
+    // After a space, `other/model` is a second target on the same line.
+    let has_second_target = model.split_whitespace().skip(1).any(|word| word.contains('/') || is_native_id(word));
+    (!model.is_empty() && !has_second_target).then_some(target)
 }

@@ -19,6 +19,7 @@ use http::header::AUTHORIZATION;
 use crate::atomic::{self, Mode};
 use crate::config::file;
 use crate::listener::auth;
+use crate::secrets::{new_secret, secrets_match};
 
 /// A shorter token in the environment is ignored, because it could be guessed.
 const MIN_TOKEN_BYTES: usize = 16;
@@ -83,16 +84,11 @@ async fn is_token(data_dir: &Path, presented: &[u8]) -> bool {
 
 /// Writes a new random secret to a private file, and returns it.
 fn write_secret(file: &Path) -> io::Result<String> {
-    let secret = auth::new_secret()?;
+    let secret = new_secret()?;
     atomic::write(file, secret.as_bytes(), Mode::Private).map(|()| secret)
 }
 
 async fn read_secret(file: &Path) -> Option<String> {
     let text = tokio::fs::read_to_string(file).await.ok()?;
     Some(text.trim().to_owned()).filter(|secret| !secret.is_empty())
-}
-
-/// Compares in constant time, which is how BLAKE3 hashes compare.
-fn secrets_match(secret: &str, presented: &[u8]) -> bool {
-    blake3::hash(secret.as_bytes()) == blake3::hash(presented)
 }

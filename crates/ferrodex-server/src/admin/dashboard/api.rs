@@ -6,14 +6,18 @@ use axum::Json;
 use axum::extract::rejection::JsonRejection;
 use axum::extract::{self, Path};
 use axum::response::{IntoResponse, Response};
-use ferrodex_core::config::ConfigError;
 use ferrodex_core::config::edit::{ComboChange, Draft, ProviderChange};
+use ferrodex_core::config::{ConfigError, Secret};
 use ferrodex_core::display;
-use http::StatusCode;
+use ferrodex_core::model_id::NATIVE;
+use ferrodex_wire::failure::FailureKind;
+use http::header::IF_MATCH;
+use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use url::Url;
 
-use super::{StateExtractor, access};
+use super::{StateExtractor, access, versions};
 use crate::config::{file, reload};
 use crate::state::State;
 use crate::{Probe, error_response};
@@ -71,30 +75,127 @@ pub(super) async fn add_provider(
     Path(name): Path<String>,
     body: JsonBody<ProviderChange>,
 ) -> DashboardApiResult {
-    let Json(change) = body?;
-    save(&state, format!("Added {name}."), move |draft| draft.add_provider(&name, &change)).await
+    let change = with_key_as_typed(body?.0);
+    save(&state, format!("Added {name}."), move |draft| {
+        if name.eq_ignore_ascii_case(NATIVE) {
+            return Err(refusal("this name is in use for Codex's own login; choose another"));
+        }
+        draft.add_provider(&name, &change)
+    })
+    .await
 }
 
 pub(super) async fn edit_provider(
     state: StateExtractor,
     Path(name): Path<String>,
+    headers: HeaderMap,
     body: JsonBody<ProviderChange>,
 ) -> DashboardApiResult {
-    let Json(change) = body?;
-    save(&state, format!("Saved {name}."), move |draft| draft.edit_provider(&name, &change)).await
+    let mut change = with_key_as_typed(body?.0);
+    save(&state, format!("Saved {name}."), move |draft| {
+        check_version(&headers, &versions::of_provider(draft, &name))?;
+        keep_hidden_query(&mut change, draft.get(&["providers", &name, "baseUrl"]));
+        draft.edit_provider(&name, &change)
+    })
+    .await
+}
+
+/// The body of `PUT /api/providers/NAME/keys/INDEX`.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct KeyChange {
+    api_key: String,
+}
+
+pub(super) async fn replace_key(
+    state: StateExtractor,
+    Path((name, index)): Path<(String, usize)>,
+    headers: HeaderMap,
+    body: JsonBody<KeyChange>,
+) -> DashboardApiResult {
+    let key = Secret::as_typed(&body?.api_key, &file::variable);
+    save(&state, format!("Replaced a key of {name}."), move |draft| {
+        check_version(&headers, &versions::of_provider(draft, &name))?;
+        draft.replace_pool_key(&name, index, &key)
+    })
+    .await
+}
+
+pub(super) async fn remove_key(
+    state: StateExtractor,
+    Path((name, index)): Path<(String, usize)>,
+    headers: HeaderMap,
+) -> DashboardApiResult {
+    save(&state, format!("Removed a key of {name}."), move |draft| {
+        check_version(&headers, &versions::of_provider(draft, &name))?;
+        draft.remove_pool_key(&name, index)
+    })
+    .await
+}
+
+fn with_key_as_typed(change: ProviderChange) -> ProviderChange {
+    ProviderChange { api_key: change.api_key.map(|key| Secret::as_typed(&key, &file::variable)), ..change }
+}
+
+/// The page does not show a URL's query, which may hold a secret. So it stays if only the path is changed.
+fn keep_hidden_query(change: &mut ProviderChange, old_url: Option<&Value>) {
+    let parse = |url: &str| Url::parse(url.trim()).ok();
+    if let Some(old) = old_url.and_then(Value::as_str).and_then(parse)
+        && let Some(mut new) = change.base_url.as_deref().and_then(parse)
+        && old.query().is_some()
+        && new.query().is_none()
+        && new.origin() == old.origin()
+    {
+        new.set_query(old.query());
+        change.base_url = Some(new.into());
+    }
+}
+
+/// Refuses a change from a page that showed an older version of the entry, which the change would overwrite.
+fn check_version(headers: &HeaderMap, current: &str) -> Result<(), ConfigError> {
+    match headers.get(IF_MATCH) {
+        Some(shown) if shown != current => {
+            Err(refusal("this was changed elsewhere since the page was loaded; reload the page"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn refusal(message: &str) -> ConfigError {
+    ConfigError { line: None, path: Vec::new(), message: message.to_owned() }
 }
 
 pub(super) async fn remove_provider(state: StateExtractor, Path(name): Path<String>) -> DashboardApiResult {
     save(&state, format!("Removed {name}."), move |draft| draft.remove_provider(&name)).await
 }
 
-pub(super) async fn set_combo(
+pub(super) async fn add_combo(
     state: StateExtractor,
     Path(id): Path<String>,
     body: JsonBody<ComboChange>,
 ) -> DashboardApiResult {
     let Json(change) = body?;
-    save(&state, format!("Saved combo/{id}."), move |draft| draft.set_combo(&id, &change)).await
+    save(&state, format!("Added combo/{id}."), move |draft| {
+        if draft.get(&["combos", &id]).is_some() {
+            return Err(refusal(&format!("combo/{id} exists; edit it, or choose another name")));
+        }
+        draft.set_combo(&id, &change)
+    })
+    .await
+}
+
+pub(super) async fn set_combo(
+    state: StateExtractor,
+    Path(id): Path<String>,
+    headers: HeaderMap,
+    body: JsonBody<ComboChange>,
+) -> DashboardApiResult {
+    let Json(change) = body?;
+    save(&state, format!("Saved combo/{id}."), move |draft| {
+        check_version(&headers, &versions::of_combo(draft, &id))?;
+        draft.set_combo(&id, &change)
+    })
+    .await
 }
 
 pub(super) async fn remove_combo(state: StateExtractor, Path(id): Path<String>) -> DashboardApiResult {
@@ -114,6 +215,12 @@ pub(super) async fn test_provider(state: StateExtractor, Path(name): Path<String
         match outcome {
             Ok(models) => {
                 format!("{subject}: connected, and it lists {}.", display::counted(models.len() as u64, "model"))
+            }
+            Err(failure) if matches!(failure.kind, FailureKind::UnknownModel | FailureKind::Invalid) => {
+                format!(
+                    "{subject}: {}. Check the base URL, which often ends in /v1.",
+                    failure.message.trim_end_matches('.')
+                )
             }
             Err(failure) => format!("{subject}: {}", failure.message),
         }

@@ -147,7 +147,7 @@ pub(super) async fn page(extract::State(state): StateExtractor, Query(query): Qu
         charts: CHARTS.iter().map(|definition| Chart::new(definition, &periods)).collect(),
         providers: provider_status::load_all(&state, &config, &mut database, now.timestamp()).await?,
         plans: plans.map(|seen| PlanReport { plan: seen.value, reported_at: seen.seen_at }).collect(),
-        is_gateway: state.needs_key(&config),
+        is_gateway: state.is_exposed(&config) || (state.store.location().is_shared() && state.needs_key(&config)),
         models,
     };
     render(&overview)

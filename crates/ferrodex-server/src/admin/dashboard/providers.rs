@@ -1,16 +1,20 @@
 //! The page that edits providers and combos. The template never receives an API key, only where it comes from.
 
+use std::sync::Arc;
+
 use askama::Template;
 use axum::extract;
 use ferrodex_core::catalog::KnownModels;
-use ferrodex_core::config::file::{Combo, ComboTarget};
+use ferrodex_core::config::edit::Draft;
+use ferrodex_core::config::file::{Combo, ComboTarget, PoolKey};
 use ferrodex_core::config::{ADAPTERS, ConfiguredAuth, Preset, Provider, ResolvedConfig};
 use ferrodex_core::model_id::NATIVE;
 use jiff::Timestamp;
 
-use super::StateExtractor;
 use super::page::{PageResult, render};
 use super::provider_status::{self, ProviderStatus};
+use super::{StateExtractor, versions};
+use crate::config::file;
 
 /// The strategies of a combo, each with its name in the config and its label on the page.
 const STRATEGIES: [(&str, &str); 5] = [
@@ -28,13 +32,16 @@ struct ProviderCard {
     details: Option<ProviderDetails>,
     /// Whether the config file has an entry to edit. A preset can be used without one, if its key's variable is set.
     is_in_config: bool,
+    version: String,
 }
 
 /// The settings that the card of an enabled provider shows.
 struct ProviderDetails {
     adapter: String,
-    /// The base URL without its path and query, which may contain a secret.
-    origin: String,
+    /// The base URL without its query, which may contain a secret.
+    base_url: String,
+    /// A name for each key in the pool.
+    pool_keys: Vec<String>,
     key_source: String,
     /// Whether the provider is sent the caller's own login.
     is_forward: bool,
@@ -53,6 +60,7 @@ struct ComboForm {
     /// The targets, one on each line.
     targets: String,
     strategy: serde_json::Value,
+    version: String,
 }
 
 #[derive(Template)]
@@ -65,19 +73,25 @@ struct ProvidersPage {
 }
 
 pub(super) async fn page(extract::State(state): StateExtractor) -> PageResult {
-    let config = state.config.load_full();
     let known = state.discovery.current().await;
+    // The forms and their versions must come from the same reading of the file, which a reload may not have seen yet.
+    let config_file = state.options.config_file.clone();
+    let (draft, config) = match tokio::task::spawn_blocking(move || file::draft_and_config(&config_file)).await {
+        Ok(Ok((draft, config))) => (Some(draft), Arc::new(config)),
+        _ => (None, state.config.load_full()),
+    };
     let mut database = state.store.database().await?;
     let statuses = provider_status::load_all(&state, &config, &mut database, Timestamp::now()).await?;
     let card = |status: ProviderStatus| ProviderCard {
         details: config.provider(&status.name).map(|provider| ProviderDetails::of(provider, &config, &known)),
         is_in_config: status.name == NATIVE || config.settings.providers.contains_key(&status.name),
+        version: draft.as_ref().map(|draft| versions::of_provider(draft, &status.name)).unwrap_or_default(),
         status,
     };
     let mut presets: Vec<&Preset> = Preset::all().iter().collect();
-    presets.retain(|preset| !config.settings.providers.contains_key(preset.name));
+    presets.retain(|preset| preset.name != NATIVE && !config.settings.providers.contains_key(preset.name));
     presets.sort_by_key(|preset| preset.title.to_lowercase());
-    let combos = config.settings.combos.iter().map(|(id, combo)| ComboForm::of(id, combo)).collect();
+    let combos = config.settings.combos.iter().map(|(id, combo)| ComboForm::of(id, combo, draft.as_ref())).collect();
     render(&ProvidersPage { cards: statuses.into_iter().map(card).collect(), presets, combos })
 }
 
@@ -97,11 +111,13 @@ impl ProviderDetails {
         models.dedup();
         let model = |id: &str| ModelCheckbox {
             id: id.to_owned(),
-            is_selected: settings.selected_models.iter().any(|selected| selected == id),
+            is_selected: settings.selected_models.iter().any(|selected| selected == id)
+                && !config.settings.disabled_models.contains(&format!("{}/{id}", provider.name)),
         };
         Self {
             adapter: provider.adapter.clone(),
-            origin: provider.address.origin().to_owned(),
+            base_url: provider.address.as_str().to_owned(),
+            pool_keys: settings.api_key_pool.iter().enumerate().map(pool_key_name).collect(),
             key_source,
             is_forward: provider.is_forward(),
             models: models.into_iter().map(model).collect(),
@@ -109,9 +125,14 @@ impl ProviderDetails {
     }
 }
 
+fn pool_key_name((index, key): (usize, &PoolKey)) -> String {
+    key.label.clone().or_else(|| key.id.clone()).unwrap_or_else(|| format!("number {}", index + 1))
+}
+
 impl ComboForm {
-    fn of(id: &str, combo: &Combo) -> Self {
+    fn of(id: &str, combo: &Combo, draft: Option<&Draft>) -> Self {
         let targets = combo.targets.iter().map(ComboTarget::written).collect::<Vec<_>>().join("\n");
-        Self { id: id.to_owned(), targets, strategy: serde_json::json!(combo.strategy) }
+        let version = draft.map(|draft| versions::of_combo(draft, id)).unwrap_or_default();
+        Self { id: id.to_owned(), targets, version, strategy: serde_json::json!(combo.strategy) }
     }
 }

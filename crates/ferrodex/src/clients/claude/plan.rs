@@ -11,8 +11,8 @@ use ferrodex_server::config::file;
 use serde_json::{Map, Value, json};
 
 use super::{ANTHROPIC_KEY_PREFIX, ClaudeInstall};
-use crate::clients::gateway::Gateway;
-use crate::daemon::api;
+use crate::clients::endpoint::{self, ProxyEndpoint};
+use crate::home::Home;
 use crate::terminal;
 
 pub(super) const BASE_URL: &str = "ANTHROPIC_BASE_URL";
@@ -24,29 +24,12 @@ const ASSUMED_WINDOW: u64 = 1_000_000;
 /// More entries would not fit on a Windows command line. The other models can be chosen with `/model ID`.
 const MAX_PICKER_ENTRIES: usize = 50;
 
-/// The ferrodex that Claude Code is pointed at.
-#[derive(Clone, Copy)]
-pub(crate) enum ProxyEndpoint<'a> {
-    /// A proxy at this URL, for one run.
-    Local(&'a str),
-    /// A team's gateway, until the user disconnects.
-    Gateway(&'a Gateway),
-}
-
-impl ProxyEndpoint<'_> {
-    fn url(&self) -> &str {
-        match self {
-            Self::Local(url) => url,
-            Self::Gateway(gateway) => &gateway.url,
-        }
-    }
-
-    async fn describe_model(self, model: &str) -> Option<Value> {
-        match self {
-            Self::Local(url) => api::describe_model(url, model).await,
-            Self::Gateway(gateway) => gateway.describe_model(model).await,
-        }
-    }
+/// The variable with which the user sends Claude Code to an endpoint of their own, if there is one.
+pub(crate) fn other_endpoint_variable(claude: &ClaudeInstall, home: &Home) -> Option<&'static str> {
+    let is_on = |value: String| !matches!(value.trim().to_lowercase().as_str(), "" | "0" | "false" | "no" | "off");
+    let cloud = CLOUD_VARIABLES.into_iter().find(|name| claude.variable(name).is_some_and(is_on));
+    cloud
+        .or_else(|| claude.variable(BASE_URL).is_some_and(|url| endpoint::is_elsewhere(&url, home)).then_some(BASE_URL))
 }
 
 /// Whether Claude Code would fail on `model` without a proxy.
@@ -105,6 +88,8 @@ pub(crate) struct ClaudePlanner<'a> {
     endpoint: ProxyEndpoint<'a>,
     /// Whether Claude Code sends its own credential, so that Anthropic's models remain usable.
     pub(crate) keeps_login: bool,
+    /// The user's work is bound to an endpoint of their own, so no model may be chosen for them.
+    has_other_endpoint: bool,
     routed_models: Vec<RoutedModel<'a>>,
 }
 
@@ -119,7 +104,12 @@ impl<'a> ClaudePlanner<'a> {
         let keeps_login = config.auth_mode.map_or(claude.has_login, |mode| mode == ClaudeAuth::Subscription);
         let routed_models =
             model_list["data"].as_array().into_iter().flatten().filter_map(RoutedModel::from_json).collect();
-        Self { claude, config, endpoint, keeps_login, routed_models }
+        Self { claude, config, endpoint, keeps_login, has_other_endpoint: false, routed_models }
+    }
+
+    /// Plans for a run in which Anthropic's own models are off.
+    pub(crate) fn without_native_route(self) -> Self {
+        Self { keeps_login: false, has_other_endpoint: true, ..self }
     }
 
     pub(crate) fn routed_model_count(&self) -> usize {
@@ -134,7 +124,7 @@ impl<'a> ClaudePlanner<'a> {
             .filter_map(non_empty)
             .collect();
         let main_model = self.main_model(&chosen_models);
-        if main_model.is_none() && !self.keeps_login {
+        if main_model.is_none() && !self.keeps_login && !self.has_other_endpoint {
             self.warn_of_no_model();
         }
         let window = self.context_window(main_model).await;
@@ -160,8 +150,11 @@ impl<'a> ClaudePlanner<'a> {
         if let Some(tokens) = &max_tokens {
             set("CLAUDE_CODE_MAX_CONTEXT_TOKENS", tokens);
         }
-        // Without a login, an unmapped tier would mean an Anthropic model that cannot be reached.
-        let tier_fallback = if self.keeps_login { None } else { main_model };
+        // Titles, sub-agents and other background work ask for a tier. Without a login, an unmapped tier would be an
+        // Anthropic model that cannot be reached. With one, it would send a routed run's files to Anthropic.
+        let is_routed_run = matches!(self.endpoint, ProxyEndpoint::Local(_))
+            && main_model.is_some_and(|model| is_routed(self.config.mapped(model).unwrap_or(model)));
+        let tier_fallback = if self.keeps_login && !is_routed_run { None } else { main_model };
         for tier in tiers(self.config) {
             if let Some(model) = tier.model.or(tier_fallback) {
                 set(&format!("ANTHROPIC_DEFAULT_{}_MODEL", tier.name.to_uppercase()), model);
@@ -208,7 +201,7 @@ impl<'a> ClaudePlanner<'a> {
                 return tier.model;
             }
         }
-        if self.keeps_login {
+        if self.keeps_login || self.has_other_endpoint {
             return None;
         }
         self.routed_models.first().map(|model| model.id)

@@ -14,13 +14,15 @@ use super::plan::{BASE_URL, PICKER, is_routed};
 use super::settings::{BOM, ClaudeSettings};
 use crate::clients::edit_record::EditRecord;
 use crate::clients::files;
+use crate::clients::gateway::connection::GatewayConnection;
 use crate::clients::gateway::{Gateway, KEY_HEADER};
 use crate::home::Home;
 
 const ENV: &str = "env";
 const MODEL: [&str; 1] = ["model"];
 /// The setting that holds extra request headers, one on each line.
-const HEADERS: [&str; 2] = [ENV, "ANTHROPIC_CUSTOM_HEADERS"];
+const HEADERS: [&str; 2] = [ENV, HEADERS_VARIABLE];
+pub(crate) const HEADERS_VARIABLE: &str = "ANTHROPIC_CUSTOM_HEADERS";
 
 /// The record of the edit that `ferrodex connect` made from this home.
 pub(crate) fn gateway_record(home: &Home) -> Option<EditRecord> {
@@ -32,6 +34,20 @@ pub(crate) fn gateway_url(file: &Path) -> Option<String> {
     let settings = ClaudeSettings::parse(&files::read_if_exists(file).ok()??).ok()?;
     let sends_key = settings.text(&HEADERS)?.lines().any(is_key_header);
     if sends_key { settings.text(&[ENV, BASE_URL]) } else { None }
+}
+
+/// The same as [`gateway_url`], but it also finds a `connection` whose key is in a variable and not in the file.
+pub(crate) fn connected_url(file: &Path, connection: Option<&GatewayConnection>) -> Option<String> {
+    if connection.is_none_or(|connection| connection.gateway.key_variable.is_none()) {
+        return gateway_url(file);
+    }
+    ClaudeSettings::parse(&files::read_if_exists(file).ok()??).ok()?.text(&[ENV, BASE_URL])
+}
+
+/// The variable that gives Claude Code the key, if the key is not in its settings.
+pub(crate) fn key_as_variable(gateway: &Gateway) -> Option<(String, String)> {
+    gateway.key_variable.as_ref()?;
+    Some((HEADERS_VARIABLE.to_owned(), format!("{KEY_HEADER}: {}", gateway.key)))
 }
 
 /// Fails if Claude Code would ignore the file, as it does when the file has a comment or a trailing comma.
@@ -79,7 +95,9 @@ pub(crate) fn connect(
     for (name, value) in variables {
         set(&[ENV, &name], value.into());
     }
-    set(&HEADERS, headers.join("\n").into());
+    if gateway.key_variable.is_none() {
+        set(&HEADERS, headers.join("\n").into());
+    }
     if !has_users_picker && let Some(picker) = picker {
         set(&[PICKER], picker);
     }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{CodexInstall, run_for_stdout, version};
+use crate::clients::endpoint::ProxyEndpoint;
 use crate::daemon::api;
 use crate::home::Home;
 use crate::terminal;
@@ -33,8 +34,8 @@ pub(crate) async fn announce_model(proxy_url: &str, model: &str) {
 /// Writes the models that Codex and the proxy currently know, and returns the file.
 ///
 /// Turns work without the list, so a failure only prints a warning.
-pub(crate) async fn write_or_warn(home: &Home, codex: &CodexInstall, proxy_url: &str) -> Option<PathBuf> {
-    match write(home, codex, proxy_url).await {
+pub(crate) async fn write_or_warn(home: &Home, codex: &CodexInstall, endpoint: ProxyEndpoint<'_>) -> Option<PathBuf> {
+    match write(home, codex, endpoint).await {
         Ok(file) => Some(file),
         Err(error) => {
             terminal::eprint(format_args!("warning: Codex will not list routed models: {error:#}"));
@@ -43,22 +44,28 @@ pub(crate) async fn write_or_warn(home: &Home, codex: &CodexInstall, proxy_url: 
     }
 }
 
-async fn write(home: &Home, codex: &CodexInstall, proxy_url: &str) -> Result<PathBuf> {
+async fn write(home: &Home, codex: &CodexInstall, endpoint: ProxyEndpoint<'_>) -> Result<PathBuf> {
     let program = codex.program.as_deref().context("`codex` is not on your PATH")?;
     let (version, bundled) =
         tokio::try_join!(version(program), run_for_stdout(program, &["debug", "models", "--bundled"]))?;
     let mut catalog: CodexCatalog = serde_json::from_str(&bundled).context("cannot read Codex's own model list")?;
 
-    let url = format!("{proxy_url}/v1/models?client_version={version}");
-    let response = api::client()?.get(url).timeout(api::MODELS_TIMEOUT).send().await?.error_for_status()?;
-    let served: CodexCatalog = serde_json::from_slice(&response.bytes().await?)?;
+    let (served, file_name) = match endpoint {
+        ProxyEndpoint::Local(proxy_url) => {
+            let url = format!("{proxy_url}/v1/models?client_version={version}");
+            let served = api::get_json(url.parse()?).await.context("ferrodex did not list its models")?;
+            (served, "codex-models.json")
+        }
+        ProxyEndpoint::Gateway(gateway) => (gateway.list_codex_models(&version).await?, "codex-gateway-models.json"),
+    };
+    let served: CodexCatalog = serde_json::from_value(served)?;
     for model in served.models {
         if !catalog.models.iter().any(|known| known.get("slug") == model.get("slug")) {
             catalog.models.push(model);
         }
     }
 
-    let file = home.data_dir().join("codex-models.json");
+    let file = home.data_dir().join(file_name);
     atomic::write(&file, &serde_json::to_vec(&catalog)?, Mode::Private)?;
     Ok(file)
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
+use ferrodex_server::BasePath;
 use toml_edit::{Document, DocumentMut, Item, Table, TableLike, Value};
 
 use crate::clients::files;
@@ -16,6 +17,7 @@ pub(super) const BASE_URL: &str = "openai_base_url";
 pub(super) const PROVIDER: &str = "model_provider";
 pub(super) const PROVIDERS: &str = "model_providers";
 pub(super) const HEADERS: &str = "http_headers";
+pub(super) const HEADERS_FROM_VARIABLES: &str = "env_http_headers";
 pub(super) const CATALOG: &str = "model_catalog_json";
 pub(super) const REALTIME_URL: &str = "experimental_realtime_ws_base_url";
 
@@ -76,7 +78,13 @@ impl CodexConfig {
     /// The URL of the gateway that the current provider sends a client key to, if it sends one.
     pub(crate) fn gateway_url(&self) -> Option<&str> {
         let provider = self.provider();
-        self.get(&[PROVIDERS, provider, HEADERS, KEY_HEADER])?;
+        if provider == OPENAI {
+            let (url, base_path) = BasePath::split_url(self.text(&[BASE_URL])?.strip_suffix("/v1")?);
+            return base_path.secret.map(|_| url);
+        }
+        [HEADERS, HEADERS_FROM_VARIABLES]
+            .into_iter()
+            .find_map(|headers| self.get(&[PROVIDERS, provider, headers, KEY_HEADER]))?;
         self.text(&[PROVIDERS, provider, "base_url"])?.strip_suffix("/v1")
     }
 

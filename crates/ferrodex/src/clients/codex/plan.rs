@@ -1,22 +1,24 @@
 //! Decides which settings point Codex at a proxy or a gateway.
 //!
 //! Codex pins each thread to a provider id, and lists only the threads of the current provider. To keep the user's
-//! threads listed, ferrodex keeps the built-in provider `openai` and changes only its URL. In two cases that cannot
-//! work, and ferrodex defines a provider named `ferrodex` instead: when there is no login, because Codex then refuses
-//! `openai`, and for a gateway, because `openai` cannot send a header with the client key.
+//! threads listed, ferrodex keeps the built-in provider `openai` and changes only its URL, which then holds any client
+//! key. In two cases that cannot work, and ferrodex defines a provider named `ferrodex` instead: when there is no
+//! login, because Codex then refuses `openai`, and when the key must stay in an environment variable.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
+use ferrodex_server::BasePath;
 use ferrodex_server::atomic::{self, Mode};
 use toml_edit::{InlineTable, Item, Value};
 
 use super::config::{
-    BASE_URL, CATALOG, CodexConfig, FERRODEX, HEADERS, MANAGED_PROVIDERS, MODEL, OPENAI, OPENCODEX, PROVIDER,
-    PROVIDERS, REALTIME_URL,
+    BASE_URL, CATALOG, CodexConfig, FERRODEX, HEADERS, HEADERS_FROM_VARIABLES, MANAGED_PROVIDERS, MODEL, OPENAI,
+    OPENCODEX, PROVIDER, PROVIDERS, REALTIME_URL,
 };
-use super::{CodexInstall, CodexLogin, opencodex};
-use crate::clients::gateway::KEY_HEADER;
+use super::{CodexInstall, CodexLogin, opencodex, wiring};
+use crate::clients::endpoint;
+use crate::clients::gateway::{Gateway, KEY_HEADER};
 use crate::home::Home;
 
 /// The key in a provider's table that makes Codex send the user's login to that provider.
@@ -35,6 +37,8 @@ pub(crate) struct CodexPlanner<'a> {
     pub(crate) login: CodexLogin,
     /// The proxy or gateway, such as `http://127.0.0.1:10100`.
     proxy_url: &'a str,
+    /// The key of Codex's config that names an endpoint of the user's own, if one does.
+    other_endpoint_key: Option<&'static str>,
     /// The config's base URL, if OpenCodex wrote it.
     opencodex_url: Option<String>,
     /// Whether threads may be pinned to the provider `ferrodex`. They resume only while that provider is defined.
@@ -55,6 +59,7 @@ impl<'a> CodexPlanner<'a> {
             config,
             login,
             proxy_url,
+            other_endpoint_key: other_endpoint_key(home, codex, config),
             opencodex_url: opencodex::base_url(codex, config),
             has_ferrodex_threads: provider_used_file(home).exists(),
             catalog_file: None,
@@ -71,9 +76,12 @@ impl<'a> CodexPlanner<'a> {
         }
     }
 
-    /// The provider that new threads get while Codex is connected to a gateway.
-    pub(crate) fn gateway_provider(&self) -> &'static str {
-        if self.current_provider() == OPENCODEX { OPENCODEX } else { FERRODEX }
+    /// The provider that new threads get while Codex is connected to `gateway`.
+    pub(crate) fn gateway_provider(&self, gateway: &Gateway) -> &'static str {
+        match self.local_provider() {
+            OPENAI if gateway.key_variable.is_some() => FERRODEX,
+            provider => provider,
+        }
     }
 
     /// The provider that new threads get before any change.
@@ -83,6 +91,9 @@ impl<'a> CodexPlanner<'a> {
 
     /// Whether the user has logged in or out since Codex was connected to a gateway.
     pub(crate) fn login_changed_since_connect(&self) -> bool {
+        if self.current_provider() == OPENAI {
+            return !self.has_login();
+        }
         let sends_login = self.config.get(&[PROVIDERS, self.current_provider(), SENDS_LOGIN]);
         sends_login.and_then(Item::as_bool) != Some(self.has_login())
     }
@@ -102,13 +113,7 @@ impl<'a> CodexPlanner<'a> {
 
     /// The key by which the user already sends Codex somewhere else, if there is one.
     pub(crate) fn conflicting_key(&self) -> Option<&'static str> {
-        if ![OPENAI, FERRODEX, OPENCODEX].contains(&self.current_provider()) {
-            return Some(PROVIDER);
-        }
-        let url = self.config.text(&[BASE_URL])?;
-        let is_this_proxy = url.trim_end_matches('/') == self.base_url();
-        let is_opencodex = self.opencodex_url.as_deref() == Some(url);
-        if is_this_proxy || is_opencodex { None } else { Some(BASE_URL) }
+        self.other_endpoint_key
     }
 
     pub(crate) fn has_opencodex_settings(&self) -> bool {
@@ -142,12 +147,34 @@ impl<'a> CodexPlanner<'a> {
         changes
     }
 
-    /// The changes that point Codex at a gateway that accepts `key`.
+    /// The changes that point Codex at `gateway`.
     ///
     /// `model` is the model that was selected before an earlier connection was undone. It stays selected.
-    pub(crate) fn gateway_changes(&self, key: &str, model: Option<&str>) -> Vec<SettingChange> {
+    pub(crate) fn gateway_changes(&self, gateway: &Gateway, model: Option<&str>) -> Vec<SettingChange> {
+        let id = self.gateway_provider(gateway);
+        let mut changes = Vec::new();
+        if id != OPENAI || self.current_provider() != OPENAI {
+            changes.push(set(&[PROVIDER], id));
+        }
+        if id == OPENAI {
+            let with_key = BasePath { secret: Some(gateway.key.clone()), ..BasePath::default() }.url(&gateway.url);
+            changes.push(set(&[BASE_URL], format!("{with_key}/v1")));
+            if self.has_ferrodex_threads {
+                changes.extend(self.gateway_provider_changes(FERRODEX, gateway));
+            }
+        } else {
+            changes.extend(self.gateway_provider_changes(id, gateway));
+        }
+        if let Some(model) = model {
+            changes.push(set(&[MODEL], model));
+        }
+        changes.extend(self.catalog_and_realtime_changes());
+        changes
+    }
+
+    /// The changes that make `gateway` the provider `id`, which is sent the key in a header.
+    fn gateway_provider_changes(&self, id: &'static str, gateway: &Gateway) -> Vec<SettingChange> {
         let base_url = self.base_url();
-        let id = self.gateway_provider();
         let has_login = self.has_login();
         // Codex treats a provider named "OpenAI" like its built-in one, also for compaction. Without a login it lists
         // no models for such a provider, so the name is used only with one.
@@ -160,11 +187,15 @@ impl<'a> CodexPlanner<'a> {
             ("supports_websockets", true.into()),
             ("supports_standalone_web_search", has_login.into()),
         ];
-        let mut changes = vec![set(&[PROVIDER], id)];
-        if self.config.get(&[PROVIDERS, id, HEADERS]).is_some() {
-            changes.push(set(&[PROVIDERS, id, HEADERS, KEY_HEADER], key));
+        let (headers, key) = match &gateway.key_variable {
+            Some(variable) => (HEADERS_FROM_VARIABLES, variable.as_str()),
+            None => (HEADERS, gateway.key.as_str()),
+        };
+        let mut changes = Vec::new();
+        if self.config.get(&[PROVIDERS, id, headers]).is_some() {
+            changes.push(set(&[PROVIDERS, id, headers, KEY_HEADER], key));
         } else {
-            fields.push((HEADERS, InlineTable::from_iter([(KEY_HEADER, key)]).into()));
+            fields.push((headers, InlineTable::from_iter([(KEY_HEADER, key)]).into()));
         }
         if self.config.get(&[PROVIDERS, id]).is_some() {
             for (field, value) in fields {
@@ -176,10 +207,6 @@ impl<'a> CodexPlanner<'a> {
         } else {
             changes.push(set(&[PROVIDERS, id], InlineTable::from_iter(fields)));
         }
-        if let Some(model) = model {
-            changes.push(set(&[MODEL], model));
-        }
-        changes.extend(self.catalog_and_realtime_changes());
         changes
     }
 
@@ -229,6 +256,19 @@ impl SettingChange {
     pub(crate) fn to_flag(&self) -> Option<String> {
         Some(format!("{}={}", self.dotted_key(), self.value.as_ref()?))
     }
+}
+
+/// The key of Codex's config that names an endpoint of the user's own, if one does.
+pub(crate) fn other_endpoint_key(home: &Home, codex: &CodexInstall, config: &CodexConfig) -> Option<&'static str> {
+    if ![OPENAI, FERRODEX, OPENCODEX].contains(&config.provider()) {
+        return Some(PROVIDER);
+    }
+    let url = config.text(&[BASE_URL])?;
+    let is_opencodex = opencodex::base_url(codex, config).as_deref() == Some(url);
+    // A proxy that has crashed may have left its URL, on a port that is no longer ours.
+    let is_leftover = wiring::marked_url(&codex.config_file()).is_ok_and(|marked| marked.as_deref() == Some(url))
+        && !BasePath::split_url(url.trim_end_matches("/v1")).1.closes_native_route;
+    (!is_opencodex && !is_leftover && endpoint::is_elsewhere(url, home)).then_some(BASE_URL)
 }
 
 fn set(path: &[&'static str], value: impl Into<Value>) -> SettingChange {

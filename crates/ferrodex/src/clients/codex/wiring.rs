@@ -40,6 +40,8 @@ pub(crate) type IsRouted<'a> = &'a dyn Fn(&str) -> bool;
 pub(crate) struct ConfigEditor {
     home: Home,
     kind: EditKind,
+    /// The edit writes a secret, so only its owner may read the file.
+    writes_secret: bool,
     _lock: File,
 }
 
@@ -104,12 +106,22 @@ impl ConfigEditor {
     /// Waits for the lock, which other processes hold only for one edit. The editor acts on a local proxy's wiring.
     pub(crate) fn lock(home: &Home) -> Result<Self> {
         let lock = take_lock(home).with_context(|| format!("cannot write to {}", home.data_dir().display()))?;
-        Ok(Self { home: home.clone(), kind: EditKind::LocalProxy, _lock: lock })
+        Ok(Self { home: home.clone(), kind: EditKind::LocalProxy, writes_secret: false, _lock: lock })
     }
 
     /// Keeps the lock, and acts on the connection to a gateway instead.
     pub(crate) fn for_gateway(self) -> Self {
-        Self { kind: EditKind::Gateway, ..self }
+        Self { kind: EditKind::Gateway, writes_secret: true, ..self }
+    }
+
+    pub(crate) fn writing_secret(self, writes_secret: bool) -> Self {
+        Self { writes_secret, ..self }
+    }
+
+    /// Points the wiring that `owner` made at `new_url` in place of `old_url`.
+    pub(crate) fn change_url(&self, owner: &str, old_url: &str, new_url: &str) -> Result<()> {
+        let Some(record) = self.record().filter(|record| record.owner == owner) else { return Ok(()) };
+        record.amend(&self.kind.record_file(&self.home), &format!("\"{old_url}/v1"), &format!("\"{new_url}/v1"))
     }
 
     /// The record of the current edit. If it cannot be read, [`Self::remove_marked_lines`] can still undo the edit.
@@ -133,7 +145,7 @@ impl ConfigEditor {
             record.changed_paths.push(path.iter().map(|key| (*key).to_owned()).collect());
         }
         record.edited = config.to_string();
-        record.commit(&self.kind.record_file(&self.home), self.kind.file_mode())
+        record.commit(&self.kind.record_file(&self.home), if self.writes_secret { Mode::Private } else { Mode::Keep })
     }
 
     /// Undoes the edit in `record`. If the file cannot be written, the record stays for another try.
@@ -200,14 +212,6 @@ impl EditKind {
         }
     }
 
-    fn file_mode(self) -> Mode {
-        match self {
-            Self::LocalProxy => Mode::Keep,
-            // The config holds the client key.
-            Self::Gateway => Mode::Private,
-        }
-    }
-
     /// Returns `current` with the edit undone, or `None` if the file should be removed.
     fn restored_text(self, record: &EditRecord, current: &str, is_routed: IsRouted) -> Result<Option<String>> {
         let restored = match self.undo_by_key(record, current, is_routed) {
@@ -240,6 +244,10 @@ impl EditKind {
             if edit_added_key && current.get(&path).is_some() {
                 restore_setting(&mut current, &original, &path)?;
             }
+        }
+        let has_key_in_url = |config: &CodexConfig| config.text(&[BASE_URL]).is_some_and(|url| url.contains("/k/"));
+        if has_key_in_url(&edited) && has_key_in_url(&current) {
+            restore_setting(&mut current, &original, &[BASE_URL])?;
         }
         // Codex saves the model that the user picks, and a routed one would fail without the proxy.
         if current.text(&[MODEL]).is_some_and(is_routed) {

@@ -5,6 +5,7 @@ use std::fs;
 use super::*;
 use crate::clients::codex::plan::CodexPlanner;
 use crate::clients::codex::{CodexLogin, config};
+use crate::clients::gateway::Gateway;
 
 const PROXY: &str = "http://127.0.0.1:4000";
 const USER_CONFIG: &str = "# mine\nmodel = \"gpt-5.5\"   # keep\n\n[mcp_servers.docs]\ncommand = \"docs\"\n";
@@ -73,7 +74,8 @@ impl CodexFixture {
         let file = self.codex.config_file();
         editor.disconnect(&self.codex).unwrap();
         let config = CodexConfig::load(&file).unwrap();
-        let changes = CodexPlanner::new(&self.home, &self.codex, &config, login, PROXY).gateway_changes(key, None);
+        let gateway = Gateway::new(PROXY.to_owned(), key).unwrap();
+        let changes = CodexPlanner::new(&self.home, &self.codex, &config, login, PROXY).gateway_changes(&gateway, None);
         editor.apply(PROXY, &file, &changes).unwrap();
     }
 
