@@ -21,6 +21,7 @@ mod database_relay;
 mod envelope;
 pub mod items;
 mod json;
+mod ollama;
 #[cfg(unix)]
 mod postgres;
 mod process;
@@ -39,6 +40,7 @@ pub use clients::{ClaudeCode, Codex, CodexRun, Sdks, skip};
 pub use database_relay::DatabaseRelay;
 pub use envelope::Envelope;
 pub use json::strings;
+pub use ollama::Ollama;
 #[cfg(unix)]
 pub use postgres::Postgres;
 pub use process::{Output, finish, signal};

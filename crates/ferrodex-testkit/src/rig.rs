@@ -143,7 +143,10 @@ impl Rig {
     }
 
     pub fn write_config(&self) {
-        fs::write(self.home().join("config.json"), format!("{:#}\n", self.config)).unwrap();
+        let file = self.home().join("config.json");
+        fs::write(&file, format!("{:#}\n", self.config)).unwrap();
+        #[cfg(unix)]
+        fs::set_permissions(file, std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
     }
 
     /// `program`, with no input and nothing of the test's environment but `PATH`.
@@ -263,6 +266,16 @@ impl Rig {
     /// A logged-in Codex on [`Rig::THREAD`]. It does not outlast a restart.
     pub fn caller(&self) -> Caller {
         self.running().1.clone()
+    }
+
+    /// The base URL with the owner's token, which ferrodex gives to the clients that it sets up.
+    pub fn owner_url(&self) -> String {
+        format!("{}/k/{}", self.origin(), fs::read_to_string(self.home().join("owner-token")).unwrap())
+    }
+
+    /// Like [`Rig::caller`], but admitted even once a client key exists.
+    pub fn owner(&self) -> Caller {
+        Self::codex_at(&self.owner_url())
     }
 
     /// One turn over SSE.

@@ -90,7 +90,7 @@ impl Address {
     }
 
     /// Whether requests to it would cross a public network unencrypted.
-    pub(super) fn is_public_http(&self) -> bool {
+    pub fn is_public_http(&self) -> bool {
         self.base.starts_with("http://") && !self.is_local()
     }
 }

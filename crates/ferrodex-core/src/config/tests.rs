@@ -106,8 +106,8 @@ fn an_error_names_the_line_the_key_and_the_fix_but_no_value() {
 
 #[test]
 fn unknown_keys_are_named_in_one_warning() {
-    let config = config(json!({"prot": 1, "$schema": "x", "future": 1, "providers": {"ollama": {"base_url": "x"}}}));
-    let named = "prot (did you mean `port`?), future, providers.ollama.base_url (did you mean `baseUrl`?)";
+    let config = config(json!({"prot": 1, "$schema": "x", "future": 1, "providers": {"ollama": {"modles": []}}}));
+    let named = "prot (did you mean `port`?), future, providers.ollama.modles (did you mean `models`?)";
     assert_eq!(config.warnings, [format!("these keys are unknown and have no effect: {named}")]);
 }
 
@@ -196,4 +196,20 @@ fn no_secret_is_left_in_what_may_be_shown() {
     assert!(
         !shown.contains("sk-") && ["${SET}", "ci", "@proxy:1", "a.example/v1"].iter().all(|kept| shown.contains(kept))
     );
+}
+
+#[test]
+fn a_database_beyond_private_networks_has_its_certificate_checked() {
+    for (url, is_verified) in [
+        ("postgres://me@db.example.com/f", true),
+        ("postgres://me@203.0.113.7/f", true),
+        ("postgres://me@localhost/f?host=db.example.com", true),
+        ("postgres://me@db.example.com/f?sslmode=require", false),
+        ("postgres://me@10.0.0.7/f", false),
+        ("postgres://me@db/f", false),
+        ("postgres:///f?host=/run/postgresql", false),
+    ] {
+        let used = config(json!({"databaseUrl": url})).database_url.unwrap();
+        assert_eq!(used.expose_secret().ends_with("sslmode=verify-full"), is_verified, "{url}");
+    }
 }

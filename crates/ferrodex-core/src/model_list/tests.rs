@@ -87,10 +87,13 @@ fn field_of_each(models: &[Value], key: &str) -> Value {
 }
 
 #[test]
-fn native_entries_come_first_and_are_unchanged() {
-    let (native, models) = codex_list(json!({}));
+fn native_entries_come_first_and_change_only_their_multi_agent_version() {
+    let (mut native, models) = codex_list(json!({}));
+    for model in native["models"].as_array_mut().unwrap() {
+        model["multi_agent_version"] = "v1".into();
+    }
     assert_eq!(json!(models[..2]), native["models"]);
-    assert_eq!(field_of_each(&models[2..], "multi_agent_version"), json!(["v2", "v2"]));
+    assert_eq!(field_of_each(&models[2..], "multi_agent_version"), json!(["v1", "v1"]));
 }
 
 #[test]

@@ -47,7 +47,7 @@ fn each_spelling_of_an_id_finds_its_model() {
         ("codex-auto-review", "openai codex-auto-review"),
         ("coder", "gateway coder"),
         ("mine", "gateway mine"),
-        ("claude-opus-5", "anthropic-work claude-opus-5"),
+        ("claude-opus-5", "other claude-opus-5"),
         ("anything", "other anything"),
         ("deepseek/deepseek-chat", "deepseek deepseek-chat"),
         ("daily", "gateway vendor/big-2, openai gpt-5.5"),
@@ -70,7 +70,7 @@ fn an_id_that_leads_nowhere_is_refused_with_the_fix() {
 #[test]
 fn no_key_from_the_environment_is_used_until_its_preset_is_named() {
     let config = config(json!({}));
-    assert_eq!(routed(&config, "deepseek-chat").unwrap().targets[0].provider, NATIVE);
+    assert_eq!(routed(&config, "deepseek-chat").unwrap_err().kind, FailureKind::UnknownModel);
     assert!(matches!(
         routed(&config, "deepseek/deepseek-chat").unwrap().targets[0].first_credential().source,
         CredentialSource::ApiKey { .. }

@@ -191,6 +191,7 @@ fn connect_codex(
     editor.disconnect(codex)?;
     let config = CodexConfig::load(&file)?;
     let mut planner = CodexPlanner::new(home, codex, &config, codex.login(&config), &gateway.url);
+    planner.replace_connection(&previous_config);
     planner.catalog_file = catalog_file.filter(|_| planner.needs_catalog());
     let changes = planner.gateway_changes(gateway, previous_config.text(&[MODEL]));
     planner.record_provider_use(home, planner.gateway_provider(gateway))?;

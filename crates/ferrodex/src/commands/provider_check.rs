@@ -25,7 +25,12 @@ pub(super) async fn check(discovery: &Discovery, provider: &Provider) -> Vec<Fin
         return vec![Finding::from_error(Severity::Fail, name, error, "correct the config")];
     }
     let probes = discovery.probe(provider).await;
-    probes.into_iter().map(|probe| probe_finding(provider, probe)).collect()
+    let mut findings: Vec<_> = probes.into_iter().map(|probe| probe_finding(provider, probe)).collect();
+    if provider.address.is_public_http() {
+        let message = "`allowHttp` lets its requests cross the network unencrypted";
+        findings.push(Finding::warn(name, message, "use an https:// `baseUrl`"));
+    }
+    findings
 }
 
 /// Interprets the outcome of one request for the provider's models.

@@ -151,7 +151,7 @@ async fn model_that_goes_on_working_is_asked_again_without_its_tools() {
 }
 
 #[tokio::test]
-async fn compaction_shrinks_its_input_until_it_fits() {
+async fn history_that_does_not_fit_is_summarized_in_pieces() {
     let rig = rig().await;
     let mut history = vec![user("FIRST")];
     for round in 0..40 {
@@ -163,7 +163,11 @@ async fn compaction_shrinks_its_input_until_it_fits() {
         let (upstream, overflow) = (rig.upstream(route), Answer::error(status, "prompt is too long"));
         upstream.answer_with(move |sent| if sent.raw.len() > 20_000 { overflow.clone() } else { Answer::text("Sum.") });
         compacted(&rig, Transport::Sse, route.model(), &history).await;
-        assert!(upstream.last().holds("FIRST") && upstream.last().holds("LAST"));
+        let accepted: Vec<_> = upstream.sends().into_iter().filter(|sent| sent.raw.len() <= 20_000).collect();
+        let lines: usize = accepted.iter().map(|sent| sent.body.to_string().matches('é').count()).sum();
+        assert_eq!(lines, 40 * 400);
+        assert!(accepted[0].holds("FIRST") && upstream.last().holds("LAST"));
+        assert!(accepted[1..].iter().all(|sent| sent.holds("Sum.")));
         upstream.assert_refused_nothing();
         upstream.take_sends();
         upstream.always(Answer::error(status, "prompt is too long"));

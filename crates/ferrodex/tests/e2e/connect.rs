@@ -99,7 +99,7 @@ async fn listed_ids(codex: &Codex, laptop: &Rig, method: &str, params: Value) ->
 }
 
 #[tokio::test]
-async fn plain_codex_uses_the_gateway_with_its_own_login_and_can_fork_threads_both_ways() {
+async fn plain_codex_uses_the_gateway_with_its_own_login_and_keeps_its_threads() {
     let mut gateway = gateway().await;
     let laptop = idle_rig().await;
     let Some(codex) = Codex::set_up(&laptop).await else { return };
@@ -107,25 +107,22 @@ async fn plain_codex_uses_the_gateway_with_its_own_login_and_can_fork_threads_bo
     let threads = async || listed_ids(&codex, &laptop, "thread/list", json!({"sourceKinds": ["exec"]})).await;
     let earlier = codex.exec_unwired(&laptop, NATIVE, &["EARLIER"]).await.ok();
 
-    let printed = connect(&laptop, &gateway).await.ok().stdout;
-    assert!(printed.contains(&format!("codex fork {}", earlier.thread())), "{printed}");
+    connect(&laptop, &gateway).await.ok();
     let models = listed_ids(&codex, &laptop, "model/list", json!({})).await;
     assert!([NATIVE, "chat/m"].iter().all(|id| models.iter().any(|model| model == id)), "{models:?}");
-    let run = codex.exec_unwired(&laptop, NATIVE, &["fork", earlier.thread(), "CONNECTED"]).await.ok();
+    let run = codex.exec_unwired(&laptop, NATIVE, &["resume", earlier.thread(), "CONNECTED"]).await.ok();
     let sent = gateway.native.last();
     assert!(sent.transport == Transport::Ws && sent.holds("EARLIER"));
     assert_eq!(sent.header("authorization"), format!("Bearer {}", login(Rig::ACCOUNT)));
     codex.exec_unwired(&laptop, "chat/m", &["resume", run.thread(), "Again."]).await.ok();
     assert!(gateway.chat.last().holds("CONNECTED"));
-    assert_eq!((laptop.native.sends().len(), threads().await), (1, vec![run.thread().to_owned()]));
+    assert_eq!((laptop.native.sends().len(), threads().await), (1, vec![earlier.thread().to_owned()]));
     gateway.native.assert_refused_nothing();
     assert_no_secret_leaked(&mut gateway, &laptop, &login(Rig::ACCOUNT)).await;
 
-    let printed = laptop.run(&["disconnect"]).await.ok().stdout;
-    assert!(printed.contains(&format!("codex fork {}", run.thread())), "{printed}");
+    laptop.run(&["disconnect"]).await.ok();
     assert_eq!(threads().await, [earlier.thread()]);
     codex.exec_unwired(&laptop, NATIVE, &["resume", earlier.thread(), "Back."]).await.ok();
-    codex.exec_unwired(&laptop, NATIVE, &["fork", run.thread(), "Alone."]).await.ok();
     assert!(laptop.native.last().holds("CONNECTED"));
     assert_eq!(files_holding(laptop.dir(), KEY), [""; 0].map(PathBuf::from));
 }
@@ -344,7 +341,7 @@ async fn symlink_is_kept_and_a_file_that_connect_created_is_removed() {
     fs::rename(&config, &target).unwrap();
     symlink(&target, &config).unwrap();
     fs::remove_file(&settings).unwrap();
-    assert!(connect(&laptop, &gateway).await.ok().stdout.contains("dotfile now holds your key"));
+    connect(&laptop, &gateway).await.ok();
     assert_eq!([mode(&target), mode(&settings)], [0o600; 2]);
     laptop.run(&["disconnect"]).await.ok();
     assert!(config.is_symlink() && read(&target) == CONFIG && !settings.exists());

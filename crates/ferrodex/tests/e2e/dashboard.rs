@@ -12,7 +12,7 @@ use crate::{idle_rig, rig, rig_with};
 const PAGES: [&str; 5] = ["/", "/requests", "/threads", "/keys", "/providers"];
 
 /// Returns a new sign-in link.
-async fn sign_in_link(rig: &Rig) -> String {
+pub(crate) async fn sign_in_link(rig: &Rig) -> String {
     rig.run(&["dashboard", "--no-open"]).await.ok().stdout.trim().to_owned()
 }
 
@@ -21,14 +21,14 @@ fn anonymous(rig: &Rig) -> Caller {
 }
 
 /// Signs in with a new ticket, and returns a caller that sends the admin token.
-async fn admin(rig: &Rig) -> Caller {
+pub(crate) async fn admin(rig: &Rig) -> Caller {
     let ticket = json!({"ticket": sign_in_link(rig).await.split_once("#ticket=").unwrap().1}).to_string();
     let token = anonymous(rig).post("/api/session", ticket.clone()).await.json()["token"].take();
     assert_eq!(anonymous(rig).post("/api/session", ticket).await.status, 401, "a ticket works once");
     anonymous(rig).header("authorization", &format!("Bearer {}", token.as_str().unwrap()))
 }
 
-fn saved_config(rig: &Rig) -> Value {
+pub(crate) fn saved_config(rig: &Rig) -> Value {
     serde_json::from_slice(&fs::read(rig.home().join("config.json")).unwrap()).unwrap()
 }
 
@@ -141,7 +141,7 @@ async fn in_a_browser_a_provider_is_added_and_its_turn_appears_live() {
     browser.click("#new-combo summary").await;
     browser.type_into("#new-combo input", &format!("duo{}deepseek/big\nchat/m", Browser::TAB)).await;
     browser.click("#new-combo button").await;
-    browser.sees("Saved combo/duo.").await;
+    browser.sees("Added combo/duo.").await;
     let config = saved_config(&rig);
     let provider = json!({"baseUrl": server.base_url(), "apiKey": "sk-second", "selectedModels": ["big"]});
     assert_eq!(config["providers"]["deepseek"], provider);
@@ -250,8 +250,8 @@ async fn client_keys_that_use_the_same_thread_id_have_separate_threads() {
     let admin = admin(&rig).await;
     assert_keys_have_separate_threads(&rig, &admin, |key| rig.caller().header("x-ferrodex-api-key", key)).await;
 
-    // A caller without a key has threads of its own too.
-    rig.caller().thread("same-id").turn(Transport::Sse, "chat/m", &[user("Hello.")]).await.ok();
+    // The owner, who has no key, has threads of their own too.
+    rig.owner().thread("same-id").turn(Transport::Sse, "chat/m", &[user("Hello.")]).await.ok();
     eventually("the request", async || admin.get("/requests/4").await.status == 200).await;
     let thread_page = admin.get("/threads/one?id=same-id&key=").await.body;
     let all_requests = "/requests?thread=same-id&amp;keyless=true";

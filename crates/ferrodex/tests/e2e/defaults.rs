@@ -2,6 +2,8 @@
 
 mod access;
 mod answers;
+mod dashboard_changes;
 mod history;
+#[cfg(unix)]
 mod launchers;
 mod routing;

@@ -328,13 +328,13 @@ async fn retries_count_their_own_attempts_and_an_empty_balance_gets_none() {
 }
 
 #[tokio::test]
-async fn an_empty_reply_is_asked_for_once_more() {
-    let rig = rig_with(|config| config["emptyCompletionRetry"] = true.into()).await;
+async fn an_empty_reply_is_asked_for_once_more_and_then_fails() {
+    let rig = crate::rig().await;
     for (model, upstream, empty) in [("chat/m", &rig.chat, vec![Part::text("\n\n")]), (NATIVE, &rig.native, vec![])] {
         upstream.script(Answer::Parts(empty.clone()));
         assert_eq!(ask(&rig, "one", model).await.ok().text(), "ok");
         upstream.always(Answer::Parts(empty));
-        assert_eq!(ask(&rig, "one", model).await.ok().text(), "");
+        ask(&rig, "one", model).await.failed_with("no text and no tool call");
         assert_eq!(upstream.sends().len(), 4);
     }
 }

@@ -39,7 +39,7 @@ pub(crate) async fn until(what: &str, condition: impl Fn() -> bool) {
 }
 
 /// Puts a shell script first on the rig's `PATH`.
-fn install_script(rig: &mut Rig, name: &str, script: &str) {
+pub(crate) fn install_script(rig: &mut Rig, name: &str, script: &str) {
     let folder = rig.dir().join("bin");
     fs::create_dir_all(&folder).unwrap();
     // Another process writes the script. If this one had it open while another test forked, the child would inherit
@@ -226,7 +226,7 @@ async fn codex_gets_its_arguments_and_signals_and_gives_its_exit_code() {
     rig.start().await;
     install_script(&mut rig, "codex", r#"printf '%s\n' "$@"; exit 3"#);
     let run = rig.run(&["codex"]).await;
-    assert_eq!((run.code, run.stdout), (Some(3), format!("-c\nopenai_base_url=\"{}/v1\"\n", rig.origin())));
+    assert_eq!((run.code, run.stdout), (Some(3), format!("-c\nopenai_base_url=\"{}/v1\"\n", rig.owner_url())));
     assert_eq!(read(&file), USER_CONFIG);
     finish(rig.command(&["codex"]).env("PATH", "")).await.failed_with(&["not on your PATH", "npm install"]);
 }

@@ -67,7 +67,7 @@ async fn routed_childs_message_cannot_poison_its_native_parent() {
 
 #[tokio::test]
 async fn native_parent_learns_why_its_routed_child_cannot_read_the_task() {
-    let rig = rig().await;
+    let rig = rig_with(|config| config["multiAgentMode"] = "v2".into()).await;
     let Some(codex) = Codex::set_up(&rig).await else { return };
     let task = json!({"task_name": "worker", "message": "Report back.", "model": "chat/m", "fork_turns": "none"});
     rig.native.script([Part::call("spawn_agent", task)]);
@@ -80,8 +80,8 @@ async fn native_parent_learns_why_its_routed_child_cannot_read_the_task() {
 }
 
 #[tokio::test]
-async fn native_parent_hands_a_readable_task_to_a_routed_v1_child() {
-    let rig = rig_with(|config| config["multiAgentMode"] = "v1".into()).await;
+async fn native_parent_hands_a_readable_task_to_a_routed_child_by_default() {
+    let rig = rig().await;
     let Some(codex) = Codex::set_up(&rig).await else { return };
     // Codex keeps this model's sub-agent tools behind a search.
     rig.native.script([Part::Verbatim(json!({"type": "tool_search_call", "call_id": "s1", "execution": "client",

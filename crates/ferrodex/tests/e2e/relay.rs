@@ -46,7 +46,8 @@ async fn environment_proxy_carries_all_but_loopback() {
     assert!(rig.backup.requests(Purpose::Other).is_empty());
 
     rig.stop().await;
-    rig.config["providers"]["openai"] = json!({"adapter": "openai-responses", "authMode": "key", "baseUrl": "http://far.invalid/v1", "apiKey": "sk-far"});
+    rig.config["providers"]["openai"] = json!({"adapter": "openai-responses", "authMode": "key", "baseUrl": "http://far.invalid/v1",
+        "allowHttp": true, "apiKey": "sk-far"});
     rig.start().await;
     assert_eq!(rig.caller().post("/v1/alpha/search", "{}").await.error()["message"], "No such route.");
     let sent = rig.backup.requests(Purpose::Other).pop().unwrap();

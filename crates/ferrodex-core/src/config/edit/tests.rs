@@ -23,9 +23,9 @@ fn an_edit_keeps_comments_line_ends_and_unknown_keys() {
 }
 
 #[test]
-fn a_new_file_lets_native_parents_brief_routed_children() {
+fn a_new_file_has_only_what_was_added() {
     let text = edited("", |draft| draft.add_provider("groq", &ProviderChange::default())).unwrap();
-    assert_eq!(text, "{\n  \"multiAgentMode\": \"v1\",\n  \"providers\": {\n    \"groq\": {}\n  }\n}\n");
+    assert_eq!(text, "{\n  \"providers\": {\n    \"groq\": {}\n  }\n}\n");
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn a_removed_provider_leaves_no_reference_behind() {
     let file = json!({"defaultProvider": "groq", "providers": {"groq": {}, "xai": {}}, "subagentModels": ["groq/m", "xai/m"],
         "customModels": [{"provider": "groq", "modelId": "m"}]});
     let left = value(file.clone(), |draft| draft.remove_provider("groq"));
-    assert_eq!(left, json!({"providers": {"xai": {}}, "subagentModels": ["xai/m"]}));
+    assert_eq!(left, json!({"providers": {"groq": {"disabled": true}, "xai": {}}, "subagentModels": ["xai/m"]}));
 
     let combo = ComboChange { targets: Some(vec!["groq/m".into()]), ..ComboChange::default() };
     let refused = edited(&file.to_string(), |draft| draft.set_combo("c", &combo).and(draft.remove_provider("groq")));

@@ -97,7 +97,12 @@ impl World {
         let is_on_cooldown = outages.retry_at.get(&peer).is_some_and(|until| *until > self.now);
         assert!(!is_on_cooldown || peers.len() == 1, "{peer:?} was sent to before the time that it named");
         if let Some((_, affinity)) = outages.affinity.take().filter(|(model, _)| *model == self.codex.model) {
-            assert!(peer == affinity || peer.0 == "openai", "the thread left {affinity:?} for {peer:?} with no cause");
+            // A thread goes back to a target that can read its compaction.
+            let may_read_more = peer.0 == "api" && self.codex.history.iter().any(|item| item["type"] == "compaction");
+            assert!(
+                peer == affinity || peer.0 == "openai" || may_read_more,
+                "the thread left {affinity:?} for {peer:?} with no cause"
+            );
         }
 
         let (status, error) = match self.outage(peer) {

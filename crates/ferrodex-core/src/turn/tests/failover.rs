@@ -129,13 +129,13 @@ fn only_a_reply_with_no_output_counts_as_empty() {
 
 #[test]
 fn a_request_with_no_thread_leaves_no_marks_for_others() {
-    let input = json!([message("user", "One."), message("assistant", "Two."), message("user", "MARK")]);
+    let input = json!([message("user", "MARK"), message("assistant", "Two."), message("user", "Three.")]);
     let body = json!({"model": "a/m", "input": input});
     for has_thread in [true, false] {
         let mut proxy = Proxy::new(|_| {});
         proxy.thread = proxy.thread.filter(|_| has_thread);
         let mut first = proxy.start(ClientProtocol::Responses, ReplyFormat::Sse, &body);
-        first.refuse(400, "messages[2].content[0]: not allowed here");
+        first.refuse(400, "messages[0].content[0]: not allowed here");
         first.answer("ok");
         assert_eq!(first.record().recovery_kinds, [SendReason::HistoryItemRejection]);
         assert_eq!(first.ledger.facts.is_empty(), !has_thread);

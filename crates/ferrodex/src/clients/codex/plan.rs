@@ -43,6 +43,8 @@ pub(crate) struct CodexPlanner<'a> {
     opencodex_url: Option<String>,
     /// Whether threads may be pinned to the provider `ferrodex`. They resume only while that provider is defined.
     has_ferrodex_threads: bool,
+    /// Whether the connection that is being replaced used the provider `ferrodex`.
+    was_connected_as_ferrodex: bool,
     /// The model list to give to a Codex that does not fetch one. The caller writes the file and sets this.
     pub(crate) catalog_file: Option<PathBuf>,
 }
@@ -55,15 +57,23 @@ impl<'a> CodexPlanner<'a> {
         login: CodexLogin,
         proxy_url: &'a str,
     ) -> Self {
+        let base_url = config.text(&[BASE_URL]).unwrap_or_default();
+        let names_proxy = base_url.trim_end_matches('/').strip_suffix("/v1") == Some(proxy_url);
         Self {
             config,
             login,
             proxy_url,
-            other_endpoint_key: other_endpoint_key(home, codex, config),
+            other_endpoint_key: other_endpoint_key(home, codex, config).filter(|key| *key != BASE_URL || !names_proxy),
             opencodex_url: opencodex::base_url(codex, config),
             has_ferrodex_threads: provider_used_file(home).exists(),
+            was_connected_as_ferrodex: false,
             catalog_file: None,
         }
+    }
+
+    /// Keeps the provider of the connection that `previous` has, because Codex lists and resumes threads by provider.
+    pub(crate) fn replace_connection(&mut self, previous: &CodexConfig) {
+        self.was_connected_as_ferrodex = previous.gateway_url().is_some() && previous.provider() == FERRODEX;
     }
 
     /// The provider that new threads get with a local proxy. OpenCodex's is kept, so that its threads stay listed.
@@ -71,7 +81,7 @@ impl<'a> CodexPlanner<'a> {
         match self.current_provider() {
             OPENCODEX => OPENCODEX,
             FERRODEX => FERRODEX,
-            _ if self.has_login() => OPENAI,
+            _ if self.has_login() && !self.was_connected_as_ferrodex => OPENAI,
             _ => FERRODEX,
         }
     }

@@ -26,7 +26,7 @@ async fn upgraded_installations() -> Vec<(Store, Installation)> {
     installations
 }
 
-/// Objects may have gained fields. Everything else must be equal.
+/// Objects may have gained fields, and marks a lapse. Everything else must be equal.
 fn assert_same_values(path: &str, released: &Value, current: &Value) {
     match (released, current) {
         (Value::Object(released), Value::Object(current)) => {
@@ -41,6 +41,8 @@ fn assert_same_values(path: &str, released: &Value, current: &Value) {
                 assert_same_values(&format!("{path}[{index}]"), released, current);
             }
         }
+        // The upgrade gives a lapse to each mark that had none.
+        (Value::Null, Value::String(_)) if path.ends_with(".lapsesAt") => {}
         _ => assert_eq!(current, released, "{path}"),
     }
 }

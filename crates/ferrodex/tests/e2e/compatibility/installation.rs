@@ -45,7 +45,10 @@ impl Installation {
     pub(super) async fn empty() -> Self {
         let mut rig = idle_rig().await;
         let api = Upstream::start(Vendor::OpenAi).await;
-        fs::copy(release_path("config.json"), rig.home().join("config.json")).unwrap();
+        // Its providers are at `http://` addresses that look public, so it gets the changelog's upgrade step for those.
+        let config = fs::read_to_string(release_path("config.json")).unwrap();
+        fs::write(rig.home().join("config.json"), config.replace(r#""proxy":"#, r#""allowHttp": true, "proxy":"#))
+            .unwrap();
         // The test chooses the store, whichever one the rest of the suite runs on.
         rig.env.clear();
         for (variable, upstream) in [

@@ -54,7 +54,9 @@ fn one_or_many(value: &Value) -> &[Value] {
 #[tokio::test]
 async fn every_config_key_keeps_its_types_values_and_default() {
     let rig = idle_rig().await;
-    let released = features(&release_json("config.schema.json"));
+    let mut released = features(&release_json("config.schema.json"));
+    // The changelog has this change of a default.
+    assert!(released.remove("config.emptyCompletionRetry defaults to false"));
     for arguments in [&["config", "schema"][..], &["config", "schema", "--json"]] {
         let current = features(&rig.run(arguments).await.ok().json());
         assert_still_offered("config schema", &released, &current);

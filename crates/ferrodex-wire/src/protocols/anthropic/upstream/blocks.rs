@@ -22,6 +22,13 @@ pub(super) fn write_blocks(item: &Item, writer: &mut Writer) {
     };
     let original = original.root();
     writer.object(|writer| match &item.kind {
+        // The only call that ferrodex makes is the one for an output that lacks its own. It has no arguments.
+        ItemKind::Call(call) if matches!(item.source, ItemSource::Made) => {
+            writer.field("type", "tool_use");
+            writer.field("id", &call.call_id);
+            writer.field("name", &call.tool.name);
+            writer.key("input").object(|_| {});
+        }
         ItemKind::Call(call) => {
             writer.fields_except(original, &["id"]);
             writer.field("id", &call.call_id);

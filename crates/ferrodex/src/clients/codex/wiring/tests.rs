@@ -72,10 +72,13 @@ impl CodexFixture {
     fn connect(&self, login: CodexLogin, key: &str) {
         let editor = ConfigEditor::lock(&self.home).unwrap().for_gateway();
         let file = self.codex.config_file();
+        let previous = CodexConfig::load(&file).unwrap();
         editor.disconnect(&self.codex).unwrap();
         let config = CodexConfig::load(&file).unwrap();
         let gateway = Gateway::new(PROXY.to_owned(), key).unwrap();
-        let changes = CodexPlanner::new(&self.home, &self.codex, &config, login, PROXY).gateway_changes(&gateway, None);
+        let mut planner = CodexPlanner::new(&self.home, &self.codex, &config, login, PROXY);
+        planner.replace_connection(&previous);
+        let changes = planner.gateway_changes(&gateway, None);
         editor.apply(PROXY, &file, &changes).unwrap();
     }
 
@@ -280,7 +283,7 @@ fn every_layout_is_connected_twice_and_comes_back_with_its_edits() {
 #[test]
 fn key_is_removed_even_from_a_table_that_the_user_changed() {
     let fixture = CodexFixture::new(Some(USER_CONFIG));
-    fixture.connect(CodexLogin::ChatGpt, "the-key");
+    fixture.connect(CodexLogin::None, "the-key");
     fixture.edit(|text| text.replace("supports_websockets = true", "supports_websockets = false") + "[half\n");
     assert!(fixture.disconnect().unwrap_err().to_string().contains("not valid TOML"));
     fixture.edit(|text| text.replace("[half\n", ""));

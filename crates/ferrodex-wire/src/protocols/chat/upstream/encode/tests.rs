@@ -66,8 +66,7 @@ fn a_named_choice_is_adapted_to_the_providers_limits() {
     for (quirks, choice, tools, losses) in [
         ("", json!({"type": "function", "function": {"name": "last"}}), &["shell", "last"][..], 0),
         ("string-tool-choice", json!("required"), &["last"], 0),
-        ("max-tools=1", json!("required"), &["last"], 0),
-        ("no-forced-tool max-tools=1", Value::Null, &["shell"], 2),
+        ("no-forced-tool", Value::Null, &["shell", "last"], 1),
     ] {
         let body = conversation.body(Chat, &profile("m", quirks));
         let names: Vec<_> =
