@@ -16,15 +16,11 @@ async fn ollama_is_asked_for_its_window_and_may_not_cut_a_prompt() {
     let history = [user("Go.")];
     let first = rig.turn("ollama/m", &history).await.ok();
     assert_eq!(first.reasoning(), "Hm.");
-    let result = output(first.calls()[0]["call_id"].as_str().unwrap(), "RESULT");
-    assert_eq!(
-        rig.turn("ollama/m", &[&history[..], &replayed(&first.items()), &[result]].concat()).await.ok().text(),
-        "ok"
-    );
+    assert_eq!(rig.turn("ollama/m", &first.after(&history)).await.ok().text(), "ok");
     let messages = ollama.chats()[1]["messages"].as_array().unwrap().clone();
     let [.., call, result] = &messages[..] else { panic!("{messages:?}") };
     assert_eq!(call["tool_calls"][0]["function"]["arguments"], json!({"cmd": "ls"}));
-    assert_eq!((&result["role"], &result["content"]), (&json!("tool"), &json!("RESULT")));
+    assert_eq!((&result["role"], &result["content"]), (&json!("tool"), &json!("ok")));
 
     let too_long = [user(&"word ".repeat(Ollama::WINDOW)), assistant("Yes."), user("Go on.")];
     assert_eq!(rig.turn("ollama/m", &too_long).await.failed().reaction(), Reaction::Compacts);
