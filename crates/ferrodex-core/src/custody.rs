@@ -8,8 +8,7 @@
 //!
 //! 1. `slots` finds the opaque values in the history, and `ledger_keys` builds the query for the [`ledger`].
 //! 2. `filter` applies the `rule` to each value, which leaves a history that the destination can accept.
-//!    `stored_reasoning` adds the signatures that the store keeps, and `refused_items` replaces the ordinary items
-//!    that the destination has rejected before.
+//!    `stored_reasoning` adds the signatures that the store keeps.
 //! 3. `observe` records which values the reply issued, and which ones the upstream accepted.
 //! 4. If the upstream rejects the history, `recovery` picks the likely causes and marks them as refused, so that
 //!    step 2 leaves them out of the next send.
@@ -22,7 +21,6 @@ pub mod ledger;
 mod ledger_keys;
 pub(crate) mod observe;
 pub(crate) mod recovery;
-mod refused_items;
 pub mod repair;
 pub(crate) mod rule;
 pub(crate) mod sealed;
@@ -30,8 +28,7 @@ mod slots;
 mod stored_reasoning;
 pub mod token;
 
-pub(crate) use filter::{FilteredHistory, filter_history};
-pub(crate) use ledger_keys::LedgerKeys;
-pub(crate) use refused_items::marks_key;
+pub(crate) use filter::{FilteredHistory, filter_history, is_task};
+pub(crate) use ledger_keys::{LedgerKeys, marks_key};
 pub(crate) use rule::Destination;
 pub(crate) use stored_reasoning::fingerprint;

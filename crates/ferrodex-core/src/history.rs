@@ -6,6 +6,7 @@
 //! Both are deterministic, and adding items to a history does not change the result for the earlier ones. Providers'
 //! prompt caches depend on that.
 
+pub(crate) mod images;
 mod media;
 pub(crate) mod pairs;
 mod repair;

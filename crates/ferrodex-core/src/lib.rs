@@ -10,7 +10,8 @@
 //! 4. [`turn`] is the state machine that sends it, retries it and writes the reply. Start reading there.
 //! 5. [`health`] picks a target and a key for each send, and remembers the cooldowns.
 //! 6. [`custody`] decides which opaque values may go to that target, and `history` translates what is left.
-//! 7. [`log`] has the record that the turn leaves.
+//! 7. [`rescue`] finds a plainer form of a request that the target refuses, and remembers it.
+//! 8. [`log`] has the record that the turn leaves.
 //!
 //! `docs/glossary.md` defines the terms. Imports point one way, which `scripts/check-imports` checks.
 
@@ -31,6 +32,7 @@ pub mod memory;
 pub mod model_id;
 pub mod model_list;
 pub mod notes;
+pub mod rescue;
 pub mod routing;
 pub mod thread;
 mod time;

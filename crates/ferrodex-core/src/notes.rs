@@ -17,12 +17,15 @@ pub(crate) const PART_WITHHELD: &str = "[Encrypted content that this model canno
 pub(crate) const PART_REFUSED: &str = "[Content that the provider refused was left out.]";
 pub(crate) const PART_UNSUPPORTED: &str = "[An attachment of a kind that this model cannot take was left out.]";
 pub(crate) const IMAGE_UNSUPPORTED: &str = "[An image was left out, because this model takes only text.]";
+pub(crate) const IMAGE_OVER_LIMIT: &str = "[An image was left out, to keep within the provider's limits on images.]";
 pub(crate) const MEDIA_INVALID: &str = "[An attachment that is not valid was left out.]";
 pub(crate) const COMPACTION_WITHHELD: &str = "[The earlier part of this conversation was compacted into a form that \
     this model cannot read. Tell the user that earlier context is missing, and ask for whatever you need of it.]";
 /// The output for a call that has none in the history, because upstreams reject an unanswered call.
 pub(crate) const NO_OUTPUT: &str = "[No result was recorded for this call. It may not have run.]";
 pub(crate) const EMPTY_OUTPUT: &str = "[The call gave no output.]";
+/// The model's message between the results of its calls and a message of the user's, where the two must alternate.
+pub(crate) const RESULTS_READ: &str = "[I have read these results.]";
 /// The user's first message, for a history that would otherwise start with the model's output.
 pub(crate) const CONVERSATION_START: &str = "[The conversation starts here.]";
 /// The user's last message, for a history that would otherwise leave the model nothing to answer.

@@ -8,6 +8,7 @@ mod base_url;
 mod build_target;
 mod caller;
 mod claude_login;
+mod image_limits;
 mod lookup;
 mod profile;
 mod rules;

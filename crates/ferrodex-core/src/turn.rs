@@ -8,7 +8,7 @@
 //! | Type | One for each | Holds |
 //! |---|---|---|
 //! | [`Turn`] | request | The client's request, which never changes; the reply so far; the count of sends |
-//! | `TargetState` | target | Which keys have failed, and the `Adjustment`s made to the request for that target |
+//! | `TargetState` | target | Which keys have failed, and the `Rescue` and the `Adjustment`s of the request for it |
 //! | `Attempt` | send | The decoder, the events held back, the usage and the timeouts. A failed one is dropped whole |
 //!
 //! A turn goes through these files in order:
@@ -16,6 +16,7 @@
 //! 1. `send`: picks a peer (a target and a credential) with the `selector`, and has `prepare` encode the request for it.
 //! 2. `attempt`: reads the upstream's reply, and writes it to the client through `downstream`.
 //! 3. `conclude`: ends the attempt. After a failure it asks `retry::decide` what follows, which may be step 1 again.
+//!    After a refusal, `rescue` offers it a plainer form of the request.
 
 mod action;
 mod answer;
@@ -32,6 +33,7 @@ mod plain_summary;
 mod prepare;
 mod record_builder;
 mod request;
+mod rescue;
 mod retry;
 mod selector;
 mod send;
@@ -52,7 +54,7 @@ use jiff::Timestamp;
 
 use crate::access::LimitReached;
 use crate::config::ResolvedConfig;
-use crate::custody::ledger::{LedgerEntry, LedgerView};
+use crate::custody::ledger::LedgerView;
 use crate::health::HealthTable;
 use crate::log::record::Outcome;
 use crate::memory::MemoryLimit;
@@ -93,8 +95,6 @@ pub struct Turn {
     request: TurnRequest,
     /// What the ledger knows of the request's opaque values, with the marks that this turn has added.
     ledger: LedgerView,
-    /// The marks on ordinary items. They are stored only if their target accepts the request without those items.
-    unconfirmed_marks: Vec<LedgerEntry>,
     selector: PeerSelector,
     retries: RetryState,
     phase: Phase,
@@ -150,7 +150,6 @@ impl Turn {
             upstream_history,
             downstream: Downstream::new(&request, format, now),
             record: RecordBuilder::new(&request, format, arrived_at),
-            unconfirmed_marks: Vec::new(),
             queued: VecDeque::new(),
             request,
             environment,
@@ -178,7 +177,7 @@ impl Turn {
             Phase::Reading(attempt) if attempt.may_have_more && self.downstream.outbox.len() < BATCH_BYTES => {
                 return Action::ReadBuffered;
             }
-            Phase::Concluding(..) => return Action::Compute { bytes: self.request.size() },
+            Phase::Concluding(..) => return Action::Compute { bytes: self.request.work_bytes() },
             _ => {}
         }
 
@@ -200,7 +199,7 @@ impl Turn {
         let keep_alive_at = self.downstream.keep_alive_at();
         match &self.phase {
             Phase::Idle | Phase::Concluding(..) => Action::Wait { until: keep_alive_at },
-            Phase::Due(due) if due.not_before <= now => Action::Compute { bytes: self.request.size() },
+            Phase::Due(due) if due.not_before <= now => Action::Compute { bytes: self.request.work_bytes() },
             Phase::Due(due) => Action::Wait { until: due.not_before.min(keep_alive_at) },
             Phase::Reading(attempt) => Action::Wait { until: attempt.deadline().min(keep_alive_at) },
             Phase::Ended => Action::Done(self.take_transcript()),

@@ -159,6 +159,18 @@ impl Store {
         self.wait_for_writer(|released| released.ledger >= position).await;
     }
 
+    /// Queues entries that are written together with the next log records, so that they cost no statement of their own.
+    /// This process sees them at once. A crash or an outage of the database may lose them.
+    pub fn record_with_log(&self, mut write: LedgerWrite) {
+        if let Some(namespace) = &self.namespace {
+            namespace.mask_write(&mut write);
+        }
+        let client_key = self.namespace.as_ref().map(|namespace| Arc::clone(&namespace.name));
+        let mut memory = self.state.memory();
+        memory.ledger.apply(&write);
+        memory.backlog.push_deferred_write(KeyedLedgerWrite { client_key, entries: write });
+    }
+
     /// Queues a record for the request log. It is written within a second.
     pub fn log(&self, record: LogRecord) {
         let mut memory = self.state.memory();

@@ -14,5 +14,6 @@ pub(crate) mod keys;
 pub mod latest;
 pub mod ledger;
 pub mod log;
+pub mod rescue;
 pub mod threads;
 pub mod totals;

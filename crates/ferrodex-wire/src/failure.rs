@@ -7,6 +7,7 @@
 mod classify;
 mod delay;
 mod envelope;
+mod hints;
 mod phrases;
 mod quotes;
 mod rejection;
@@ -22,6 +23,7 @@ use crate::model::request::Request;
 use classify::Classification;
 pub(crate) use delay::parse_duration;
 use envelope::ErrorDetails;
+pub use hints::{LimitFix, Mention};
 use quotes::{Author, SharedPhrases};
 pub use rejection::{Rejection, RejectionKind, RejectionReference};
 
@@ -92,15 +94,6 @@ pub struct ClassifiedFailure {
     pub failure: Failure,
     /// The message without conversation text, for the log.
     pub log_message: String,
-}
-
-/// What to do about an output limit that a model refused as too high.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum LimitFix {
-    /// The error states the model's own cap.
-    LowerTo(u64),
-    /// The error states no cap, so the limit is left to the provider.
-    Omit,
 }
 
 /// The cause of a failure. The serialised names are part of the request log.
@@ -246,20 +239,6 @@ impl Failure {
             Evidence::Checked(message) => message,
             Evidence::None | Evidence::Unchecked(_) => &self.message,
         }
-    }
-
-    /// Whether the request was refused only because it set a reasoning effort for a model that cannot reason.
-    pub fn refuses_effort(&self) -> bool {
-        self.kind == FailureKind::Invalid
-            && phrases::contains_any(&self.unquoted_message().to_lowercase(), phrases::EFFORT_REFUSED)
-    }
-
-    /// How to change an output limit of `asked`, if that is the only reason why the request was refused.
-    pub fn output_limit_fix(&self, asked: u64) -> Option<LimitFix> {
-        if self.kind != FailureKind::Invalid {
-            return None;
-        }
-        classify::output_limit_fix(self.unquoted_message(), asked)
     }
 
     /// Classifies the failure again without what it quotes from `request`, so that conversation text decides nothing.

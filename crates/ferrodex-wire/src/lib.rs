@@ -24,6 +24,7 @@ pub mod framer;
 pub mod id;
 pub mod json;
 pub mod model;
+pub mod optional_fields;
 pub mod profile;
 pub mod protocols;
 pub mod quirks;

@@ -41,12 +41,28 @@ pub struct Profile {
     /// The model is known not to reason, so nothing may ask it to.
     pub no_reasoning: bool,
     pub no_images: bool,
+    pub image_limits: ImageLimits,
     pub no_documents: bool,
     pub cache_retention: CacheRetention,
     /// Top-level fields to add to every request, in place of any of the same name.
     pub extra_body: Map<String, Value>,
     /// Top-level fields to leave out.
     pub drop_params: Vec<String>,
+}
+
+/// What a provider takes of images. `None` means that it has no such limit, or that none is known.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct ImageLimits {
+    pub max_count: Option<usize>,
+    /// The most bytes of base64 for one image.
+    pub max_bytes: Option<usize>,
+    /// The most bytes of base64 for all the images of a request.
+    pub max_total_bytes: Option<usize>,
+    /// The most pixels of width or height.
+    pub max_side: Option<u32>,
+    /// A request with more than this many images has this lower `max_side`.
+    pub max_side_above_count: Option<(usize, u32)>,
+    pub refuses_gif: bool,
 }
 
 /// Which kind of server a Responses endpoint is. Endpoints of the other protocols are always `Portable`.

@@ -52,6 +52,8 @@ pub struct Quirks {
     pub mixed_wire: bool,
     /// `max-tools=N`: declares at most N tools.
     pub max_tools: Option<usize>,
+    /// `max-images=N`: sends at most the newest N images.
+    pub max_images: Option<usize>,
     /// `cached=P`: a field of Chat's `usage` with the cached token count, besides the known ones.
     pub cached: Option<String>,
     /// `auth=H`: the header that carries the key; `bearer` means `Authorization`.
@@ -93,6 +95,7 @@ impl Quirks {
                 self.think = switches.split('+').map(think_switch).collect::<Option<_>>().ok_or_else(unknown)?;
             }
             Some(("max-tools", count)) => self.max_tools = Some(count.parse().map_err(|_| unknown())?),
+            Some(("max-images", count)) => self.max_images = Some(count.parse().map_err(|_| unknown())?),
             Some(("cached", field)) => self.cached = Some(field.to_owned()),
             Some(("auth", header)) => self.auth = Some(header.to_owned()),
             Some(("also", protocols)) => self.also = protocols.split('+').map(str::to_owned).collect(),

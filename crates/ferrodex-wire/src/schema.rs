@@ -1,5 +1,7 @@
 //! Rewrites the JSON Schemas of tools into a form that every provider accepts.
 
+pub(crate) mod keywords;
+
 use serde_json::{Map, Value, json};
 
 use crate::json::{Json, Raw};

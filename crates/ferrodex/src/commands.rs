@@ -29,6 +29,7 @@ mod models;
 mod output;
 mod provider;
 mod provider_check;
+mod quirks;
 mod repair;
 mod restart;
 mod restore;
@@ -147,6 +148,9 @@ pub(crate) enum CliCommand {
     /// Show where encrypted values came from, or lift the marks on refused ones
     #[command(subcommand)]
     Custody(custody::CustodyCommand),
+    /// Show or forget the fields and schemas that models have been seen to refuse
+    #[command(subcommand)]
+    Quirks(quirks::QuirksCommand),
     /// Repair Codex's threads on disk, so that they resume without a proxy
     Repair(repair::Args),
     /// Run ferrodex at every login
@@ -186,6 +190,7 @@ impl CliCommand {
             Self::Usage(args) => usage::run(*args, home).await,
             Self::Key(args) => key::run(*args, home).await,
             Self::Custody(command) => custody::run(command, home).await,
+            Self::Quirks(command) => quirks::run(command, home).await,
             Self::Repair(args) => repair::run(args, home).await,
             Self::Service(command) => service::run(command, home).await,
             Self::Completions(args) => completions::run(&args),

@@ -49,8 +49,10 @@ pub struct ConfigFile {
     pub drain_delay_ms: Option<u32>,
     /// How long running turns may go on after a stop. Default: 5000.
     pub shutdown_timeout_ms: Option<u32>,
-    /// The most sends for one request. Default: 6.
+    /// The most sends for one request. Default: 8.
     pub send_budget: Option<NonZeroUsize>,
+    /// Sends plainer forms of a thread's request that a provider refuses in unknown words. Default: true.
+    pub rescue: Option<bool>,
     /// The largest request body, once decoded. Default: 256 MiB.
     pub max_body_bytes: Option<NonZeroUsize>,
     /// The deepest JSON nesting, at most 512. Default: 128.

@@ -15,7 +15,7 @@ use super::ledger::{DocumentKind, LedgerView, Slot};
 use super::ledger_keys::LedgerKeys;
 use super::rule::{self, Destination, Disposition, Trust};
 use super::slots::{self, ArgumentSlots};
-use super::{envelope, refused_items, sealed, stored_reasoning};
+use super::{envelope, sealed, stored_reasoning};
 use crate::digest::Digest;
 use crate::notes;
 use crate::notes::losses::{self, Losses};
@@ -72,9 +72,7 @@ pub(crate) fn filter_history(
             _ => filter.add_other_item(item, key),
         }
     }
-    let mut filtered = filter.filtered;
-    refused_items::replace_with_notes(request, ledger, destination, &mut filtered);
-    filtered
+    filter.filtered
 }
 
 /// Returns the position of the task that the agent has to act on in this turn. That is a `NEW_TASK` message from
@@ -82,7 +80,7 @@ pub(crate) fn filter_history(
 fn current_task_position(items: &[Item]) -> Option<usize> {
     for item in items.iter().rev() {
         match &item.kind {
-            ItemKind::AgentMessage(parts) if parts.first().is_some_and(is_task_header) => return Some(item.position),
+            ItemKind::AgentMessage(parts) if is_task(parts) => return Some(item.position),
             ItemKind::AgentMessage(_)
             | ItemKind::Message { role: Role::Developer | Role::System, .. }
             | ItemKind::Tools(_)
@@ -93,11 +91,12 @@ fn current_task_position(items: &[Item]) -> Option<usize> {
     None
 }
 
-fn is_task_header(part: &Part) -> bool {
-    match &part.content {
+/// Whether these are the parts of an agent message that gives its reader a new task.
+pub(crate) fn is_task(parts: &[Part]) -> bool {
+    parts.first().is_some_and(|header| match &header.content {
         Content::Text(text) | Content::Opaque(text) => text.contains("Message Type: NEW_TASK"),
         Content::Media(_) | Content::Other(_) => false,
-    }
+    })
 }
 
 /// What to do with the compaction items that an envelope carries.
@@ -133,6 +132,9 @@ impl HistoryFilter<'_> {
         item: &Item,
         part_position: Option<usize>,
     ) -> Disposition {
+        if self.destination.withholds(key) {
+            return Disposition::Withhold;
+        }
         let disposition = rule::decide(slot, value, self.ledger.facts(&key), self.destination);
         let Disposition::Send(trust) = disposition else { return disposition };
         if !self.upstream_request_has(slot) {

@@ -7,7 +7,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use ferrodex_wire::model::signature::ReasoningSignature;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
@@ -36,6 +37,12 @@ pub enum DocumentKind {
     Summary,
     /// The hash of a compaction, of which the user has been told that this thread's model cannot read it.
     Notice,
+    /// The fingerprints of the last request that one endpoint and model accepted from a thread.
+    Checkpoint,
+    /// A [`ThreadMemory`](crate::rescue::ThreadMemory).
+    Changes,
+    /// An [`EndpointQuirks`](crate::rescue::EndpointQuirks).
+    Quirks,
 }
 
 impl Fact {
@@ -67,6 +74,15 @@ impl Mark {
     }
 }
 
+/// When something that is made at `now` expires, after it has been renewed this many times. The first lasts ten
+/// minutes, and each renewal twice as long as the last.
+pub(crate) fn expiry(renewals: u32, now: Timestamp) -> Option<Timestamp> {
+    const FIRST_DURATION: SignedDuration = SignedDuration::from_mins(10);
+    /// The duration stops doubling here, so that it cannot overflow.
+    const MAX_DOUBLINGS: u32 = 20;
+    now.checked_add(FIRST_DURATION * (1 << renewals.min(MAX_DOUBLINGS))).ok()
+}
+
 /// Where a mark applies.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum MarkScope {
@@ -74,7 +90,8 @@ pub enum MarkScope {
     Everywhere,
     /// In this thread only, because the value was only a suspect.
     Thread(String),
-    /// To the ordinary item or part with this content hash. The mark's ledger key identifies a thread and a model.
+    /// To the ordinary item or part with this content hash. The mark's ledger key identifies a thread and a model. Only
+    /// a database from before migration 6 has these.
     Content(Digest),
 }
 
@@ -125,8 +142,8 @@ pub struct ReasoningBlock {
 pub struct LedgerQuery {
     /// The keys of opaque values.
     pub values: Vec<Digest>,
-    /// Keys that can have no fact but a mark, and nearly always have none. The store may cache that a key has none
-    /// until any mark is added or removed.
+    /// Keys that can have no fact but a mark or a document. The store may cache that a key has none until any is
+    /// added or removed.
     pub marks: Vec<Digest>,
     /// The keys of [`StoredReasoning`]. It is stored before its item reaches a client and never changes, so the store
     /// may also cache that a key has none.
@@ -152,6 +169,11 @@ impl LedgerView {
             Fact::Document(found, body) if *found == kind => Some(&**body),
             _ => None,
         })
+    }
+
+    /// Returns `None` also for a document that only a later version can read.
+    pub(crate) fn parsed_document<T: DeserializeOwned>(&self, key: &Digest, kind: DocumentKind) -> Option<T> {
+        serde_json::from_str(self.document(key, kind)?).ok()
     }
 
     /// Updates this view as the store updates the ledger, so that a turn sees its own writes with no second query.
@@ -196,5 +218,9 @@ pub struct LedgerEntry {
 impl LedgerEntry {
     pub(crate) fn document(key: Digest, kind: DocumentKind, body: String) -> Self {
         Self { key, slot: Slot::Item, fact: Fact::Document(kind, body.into()) }
+    }
+
+    pub(crate) fn serialised(key: Digest, kind: DocumentKind, value: &impl Serialize) -> Self {
+        Self::document(key, kind, serde_json::to_string(value).unwrap_or_default())
     }
 }

@@ -4,7 +4,7 @@ use ferrodex_wire::model::request::{Item, ItemKind, Request};
 
 use super::ledger::LedgerQuery;
 use super::slots::{self, ArgumentSlots};
-use super::{envelope, refused_items, stored_reasoning, token};
+use super::{envelope, stored_reasoning, token};
 use crate::digest::Digest;
 
 /// The ledger keys of one history.
@@ -19,10 +19,8 @@ pub(crate) struct LedgerKeys {
 impl LedgerKeys {
     /// Collects the keys of `request`. `models` has the model of every target that the request may go to.
     pub(crate) fn of<'a>(request: &Request, thread: &str, models: impl Iterator<Item = &'a str>) -> Self {
-        let mut query = LedgerQuery {
-            marks: models.map(|model| refused_items::marks_key(thread, model)).collect(),
-            ..LedgerQuery::default()
-        };
+        let mut query =
+            LedgerQuery { marks: models.map(|model| marks_key(thread, model)).collect(), ..LedgerQuery::default() };
         let argument_slots = ArgumentSlots::of(request);
         let mut item_keys = Vec::with_capacity(request.items.len());
         for item in &request.items {
@@ -32,6 +30,11 @@ impl LedgerKeys {
         }
         Self { query, item_keys }
     }
+}
+
+/// The ledger key of the notices and the marks on ordinary items, for one thread and model.
+pub(crate) fn marks_key(thread: &str, model: &str) -> Digest {
+    Digest::derive("items", [thread.as_bytes(), model.as_bytes()])
 }
 
 /// Asks about each `encrypted_content` part as a whole, and about each token that is embedded in its text.

@@ -1,13 +1,11 @@
-//! Works out what caused an upstream to reject a history, so that the next send can leave it out.
+//! Works out which opaque value caused an upstream to reject a history, so that the next send can leave it out.
 //!
 //! Recovery has three steps, of which this module does the first two:
 //!
-//! 1. **Pick the suspects**, as few as possible, because the model loses whatever is left out. `values` does this for
-//!    opaque values, and `items` for ordinary items, parts and images.
+//! 1. **Pick the suspects**, as few as possible, because the model loses whatever is left out. `values` does this.
 //! 2. **Mark them as refused** by this issuer. The marks are ledger entries, so they also apply to later turns.
 //! 3. **Send again, once.** The turn does that. It filters the history again, and the marks remove the suspects.
 
-mod items;
 mod values;
 
 use std::collections::HashSet;
@@ -15,18 +13,12 @@ use std::collections::HashSet;
 use ferrodex_wire::failure::{RejectionKind, RejectionReference};
 use ferrodex_wire::json::Text;
 use ferrodex_wire::model::request::{ItemPosition, Request};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::filter::SentValue;
-use super::ledger::{Fact, LedgerEntry, LedgerView, Mark, MarkScope, Slot};
-use super::refused_items;
+use super::ledger::{Fact, LedgerEntry, LedgerView, Mark, MarkScope, Slot, expiry};
 use super::rule::{Destination, Trust};
 use crate::digest::Digest;
-
-/// How long the first mark on a proven value, a compaction or an item lasts. Each renewal lasts twice as long as the last.
-const FIRST_MARK_DURATION: SignedDuration = SignedDuration::from_mins(10);
-/// The duration stops doubling after this many renewals, so that it cannot overflow.
-const MAX_DOUBLINGS: u32 = 20;
 
 /// A send whose history the upstream rejected, and what the error says about the cause.
 pub(crate) struct RejectedSend<'a> {
@@ -60,19 +52,12 @@ enum Certainty {
 }
 
 impl RejectedSend<'_> {
-    /// Returns a mark for each suspect. The list is empty if nothing in the history can be blamed.
+    /// Returns a mark for each suspect. The list is empty if no opaque value can be blamed.
     pub(crate) fn marks(&self) -> Vec<LedgerEntry> {
         match self.kind {
             RejectionKind::Parts | RejectionKind::Reasoning => self.mark_values(self.suspect_values()),
-            RejectionKind::Item | RejectionKind::Image => {
-                // If the rejected item has an opaque value, leaving out that value is enough.
-                let suspects = self.suspect_values_in_named_item();
-                if suspects.is_empty() {
-                    self.suspect_contents().into_iter().map(|content| self.mark_content(content)).collect()
-                } else {
-                    self.mark_values(suspects)
-                }
-            }
+            // If the rejected item has an opaque value, leaving out that value is enough.
+            RejectionKind::Item | RejectionKind::Image => self.mark_values(self.suspect_values_in_named_item()),
         }
     }
 
@@ -99,19 +84,18 @@ impl RejectedSend<'_> {
             Certainty::Identified => MarkScope::Everywhere,
             Certainty::Guessed => MarkScope::Thread(self.destination.thread.to_owned()),
         };
-        let renewals = self.renewals_of_next_mark(&value.key, |_| true);
+        let renewals = self.renewals_of_next_mark(&value.key);
         let expires_at = self.mark_expiry(value, renewals);
         let mark = Mark { issuer: self.destination.issuer, scope, expires_at, renewals };
         LedgerEntry { key: value.key, slot: value.slot, fact: Fact::Refused(mark) }
     }
 
-    /// Returns 0 if this issuer has no such mark under `key`, and otherwise one more than its highest count so far.
-    fn renewals_of_next_mark(&self, key: &Digest, is_same: impl Fn(&Mark) -> bool) -> u32 {
+    /// Returns 0 if this issuer has no mark under `key`, and otherwise one more than its highest count so far.
+    fn renewals_of_next_mark(&self, key: &Digest) -> u32 {
         let mut renewals = 0;
         for fact in self.ledger.facts(key) {
             if let Fact::Refused(earlier) = fact
                 && earlier.issuer == self.destination.issuer
-                && is_same(earlier)
             {
                 renewals = renewals.max(earlier.renewals.saturating_add(1));
             }
@@ -125,21 +109,6 @@ impl RejectedSend<'_> {
     /// known to be valid, or a compaction, which holds all the earlier context of its thread.
     fn mark_expiry(&self, value: &SentValue, renewals: u32) -> Option<Timestamp> {
         let is_worth_retrying = value.trust == Trust::Proven || value.slot == Slot::Compaction;
-        if is_worth_retrying { self.expiry(renewals) } else { None }
-    }
-
-    fn expiry(&self, renewals: u32) -> Option<Timestamp> {
-        let duration = FIRST_MARK_DURATION * (1 << renewals.min(MAX_DOUBLINGS));
-        self.destination.now.checked_add(duration).ok()
-    }
-
-    /// Marks an ordinary item or part by the hash of its content, for this thread and model.
-    fn mark_content(&self, content: Digest) -> LedgerEntry {
-        let Destination { issuer, thread, profile, .. } = *self.destination;
-        let key = refused_items::marks_key(thread, &profile.model);
-        let scope = MarkScope::Content(content);
-        let renewals = self.renewals_of_next_mark(&key, |earlier| earlier.scope == scope);
-        let mark = Mark { issuer, scope, expires_at: self.expiry(renewals), renewals };
-        LedgerEntry { key, slot: Slot::Item, fact: Fact::Refused(mark) }
+        if is_worth_retrying { expiry(renewals, self.destination.now) } else { None }
     }
 }

@@ -127,6 +127,7 @@ impl HistoryRepairer {
             profile: &profile,
             is_spliced: true,
             thread: "",
+            withheld: &[],
             now: Timestamp::UNIX_EPOCH,
         };
         let mut filtered = filter_history(&self.request, &keys, &ledger, &destination);

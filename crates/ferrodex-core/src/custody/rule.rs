@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::ledger::{Fact, MarkScope, Slot};
 use super::{envelope, token};
+use crate::digest::Digest;
 use crate::issuer::Issuer;
 
 /// What custody needs to know about one send: where it goes, for which thread, and when.
@@ -19,13 +20,19 @@ pub(crate) struct Destination<'a> {
     /// True if the upstream gets the client's own items, and false if it gets a translation of them.
     pub(crate) is_spliced: bool,
     pub(crate) thread: &'a str,
+    /// The starts of the keys of the values that a rescue leaves out, in ascending order.
+    pub(crate) withheld: &'a [i64],
     /// The time against which marks expire.
     pub(crate) now: Timestamp,
 }
 
 impl Destination<'_> {
+    pub(super) fn withholds(&self, key: Digest) -> bool {
+        self.withheld.binary_search(&key.short()).is_ok()
+    }
+
     /// Returns the scope of each mark among `facts` that belongs to this issuer and has not expired.
-    pub(super) fn active_mark_scopes<'f>(&self, facts: &'f [Fact]) -> impl Iterator<Item = &'f MarkScope> + use<'f> {
+    fn active_mark_scopes<'f>(&self, facts: &'f [Fact]) -> impl Iterator<Item = &'f MarkScope> + use<'f> {
         let Self { issuer, now, .. } = *self;
         facts.iter().filter_map(move |fact| match fact {
             Fact::Refused(mark) if mark.issuer == issuer && !mark.has_expired(now) => Some(&mark.scope),

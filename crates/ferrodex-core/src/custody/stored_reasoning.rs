@@ -46,7 +46,7 @@ pub(super) fn restore(
     filtered: &mut FilteredHistory,
 ) {
     let Some(stored) = ledger.reasoning.get(&key) else { return };
-    if stored.issuer.endpoint != destination.issuer.endpoint {
+    if stored.issuer.endpoint != destination.issuer.endpoint || destination.withholds(key) {
         return;
     }
     let facts = [ledger.facts(&key), &[Fact::Issued(stored.issuer)]].concat();

@@ -117,6 +117,12 @@ pub enum SendReason {
     OpaqueBlobRejection,
     /// The upstream rejected an ordinary item or part, so it was replaced with a note.
     HistoryItemRejection,
+    /// The upstream refused the request in no known wording, so a plainer form of it was sent.
+    Rescue,
+    /// The upstream refused what had been restored as a test, so that was left out again.
+    RestoreRefused,
+    /// The previous send showed what the upstream accepts, and this compaction goes on with more of the history.
+    CompactionRestored,
     /// The WebSocket could not carry the request, so it went over HTTP.
     TransportFallback,
     /// The upstream had forgotten the response to continue, so the full history was sent.
@@ -149,7 +155,7 @@ pub enum SendReason {
 impl SendReason {
     /// Whether the send left out something that the upstream had rejected.
     pub fn is_repair(self) -> bool {
-        matches!(self, Self::OpaqueBlobRejection | Self::HistoryItemRejection)
+        matches!(self, Self::OpaqueBlobRejection | Self::HistoryItemRejection | Self::Rescue)
     }
 }
 

@@ -42,6 +42,7 @@ pub(super) fn build(
         default_max_output: default_max_output.map(u64::from),
         no_reasoning,
         no_images: facts.images == Some(false),
+        image_limits: super::image_limits::of(provider, model, protocol, dialect),
         no_documents: !facts.documents.unwrap_or(usually_takes_documents),
         cache_retention: match settings.cache_retention.or(config.settings.cache_retention) {
             Some(file::CacheRetention::None) => CacheRetention::None,

@@ -44,6 +44,8 @@ pub enum Action {
     Spawn(Box<AdmittedRequest>),
     /// Write these entries to the ledger, and wait until they are durable.
     Store(LedgerWrite),
+    /// Write these entries to the ledger together with the next rows of the log, and do not wait. They may be lost.
+    StoreWithLog(LedgerWrite),
     /// Add this row to the request log.
     Log(Box<LogRecord>),
     /// Send this to the client. Polling again means that the client has taken it.

@@ -19,6 +19,7 @@ use super::cut_prompt;
 use super::downstream::{Downstream, SMALL_OUTPUT_BYTES};
 use super::peer::Peer;
 use super::plain_summary::SummaryInputs;
+use super::rescue::{RescueSend, TestPurpose};
 use super::selector::PeerId;
 use super::stop_sequences::{Scanned, StopMatcher};
 use super::summary_pieces::Piece;
@@ -69,6 +70,9 @@ pub(super) struct SentRequest {
     pub(super) refuses_empty_reply: bool,
     /// A reported input below this many tokens shows that the provider cut the prompt.
     pub(super) min_input_tokens: u64,
+    pub(super) rescue: RescueSend,
+    /// The positions of the client's items that a rescue has changed.
+    pub(super) changed_items: Vec<usize>,
 }
 
 /// What the reply has shown so far.
@@ -115,6 +119,8 @@ pub(super) enum AttemptEnd {
     Unusable(UnusableReply),
     /// This is the summary of a history up to the end of this piece, and more pieces follow.
     PieceSummarised(Piece, Text),
+    /// The send was only a test, and the provider has accepted it. The client gets nothing of the answer.
+    TestAccepted(TestPurpose),
     /// ferrodex cannot hold the answer. That is no fault of the peer, and no other peer would do better.
     TooLarge(Failure),
 }
@@ -269,6 +275,12 @@ impl Attempt {
         downstream: &mut Downstream,
         now: Timestamp,
     ) -> Option<AttemptEnd> {
+        if let Some(purpose) = self.sent.rescue.test
+            && shows_acceptance(&event)
+        {
+            self.reply.first_output_at = Some(now);
+            return Some(AttemptEnd::TestAccepted(purpose));
+        }
         if self.sent.refuses_empty_reply && !self.reply.has_answer && reports_success(&event) {
             return Some(AttemptEnd::Unusable(UnusableReply::Empty));
         }
@@ -408,5 +420,14 @@ fn reports_success(event: &Event) -> bool {
             *stop == StopReason::Done
         }
         _ => false,
+    }
+}
+
+/// Whether the model has begun to answer. Before that, a provider can still refuse the request.
+fn shows_acceptance(event: &Event) -> bool {
+    match event {
+        Event::Relayed(event) => !matches!(event.kind, RelayedKind::Start | RelayedKind::Metadata),
+        Event::Failure(_) | Event::Usage(_) => false,
+        _ => true,
     }
 }

@@ -1,22 +1,26 @@
 //! Ends an attempt: records how it went, and after a failure carries out what [`retry::decide`] says.
 
-use ferrodex_wire::failure::{ClassifiedFailure, Failure};
+use ferrodex_wire::failure::{ClassifiedFailure, Failure, FailureKind};
 use ferrodex_wire::model::event::{StopReason, Usage};
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
 
 use super::attempt::{Attempt, AttemptEnd, UnusableReply};
 use super::error::{self, LONGEST_CLIENT_WAIT, TurnError};
-use super::peer::Peer;
 use super::record_builder::{Charge, SendResult};
+use super::rescue::TestPurpose;
 use super::retry::{self, Decision, FailedSend, NextStep};
 use super::send::DueSend;
+use super::summary_pieces::SummaryProgress;
 use super::{Action, Phase, Turn};
-use crate::custody::ledger::{Fact, LedgerEntry, LedgerWrite, MarkScope, Slot};
-use crate::custody::marks_key;
+use crate::custody::ledger::{Fact, LedgerEntry, LedgerWrite, MarkScope};
 use crate::estimate;
 use crate::log::record::{LoggedError, Outcome, SendReason};
 use crate::log::usage::ChatGptPlan;
+use crate::rescue::Proposal;
+
+const OUTGROWN: &str = "the provider accepts this thread only when parts of it are left out, so the thread seems to be \
+    too large for the model; compact it";
 
 /// A failure, with what has been worked out about it from the request.
 struct Diagnosis {
@@ -24,6 +28,7 @@ struct Diagnosis {
     logged_error: LoggedError,
     unusable_reply: Option<UnusableReply>,
     marks: Vec<LedgerEntry>,
+    plainer_form: Option<Proposal>,
 }
 
 impl Turn {
@@ -62,6 +67,7 @@ impl Turn {
                 self.retries.sends_for_earlier_pieces = self.record.send_count();
                 self.phase = Phase::Due(DueSend::to_peer(peer_id, SendReason::CompactionPiece, now));
             }
+            AttemptEnd::TestAccepted(purpose) => self.on_test_accepted(&attempt, purpose, now),
             AttemptEnd::TooLarge(failure) => {
                 self.abandon(&attempt, Outcome::Failed);
                 self.fail(TurnError::own(failure), now);
@@ -81,7 +87,7 @@ impl Turn {
         self.record_answered(&attempt, outcome, now);
         // An upstream answers a warm-up without checking its history, so that proves nothing.
         if !self.request.parsed.warm_up {
-            self.confirm_marks(&attempt.sent.peer);
+            self.learn_from_acceptance(&attempt, now);
             if stop == StopReason::Done {
                 self.downstream.ledger_write.facts.append(&mut attempt.sent.values_on_trial);
                 self.keep_plain_summary(&mut attempt, now);
@@ -106,19 +112,28 @@ impl Turn {
         self.record.send_ended(attempt, SendResult::new(outcome, charge), &self.request);
     }
 
-    /// Stores the marks on ordinary items that were made for `peer`, which has accepted the request without them.
-    fn confirm_marks(&mut self, peer: &Peer) {
-        if self.unconfirmed_marks.is_empty() {
-            return;
+    fn on_test_accepted(&mut self, attempt: &Attempt, purpose: TestPurpose, now: Timestamp) {
+        self.learn_from_acceptance(attempt, now);
+        let peer_id = attempt.sent.peer_id;
+        let target = self.selector.target_state_mut(peer_id);
+        target.rescue = None;
+        target.first_refusal = None;
+        target.summary = SummaryProgress::default();
+        match purpose {
+            TestPurpose::Overflow => {
+                let diagnosis = self.diagnose(attempt, Failure::new(FailureKind::Overflow, OUTGROWN), now);
+                self.on_failure(attempt, diagnosis, now);
+            }
+            TestPurpose::Compaction => {
+                self.abandon(attempt, Outcome::Cancelled);
+                self.retries.compaction_test_count += 1;
+                self.retries.sends_for_earlier_pieces = self.record.send_count();
+                self.phase = Phase::Due(DueSend::to_peer(peer_id, SendReason::CompactionRestored, now));
+            }
         }
-        let key = marks_key(self.request.custody_thread.id(), peer.model());
-        let is_for_peer = |entry: &LedgerEntry| {
-            entry.key == key && matches!(&entry.fact, Fact::Refused(mark) if mark.issuer == peer.issuer)
-        };
-        self.downstream.ledger_write.facts.extend(self.unconfirmed_marks.drain(..).filter(is_for_peer));
     }
 
-    /// Classifies the failure without secrets or quoted conversation text, and finds the suspects of a rejection.
+    /// Classifies the failure without secrets or quoted conversation text, and finds what could be changed.
     fn diagnose(&mut self, attempt: &Attempt, mut failure: Failure, now: Timestamp) -> Diagnosis {
         self.request.restore_history();
         let peer = &attempt.sent.peer;
@@ -134,16 +149,16 @@ impl Turn {
             None => Vec::new(),
         };
         let logged_error = error::logged_error(&classified.failure, &classified.log_message);
-        Diagnosis { classified, logged_error, unusable_reply: None, marks }
+        let plainer_form = self.plainer_form(attempt, &classified, now);
+        Diagnosis { classified, logged_error, unusable_reply: None, marks, plainer_form }
     }
 
     fn on_failure(&mut self, attempt: &Attempt, diagnosis: Diagnosis, now: Timestamp) {
         let peer_id = attempt.sent.peer_id;
         self.queued.push_back(Action::DropUpstream);
         self.record_rate_limit(attempt);
-        self.record.send_ended(attempt, failed_send_result(attempt, &diagnosis), &self.request);
-
         let Decision { penalty, rules_out_target, next } = self.decide(attempt, &diagnosis, now);
+        self.record.send_ended(attempt, failed_send_result(attempt, &diagnosis, next), &self.request);
         if let Some(penalty) = &penalty {
             self.selector.record_failure(peer_id, penalty, now);
         }
@@ -158,8 +173,25 @@ impl Turn {
         let ends_soon = failure.kind.is_transient()
             && !was_asked_twice
             && failure.retry_after.is_none_or(|delay| delay <= LONGEST_CLIENT_WAIT);
+        if matches!(next, NextStep::FailOver | NextStep::GiveUp(_)) {
+            self.note_final_failure(peer_id, failure);
+        }
+        let is_refusal = matches!(failure.kind, FailureKind::Invalid | FailureKind::Rejected) && !has_stored_marks;
         let mut error = TurnError::from_peer(diagnosis.classified, &attempt.sent.peer, has_stored_marks || ends_soon);
+        // A later refusal is about a request that the client never made.
+        if let Some(first_refusal) = self.selector.target_state(peer_id).first_refusal.as_deref().filter(|_| is_refusal)
+        {
+            error = first_refusal.clone();
+        }
         match next {
+            NextStep::SendPlainerForm => {
+                let Some(proposal) = diagnosis.plainer_form else { return self.fail(error, now) };
+                if matches!(proposal.reason, SendReason::Rescue | SendReason::HistoryItemRejection) {
+                    self.selector.target_state_mut(peer_id).first_refusal.get_or_insert(Box::new(error));
+                }
+                self.phase = Phase::Due(DueSend::to_peer(peer_id, proposal.reason, now));
+                self.adopt_plainer_form(peer_id, proposal);
+            }
             NextStep::Retry(resend) => {
                 self.retries.count_resend(resend.reason);
                 if let Some(adjustment) = resend.adjustment {
@@ -189,10 +221,9 @@ impl Turn {
             logged_error: &diagnosis.logged_error,
             unusable_reply: diagnosis.unusable_reply,
             marks: &diagnosis.marks,
-            request: &self.request.parsed,
+            plainer_form: diagnosis.plainer_form.as_ref().map(|proposal| proposal.reason),
             peer: &attempt.sent.peer,
             transport: attempt.sent.transport,
-            is_translated: attempt.is_translated(),
             is_summary: attempt.is_summary(),
             is_continuation: attempt.sent.omitted_items.is_some(),
             adjustments: &self.selector.target_state(peer_id).adjustments,
@@ -215,8 +246,6 @@ impl Turn {
                 .facts
                 .retain(|entry| matches!(&entry.fact, Fact::Refused(mark) if mark.scope == MarkScope::Everywhere));
         }
-        // The error may be wrong about an ordinary item. Only an accepted send shows that leaving it out helped.
-        self.unconfirmed_marks.extend(write.facts.extract_if(.., |entry| entry.slot == Slot::Item));
         let has_stored_marks = !write.facts.is_empty();
         self.downstream.ledger_write.facts.append(&mut write.facts);
         has_stored_marks
@@ -230,7 +259,7 @@ impl Turn {
     }
 }
 
-fn failed_send_result(attempt: &Attempt, diagnosis: &Diagnosis) -> SendResult {
+fn failed_send_result(attempt: &Attempt, diagnosis: &Diagnosis, next: NextStep) -> SendResult {
     let failure = &diagnosis.classified.failure;
     let charge = if diagnosis.unusable_reply == Some(UnusableReply::Empty) {
         Charge::Complete
@@ -239,9 +268,10 @@ fn failed_send_result(attempt: &Attempt, diagnosis: &Diagnosis) -> SendResult {
     } else {
         Charge::None
     };
+    let plainer_form = diagnosis.plainer_form.as_ref().filter(|_| next == NextStep::SendPlainerForm);
     SendResult {
         error: Some(diagnosis.logged_error.clone()),
-        mark_count: diagnosis.marks.len(),
+        mark_count: diagnosis.marks.len() + plainer_form.map_or(0, |proposal| proposal.change_count),
         ..SendResult::new(Outcome::Failed, charge)
     }
 }

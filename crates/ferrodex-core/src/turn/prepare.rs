@@ -1,13 +1,17 @@
 //! Builds the request for one peer from the client's request.
 //!
 //! First custody filters the opaque values. Then the history is spliced if the peer speaks the client's protocol, or
-//! translated if not, and the target's adjustments are applied. Nothing here changes any state, so the same body can be
+//! translated if not, with the changes of any rescue and the target's adjustments. Nothing here changes any state, so the same body can be
 //! built again after a rejection, to find out what the error points at.
+
+use std::collections::BTreeSet;
 
 use ferrodex_wire::failure::Rejection;
 use ferrodex_wire::model::conversation::Conversation;
 use ferrodex_wire::model::event::Decoder;
 use ferrodex_wire::model::request::{Item, ItemPosition, ToolKind};
+use ferrodex_wire::optional_fields::FieldRules;
+use ferrodex_wire::profile::ImageLimits;
 use ferrodex_wire::protocols::splice::{Splice, SpliceTransport, SplicedProtocol};
 use ferrodex_wire::protocols::unread_fields;
 use ferrodex_wire::{ClientProtocol, EncodedRequest};
@@ -23,6 +27,7 @@ use crate::config::ResolvedConfig;
 use crate::custody::ledger::{LedgerEntry, LedgerView, LedgerWrite};
 use crate::custody::recovery::RejectedSend;
 use crate::custody::{Destination, FilteredHistory, filter_history};
+use crate::rescue::{self, Change, Changes, NamedItems};
 use crate::tools::ToolMap;
 use crate::{history, notes};
 
@@ -33,6 +38,9 @@ pub(super) struct Preparer<'a> {
     pub(super) ledger: &'a LedgerView,
     pub(super) peer: &'a Peer,
     pub(super) adjustments: &'a Adjustments,
+    pub(super) changes: &'a Changes,
+    /// How many times a history to summarise has been split.
+    pub(super) shrink_count: usize,
     pub(super) summary_progress: &'a SummaryProgress,
     pub(super) config: &'a ResolvedConfig,
     /// Decides which custody marks have expired.
@@ -44,6 +52,8 @@ pub(super) struct PreparedHistory {
     /// What custody decided. Its `items` are those to send if the request is spliced, and are empty otherwise.
     pub(super) filtered: FilteredHistory,
     pub(super) form: PreparedForm,
+    /// The positions of the client's items that a rescue has changed.
+    pub(super) changed_items: Vec<usize>,
 }
 
 pub(super) enum PreparedForm {
@@ -64,21 +74,33 @@ pub(super) struct SocketMessage {
 }
 
 impl Preparer<'_> {
-    pub(super) fn filter(&self) -> FilteredHistory {
-        filter_history(&self.request.parsed, &self.request.ledger_keys, self.ledger, &self.destination())
+    /// The history as this peer gets it, before it is put in the peer's protocol. Also returns the positions of the
+    /// items that a rescue has changed.
+    pub(super) fn filter(&self) -> (FilteredHistory, Vec<usize>) {
+        let withheld = self.changes.withheld_values();
+        let destination = self.destination(&withheld);
+        let mut filtered = filter_history(&self.request.parsed, &self.request.ledger_keys, self.ledger, &destination);
+        let changed_items = rescue::apply_to_history(self.changes, &self.request.history(), &mut filtered);
+        let profile = &self.peer.target.profile;
+        if !profile.no_images {
+            let max_count = [profile.image_limits.max_count, self.changes.max_images()].into_iter().flatten().min();
+            let limits = ImageLimits { max_count, ..profile.image_limits };
+            history::images::fit_images(&mut filtered.items, limits, &mut filtered.losses);
+        }
+        (filtered, changed_items)
     }
 
     pub(super) fn prepare(&self) -> PreparedHistory {
         let request = &self.request.parsed;
         let profile = &self.peer.target.profile;
-        let mut filtered = self.filter();
+        let (mut filtered, changed_items) = self.filter();
         let items = std::mem::take(&mut filtered.items);
         let losses = &mut filtered.losses;
 
         if let Some(protocol) = self.spliced_protocol() {
             filtered.items = history::repaired(items, profile, losses);
             protocol.conform(request, &mut filtered.items, profile);
-            return PreparedHistory { filtered, form: PreparedForm::Spliced(protocol) };
+            return PreparedHistory { filtered, changed_items, form: PreparedForm::Spliced(protocol) };
         }
 
         let tools = ToolMap::of(request, losses);
@@ -89,11 +111,10 @@ impl Preparer<'_> {
         let mut piece = None;
         if request.asks_for_compaction() {
             conversation = compaction::summary_request(request, items, &tools, profile, losses);
-            let shrink_count = self.adjustments.shrink_count();
-            if shrink_count > 0 || self.adjustments.contains(Adjustment::OmitTools) {
+            if self.shrink_count > 0 || self.adjustments.contains(Adjustment::OmitTools) {
                 losses.add("history summarised as plain text");
                 let (piece_request, next_piece) =
-                    self.summary_progress.next_request(conversation, shrink_count, profile);
+                    self.summary_progress.next_request(conversation, self.shrink_count, profile);
                 conversation = piece_request;
                 piece = Some(next_piece);
             }
@@ -101,12 +122,17 @@ impl Preparer<'_> {
             conversation = history::conversation(request, &items, &tools, profile, losses);
             conversation.options.max_output_tokens = self.output_limit();
         }
-        if self.adjustments.contains(Adjustment::OmitEffort) {
+        if self.changes.contains(&Change::SystemAsText) {
+            rescue::system_as_text(&mut conversation);
+            losses.add("system prompt sent as a user message");
+        }
+        if self.changes.contains(&Change::Effort) && conversation.options.effort.is_some() {
             conversation.options.effort = None;
             losses.add("reasoning effort left out");
         }
         PreparedHistory {
             filtered,
+            changed_items,
             form: PreparedForm::Translated { conversation: Box::new(conversation), tools, piece },
         }
     }
@@ -133,7 +159,7 @@ impl Preparer<'_> {
         None
     }
 
-    /// Encodes the whole request, for HTTP.
+    /// Encodes the request for HTTP, with all its fields.
     pub(super) fn encode(&self, prepared: &PreparedHistory) -> EncodedRequest {
         let target = &self.peer.target;
         match &prepared.form {
@@ -168,6 +194,30 @@ impl Preparer<'_> {
         })
     }
 
+    /// Takes the fields and schema keywords that the peer refuses out of `encoded`, and returns their names.
+    pub(super) fn leave_out_refused_fields(&self, encoded: &mut EncodedRequest) -> BTreeSet<String> {
+        let Some(left_out) = self.changes.left_out() else { return BTreeSet::new() };
+        let (body, names) = self.field_rules().without(std::mem::take(&mut encoded.body).into_bytes(), &left_out);
+        encoded.body = body;
+        names
+    }
+
+    /// The whole request as it goes over HTTP.
+    pub(super) fn whole_request(&self, prepared: &PreparedHistory) -> EncodedRequest {
+        let mut encoded = self.encode(prepared);
+        self.leave_out_refused_fields(&mut encoded);
+        encoded
+    }
+
+    pub(super) fn field_rules(&self) -> FieldRules<'_> {
+        let target = &self.peer.target;
+        FieldRules {
+            protocol: target.protocol,
+            profile: &target.profile,
+            is_spliced: self.spliced_protocol().is_some(),
+        }
+    }
+
     /// The decoder for the reply to this request.
     pub(super) fn decoder(&self, prepared: &PreparedHistory) -> Box<dyn Decoder> {
         let target = &self.peer.target;
@@ -179,7 +229,7 @@ impl Preparer<'_> {
         }
     }
 
-    /// The marks that keep `rejection` from happening again. There are none if marking would leave the body as it was.
+    /// The marks on opaque values that keep `rejection` from happening again. There are none if marking would leave the body as it was.
     ///
     /// `self` must be as it was for the rejected send, which left out `omitted_items`. The marks are made at `now`.
     pub(super) fn marks_for(
@@ -190,17 +240,16 @@ impl Preparer<'_> {
     ) -> Vec<LedgerEntry> {
         let prepared = self.prepare();
         let encoded = self.encode(&prepared);
-        let positions = named_positions(rejection, &prepared, &encoded, omitted_items);
-        let names_a_part = rejection.reference.position.is_some_and(|(_, part)| part.is_some());
+        let NamedItems { positions, names_part } = named_items(rejection, &prepared, &encoded, omitted_items);
         let rejected = RejectedSend {
             request: &self.request.parsed,
             sent_values: &prepared.filtered.sent_values,
             kind: rejection.kind,
             reference: &rejection.reference,
-            names_part: names_a_part && positions.len() == 1,
+            names_part,
             positions: &positions,
             ledger: self.ledger,
-            destination: &Destination { now, ..self.destination() },
+            destination: &Destination { now, ..self.destination(&[]) },
         };
         let marks = LedgerWrite { facts: rejected.marks(), ..LedgerWrite::default() };
 
@@ -219,19 +268,23 @@ impl Preparer<'_> {
         SplicedProtocol::between(self.request.parsed.protocol, self.peer.target.protocol, &self.peer.target.profile)
     }
 
-    fn destination(&self) -> Destination<'_> {
+    fn destination<'s>(&'s self, withheld: &'s [i64]) -> Destination<'s> {
         Destination {
             issuer: self.peer.issuer,
             protocol: self.peer.target.protocol,
             profile: &self.peer.target.profile,
             is_spliced: self.spliced_protocol().is_some(),
             thread: self.request.custody_thread.id(),
+            withheld,
             now: self.now,
         }
     }
 
+    /// Only a Messages client has its limit changed, since it has to state one and guesses it.
     fn output_limit(&self) -> Option<u64> {
-        self.adjustments.output_limit(self.request.parsed.options.max_output_tokens)
+        let request = &self.request.parsed;
+        let asked = request.options.max_output_tokens;
+        if request.protocol == ClientProtocol::Anthropic { self.changes.output_limit(asked) } else { asked }
     }
 
     fn splice(&self, protocol: SplicedProtocol, items: &[Item], transport: &SpliceTransport) -> EncodedRequest {
@@ -247,6 +300,17 @@ impl Preparer<'_> {
 }
 
 /// Maps what a rejection names in the upstream's request, by position or by call id, back to the client's items.
+pub(super) fn named_items(
+    rejection: &Rejection,
+    prepared: &PreparedHistory,
+    encoded: &EncodedRequest,
+    omitted_items: Option<usize>,
+) -> NamedItems {
+    let positions = named_positions(rejection, prepared, encoded, omitted_items);
+    let names_a_part = rejection.reference.position.is_some_and(|(_, part)| part.is_some());
+    NamedItems { names_part: names_a_part && positions.len() == 1, positions }
+}
+
 fn named_positions(
     rejection: &Rejection,
     prepared: &PreparedHistory,

@@ -1,5 +1,7 @@
 //! The client's request as a turn holds it. Nothing that is done for one target changes it.
 
+use std::sync::OnceLock;
+
 use ferrodex_wire::ClientKind;
 use ferrodex_wire::failure::Failure;
 use ferrodex_wire::json::Text;
@@ -13,8 +15,14 @@ use super::transcript::{Transcript, UpstreamHistory};
 use crate::config::file::Trigger;
 use crate::custody::LedgerKeys;
 use crate::estimate;
+use crate::history::images::is_image;
+use crate::rescue::{Checkpoint, ContentIds, History, RescueKeys};
 use crate::routing::Route;
+use crate::routing::target::Target;
 use crate::thread::ThreadId;
+
+/// Even a small image can take as long to scale as this many bytes of text take to translate.
+const IMAGE_WORK_BYTES: usize = 64 << 20;
 
 /// Who is asking.
 #[derive(Debug, Clone, Default)]
@@ -69,6 +77,10 @@ pub(super) struct TurnRequest {
     pub(super) custody_thread: ThreadId,
     /// The hashes under which the ledger knows the history's opaque values.
     pub(super) ledger_keys: LedgerKeys,
+    /// `None` if the request names no thread.
+    pub(super) checkpoint: Option<Checkpoint>,
+    content_ids: OnceLock<ContentIds>,
+    has_images: bool,
     /// A compaction must come back as a plain summary, even from a target that could encrypt it.
     pub(super) wants_summary: bool,
     pub(super) arrived_as_zstd: bool,
@@ -98,9 +110,18 @@ impl TurnRequest {
         arrived_as_zstd: bool,
     ) -> Self {
         let custody_thread = client.thread.clone().unwrap_or_else(ThreadId::for_one_request);
-        let models = route.map(Route::targets).unwrap_or_default().iter().map(|target| target.profile.model.as_str());
+        let targets = route.map(Route::targets).unwrap_or_default();
+        let models = targets.iter().map(|target| target.profile.model.as_str());
+        let mut ledger_keys = LedgerKeys::of(&parsed, custody_thread.id(), models);
+        for target in targets {
+            let RescueKeys { thread, endpoint } = rescue_keys(&custody_thread, target);
+            ledger_keys.query.marks.extend([thread, endpoint]);
+        }
         Self {
-            ledger_keys: LedgerKeys::of(&parsed, custody_thread.id(), models),
+            ledger_keys,
+            checkpoint: client.thread.as_ref().map(|_| Checkpoint::of(&parsed)),
+            content_ids: OnceLock::new(),
+            has_images: parsed.items.iter().flat_map(|item| item.kind.parts()).any(is_image),
             size: continued.size() + parsed.body.len(),
             wants_summary: route.is_some_and(|route| route.wants_summary),
             summarised_compaction: None,
@@ -114,9 +135,18 @@ impl TurnRequest {
         }
     }
 
-    /// The bytes of the whole history, which the cost of preparing a send grows with.
+    /// The bytes of the whole history.
     pub(super) fn size(&self) -> usize {
         self.size
+    }
+
+    /// How much work it is to prepare a send, in bytes of text.
+    pub(super) fn work_bytes(&self) -> usize {
+        self.size + if self.has_images { IMAGE_WORK_BYTES } else { 0 }
+    }
+
+    pub(super) fn history(&self) -> History<'_> {
+        History { request: &self.parsed, content_ids: &self.content_ids }
     }
 
     /// A quick estimate of the input, for a send whose provider has not reported one.
@@ -151,4 +181,8 @@ impl TurnRequest {
         let continued = std::mem::take(&mut self.continued);
         continued.extend(&mut self.parsed, response_id, output, upstream_history, environment)
     }
+}
+
+pub(super) fn rescue_keys(thread: &ThreadId, target: &Target) -> RescueKeys {
+    RescueKeys::new(thread.id(), target.base_url.as_str(), &target.profile.model)
 }

@@ -1,13 +1,12 @@
 //! What follows a failed send. [`decide`] is the one place where that is chosen, and it changes nothing.
 //!
-//! To add a recovery, add a [`SendReason`] for the log and a case to [`retry_same_peer`]. If it changes the request,
-//! also add an [`Adjustment`], and apply that in `prepare`.
+//! To add a recovery, add a [`SendReason`] for the log and a case to [`retry_same_peer`]. If it changes how this
+//! one request is sent, also add an [`Adjustment`], and apply that in `prepare`. A change to what a provider is sent
+//! that should be remembered belongs in [`crate::rescue`].
 
 use std::time::Duration;
 
-use ferrodex_wire::ClientProtocol;
-use ferrodex_wire::failure::{Failure, FailureKind, LimitFix};
-use ferrodex_wire::model::request::Request;
+use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::rate_limit::RateLimitStatus;
 use jiff::Timestamp;
 
@@ -17,7 +16,7 @@ use super::error::TurnError;
 use super::peer::Peer;
 use super::summary_pieces::MAX_SHRINKS;
 use super::target_state::{Adjustment, Adjustments};
-use crate::custody::ledger::{LedgerEntry, Slot};
+use crate::custody::ledger::LedgerEntry;
 use crate::log::record::{LoggedError, NoRetryReason, SendReason, Transport};
 
 /// The first wait under `transientRetryOn5xx`. Each later one is twice as long, up to [`LONGEST_BACKOFF`].
@@ -27,10 +26,12 @@ const LONGEST_BACKOFF: Duration = Duration::from_mins(1);
 /// What a request remembers of its earlier failures, apart from what belongs to one target.
 #[derive(Default)]
 pub(super) struct RetryState {
-    /// It has been sent again without something that was rejected. That happens once for a request, whatever the target.
+    /// It has been sent again without rejected opaque values. That happens once for a request, whatever the target.
     has_repaired: bool,
     /// Each piece of a summary has a send budget of its own, so the sends for earlier pieces do not count.
     pub(super) sends_for_earlier_pieces: usize,
+    /// How many sends of a compaction were accepted only as tests. Each starts a new send budget too.
+    pub(super) compaction_test_count: usize,
     /// These start again from zero at each failover.
     same_peer: SamePeerRetries,
     /// The error of the peer that was last failed over from. The client gets it if no other peer takes the request.
@@ -63,10 +64,10 @@ pub(super) struct FailedSend<'a> {
     pub(super) unusable_reply: Option<UnusableReply>,
     /// The custody marks that would keep a rejection from happening again. It is empty if none would change the body.
     pub(super) marks: &'a [LedgerEntry],
-    pub(super) request: &'a Request,
+    /// Set if the failure is a refusal, and a rescue has a plainer form to send for this reason.
+    pub(super) plainer_form: Option<SendReason>,
     pub(super) peer: &'a Peer,
     pub(super) transport: Transport,
-    pub(super) is_translated: bool,
     /// The send asked a routed model to summarise the history.
     pub(super) is_summary: bool,
     /// The send left out items that the upstream's WebSocket was thought to hold.
@@ -106,6 +107,8 @@ pub(super) struct Decision {
 pub(super) enum NextStep {
     /// Send to the same peer again.
     Retry(Retry),
+    /// Send the plainer form to the same peer.
+    SendPlainerForm,
     /// Ask the selector for another peer. If it has none, the client gets this failure.
     FailOver,
     /// The client gets this failure. If another send could have helped, this says why none is made.
@@ -122,9 +125,12 @@ pub(super) struct Retry {
 
 /// Decides who is to blame for a failed send, and what happens next.
 ///
-/// The same peer is tried again if there is something to change, or if its provider's settings ask for retries.
+/// The same peer is tried again if there is a plainer form or something else to change, or if its provider's settings ask for retries.
 /// Otherwise the request fails over, if the fault is the peer's and not the request's.
 pub(super) fn decide(send: &FailedSend<'_>, state: &RetryState, now: Timestamp) -> Decision {
+    if let Some(next) = rescue_step(send, state) {
+        return Decision { penalty: None, rules_out_target: false, next };
+    }
     let penalty = blame::penalty(send, now);
     let blame = penalty.as_ref().map(|penalty| penalty.blame);
     // These are nobody's fault, but another target may have a larger context window or a better model.
@@ -140,19 +146,36 @@ pub(super) fn decide(send: &FailedSend<'_>, state: &RetryState, now: Timestamp) 
     } else if blame.is_some() || is_beyond_target {
         fail_over_or_give_up(send, blame)
     } else {
-        NextStep::GiveUp(None)
+        NextStep::GiveUp(send.plainer_form.and(send.blocker))
     };
     let rules_out_target = is_beyond_target && !matches!(next, NextStep::Retry(_));
     Decision { penalty, rules_out_target, next }
 }
 
+/// What follows a refusal that has a plainer form. Marks on opaque values go first, since they name the cause.
+fn rescue_step(send: &FailedSend<'_>, state: &RetryState) -> Option<NextStep> {
+    let can_repair = !send.marks.is_empty() && !state.has_repaired;
+    if can_repair || send.blocker.is_some() {
+        return None;
+    }
+    if send.plainer_form? == SendReason::Rescue && send.is_continuation {
+        // The refusal may be about the response to continue, so the whole request is first sent as it is.
+        return Some(NextStep::Retry(Retry {
+            reason: SendReason::ContinuationLost,
+            adjustment: None,
+            delay: Duration::ZERO,
+        }));
+    }
+    Some(NextStep::SendPlainerForm)
+}
+
 /// Why the request may not be sent again, to any peer and for any reason.
 ///
 /// Once the client has received output, a second reply would repeat or contradict it.
-pub(super) fn why_no_more_sends(is_committed: bool, send_count: usize, send_budget: usize) -> Option<NoRetryReason> {
+pub(super) fn why_no_more_sends(is_committed: bool, sends_left: usize) -> Option<NoRetryReason> {
     if is_committed {
         Some(NoRetryReason::OutputSent)
-    } else if send_count >= send_budget {
+    } else if sends_left == 0 {
         Some(NoRetryReason::BudgetSpent)
     } else {
         None
@@ -164,7 +187,7 @@ fn why_no_repair(send: &FailedSend<'_>, state: &RetryState) -> Option<NoRetryRea
     if send.failure.kind != FailureKind::Rejected {
         None
     } else if send.marks.is_empty() {
-        Some(NoRetryReason::NothingToRepair)
+        send.plainer_form.and(send.blocker).or(Some(NoRetryReason::NothingToRepair))
     } else if state.has_repaired {
         Some(NoRetryReason::AlreadyRepaired)
     } else {
@@ -186,9 +209,6 @@ fn retry_same_peer(send: &FailedSend<'_>, state: &RetryState, is_peers_fault: bo
         None => {}
     }
     match send.failure.kind {
-        FailureKind::Rejected if send.marks.iter().all(|mark| mark.slot == Slot::Item) => {
-            at_once(SendReason::HistoryItemRejection, None)
-        }
         FailureKind::Rejected => at_once(SendReason::OpaqueBlobRejection, None),
         FailureKind::SocketUnusable | FailureKind::Cut | FailureKind::Unreachable | FailureKind::Stalled
             if send.transport == Transport::Websocket =>
@@ -198,12 +218,6 @@ fn retry_same_peer(send: &FailedSend<'_>, state: &RetryState, is_peers_fault: bo
         FailureKind::UnknownContinuation if send.is_continuation => at_once(SendReason::ContinuationLost, None),
         FailureKind::Overflow if send.is_summary && send.adjustments.shrink_count() < MAX_SHRINKS => {
             at_once(SendReason::CompactionShrunk, Some(Adjustment::ShrinkHistory))
-        }
-        FailureKind::Invalid if can_omit_effort(send) => {
-            at_once(SendReason::EffortRefused, Some(Adjustment::OmitEffort))
-        }
-        FailureKind::Invalid => {
-            at_once(SendReason::LimitLowered, Some(Adjustment::FixOutputLimit(output_limit_fix(send)?)))
         }
         FailureKind::RateLimited if is_peers_fault => rate_limit_retry(send, state),
         FailureKind::Server | FailureKind::Cut | FailureKind::Unreachable if is_peers_fault => {
@@ -225,24 +239,6 @@ fn fail_over_or_give_up(send: &FailedSend<'_>, blame: Option<Blame>) -> NextStep
         Some(Blame::Target) | None => alternatives.has_untried_target,
     };
     NextStep::GiveUp(could_have_failed_over.then_some(blocker))
-}
-
-/// A client asks every model for the same effort, so one that cannot reason is asked again without it. An effort that
-/// the config sets is left for the user to correct.
-fn can_omit_effort(send: &FailedSend<'_>) -> bool {
-    let was_sent = send.request.options.effort.is_some() && !send.adjustments.contains(Adjustment::OmitEffort);
-    let is_configured = send.peer.target.profile.effort(None).is_some();
-    send.failure.refuses_effort() && was_sent && send.is_translated && !is_configured
-}
-
-/// A Messages client has to state an output limit, and guesses one for a model that it does not know. Other clients
-/// mean the limit that they state.
-fn output_limit_fix(send: &FailedSend<'_>) -> Option<LimitFix> {
-    if send.request.protocol != ClientProtocol::Anthropic {
-        return None;
-    }
-    let sent_limit = send.adjustments.output_limit(send.request.options.max_output_tokens)?;
-    send.failure.output_limit_fix(sent_limit)
 }
 
 /// A retry under the provider's `retryOn429`.
@@ -273,7 +269,8 @@ impl RetryState {
             SendReason::RateLimitRetry => self.same_peer.after_rate_limit += 1,
             SendReason::TransientRetry => self.same_peer.after_transient_failure += 1,
             SendReason::EmptyCompletion => self.same_peer.after_empty_reply += 1,
-            _ => self.has_repaired |= reason.is_repair(),
+            SendReason::OpaqueBlobRejection => self.has_repaired = true,
+            _ => {}
         }
     }
 

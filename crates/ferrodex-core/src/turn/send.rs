@@ -20,6 +20,7 @@ use super::plain_summary::SummaryInputs;
 use super::prepare::{PreparedForm, PreparedHistory, Preparer, SocketMessage};
 use super::retry::{self, FIRST_BACKOFF, SkipReason};
 use super::selector::PeerId;
+use super::summary_pieces::MAX_SHRINKS;
 use super::target_state::Adjustment;
 use super::timeouts::UpstreamTimeouts;
 use super::transcript::UpstreamHistory;
@@ -28,6 +29,7 @@ use crate::custody::observe;
 use crate::health::QueueFull;
 use crate::log::record::{NoRetryReason, Outcome, SendReason, Transport};
 use crate::log::usage::ChatGptPlan;
+use crate::rescue::{Changes, Rescue};
 
 /// The ChatGPT backend closes a WebSocket that is sent 16 MiB. This is the largest message that was seen to pass.
 const MAX_SOCKET_MESSAGE_BYTES: usize = 16_777_000;
@@ -111,6 +113,7 @@ impl Turn {
     }
 
     fn send_to(&mut self, chosen: ChosenPeer, sockets: SocketStatus, now: Timestamp) {
+        self.load_rescue(chosen.id, now);
         let preparer = self.preparer(chosen.id, now);
         let prepared = preparer.prepare();
         if let Some(why) = preparer.why_cannot_serve(&prepared) {
@@ -193,12 +196,18 @@ impl Turn {
         let preparer = self.preparer(chosen.id, now);
         let peer = preparer.peer.clone();
         let decoder = preparer.decoder(&prepared);
-        let (transport, encoded, omitted_items) = match socket_message {
+        let (transport, mut encoded, omitted_items) = match socket_message {
             Some(message) => (Transport::Websocket, message.encoded, message.omitted_items),
             None => (Transport::Http, preparer.encode(&prepared), None),
         };
 
-        let PreparedHistory { mut filtered, form } = prepared;
+        let left_out = preparer.leave_out_refused_fields(&mut encoded);
+        let rescue = self.rescue_of_send(chosen.id, &prepared, now);
+
+        let PreparedHistory { mut filtered, form, changed_items } = prepared;
+        for name in left_out {
+            filtered.losses.add(&format!("refused `{name}` left out"));
+        }
         for loss in &encoded.losses {
             filtered.losses.add(loss);
         }
@@ -233,6 +242,8 @@ impl Turn {
             values_on_trial: observe::entries_if_accepted(&filtered.sent_values, peer.issuer),
             refuses_empty_reply: self.refuses_empty_reply(),
             min_input_tokens,
+            rescue,
+            changed_items,
             sent_at: now,
             peer,
             transport,
@@ -278,17 +289,25 @@ impl Turn {
     }
 
     pub(super) fn why_no_more_sends(&self) -> Option<NoRetryReason> {
+        retry::why_no_more_sends(self.downstream.is_committed(), self.sends_left())
+    }
+
+    pub(super) fn sends_left(&self) -> usize {
         let send_count = self.record.send_count() - self.retries.sends_for_earlier_pieces;
-        retry::why_no_more_sends(self.downstream.is_committed(), send_count, self.environment.config.send_budget)
+        self.environment.config.send_budget.saturating_sub(send_count)
     }
 
     pub(super) fn preparer(&self, id: PeerId, now: Timestamp) -> Preparer<'_> {
+        let target = self.selector.target_state(id);
+        let rescue = target.rescue.as_deref();
         Preparer {
             request: &self.request,
             ledger: &self.ledger,
             peer: self.selector.peer(id),
-            adjustments: &self.selector.target_state(id).adjustments,
-            summary_progress: &self.selector.target_state(id).summary,
+            adjustments: &target.adjustments,
+            changes: rescue.map_or(Changes::NONE, Rescue::changes),
+            shrink_count: (target.adjustments.shrink_count() + rescue.map_or(0, Rescue::shrink_count)).min(MAX_SHRINKS),
+            summary_progress: &target.summary,
             config: &self.environment.config,
             now,
         }

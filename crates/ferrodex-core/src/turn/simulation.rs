@@ -2,14 +2,18 @@
 //!
 //! A thread changes model, account and transport, meets forged and foreign values, and suffers restarts, cuts and
 //! rejections in any envelope at any moment. Its combos and key pools meet limits, outages and empty balances.
-//! `FERRODEX_SIMULATED_THREADS` says how many run, and each is its own seed.
+//! `FERRODEX_SIMULATED_THREADS` says how many run, and each is its own seed. `hostile` has a second simulation,
+//! of refusals in unknown words.
 
 mod codex;
+mod hostile;
 mod outages;
 mod proxy;
 mod upstreams;
 
 use std::collections::HashMap;
+use std::ops::Range;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -160,21 +164,31 @@ impl World {
     }
 }
 
+fn seeds() -> Range<u64> {
+    let number = |name, default: u64| std::env::var(name).map_or(default, |number| number.parse().unwrap());
+    let first = number("FERRODEX_FIRST_SEED", 0);
+    first..first + number("FERRODEX_SIMULATED_THREADS", 2000)
+}
+
+/// Runs `simulate` for each seed, on all cores. Returns what each core has collected.
+fn for_each_seed<T: Default + Send>(simulate: impl Fn(u64, &mut T) + Sync) -> Vec<T> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let run_share = |core: usize| {
+        let mut collected = T::default();
+        for seed in seeds().skip(core).step_by(cores) {
+            let life = AssertUnwindSafe(|| simulate(seed, &mut collected));
+            assert!(std::panic::catch_unwind(life).is_ok(), "the thread with seed {seed} failed");
+        }
+        collected
+    };
+    std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..cores).map(|core| scope.spawn(move || run_share(core))).collect();
+        workers.into_iter().map(|worker| worker.join().unwrap()).collect()
+    })
+}
+
 #[test]
 fn every_thread_survives() {
-    let number = |name, default: u64| std::env::var(name).map_or(default, |number| number.parse().unwrap());
-    let (start, threads) = (number("FERRODEX_FIRST_SEED", 0), number("FERRODEX_SIMULATED_THREADS", 2000));
     let configs = [2, 3, 6].map(config);
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    std::thread::scope(|scope| {
-        for first in 0..cores as u64 {
-            let configs = &configs;
-            scope.spawn(move || {
-                for seed in (start + first..start + threads).step_by(cores) {
-                    let life = std::panic::AssertUnwindSafe(|| World::new(seed, configs).live());
-                    assert!(std::panic::catch_unwind(life).is_ok(), "the thread with seed {seed} failed");
-                }
-            });
-        }
-    });
+    for_each_seed(|seed, (): &mut ()| World::new(seed, &configs).live());
 }

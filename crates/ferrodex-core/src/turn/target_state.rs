@@ -4,11 +4,11 @@
 
 use std::sync::Arc;
 
-use ferrodex_wire::failure::LimitFix;
-
 use super::Client;
+use super::error::TurnError;
 use super::peer::Peer;
 use super::summary_pieces::SummaryProgress;
+use crate::rescue::Rescue;
 use crate::routing::target::Target;
 
 pub(super) struct TargetState {
@@ -16,6 +16,10 @@ pub(super) struct TargetState {
     /// One for each of the target's credentials, in their order.
     pub(super) peers: Vec<PeerState>,
     pub(super) adjustments: Adjustments,
+    /// The changes that make the request plainer. They are loaded before the target's first send.
+    pub(super) rescue: Option<Box<Rescue>>,
+    /// The refusal that the rescue began with. The client gets it if nothing helps.
+    pub(super) first_refusal: Option<Box<TurnError>>,
     /// The target cannot serve this request with any key, for example because the request is too large for it.
     pub(super) is_ruled_out: bool,
     /// The target cannot read the history's compaction, so it is used only when no target that can is available.
@@ -38,6 +42,8 @@ impl TargetState {
             target,
             peers,
             adjustments: Adjustments::default(),
+            rescue: None,
+            first_refusal: None,
             is_ruled_out: false,
             lacks_history: false,
             summary: SummaryProgress::default(),
@@ -45,17 +51,13 @@ impl TargetState {
     }
 }
 
-/// A change to the request that a target's earlier error called for.
+/// A way to send the request that a target's earlier error called for. It lasts only for this request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Adjustment {
     /// A compaction did not fit, so its history is summarised in pieces, which are one step smaller than before.
     ShrinkHistory,
     /// The model called a tool in place of writing a summary, so it gets the history as text, with no tools.
     OmitTools,
-    /// The model cannot reason, so it is not asked for a reasoning effort.
-    OmitEffort,
-    /// The output limit was above the model's cap.
-    FixOutputLimit(LimitFix),
     /// The WebSocket failed, so HTTP is used.
     UseHttp,
 }
@@ -75,17 +77,5 @@ impl Adjustments {
 
     pub(super) fn shrink_count(&self) -> usize {
         self.0.iter().filter(|adjustment| **adjustment == Adjustment::ShrinkHistory).count()
-    }
-
-    /// The output limit to send, given the one that the client `asked` for.
-    pub(super) fn output_limit(&self, asked: Option<u64>) -> Option<u64> {
-        for adjustment in self.0.iter().rev() {
-            match adjustment {
-                Adjustment::FixOutputLimit(LimitFix::LowerTo(limit)) => return Some(*limit),
-                Adjustment::FixOutputLimit(LimitFix::Omit) => return None,
-                Adjustment::ShrinkHistory | Adjustment::OmitTools | Adjustment::OmitEffort | Adjustment::UseHttp => {}
-            }
-        }
-        asked
     }
 }

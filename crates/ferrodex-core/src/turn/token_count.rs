@@ -17,6 +17,7 @@ use crate::config::ResolvedConfig;
 use crate::custody::ledger::{LedgerQuery, LedgerView};
 use crate::estimate;
 use crate::log::record::Transport;
+use crate::rescue::Changes;
 
 pub struct TokenCount {
     request: TurnRequest,
@@ -44,7 +45,7 @@ impl TokenCount {
 
     /// The bytes of the request, which the cost of the methods below grows with.
     pub fn size(&self) -> usize {
-        self.request.size()
+        self.request.work_bytes()
     }
 
     /// What [`Self::upstream_request`] needs from the ledger.
@@ -62,6 +63,8 @@ impl TokenCount {
             ledger,
             peer,
             adjustments,
+            changes: Changes::NONE,
+            shrink_count: 0,
             summary_progress: &SummaryProgress::default(),
             config: &self.config,
             now,

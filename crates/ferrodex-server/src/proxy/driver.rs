@@ -129,6 +129,7 @@ impl TurnDriver {
             }
             Action::Spawn(admitted) => spawn(*admitted, Arc::clone(&self.context), self.environment.clone()),
             Action::Store(write) => self.context.store.record(write).await,
+            Action::StoreWithLog(write) => self.context.store.record_with_log(write),
             Action::Log(record) => self.log(*record).await,
             Action::Write(output) => return Some(DriverStep::Output(output)),
             Action::Done(transcript) => return Some(DriverStep::Done(transcript)),

@@ -15,6 +15,8 @@ use crate::tables::ledger::KeyedLedgerWrite;
 
 /// Beyond this, the oldest ledger writes are dropped and counted.
 const MAX_LEDGER_BYTES: usize = 16 << 20;
+/// Beyond this, a deferred write for another key is dropped.
+const MAX_DEFERRED_WRITES: usize = 512;
 /// Beyond this, the oldest log records are dropped and counted.
 const MAX_RECORDS: usize = 10_000;
 /// Beyond this, new health updates are dropped.
@@ -37,6 +39,8 @@ pub(crate) struct QueuePositions {
 pub(crate) struct Backlog {
     ledger_writes: VecDeque<(QueuePosition, Arc<KeyedLedgerWrite>)>,
     ledger_bytes: usize,
+    /// The writes that wait for the next log records, by their first key. A later one replaces an earlier one.
+    deferred_writes: BTreeMap<Digest, Arc<KeyedLedgerWrite>>,
     records: VecDeque<LogRecord>,
     /// The position of the newest item that was pushed to each queue.
     pub(crate) last_queued: QueuePositions,
@@ -81,13 +85,31 @@ impl Backlog {
         Some(write)
     }
 
+    pub(crate) fn push_deferred_write(&mut self, write: KeyedLedgerWrite) {
+        let Some(key) = write.entries.facts.first().map(|entry| entry.key) else { return };
+        if self.deferred_writes.len() < MAX_DEFERRED_WRITES || self.deferred_writes.contains_key(&key) {
+            self.deferred_writes.insert(key, Arc::new(write));
+        }
+    }
+
+    /// They stay in the backlog until [`Self::remove_deferred_writes`], so that lookups still find them.
+    pub(crate) fn deferred_writes(&self) -> Vec<Arc<KeyedLedgerWrite>> {
+        self.deferred_writes.values().cloned().collect()
+    }
+
+    /// Removes those of the `saved` writes that have not been replaced since.
+    pub(crate) fn remove_deferred_writes(&mut self, saved: &[Arc<KeyedLedgerWrite>]) {
+        let saved: HashSet<*const KeyedLedgerWrite> = saved.iter().map(Arc::as_ptr).collect();
+        self.deferred_writes.retain(|_, write| !saved.contains(&Arc::as_ptr(write)));
+    }
+
     /// Adds the unsaved entries that `query` asks for to `view`.
     pub(crate) fn add_unsaved_entries(&self, query: &LedgerQuery, view: &mut LedgerView) {
-        if self.ledger_writes.is_empty() {
+        if self.ledger_writes.is_empty() && self.deferred_writes.is_empty() {
             return;
         }
         let wanted: HashSet<&Digest> = query.values.iter().chain(&query.reasoning).collect();
-        for (_, write) in &self.ledger_writes {
+        for write in self.ledger_writes.iter().map(|(_, write)| write).chain(self.deferred_writes.values()) {
             for LedgerEntry { key, fact, .. } in write.entries.facts.iter().filter(|entry| wanted.contains(&entry.key))
             {
                 view.facts.insert(*key, with_fact(view.facts(key), fact));

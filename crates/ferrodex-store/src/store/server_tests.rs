@@ -65,7 +65,7 @@ async fn a_request_whose_answer_was_lost_counts_once() {
     assert_eq!(relay.take_statements().iter().filter(|sql| sql.contains("INSERT INTO inbox")).count(), 2);
     assert_eq!(home.logged().await, ["once"]);
     // The request also counts once if its first copy has reached the log before the second arrives.
-    home.database().await.add_to_inbox(&[row]).await.unwrap();
+    home.database().await.add_to_inbox(&[row], &[]).await.unwrap();
     assert_eq!(home.database().await.usage(&Default::default(), &[]).await.unwrap()[0].totals.requests, 1);
 }
 

@@ -60,7 +60,7 @@ async fn unreadable_log_rows_neither_shorten_a_page_nor_end_the_paging(home: Tes
 async fn unreadable_inbox_rows_are_left_for_a_newer_replica_and_block_nothing(home: TestHome) {
     // There are more unreadable rows than one batch holds.
     let mut database = home.run_sql(&fill_inbox(2500, Timestamp::now())).await;
-    database.add_to_inbox(&[record("a"), record("b")]).await.unwrap();
+    database.add_to_inbox(&[record("a"), record("b")], &[]).await.unwrap();
     database.collect_inbox(1000).await.unwrap();
     assert_eq!(home.logged().await, ["a", "b"]);
     assert_eq!(inbox_seqs(&mut database).await, (1..=2500).collect::<Vec<_>>());
@@ -75,7 +75,7 @@ async fn unreadable_inbox_rows_are_left_for_a_newer_replica_and_block_nothing(ho
 async fn unreadable_inbox_rows_are_limited_by_count_and_by_age(home: TestHome) {
     let now = Timestamp::now();
     let mut database = home.run_sql(&(fill_inbox(10_005, now) + &fill_inbox(1, now - 70 * DAY))).await;
-    database.add_to_inbox(&[LogRecord { started_at: now - 70 * DAY, ..record("old") }]).await.unwrap();
+    database.add_to_inbox(&[LogRecord { started_at: now - 70 * DAY, ..record("old") }], &[]).await.unwrap();
     database.collect_inbox(1000).await.unwrap();
     assert_eq!(inbox_seqs(&mut database).await, (6..=10_005).collect::<Vec<_>>());
     assert_eq!(home.logged().await, ["old"]);

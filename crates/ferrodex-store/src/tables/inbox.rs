@@ -8,6 +8,7 @@
 //! towards its key's budget meanwhile, because the cost has a column of its own.
 
 use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
 
 use ferrodex_core::access::periods;
 use ferrodex_core::log::record::LogRecord;
@@ -17,6 +18,7 @@ use sqlx::{AnyConnection, Row};
 use tokio::time::timeout;
 
 use super::key_usage::SPENDING_RETENTION;
+use super::ledger::{KeyedLedgerWrite, fact_batch, insert_facts};
 use super::log;
 use crate::db::batch::json_batch;
 use crate::db::columns::millis_before;
@@ -53,8 +55,12 @@ impl Database {
     }
 
     /// Adds finished requests to the inbox. A record that is added twice is logged once, so a write whose reply was
-    /// lost can be repeated.
-    pub(crate) async fn add_to_inbox(&mut self, records: &[LogRecord]) -> Result<(), Error> {
+    /// lost can be repeated. The facts of `deferred` are stored by the same statement.
+    pub(crate) async fn add_to_inbox(
+        &mut self,
+        records: &[LogRecord],
+        deferred: &[Arc<KeyedLedgerWrite>],
+    ) -> Result<(), Error> {
         let mut rows = Vec::with_capacity(records.len());
         for record in records {
             let (day, _) = periods(record.started_at);
@@ -65,10 +71,15 @@ impl Database {
                 serde_json::to_string(record)?,
             ));
         }
-        let sql = "INSERT INTO inbox (client, day, dollars, record)
+        let sql = concat!(
+            "WITH deferred AS (",
+            insert_facts!(),
+            ") INSERT INTO inbox (client, day, dollars, record)
             SELECT value->>0, CAST(value->>1 AS BIGINT), CAST(value->>2 AS DOUBLE PRECISION), value->>3
-            FROM json_each($1)";
-        sqlx::query(sql).bind(json_batch(rows)?).execute(&mut self.connection).await?;
+            FROM json_each($3)"
+        );
+        let query = sqlx::query(sql).bind(fact_batch(deferred)?).bind(Timestamp::now().as_millisecond());
+        query.bind(json_batch(rows)?).execute(&mut self.connection).await?;
         Ok(())
     }
 

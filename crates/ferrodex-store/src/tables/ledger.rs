@@ -25,6 +25,23 @@ const LAST_USE_PRECISION: Duration = Duration::from_hours(24);
 /// What the issuer columns hold for a fact that has no issuer.
 const NO_ISSUER: Issuer = Issuer { endpoint: 0, account: 0 };
 
+/// The statement that stores the [`fact_batch`] `$1` at the time `$2`. It is a macro so that another can contain it.
+macro_rules! insert_facts {
+    () => {
+        "INSERT INTO facts
+            (key, kind, endpoint, account, scope, lapses_at, renewals, slot, thread, provider, client, body,
+                recorded_at, used_at)
+            SELECT unhex(value->0->>0), value->0->>1, CAST(value->0->>2 AS BIGINT), CAST(value->0->>3 AS BIGINT),
+                value->0->>4, CAST(value->1->>0 AS BIGINT), CAST(value->1->>1 AS BIGINT), value->1->>2, value->1->>3,
+                value->1->>4, value->1->>5, value->1->>6, $2, $2
+            FROM json_each($1) WHERE true
+            ON CONFLICT (key, kind, endpoint, account, scope) DO UPDATE SET lapses_at = excluded.lapses_at,
+                renewals = excluded.renewals, client = excluded.client, body = excluded.body,
+                recorded_at = excluded.recorded_at, used_at = excluded.used_at"
+    };
+}
+pub(super) use insert_facts;
+
 /// A mark, with where and when the refusal happened.
 #[derive(Debug, Clone)]
 pub struct StoredMark {
@@ -117,46 +134,28 @@ impl Database {
 
     /// Stores all of `writes` or none of them. Storing the same entries again does no harm.
     pub(crate) async fn write_ledger(&mut self, writes: &[Arc<KeyedLedgerWrite>], now: Timestamp) -> Result<(), Error> {
-        // One statement may not change a row twice. These maps go from a row's primary key to its other columns, so
-        // they keep only the last entry for each row.
-        let mut fact_rows = BTreeMap::new();
+        // One statement may not change a row twice, so only the last entry for each key is kept.
         let mut reasoning_rows = BTreeMap::new();
-        for write in writes {
-            let LedgerWrite { thread, provider, facts, reasoning } = &write.entries;
-            let client = write.client_key.as_deref().unwrap_or_default();
-            for entry in facts {
-                let FactColumns { kind, issuer, scope, expires_at, renewals, body } = FactColumns::of(&entry.fact)?;
-                let primary_key = (entry.key.to_string(), kind, issuer.endpoint, issuer.account, scope);
-                // Only marks are listed by client key, so other facts do not store its name.
-                let client = matches!(entry.fact, Fact::Refused(_)).then_some(client);
-                fact_rows.insert(primary_key, (expires_at, renewals, entry.slot, thread, provider, client, body));
-            }
+        for LedgerWrite { thread, provider, reasoning, .. } in writes.iter().map(|write| &write.entries) {
             for (key, reasoning) in reasoning {
                 reasoning_rows.insert(key.to_string(), (thread, provider, serde_json::to_string(reasoning)?));
             }
         }
-        let facts_sql = "INSERT INTO facts
-            (key, kind, endpoint, account, scope, lapses_at, renewals, slot, thread, provider, client, body,
-                recorded_at, used_at)
-            SELECT unhex(value->0->>0), value->0->>1, CAST(value->0->>2 AS BIGINT), CAST(value->0->>3 AS BIGINT),
-                value->0->>4, CAST(value->1->>0 AS BIGINT), CAST(value->1->>1 AS BIGINT), value->1->>2, value->1->>3,
-                value->1->>4, value->1->>5, value->1->>6, $2, $2
-            FROM json_each($1) WHERE true
-            ON CONFLICT (key, kind, endpoint, account, scope) DO UPDATE SET lapses_at = excluded.lapses_at,
-                renewals = excluded.renewals, client = excluded.client, body = excluded.body,
-                recorded_at = excluded.recorded_at, used_at = excluded.used_at";
+        let has_facts = writes.iter().any(|write| !write.entries.facts.is_empty());
         let reasoning_sql = "INSERT INTO trails (key, thread, provider, trail, used_at)
             SELECT unhex(value->>0), value->1->>0, value->1->>1, value->1->>2, $2 FROM json_each($1) WHERE true
             ON CONFLICT (key) DO UPDATE SET trail = excluded.trail, used_at = excluded.used_at";
         let insert = |sql, rows: String| sqlx::query(sql).bind(rows).bind(now.as_millisecond());
         // A single statement is atomic by itself. Leaving out BEGIN and COMMIT saves the waiting turn two round trips.
         if reasoning_rows.is_empty() {
-            insert(facts_sql, json_batch(fact_rows)?).execute(&mut self.connection).await?;
-        } else if fact_rows.is_empty() {
+            if has_facts {
+                insert(insert_facts!(), fact_batch(writes)?).execute(&mut self.connection).await?;
+            }
+        } else if !has_facts {
             insert(reasoning_sql, json_batch(reasoning_rows)?).execute(&mut self.connection).await?;
         } else {
             let mut transaction = self.connection.begin().await?;
-            insert(facts_sql, json_batch(fact_rows)?).execute(&mut *transaction).await?;
+            insert(insert_facts!(), fact_batch(writes)?).execute(&mut *transaction).await?;
             insert(reasoning_sql, json_batch(reasoning_rows)?).execute(&mut *transaction).await?;
             transaction.commit().await?;
         }
@@ -222,11 +221,36 @@ impl Database {
     pub async fn delete_marks(&mut self, thread: Option<&str>) -> Result<u64, Error> {
         let sql = "DELETE FROM facts WHERE kind = 'refused' AND ($1 IS NULL OR thread = $1)";
         let deleted = sqlx::query(sql).bind(thread).execute(&mut self.connection).await?.rows_affected();
+        self.announce_deletion()?;
+        Ok(deleted)
+    }
+
+    /// Makes the proxies on a SQLite file drop what they have cached.
+    pub(super) fn announce_deletion(&self) -> Result<(), Error> {
         if let Some(change_file) = self.location.change_file() {
             change_file.announce_change()?;
         }
-        Ok(deleted)
+        Ok(())
     }
+}
+
+/// The facts of `writes` as rows for [`insert_facts`].
+pub(super) fn fact_batch(writes: &[Arc<KeyedLedgerWrite>]) -> Result<String, Error> {
+    // One statement may not change a row twice. This map goes from a row's primary key to its other columns, so it
+    // keeps only the last entry for each row.
+    let mut rows = BTreeMap::new();
+    for write in writes {
+        let LedgerWrite { thread, provider, facts, .. } = &write.entries;
+        let client = write.client_key.as_deref().unwrap_or_default();
+        for entry in facts {
+            let FactColumns { kind, issuer, scope, expires_at, renewals, body } = FactColumns::of(&entry.fact)?;
+            let primary_key = (entry.key.to_string(), kind, issuer.endpoint, issuer.account, scope);
+            // Only marks and documents are listed by client key, so other facts do not store its name.
+            let client = matches!(entry.fact, Fact::Refused(_) | Fact::Document(..)).then_some(client);
+            rows.insert(primary_key, (expires_at, renewals, entry.slot, thread, provider, client, body));
+        }
+    }
+    json_batch(rows)
 }
 
 /// Builds a batch of keys in hexadecimal, which a statement decodes with `unhex`.

@@ -171,14 +171,16 @@ impl WriterTask {
     async fn save_log_batch(&mut self) -> Result<(), Error> {
         let (records, last_position) = self.state.memory().backlog.take_records(LOG_BATCH_SIZE);
         let batch = &records;
+        let deferred = &self.state.memory().backlog.deferred_writes();
         let max_rows = self.state.settings.log_max_rows;
         let save = async {
             // A turn that waits for its record also expects the health updates that it published before to be saved.
             self.save_health_updates().await?;
             let write = |mut database: Database| async move {
                 if database.location.is_shared() {
-                    database.add_to_inbox(batch).await?;
+                    database.add_to_inbox(batch, deferred).await?;
                 } else {
+                    database.write_ledger(deferred, Timestamp::now()).await?;
                     database.append(batch, max_rows).await?;
                 }
                 Ok(((), database))
@@ -191,6 +193,10 @@ impl WriterTask {
         }
         self.state.released.send_modify(|released| released.log = last_position.max(released.log));
         self.log_deadline = None;
+        if !deferred.is_empty() {
+            let _no_lookup_is_running = self.state.lookup_lock.write().await;
+            self.state.memory().backlog.remove_deferred_writes(deferred);
+        }
         Ok(())
     }
 

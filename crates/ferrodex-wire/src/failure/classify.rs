@@ -7,12 +7,9 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::envelope::ErrorDetails;
-use super::phrases::{self, contains_any};
-use super::{FailureKind, LimitFix, Rejection, RejectionKind, delay};
+use super::phrases::Meaning;
+use super::{FailureKind, Rejection, RejectionKind, delay};
 use crate::model::request::{Item, ItemKind, Request};
-
-/// A smaller number in a message is not taken for a model's output cap.
-const MIN_OUTPUT_CAP: u64 = 1024;
 
 /// What an error means.
 pub(super) struct Classification {
@@ -30,7 +27,8 @@ pub(super) fn classify(details: &ErrorDetails, message: &str) -> Classification 
     // A limit, a policy refusal or an outage may name a position or an image too, but neither is at fault.
     let is_outage = match details.status {
         Some(503 | 504 | 529) => true,
-        Some(500..) => !contains_any(&text, phrases::COMPLAINT),
+        _ if Meaning::Overloaded.is_in(&text) => true,
+        Some(500..) => !Meaning::Complaint.is_in(&text),
         _ => false,
     };
     let rejection = Rejection::read(message, &text, param).filter(|rejection| match rejection.kind {
@@ -100,53 +98,42 @@ fn is_unspecific(kind: FailureKind) -> bool {
 
 /// `text` is the codes and the message, in lower case. The first rule that applies decides.
 fn kind_of(status: Option<u16>, text: &str) -> FailureKind {
-    let has = |phrases: &[&str]| contains_any(text, phrases);
     match status {
-        _ if has(phrases::UNKNOWN_CONTINUATION) => FailureKind::UnknownContinuation,
-        _ if has(phrases::SOCKET_LIMIT) => FailureKind::SocketUnusable,
-        _ if has(phrases::PLAN_LIMIT) => FailureKind::PlanLimit,
-        _ if has(phrases::QUOTA) => FailureKind::Quota,
+        _ if Meaning::UnknownContinuation.is_in(text) => FailureKind::UnknownContinuation,
+        _ if Meaning::SocketLimit.is_in(text) => FailureKind::SocketUnusable,
+        _ if Meaning::PlanLimit.is_in(text) => FailureKind::PlanLimit,
+        _ if Meaning::Quota.is_in(text) => FailureKind::Quota,
         Some(429) => FailureKind::RateLimited,
-        _ if has(phrases::OVERFLOW) => FailureKind::Overflow,
+        _ if Meaning::Overflow.is_in(text) => FailureKind::Overflow,
         Some(413) => FailureKind::Overflow,
-        _ if has(phrases::POLICY) => FailureKind::Policy,
-        _ if has(phrases::AUTH) => FailureKind::Auth,
-        _ if has(phrases::RATE_LIMIT) => FailureKind::RateLimited,
-        _ if has(phrases::UNKNOWN_MODEL) => FailureKind::UnknownModel,
-        _ if has(phrases::OVERLOADED) => FailureKind::Server,
+        _ if Meaning::Policy.is_in(text) => FailureKind::Policy,
+        _ if Meaning::Auth.is_in(text) => FailureKind::Auth,
+        _ if Meaning::RateLimit.is_in(text) => FailureKind::RateLimited,
+        _ if Meaning::UnknownModel.is_in(text) => FailureKind::UnknownModel,
+        _ if Meaning::Overloaded.is_in(text) => FailureKind::Server,
         Some(401 | 403) => FailureKind::Auth,
         Some(402) => FailureKind::Quota,
         Some(404) => FailureKind::UnknownModel,
         Some(408 | 409 | 425 | 500..) => FailureKind::Server,
-        _ if has(phrases::MALFORMED_CALL) => FailureKind::Server,
+        _ if Meaning::MalformedCall.is_in(text) => FailureKind::Server,
         Some(300..) => FailureKind::Invalid,
-        _ if has(phrases::INVALID) => FailureKind::Invalid,
+        _ if Meaning::Invalid.is_in(text) => FailureKind::Invalid,
         _ => FailureKind::Server,
     }
 }
 
-/// Whether `text` names the output limit, in any protocol's spelling.
-pub(super) fn names_output_limit(text: &str) -> bool {
-    contains_any(&without_word_breaks(text), &["maxtokens", "maxoutputtokens", "maxcompletiontokens"])
+/// Whether `text`, in lower case, has a wording that gives the failure its kind whatever the status.
+pub(super) fn has_known_cause(text: &str) -> bool {
+    let any_status = Some(400);
+    kind_of(any_status, text) != FailureKind::Invalid
 }
 
-/// How to change an output limit of `asked`, if `message` says that it is too high.
-pub(super) fn output_limit_fix(message: &str, asked: u64) -> Option<LimitFix> {
-    let text = without_word_breaks(message);
-    let is_too_high = contains_any(&text, &[">", "range", "toolarge", "lessthan", "atmost", "exceed"]);
-    if !names_output_limit(message) || !is_too_high {
-        return None;
-    }
-    let numbers = message.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
-    match numbers.filter(|number| (MIN_OUTPUT_CAP..asked).contains(number)).max() {
-        // Gemini states the first number that is too high.
-        Some(bound) if text.contains("(exclusive)") => Some(LimitFix::LowerTo(bound - 1)),
-        Some(cap) => Some(LimitFix::LowerTo(cap)),
-        None => Some(LimitFix::Omit),
-    }
+/// Whether `text` names the output limit, in any protocol's spelling.
+pub(super) fn names_output_limit(text: &str) -> bool {
+    Meaning::OutputLimit.is_in(&without_word_breaks(text))
 }
 
 /// Gives `max_tokens`, `max tokens` and `maxTokens` one spelling.
-fn without_word_breaks(text: &str) -> String {
+pub(super) fn without_word_breaks(text: &str) -> String {
     text.to_lowercase().replace([' ', '_'], "")
 }

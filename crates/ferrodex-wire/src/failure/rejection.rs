@@ -1,6 +1,6 @@
 //! Recognises an error that rejects a piece of the history, and reads which piece it names.
 
-use super::phrases::{self, contains_any};
+use super::phrases::Meaning;
 
 /// Further ids in one message are ignored.
 const MAX_IDS: usize = 64;
@@ -41,13 +41,13 @@ impl Rejection {
     /// a path into the request.
     pub(super) fn read(message: &str, text: &str, param: Option<&str>) -> Option<Self> {
         let position = position(message).or_else(|| position(param?));
-        let kind = if contains_any(text, phrases::ENCRYPTED_PART) {
+        let kind = if Meaning::EncryptedPart.is_in(text) {
             RejectionKind::Parts
-        } else if contains_any(text, phrases::REASONING) {
+        } else if Meaning::Reasoning.is_in(text) {
             RejectionKind::Reasoning
-        } else if contains_any(text, phrases::IMAGE) {
+        } else if Meaning::Image.is_in(text) {
             RejectionKind::Image
-        } else if contains_any(text, phrases::NAMES_AN_ID) || position.is_some() {
+        } else if Meaning::NamesAnId.is_in(text) || position.is_some() {
             RejectionKind::Item
         } else {
             return None;

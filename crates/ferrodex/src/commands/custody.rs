@@ -1,11 +1,13 @@
-//! `ferrodex custody` shows what the ledger holds, and lifts its marks on refused values.
+//! `ferrodex custody` shows what the ledger holds, and lifts its marks on refused values and items.
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use ferrodex_core::custody::ledger::MarkScope;
+use ferrodex_core::custody::ledger::{MarkScope, Slot};
 use ferrodex_core::display;
+use ferrodex_core::rescue::{Remembered, ThreadMemory};
 use ferrodex_store::ledger::{LedgerCount, StoredMark};
+use ferrodex_store::rescue::Learned;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -42,14 +44,23 @@ pub(crate) async fn run(command: CustodyCommand, home: &Home) -> Result<ExitCode
 async fn show(args: &Args, home: &Home) -> Result<()> {
     let thread = args.thread.as_deref();
     let now = Timestamp::now();
-    let (counts, marks): (Vec<LedgerCount>, Vec<StoredMark>) = home
-        .with_database(async |database| Ok((database.ledger_counts(thread).await?, database.marks(thread).await?)))
+    let (counts, marks, memories): (Vec<LedgerCount>, Vec<StoredMark>, Vec<Learned<ThreadMemory>>) = home
+        .with_database(async |database| {
+            Ok((
+                database.ledger_counts(thread).await?,
+                database.marks(thread).await?,
+                database.thread_changes(thread).await?,
+            ))
+        })
         .await?;
     if args.json {
-        let marks: Vec<Value> = marks.iter().map(|mark| mark_json(mark, now)).collect();
+        let mut marks: Vec<Value> = marks.iter().map(|mark| mark_json(mark, now)).collect();
+        for memory in &memories {
+            marks.extend(memory.document.changes.iter().map(|entry| change_json(memory, entry)));
+        }
         return terminal::print_json(&json!({"entries": counts, "marks": marks}));
     }
-    if counts.is_empty() && marks.is_empty() {
+    if counts.is_empty() && marks.is_empty() && memories.is_empty() {
         return terminal::print(match thread {
             Some(thread) => format!("The ledger has nothing of the thread {thread}."),
             None => "The ledger is empty.".to_owned(),
@@ -59,12 +70,45 @@ async fn show(args: &Args, home: &Home) -> Result<()> {
         terminal::print_table(&["PROVIDER", "FACT", "VALUES"], counts.iter().map(count_cells))?;
         terminal::print("")?;
     }
-    if marks.is_empty() {
+    if marks.is_empty() && memories.is_empty() {
         return terminal::print("Nothing is marked as refused.");
     }
-    let rows = marks.iter().map(|mark| mark_cells(mark, now));
-    terminal::print_table(&["REFUSED", "BY", "VALUE", "THREAD", "NOW"], rows)?;
-    terminal::print("\nTo try them again, run `ferrodex custody forget`.")
+    if !marks.is_empty() {
+        let rows = marks.iter().map(|mark| mark_cells(mark, now));
+        terminal::print_table(&["REFUSED", "BY", "VALUE", "THREAD", "NOW"], rows)?;
+        terminal::print("")?;
+    }
+    if !memories.is_empty() {
+        let rows = memories.iter().flat_map(|memory| change_rows(memory, now));
+        terminal::print_table(&["THREAD", "PROVIDER", "CHANGE", "REFUSAL"], rows)?;
+        terminal::print("")?;
+    }
+    terminal::print("To try them again, run `ferrodex custody forget`.")
+}
+
+fn change_rows(memory: &Learned<ThreadMemory>, now: Timestamp) -> Vec<[String; 4]> {
+    let refusal = memory.document.refusal.as_ref().map(|refusal| refusal.message.clone()).unwrap_or_default();
+    let row = |description| [memory.thread.clone(), memory.provider.clone(), description, refusal.clone()];
+    memory.document.descriptions(now).into_iter().map(row).collect()
+}
+
+/// A change in the form of a mark, with more fields. It applies until a test shows that it is not needed.
+fn change_json(memory: &Learned<ThreadMemory>, entry: &Remembered) -> Value {
+    let refusal = memory.document.refusal.as_ref();
+    json!({
+        "hash": format!("{:016x}", entry.change.subject().unwrap_or_default()),
+        "slot": Slot::Item,
+        "provider": memory.provider,
+        "thread": memory.thread,
+        "scope": "thread",
+        "refusedAt": refusal.map_or(memory.recorded_at, |refusal| refusal.at),
+        "lapsesAt": entry.expires_at,
+        "stands": true,
+        "description": entry.change.description(1),
+        "cause": entry.cause,
+        "evidence": entry.evidence,
+        "refusal": refusal.map(|refusal| &refusal.message),
+    })
 }
 
 fn count_cells(row: &LedgerCount) -> [String; 3] {
@@ -101,7 +145,12 @@ fn mark_json(stored: &StoredMark, now: Timestamp) -> Value {
 }
 
 async fn forget(args: &Args, home: &Home) -> Result<()> {
-    let lifted = home.with_database(async |database| database.delete_marks(args.thread.as_deref()).await).await?;
+    let thread = args.thread.as_deref();
+    let lifted = home
+        .with_database(async |database| {
+            Ok(database.delete_marks(thread).await? + database.delete_thread_changes(thread).await?)
+        })
+        .await?;
     if args.json {
         terminal::print_json(&json!({"lifted": lifted}))
     } else if lifted == 0 {

@@ -25,6 +25,7 @@ fn dispositions(slot: Slot, value: &str, facts: &[Fact]) -> [Disposition; 4] {
     destinations.map(|(protocol, dialect)| {
         let profile = &Profile { dialect, ..Profile::default() };
         let destination = Destination {
+            withheld: &[],
             issuer: destination_issuer(),
             protocol,
             profile,

@@ -105,7 +105,7 @@ impl World {
                     let request = request.clone();
                     turn.handle(Input::Compressed(Box::new(|| request)), self.now);
                 }
-                Action::Store(write) => self.ledger.apply(&write),
+                Action::Store(write) | Action::StoreWithLog(write) => self.ledger.apply(&write),
                 Action::Log(logged) => record = Some(logged),
                 Action::Write(output) => {
                     events.extend(client_events(&output));

@@ -191,6 +191,7 @@ impl TestTurn {
                     self.now += self.write_takes;
                 }
                 Action::Wait { until } => break Some(until),
+                Action::StoreWithLog(write) => self.ledger.apply(&write),
                 Action::Spawn(_) => panic!("no test here compacts at OpenAI"),
                 Action::Done(_) => break None,
             }

@@ -101,6 +101,7 @@ pub(super) async fn one(extract::State(state): StateExtractor, Query(query): Que
     let mut events = Vec::new();
     for relative in family.iter().take(MAX_THREADS_SEARCHED) {
         events.extend(mark_events(relative, &mut database).await?);
+        events.extend(change_events(relative, &mut database).await?);
         events.extend(repair_events(relative, &mut database).await?);
         events.extend(latest_loss_event(relative, &mut database).await?);
     }
@@ -134,6 +135,27 @@ async fn mark_events(thread: &StoredThread, database: &mut Database) -> Result<V
             message: format!("{} refused {values}: {}.", first.provider, first.mark.description(now)),
             seq: None,
         });
+    }
+    Ok(events)
+}
+
+/// Returns one event for each group of changes that the thread's requests get since a refusal.
+async fn change_events(thread: &StoredThread, database: &mut Database) -> Result<Vec<CustodyEvent>, Error> {
+    let memories = database.thread_changes(Some(&thread.id)).await?;
+    let mut events = Vec::new();
+    for memory in memories.iter().filter(|memory| memory.client_key == thread.key) {
+        let refusal = memory.document.refusal.as_ref();
+        let reason = refusal.map(|refusal| format!(" It said: “{}”", refusal.message)).unwrap_or_default();
+        for description in memory.document.descriptions(Timestamp::now()) {
+            let undo = format!("To undo it now: ferrodex custody forget {}", thread.id);
+            events.push(CustodyEvent {
+                time: refusal.map_or(memory.recorded_at, |refusal| refusal.at),
+                tone: Tone::Warn,
+                thread_name: thread_name(thread),
+                message: format!("Since a refusal by {}: {description}.{reason} {undo}", memory.provider),
+                seq: None,
+            });
+        }
     }
     Ok(events)
 }

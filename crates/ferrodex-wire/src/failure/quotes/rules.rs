@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::Author;
 use super::overlap::{Overlap, WINDOW};
 use super::syntax::{self, ERROR_FIELDS, QUOTE_MARKS};
-use crate::failure::{classify, phrases, rejection};
+use crate::failure::phrases::{Meaning, phrases};
+use crate::failure::{classify, rejection};
 
 /// A shared run of this many words is too long to be chance.
 const LONG_RUN: usize = 5;
@@ -226,7 +227,8 @@ impl Attribution<'_> {
         let names_error = last.ends_with("error") || last.ends_with("exception");
         let names_gateway =
             prefix.iter().any(|word| GATEWAY_WORDS.contains(&word.text.as_str()) || is_status(&word.text));
-        (names_error || names_gateway) && !prefix.iter().any(|word| phrases::contains_any(&word.text, INPUT_COMPLAINTS))
+        (names_error || names_gateway)
+            && !prefix.iter().any(|word| INPUT_COMPLAINTS.iter().any(|stem| word.text.contains(stem)))
     }
 
     /// Gives each known phrase one author.
@@ -234,20 +236,20 @@ impl Attribution<'_> {
         let overlap = self.overlap;
         // Only ASCII changes case, so that the offsets stay the same.
         let message = overlap.message.to_ascii_lowercase();
-        let occurrences = |lists: &[&[&str]]| -> Vec<Range<usize>> {
-            let matches = lists.iter().copied().flatten().flat_map(|phrase| message.match_indices(phrase));
+        let occurrences = |is_wanted: fn(Meaning) -> bool| -> Vec<Range<usize>> {
+            let matches = phrases(is_wanted).flat_map(|phrase| message.match_indices(phrase));
             matches.map(|(start, phrase)| start..start + phrase.len()).collect()
         };
 
         // A phrase that lies partly outside a quote is the upstream's, as in "Invalid `signature` in `thinking`".
-        for bytes in occurrences(phrases::ALL) {
+        for bytes in occurrences(Meaning::is_decisive) {
             let words = &overlap.words[overlap.words_in(&bytes)];
             if let Some(author) = words.iter().map(|word| self.authors[word.range.start]).min() {
                 self.authors[bytes].fill(author);
             }
         }
         // A provider that states such a cause with no status or code for it does so in its first words.
-        for bytes in occurrences(phrases::CAUSE_COOLDOWN) {
+        for bytes in occurrences(Meaning::causes_cooldown) {
             let words = overlap.words_in(&bytes);
             let is_in_run = words.clone().all(|index| overlap.continues_run(index));
             if is_in_run && !self.starts_error(words.start) {
@@ -266,7 +268,7 @@ fn introduces(gap: &str) -> bool {
 fn is_reference(text: &str) -> bool {
     let text = text.to_ascii_lowercase();
     // The phrases for an image include paths.
-    let is_code = phrases::ALL.iter().any(|list| *list != phrases::IMAGE && phrases::contains_any(&text, list));
+    let is_code = phrases(|meaning| meaning.is_decisive() && meaning != Meaning::Image).any(|code| text.contains(code));
     let has_shape = rejection::may_be_id(&text) || classify::names_output_limit(&text);
     has_shape && !is_code && !text.contains(char::is_whitespace)
 }

@@ -1,5 +1,6 @@
 //! Writes the items of a spliced request as content blocks again.
 
+use super::messages::write_media;
 use crate::json::{Raw, Writer};
 use crate::model::request::{Content, Item, ItemKind, ItemSource, Part};
 use crate::protocols::anthropic::is_tool_reference;
@@ -58,6 +59,7 @@ fn write_part(part: &Part, writer: &mut Writer) {
             writer.field("type", "text");
             writer.field("text", text);
         }),
+        (None, Content::Media(media)) => writer.object(|writer| write_media(media, writer)),
         // The client's block was not an object, so there is nothing valid to send.
         (None, _) => {}
     }

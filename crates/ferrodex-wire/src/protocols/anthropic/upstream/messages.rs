@@ -9,10 +9,8 @@ use crate::profile::CacheRetention;
 use crate::protocols::encoding;
 use crate::protocols::encoding::EncodeReport;
 
-// Anthropic's limits on images. An image that breaks one is replaced by a note.
+/// An image of another type is replaced by a note.
 const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
-const MAX_IMAGE_BASE64: usize = 5 << 20;
-const MAX_IMAGES: usize = 100;
 
 /// Writes the `cache_control` fields that mark where Anthropic should cache the prompt.
 #[derive(Clone, Copy)]
@@ -47,9 +45,7 @@ pub(super) fn write(
     report: &mut EncodeReport,
 ) {
     let latest_answer = entries.iter().rposition(|entry| matches!(entry, ConversationEntry::Model { .. }));
-    // If there are too many images, the oldest are left out in batches, so that the cached prefix seldom changes.
-    let images_to_skip = count_images(entries).saturating_sub(MAX_IMAGES).next_multiple_of(MAX_IMAGES / 2);
-    let mut messages = AnthropicHistoryWriter { marker, report, images_to_skip };
+    let mut messages = AnthropicHistoryWriter { marker, report };
     writer.array(|writer| {
         for (index, entry) in entries.iter().enumerate() {
             let is_breakpoint = index + 1 == entries.len() || Some(index + 1) == latest_answer;
@@ -86,23 +82,10 @@ pub(super) fn write(
     });
 }
 
-fn count_images(entries: &[ConversationEntry]) -> usize {
-    let is_image =
-        |content: &&UserContent| matches!(content, UserContent::Media(media) if media.kind == MediaKind::Image);
-    let count = |entry: &ConversationEntry| match entry {
-        ConversationEntry::User(parts) => parts.iter().map(|part| &part.value).filter(is_image).count(),
-        ConversationEntry::Model { results, .. } => {
-            results.iter().flat_map(|result| &result.value.content).filter(is_image).count()
-        }
-    };
-    entries.iter().map(count).sum()
-}
-
 /// The state that is carried from one message to the next while the history is written.
 struct AnthropicHistoryWriter<'a> {
     marker: CacheMarker,
     report: &'a mut EncodeReport,
-    images_to_skip: usize,
 }
 
 impl AnthropicHistoryWriter<'_> {
@@ -135,8 +118,7 @@ impl AnthropicHistoryWriter<'_> {
     fn write_user_content(&mut self, content: &UserContent, writer: &mut Writer) {
         let text = match content {
             UserContent::Media(media) => {
-                let is_admitted = self.admit(media);
-                if is_admitted {
+                if is_accepted(media) {
                     write_media(media, writer);
                     return;
                 }
@@ -146,22 +128,6 @@ impl AnthropicHistoryWriter<'_> {
         };
         writer.field("type", "text");
         writer.field("text", text);
-    }
-
-    /// Whether `media` can be sent. Call it once for each attachment, in order, because it counts down the images to
-    /// skip.
-    fn admit(&mut self, media: &Media) -> bool {
-        match (media.kind, &media.location) {
-            (MediaKind::Image, _) if self.images_to_skip > 0 => {
-                self.images_to_skip -= 1;
-                false
-            }
-            (MediaKind::Image, MediaLocation::Inline { media_type, base64 }) => {
-                IMAGE_TYPES.iter().any(|accepted| media_type == accepted) && base64.escaped().len() <= MAX_IMAGE_BASE64
-            }
-            (MediaKind::Document, MediaLocation::Inline { media_type, .. }) => *media_type == "application/pdf",
-            (_, location) => matches!(location, MediaLocation::Remote(_)),
-        }
     }
 
     fn write_result(&mut self, result: &ToolResult, writer: &mut Writer) {
@@ -176,7 +142,17 @@ impl AnthropicHistoryWriter<'_> {
     }
 }
 
-fn write_media(media: &Media, writer: &mut Writer) {
+fn is_accepted(media: &Media) -> bool {
+    match (media.kind, &media.location) {
+        (MediaKind::Image, MediaLocation::Inline { media_type, .. }) => {
+            IMAGE_TYPES.iter().any(|known| media_type == known)
+        }
+        (MediaKind::Document, MediaLocation::Inline { media_type, .. }) => *media_type == "application/pdf",
+        (_, location) => matches!(location, MediaLocation::Remote(_)),
+    }
+}
+
+pub(super) fn write_media(media: &Media, writer: &mut Writer) {
     let is_document = media.kind == MediaKind::Document;
     writer.field("type", if is_document { "document" } else { "image" });
     writer.key("source").object(|writer| match &media.location {

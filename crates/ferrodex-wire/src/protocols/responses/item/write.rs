@@ -160,8 +160,14 @@ fn write_parts(parts: &[Part], text_type: &str, writer: &mut Writer) {
                     writer.field("type", "encrypted_content");
                     writer.field("encrypted_content", value);
                 }),
+                // The only media that ferrodex writes anew is an image that it has made smaller.
+                (None, Content::Media(image)) => writer.object(|writer| {
+                    writer.field("type", "input_image");
+                    writer.field("image_url", &image.location);
+                    writer.optional("detail", &image.label);
+                }),
                 // ferrodex never creates or edits such a part, so it always has a source.
-                (None, Content::Media(_) | Content::Other(_)) => {}
+                (None, Content::Other(_)) => {}
             }
         }
     });

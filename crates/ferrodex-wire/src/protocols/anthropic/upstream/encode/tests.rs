@@ -115,7 +115,7 @@ fn each_request_has_a_breakpoint_where_the_one_before_ended() {
 }
 
 #[test]
-fn images_that_would_be_refused_become_notes() {
+fn an_image_of_a_type_that_would_be_refused_becomes_a_note() {
     let kinds = |parts: Vec<_>| {
         let body = body(&Conversation::opening().user(parts), "m");
         body["messages"][1]["content"]
@@ -125,10 +125,7 @@ fn images_that_would_be_refused_become_notes() {
             .map(|block| block["type"] == "image")
             .collect::<Vec<_>>()
     };
-    let huge = media(MediaKind::Image, &format!("data:image/png;base64,{}", "A".repeat((5 << 20) + 4)));
-    assert_eq!(kinds(vec![huge, media(MediaKind::Image, "data:image/bmp;base64,Qk"), image()]), [false, false, true]);
-    assert_eq!(kinds(vec![image(); 100]), [true; 100]);
-    assert_eq!(kinds(vec![image(); 101]), [vec![false; 50], vec![true; 51]].concat());
+    assert_eq!(kinds(vec![media(MediaKind::Image, "data:image/bmp;base64,Qk"), image()]), [false, true]);
 }
 
 #[test]
