@@ -19,6 +19,7 @@ mod content_ids;
 mod display;
 mod memory;
 mod named;
+mod plain_text;
 mod question;
 mod quirks;
 mod search;
@@ -45,6 +46,9 @@ pub(crate) use question::History;
 pub use quirks::{EndpointQuirks, Quirk};
 use search::{Batch, Search};
 pub(crate) use search::{BodyFingerprint, Proposal, RefusedSend};
+
+/// After this many rescues that size would explain, the next one is taken for an overflow.
+const RESCUES_BEFORE_OVERFLOW: u32 = 2;
 
 /// The ledger keys of what is known about one endpoint and model.
 #[derive(Debug, Clone, Copy)]
@@ -176,14 +180,12 @@ impl Rescue {
         };
         let is_repeated =
             self.memory.repeated_failure == Some(suspect) && (was_accepted_before || suspect.status != 403);
-        // A provider that has refused this thread with such a status before does so again if the cause is restored.
-        let repeats_refusal = self.search.is_restoring() && self.last_refusal_status() == Some(suspect.status);
-        is_repeated || repeats_refusal || self.search.has_met_refusal()
-    }
-
-    fn last_refusal_status(&self) -> Option<u16> {
+        // Once a provider has refused with such a status, the next one counts at once, unless it was seen to be an outage.
         let restored_quirk = self.quirks.quirks.iter().find(|quirk| self.search.restored.contains(&quirk.change));
-        restored_quirk.map_or(self.memory.refusal.as_ref(), |quirk| Some(&quirk.refusal)).map(|refusal| refusal.status)
+        let earlier = restored_quirk.map(|quirk| &quirk.refusal).into_iter().chain(&self.memory.refusal);
+        let is_usual = earlier.map(|refusal| refusal.status).any(|status| status == suspect.status)
+            && self.memory.repeated_failure != Some(suspect.as_outage());
+        is_repeated || is_usual || self.search.has_met_refusal()
     }
 
     /// Whether the next send restores changes as a test, so that a refusal has a send to fall back to.
@@ -208,18 +210,21 @@ impl Rescue {
 
     /// Whether the size of the next send decides anything.
     pub(crate) fn needs_size(&self) -> bool {
-        self.memory.size_suspicion.is_some() || self.search.last_notes().is_some()
+        self.memory.size_suspicion.is_some() || self.search.shrinking_step().is_some()
     }
 
     /// Whether accepting the next send, of this many `bytes`, would show that the thread has outgrown its model.
     ///
-    /// That is so if it needs notes again, and no request as large as one that was refused has been accepted.
+    /// That is so if size explains this refusal and an earlier one, and the thread needs notes in two turns running,
+    /// or needs them for old history, or keeps being refused.
     pub(crate) fn would_show_overflow(&self, bytes: usize) -> bool {
-        let (Some(suspicion), Some(notes)) = (self.memory.size_suspicion, self.search.last_notes()) else {
+        let (Some(suspicion), Some(step)) = (self.memory.size_suspicion, self.search.shrinking_step()) else {
             return false;
         };
-        let is_again = suspicion.is_from_last_request || notes.cause == Cause::LastResort;
-        is_again && bytes < suspicion.refused_bytes.min(self.search.smallest_refused_bytes())
+        let is_convincing = (suspicion.follows_notes && step.makes_notes())
+            || step.is_last_resort()
+            || suspicion.rescue_count >= RESCUES_BEFORE_OVERFLOW;
+        is_convincing && bytes < suspicion.refused_bytes.min(self.search.last_refused_bytes())
     }
 
     /// Whether the next send replaces accepted history with notes that are not all known to be needed.
@@ -270,12 +275,15 @@ impl Rescue {
     }
 
     fn size_suspicion(&self, search: &Search, acceptance: &Acceptance<'_>) -> Option<SizeSuspicion> {
-        let suspicion = match search.last_notes() {
-            Some(_) => SizeSuspicion { refused_bytes: search.smallest_refused_bytes(), is_from_last_request: true },
-            None => SizeSuspicion { is_from_last_request: false, ..self.memory.size_suspicion? },
-        };
-        let is_settled = acceptance.is_compaction || acceptance.is_overflow;
-        (!is_settled && acceptance.bytes? < suspicion.refused_bytes).then_some(suspicion)
+        let bytes = acceptance.bytes.filter(|_| !acceptance.is_compaction && !acceptance.is_overflow)?;
+        let holds = |suspicion: &SizeSuspicion| bytes < suspicion.refused_bytes;
+        let earlier = self.memory.size_suspicion.filter(holds);
+        let new = search.shrinking_step().map(|step| SizeSuspicion {
+            refused_bytes: search.last_refused_bytes().min(earlier.map_or(usize::MAX, |earlier| earlier.refused_bytes)),
+            rescue_count: earlier.map_or(0, |earlier| earlier.rescue_count) + 1,
+            follows_notes: step.makes_notes(),
+        });
+        new.filter(holds).or(earlier.map(|earlier| SizeSuspicion { follows_notes: false, ..earlier }))
     }
 
     /// Notes what the next request must know of one that has failed for good at this target. No change is learned.
@@ -287,6 +295,7 @@ impl Rescue {
         history: &History<'_>,
         request: u64,
         is_new: &[bool],
+        is_out_of_sends: bool,
     ) -> Option<LedgerEntry> {
         if self.freedom != Freedom::Full {
             return None;
@@ -298,7 +307,7 @@ impl Rescue {
             let earlier = self.memory.refused_request.take();
             self.memory.refused_request = RefusedRequest::unanswered(history, earlier);
         }
-        if self.search.was_restore_refused && self.search.has_steps_left() {
+        if self.search.was_restore_refused && is_out_of_sends {
             // The test has cost this request a send that it needed.
             self.memory.next_test = NextTest::None;
         }

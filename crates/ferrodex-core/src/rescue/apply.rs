@@ -1,83 +1,132 @@
 //! Makes the changes to the items of a history that custody has filtered.
 
-use std::collections::{HashMap, HashSet};
-
 use ferrodex_wire::json::Text;
 use ferrodex_wire::model::conversation::{Conversation, ConversationEntry, Positioned, UserContent};
-use ferrodex_wire::model::request::{Content, Item, ItemKind, ItemPosition, Part, Role};
+use ferrodex_wire::model::request::{Item, ItemKind, ItemPosition, Output, Part, ToolKind};
+use serde_json::json;
 
 use super::change::{Change, Changes};
 use super::content_ids::ContentId;
+use super::plain_text::HistoryWriter;
 use super::question::{History, is_users_text};
 use crate::custody::FilteredHistory;
 use crate::history::pairs;
-use crate::notes::{self, OWN_PART};
+use crate::notes;
 
-/// Of a run of items that say nothing but that they were left out, this many are sent. A note can be longer than what
-/// it replaces, so a note for each could make a long history larger.
-const MAX_BLANKS_IN_A_ROW: usize = 2;
+/// How many items of a run [`Change::FewerNotes`] keeps.
+const NOTES_IN_A_ROW: usize = 2;
 
-/// Returns the positions of the items that were changed.
-pub(crate) fn apply_to_history(changes: &Changes, history: &History<'_>, filtered: &mut FilteredHistory) -> Vec<usize> {
+pub(crate) fn apply_to_history(changes: &Changes, history: &History<'_>, filtered: &mut FilteredHistory) {
     if !changes.touches_items() {
-        return Vec::new();
+        return;
     }
-    let has = |change: fn(i64) -> Change, id: Option<ContentId>| {
-        id.is_some_and(|id| id.both().into_iter().any(|id| changes.contains(&change(id))))
-    };
-    let ids = history.ids();
-    // A call and its outputs are valid only together. They form a group, which is identified by the call's position.
-    let call_positions = pairs::calls_of_outputs(history.items());
-    let group_of = |position: usize| call_positions.get(position).copied().flatten().unwrap_or(position);
-    let is_text = |position: &usize| has(Change::AsText, ids.item(*position)) || has(Change::Item, ids.item(*position));
-    let text_groups: HashSet<usize> = (0..history.items().len()).filter(is_text).map(group_of).collect();
-    filtered.sent_values.retain(|sent| !text_groups.contains(&group_of(sent.position.item)));
+    let plan = ItemChanges::new(changes, history);
+    let forms = plan.forms();
+    let keeps_values =
+        |position: usize| forms.get(position).is_none_or(|form| *form == Form::Own) && !plan.replaces_item(position);
+    filtered.sent_values.retain(|sent| keeps_values(sent.position.item));
 
-    let says_something = |item: &&Item| match &item.kind {
-        ItemKind::Call(_) | ItemKind::Other { .. } => !has(Change::Item, ids.item(item.position)),
-        kind => !kind.parts().iter().all(|part| has(Change::Part, ids.part(item.position, part.position))),
-    };
-    let groups_with_content: HashSet<usize> =
-        history.items().iter().filter(says_something).map(|item| group_of(item.position)).collect();
-    let mut blanks_in_a_row = 0;
-
-    let question = history.question().map(|question| question.position);
-    let mut changed = Vec::new();
-    let mut writer = HistoryWriter::new(&call_positions, filtered);
+    let mut writer = HistoryWriter::new(&plan.call_positions, filtered);
     for mut item in std::mem::take(&mut filtered.items) {
         let position = item.position;
-        let is_refused = |part: &Part| has(Change::Part, ids.part(position, part.position));
-        let replaced_count = replace_parts(&mut item, is_refused, Some(position) == question);
-        for _ in 0..replaced_count {
-            filtered.losses.add("refused part sent as a note");
+        let form = forms.get(position).copied().unwrap_or(Form::Own);
+        let part_count =
+            replace_parts(&mut item, |part| plan.replaces_part(position, part), Some(position) == plan.question);
+        let is_replaced = plan.replaces_item(position) && replace_content(&mut item);
+        let losses = [
+            ("refused part sent as a note", part_count),
+            ("refused item sent as a note", usize::from(is_replaced)),
+            ("refused item sent as plain text", usize::from(form == Form::Text)),
+        ];
+        for (loss, count) in losses {
+            (0..count).for_each(|_| filtered.losses.add(loss));
         }
-        let goes_as_text = text_groups.contains(&group_of(position));
-        if replaced_count > 0 || goes_as_text {
-            changed.push(position);
-            let is_blank = !groups_with_content.contains(&group_of(position)) && Some(position) != question;
-            blanks_in_a_row = if is_blank { blanks_in_a_row + 1 } else { 0 };
-        } else {
-            blanks_in_a_row = 0;
+        match form {
+            Form::Own => writer.push(item),
+            // Only a summary has a plain form. An encrypted compaction is left out by a `Change::Value`.
+            Form::Text if matches!(item.kind, ItemKind::Compaction(_)) => writer.push(item),
+            Form::Text => writer.push_as_text(item),
+            Form::LeftOut => writer.leave_out(&item),
         }
-        if blanks_in_a_row > MAX_BLANKS_IN_A_ROW {
-            filtered.losses.add("refused item left out");
-            writer.skip();
-            continue;
-        }
-        if !goes_as_text {
-            writer.push(item);
-            continue;
-        }
-        if has(Change::Item, ids.item(position)) {
-            filtered.losses.add("refused item sent as a note");
-            replace_content(&mut item);
-        } else {
-            filtered.losses.add("refused item sent as plain text");
-        }
-        writer.push_as_text(item);
     }
-    filtered.items = writer.items;
-    changed
+    filtered.items = writer.finish();
+}
+
+/// How an item is sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    Own,
+    Text,
+    LeftOut,
+}
+
+/// Looks up the changes to each item of a history.
+struct ItemChanges<'a> {
+    changes: &'a Changes,
+    history: History<'a>,
+    /// For each output, the position of its call.
+    call_positions: Vec<Option<usize>>,
+    question: Option<usize>,
+}
+
+impl<'a> ItemChanges<'a> {
+    fn new(changes: &'a Changes, history: &History<'a>) -> Self {
+        let question = history.question().map(|question| question.position);
+        Self { changes, history: *history, call_positions: pairs::calls_of_outputs(history.items()), question }
+    }
+
+    fn has(&self, change: fn(i64) -> Change, id: Option<ContentId>) -> bool {
+        id.is_some_and(|id| id.both().into_iter().any(|id| self.changes.contains(&change(id))))
+    }
+
+    fn replaces_item(&self, position: usize) -> bool {
+        self.has(Change::Item, self.history.ids().item(position))
+    }
+
+    fn replaces_part(&self, position: usize, part: &Part) -> bool {
+        self.has(Change::Part, self.history.ids().part(position, part.position))
+    }
+
+    /// A call and its outputs are valid only together. They form a group, which is identified by the call's position.
+    fn group_of(&self, position: usize) -> usize {
+        self.call_positions[position].unwrap_or(position)
+    }
+
+    /// The form of each item. All the items of a group have the same.
+    fn forms(&self) -> Vec<Form> {
+        let items = self.history.items();
+        let mut forms = vec![Form::Own; items.len()];
+        let mut has_content = vec![false; items.len()];
+        for (position, item) in items.iter().enumerate() {
+            let is_replaced = self.replaces_item(position);
+            // Only the arguments of an ordinary call can be replaced in place.
+            let has_place_for_note = matches!(&item.kind, ItemKind::Call(call) if matches!(call.kind, ToolKind::Function | ToolKind::Freeform));
+            if self.has(Change::AsText, self.history.ids().item(position)) || (is_replaced && !has_place_for_note) {
+                forms[self.group_of(position)] = Form::Text;
+            }
+            has_content[self.group_of(position)] |= match &item.kind {
+                ItemKind::Message { parts, .. }
+                | ItemKind::AgentMessage(parts)
+                | ItemKind::Output(Output { parts, .. }) => {
+                    Some(position) == self.question || !parts.iter().all(|part| self.replaces_part(position, part))
+                }
+                ItemKind::Reasoning(_) => forms[position] == Form::Own,
+                _ => !is_replaced,
+            };
+        }
+        let mut run_length = 0;
+        for position in 0..items.len() {
+            if self.group_of(position) != position {
+                forms[position] = forms[self.group_of(position)];
+                continue;
+            }
+            run_length = if has_content[position] { 0 } else { run_length + 1 };
+            if run_length > NOTES_IN_A_ROW && self.changes.contains(&Change::FewerNotes) {
+                forms[position] = Form::LeftOut;
+            }
+        }
+        forms
+    }
 }
 
 /// Returns how many parts it replaced. The question loses a text only if the user has added another after it.
@@ -98,123 +147,20 @@ fn replace_parts(item: &mut Item, is_refused: impl Fn(&Part) -> bool, is_questio
     refused.len()
 }
 
-fn replace_content(item: &mut Item) {
+/// Returns whether the item is of a kind that has such content.
+fn replace_content(item: &mut Item) -> bool {
+    if !matches!(item.kind, ItemKind::Call(_) | ItemKind::Other { .. }) {
+        return false;
+    }
     match item.edit() {
+        ItemKind::Call(call) if call.kind == ToolKind::Function => {
+            call.input = json!({"note": notes::PART_REFUSED}).to_string().into()
+        }
         ItemKind::Call(call) => call.input = notes::PART_REFUSED.into(),
         ItemKind::Other { readable, .. } => *readable = Some(notes::PART_REFUSED.into()),
         _ => {}
     }
-}
-
-/// Builds a history in which the items that go as text alternate between the user and the model.
-struct HistoryWriter {
-    items: Vec<Item>,
-    /// The last item is, or has been joined by, one that goes as text.
-    ends_with_text: bool,
-    /// For each call, the position of its last output.
-    last_outputs: HashMap<usize, usize>,
-    /// The position up to which the calls that were pushed have outputs.
-    awaited_output: Option<usize>,
-    /// The positions of the items whose id is valid only together with their ciphertext.
-    with_ciphertext: HashSet<usize>,
-    /// The reasoning that led to the model's current response has been left out.
-    has_lost_reasoning: bool,
-}
-
-impl HistoryWriter {
-    fn new(call_positions: &[Option<usize>], filtered: &FilteredHistory) -> Self {
-        Self {
-            items: Vec::with_capacity(filtered.items.len()),
-            ends_with_text: false,
-            last_outputs: call_positions
-                .iter()
-                .enumerate()
-                .filter_map(|(output, call)| Some(((*call)?, output)))
-                .collect(),
-            awaited_output: None,
-            with_ciphertext: filtered.sent_values.iter().map(|sent| sent.position.item).collect(),
-            has_lost_reasoning: false,
-        }
-    }
-
-    /// Adds an item that keeps its form.
-    fn push(&mut self, mut item: Item) {
-        self.has_lost_reasoning &= item.kind.is_model_output();
-        // OpenAI recognises a message or a call by its id, and refuses it if its reasoning is missing.
-        if self.has_lost_reasoning && item.id.is_some() && !self.with_ciphertext.contains(&item.position) {
-            item.id = None;
-            item.edit();
-        }
-        self.awaited_output = self.awaited_output.max(self.last_outputs.get(&item.position).copied());
-        if !(self.ends_with_text && self.join_last(&item)) {
-            self.ends_with_text = false;
-            self.items.push(item);
-        }
-    }
-
-    /// Notes that an item is left out, so that those on either side of it may have to be joined.
-    fn skip(&mut self) {
-        self.ends_with_text = true;
-    }
-
-    fn push_as_text(&mut self, item: Item) {
-        let is_reasoning = |item: &mut Item| matches!(item.kind, ItemKind::Reasoning(_) | ItemKind::Signature(_));
-        self.has_lost_reasoning |= matches!(item.kind, ItemKind::Reasoning(_));
-        // Reasoning is valid only before the message or the call that it led to.
-        while item.kind.is_model_output() && self.items.pop_if(is_reasoning).is_some() {
-            self.has_lost_reasoning = true;
-        }
-        let Some(message) = as_message(item) else { return };
-        let follows_results = self.items.last().is_some_and(|last| matches!(last.kind, ItemKind::Output(_)))
-            && self.awaited_output < Some(message.position);
-        if follows_results && !message.kind.is_model_output() {
-            let parts = vec![Part::text(notes::RESULTS_READ, OWN_PART)];
-            self.items.push(Item::made(ItemKind::Message { role: Role::Assistant, parts }, message.position));
-        }
-        if !self.join_last(&message) {
-            self.items.push(message);
-        }
-        self.ends_with_text = true;
-    }
-
-    /// Adds the parts of `item` to the last one, if both are messages of the same side. Returns whether it did.
-    fn join_last(&mut self, item: &Item) -> bool {
-        let side = |item: &Item| match item.kind {
-            ItemKind::Message { role: role @ (Role::User | Role::Assistant), .. } => Some(role),
-            _ => None,
-        };
-        let is_same_side = |last: &&mut Item| side(item).is_some() && side(last) == side(item);
-        let Some(parts) = self.items.last_mut().filter(is_same_side).and_then(|last| last.edit().parts_mut()) else {
-            return false;
-        };
-        parts.extend(item.kind.parts().iter().map(plain_part));
-        true
-    }
-}
-
-/// The item as a message of the user or of the model. Returns `None` if it says nothing that the model needs.
-fn as_message(item: Item) -> Option<Item> {
-    let ItemKind::Message { role, parts } = &item.kind else { return notes::replacement_for(&item) };
-    let mut parts: Vec<Part> = parts.iter().map(plain_part).collect();
-    let is_instruction = matches!(role, Role::System | Role::Developer);
-    for part in parts.iter_mut().filter(|_| is_instruction) {
-        if let Content::Text(text) = &mut part.content {
-            *text = notes::as_system_message(text);
-        }
-    }
-    let role = if is_instruction { Role::User } else { *role };
-    Some(Item::made(ItemKind::Message { role, parts }, item.position))
-}
-
-/// The part with nothing but its content. It has no position, since it may move into another item.
-fn plain_part(part: &Part) -> Part {
-    match &part.content {
-        Content::Text(text) if part.position == OWN_PART => Part::text(text.clone(), OWN_PART),
-        Content::Text(text) => Part::text(notes::escape_tags(text), OWN_PART),
-        Content::Media(_) => Part { position: OWN_PART, ..part.clone() },
-        Content::Opaque(_) => Part::text(notes::PART_WITHHELD, OWN_PART),
-        Content::Other(_) => Part::text(notes::PART_UNSUPPORTED, OWN_PART),
-    }
+    true
 }
 
 /// Moves the system prompt to the start of the first message, which is always the user's.

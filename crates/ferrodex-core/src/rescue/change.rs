@@ -22,6 +22,9 @@ pub enum Change {
     ImageCount(usize),
     /// Sends the system prompt as the start of the first user message.
     SystemAsText,
+    /// Leaves out most of a run of items that say nothing but that they were replaced. A note can be longer than what
+    /// it replaces, so a note for each could make a history too large.
+    FewerNotes,
     /// Leaves out an opaque value.
     Value(i64),
     /// Sends an item as plain text, with every word kept. A call and its output go together.
@@ -38,6 +41,17 @@ impl Change {
         matches!(self, Self::Field { .. } | Self::Keyword(_) | Self::Effort | Self::OutputLimit { .. })
     }
 
+    /// Whether `other` has no effect while this change applies, so that restoring it would test nothing.
+    pub(super) fn hides(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::FewerNotes, Self::AsText(_)) => true,
+            (Self::Field { path: object, .. }, Self::Field { path, .. }) => {
+                path.split_once('.').is_some_and(|(parent, _)| parent == object)
+            }
+            _ => false,
+        }
+    }
+
     /// The id of the piece of a history that this is about, if it is about one.
     pub fn subject(&self) -> Option<i64> {
         match self {
@@ -47,7 +61,8 @@ impl Change {
             | Self::Effort
             | Self::OutputLimit { .. }
             | Self::ImageCount(_)
-            | Self::SystemAsText => None,
+            | Self::SystemAsText
+            | Self::FewerNotes => None,
         }
     }
 }

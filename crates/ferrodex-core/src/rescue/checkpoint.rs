@@ -81,16 +81,9 @@ impl Checkpoint {
         XxHash3_64::oneshot(&words.flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>())
     }
 
-    /// The stored form, in which the items at the `changed` positions do not count as accepted.
-    pub(crate) fn to_document(&self, changed: &[usize]) -> String {
-        let mut items = self.items.clone();
-        for &position in changed {
-            if let Some(item) = items.get_mut(position) {
-                *item = 0;
-            }
-        }
-        let skipped = items.len().saturating_sub(MAX_ITEMS);
-        let bytes: Vec<u8> = items[skipped..].iter().flat_map(|item| item.to_le_bytes()).collect();
+    pub(crate) fn to_document(&self) -> String {
+        let skipped = self.items.len().saturating_sub(MAX_ITEMS);
+        let bytes: Vec<u8> = self.items[skipped..].iter().flat_map(|item| item.to_le_bytes()).collect();
         let items = STANDARD_NO_PAD.encode(bytes);
         serde_json::to_string(&StoredCheckpoint { settings: self.settings, tools: self.tools, skipped, items })
             .unwrap_or_default()

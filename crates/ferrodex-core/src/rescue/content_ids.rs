@@ -95,9 +95,8 @@ fn item_hash(item: &Item, part_hashes: &[Digest]) -> Option<Digest> {
         ItemKind::Other { kind, readable } => {
             hash_texts("other", &[&Text::from(kind.as_str()), &id, &readable.clone().unwrap_or_default()])
         }
-        ItemKind::Tools(_) | ItemKind::Compaction(_) | ItemKind::CompactionTrigger | ItemKind::Signature(_) => {
-            return None;
-        }
+        ItemKind::Compaction(blob) => hash_texts("compaction", &[blob]),
+        ItemKind::Tools(_) | ItemKind::CompactionTrigger | ItemKind::Signature(_) => return None,
     };
     Some(hash)
 }

@@ -18,6 +18,7 @@ impl Change {
             Self::OutputLimit { from, to: None } => format!("an output limit of {} or more is left out", number(*from)),
             Self::ImageCount(cap) => format!("only the newest {} sent", counted(*cap as u64, "image")),
             Self::SystemAsText => "the system prompt goes as a user message".to_owned(),
+            Self::FewerNotes => "one note stands for many items".to_owned(),
             Self::Value(_) => format!("{} left out", counted(count, "encrypted value")),
             Self::AsText(_) => format!("{} sent as plain text", counted(count, "history item")),
             Self::Part(_) => format!("{} replaced with a note", counted(count, "message part")),

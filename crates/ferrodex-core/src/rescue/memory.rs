@@ -90,12 +90,15 @@ pub(super) enum NextTest {
     None,
 }
 
-/// A request was accepted only once notes had made it smaller, so its size may have been the cause.
+/// A request was accepted only in a smaller form, and none as large has been since. So its size may have been the cause.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct SizeSuspicion {
     pub(super) refused_bytes: usize,
-    pub(super) is_from_last_request: bool,
+    /// How many rescues have fitted that explanation.
+    pub(super) rescue_count: u32,
+    /// The last request was one of them, and needed notes.
+    pub(super) follows_notes: bool,
 }
 
 /// The last request failed. This says what may be replaced once the user has written something else.
@@ -157,9 +160,13 @@ impl RepeatedFailure {
         (failure.from_upstream && !failure.has_known_cause()).then_some(Self { status, request, is_outage: false })
     }
 
+    pub(super) fn as_outage(self) -> Self {
+        Self { is_outage: true, ..self }
+    }
+
     /// What to remember of this failure, given the `earlier` one. In an outage, the client's retries go as they are.
     pub(super) fn after(self, earlier: Option<Self>, was_rescued: bool) -> Self {
-        let outage = Self { is_outage: true, ..self };
+        let outage = self.as_outage();
         if self.request.is_some() && (was_rescued || earlier == Some(outage)) { outage } else { self }
     }
 }
@@ -179,8 +186,11 @@ impl ThreadMemory {
         now: Timestamp,
     ) -> Vec<Change> {
         let those = |is_wanted: &dyn Fn(&Remembered) -> bool| -> Vec<Change> {
-            let entries = self.changes.iter().filter(|entry| present.contains(&entry.change) && is_wanted(entry));
-            entries.map(|entry| entry.change.clone()).collect()
+            let (wanted, staying): (Vec<_>, Vec<_>) = self.changes.iter().partition(|entry| is_wanted(entry));
+            let hiding: Vec<_> = staying.into_iter().filter(|entry| entry.change.subject().is_none()).collect();
+            let is_testable =
+                |change: &&Change| present.contains(change) && !hiding.iter().any(|entry| entry.change.hides(change));
+            wanted.into_iter().map(|entry| &entry.change).filter(is_testable).cloned().collect()
         };
         if self.next_test == NextTest::None {
             return Vec::new();
@@ -195,6 +205,8 @@ impl ThreadMemory {
         }
         // The more changes have proved to be needed, the likelier it is that a large share has one more.
         let share = (those(&|entry| entry.evidence == Evidence::Needed).len() + 1).max(2);
+        // A change that hides others has to be restored before them.
+        suspected.sort_by_key(|change| *change != Change::FewerNotes);
         suspected.truncate((suspected.len() / share).max(1));
         suspected
     }
@@ -247,7 +259,6 @@ impl ThreadMemory {
         self.changes.retain(|entry| present.contains(&entry.change) || !entry.has_expired(now));
         self.changes.drain(..self.changes.len().saturating_sub(MAX_CHANGES));
         if self.changes.is_empty() {
-            self.refusal = None;
             self.next_test = NextTest::Any;
         }
     }

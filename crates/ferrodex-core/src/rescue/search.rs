@@ -13,7 +13,7 @@ use super::checkpoint::Difference;
 use super::memory::{Cause, Refusal};
 use super::named::{self, NamedItems};
 use super::question::History;
-use super::steps::{FIRST_NOTES_STEP, Reach, STEPS};
+use super::steps::{FIRST_NOTES_STEP, STEPS, Step, StepKind};
 use crate::custody::FilteredHistory;
 use crate::log::record::SendReason;
 
@@ -107,17 +107,14 @@ impl Search {
         self.batches.len() > self.batches_at_fallback || self.shrink_count > 0
     }
 
-    pub(super) fn has_steps_left(&self) -> bool {
-        self.next_step < STEPS.len()
+    /// The latest step, if it could have helped only by making the request smaller.
+    pub(super) fn shrinking_step(&self) -> Option<&'static Step> {
+        let step = &STEPS[self.batches.last()?.step?];
+        (step.makes_notes() || step.kind == StepKind::Settings).then_some(step)
     }
 
-    /// The latest batch, if it replaces items with notes.
-    pub(super) fn last_notes(&self) -> Option<&Batch> {
-        self.batches.last().filter(|batch| batch.step.is_some_and(|step| STEPS[step].makes_notes()))
-    }
-
-    pub(super) fn smallest_refused_bytes(&self) -> usize {
-        self.refused_bodies.iter().map(|body| body.bytes).min().unwrap_or(usize::MAX)
+    pub(super) fn last_refused_bytes(&self) -> usize {
+        self.refused_bodies.last().map_or(0, |body| body.bytes)
     }
 
     /// What to send after `send` was refused.
@@ -212,7 +209,7 @@ impl Search {
     /// Adds the next steps: one if the sends that are left allow that, and otherwise several.
     fn with_steps(mut self, send: &RefusedSend<'_>, remembered: &Changes, unanswered: &[Change]) -> Option<Proposal> {
         let has_taken_step = self.next_step > 0;
-        while self.has_steps_left() {
+        while self.next_step < STEPS.len() {
             if self.next_step > FIRST_NOTES_STEP {
                 self.take_back_first_notes(send, unanswered);
             }
@@ -226,8 +223,7 @@ impl Search {
                 .filter(|(step, _)| *step != FIRST_NOTES_STEP || *step == last)
                 .flat_map(|(_, changes)| changes)
                 .collect();
-            let is_last_resort = STEPS[last].makes_notes() && STEPS[last].reach == Reach::All;
-            let cause = if is_last_resort { Cause::LastResort } else { Cause::Rescue };
+            let cause = if STEPS[last].is_last_resort() { Cause::LastResort } else { Cause::Rescue };
             let batch = Batch { changes, cause, is_named: false, step: Some(last) };
             if let Some(proposal) = self.clone().with_batch(batch, SendReason::Rescue, send, remembered) {
                 return Some(proposal);

@@ -72,6 +72,11 @@ impl Step {
         matches!(self.kind, StepKind::Notes | StepKind::ToolNotes)
     }
 
+    /// Whether it replaces history that has been accepted before.
+    pub(super) fn is_last_resort(&self) -> bool {
+        self.makes_notes() && self.reach == Reach::All
+    }
+
     /// The step's changes, with those first that should be restored first. `unanswered` has the texts of the question
     /// that an earlier request has failed with.
     pub(super) fn changes(&self, send: &RefusedSend<'_>, unanswered: &[Change]) -> Vec<Change> {
@@ -113,7 +118,8 @@ impl Step {
                 let mut items: Vec<&Item> =
                     items().filter(|item| self.kind == StepKind::Notes || is_tools(item)).collect();
                 items.sort_by_key(|item| restore_rank(item));
-                let mut changes = Vec::new();
+                let is_last_step = self.kind == StepKind::Notes && self.reach == Reach::All;
+                let mut changes = Vec::from_iter(is_last_step.then_some(Change::FewerNotes));
                 for item in items {
                     let texts: Vec<Change> =
                         part_notes(history, item, is_users_text).filter(|_| Some(item.position) == question).collect();
@@ -166,6 +172,7 @@ fn items_with_structure(send: &RefusedSend<'_>) -> HashSet<usize> {
                 previous.is_some_and(|kind| !kind.is_model_output())
             }
             ItemKind::Message { role: Role::Assistant, .. } if !send.is_spliced => false,
+            ItemKind::Compaction(_) => false,
             ItemKind::Output(_) => {
                 let call = call_positions.get(item.position).copied().flatten();
                 call.is_none_or(|call| send.difference.is_new.get(call) != send.difference.is_new.get(item.position))

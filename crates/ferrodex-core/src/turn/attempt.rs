@@ -71,8 +71,6 @@ pub(super) struct SentRequest {
     /// A reported input below this many tokens shows that the provider cut the prompt.
     pub(super) min_input_tokens: u64,
     pub(super) rescue: RescueSend,
-    /// The positions of the client's items that a rescue has changed.
-    pub(super) changed_items: Vec<usize>,
 }
 
 /// What the reply has shown so far.

@@ -2,7 +2,7 @@
 
 use ferrodex_wire::id;
 use ferrodex_wire::json::Text;
-use ferrodex_wire::model::conversation::Conversation;
+use ferrodex_wire::model::conversation::{Conversation, ConversationEntry};
 use ferrodex_wire::model::request::{Item, ItemKind, Part, Request, Role, ToolChoice};
 use ferrodex_wire::profile::Profile;
 
@@ -29,6 +29,18 @@ pub(super) fn summary_request(
     conversation.options.format = None;
     conversation.options.max_output_tokens = None;
     conversation
+}
+
+/// Makes the request for the summary a part of the user's message before it, for a server whose roles must alternate.
+pub(super) fn join_instruction(conversation: &mut Conversation) {
+    let follows_compaction = conversation.compactions.iter().any(|(next, _)| next + 1 == conversation.entries.len());
+    if !follows_compaction
+        && let [.., ConversationEntry::User(message), ConversationEntry::User(instruction)] =
+            &mut conversation.entries[..]
+    {
+        message.append(instruction);
+        conversation.entries.pop();
+    }
 }
 
 /// The items that the client keeps in place of its history. `unread` is what the summariser could not read.

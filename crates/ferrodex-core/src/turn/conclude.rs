@@ -15,7 +15,7 @@ use super::summary_pieces::SummaryProgress;
 use super::{Action, Phase, Turn};
 use crate::custody::ledger::{Fact, LedgerEntry, LedgerWrite, MarkScope};
 use crate::estimate;
-use crate::log::record::{LoggedError, Outcome, SendReason};
+use crate::log::record::{LoggedError, NoRetryReason, Outcome, SendReason};
 use crate::log::usage::ChatGptPlan;
 use crate::rescue::Proposal;
 
@@ -174,7 +174,7 @@ impl Turn {
             && !was_asked_twice
             && failure.retry_after.is_none_or(|delay| delay <= LONGEST_CLIENT_WAIT);
         if matches!(next, NextStep::FailOver | NextStep::GiveUp(_)) {
-            self.note_final_failure(peer_id, failure);
+            self.note_final_failure(peer_id, failure, next == NextStep::GiveUp(Some(NoRetryReason::BudgetSpent)));
         }
         let is_refusal = matches!(failure.kind, FailureKind::Invalid | FailureKind::Rejected) && !has_stored_marks;
         let mut error = TurnError::from_peer(diagnosis.classified, &attempt.sent.peer, has_stored_marks || ends_soon);

@@ -52,8 +52,6 @@ pub(super) struct PreparedHistory {
     /// What custody decided. Its `items` are those to send if the request is spliced, and are empty otherwise.
     pub(super) filtered: FilteredHistory,
     pub(super) form: PreparedForm,
-    /// The positions of the client's items that a rescue has changed.
-    pub(super) changed_items: Vec<usize>,
 }
 
 pub(super) enum PreparedForm {
@@ -74,33 +72,32 @@ pub(super) struct SocketMessage {
 }
 
 impl Preparer<'_> {
-    /// The history as this peer gets it, before it is put in the peer's protocol. Also returns the positions of the
-    /// items that a rescue has changed.
-    pub(super) fn filter(&self) -> (FilteredHistory, Vec<usize>) {
+    /// The history as this peer gets it, before it is put in the peer's protocol.
+    pub(super) fn filter(&self) -> FilteredHistory {
         let withheld = self.changes.withheld_values();
         let destination = self.destination(&withheld);
         let mut filtered = filter_history(&self.request.parsed, &self.request.ledger_keys, self.ledger, &destination);
-        let changed_items = rescue::apply_to_history(self.changes, &self.request.history(), &mut filtered);
+        rescue::apply_to_history(self.changes, &self.request.history(), &mut filtered);
         let profile = &self.peer.target.profile;
         if !profile.no_images {
             let max_count = [profile.image_limits.max_count, self.changes.max_images()].into_iter().flatten().min();
             let limits = ImageLimits { max_count, ..profile.image_limits };
             history::images::fit_images(&mut filtered.items, limits, &mut filtered.losses);
         }
-        (filtered, changed_items)
+        filtered
     }
 
     pub(super) fn prepare(&self) -> PreparedHistory {
         let request = &self.request.parsed;
         let profile = &self.peer.target.profile;
-        let (mut filtered, changed_items) = self.filter();
+        let mut filtered = self.filter();
         let items = std::mem::take(&mut filtered.items);
         let losses = &mut filtered.losses;
 
         if let Some(protocol) = self.spliced_protocol() {
             filtered.items = history::repaired(items, profile, losses);
             protocol.conform(request, &mut filtered.items, profile);
-            return PreparedHistory { filtered, changed_items, form: PreparedForm::Spliced(protocol) };
+            return PreparedHistory { filtered, form: PreparedForm::Spliced(protocol) };
         }
 
         let tools = ToolMap::of(request, losses);
@@ -118,6 +115,9 @@ impl Preparer<'_> {
                 conversation = piece_request;
                 piece = Some(next_piece);
             }
+            if piece.is_some() || self.changes != Changes::NONE {
+                compaction::join_instruction(&mut conversation);
+            }
         } else {
             conversation = history::conversation(request, &items, &tools, profile, losses);
             conversation.options.max_output_tokens = self.output_limit();
@@ -132,7 +132,6 @@ impl Preparer<'_> {
         }
         PreparedHistory {
             filtered,
-            changed_items,
             form: PreparedForm::Translated { conversation: Box::new(conversation), tools, piece },
         }
     }

@@ -121,7 +121,7 @@ impl Turn {
             log_message: &super::error::logged_error(failure, &classified.log_message).message,
             history: self.request.history(),
             difference: &self.difference_from(accepted.as_ref()),
-            filtered: &preparer.filter().0,
+            filtered: &preparer.filter(),
             body: fingerprint(&body),
             optional: &field_rules.optional_parts(body),
             named_items: &named_items,
@@ -175,8 +175,7 @@ impl Turn {
         self.downstream.ledger_write.facts.append(&mut learned.facts);
 
         if let (Some(checkpoint), Freedom::Full, None) = (&self.request.checkpoint, self.freedom(), sent.rescue.test) {
-            let entry =
-                LedgerEntry::document(key, DocumentKind::Checkpoint, checkpoint.to_document(&sent.changed_items));
+            let entry = LedgerEntry::document(key, DocumentKind::Checkpoint, checkpoint.to_document());
             self.queued.push_back(Action::StoreWithLog(LedgerWrite {
                 thread: self.request.custody_thread.id().to_owned(),
                 provider: sent.peer.provider().to_owned(),
@@ -187,7 +186,7 @@ impl Turn {
     }
 
     /// Stores what the thread's next request needs to know of one that the peer's target will not get again.
-    pub(super) fn note_final_failure(&mut self, id: PeerId, failure: &Failure) {
+    pub(super) fn note_final_failure(&mut self, id: PeerId, failure: &Failure, is_out_of_sends: bool) {
         let is_new = self.difference_from(self.accepted_checkpoint(id).as_ref()).is_new;
         let request_id = self.request_id();
         if let Some(rescue) = &mut self.selector.target_state_mut(id).rescue {
@@ -196,6 +195,7 @@ impl Turn {
                 &self.request.history(),
                 request_id,
                 &is_new,
+                is_out_of_sends,
             ));
         }
     }

@@ -204,7 +204,7 @@ impl Turn {
         let left_out = preparer.leave_out_refused_fields(&mut encoded);
         let rescue = self.rescue_of_send(chosen.id, &prepared, now);
 
-        let PreparedHistory { mut filtered, form, changed_items } = prepared;
+        let PreparedHistory { mut filtered, form } = prepared;
         for name in left_out {
             filtered.losses.add(&format!("refused `{name}` left out"));
         }
@@ -243,7 +243,6 @@ impl Turn {
             refuses_empty_reply: self.refuses_empty_reply(),
             min_input_tokens,
             rescue,
-            changed_items,
             sent_at: now,
             peer,
             transport,

@@ -41,6 +41,7 @@ const COMBOS: [(&str, [&str; 3]); 5] = [
 ];
 const COMBO_IDS: [&str; 5] =
     ["combo/failover", "combo/round-robin", "combo/random", "combo/least-used", "combo/reset-window"];
+const MAX_REPORTED_SEEDS: usize = 20;
 const KEYS: [&str; 2] = ["first-key", "second-key"];
 const ACCOUNTS: [&str; 2] = ["a", "b"];
 
@@ -175,10 +176,10 @@ fn for_each_seed<T: Default + Send>(simulate: impl Fn(u64, &mut T) + Sync) -> Ve
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let run_share = |core: usize| {
         let mut collected = T::default();
-        for seed in seeds().skip(core).step_by(cores) {
-            let life = AssertUnwindSafe(|| simulate(seed, &mut collected));
-            assert!(std::panic::catch_unwind(life).is_ok(), "the thread with seed {seed} failed");
-        }
+        let fails =
+            |seed: &u64| std::panic::catch_unwind(AssertUnwindSafe(|| simulate(*seed, &mut collected))).is_err();
+        let failed: Vec<u64> = seeds().skip(core).step_by(cores).filter(fails).take(MAX_REPORTED_SEEDS).collect();
+        assert!(failed.is_empty(), "the threads with the seeds {failed:?} failed");
         collected
     };
     std::thread::scope(|scope| {

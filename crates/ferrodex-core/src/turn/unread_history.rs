@@ -28,7 +28,7 @@ impl Turn {
             return;
         }
         for id in first_peers {
-            let lacks_history = self.preparer(id, now).filter().0.unread_compaction.is_some();
+            let lacks_history = self.preparer(id, now).filter().unread_compaction.is_some();
             self.selector.target_state_mut(id).lacks_history = lacks_history;
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! A thread works for some turns, during which one rule may change. Then it gets plain messages until it has settled.
 //! No thread may die, and a settled one must lack nothing that no rule touches. With `--nocapture`, the test prints how
-//! many sends and turns that took.
+//! many sends and turns that took. A run of one thread also prints each send.
 
 mod client;
 mod provider;
@@ -34,6 +34,7 @@ struct World {
     thread: Thread,
     /// There has been noise, or a rule has changed.
     was_disturbed: bool,
+    prints_sends: bool,
 }
 
 /// How often each number has occurred.
@@ -72,7 +73,7 @@ struct Figures {
 }
 
 impl World {
-    fn new(seed: u64, config: &Arc<ResolvedConfig>) -> Self {
+    fn new(seed: u64, config: &Arc<ResolvedConfig>, prints_sends: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         Self {
             provider: Provider::any(&mut rng),
@@ -82,6 +83,7 @@ impl World {
             ledger: LedgerView::default(),
             thread: Thread::new("first"),
             was_disturbed: false,
+            prints_sends,
         }
     }
 
@@ -217,11 +219,11 @@ fn config() -> Arc<ResolvedConfig> {
 }
 
 #[test]
-#[expect(clippy::print_stdout, reason = "the figures are the result of a long run")]
 fn no_thread_dies_and_all_that_can_comes_back() {
     let config = config();
+    let is_one_thread = seeds().count() == 1;
     let mut total = Figures::default();
-    for figures in for_each_seed(|seed, figures: &mut Figures| World::new(seed, &config).live(figures)) {
+    for figures in for_each_seed(|seed, figures: &mut Figures| World::new(seed, &config, is_one_thread).live(figures)) {
         total.extra_sends.merge(&figures.extra_sends);
         total.turns_until_settled.merge(&figures.turns_until_settled);
         total.waited_for_expiry += figures.waited_for_expiry;

@@ -85,7 +85,9 @@ impl Thread {
 
     fn add_message(&mut self, role: &str, words: &str, image: Option<String>) {
         let (mark, kind) = (self.new_mark(), if role == "user" { "input_text" } else { "output_text" });
-        let image_part = image.as_ref().map(|url| format!(r#",{{"type":"input_image","image_url":"{url}"}}"#));
+        let image_part = image
+            .as_ref()
+            .map(|base64| format!(r#",{{"type":"input_image","image_url":"data:image/png;base64,{base64}"}}"#));
         let parts = format!(r#"{{"type":"{kind}","text":"{mark}{words}"}}{}"#, image_part.unwrap_or_default());
         self.add(
             format!(r#"{{"type":"message","role":"{role}","content":[{parts}]}}"#),
@@ -136,8 +138,7 @@ impl Thread {
         }
         for _ in 0..if has_calls { rng.usize(..4) / 3 } else { rng.usize(2..5) / 2 } {
             let quality = if rng.u8(..3) == 0 { "bad" } else { "good" };
-            let image =
-                (rng.u8(..3) == 0).then(|| format!("{IMAGE_START}{quality}{}.png", self.new_mark().to_lowercase()));
+            let image = (rng.u8(..3) == 0).then(|| format!("{IMAGE_START}{quality}{}", self.new_mark().to_lowercase()));
             self.add_message("user", words(rng), image);
         }
     }
@@ -259,7 +260,12 @@ impl World {
                     }
                     assert!(compacts || request.sends <= self.config.send_budget, "the send budget was overrun");
                     // Only a test of something that was restored may be followed by another send.
-                    assert!(!ends_by_policy || policy_refusals == 1, "a policy's refusal was sent again");
+                    assert!(compacts || !ends_by_policy || policy_refusals == 1, "a policy's refusal was sent again");
+                    if self.prints_sends {
+                        let Provider { rules, noise, .. } = &self.provider;
+                        let broken: Vec<_> = rules.iter().filter(|rule| rule.refuses(&body)).collect();
+                        println!("send {}, {noise:?}, breaks {broken:?} of {rules:?}: {body}", request.sends);
+                    }
                     let (events, is_by_policy) = self.provider.reply(body, &mut self.rng);
                     policy_refusals += usize::from(is_by_policy);
                     ends_by_policy = is_by_policy;

@@ -126,9 +126,11 @@ impl Provider {
 
     /// The fields and keywords that `body` lacks, though no rule is about them.
     pub(super) fn wrongly_missing_settings(&self, body: &str) -> Vec<String> {
+        /// Gemini has the second inside the first, so a rule about one touches the other.
+        const NESTED: [&str; 2] = ["generationConfig", "temperature"];
         let is_touched = |name: &&str| {
             self.rules.iter().any(|rule| match rule {
-                Rule::Setting(refused) => refused == name || (*refused, *name) == ("generationConfig", "temperature"),
+                Rule::Setting(refused) => refused == name || [*refused, *name].iter().all(|name| NESTED.contains(name)),
                 Rule::Size(limit) => body.len() + 100 > *limit,
                 _ => false,
             })

@@ -7,8 +7,8 @@ use super::provider::Protocol;
 /// The word that a rule on contents refuses, and the one that a content policy does.
 pub(super) const BAD_WORD: &str = "UNWANTED";
 pub(super) const POLICY_WORD: &str = "FORBIDDEN";
-/// Every image's address starts with this, and that of a bad one goes on with `bad`.
-pub(super) const IMAGE_START: &str = "https://i.example/";
+/// Every image's base64 starts with this, and that of a bad one goes on with `bad`.
+pub(super) const IMAGE_START: &str = "IMAGE";
 pub(super) const KEYWORDS: [&str; 3] = ["pattern", "anyOf", "additionalProperties"];
 
 #[derive(Debug, Clone, PartialEq)]
@@ -52,7 +52,7 @@ impl Rule {
     pub(super) fn refuses(&self, body: &str) -> bool {
         match self {
             Self::Setting(name) => has_key(body, name),
-            Self::BadImage => body.contains("i.example/bad"),
+            Self::BadImage => body.contains("IMAGEbad"),
             Self::ImageCount(cap) => body.matches(IMAGE_START).count() > *cap,
             Self::Kind(text) => body.contains(text),
             Self::BadWord => body.contains(BAD_WORD),

@@ -31,8 +31,9 @@ pub(super) fn write_blocks(item: &Item, writer: &mut Writer) {
             writer.key("input").object(|_| {});
         }
         ItemKind::Call(call) => {
-            writer.fields_except(original, &["id"]);
+            writer.fields_except(original, &["id", "input"]);
             writer.field("id", &call.call_id);
+            writer.optional("input", &call.input.parse_object());
         }
         ItemKind::Output(output) => {
             writer.field("type", "tool_result");
