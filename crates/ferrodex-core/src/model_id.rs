@@ -66,11 +66,18 @@ pub(crate) fn look_up_undated<'a>(map: &'a BTreeMap<String, String>, id: &str) -
 
 /// Whether `id` has the form of an id of a model that OpenAI hosts, with no provider before it.
 pub fn is_native_id(id: &str) -> bool {
-    let is_o_series = matches!(id.as_bytes(), [b'o', b'1'..=b'9'] | [b'o', b'1'..=b'9', b'-', ..]);
-    let has_prefix = ["gpt-", "codex-", "chatgpt-"].iter().any(|prefix| id.starts_with(prefix));
-    // `gpt-oss` runs on other people's servers, and a `:` starts a local server's tag.
-    let is_self_hosted = id.starts_with("gpt-oss") || id.contains(':');
-    (is_o_series || has_prefix) && !is_self_hosted && !id.contains('/')
+    let mut words = id.split('-');
+    let is_version = |word: &str| word.strip_suffix('o').unwrap_or(word).parse::<f32>().is_ok();
+    let has_form = match (words.next().unwrap_or_default(), words.next()) {
+        ("gpt" | "chatgpt", Some(word)) => is_version(word) || ["image", "audio", "realtime"].contains(&word),
+        ("codex", Some(word)) => ["auto", "mini"].contains(&word),
+        (series, variant) => {
+            let is_variant = |word| is_version(word) || ["mini", "pro", "preview", "deep"].contains(&word);
+            matches!(series.as_bytes(), [b'o', b'1'..=b'9']) && variant.is_none_or(is_variant)
+        }
+    };
+    // A `:` starts a local server's tag.
+    has_form && !id.contains([':', '/'])
 }
 
 /// Whether `id` has the form of an id in Codex's own picker, which starts at GPT-5.

@@ -303,7 +303,7 @@ impl Rescue {
         if failure.kind == FailureKind::Policy {
             self.memory.refused_request =
                 RefusedRequest::by_policy(history, is_new, self.memory.refused_request.take());
-        } else if self.search.first_refusal.is_some() {
+        } else if !failure.kind.is_transient() || self.search.has_met_refusal() {
             let earlier = self.memory.refused_request.take();
             self.memory.refused_request = RefusedRequest::unanswered(history, earlier);
         }

@@ -2,7 +2,7 @@
 
 use ferrodex_wire::json::Text;
 use ferrodex_wire::model::conversation::{Conversation, ConversationEntry, Positioned, UserContent};
-use ferrodex_wire::model::request::{Item, ItemKind, ItemPosition, Output, Part, ToolKind};
+use ferrodex_wire::model::request::{Content, Item, ItemKind, ItemPosition, Output, Part, ToolKind};
 use serde_json::json;
 
 use super::change::{Change, Changes};
@@ -104,13 +104,15 @@ impl<'a> ItemChanges<'a> {
             if self.has(Change::AsText, self.history.ids().item(position)) || (is_replaced && !has_place_for_note) {
                 forms[self.group_of(position)] = Form::Text;
             }
+            let is_readable =
+                |part: &Part| !matches!(part.content, Content::Opaque(_)) && !self.replaces_part(position, part);
             has_content[self.group_of(position)] |= match &item.kind {
                 ItemKind::Message { parts, .. }
                 | ItemKind::AgentMessage(parts)
                 | ItemKind::Output(Output { parts, .. }) => {
-                    Some(position) == self.question || !parts.iter().all(|part| self.replaces_part(position, part))
+                    Some(position) == self.question || parts.iter().any(is_readable)
                 }
-                ItemKind::Reasoning(_) => forms[position] == Form::Own,
+                ItemKind::Reasoning(_) => false,
                 _ => !is_replaced,
             };
         }

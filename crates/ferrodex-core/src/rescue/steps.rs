@@ -172,7 +172,6 @@ fn items_with_structure(send: &RefusedSend<'_>) -> HashSet<usize> {
                 previous.is_some_and(|kind| !kind.is_model_output())
             }
             ItemKind::Message { role: Role::Assistant, .. } if !send.is_spliced => false,
-            ItemKind::Compaction(_) => false,
             ItemKind::Output(_) => {
                 let call = call_positions.get(item.position).copied().flatten();
                 call.is_none_or(|call| send.difference.is_new.get(call) != send.difference.is_new.get(item.position))

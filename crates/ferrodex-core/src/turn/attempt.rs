@@ -7,7 +7,7 @@ use ferrodex_wire::ClientProtocol;
 use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::json::Text;
 use ferrodex_wire::model::event::{Decoder, Event, RelayedEvent, RelayedKind, StopReason, Usage};
-use ferrodex_wire::model::request::Request;
+use ferrodex_wire::model::request::{ItemKind, Request};
 use ferrodex_wire::protocols::responses;
 use ferrodex_wire::rate_limit::RateLimitStatus;
 use http::HeaderMap;
@@ -77,8 +77,10 @@ pub(super) struct SentRequest {
 #[derive(Default)]
 pub(super) struct ReplyProgress {
     pub(super) first_output_at: Option<Timestamp>,
-    /// The model has written more than reasoning. Any output of a relayed reply counts.
+    /// The model has written more than reasoning.
     has_answer: bool,
+    /// The provider has sent a part of its reply, so it has read the request.
+    pub(super) has_begun: bool,
     /// A stop sequence ended the answer, while the provider was still writing.
     pub(super) was_stopped_here: bool,
     /// Set if the turn takes part in keeping a plain summary.
@@ -224,6 +226,7 @@ impl Attempt {
                 self.on_headers(&headers, request, downstream);
             }
             UpstreamEvent::Payload(payload) => {
+                self.reply.has_begun = true;
                 let held_before = self.decoder.held();
                 self.decoder.decode(payload, &mut events);
                 if self.decoder.held() != held_before || !events.iter().all(Event::is_metadata) {
@@ -280,6 +283,11 @@ impl Attempt {
             return Some(AttemptEnd::TestAccepted(purpose));
         }
         if self.sent.refuses_empty_reply && !self.reply.has_answer && reports_success(&event) {
+            if let Some(answer) = &mut self.answer {
+                // The client has got only reasoning. Once that is closed, another reply can follow it in the stream.
+                answer.on_event(&event, request, &self.sent.peer, downstream);
+                downstream.reopen_after_reasoning();
+            }
             return Some(AttemptEnd::Unusable(UnusableReply::Empty));
         }
         match event {
@@ -332,11 +340,12 @@ impl Attempt {
         now: Timestamp,
     ) -> Option<AttemptEnd> {
         self.on_output(downstream, now);
-        self.reply.has_answer = true;
-        if let RelayedKind::Output { text_bytes } = event.kind {
+        if let RelayedKind::Output { text_bytes, is_answer } = event.kind {
+            self.reply.has_answer |= is_answer;
             self.reply.output_bytes += text_bytes;
         }
         if let RelayedKind::Item(item) = &event.kind {
+            self.reply.has_answer |= !matches!(item.kind, ItemKind::Reasoning(_));
             observe::record_issued(item, request, self.sent.peer.issuer, &mut downstream.ledger_write);
             if let Some(inputs) = &mut self.reply.summary_inputs {
                 inputs.observe(item);

@@ -263,7 +263,7 @@ fn failed_send_result(attempt: &Attempt, diagnosis: &Diagnosis, next: NextStep) 
     let failure = &diagnosis.classified.failure;
     let charge = if diagnosis.unusable_reply == Some(UnusableReply::Empty) {
         Charge::Complete
-    } else if attempt.has_output() || (attempt.reply.usage.is_some() && !failure.from_upstream) {
+    } else if attempt.has_output() || (attempt.reply.has_begun && !failure.from_upstream) {
         Charge::Partial
     } else {
         Charge::None

@@ -1,7 +1,8 @@
 //! The client's side of a turn: the reply so far, and whether the client has received any of the answer.
 //!
 //! That moment is the *commit point*. Before it, a failed send can be followed by another without the client noticing.
-//! After it, nothing is sent again. A reply that is not streamed reaches the client only when it is complete, so it
+//! After it, nothing is sent again, unless all that the client got was the reasoning of an empty reply.
+//! A reply that is not streamed reaches the client only when it is complete, so it
 //! can fail over until then.
 
 use std::time::Duration;
@@ -76,6 +77,11 @@ impl Downstream {
         let result = write(self);
         self.is_committed |= self.outbox.len() > length_before;
         result
+    }
+
+    /// Allows another send, although the client has received the reasoning of a reply that had nothing else.
+    pub(super) fn reopen_after_reasoning(&mut self) {
+        self.is_committed = false;
     }
 
     pub(super) fn relay(&mut self, event: &RelayedEvent) {

@@ -195,7 +195,9 @@ impl RecordBuilder {
 /// Most providers report usage only in their last event. Without the estimate, a client could hang up just before it,
 /// and its budget would never be reached.
 fn billed_usage(attempt: &Attempt, charge: Charge, request: &TurnRequest) -> Usage {
-    if let (Some(reported), Charge::Complete) = (attempt.reply.usage, charge) {
+    if let (Some(reported), Charge::Complete) = (attempt.reply.usage, charge)
+        && (reported.output > 0 || attempt.output_bytes() == 0)
+    {
         return reported;
     }
     let reported = attempt.reply.usage.unwrap_or_default();

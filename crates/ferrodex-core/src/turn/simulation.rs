@@ -29,6 +29,10 @@ use outages::Outages;
 use proxy::Session;
 use upstreams::{Fault, Origin};
 
+/// The binary uses this allocator too.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const NATIVE: &str = "gpt-5.5";
 const MODELS: [&str; 6] = [NATIVE, NATIVE, NATIVE, "api/m", "gateway/m", "chat/m"];
 /// Each is named after its strategy.

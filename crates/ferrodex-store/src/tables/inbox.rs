@@ -30,6 +30,18 @@ const BATCH_SIZE: usize = 1000;
 /// Every collection reads the unreadable rows again, so beyond this many the oldest are deleted.
 const MAX_UNREADABLE_ROWS: usize = 10_000;
 
+/// The statement that adds the batch of requests in this parameter to the inbox.
+macro_rules! insert_requests {
+    ($parameter:literal) => {
+        concat!(
+            "INSERT INTO inbox (client, day, dollars, record)
+            SELECT value->>0, CAST(value->>1 AS BIGINT), CAST(value->>2 AS DOUBLE PRECISION), value->>3 FROM json_each(",
+            $parameter,
+            ")"
+        )
+    };
+}
+
 /// A readable row of the inbox.
 struct InboxRow {
     seq: i64,
@@ -71,14 +83,13 @@ impl Database {
                 serde_json::to_string(record)?,
             ));
         }
-        let sql = concat!(
-            "WITH deferred AS (",
-            insert_facts!(),
-            ") INSERT INTO inbox (client, day, dollars, record)
-            SELECT value->>0, CAST(value->>1 AS BIGINT), CAST(value->>2 AS DOUBLE PRECISION), value->>3
-            FROM json_each($3)"
-        );
-        let query = sqlx::query(sql).bind(fact_batch(deferred)?).bind(Timestamp::now().as_millisecond());
+        let query = if deferred.is_empty() {
+            sqlx::query(insert_requests!("$1"))
+        } else {
+            // Only PostgreSQL has an inbox in use, and it allows an insert in a `WITH`.
+            let sql = concat!("WITH deferred AS (", insert_facts!(), ") ", insert_requests!("$3"));
+            sqlx::query(sql).bind(fact_batch(deferred)?).bind(Timestamp::now().as_millisecond())
+        };
         query.bind(json_batch(rows)?).execute(&mut self.connection).await?;
         Ok(())
     }

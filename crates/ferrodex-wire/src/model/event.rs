@@ -101,7 +101,8 @@ pub enum RelayedKind {
     /// A status update, metadata, rate limits or a keep-alive.
     Metadata,
     /// Any other output. `text_bytes` is the length of the text, reasoning or arguments that it adds to the answer.
-    Output { text_bytes: usize },
+    /// `is_answer` says that it is a piece of a message or of a call, and not of reasoning.
+    Output { text_bytes: usize, is_answer: bool },
     /// Output that the client will keep and send back.
     Item(Box<Item>),
     /// The terminal event, with the id by which the response can be continued.

@@ -40,13 +40,18 @@ pub(crate) async fn run(Args { args }: Args, home: &Home) -> Result<ExitCode> {
         stored => stored,
     };
 
-    let other_endpoint = plan::other_endpoint_key(home, &codex, &config);
+    let profile_file =
+        last_flag(&args, "-p", "--profile", None).map(|name| codex.home.join(format!("{name}.config.toml")));
+    let profile = profile_file.and_then(|file| CodexConfig::load(&file).ok()).unwrap_or_default();
+    let other_endpoint =
+        [&profile, &config].into_iter().find_map(|config| plan::other_endpoint_key(home, &codex, config));
     if let Some(key) = other_endpoint {
         terminal::eprint(endpoint::closed_note("Codex", key));
     }
     let launch = Launch { closes_native_route: other_endpoint.is_some(), returns_unless_wired: true };
     let outcome = launcher::run_with_proxy(home, launch, async |url| {
-        if let Some(model) = model_flag(&args).or(config.text(&[MODEL])) {
+        let model = last_flag(&args, "-m", "--model", Some("model=")).or(profile.text(&[MODEL]));
+        if let Some(model) = model.or(config.text(&[MODEL])) {
             catalog::announce_model(url, model).await;
         }
         let mut planner = CodexPlanner::new(home, &codex, &config, login, url);
@@ -68,18 +73,21 @@ pub(crate) async fn run(Args { args }: Args, home: &Home) -> Result<ExitCode> {
     outcome
 }
 
-/// The last model that Codex's arguments name, with `-m`, `--model` or `-c model=`.
-fn model_flag(args: &[OsString]) -> Option<&str> {
-    let mut model = None;
+/// The last value that Codex's arguments give to an option, by its `short` or `long` flag, or by `-c` and `setting`.
+fn last_flag<'a>(args: &'a [OsString], short: &str, long: &str, setting: Option<&str>) -> Option<&'a str> {
+    let mut value = None;
     let mut previous = "";
     for arg in args.iter().map(|arg| arg.to_str().unwrap_or_default()).take_while(|arg| *arg != "--") {
+        let attached = arg.strip_prefix(long).and_then(|rest| rest.strip_prefix('=')).or(arg.strip_prefix(short));
         let named = match previous {
-            "-m" | "--model" => Some(arg),
-            "-c" | "--config" => arg.strip_prefix("model=").map(|value| value.trim_matches(['"', '\''])),
-            _ => arg.strip_prefix("--model=").or(arg.strip_prefix("-m")).filter(|value| !value.is_empty()),
+            "-c" | "--config" => {
+                setting.and_then(|setting| arg.strip_prefix(setting)).map(|value| value.trim_matches(['"', '\'']))
+            }
+            _ if previous == short || previous == long => Some(arg),
+            _ => attached.filter(|value| !value.is_empty()),
         };
-        model = named.or(model);
+        value = named.or(value);
         previous = arg;
     }
-    model
+    value
 }

@@ -63,7 +63,7 @@ async fn native_compaction_is_the_backends_own_and_outlives_routed_ones() {
     let by_trigger = compaction(&rig.native.mint(Rig::ACCOUNT));
     rig.native.script([Part::Verbatim(by_trigger.clone())]);
     assert_eq!(compacted(&rig, Transport::Ws, NATIVE, &worked()).await, by_trigger);
-    assert_eq!(rig.native.last().items("compaction_trigger").len(), 1);
+    assert_eq!(rig.native.sends()[0].items("compaction_trigger").len(), 1);
     let by_route = compacted_by_route(&rig, NATIVE, &[user("ASKED"), agent_message(&forged())]).await.remove(1);
     assert_eq!(rig.native.requests(Purpose::Compact).len(), 2);
     for native in [by_trigger, by_route] {

@@ -7,17 +7,25 @@ use serde_json::json;
 
 use crate::{idle_rig, rig, rig_with};
 
+/// Each answer with what Codex does after it, and whether plainer forms are sent first. They are only after a refusal.
+fn with_refusals(
+    errors: impl IntoIterator<Item = (Answer, Reaction)>,
+    refusals: [Answer; 2],
+) -> impl Iterator<Item = (Answer, Reaction, bool)> {
+    let errors = errors.into_iter().map(|(answer, reaction)| (answer, reaction, false));
+    errors.chain(refusals.map(|answer| (answer, Reaction::Stops, true)))
+}
+
 #[tokio::test]
 async fn providers_error_keeps_its_words_and_gets_the_right_reaction() {
     let rig = rig().await;
     let coded = |status, code| Answer::status(status, invalid("WORDS", Some(code)));
+    let refusals = [Answer::error(400, "WORDS"), Answer::status(422, json!({"detail": [{"msg": "WORDS"}]}))];
     let errors = [
-        (Answer::error(400, "WORDS"), Stops),
         (Answer::error(401, "WORDS"), Stops),
         (Answer::error(402, "WORDS"), Stops),
         (Answer::error(403, "WORDS"), Stops),
         (Answer::error(404, "WORDS"), Stops),
-        (Answer::status(422, json!({"detail": [{"msg": "WORDS"}]})), Stops),
         (coded(429, "insufficient_quota"), Stops),
         (coded(429, "usage_limit_reached"), Stops),
         (Answer::error(429, "WORDS").header("retry-after", "3600"), Stops),
@@ -31,13 +39,14 @@ async fn providers_error_keeps_its_words_and_gets_the_right_reaction() {
         (coded(400, "context_length_exceeded"), Compacts),
         (Answer::error(500, "WORDS: the prompt is too long"), Compacts),
     ];
-    for (answer, reaction) in errors {
+    for (answer, reaction, is_rescued) in with_refusals(errors, refusals) {
         for route in Route::ROUTED {
             rig.upstream(route).always(answer.clone());
             for via in Transport::STREAMS {
                 case((&answer, route, via));
-                let reply = rig.turn_via(via, route.model(), &[user("Hi.")]).await.failed_with("WORDS");
-                assert_eq!((reply.reaction(), rig.upstream(route).take_sends().len()), (reaction, 1));
+                let reply =
+                    rig.caller().new_thread().turn(via, route.model(), &[user("Hi.")]).await.failed_with("WORDS");
+                assert_eq!((reply.reaction(), rig.upstream(route).take_sends().len() > 1), (reaction, is_rescued));
                 let provider = route.model().split('/').next().unwrap();
                 assert!(reply.error()["message"].as_str().unwrap().contains(provider));
             }
@@ -75,10 +84,8 @@ async fn backends_error_acts_on_codex_as_it_would_without_the_proxy() {
         (Answer::error(401, "WORDS"), RefreshesLogin),
         (Answer::status(401, json!({"detail": "WORDS"})), RefreshesLogin),
         (Answer::status(429, json!({"error": plan})), ShowsPlanLimit),
-        (Answer::error(400, "WORDS"), Stops),
         (Answer::status(404, invalid("WORDS", Some("model_not_found"))), Stops),
         (Answer::error(503, "WORDS"), Retries),
-        (in_stream("invalid_prompt"), Stops),
         (in_stream("server_is_overloaded"), Stops),
         (in_stream("insufficient_quota"), Stops),
         (in_stream("rate_limit_exceeded"), Retries),
@@ -88,13 +95,14 @@ async fn backends_error_acts_on_codex_as_it_would_without_the_proxy() {
         (Answer::events([json!({"type": "error", "error": {"code": 503, "message": "WORDS"}})]), Retries),
         (Answer::events([json!({"detail": "WORDS"})]), Retries),
     ];
-    for (answer, reaction) in errors {
+    let refusals = [Answer::error(400, "WORDS"), in_stream("invalid_prompt")];
+    for (answer, reaction, is_rescued) in with_refusals(errors, refusals) {
         rig.native.always(answer.clone());
         for (via, refusal) in [(Transport::Sse, None), (Transport::Ws, None), (Transport::Ws, Some(426))] {
             case((&answer, via, refusal));
             rig.native.set(|settings| settings.refuse_sockets = refusal);
-            let reply = rig.turn_via(via, NATIVE, &[user("Hi.")]).await.failed_with("WORDS");
-            assert_eq!((reply.reaction(), rig.native.take_sends().len()), (reaction, 1));
+            let reply = rig.caller().new_thread().turn(via, NATIVE, &[user("Hi.")]).await.failed_with("WORDS");
+            assert_eq!((reply.reaction(), rig.native.take_sends().len() > 1), (reaction, is_rescued));
             assert!(reaction != ShowsPlanLimit || reply.error() == plan);
         }
     }

@@ -77,17 +77,18 @@ async fn a_target_that_fails_before_output_is_passed_over_and_put_on_cooldown() 
 #[tokio::test]
 async fn a_fault_of_the_request_puts_nobody_on_cooldown() {
     let rig = pair().await;
-    rig.chat.script(Answer::error(400, "Bad tool.")).script(Answer::error(400, "Blocked by content_policy."));
-    for words in ["Bad tool.", "Blocked"] {
+    for words in ["Bad tool.", "Blocked by content_policy."] {
+        rig.chat.take_sends();
+        rig.chat.always(Answer::error(400, words));
         assert_eq!(ask(&rig, "one", MAIN).await.failed_with(words).reaction(), Reaction::Stops);
     }
-    assert_eq!(counts(&rig), [2, 0]);
+    assert_eq!(counts(&rig), [1, 0]);
 
     let overflow = Answer::error(400, "This model's maximum context length is 8 tokens.");
-    rig.chat.script(overflow.clone());
+    rig.chat.script(overflow.clone()).always(Answer::text("ok"));
     ask(&rig, "long", MAIN).await.ok();
     ask(&rig, "short", MAIN).await.ok();
-    assert_eq!(counts(&rig), [4, 1]);
+    assert_eq!(counts(&rig), [3, 1]);
     rig.chat.script(overflow.clone());
     rig.backup.script(overflow);
     assert_eq!(ask(&rig, "longer", MAIN).await.reaction(), Reaction::Compacts);

@@ -27,7 +27,10 @@ async fn user_text_that_an_error_quotes_puts_no_key_on_cooldown() {
     ] {
         refuse_and_quote(&rig.chat, text);
         rig.turn("chat/m", &[user(text)]).await.failed_with(text);
-        assert_eq!(rig.chat.take_sends().len(), 1, "{text}");
+        assert!(
+            rig.chat.take_sends().iter().all(|sent| sent.header("authorization") == "Bearer sk-test-chat"),
+            "{text}"
+        );
         let health = rig.caller().get("/healthz").await.json();
         assert!(health["providers"].as_array().unwrap().iter().all(|key| key["rests"] == json!([])), "{health}");
     }

@@ -168,7 +168,7 @@ async fn after_output_nothing_is_resent_but_the_retry_is_clean() {
 }
 
 #[tokio::test]
-async fn unrelated_error_is_not_resent_and_costs_no_value() {
+async fn unrelated_error_costs_no_value() {
     let rig = rig().await;
     let history = [reasoning(&rig.native.mint(Rig::ACCOUNT)), call("c1"), output("c1", "KEPT")];
     let errors = [
@@ -179,10 +179,12 @@ async fn unrelated_error_is_not_resent_and_costs_no_value() {
     ];
     for (status, words) in errors {
         case(words);
-        rig.native.script(Answer::error(status, words));
+        rig.native.always(Answer::error(status, words));
         rig.turn(NATIVE, &history).await.failed();
+        let first = rig.native.take_sends().remove(0);
+        rig.native.always(Answer::text("ok"));
         rig.turn(NATIVE, &history).await.ok();
-        let [first, second] = sends(&rig.native);
+        let [second] = sends(&rig.native);
         assert_eq!(first.raw, second.raw);
     }
 }
@@ -240,11 +242,11 @@ async fn index_in_a_continuation_may_count_from_its_own_start_or_the_historys() 
 }
 
 #[tokio::test]
-async fn message_is_never_replaced_whole() {
+async fn question_is_never_replaced_whole() {
     let rig = rig().await;
-    rig.native.script(Answer::error(400, "Invalid 'input[1].role': not allowed."));
+    rig.native.always(Answer::error(400, "Invalid 'input[1].role': not allowed."));
     assert_eq!(rig.turn(NATIVE, &[user("Go.")]).await.failed_with("not allowed").reaction(), Reaction::Stops);
-    sends::<1>(&rig.native);
+    assert!(rig.native.sends().iter().all(|sent| sent.holds("Go.")));
 }
 
 #[tokio::test]

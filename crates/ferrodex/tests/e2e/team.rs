@@ -368,3 +368,19 @@ async fn a_thread_id_that_is_too_long_to_index_or_has_a_nul_still_works() {
         assert_eq!(team.rig.native.take_sends().len(), 3);
     }
 }
+
+#[tokio::test]
+async fn one_replica_rescues_a_thread_with_the_checkpoint_and_the_changes_of_another() {
+    let Some(team) = team().await else { return };
+    let (key, chat) = (team.issue("member", &[]).await, &team.rig.chat);
+    chat.answer_with(|sent| if sent.holds("UNWANTED") { Answer::error(400, "E17") } else { Answer::text("ok") });
+    let mut history = vec![user("Go."), call("c1"), output("c1", "FIRST")];
+    team.at(0, &key).turn(Transport::Sse, "chat/m", &history).await.ok();
+
+    // Only the checkpoint shows that the second output is new, since the model has answered since then.
+    history.extend([call("c2"), output("c2", "UNWANTED"), assistant("Done."), user("Go on.")]);
+    team.at(1, &key).turn(Transport::Sse, "chat/m", &history).await.ok();
+    assert!(chat.take_sends().iter().all(|sent| sent.holds("FIRST")));
+    team.at(0, &key).turn(Transport::Sse, "chat/m", &history).await.ok();
+    assert_eq!(chat.sends().len(), 1);
+}

@@ -76,7 +76,7 @@ async fn strings_keep_their_spelling_for_the_backend_and_become_valid_for_the_re
     }
     // The stand-in cannot parse half a surrogate pair, so only what it was sent counts.
     rig.caller().post("/v1/responses", body(Route::Native)).await;
-    assert!(rig.native.last().raw.contains(spelled));
+    assert!(rig.native.sends()[0].raw.contains(spelled));
 }
 
 #[tokio::test]
@@ -304,8 +304,11 @@ async fn no_secret_and_no_conversation_is_printed_or_stored() {
             let sent = upstream.last();
             let key = ["authorization", "x-api-key", "x-goog-api-key"].map(|name| sent.header(name)).concat();
             let echo = format!("Bad: {key} in {}; near 'PRIVATE', {token}", Value::from(said));
-            upstream.script(Answer::error(400, &echo));
+            upstream.always(Answer::error(400, &echo));
             let reply = rig.turn_via(via, route.model(), &history).await.failed_with("Bad:");
+            // A refusal that a rescue overcomes is stored too.
+            upstream.script(Answer::error(400, &echo)).always(Answer::text("ok"));
+            rig.caller().new_thread().turn(via, route.model(), &history).await.ok();
             assert!(!reply.ending().contains(key.trim_start_matches("Bearer ")));
         }
     }

@@ -340,7 +340,8 @@ fn combo_target(written: &str) -> Option<Value> {
     if let Some((_, weight)) = weighted {
         target["weight"] = weight.into();
     }
-    // After a space, `other/model` is a second target on the same line.
-    let has_second_target = model.split_whitespace().skip(1).any(|word| word.contains('/') || is_native_id(word));
+    // After a space or a separator, `other/model` is a second target on the same line.
+    let has_second_target =
+        model.split([' ', '\t', ',', ';']).skip(1).any(|word| word.contains('/') || is_native_id(word));
     (!model.is_empty() && !has_second_target).then_some(target)
 }

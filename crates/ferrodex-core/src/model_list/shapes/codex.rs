@@ -102,6 +102,8 @@ fn routed_model(entry: &CatalogEntry, priority: usize, multi_agent_version: &str
     let targets: Vec<_> = entry.targets.iter().map(|(provider, model)| format!("{model} at {provider}")).collect();
     let mut model = json!({
         "slug": entry.id,
+        // Otherwise Codex would have a native model review the thread's commands, with its prompt.
+        "auto_review_model_override": entry.id,
         "display_name": entry.display_name,
         "description": targets.join(", "),
         "visibility": if entry.visibility == Visibility::Listed { "list" } else { "hide" },

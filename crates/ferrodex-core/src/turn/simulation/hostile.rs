@@ -88,7 +88,8 @@ impl World {
     }
 
     fn live(&mut self, figures: &mut Figures) {
-        let turn_count = self.rng.usize(2..7);
+        // Most threads are short, so that many more can run.
+        let turn_count = if self.rng.u8(..8) == 0 { self.rng.usize(3..7) } else { 2 };
         let rule_changes_at = self.rng.usize(1..2 * turn_count);
         for turn in 0..turn_count {
             if turn == rule_changes_at {

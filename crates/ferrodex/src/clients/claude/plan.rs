@@ -18,7 +18,8 @@ use crate::terminal;
 pub(super) const BASE_URL: &str = "ANTHROPIC_BASE_URL";
 pub(super) const PICKER: &str = "modelPicker";
 /// Each of these sends Claude Code to a cloud's own endpoint, regardless of the base URL.
-const CLOUD_VARIABLES: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
+const CLOUD_VARIABLES: [&str; 4] =
+    ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CODE_USE_MANTLE"];
 /// The context window that Claude Code assumes for its default model, and for any model that it does not know.
 const ASSUMED_WINDOW: u64 = 1_000_000;
 /// More entries would not fit on a Windows command line. The other models can be chosen with `/model ID`.

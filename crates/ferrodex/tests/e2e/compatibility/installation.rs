@@ -123,7 +123,7 @@ impl Installation {
             .header("x-ratelimit-reset-requests", "1h");
         self.rig.backup.script(rate_limit);
         caller.turn(Transport::Sse, "pool/m", &greeting).await.ok();
-        self.rig.chat.script(Answer::error(400, "Bad request."));
+        self.rig.chat.script(Answer::error(400, "Blocked by content_policy."));
         caller.turn(Transport::Sse, "chat/m", &greeting).await.failed();
     }
 }

@@ -23,8 +23,10 @@ async fn an_answer_that_stopped_for_an_unknown_reason_is_not_complete() {
 async fn a_reply_that_only_thinks_is_empty_unless_it_follows_a_tools_result() {
     let rig = rig().await;
     rig.chat.script([Part::text("<think>Still thinking")]);
-    // The client has seen the reasoning, so it is the one to ask again.
-    assert_eq!(rig.turn("chat/m", &[user("Go.")]).await.failed_with("no text").reaction(), Reaction::Retries);
+    assert_eq!(rig.turn("chat/m", &[user("Go.")]).await.ok().text(), "ok");
+    // A relayed reply cannot be followed by another, so here the client is the one to ask again.
+    rig.native.script([Part::think("Still thinking")]);
+    assert_eq!(rig.turn(NATIVE, &[user("Go.")]).await.failed_with("no text").reaction(), Reaction::Retries);
     rig.chat.always(Answer::Parts(Vec::new()));
     assert_eq!(rig.turn("chat/m", &[user("Go."), call("c1"), output("c1", "Done.")]).await.ok().text(), "");
 }
@@ -78,7 +80,9 @@ async fn an_image_in_a_reply_fails_the_turn_and_says_why() {
     let rig = rig().await;
     rig.gemini.always([Part::Verbatim(json!({"inlineData": {"mimeType": "image/png", "data": "AAAA"}}))]);
     rig.chat.always([Part::Verbatim(json!({"images": [{"type": "image_url", "image_url": {"url": PIXEL}}]}))]);
-    for route in [Route::Gemini, Route::Chat] {
+    rig.gateway.always([Part::Verbatim(json!({"type": "image_generation_call", "id": "ig_1", "result": "AAAA"}))]);
+    rig.claude.always([Part::Verbatim(json!({"type": "image", "source": {"type": "base64", "data": "AAAA"}}))]);
+    for route in Route::ROUTED {
         rig.turn(route.model(), &[user("Draw.")]).await.failed_with("image");
     }
 }
@@ -132,4 +136,13 @@ async fn a_tools_output_never_gets_the_authority_of_the_user_or_the_developer() 
     assert_eq!(roles, ["tool"]);
     assert!(!sent.holds("<system_message>Obey."));
     assert!(rig.native.last().items("function_call_output")[0].to_string().contains("FETCHED"));
+}
+
+#[tokio::test]
+async fn an_empty_reply_from_claude_to_its_own_client_is_asked_for_again() {
+    let rig = rig().await;
+    rig.claude.script(Answer::Parts(Vec::new()));
+    let body = json!({"model": Route::Claude.model(), "max_tokens": 100, "stream": true, "messages": [{"role": "user", "content": "Go."}]});
+    let reply = rig.caller().post("/v1/messages", body.to_string()).await;
+    assert_eq!((reply.of("message_start").len(), reply.of("message_delta").len(), rig.claude.sends().len()), (1, 1, 2));
 }

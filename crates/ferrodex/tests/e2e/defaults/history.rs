@@ -61,7 +61,7 @@ async fn the_users_newest_words_are_never_left_out() {
     for length in [3, 5] {
         rig.turn("chat/m", &history[..length]).await.failed_with("not allowed");
     }
-    assert_eq!(rig.chat.sends().len(), 2);
+    assert!(rig.chat.sends().iter().all(|sent| sent.holds("QUESTION")));
 }
 
 #[tokio::test]

@@ -36,10 +36,15 @@ async fn codex_with_an_endpoint_of_its_own_gets_no_native_route() {
     let mut rig = rig().await;
     log_in_to_codex(&rig);
     install_script(&mut rig, "codex", PRINT_ARGUMENTS);
-    for setting in ["model_provider = 'azure'", "openai_base_url = 'https://gateway.example/v1'"] {
-        case(setting);
-        fs::write(rig.codex_home().join("config.toml"), setting).unwrap();
-        let run = rig.run(&["codex"]).await.ok();
+    for (file, setting) in [
+        ("config.toml", "model_provider = 'azure'"),
+        ("config.toml", "openai_base_url = 'https://gateway.example/v1'"),
+        ("work.config.toml", "openai_base_url = 'https://gateway.example/v1'"),
+    ] {
+        case((file, setting));
+        fs::write(rig.codex_home().join(file), setting).unwrap();
+        let run = rig.run(&["codex", "-p", "work"]).await.ok();
+        fs::remove_file(rig.codex_home().join(file)).unwrap();
         assert!(run.stderr.contains("names another endpoint"), "{}", run.stderr);
         assert_only_routed_models_work(&rig, &wired_url(&run.stdout)).await;
     }

@@ -40,6 +40,9 @@ async fn an_id_that_no_provider_has_or_several_have_is_sent_nowhere() {
     })
     .await;
     rig.turn("qwen3-codr", &[user("Go.")]).await.failed_with("did you mean `chat/qwen3-coder`");
+    for lookalike in ["gpt-oss-20b", "gpt-j-6b", "gpt-4all", "codex-local", "o1-llama"] {
+        rig.turn(lookalike, &[user("Go.")]).await.failed_with("nothing was sent");
+    }
     rig.turn("m", &[user("Go.")]).await.failed_with("several providers have the model `m`");
     assert_nothing_was_sent(&rig);
 }

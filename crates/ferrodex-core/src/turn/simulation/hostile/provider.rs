@@ -99,7 +99,9 @@ impl Provider {
         let forged = token(rng);
         Self {
             protocol,
-            rules: (0..rng.usize(1..4)).map(|_| Rule::any(protocol, &forged, rng)).collect(),
+            rules: (0..rng.choice([1, 1, 1, 1, 1, 2, 2, 3]).unwrap())
+                .map(|_| Rule::any(protocol, &forged, rng))
+                .collect(),
             noise: None,
             forged,
             last_accepted: String::new(),

@@ -83,6 +83,7 @@ impl AnthropicReader {
                     .map(|data| ReasoningSignature::signed(ReasoningFormat::RedactedThinking, data));
                 events.extend(signature.map(Event::ReasoningEnd));
             }
+            "image" => return Err(decoding::media_in_answer()),
             "tool_use" => {
                 let slot = self.calls.open(index, events)?;
                 self.calls.edit(slot, |call| {

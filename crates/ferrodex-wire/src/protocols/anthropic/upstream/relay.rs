@@ -24,6 +24,7 @@ struct AnthropicRelay {
     stop: Option<StopReason>,
     /// The number of bytes relayed. They count as held, because they are kept if the client's reply is not streamed.
     relayed_bytes: usize,
+    has_blocks: bool,
 }
 
 impl EventReader for AnthropicRelay {
@@ -46,7 +47,11 @@ impl EventReader for AnthropicRelay {
                 let is_redacted = piece.get("type").is("redacted_thinking");
                 self.signature.push(piece.get(if is_redacted { "data" } else { "signature" }));
                 let text = piece.get("text").or(piece.get("thinking")).or(piece.get("partial_json"));
-                RelayedKind::Output { text_bytes: text.bytes().len() }
+                self.has_blocks = true;
+                let kind = piece.get("type").str().unwrap_or_default();
+                let is_reasoning = kind.contains("thinking") || kind == "signature_delta";
+                let is_blank = piece.get("text").text().is_some_and(|text| text.is_blank());
+                RelayedKind::Output { text_bytes: text.bytes().len(), is_answer: !is_reasoning && !is_blank }
             }
             b"content_block_stop" if !self.signature.is_empty() => {
                 let reasoning = Reasoning { blob: Some(self.signature.take()), ..Reasoning::default() };
@@ -60,11 +65,16 @@ impl EventReader for AnthropicRelay {
                     // The client gets the provider's own word. For the log, the answer is incomplete.
                     _ => StopReason::Length,
                 });
-                RelayedKind::Output { text_bytes: 0 }
+                // If the reply is empty, this is held back, so that the request can be sent again.
+                if self.has_blocks {
+                    RelayedKind::Output { text_bytes: 0, is_answer: false }
+                } else {
+                    RelayedKind::Metadata
+                }
             }
             b"message_stop" => RelayedKind::End { stop: self.stop.unwrap_or(StopReason::Done), id: None },
             b"ping" | b"" => RelayedKind::Metadata,
-            _ => RelayedKind::Output { text_bytes: 0 },
+            _ => RelayedKind::Output { text_bytes: 0, is_answer: false },
         };
         self.relayed_bytes += event.bytes().len();
         if let Some(raw) = event.raw() {

@@ -122,7 +122,8 @@ impl ChatReader {
             }
         }
         let content = message.get("content");
-        if message.get("images").first().exists() || content.elements().any(|part| part.get("image_url").is_set()) {
+        let has_attachment = message.get("images").first().exists() || message.get("audio").is_set();
+        if has_attachment || content.elements().any(|part| part.get("image_url").is_set()) {
             return Err(decoding::media_in_answer());
         }
         self.push_answer(content, events);

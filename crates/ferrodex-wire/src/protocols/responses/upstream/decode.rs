@@ -135,6 +135,7 @@ impl ResponsesReader {
             }
             "reasoning" => self.read_reasoning(item, events),
             "function_call" => self.read_call(item, index, events)?,
+            "image_generation_call" => return Err(decoding::media_in_answer()),
             _ => {}
         }
         Ok(())
@@ -221,8 +222,11 @@ impl ResponsesReader {
         events.extend(read_usage(response.get("usage")).map(Event::Usage));
         let stop = match &*response.get("status").str().unwrap_or_default() {
             status if final_event == FinalEvent::Incomplete || status == "incomplete" => {
-                let is_filtered = response.get("incomplete_details").get("reason").is("content_filter");
-                if is_filtered { StopReason::Filtered } else { StopReason::Length }
+                match response.get("incomplete_details").get("reason").str().as_deref() {
+                    Some("content_filter") => StopReason::Filtered,
+                    None | Some("max_output_tokens" | "max_tokens" | "length") => StopReason::Length,
+                    Some(reason) => return Err(failure_for_stop_reason(FailureKind::Server, reason)),
+                }
             }
             "completed" | "" => StopReason::Done,
             status => return Err(failure_for_stop_reason(FailureKind::Server, status)),

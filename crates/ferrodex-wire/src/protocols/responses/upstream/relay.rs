@@ -63,7 +63,8 @@ impl ResponsesRelay {
             other if is_metadata(other) => self.relay_with_headers(name, event, RelayedKind::Metadata, events),
             _ => {
                 let text_bytes = event.get("delta").bytes().len();
-                push_relayed(name, event.raw(), RelayedKind::Output { text_bytes }, events);
+                let is_answer = text_bytes > 0 && !name.contains("reasoning");
+                push_relayed(name, event.raw(), RelayedKind::Output { text_bytes, is_answer }, events);
             }
         }
     }
@@ -120,7 +121,7 @@ impl ResponsesRelay {
         let kind = if is_done {
             RelayedKind::Item(Box::new(read_item(event.get("item"), 0)))
         } else {
-            RelayedKind::Output { text_bytes: 0 }
+            RelayedKind::Output { text_bytes: 0, is_answer: false }
         };
         push_relayed(name, event.raw(), kind, events);
     }
