@@ -182,7 +182,13 @@ fn for_each_seed<T: Default + Send>(simulate: impl Fn(u64, &mut T) + Sync) -> Ve
         let mut collected = T::default();
         let fails =
             |seed: &u64| std::panic::catch_unwind(AssertUnwindSafe(|| simulate(*seed, &mut collected))).is_err();
-        let failed: Vec<u64> = seeds().skip(core).step_by(cores).filter(fails).take(MAX_REPORTED_SEEDS).collect();
+        let failed: Vec<u64> = seeds()
+            .skip(core)
+            .step_by(cores)
+            .filter(fails)
+            .inspect(|seed| eprintln!("seed {seed} failed"))
+            .take(MAX_REPORTED_SEEDS)
+            .collect();
         assert!(failed.is_empty(), "the threads with the seeds {failed:?} failed");
         collected
     };

@@ -2,7 +2,9 @@
 
 use ferrodex_testkit::Reaction::{Compacts, RefreshesLogin, Retries, ShowsPlanLimit, Stops};
 use ferrodex_testkit::items::*;
-use ferrodex_testkit::{Answer, Caller, Frame, Part, Purpose, Route, Transport, case, created, failed, invalid};
+use ferrodex_testkit::{
+    Answer, Caller, Frame, Part, Purpose, Reaction, Route, Transport, case, created, failed, invalid,
+};
 use serde_json::json;
 
 use crate::{idle_rig, rig, rig_with};
