@@ -61,15 +61,16 @@ fn sum_over(request: &Request, text_tokens: impl Fn(&Text) -> u64, schema_tokens
 /// Estimates the tokens in the messages and tool results of `conversation` from a few excerpts, so that the cost does
 /// not grow with the text. It errs on the low side, and is 0 for a short conversation.
 pub(crate) fn sampled_tokens(conversation: &Conversation) -> u64 {
-    const EXCERPT_COUNT: usize = 32;
-    const EXCERPT_BYTES: usize = 128;
+    const EXCERPT_COUNT: usize = 16;
+    const EXCERPT_BYTES: usize = 96;
+    const SHORT_BYTES: usize = 8 << 10;
     let mut total_bytes = 0;
     conversation.for_each_text(|text| total_bytes += text.escaped().len());
-    let stride = total_bytes / EXCERPT_COUNT;
-    if stride < 2 * EXCERPT_BYTES {
+    if total_bytes < SHORT_BYTES {
         return 0;
     }
 
+    let stride = total_bytes / EXCERPT_COUNT;
     let mut sampled_bytes = 0;
     let mut sampled_tokens = 0;
     let mut next_start = 0;

@@ -117,11 +117,19 @@ pub(crate) struct Rescue {
 pub(crate) struct Acceptance<'a> {
     /// The size of the accepted request, if [`Rescue::needs_size`].
     pub(crate) bytes: Option<usize>,
-    pub(crate) is_compaction: bool,
-    /// The client is being told to compact.
-    pub(crate) is_overflow: bool,
+    pub(crate) outcome: AcceptedAs,
     pub(crate) model: &'a str,
     pub(crate) now: Timestamp,
+}
+
+/// What an accepted send was.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum AcceptedAs {
+    Turn,
+    /// A test before a compaction.
+    CompactionTest,
+    /// A compaction, or the proof that the thread needs one. Its next turn will be much smaller.
+    EndOfHistory,
 }
 
 impl Rescue {
@@ -264,7 +272,12 @@ impl Rescue {
             self.memory.refusal = Some(refusal.clone());
         }
         self.memory.add(&search.batches, now);
-        self.quirks.take_from(&mut self.memory, acceptance.model, now);
+        // Near a limit on size, leaving out any field can make the difference. That must not affect other threads.
+        let may_be_size = acceptance.outcome != AcceptedAs::Turn || self.memory.is_likely_at_size_limit();
+        self.quirks.take_from(&mut self.memory, may_be_size, acceptance.model, now);
+        if acceptance.outcome == AcceptedAs::EndOfHistory {
+            self.memory.doubt_settings();
+        }
         self.memory.trim(&self.present, now);
 
         let mut entries = Vec::from_iter(self.changed_memory());
@@ -275,7 +288,7 @@ impl Rescue {
     }
 
     fn size_suspicion(&self, search: &Search, acceptance: &Acceptance<'_>) -> Option<SizeSuspicion> {
-        let bytes = acceptance.bytes.filter(|_| !acceptance.is_compaction && !acceptance.is_overflow)?;
+        let bytes = acceptance.bytes.filter(|_| acceptance.outcome == AcceptedAs::Turn)?;
         let holds = |suspicion: &SizeSuspicion| bytes < suspicion.refused_bytes;
         let earlier = self.memory.size_suspicion.filter(holds);
         let new = search.shrinking_step().map(|step| SizeSuspicion {

@@ -254,6 +254,19 @@ impl ThreadMemory {
         }
     }
 
+    /// Whether size would explain more than one refusal, or one after which history was replaced.
+    pub(super) fn is_likely_at_size_limit(&self) -> bool {
+        let has_notes = self.changes.iter().any(|entry| matches!(entry.change, Change::Part(_) | Change::Item(_)));
+        self.size_suspicion.is_some_and(|suspicion| suspicion.rescue_count > 1 || has_notes)
+    }
+
+    /// Has the changes to fields and schemas tested again.
+    pub(super) fn doubt_settings(&mut self) {
+        for entry in self.changes.iter_mut().filter(|entry| entry.change.holds_for_endpoint()) {
+            entry.evidence = Evidence::Untested;
+        }
+    }
+
     /// Forgets the expired changes whose subject has left the history, and the oldest ones beyond the cap.
     pub(super) fn trim(&mut self, present: &HashSet<Change>, now: Timestamp) {
         self.changes.retain(|entry| present.contains(&entry.change) || !entry.has_expired(now));

@@ -43,11 +43,13 @@ impl EndpointQuirks {
         }
     }
 
-    /// Takes over the changes to fields and schemas that a thread has seen to be needed.
-    pub(super) fn take_from(&mut self, memory: &mut ThreadMemory, model: &str, now: Timestamp) {
-        let needed = memory
-            .changes
-            .extract_if(.., |entry| entry.evidence == Evidence::Needed && entry.change.holds_for_endpoint());
+    /// Takes over the changes to fields and schemas that a thread has seen to be needed. If size may explain that,
+    /// it takes only those that an error in a known wording called for.
+    pub(super) fn take_from(&mut self, memory: &mut ThreadMemory, may_be_size: bool, model: &str, now: Timestamp) {
+        let needed = memory.changes.extract_if(.., |entry| {
+            let is_certain = entry.evidence == Evidence::Needed && (entry.cause == Cause::KnownWording || !may_be_size);
+            is_certain && entry.change.holds_for_endpoint()
+        });
         for entry in needed {
             model.clone_into(&mut self.model);
             self.quirks.retain(|quirk| {

@@ -12,7 +12,8 @@ use super::summary_pieces::SummaryProgress;
 use super::{Action, Turn};
 use crate::custody::ledger::{DocumentKind, LedgerEntry, LedgerWrite};
 use crate::rescue::{
-    Acceptance, BodyFingerprint, Changes, Checkpoint, Difference, Freedom, Proposal, RefusedSend, Rescue, RescueContext,
+    Acceptance, AcceptedAs, BodyFingerprint, Changes, Checkpoint, Difference, Freedom, Proposal, RefusedSend, Rescue,
+    RescueContext,
 };
 
 /// The most sends that one compaction makes to find out which of its notes are needed.
@@ -157,13 +158,12 @@ impl Turn {
     /// Stores what the acceptance of `attempt` has taught, and its request as the checkpoint.
     pub(super) fn learn_from_acceptance(&mut self, attempt: &Attempt, now: Timestamp) {
         let sent = &attempt.sent;
-        let acceptance = Acceptance {
-            bytes: sent.rescue.bytes,
-            is_compaction: self.request.parsed.asks_for_compaction(),
-            is_overflow: sent.rescue.test == Some(TestPurpose::Overflow),
-            model: sent.peer.model(),
-            now,
+        let outcome = match sent.rescue.test {
+            Some(TestPurpose::Compaction) => AcceptedAs::CompactionTest,
+            None if !self.request.parsed.asks_for_compaction() => AcceptedAs::Turn,
+            Some(TestPurpose::Overflow) | None => AcceptedAs::EndOfHistory,
         };
+        let acceptance = Acceptance { bytes: sent.rescue.bytes, outcome, model: sent.peer.model(), now };
         let Some(rescue) = &mut self.selector.target_state_mut(sent.peer_id).rescue else { return };
         let mut learned = LedgerWrite { facts: rescue.accept(&acceptance), ..LedgerWrite::default() };
         let key = rescue_keys(&self.request.custody_thread, &sent.peer.target).thread;

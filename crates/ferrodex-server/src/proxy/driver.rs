@@ -35,6 +35,8 @@ pub(super) struct TurnDriver {
     context: Arc<RequestContext>,
     environment: TurnEnvironment,
     clock: Clock,
+    /// The time when the driver last waited or worked. Events that arrive together share one reading of the clock.
+    now: Timestamp,
     /// The reply that is being read.
     upstream: Upstream,
     /// A client's WebSocket lends this to each of its turns.
@@ -65,6 +67,7 @@ impl TurnDriver {
             context,
             environment,
             clock,
+            now: clock.now(),
             upstream: Upstream::Idle,
             sockets: SocketState::default(),
             timer: Box::pin(sleep(Duration::MAX)),
@@ -73,14 +76,15 @@ impl TurnDriver {
 
     /// Performs only the turn's first action, which is its lookup in the store, or its log row if it has failed already.
     pub(super) async fn look_up(&mut self) {
-        self.perform(self.turn.poll(), pin!(pending::<Infallible>())).await;
+        self.perform(self.turn.poll(self.now), pin!(pending::<Infallible>())).await;
     }
 
     /// Runs the turn until it has something for the caller. While the turn waits, `client` is polled too.
     pub(super) async fn run<T>(&mut self, client: impl Future<Output = T>) -> DriverStep<T> {
         let mut client = pin!(client);
+        self.now = self.clock.now();
         loop {
-            if let Some(step) = self.perform(self.turn.poll(), client.as_mut()).await {
+            if let Some(step) = self.perform(self.turn.poll(self.now), client.as_mut()).await {
                 return step;
             }
         }
@@ -102,19 +106,26 @@ impl TurnDriver {
         {
             return;
         }
-        self.turn.handle(Input::Interrupt);
+        self.handle(Input::Interrupt);
     }
 
     async fn perform<T>(&mut self, action: Action, client: Pin<&mut impl Future<Output = T>>) -> Option<DriverStep<T>> {
         match action {
-            Action::Lookup(lookup) => self.turn.handle(Input::LookupDone(look_up(&self.context, lookup).await)),
+            Action::Lookup(lookup) => {
+                let result = look_up(&self.context, lookup).await;
+                self.handle(Input::LookupDone(result));
+            }
             Action::Compute { bytes } => {
                 let turn = Arc::clone(&self.turn);
                 let sockets = self.sockets.status();
-                blocking::run(bytes, move || turn.handle(Input::Compute(sockets))).await;
+                let clock = self.clock;
+                blocking::run(bytes, move || turn.handle(Input::Compute(sockets), clock.now())).await;
             }
             Action::Send(request) => self.send(*request).await,
-            Action::ReadBuffered => self.read_buffered().await,
+            Action::ReadBuffered => {
+                self.read_buffered().await;
+                return None;
+            }
             Action::Wait { until } => return self.wait(until, client).await.map(DriverStep::Client),
             Action::ReleaseUpstream => std::mem::take(&mut self.upstream).release(&mut self.sockets),
             Action::DropUpstream => {
@@ -124,7 +135,7 @@ impl TurnDriver {
             }
             Action::Compress(body) => {
                 if let Some(restore) = compress::in_memory(body, &self.context, &self.environment).await {
-                    self.turn.handle(Input::Compressed(restore));
+                    self.handle(Input::Compressed(restore));
                 }
             }
             Action::Spawn(admitted) => spawn(*admitted, Arc::clone(&self.context), self.environment.clone()),
@@ -134,7 +145,14 @@ impl TurnDriver {
             Action::Write(output) => return Some(DriverStep::Output(output)),
             Action::Done(transcript) => return Some(DriverStep::Done(transcript)),
         }
+        self.now = self.clock.now();
         None
+    }
+
+    /// Passes in what has happened after a wait.
+    fn handle(&mut self, input: Input) {
+        self.now = self.clock.now();
+        self.turn.handle(input, self.now);
     }
 
     async fn send(&mut self, mut request: UpstreamRequest) {
@@ -154,7 +172,7 @@ impl TurnDriver {
             run_ready_tasks().await;
             event = self.upstream.next().now_or_never();
         }
-        self.turn.handle(event.map_or(Input::NothingBuffered, Input::Upstream));
+        self.turn.handle(event.map_or(Input::NothingBuffered, Input::Upstream), self.now);
     }
 
     /// Waits for the client, the deadline or the upstream. Returns the client's result if that came first.
@@ -171,7 +189,7 @@ impl TurnDriver {
             () = &mut self.timer => Input::Timeout,
             event = self.upstream.next() => Input::Upstream(event),
         };
-        self.turn.handle(input);
+        self.handle(input);
         None
     }
 

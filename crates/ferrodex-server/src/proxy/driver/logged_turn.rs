@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use ferrodex_core::log::record::LogRecord;
 use ferrodex_core::turn::{Action, Input, Turn};
 use ferrodex_wire::failure::{Failure, FailureKind};
+use jiff::Timestamp;
 
 use super::clock::Clock;
 use crate::proxy::INTERNAL_ERROR;
@@ -26,13 +27,12 @@ impl LoggedTurn {
         Self { turn: Mutex::new(turn), clock, context }
     }
 
-    pub(super) fn poll(&self) -> Action {
-        self.lock().poll(self.clock.now())
+    pub(super) fn poll(&self, now: Timestamp) -> Action {
+        self.lock().poll(now)
     }
 
     /// A panic ends this turn alone, and the client still gets a terminal event.
-    pub(super) fn handle(&self, input: Input) {
-        let now = self.clock.now();
+    pub(super) fn handle(&self, input: Input, now: Timestamp) {
         let mut turn = self.lock();
         if catch_unwind(AssertUnwindSafe(|| turn.handle(input, now))).is_err() {
             turn.handle(Input::Abort(Failure::new(FailureKind::Invalid, INTERNAL_ERROR)), now);
@@ -66,9 +66,10 @@ impl LoggedTurn {
 impl Drop for LoggedTurn {
     fn drop(&mut self) {
         self.context.state.metrics.turn_ended();
-        self.handle(Input::ClientGone);
+        let now = self.clock.now();
+        self.handle(Input::ClientGone, now);
         loop {
-            match self.poll() {
+            match self.poll(now) {
                 Action::Log(record) => self.log(*record),
                 Action::Done(_) => return,
                 // The client gets nothing more, so nothing more needs to be stored or written.

@@ -280,6 +280,10 @@ impl World {
                     for event in client_events(&output) {
                         request.read(&event);
                     }
+                    // Codex does not retry an HTTP 400, whatever its code.
+                    if request.ending == Ending::Retries && output.error.is_some_and(|error| error.status == 400) {
+                        request.ending = Ending::Stops;
+                    }
                 }
                 Action::Done(_) => break,
                 _ => {}
