@@ -276,7 +276,9 @@ impl Rescue {
         let may_be_size = acceptance.outcome != AcceptedAs::Turn || self.memory.is_likely_at_size_limit();
         self.quirks.take_from(&mut self.memory, may_be_size, acceptance.model, now);
         if acceptance.outcome == AcceptedAs::EndOfHistory {
-            self.memory.doubt_settings();
+            // A test can have been refused for the size of the history alone, and the next history is small.
+            self.memory.test_again();
+            self.quirks.test_renewed_again(now);
         }
         self.memory.trim(&self.present, now);
 

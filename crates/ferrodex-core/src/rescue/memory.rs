@@ -260,9 +260,11 @@ impl ThreadMemory {
         self.size_suspicion.is_some_and(|suspicion| suspicion.rescue_count > 1 || has_notes)
     }
 
-    /// Has the changes to fields and schemas tested again.
-    pub(super) fn doubt_settings(&mut self) {
-        for entry in self.changes.iter_mut().filter(|entry| entry.change.holds_for_endpoint()) {
+    /// Has the changes to fields, schemas and old history tested again.
+    pub(super) fn test_again(&mut self) {
+        let is_in_doubt =
+            |entry: &&mut Remembered| entry.change.holds_for_endpoint() || entry.cause == Cause::LastResort;
+        for entry in self.changes.iter_mut().filter(is_in_doubt) {
             entry.evidence = Evidence::Untested;
         }
     }

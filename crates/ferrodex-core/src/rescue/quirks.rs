@@ -43,6 +43,13 @@ impl EndpointQuirks {
         }
     }
 
+    /// Lets those quirks expire that rest on a guess and have been renewed.
+    pub(super) fn test_renewed_again(&mut self, now: Timestamp) {
+        for quirk in self.quirks.iter_mut().filter(|quirk| quirk.cause != Cause::KnownWording && quirk.renewals > 0) {
+            quirk.expires_at = quirk.expires_at.min(now);
+        }
+    }
+
     /// Takes over the changes to fields and schemas that a thread has seen to be needed. If size may explain that,
     /// it takes only those that an error in a known wording called for.
     pub(super) fn take_from(&mut self, memory: &mut ThreadMemory, may_be_size: bool, model: &str, now: Timestamp) {
