@@ -68,7 +68,7 @@ async fn a_panic_ends_its_turn_with_a_terminal_event() {
     let mut fixture = fixture(json!({})).await;
     assert_eq!(last_event(&fixture.driver.next_output().await.unwrap())["type"], "keepalive");
     // The timeout makes the turn restore its request, which panics.
-    fixture.driver.turn.handle(Input::Compressed(Box::new(|| panic!("a bug"))));
+    fixture.driver.turn.handle(Input::Compressed(Box::new(|| panic!("a bug"))), jiff::Timestamp::now());
 
     let mut last = Value::Null;
     while let Some(output) = fixture.driver.next_output().await {
