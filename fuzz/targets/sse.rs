@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 use ferrodex_wire::framer::{EventTooLarge, Framer};
-use ferrodex_wire::sse::Reader;
+use ferrodex_wire::sse::SseFramer;
 
 const MAX_EVENT: usize = 512;
 
@@ -15,15 +15,15 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 });
 
 fn read(stream: &[u8], chunk_size: usize) -> Vec<Result<Bytes, EventTooLarge>> {
-    let (mut reader, mut events) = (Reader::new(MAX_EVENT), Vec::new());
+    let (mut framer, mut events) = (SseFramer::new(MAX_EVENT), Vec::new());
     for mut chunk in stream.chunks(chunk_size).map(Bytes::copy_from_slice) {
-        while let Some(event) = reader.next(&mut chunk).transpose() {
+        while let Some(event) = framer.next(&mut chunk).transpose() {
             events.push(event.clone());
             if event.is_err() {
                 return events;
             }
         }
     }
-    events.extend(reader.finish().map(Ok));
+    events.extend(framer.finish().into_iter().map(Ok));
     events
 }
