@@ -153,7 +153,7 @@ impl World {
             0..3 if slot < 5 && !self.codex.messages.is_empty() => {
                 self.rng.choice(&self.codex.messages).unwrap().clone()
             }
-            3 => format!("gAAAAA{}", "A".repeat(189)),
+            3 => malformed_token(),
             4 | 5 => token(&mut self.rng),
             _ => {
                 let account = self.rng.choice(ACCOUNTS).unwrap();
@@ -167,6 +167,11 @@ impl World {
             _ => json!({"type": "compaction", "id": format!("cmp_{id}"), "encrypted_content": value}),
         }
     }
+}
+
+/// Starts as OpenAI's ciphertext does, but has the wrong length.
+fn malformed_token() -> String {
+    format!("gAAAAA{}", "A".repeat(189))
 }
 
 fn seeds() -> Range<u64> {

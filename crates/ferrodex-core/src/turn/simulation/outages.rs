@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::upstreams::{Fault, Wire};
-use super::{COMBOS, KEYS, World};
+use super::{COMBOS, KEYS, World, malformed_token};
 
 /// A provider, and a key or an account there.
 pub(super) type SimulatedPeer = (&'static str, &'static str);
@@ -97,8 +97,10 @@ impl World {
         let is_on_cooldown = outages.retry_at.get(&peer).is_some_and(|until| *until > self.now);
         assert!(!is_on_cooldown || peers.len() == 1, "{peer:?} was sent to before the time that it named");
         if let Some((_, affinity)) = outages.affinity.take().filter(|(model, _)| *model == self.codex.model) {
-            // A thread goes back to a target that can read its compaction.
-            let may_read_more = peer.0 == "api" && self.codex.history.iter().any(|item| item["type"] == "compaction");
+            // A thread moves to a target that may read its compaction. A gateway may read one that is not OpenAI's in form.
+            let mut compactions = self.codex.history.iter().filter(|item| item["type"] == "compaction");
+            let may_read_more = compactions
+                .any(|item| peer.0 == "api" || (peer.0 == "gateway" && item["encrypted_content"] == malformed_token()));
             assert!(
                 peer == affinity || peer.0 == "openai" || may_read_more,
                 "the thread left {affinity:?} for {peer:?} with no cause"
