@@ -234,3 +234,12 @@ fn no_thread_dies_and_all_that_can_comes_back() {
     println!("turns until settled: {}", total.turns_until_settled.summary());
     println!("threads that got something back only at an expiry: {}", total.waited_for_expiry);
 }
+
+/// In these rare threads, a test is refused only for the size of the history, just before a compaction.
+#[test]
+fn what_size_kept_out_comes_back_after_a_compaction() {
+    let config = config();
+    for seed in [191_713, 207_874, 277_082] {
+        World::new(seed, &config, false).live(&mut Figures::default());
+    }
+}
