@@ -243,3 +243,9 @@ fn what_size_kept_out_comes_back_after_a_compaction() {
         World::new(seed, &config, false).live(&mut Figures::default());
     }
 }
+
+/// This thread has only the user's messages and a compaction, and its provider refuses two user messages in a row.
+#[test]
+fn note_for_a_compaction_joins_the_messages_next_to_it() {
+    World::new(704_832, &config(), false).live(&mut Figures::default());
+}
