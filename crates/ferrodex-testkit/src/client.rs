@@ -127,15 +127,8 @@ impl Caller {
             return reply;
         }
         let request = self.build(reqwest::Method::POST, "/v1/responses").header("content-type", "application/json");
-        let Ok(mut response) = request.body(body.to_string()).send().await else { return Reply::default() };
-        let mut bytes = Vec::new();
-        while let Ok(Some(chunk)) = response.chunk().await {
-            bytes.extend(chunk);
-        }
-        let text = String::from_utf8_lossy(&bytes);
-        let whole =
-            text.rfind("\n\n").map_or(if response.status().is_success() { "" } else { &text }, |end| &text[..end]);
-        Reply::new(response.status().as_u16(), response.headers().clone(), whole.to_owned())
+        let Ok(response) = request.body(body.to_string()).send().await else { return Reply::default() };
+        Streaming::of(response).salvage().await
     }
 
     pub async fn get(&self, path: &str) -> Reply {
@@ -208,6 +201,21 @@ impl Streaming {
         within("the reply to end", async { while self.read().await {} }).await;
         let (status, headers) = (self.response.status().as_u16(), self.response.headers().clone());
         Reply::new(status, headers, String::from_utf8(self.body).expect("the reply is not UTF-8"))
+    }
+
+    pub(crate) fn of(response: reqwest::Response) -> Self {
+        Self { response, body: Vec::new() }
+    }
+
+    /// Reads a reply that may be cut off, and returns its whole events.
+    pub async fn salvage(mut self) -> Reply {
+        while let Ok(Some(chunk)) = self.response.chunk().await {
+            self.body.extend(chunk);
+        }
+        let status = self.response.status();
+        let text = String::from_utf8_lossy(&self.body);
+        let whole = text.rfind("\n\n").map_or(if status.is_success() { "" } else { &text }, |end| &text[..end]);
+        Reply::new(status.as_u16(), self.response.headers().clone(), whole.to_owned())
     }
 
     async fn read(&mut self) -> bool {

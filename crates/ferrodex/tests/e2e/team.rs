@@ -99,15 +99,16 @@ async fn a_thread_behind_nginx_outlives_a_replica_and_the_database() {
 
     case("a replica is killed in mid-answer");
     team.rig.chat.script([Part::text("Half"), Part::Frame(Frame::Stall)]);
-    let caller = thread.caller.clone();
-    let request = caller.request("chat/m", &thread.history);
-    let cut = tokio::spawn(async move { caller.salvage(Transport::Sse, request).await });
+    let request = thread.caller.request("chat/m", &thread.history);
+    let mut cut = thread.caller.begin("/v1/responses", request.to_string()).await;
+    // Until the reply has begun, nginx would send the request to the other replica.
+    cut.until("output_text.delta").await;
     team.rig.chat.stalled().await;
     let metrics = team.at(0, &key).get("/metrics").await.body;
     let first_is_serving = metrics.lines().any(|line| line.contains("in_flight") && line.ends_with(" 1"));
     let victim = if first_is_serving { 0 } else { 1 };
     team.kill(victim).await;
-    assert_eq!(within("the cut", cut).await.unwrap().endings(), 0);
+    assert_eq!(within("the cut", cut.salvage()).await.endings(), 0);
     thread.send_dependent_turns(&team.rig, Transport::Sse).await;
     team.revive(victim).await;
 
