@@ -207,8 +207,12 @@ impl Search {
     }
 
     /// Adds the next steps: one if the sends that are left allow that, and otherwise several.
+    ///
+    /// A step that does not alter the body joins the next one, since it may matter there. For example, plain text
+    /// joins neighbouring messages, and a later step can turn a compaction into a message.
     fn with_steps(mut self, send: &RefusedSend<'_>, remembered: &Changes, unanswered: &[Change]) -> Option<Proposal> {
         let has_taken_step = self.next_step > 0;
+        let mut without_effect = Vec::new();
         while self.next_step < STEPS.len() {
             if self.next_step > FIRST_NOTES_STEP {
                 self.take_back_first_notes(send, unanswered);
@@ -219,14 +223,18 @@ impl Search {
             self.next_step = last + 1;
             // The steps that lose the most are restored first.
             let taken = pending.into_iter().take(count).rev();
-            let changes = taken
+            let mut changes: Vec<Change> = taken
                 .filter(|(step, _)| *step != FIRST_NOTES_STEP || *step == last)
                 .flat_map(|(_, changes)| changes)
                 .collect();
+            changes.extend(without_effect.iter().cloned());
             let cause = if STEPS[last].is_last_resort() { Cause::LastResort } else { Cause::Rescue };
             let batch = Batch { changes, cause, is_named: false, step: Some(last) };
-            if let Some(proposal) = self.clone().with_batch(batch, SendReason::Rescue, send, remembered) {
+            if let Some(proposal) = self.clone().with_batch(batch.clone(), SendReason::Rescue, send, remembered) {
                 return Some(proposal);
+            }
+            if last != FIRST_NOTES_STEP {
+                without_effect = batch.changes;
             }
         }
         None

@@ -128,11 +128,6 @@ impl Step {
                     };
                     changes.extend(notes(history, item).into_iter().filter(|change| !is_protected(change)));
                 }
-                if is_last_step {
-                    // Plain text may have been skipped for having no effect, and have one now: the note for a
-                    // compaction is a message, which may not alternate with its neighbours.
-                    changes.extend(step(StepKind::Text, Reach::All, 0).changes(send, unanswered));
-                }
                 changes
             }
         }
