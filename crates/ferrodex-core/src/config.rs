@@ -6,10 +6,13 @@ mod check;
 pub mod claude_code;
 pub mod edit;
 mod failover;
+mod faults;
 pub mod file;
 mod gateway;
+mod listen_settings;
 mod preset;
 mod provider;
+mod references;
 pub(crate) mod rules;
 mod secret;
 mod source;
@@ -27,11 +30,14 @@ use crate::digest::Digest;
 use crate::model_id::NATIVE;
 pub use address::{Address, CHATGPT_URL, OPENAI_URL};
 pub use failover::{ComboPolicy, RateLimitRetryPolicy, SendPolicy, Strategy};
+pub use faults::{Fault, faults};
 use file::{ConfigFile, Hosts, ProviderFile};
 pub use gateway::{ADMIN_TOKEN_VARIABLE, CLIENT_KEY_VARIABLES, ClientKey, REPLICA_VARIABLES};
+pub use listen_settings::ListenSettings;
 pub use preset::Preset;
 use provider::Unusable;
 pub use provider::{ADAPTERS, Access, ConfiguredAuth, Provider, protocol_of};
+pub use references::ModelReference;
 pub use rules::CODEX_BACKGROUND_MODEL;
 use rules::RoutingRule;
 pub use secret::{HIDDEN, Secret, Unresolved, redact};
@@ -69,7 +75,10 @@ pub struct ResolvedConfig {
     pub stall_timeout: Duration,
     pub connect_timeout: Duration,
     pub drain_delay: Duration,
+    /// How long running turns may take to finish when the system ends the proxy.
     pub shutdown_timeout: Duration,
+    /// The same, when the user stops it and can choose not to wait.
+    pub stop_timeout: Duration,
     pub send_budget: usize,
     pub(crate) rescues: bool,
     pub(crate) empty_completion_retry: Option<bool>,
@@ -185,6 +194,7 @@ impl ResolvedConfig {
             connect_timeout: Duration::from_millis(count(file.connect_timeout_ms, 200_000)),
             drain_delay: Duration::from_millis(file.drain_delay_ms.unwrap_or(0).into()),
             shutdown_timeout: Duration::from_millis(file.shutdown_timeout_ms.unwrap_or(5000).into()),
+            stop_timeout: Duration::from_millis(file.shutdown_timeout_ms.unwrap_or(600_000).into()),
             send_budget: size(file.send_budget, 8),
             rescues: file.rescue.unwrap_or(true),
             empty_completion_retry: file.empty_completion_retry,
@@ -216,6 +226,8 @@ impl ResolvedConfig {
         };
         config.add_providers(env)?;
         check::all(&config)?;
+        let reference_warnings = config.unknown_prefix_warnings();
+        config.warnings.extend(reference_warnings);
         Ok(config)
     }
 

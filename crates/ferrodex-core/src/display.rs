@@ -5,4 +5,4 @@ mod times;
 
 pub(crate) use numbers::known_cost;
 pub use numbers::{NONE, brief, counted, dollars, number, percent};
-pub use times::{millis, relative};
+pub use times::{local_time, millis, relative};

@@ -63,6 +63,22 @@ impl HealthTable {
         reports
     }
 
+    /// Ends the cooldowns of one provider, or of all, and returns how many there were.
+    pub fn end_cooldowns(&self, provider: Option<&str>, now: Timestamp) -> usize {
+        let HealthData { peers, touched, .. } = &mut *self.lock();
+        let mut count = 0;
+        for (key, peer) in peers.iter_mut().filter(|(_, peer)| provider.is_none_or(|name| name == peer.provider())) {
+            count += peer.end_cooldowns(now);
+            touched.insert(*key);
+        }
+        count
+    }
+
+    /// Lets the strategy of `combo` pick the target of the thread's next turn.
+    pub fn end_affinity(&self, combo: &str, thread: &ThreadId, now: Timestamp) {
+        self.lock().affinities.end(HealthKey::of_affinity(hash_id(combo), thread), now);
+    }
+
     /// The cooldowns and affinities that this process has changed since the last call, for other replicas.
     pub fn take_updates(&self) -> Vec<HealthUpdate> {
         let mut data = self.lock();

@@ -3,11 +3,16 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use wildmatch::WildMatch;
+
 /// The name of the provider of Codex's own models.
 pub const NATIVE: &str = "openai";
 
+/// The name, in the log and in a client key's scope, of the route to Anthropic with the caller's own credential.
+pub const CLAUDE_LOGIN: &str = "claude-login";
+
 /// Added to an id, this asks for the priority tier. `modelCosts` has that tier's price under the same id.
-pub(crate) const FAST_SUFFIX: &str = "--fast";
+pub const FAST_SUFFIX: &str = "--fast";
 /// Claude Code adds this to an id to ask for a context window of a million tokens.
 const LONG_CONTEXT_SUFFIX: &str = "[1m]";
 
@@ -80,10 +85,25 @@ pub fn is_native_id(id: &str) -> bool {
     has_form && !id.contains([':', '/'])
 }
 
+/// Whether `id` has the form of one of Anthropic's own ids, with no provider before it.
+pub fn is_anthropic_id(id: &str) -> bool {
+    id.starts_with("claude") && !id.starts_with("claude-ocx") && !id.contains('/')
+}
+
 /// Whether `id` has the form of an id in Codex's own picker, which starts at GPT-5.
 pub(crate) fn is_codex_picker_id(id: &str) -> bool {
     let is_current_gpt = matches!(id.strip_prefix("gpt-").map(str::as_bytes), Some([b'5'..=b'9', ..]));
     is_native_id(id) && (is_current_gpt || id.starts_with("codex-"))
+}
+
+/// Whether `written` has a `*`, which in a list of models stands for any text.
+pub fn is_pattern(written: &str) -> bool {
+    written.contains('*')
+}
+
+/// Whether `written` is `id`, or a pattern that matches it.
+pub fn matches_pattern(written: &str, id: &str) -> bool {
+    written == id || (is_pattern(written) && WildMatch::new(written).matches(id))
 }
 
 /// Whether `flat` is `id` with each `/` written as `-`.

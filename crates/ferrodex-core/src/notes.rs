@@ -102,9 +102,9 @@ pub(crate) fn is_summary(item: &Item) -> bool {
     text.strip_prefix(SUMMARY_INTRODUCTION).is_some()
 }
 
-/// Whether these are the parts of a message that ferrodex wrote for the user.
-pub(crate) fn is_notice(parts: &[Part]) -> bool {
-    matches!(parts, [Part { content: Content::Text(text), .. }] if text.escaped().starts_with(NOTICE_START.as_bytes()))
+/// Whether the first of these parts is a line that ferrodex wrote for the user.
+pub(crate) fn starts_with_notice(parts: &[Part]) -> bool {
+    matches!(parts, [Part { content: Content::Text(text), .. }, ..] if text.escaped().starts_with(NOTICE_START.as_bytes()))
 }
 
 /// Returns a note with the readable content of an item that cannot be sent as it is. Returns `None` if the item has

@@ -46,3 +46,12 @@ impl ThreadId {
         }
     }
 }
+
+/// Shortens a long thread id to its last eight characters. Codex's ids begin with a timestamp, so their starts look
+/// alike.
+pub fn short_id(id: &str) -> &str {
+    match id.char_indices().nth_back(7) {
+        Some((start, _)) if id.len() > 16 => &id[start..],
+        _ => id,
+    }
+}

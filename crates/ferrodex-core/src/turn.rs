@@ -28,6 +28,8 @@ mod cut_prompt;
 mod downstream;
 mod empty_reply;
 mod error;
+mod error_advice;
+mod notice;
 mod peer;
 mod plain_summary;
 mod prepare;
@@ -35,6 +37,7 @@ mod record_builder;
 mod request;
 mod rescue;
 mod retry;
+mod safety_check;
 mod selector;
 mod send;
 mod stop_sequences;
@@ -59,7 +62,8 @@ use crate::health::HealthTable;
 use crate::log::record::Outcome;
 use crate::memory::MemoryLimit;
 pub use action::{
-    Action, BodyCompression, Input, Lookup, LookupResult, Output, SocketStatus, UpstreamEvent, UpstreamRequest,
+    Action, BodyCompression, Input, Lookup, LookupResult, Output, SideTurn, SocketStatus, UpstreamEvent,
+    UpstreamRequest,
 };
 use attempt::{Attempt, AttemptEnd};
 use downstream::Downstream;
@@ -68,6 +72,7 @@ use record_builder::RecordBuilder;
 use request::TurnRequest;
 pub use request::{AdmittedRequest, Client, RestoreRequest};
 use retry::RetryState;
+use safety_check::PendingCheck;
 use selector::PeerSelector;
 use send::DueSend;
 pub use token_count::TokenCount;
@@ -115,6 +120,8 @@ enum Phase {
     Reading(Box<Attempt>),
     /// The reply has ended, and what follows takes a pass over the history.
     Concluding(Box<Attempt>, Box<AttemptEnd>),
+    /// The answer is complete, and its terminal event waits for a safety check.
+    Checking(Box<PendingCheck>),
     /// The reply's terminal event has been written. The log row and the last output may still be waiting.
     Ended,
 }
@@ -142,6 +149,8 @@ impl Turn {
         let mut request = TurnRequest::new(request, client, route.as_ref(), continued, arrived_as_zstd);
         request.summarised_compaction = summarised_compaction;
 
+        let record = RecordBuilder::new(&request, route.as_ref(), format, arrived_at);
+
         let mut turn = Self {
             ledger: LedgerView::default(),
             selector: PeerSelector::new(route, &request.client, Arc::clone(&environment.health)),
@@ -149,7 +158,7 @@ impl Turn {
             phase: Phase::Idle,
             upstream_history,
             downstream: Downstream::new(&request, format, now),
-            record: RecordBuilder::new(&request, format, arrived_at),
+            record,
             queued: VecDeque::new(),
             request,
             environment,
@@ -198,7 +207,7 @@ impl Turn {
 
         let keep_alive_at = self.downstream.keep_alive_at();
         match &self.phase {
-            Phase::Idle | Phase::Concluding(..) => Action::Wait { until: keep_alive_at },
+            Phase::Idle | Phase::Concluding(..) | Phase::Checking(_) => Action::Wait { until: keep_alive_at },
             Phase::Due(due) if due.not_before <= now => Action::Compute { bytes: self.request.work_bytes() },
             Phase::Due(due) => Action::Wait { until: due.not_before.min(keep_alive_at) },
             Phase::Reading(attempt) => Action::Wait { until: attempt.deadline().min(keep_alive_at) },
@@ -216,6 +225,10 @@ impl Turn {
             Input::Compute(sockets) => match std::mem::replace(&mut self.phase, Phase::Idle) {
                 Phase::Due(due) => self.start_send(due, sockets, now),
                 Phase::Concluding(attempt, end) => self.conclude(*attempt, *end, now),
+                other => self.phase = other,
+            },
+            Input::Answered(reply) => match std::mem::replace(&mut self.phase, Phase::Idle) {
+                Phase::Checking(check) => self.on_check_answered(*check, &reply, now),
                 other => self.phase = other,
             },
             Input::Upstream(event) => self.on_upstream_event(event, now),
@@ -325,6 +338,7 @@ impl Turn {
     fn end(&mut self, outcome: Outcome, error: Option<&TurnError>, now: Timestamp) {
         match std::mem::replace(&mut self.phase, Phase::Ended) {
             Phase::Reading(attempt) | Phase::Concluding(attempt, _) => self.abandon(&attempt, outcome),
+            Phase::Checking(check) => self.abandon(&check.attempt, outcome),
             Phase::Due(due) => self.cancel_send(&due),
             Phase::Idle | Phase::Ended => {}
         }

@@ -3,14 +3,13 @@
 //! Codex's built-in provider can be given a URL, but no header. So a secret goes in the path, as in
 //! `http://127.0.0.1:10100/k/SECRET/v1`. It is a client key, or the token of the proxy's own user.
 
+use std::io;
 use std::path::Path;
-use std::{fs, io};
 
 use http::Uri;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::atomic::{self, Mode};
-use crate::secrets::new_secret;
+use crate::secrets::persistent_secret;
 
 const SECRET_PREFIX: &str = "/k/";
 const NO_NATIVE_SEGMENT: &str = "/no-native";
@@ -74,19 +73,7 @@ impl BasePath {
 /// The token that shows that a client was set up by the proxy's own user. It is created at its first use, and outlasts
 /// a restart, so that a running client goes on working.
 pub fn owner_token(data_dir: &Path) -> io::Result<String> {
-    let file = data_dir.join(OWNER_TOKEN_FILE);
-    atomic::create_private_dir(data_dir)?;
-    // Two processes that start at once must not each write a token.
-    let lock = fs::File::create(file.with_extension("lock"))?;
-    lock.lock()?;
-    if let Ok(token) = fs::read_to_string(&file)
-        && !token.trim().is_empty()
-    {
-        return Ok(token.trim().to_owned());
-    }
-    let token = new_secret()?;
-    atomic::write(&file, token.as_bytes(), Mode::Private)?;
-    Ok(token)
+    persistent_secret(&data_dir.join(OWNER_TOKEN_FILE))
 }
 
 #[cfg(test)]

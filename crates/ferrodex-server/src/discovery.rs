@@ -22,6 +22,7 @@ use ferrodex_core::model_list::shapes::NativeModels;
 use ferrodex_core::routing::target::Target;
 use ferrodex_core::routing::{self, Caller, Route};
 use ferrodex_wire::failure::{Failure, FailureKind};
+use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
@@ -40,6 +41,7 @@ const PUBLISHED_TTL: Duration = Duration::from_hours(24);
 const PUBLISHED_RETRY: Duration = Duration::from_mins(10);
 /// The key of models.dev among the fetches. No provider can have this name.
 const PUBLISHED: &str = "(models.dev)";
+const CACHE_FOLDER: &str = "models";
 /// The name of the cache of the ChatGPT backend's list.
 pub(crate) const NATIVE_CACHE: &str = "native";
 
@@ -69,10 +71,24 @@ pub(crate) struct Fetch {
 }
 
 /// The result of asking a provider for its models with one of its keys.
+#[derive(Serialize, Deserialize)]
 pub struct Probe {
     /// The key's id in the pool.
     pub key: Option<String>,
-    pub outcome: Result<Models, Failure>,
+    /// The ids of the models that the provider lists.
+    pub outcome: Result<Vec<String>, ProbeFailure>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ProbeFailure {
+    pub kind: FailureKind,
+    pub message: String,
+}
+
+impl From<Failure> for ProbeFailure {
+    fn from(failure: Failure) -> Self {
+        Self { kind: failure.kind, message: failure.message.clone() }
+    }
 }
 
 impl Discovery {
@@ -81,7 +97,7 @@ impl Discovery {
             config,
             clients,
             known: ArcSwap::default(),
-            folder: data_dir.join("models"),
+            folder: data_dir.join(CACHE_FOLDER),
             fetches: Mutex::default(),
         })
     }
@@ -94,6 +110,15 @@ impl Discovery {
     pub fn standalone(config: Arc<ResolvedConfig>, data_dir: &Path) -> Arc<Self> {
         let config = Arc::new(ArcSwap::new(config));
         Self::new(Arc::clone(&config), Arc::new(HttpClients::new(config)), data_dir)
+    }
+
+    /// The providers' lists as they were last cached, however old. Nothing is fetched.
+    pub fn cached(config: &ResolvedConfig, data_dir: &Path) -> KnownModels {
+        let cached_list = |name: &String| {
+            let cache = Cache::new(data_dir.join(CACHE_FOLDER).join(format!("provider-{name}.json")), "");
+            Some((name.clone(), cache.read_blocking()?.answer))
+        };
+        KnownModels { listed: config.providers.keys().filter_map(cached_list).collect(), ..KnownModels::default() }
     }
 
     /// What is known once every source has answered or failed.
@@ -122,12 +147,13 @@ impl Discovery {
     pub async fn probe(&self, provider: &Provider) -> Vec<Probe> {
         let target = match routing::endpoint(&self.config.load(), provider, &Caller::default()) {
             Ok(target) => target,
-            Err(failure) => return vec![Probe { key: None, outcome: Err(failure) }],
+            Err(failure) => return vec![Probe { key: None, outcome: Err(failure.into()) }],
         };
         let urls = listing::urls(provider);
-        let probe = async |key: &Credential| Probe {
-            key: key.id.clone(),
-            outcome: requests::list(&self.clients, &target, key, &urls).await,
+        let probe = async |key: &Credential| {
+            let listed = requests::list(&self.clients, &target, key, &urls).await;
+            let outcome = listed.map(|models| models.into_keys().collect()).map_err(ProbeFailure::from);
+            Probe { key: key.id.clone(), outcome }
         };
         futures_util::future::join_all(target.credentials.iter().map(probe)).await
     }

@@ -29,7 +29,7 @@ impl Options {
     }
 }
 
-/// Whether Codex's config points at a proxy that uses this ferrodex home.
+/// Whether a client's config points at a proxy that uses this ferrodex home.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Wiring {
@@ -39,6 +39,8 @@ pub enum Wiring {
     Wired,
     /// It points at a proxy that has stopped.
     Stale,
+    /// A running proxy has wired it, but the file has been replaced since.
+    Lost,
     /// It points at a team's gateway instead.
     Connected,
 }

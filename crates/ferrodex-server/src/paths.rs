@@ -7,7 +7,7 @@ pub(crate) fn is_health_check(path: &str) -> bool {
 
 /// Whether `path` is one that a monitor or a load balancer asks of each replica, at the replica's own address.
 pub(crate) fn is_monitoring(path: &str) -> bool {
-    is_health_check(path) || path == "/metrics"
+    is_health_check(path) || matches!(path, "/metrics" | "/api/status")
 }
 
 /// Whether `path` belongs to the dashboard, whose routes check the admin token instead of a client key.

@@ -1,4 +1,4 @@
-//! Remembers which routed model each Codex is running on, so that its background work can follow.
+//! Remembers which routed model each Codex, and each session of Claude Code, is running on, so that its background work can follow.
 //!
 //! Codex asks a native model for a thread's title and for commit messages, with the user's prompt or diff in the
 //! request. Such a request names no thread but its own. It belongs to the turn that the same Codex began last.
@@ -8,18 +8,18 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use ferrodex_core::digest::Digest;
 use hashlink::LruCache;
 
-/// Beyond this many, the Codex that was heard from longest ago is forgotten.
+/// Beyond this many, the run that was heard from longest ago is forgotten.
 const MAX_RUNS: usize = 1024;
 const MAX_MODEL_BYTES: usize = 256;
 
 pub(crate) struct RunModels(Mutex<LruCache<Digest, String>>);
 
-/// Identifies one user's Codex.
+/// Identifies one user's installation of Codex, or session of Claude Code.
 pub(crate) struct RunId(Digest);
 
 impl RunId {
-    pub(crate) fn new(key_name: Option<&str>, installation_id: Option<&str>) -> Self {
-        Self(Digest::derive("run", [key_name, installation_id].map(|part| part.unwrap_or_default().as_bytes())))
+    pub(crate) fn new(key_name: Option<&str>, id: Option<&str>) -> Self {
+        Self(Digest::derive("run", [key_name, id].map(|part| part.unwrap_or_default().as_bytes())))
     }
 }
 

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrodex_core::config::ResolvedConfig;
+use ferrodex_core::config::{Env, ResolvedConfig};
 use ferrodex_store::{Database, OpenError, Store};
 use jiff::Timestamp;
 use tokio::net::{TcpListener, lookup_host};
@@ -13,8 +13,11 @@ use tokio::time::{sleep, timeout};
 
 use crate::admin::dashboard;
 use crate::config::{file, reload};
+use crate::handle::ServerHandle;
 use crate::listener::connection::Connections;
+use crate::open_turns::OpenTurn;
 use crate::options::Options;
+use crate::socket_owner::OwnerLookup;
 use crate::state::State;
 use crate::{budgets, routes};
 
@@ -43,101 +46,96 @@ pub enum StartError {
 pub struct Server {
     listener: TcpListener,
     state: Arc<State>,
-    /// The contents of the config file at the start, against which a change is noticed.
-    config_bytes: Vec<u8>,
 }
 
-/// Says what the clients of a running proxy's own user must show.
-pub struct OwnerAccess(Arc<State>);
-
-impl OwnerAccess {
-    /// Whether they need the owner token now. This becomes true when the first client key is made.
-    pub fn needs_token(&self) -> bool {
-        self.token_alone_admits() || self.0.needs_key(&self.0.config.load())
-    }
-
-    /// Whether any user of this machine who learns the token could use it.
-    pub fn token_alone_admits(&self) -> bool {
-        !self.0.knows_socket_owners
-    }
+/// What a server is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// It listens where the config says.
+    Shared,
+    /// It listens on loopback whatever `hostname` says, for a client that this process starts.
+    Private,
+    /// Like `Private`, but it starts with the defaults if the config is invalid, so that the log can still be read.
+    Dashboard,
 }
 
 impl Server {
-    pub async fn bind(options: Options) -> Result<Self, StartError> {
-        Self::bind_to(None, options).await
-    }
-
-    /// Binds to loopback whatever `hostname` says, for a client that this process starts.
-    pub async fn bind_private(options: Options) -> Result<Self, StartError> {
-        Self::bind_to(Some("localhost"), options).await
-    }
-
     /// Checks the config and the host name as a start would, without taking the configured port.
-    pub async fn check(options: &Options) -> Result<(), StartError> {
-        listen(&file::read(&options.config_file)?, options, 0).await.map(drop)
+    pub async fn check(options: &Options, env: Env<'_>) -> Result<ResolvedConfig, StartError> {
+        let config = file::parse_with(&options.config_file, &file::bytes(&options.config_file)?, env)?;
+        listen(&config, options, 0).await?;
+        Ok(config)
     }
 
-    async fn bind_to(hostname: Option<&str>, options: Options) -> Result<Self, StartError> {
+    pub async fn bind(options: Options, purpose: Purpose) -> Result<Self, StartError> {
         let config_bytes = file::bytes(&options.config_file)?;
-        let mut config = file::parse(&options.config_file, &config_bytes)?;
+        let (mut config, config_error) = match file::parse(&options.config_file, &config_bytes) {
+            Ok(config) => (config, None),
+            Err(error) if purpose == Purpose::Dashboard => (file::parse(&options.config_file, b"")?, Some(error)),
+            Err(error) => return Err(error.into()),
+        };
         file::keep_keys_private(&options.config_file)?;
-        if let Some(hostname) = hostname {
-            hostname.clone_into(&mut config.hostname);
+        if purpose != Purpose::Shared {
+            "localhost".clone_into(&mut config.hostname);
         }
         for warning in config.warnings.iter().chain(&dashboard::token_warning()) {
             tracing::warn!("{warning}");
         }
         let (listener, address) = listen(&config, &options, options.port.unwrap_or(config.port)).await?;
         let store = Store::open(options.store_settings(&config)).await?;
-        Ok(Self { listener, config_bytes, state: Arc::new(State::new(config, store, options, address)) })
+        let state = State::new(config, store, options, address, OwnerLookup::detect(address).await);
+        state.config_error.store(config_error.map(|error| Arc::new(error.to_string())));
+        *state.last_config_read.lock().await = Ok(config_bytes);
+        Ok(Self { listener, state: Arc::new(state) })
     }
 
     pub fn address(&self) -> SocketAddr {
         self.state.address
     }
 
-    /// Whether other machines can call this proxy.
-    pub fn is_exposed(&self) -> bool {
-        self.state.is_exposed(&self.config())
+    pub fn handle(&self) -> ServerHandle {
+        ServerHandle(Arc::clone(&self.state))
     }
 
-    pub fn owner_access(&self) -> OwnerAccess {
-        OwnerAccess(Arc::clone(&self.state))
-    }
-
-    pub fn config(&self) -> Arc<ResolvedConfig> {
-        self.state.config.load_full()
-    }
-
-    /// Serves until `shutdown` ends, then lets running turns finish, up to the shutdown timeout. The port stays open
-    /// meanwhile, so that a balancer can ask `/readyz`.
-    pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let Self { listener, state, config_bytes } = self;
+    /// Serves until `shutdown` ends, and then lets running turns finish until `overdue` ends. Returns the turns that it
+    /// cut off. The port stays open meanwhile, so that a balancer can ask `/readyz`.
+    pub async fn run(self, shutdown: impl Future<Output = ()>, overdue: impl Future<Output = ()>) -> Vec<OpenTurn> {
+        let Self { listener, state } = self;
         state.discovery.load_native_ids().await;
         state.discovery.refresh();
         tokio::spawn(budgets::warn_of_unpriced_models(Arc::clone(&state)));
-        tokio::select! {
-            () = async { shutdown.await; drain(&state).await } => {}
-            () = reload::follow(&state, config_bytes) => {}
-            () = accept(listener, &state) => {}
-        }
+        let cut_turns = tokio::select! {
+            cut_turns = async { shutdown.await; drain(&state, overdue).await } => cut_turns,
+            () = reload::follow(&state) => Vec::new(),
+            () = accept(listener, &state) => Vec::new(),
+        };
         state.store.close().await;
+        cut_turns
     }
 }
 
-async fn drain(state: &State) {
-    let config = state.config.load_full();
-    state.draining.cancel();
-    if !config.drain_delay.is_zero() {
-        sleep(config.drain_delay).await;
+async fn drain(state: &State, overdue: impl Future<Output = ()>) -> Vec<OpenTurn> {
+    let drain_delay = state.config.load().drain_delay;
+    let finished = async {
+        state.draining.cancel();
+        if !drain_delay.is_zero() {
+            sleep(drain_delay).await;
+        }
+        state.stopping.cancel();
+        state.tasks.close();
+        state.tasks.wait().await;
+    };
+    tokio::select! {
+        biased;
+        () = finished => return Vec::new(),
+        () = overdue => {}
     }
+    let cut_turns = state.open_turns.list();
     state.stopping.cancel();
     state.tasks.close();
-    if timeout(config.shutdown_timeout, state.tasks.wait()).await.is_err() {
-        tracing::warn!("some turns were still running after `shutdownTimeoutMs`, and were cut off");
-        state.overdue.cancel();
-        let _ = timeout(CANCEL_TIMEOUT, state.tasks.wait()).await;
-    }
+    state.overdue.cancel();
+    let _ = timeout(CANCEL_TIMEOUT, state.tasks.wait()).await;
+    cut_turns
 }
 
 async fn listen(

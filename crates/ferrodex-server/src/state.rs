@@ -2,31 +2,41 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use axum::Extension;
-use ferrodex_core::config::ResolvedConfig;
+use ferrodex_core::config::{ListenSettings, ResolvedConfig};
 use ferrodex_core::health::HealthTable;
 use ferrodex_core::memory::MemoryLimit;
 use ferrodex_core::turn::TurnEnvironment;
 use ferrodex_store::Store;
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::base_path;
 use crate::concurrency::ConcurrencyLimit;
 use crate::discovery::Discovery;
 use crate::expired_logins::ExpiredLogins;
 use crate::metrics::Metrics;
+use crate::open_turns::OpenTurns;
 use crate::options::Options;
 use crate::run_models::RunModels;
+use crate::socket_owner::OwnerLookup;
 use crate::upstream::clients::HttpClients;
-use crate::{base_path, socket_owner};
 
 pub(crate) struct State {
     /// The last valid config. A reload can replace it at any time, so the listener loads it once for each request.
     /// Handlers get that copy from [`RequestConfig`].
     pub(crate) config: Arc<ArcSwap<ResolvedConfig>>,
+    /// The contents of the config file when it was last read, against which a change is noticed.
+    pub(crate) last_config_read: Mutex<Result<Vec<u8>, String>>,
+    /// Why the config file, as it is now, is not in use.
+    pub(crate) config_error: ArcSwapOption<String>,
+    /// What the config said at the start, which a reload does not change.
+    pub(crate) listen_settings: ListenSettings,
     pub(crate) discovery: Arc<Discovery>,
     pub(crate) clients: Arc<HttpClients>,
     pub(crate) store: Store,
@@ -38,14 +48,16 @@ pub(crate) struct State {
     pub(crate) concurrency: ConcurrencyLimit,
     pub(crate) expired_logins: ExpiredLogins,
     pub(crate) run_models: RunModels,
+    pub(crate) open_turns: OpenTurns,
     pub(crate) options: Options,
     /// `None` if the data folder cannot be written.
     pub(crate) owner_token: Option<String>,
-    /// Whether this system can tell which user a connection comes from.
-    pub(crate) knows_socket_owners: bool,
+    pub(crate) owner_lookup: OwnerLookup,
     /// Where the listener is bound. A reload does not change it.
     pub(crate) address: SocketAddr,
     pub(crate) started: Instant,
+    /// How long after the start the latest request was admitted.
+    pub(crate) last_request_secs: AtomicU64,
     /// The work that a stop waits for, up to the shutdown timeout.
     pub(crate) tasks: TaskTracker,
     /// Fires when a stop is asked for, which `/readyz` then shows.
@@ -57,13 +69,23 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub(crate) fn new(config: ResolvedConfig, store: Store, options: Options, address: SocketAddr) -> Self {
+    pub(crate) fn new(
+        config: ResolvedConfig,
+        store: Store,
+        options: Options,
+        address: SocketAddr,
+        owner_lookup: OwnerLookup,
+    ) -> Self {
+        let listen_settings = config.listen_settings();
         let config = Arc::new(ArcSwap::from_pointee(config));
         let clients = Arc::new(HttpClients::new(Arc::clone(&config)));
         Self {
             discovery: Discovery::new(Arc::clone(&config), Arc::clone(&clients), &options.data_dir),
             clients,
             config,
+            last_config_read: Mutex::new(Ok(Vec::new())),
+            config_error: ArcSwapOption::empty(),
+            listen_settings,
             health: Arc::new(HealthTable::new(fastrand::u64(..))),
             store,
             metrics: Metrics::default(),
@@ -71,8 +93,10 @@ impl State {
             concurrency: ConcurrencyLimit::default(),
             expired_logins: ExpiredLogins::default(),
             run_models: RunModels::default(),
+            open_turns: OpenTurns::default(),
+            last_request_secs: AtomicU64::new(0),
             owner_token: base_path::owner_token(&options.data_dir).ok(),
-            knows_socket_owners: socket_owner::is_supported(address),
+            owner_lookup,
             options,
             address,
             started: Instant::now(),
@@ -97,6 +121,10 @@ impl State {
         // If a SQLite file cannot be read, its user's turns go on. A shared database is likely to have keys.
         let has_issued_keys = self.store.has_keys().unwrap_or(self.store.location().is_shared());
         self.is_exposed(config) || config.has_client_keys() || has_issued_keys
+    }
+
+    pub(crate) fn needs_owner_token(&self, config: &ResolvedConfig) -> bool {
+        !self.owner_lookup.is_cheap() || self.needs_key(config)
     }
 
     /// False while a shared database has been unavailable since the start.

@@ -11,6 +11,7 @@ mod health;
 mod inbox;
 mod key_usage;
 pub(crate) mod keys;
+mod late_prices;
 pub mod latest;
 pub mod ledger;
 pub mod log;

@@ -6,6 +6,7 @@
 //! - [`Reply`]: what that client got, and what Codex would make of it.
 //! - [`Browser`]: Chromium, for the dashboard.
 //! - [`Codex`], [`ClaudeCode`] and [`Sdks`]: the real clients, run against a rig.
+//! - [`Terminal`]: an interactive program in a pseudo-terminal, and its screen.
 //! - [`Team`]: two replicas on a real [`Postgres`], behind the real [`Nginx`]. A [`DatabaseRelay`] to it can fail.
 //! - [`items`]: Responses items and tools as Codex sends them.
 //!
@@ -30,6 +31,8 @@ mod rig;
 mod script;
 #[cfg(unix)]
 mod team;
+#[cfg(unix)]
+mod terminal;
 mod upstream;
 mod vendor;
 
@@ -43,12 +46,16 @@ pub use json::strings;
 pub use ollama::Ollama;
 #[cfg(unix)]
 pub use postgres::Postgres;
+#[cfg(unix)]
+pub use process::spare_port;
 pub use process::{Output, finish, signal};
 pub use reply::{Reaction, Reply};
 pub use rig::{Rig, Route};
 pub use script::{Answer, Frame, Part, chunk, created, failed, invalid};
 #[cfg(unix)]
 pub use team::{Nginx, Team, certify};
+#[cfg(unix)]
+pub use terminal::Terminal;
 pub use upstream::{Purpose, Sent, Settings, Upstream};
 pub use vendor::{Context, Issued, Profile, Rejection, TURN_STATE, UNDECRYPTABLE, Vendor};
 

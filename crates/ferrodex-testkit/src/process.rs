@@ -79,7 +79,7 @@ pub(crate) fn run(command: &mut std::process::Command) -> String {
 
 /// A free port from below those that the system hands out, so that it stays free while its server restarts.
 #[cfg(unix)]
-pub(crate) fn spare_port() -> u16 {
+pub fn spare_port() -> u16 {
     let ports = std::iter::repeat_with(|| fastrand::u16(15_000..32_000));
     ports.take(1000).find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }

@@ -179,8 +179,13 @@ impl Rig {
 
     /// Makes `ferrodex ARGUMENTS` the rig's proxy, with the config file as it is.
     pub async fn start_as(&mut self, arguments: &[&str]) {
+        self.start_command(&mut self.command(arguments)).await;
+    }
+
+    /// Like [`Rig::start_as`], for a command that sets something up and then executes ferrodex.
+    pub async fn start_command(&mut self, command: &mut Command) {
         assert!(self.proxy.is_none(), "the proxy is running already");
-        self.proxy = Some(self.spawn(arguments).await);
+        self.proxy = Some(self.spawn_as(command).await);
     }
 
     /// Starts a proxy on this home and waits until it prints its address. Dropping the child kills it.

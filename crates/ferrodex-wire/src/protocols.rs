@@ -43,6 +43,17 @@ pub enum ClientKind {
     Sdk,
 }
 
+impl ClientKind {
+    /// The program's name in the request log.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Codex => "codex",
+            Self::ClaudeCode => "claude-code",
+            Self::Sdk => "other",
+        }
+    }
+}
+
 impl ClientProtocol {
     /// The protocol's name in the request log.
     pub fn name(self) -> &'static str {

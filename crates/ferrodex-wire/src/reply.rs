@@ -12,6 +12,18 @@ use crate::model::request::{Call, Item};
 pub use error::{ClientError, ErrorResponse};
 pub use outbox::{Outbox, ReplyFormat};
 
+/// What a safety check says of one tool call.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Verdict {
+    Allowed,
+    /// The call must not run, for this reason.
+    Blocked(String),
+    /// The check failed. The client does not run such a call unless its own rules allow it.
+    Unavailable,
+    /// The call is too long to be checked whole.
+    TooLong,
+}
+
 /// Writes one reply in a client's protocol. The protocol's opening events are written automatically before the first
 /// output.
 ///
@@ -44,6 +56,9 @@ pub trait ReplyWriter: Send {
 
     /// Passes on the headers of an upstream reply when the client's own reply can no longer carry them.
     fn late_headers(&mut self, _headers: &HeaderMap, _outbox: &mut Outbox) {}
+
+    /// Keeps the verdict on each call, by the call's id, for [`Self::finish`]. Only Messages clients ask for these.
+    fn safety_verdicts(&mut self, _verdicts: &[(Text, Verdict)]) {}
 
     /// Adds an event that has no content, and resets the client's idle timer.
     fn keep_alive(&mut self, outbox: &mut Outbox);

@@ -2,16 +2,22 @@
 //!
 //! A client reaches a proxy in one of three ways:
 //!
-//! - `ferrodex codex` and `ferrodex claude` pass flags or variables for one run, and edit no file. See [`launcher`].
-//! - `ferrodex start` *wires* Codex: it edits Codex's config to name the proxy, for as long as the proxy runs.
-//! - `ferrodex connect` edits both clients' files to name a team's [`gateway`], until `ferrodex disconnect`.
+//! - `ferrodex codex` and `ferrodex claude` pass flags or variables for one run. See [`launcher`].
+//! - `ferrodex start` *wires* the clients: it edits their settings to name the proxy, for as long as the proxy runs.
+//! - `ferrodex connect` edits their settings to name a team's [`gateway`], until `ferrodex disconnect`.
 //!
-//! [`codex`] and [`claude`] know each client's settings, and an [`edit_record`] lets any later process undo an edit.
+//! [`codex`] and [`claude`] know each client's settings. The [`editor`] makes and undoes every edit, and keeps the
+//! user's [`picks`] of a routed model. A [`watcher`] has it undo them after a crash, and [`wiring`] reports on them.
 
 pub(crate) mod claude;
 pub(crate) mod codex;
 pub(crate) mod edit_record;
+pub(crate) mod editor;
 pub(crate) mod endpoint;
 pub(crate) mod files;
 pub(crate) mod gateway;
 pub(crate) mod launcher;
+pub(crate) mod picks;
+pub(crate) mod settings;
+pub(crate) mod watcher;
+pub(crate) mod wiring;

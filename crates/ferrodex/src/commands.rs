@@ -5,18 +5,24 @@
 //! - [`input`] reads flags and standard input, and [`time`] parses and formats times.
 //! - [`output`] prints results as text or JSON.
 //! - [`findings`] reports the results of checks, and [`provider_check`] tests one provider.
+//! - [`config_edit`] saves a change to the config, and [`examples`] adds an example to each `--help`.
+//! - [`codex_refresh`] has Codex take up a change of its config.
 
 mod alias;
 mod claude;
 mod codex;
+mod codex_refresh;
 mod combo;
 mod completions;
 mod config;
+mod config_edit;
 mod connect;
+mod cooldown;
 mod custody;
 mod dashboard;
 mod disconnect;
 mod doctor;
+mod examples;
 mod findings;
 mod health;
 mod import;
@@ -38,13 +44,14 @@ mod service;
 mod start;
 mod status;
 mod stop;
+mod thread;
 mod time;
 mod usage;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use crate::home::Home;
@@ -81,6 +88,17 @@ impl Cli {
     }
 }
 
+/// The command tree, with its examples.
+fn definition() -> clap::Command {
+    examples::add(Cli::command(), "")
+}
+
+/// Parses the arguments of this process. If a shell is asking for completions, it answers and exits instead.
+pub(crate) fn parse() -> Result<Cli, clap::Error> {
+    completions::answer_shell();
+    Cli::from_arg_matches(&definition().try_get_matches()?)
+}
+
 /// The exit code when clap does not return a command to run.
 ///
 /// It is 0 for `--help` and `--version`, and 2 for a usage error. A usage error in `ready` gives 64, as in OpenCodex.
@@ -93,9 +111,16 @@ pub(crate) fn parse_error_exit_code(error: &clap::Error) -> ExitCode {
     ExitCode::from(if is_ready { 64 } else { 2 })
 }
 
+/// Whether the arguments have `--json`, even if they are otherwise invalid. A launcher's arguments are its client's.
+pub(crate) fn asks_for_json() -> bool {
+    let matches = Cli::command().ignore_errors(true).try_get_matches();
+    let is_launcher = matches.is_ok_and(|matches| matches!(matches.subcommand_name(), Some("codex" | "claude")));
+    !is_launcher && std::env::args_os().any(|argument| argument == "--json")
+}
+
 #[derive(Subcommand)]
 pub(crate) enum CliCommand {
-    /// Run the proxy, and point Codex at it for as long as it runs
+    /// Run the proxy, and point Codex and Claude Code at it for as long as it runs
     Start(start::Args),
     /// Run the proxy without changing any client's settings
     Serve(serve::Args),
@@ -125,13 +150,13 @@ pub(crate) enum CliCommand {
     /// Check the whole setup, and say how to fix each problem. Exits with 1 on a failure
     Doctor(doctor::Args),
     /// Stop the proxy, once its running turns have finished
-    Stop(input::InstanceArgs),
+    Stop(stop::Args),
     /// Stop the proxy if it runs, and start it in the background
-    Restart(input::InstanceArgs),
-    /// Restore Codex's config, for example after a power cut
+    Restart(stop::Args),
+    /// Restore the settings of Codex and Claude Code, for example after a power cut
     #[command(alias = "eject")]
     Restore(restore::Args),
-    /// Show what is running, and whether Codex is wired to it
+    /// Show what is running, and whether the clients are wired to it
     Status(input::InstanceArgs),
     /// Exit with 0 if the proxy answers
     Health(input::InstanceArgs),
@@ -143,6 +168,12 @@ pub(crate) enum CliCommand {
     Logs(Box<logs::Args>),
     /// Show token usage and cost
     Usage(Box<usage::Args>),
+    /// End cooldowns early
+    #[command(subcommand)]
+    Cooldown(cooldown::CooldownCommand),
+    /// Move a thread back to a combo's first target
+    #[command(subcommand)]
+    Thread(thread::ThreadCommand),
     /// Issue, list and revoke the client keys that other people use to call this proxy
     Key(Box<key::Args>),
     /// Show where encrypted values came from, or lift the marks on refused ones
@@ -175,9 +206,9 @@ impl CliCommand {
             Self::Import(args) => import::run(args, home),
             Self::Provider(args) => provider::run(args, home).await,
             Self::Models(args) => models::run(args, home).await,
-            Self::Alias(args) => alias::run(args, home),
-            Self::Combo(args) => combo::run(args, home),
-            Self::Config(args) => config::run(args, home),
+            Self::Alias(args) => alias::run(args, home).await,
+            Self::Combo(args) => combo::run(args, home).await,
+            Self::Config(args) => config::run(args, home).await,
             Self::Doctor(args) => doctor::run(args, home).await,
             Self::Stop(args) => stop::run(args, home).await,
             Self::Restart(args) => restart::run(args, home).await,
@@ -188,6 +219,8 @@ impl CliCommand {
             Self::Dashboard(args) => dashboard::run(&args, home).await,
             Self::Logs(args) => logs::run(*args, home).await,
             Self::Usage(args) => usage::run(*args, home).await,
+            Self::Cooldown(command) => cooldown::run(command, home).await,
+            Self::Thread(command) => thread::run(command, home).await,
             Self::Key(args) => key::run(*args, home).await,
             Self::Custody(command) => custody::run(command, home).await,
             Self::Quirks(command) => quirks::run(command, home).await,

@@ -22,7 +22,6 @@ mod terminal;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::Parser;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -35,15 +34,23 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Exits with the command's own code, or with 1 for an error.
 fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let cli = match commands::parse() {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
+            if error.use_stderr() {
+                let text = error.to_string();
+                print_json_error(text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "));
+            }
             return commands::parse_error_exit_code(&error);
         }
     };
     let log_format = cli.log_format;
-    match run(cli) {
+    let outcome = run(cli);
+    if let Err(error) = &outcome {
+        print_json_error(&format!("{error:#}"));
+    }
+    match outcome {
         Ok(code) => code,
         Err(error) if error.is::<terminal::OutputClosed>() => ExitCode::SUCCESS,
         Err(error) if log_format == LogFormat::Json => {
@@ -60,8 +67,18 @@ fn main() -> ExitCode {
     }
 }
 
+/// A script that passed `--json` reads JSON on stdout, even after a failure.
+fn print_json_error(message: &str) {
+    if commands::asks_for_json() {
+        let _ = terminal::print_json_line(&serde_json::json!({"ok": false, "error": message}));
+    }
+}
+
 fn run(cli: Cli) -> Result<ExitCode> {
     init_logging(cli.log_level(), cli.log_format);
+    if cli.log_format == LogFormat::Json {
+        terminal::report_as_json();
+    }
     #[expect(deprecated, reason = "ring needs only a C compiler to build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let home = Home::locate()?;

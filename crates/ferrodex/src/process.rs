@@ -1,5 +1,6 @@
 //! Runs another program as if the user had run it, with our terminal, our signals and its own exit code.
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
 
@@ -32,6 +33,26 @@ pub(crate) fn detach(command: &mut Command) -> &mut Command {
         const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
         const CREATE_NO_WINDOW: u32 = 0x0800_0000;
         std::os::windows::process::CommandExt::creation_flags(command, CREATE_NEW_PROCESS_GROUP | CREATE_NO_WINDOW)
+    }
+}
+
+/// The environment that a process of this user started with. Only Linux shows it.
+pub(crate) fn environment_of(pid: u32) -> Option<Vec<(OsString, OsString)>> {
+    #[cfg(target_os = "linux")]
+    {
+        use std::os::unix::ffi::OsStringExt;
+
+        let variable = |entry: &[u8]| {
+            let (name, value) = entry.split_at(entry.iter().position(|byte| *byte == b'=')?);
+            Some((OsString::from_vec(name.to_vec()), OsString::from_vec(value[1..].to_vec())))
+        };
+        let entries = std::fs::read(format!("/proc/{pid}/environ")).ok().filter(|entries| !entries.is_empty())?;
+        Some(entries.split(|byte| *byte == 0).filter_map(variable).collect())
+    }
+    #[cfg(not(target_os = "linux"))]
+    {
+        let _ = pid;
+        None
     }
 }
 

@@ -7,9 +7,11 @@ use std::fmt::{self, Display};
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
+use dialoguer::console::Style;
 use serde::Serialize;
 
 /// The reader of stdout has closed it, as `head` does. `main` treats this error as a success.
@@ -31,7 +33,29 @@ pub(crate) fn print(text: impl Display) -> Result<()> {
 
 /// Prints a warning or a hint on stderr, and ends the line. A failure is ignored, as it cannot be reported.
 pub(crate) fn eprint(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", escape_controls(&text.to_string(), is_newline_or_tab));
+    let text = escape_controls(&text.to_string(), is_newline_or_tab);
+    let _ = writeln!(io::stderr(), "{}", colour_labels(&text, &Style::new().for_stderr()));
+}
+
+/// Prints lines that start with `ok`, `warn` or `FAIL`, which are coloured on a terminal.
+pub(crate) fn print_labelled(text: impl Display) -> Result<()> {
+    let text = escape_controls(&text.to_string(), is_newline_or_tab);
+    print_raw((colour_labels(&text, &Style::new()) + "\n").as_bytes())
+}
+
+/// A [`Style`] has no effect unless its stream is a terminal and `NO_COLOR` is unset.
+fn colour_labels(text: &str, style: &Style) -> String {
+    let colour_line = |line: &str| {
+        let (label, rest) = line.split_at(line.find(' ').unwrap_or(0));
+        let style = match label {
+            "ok" => style.clone().green(),
+            "warn" | "warning:" => style.clone().yellow(),
+            "FAIL" | "error:" => style.clone().red().bold(),
+            _ => return line.to_owned(),
+        };
+        format!("{}{rest}", style.apply_to(label))
+    };
+    text.split_inclusive('\n').map(colour_line).collect()
 }
 
 /// Prints `value` as indented JSON.
@@ -57,7 +81,9 @@ where
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
-    print(table.trim_fmt())
+    let table = table.trim_fmt();
+    let (header, rows) = table.split_at(table.find('\n').unwrap_or(table.len()));
+    print_raw(format!("{}{rows}\n", Style::new().bold().apply_to(header)).as_bytes())
 }
 
 /// Prints bytes without escaping them. Use it only for what ferrodex itself wrote, such as a completion script.
@@ -72,6 +98,22 @@ pub(crate) fn print_raw(bytes: &[u8]) -> Result<()> {
 /// Makes outside text escaped for a prompt or a table cell, by escaping its line breaks and tabs as well.
 pub(crate) fn single_line(text: impl Display) -> String {
     escape_controls(&text.to_string(), |_| false)
+}
+
+static LOGS_JSON: AtomicBool = AtomicBool::new(false);
+
+/// Makes [`report`] use the log, so that every line on stderr is JSON.
+pub(crate) fn report_as_json() {
+    LOGS_JSON.store(true, Ordering::Relaxed);
+}
+
+/// Prints a line from a running proxy on stderr.
+pub(crate) fn report(line: &str) {
+    if LOGS_JSON.load(Ordering::Relaxed) {
+        tracing::info!("{line}");
+    } else {
+        eprint(line);
+    }
 }
 
 static LOG_FILE: OnceLock<File> = OnceLock::new();
@@ -121,6 +163,22 @@ impl Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         Self::overwrite(" ".repeat(self.label.len() + ": 100%".len()));
+    }
+}
+
+/// Says on stderr, if that is a terminal, what a command is waiting for. Dropping it clears the line.
+pub(crate) struct Activity(&'static str);
+
+impl Activity {
+    pub(crate) fn show(label: &'static str) -> Self {
+        Progress::overwrite(format_args!("{label}…"));
+        Self(label)
+    }
+}
+
+impl Drop for Activity {
+    fn drop(&mut self) {
+        Progress::overwrite(" ".repeat(self.0.len() + 1));
     }
 }
 

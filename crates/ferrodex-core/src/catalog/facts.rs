@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::fields::is_valid_id;
 use crate::config::file::Price;
 use crate::config::{Provider, ResolvedConfig, protocol_of};
+use crate::model_id::is_pattern;
 
 /// What a model can do, and what it costs. A field is `None` if no source gives it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -206,7 +207,8 @@ impl ResolvedConfig {
     pub fn offered_ids<'a>(&'a self, provider: &'a Provider) -> impl Iterator<Item = &'a str> {
         let settings = &provider.settings;
         let custom = self.settings.custom_models.iter().filter(|custom| custom.provider == provider.name);
-        (settings.default_model.iter().chain(&settings.models).chain(&settings.selected_models))
+        let selected = settings.selected_models.iter().filter(|model| !is_pattern(model));
+        (settings.default_model.iter().chain(&settings.models).chain(selected))
             .chain(custom.map(|custom| &custom.model_id))
             .chain(settings.model_aliases.keys())
             .map(String::as_str)

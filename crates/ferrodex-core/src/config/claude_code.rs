@@ -22,6 +22,8 @@ pub struct ClaudeCode {
     pub model: Option<String>,
     /// The model for background work, unless `tierModels.haiku` names one.
     pub small_fast_model: Option<String>,
+    /// The model that makes auto mode's safety check for a routed model. Default: that model itself.
+    pub classifier_model: Option<String>,
     /// The model behind each of Claude Code's own names.
     pub tier_models: Tiers,
     /// The model that serves each id that a client asks for. An id also stands for its dated forms.

@@ -7,6 +7,7 @@ use ferrodex_wire::quirks::Quirks;
 use http::HeaderName;
 
 use super::file::ProviderFile;
+use super::secret::expand_variables;
 use super::{Address, CHATGPT_URL, ConfigError, Env, Preset, SendPolicy};
 use crate::model_id::NATIVE;
 pub use access::{Access, ConfiguredAuth};
@@ -57,13 +58,16 @@ impl Provider {
         warnings: &mut Vec<String>,
     ) -> Result<Self, Unusable> {
         let mode = auth_mode(name, &settings);
+        let base_url = settings.base_url.as_deref().map(|url| expand_variables(url, env)).transpose();
+        let base_url = base_url.map_err(|unresolved| Unusable::Unsupported(format!("`baseUrl`: {unresolved}")))?;
+        let base_url = base_url.as_deref();
         let named = match name {
             NATIVE if mode != "forward" => Preset::named("openai-apikey"),
             "anthropic" if settings.base_url.is_none() => Preset::named("anthropic-apikey"),
             name => Preset::named(name),
         };
-        let preset = named.or_else(|| Preset::at(&Address::parse(settings.base_url.as_deref()?).ok()?));
-        let entry = ProviderEntry { name, settings: &settings, preset, is_named: named.is_some(), mode, env };
+        let preset = named.or_else(|| Preset::at(&Address::parse(base_url?).ok()?));
+        let entry = ProviderEntry { name, settings: &settings, base_url, preset, is_named: named.is_some(), mode, env };
         let (adapter, protocol) = entry.adapter()?;
         let address = entry.address(adapter)?;
         entry.check_mode(protocol, &address)?;
@@ -96,6 +100,25 @@ impl Provider {
         self.adapter.starts_with("azure") || self.address.is_azure()
     }
 
+    /// What the user should do about a key that the provider refuses. `key_id` is its id in the pool.
+    pub fn how_to_replace_key(&self, key_id: Option<&str>) -> String {
+        let name = &self.name;
+        let pool_key =
+            self.settings.api_key_pool.iter().find(|entry| key_id.is_some() && entry.id.as_deref() == key_id);
+        let variable = match pool_key.map(|entry| &entry.key).or(self.settings.api_key.as_ref()) {
+            Some(key) => key.variable(),
+            None if matches!(&self.access, Ok(Access { credential: ConfiguredAuth::Keys(_), .. })) => {
+                self.preset.and_then(|preset| preset.key_variables.first().copied())
+            }
+            None => None,
+        };
+        match (variable, key_id) {
+            (Some(variable), _) => format!("export a valid key as {variable}, and run `ferrodex restart`"),
+            (None, Some(id)) => format!("set a valid key with `ferrodex provider replace-key {name} {id}`"),
+            (None, None) => format!("set a valid key with `ferrodex provider edit {name} --api-key -`"),
+        }
+    }
+
     /// Its preset, unless `baseUrl` points somewhere other than the preset's own address.
     pub fn hosted_preset(&self) -> Option<&'static Preset> {
         self.preset.filter(|preset| preset.base_url == self.address.as_str())
@@ -113,6 +136,8 @@ fn auth_mode<'a>(name: &str, settings: &'a ProviderFile) -> &'a str {
 struct ProviderEntry<'a> {
     name: &'a str,
     settings: &'a ProviderFile,
+    /// With its variables read.
+    base_url: Option<&'a str>,
     preset: Option<&'static Preset>,
     /// Only naming a preset lets its key be taken from the environment; being at its address does not.
     is_named: bool,
@@ -130,7 +155,7 @@ impl<'a> ProviderEntry<'a> {
             // Ollama serves the same models over Chat Completions.
             (Some("ollama-native"), Some(preset)) => preset.adapter,
             (None, Some(preset)) => {
-                let url = self.settings.base_url.as_deref().map(|url| url.trim().trim_end_matches('/'));
+                let url = self.base_url.map(|url| url.trim().trim_end_matches('/'));
                 let elsewhere = preset.other_urls.iter().find(|(_, other)| url == Some(other));
                 elsewhere.map_or(preset.adapter, |(adapter, _)| adapter)
             }
@@ -148,7 +173,7 @@ impl<'a> ProviderEntry<'a> {
     }
 
     fn address(&self, adapter: &str) -> Result<Address, Unusable> {
-        let url = match (self.settings.base_url.as_deref(), self.preset) {
+        let url = match (self.base_url, self.preset) {
             (Some(url), _) => url,
             (None, _) if self.mode == "forward" => CHATGPT_URL,
             (None, Some(preset)) if preset.needs_url() => {
@@ -186,7 +211,10 @@ impl<'a> ProviderEntry<'a> {
                 "the ChatGPT login goes only to the provider `{NATIVE}`, with the adapter `openai-responses`, at \
                  {CHATGPT_URL}; set `authMode` to `key` and give it an `apiKey`"
             ),
-            mode => format!("ferrodex has no authMode `{mode}`; set `authMode` to `key` and give it an `apiKey`"),
+            mode => format!(
+                "ferrodex has no authMode `{mode}`; give it a key with `ferrodex provider edit {} --api-key -`",
+                self.name
+            ),
         };
         Err(Unusable::Unsupported(reason))
     }

@@ -1,5 +1,6 @@
 //! A value in the file that must not be shown, and may stand for an environment variable.
 
+use std::cell::RefCell;
 use std::fmt;
 
 use schemars::JsonSchema;
@@ -15,13 +16,15 @@ pub const HIDDEN: &str = "[redacted]";
 /// Marks a value that is meant as it is written, although it looks like a reference to a variable.
 const LITERAL_PREFIX: &str = "literal:";
 
-/// The value itself, or `${NAME}` to read it from the environment.
+/// The value itself. Each `${NAME}` in it is read from the environment.
 #[derive(Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 pub struct Secret(String);
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Unresolved {
-    #[error("the environment variable {0} is not set; export it, then start ferrodex again")]
+    #[error(
+        "the environment variable {0} is not set where ferrodex was started; export it, then run `ferrodex restart` in that shell"
+    )]
     Unset(String),
     #[error("ferrodex does not read the OS keychain; write the value, or `${{NAME}}` for an environment variable")]
     Keychain,
@@ -47,19 +50,59 @@ impl Secret {
     pub fn variable(&self) -> Option<&str> {
         let name = self.0.trim().strip_prefix('$')?;
         let name = name.strip_prefix('{').and_then(|name| name.strip_suffix('}')).unwrap_or(name);
-        (!name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')).then_some(name)
+        is_variable_name(name).then_some(name)
+    }
+
+    /// The names of all the variables that it reads.
+    pub fn variables(&self) -> Vec<String> {
+        let names = RefCell::new(Vec::new());
+        let _ = self.resolve(&|name| {
+            names.borrow_mut().push(name.to_owned());
+            Some(name.to_owned())
+        });
+        names.into_inner()
+    }
+
+    /// Whether it is a value such as `GROQ_API_KEY`, for which `${GROQ_API_KEY}` was probably meant.
+    pub(super) fn looks_like_variable_name(&self) -> bool {
+        let written = self.0.trim();
+        let is_upper_case = written.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
+        is_upper_case && ["_KEY", "_TOKEN", "_SECRET"].iter().any(|word| written.contains(word))
     }
 
     pub fn resolve(&self, env: Env<'_>) -> Result<SecretString, Unresolved> {
-        match self.variable() {
-            Some(name) => match env(name).as_deref().map(str::trim) {
-                None | Some("") => Err(Unresolved::Unset(name.to_owned())),
-                Some(value) => Ok(value.into()),
-            },
-            None if self.0.starts_with("keychain:") => Err(Unresolved::Keychain),
-            None => Ok(self.0.trim().strip_prefix(LITERAL_PREFIX).unwrap_or(self.0.trim()).into()),
+        let written = self.0.trim();
+        match (self.variable(), written.strip_prefix(LITERAL_PREFIX)) {
+            (Some(name), _) => Ok(read_variable(name, env)?.into()),
+            (None, Some(literal)) => Ok(literal.into()),
+            (None, None) if written.starts_with("keychain:") => Err(Unresolved::Keychain),
+            (None, None) => Ok(expand_variables(written, env)?.into()),
         }
     }
+}
+
+/// Replaces each `${NAME}` in `text` with that variable's value.
+pub(super) fn expand_variables(text: &str, env: Env<'_>) -> Result<String, Unresolved> {
+    let mut pieces = text.split("${");
+    let mut expanded = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        match piece.split_once('}').filter(|(name, _)| is_variable_name(name)) {
+            Some((name, rest)) => expanded.extend([&read_variable(name, env)?, rest]),
+            None => expanded.extend(["${", piece]),
+        }
+    }
+    Ok(expanded)
+}
+
+fn read_variable(name: &str, env: Env<'_>) -> Result<String, Unresolved> {
+    match env(name).as_deref().map(str::trim) {
+        None | Some("") => Err(Unresolved::Unset(name.to_owned())),
+        Some(value) => Ok(value.to_owned()),
+    }
+}
+
+fn is_variable_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 impl fmt::Debug for Secret {
@@ -73,7 +116,7 @@ pub fn redact(config: &mut Value) {
     redact_field("", config);
 }
 
-fn redact_field(key: &str, value: &mut Value) {
+pub(super) fn redact_field(key: &str, value: &mut Value) {
     let key = key.to_lowercase();
     let is_secret = ["key", "token", "secret", "password", "authorization"].iter().any(|end| key.ends_with(end));
     match value {

@@ -10,6 +10,8 @@ use serde_json::Value;
 
 use super::file::{BOOKKEEPING, ConfigFile};
 
+pub(super) const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
+
 /// Why a config cannot be used. It never quotes a value that could be a key.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub struct ConfigError {
@@ -25,9 +27,16 @@ impl ConfigError {
         Self { line: None, path: path.iter().map(|&key| key.to_owned()).collect(), message: message.into() }
     }
 
-    pub(super) fn from_syntax(error: &ParseError) -> Self {
+    pub(super) fn from_syntax(error: &ParseError, text: &str) -> Self {
         let (cause, column) = (error.kind().to_string().to_lowercase(), error.column_display());
-        let message = format!("{cause} at column {column}; correct the JSON there");
+        let line = text.lines().nth(error.line_display() - 1).unwrap_or_default();
+        let message = if text.get(error.range().start..).is_some_and(|rest| rest.starts_with('#')) {
+            format!("`#` at column {column} does not start a comment in JSON; write `//`")
+        } else if line.contains(CURLY_QUOTES) {
+            "this line has a curly quote; write a straight one, \"".to_owned()
+        } else {
+            format!("{cause} at column {column}; correct the JSON there")
+        };
         Self { line: Some(error.line_display()), path: Vec::new(), message }
     }
 
@@ -88,7 +97,7 @@ pub(super) fn syntax() -> ParseOptions {
 
 fn tree(text: &str) -> Result<Option<ast::Value<'_>>, ConfigError> {
     let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &syntax());
-    Ok(parsed.map_err(|error| ConfigError::from_syntax(&error))?.value)
+    Ok(parsed.map_err(|error| ConfigError::from_syntax(&error, text))?.value)
 }
 
 impl Source {

@@ -68,7 +68,7 @@ fn intended_key<'a>(key: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
 }
 
 /// Every key of the config file, at any depth.
-fn known_keys() -> Vec<String> {
+pub(super) fn known_keys() -> Vec<String> {
     let schema = schemars::schema_for!(ConfigFile).to_value();
     let nested_types = schema["$defs"].as_object().into_iter().flat_map(|types| types.values());
     let objects = nested_types.chain([&schema]).filter_map(|object| object["properties"].as_object());

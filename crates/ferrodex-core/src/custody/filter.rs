@@ -69,6 +69,9 @@ pub(crate) fn filter_history(
         match (&item.kind, key) {
             (ItemKind::Reasoning(_), _) => filter.add_reasoning(item, key),
             (ItemKind::Compaction(blob), Some(key)) => filter.add_compaction(item, blob, key, CarriedItems::Restore),
+            (ItemKind::Message { role: Role::Assistant, parts }, _) if notes::starts_with_notice(parts) => {
+                filter.add_without_notice(item, key);
+            }
             _ => filter.add_other_item(item, key),
         }
     }
@@ -233,6 +236,15 @@ impl HistoryFilter<'_> {
     fn add_missing_context_note(&mut self, position: usize) {
         self.filtered.losses.add("compaction withheld");
         self.filtered.items.push(Item::note(vec![Part::text(notes::COMPACTION_WITHHELD, 0)], position));
+    }
+
+    /// A notice is for the user, and no model wrote it. Some clients join it to the model's own message.
+    fn add_without_notice(&mut self, item: &Item, stored_reasoning_key: Option<Digest>) {
+        let mut item = item.clone();
+        if let Some(parts) = item.edit().parts_mut().filter(|parts| parts.len() > 1) {
+            parts.remove(0);
+            self.add_other_item(&item, stored_reasoning_key);
+        }
     }
 
     /// Adds any item but reasoning or a compaction, after filtering the values in its parts and arguments.

@@ -35,7 +35,7 @@ pub enum Fact {
 pub enum DocumentKind {
     /// The plain summary of an encrypted compaction, encrypted under a key that is derived from that compaction.
     Summary,
-    /// The hash of a compaction, of which the user has been told that this thread's model cannot read it.
+    /// What the user has been told: the hash of a compaction that the thread's model cannot read, or the thread's target.
     Notice,
     /// The fingerprints of the last request that one endpoint and model accepted from a thread.
     Checkpoint,

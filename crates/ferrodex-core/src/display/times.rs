@@ -1,6 +1,7 @@
 //! Formats durations and points in time.
 
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
 /// Formats a duration in milliseconds: `840 ms`, `12.3 s`, `4 min 5 s`.
 pub fn millis(millis: u64) -> String {
@@ -22,4 +23,11 @@ pub fn relative(time: Timestamp, now: Timestamp) -> String {
         _ => format!("{} d {} h", minutes / 1440, minutes / 60 % 24),
     };
     if time <= now { format!("{span} ago") } else { format!("in {span}") }
+}
+
+/// Formats a time in this machine's time zone, with the zone's name. The date is left out if it is that of `now`.
+pub fn local_time(time: Timestamp, now: Timestamp) -> String {
+    let zone = TimeZone::system();
+    let is_today = zone.to_datetime(time).date() == zone.to_datetime(now).date();
+    time.to_zoned_datetime(zone).strftime(if is_today { "%T %Z" } else { "%b %-d, %T %Z" }).to_string()
 }

@@ -110,6 +110,19 @@ impl CredentialHealth {
         cooldowns.push(cooldown);
     }
 
+    /// Returns how many cooldowns were still running.
+    pub(super) fn end_cooldowns(&mut self, now: Timestamp) -> usize {
+        let count = self.report.cooldowns.drain(..).filter(|cooldown| cooldown.until > now).count();
+        if count > 0 {
+            self.mark_changed(now);
+        }
+        count
+    }
+
+    pub(super) fn provider(&self) -> &str {
+        &self.report.provider
+    }
+
     pub(super) fn report(&self, now: Timestamp) -> HealthReport {
         let mut report = HealthReport { rate_limit: self.rate_limit(now), ..self.report.clone() };
         report.cooldowns.retain(|cooldown| cooldown.until > now);

@@ -130,7 +130,6 @@ impl HistoryTranslator<'_> {
                 self.add_user_message(contents);
             }
             // The model did not write it, and some providers refuse text before the thinking that follows it.
-            ItemKind::Message { role: Role::Assistant, parts } if notes::is_notice(parts) => {}
             ItemKind::Message { role: Role::Assistant, parts } => self.add_assistant_message(item, parts),
             ItemKind::Reasoning(reasoning) => match &reasoning.signature {
                 Some(signature) => {

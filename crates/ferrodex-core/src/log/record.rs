@@ -23,6 +23,18 @@ pub struct LogRecord {
     pub agent: Option<String>,
     /// The name of the client key that the request used.
     pub client_key: Option<String>,
+    /// The program that sent the request: `codex`, `claude-code` or `other`.
+    #[serde(default)]
+    pub client: Option<String>,
+    /// The folder that the client works in, if it says.
+    #[serde(default)]
+    pub project: Option<String>,
+    /// The request only asked for a thread's title. Codex gives such a request a thread id of its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_title: bool,
+    /// The name of the combo that the requested model stands for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub combo: Option<String>,
     /// The name of the client's protocol. It is text, so that a row with a later version's protocol can be read.
     pub protocol: String,
     pub transport: Transport,
@@ -56,6 +68,13 @@ pub struct LogRecord {
     pub withheld: Option<NoRetryReason>,
     /// What the last send dropped or changed.
     pub losses: Vec<Loss>,
+}
+
+impl LogRecord {
+    /// The thread that the request counts for in reports. It is empty if there is none.
+    pub fn reported_thread(&self) -> &str {
+        if self.is_title { "" } else { &self.thread }
+    }
 }
 
 /// How a request travelled.

@@ -9,6 +9,8 @@ use super::picker::{configured_position, is_disabled, refers_to};
 use crate::catalog::{KnownModels, ModelFacts, listing, sorted_efforts};
 use crate::config::file::{Combo, Price, Switch, ToolMode};
 use crate::config::{Provider, ResolvedConfig};
+use crate::display;
+use crate::model_id::matches_pattern;
 use crate::routing::{self, Caller};
 
 /// The context window of a model for which no source gives one.
@@ -152,7 +154,8 @@ impl EntryBuilder<'_> {
         let selected = &provider.settings.selected_models;
         let is_custom =
             settings.custom_models.iter().any(|custom| custom.provider == provider.name && custom.model_id == model);
-        let is_unselected = !is_custom && !selected.is_empty() && !contains_model(selected);
+        let is_unselected =
+            !is_custom && !selected.is_empty() && !selected.iter().any(|written| matches_pattern(written, model));
 
         let seen_before = settings.model_discovery.known_models.get(&provider.name);
         let is_new = seen_before.is_some_and(|seen| !seen.ids.is_empty() && !contains_model(&seen.ids));
@@ -232,6 +235,19 @@ impl EntryBuilder<'_> {
 }
 
 impl CatalogEntry {
+    /// What a picker shows beside the id, as in `128k context · $0.27 in, $1.10 out per 1M tokens`.
+    pub(super) fn description(&self) -> String {
+        let mut parts = vec![format!("{} context", display::brief(self.context_window).replace(".0", ""))];
+        if let Some(Price { input, output, .. }) = self.price {
+            parts.push(format!("{} in, {} out per 1M tokens", display::dollars(input), display::dollars(output)));
+        }
+        let targets: Vec<String> = self.targets.iter().map(|(provider, model)| format!("{provider}/{model}")).collect();
+        if targets != [self.display_name.as_str()] {
+            parts.push(targets.join(", "));
+        }
+        parts.join(" · ")
+    }
+
     /// Returns this entry under another id. It takes the given `visibility` only if it was listed.
     fn with_id(self, id: &str, visibility: Visibility) -> Self {
         let visibility = if self.visibility == Visibility::Listed { visibility } else { self.visibility };
@@ -264,12 +280,10 @@ fn offered_efforts(provider: &Provider, model: &str, facts: &ModelFacts) -> Vec<
     if can_send_effort { DEFAULT_EFFORTS.map(str::to_owned).into() } else { Vec::new() }
 }
 
-/// Returns the first of these that is among `offered`: the model's own default, `medium` and `high`. The last two
-/// apply only to a model that is known to reason, because another might reject an effort that the user never chose.
+/// Returns the model's own default if it is offered, else `medium`, else `high`, else the middle one. With no default,
+/// Codex's picker would select the lowest.
 fn default_effort(facts: &ModelFacts, offered: &[String]) -> Option<String> {
-    let mut preferred: Vec<&str> = facts.default_effort.as_deref().into_iter().collect();
-    if facts.efforts.is_some() || facts.reasons == Some(true) {
-        preferred.extend(["medium", "high"]);
-    }
-    preferred.into_iter().find(|effort| offered.iter().any(|offered| offered == effort)).map(str::to_owned)
+    let mut preferred = facts.default_effort.as_deref().into_iter().chain(["medium", "high"]);
+    let effort = preferred.find_map(|effort| offered.iter().find(|offered| *offered == effort));
+    effort.or(offered.get(offered.len() / 2)).cloned()
 }

@@ -1,7 +1,7 @@
 //! Applies the settings that order and hide the models in a client's model picker.
 
 use crate::config::ResolvedConfig;
-use crate::model_id::flattens_to;
+use crate::model_id::{flattens_to, matches_pattern};
 
 /// Returns the position at the top of the picker that the config gives to `id`, if it gives one. `subagentModels` come
 /// first, and `modelPickerOrder` follows.
@@ -10,9 +10,9 @@ pub(super) fn configured_position(config: &ResolvedConfig, id: &str) -> Option<u
     settings.subagent_models.iter().chain(&settings.model_picker_order).position(|written| refers_to(written, id))
 }
 
-/// Whether `disabledModels` lists `id`.
+/// Whether `disabledModels` lists `id`, or a pattern that matches it.
 pub(super) fn is_disabled(config: &ResolvedConfig, id: &str) -> bool {
-    config.settings.disabled_models.iter().any(|written| refers_to(written, id))
+    config.settings.disabled_models.iter().any(|written| refers_to(written, id) || matches_pattern(written, id))
 }
 
 /// Whether `written`, an id in the config, means the model `id`. OpenCodex writes each `/` of a model's own id as `-`,

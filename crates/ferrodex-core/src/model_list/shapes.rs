@@ -71,7 +71,7 @@ pub fn openai_native_model(id: &str) -> Value {
 /// Describes a routed model in OpenAI's format. SDKs require a creation time, which is not known, so it is 0.
 pub fn openai_model(entry: &CatalogEntry) -> Value {
     json!({"id": entry.id, "object": "model", "created": 0, "owned_by": entry.provider,
-        "context_length": entry.context_window})
+        "context_length": entry.context_window, "description": entry.description()})
 }
 
 /// Returns the list in Anthropic's format, as one page. Claude Code shows only ids that contain `claude`, so with
@@ -89,5 +89,5 @@ pub fn anthropic(entries: &[CatalogEntry], for_claude_code: bool) -> Value {
 /// Describes a routed model in Anthropic's format, under `id`.
 pub fn anthropic_model(id: &str, entry: &CatalogEntry) -> Value {
     json!({"type": "model", "id": id, "display_name": entry.display_name, "created_at": "1970-01-01T00:00:00Z",
-        "max_input_tokens": entry.context_window, "max_tokens": entry.output_cap})
+        "max_input_tokens": entry.context_window, "max_tokens": entry.output_cap, "description": entry.description()})
 }

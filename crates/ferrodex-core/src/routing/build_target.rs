@@ -84,6 +84,7 @@ impl TargetBuilder<'_> {
             weight: 1,
             websockets: protocol == UpstreamProtocol::Responses && has_websockets,
             price,
+            listed_models: self.known.listed.get(&provider.name).cloned(),
             profile,
         })
     }

@@ -7,22 +7,19 @@ use http::HeaderMap;
 use super::{BaseUrl, Caller};
 use crate::config::{ResolvedConfig, SendPolicy};
 use crate::credential::{Billing, Credential};
+use crate::model_id::{CLAUDE_LOGIN, is_anthropic_id};
 use crate::routing::target::Target;
-
-/// Its name in the log and in a client key's scope.
-const PROVIDER: &str = "claude-login";
 
 /// `None` unless `model` is one of Anthropic's own ids, and the caller sent an Anthropic credential.
 pub(super) fn target(config: &ResolvedConfig, model: &str, caller: &Caller) -> Option<Target> {
     let base_url = config.claude_login_url.as_deref()?;
     let has_own_credential = caller.speaks_messages && caller.has_anthropic_credential && !caller.has_chatgpt_login;
-    let is_anthropics_id = model.starts_with("claude") && !model.contains('/');
-    if !has_own_credential || !is_anthropics_id || caller.native_route_is_closed {
+    if !has_own_credential || !is_anthropic_id(model) || caller.native_route_is_closed {
         return None;
     }
     let billing = if caller.has_claude_subscription { Billing::Plan } else { Billing::Metered };
     Some(Target {
-        provider: PROVIDER.to_owned(),
+        provider: CLAUDE_LOGIN.to_owned(),
         protocol: UpstreamProtocol::Anthropic,
         base_url: BaseUrl::new(base_url, None).ok()?,
         path: None,
@@ -36,5 +33,6 @@ pub(super) fn target(config: &ResolvedConfig, model: &str, caller: &Caller) -> O
         profile: Profile { model: model.to_owned(), ..Profile::default() },
         weight: 1,
         price: None,
+        listed_models: None,
     })
 }

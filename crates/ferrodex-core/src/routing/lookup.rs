@@ -92,12 +92,9 @@ impl<'a> ModelLookup<'a> {
     }
 
     /// Looks up an `id` of the form `prefix/rest`. The prefix is usually the name or alias of a provider.
-    fn find_prefixed<'s>(&'s self, id: &'s str, prefix: &str, rest: &'s str) -> Result<ProviderModel<'s>, Failure> {
+    fn find_prefixed<'s>(&'s self, id: &'s str, prefix: &'s str, rest: &'s str) -> Result<ProviderModel<'s>, Failure> {
         let in_file = &self.config.settings.providers;
-        let aliased = in_file
-            .iter()
-            .find(|(_, provider)| provider.alias.as_ref().is_some_and(|alias| alias.eq_ignore_ascii_case(prefix)));
-        let name = aliased.map_or(prefix, |(name, _)| name);
+        let name = self.config.name_behind(prefix);
 
         // The whole id may be a gateway's own id for a model, as `vendor/model` is at OpenRouter.
         if name != NATIVE && !in_file.contains_key(name) {

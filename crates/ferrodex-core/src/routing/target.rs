@@ -10,6 +10,7 @@ use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
 use super::BaseUrl;
+use crate::catalog::Models;
 use crate::config::SendPolicy;
 use crate::config::file::Price;
 use crate::credential::{Credential, CredentialSource, Owner};
@@ -42,9 +43,16 @@ pub struct Target {
     pub weight: u32,
     /// `None` if it is not known, or if a ChatGPT plan pays and the config names none.
     pub price: Option<Price>,
+    /// The provider's own list of models, for a suggestion if it turns out not to have this one.
+    pub(crate) listed_models: Option<Arc<Models>>,
 }
 
 impl Target {
+    /// `provider/model`.
+    pub(crate) fn label(&self) -> String {
+        format!("{}/{}", self.provider, self.profile.model)
+    }
+
     /// The credential for requests that have no failover, such as the model list.
     pub fn first_credential(&self) -> &Credential {
         &self.credentials[0]

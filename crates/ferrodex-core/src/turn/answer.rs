@@ -6,7 +6,7 @@
 use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::json::{Text, TextBuffer};
 use ferrodex_wire::model::event::{Event, ModelCall, StopReason};
-use ferrodex_wire::model::request::{Item, Request};
+use ferrodex_wire::model::request::{Call, Item, Request};
 use ferrodex_wire::model::signature::ReasoningSignature;
 use ferrodex_wire::{ClientProtocol, id};
 
@@ -15,7 +15,6 @@ use super::compaction;
 use super::downstream::Downstream;
 use super::peer::Peer;
 use super::summary_pieces::Piece;
-use super::unread_history::Notice;
 use crate::custody::ledger::{ReasoningBlock, StoredReasoning};
 use crate::custody::{fingerprint, observe};
 use crate::log::record::Losses;
@@ -25,8 +24,8 @@ pub(super) struct TranslatedAnswer {
     tools: ToolMap,
     /// Set if the answer is a compaction's summary.
     summary: Option<SummaryJob>,
-    /// A line that goes before the model's first output.
-    notice: Option<Notice>,
+    /// The calls so far, if they have to be checked before the reply ends.
+    pub(super) calls_to_check: Option<Vec<Call>>,
     /// The client replays a message with its id. If it does not, signatures wait for the next call, which has one.
     replays_message_ids: bool,
     /// The bytes of the answer so far.
@@ -60,13 +59,13 @@ impl TranslatedAnswer {
     pub(super) fn new(
         tools: ToolMap,
         summary: Option<SummaryJob>,
-        notice: Option<Notice>,
+        wants_safety_check: bool,
         client: ClientProtocol,
     ) -> Self {
         Self {
             tools,
             summary,
-            notice,
+            calls_to_check: wants_safety_check.then(Vec::new),
             replays_message_ids: client == ClientProtocol::Responses,
             size: 0,
             open_item: None,
@@ -110,7 +109,7 @@ impl TranslatedAnswer {
             return self.on_summary_event(event, request, downstream);
         }
         if text_bytes(event) > 0 {
-            self.write_notice(downstream);
+            downstream.write_notice();
         }
         match event {
             Event::Reasoning(delta) => self.on_reasoning(delta, peer, downstream),
@@ -128,14 +127,6 @@ impl TranslatedAnswer {
             Event::Progress | Event::Usage(_) | Event::Failure(_) | Event::Relayed(_) => {}
         }
         None
-    }
-
-    /// Writes the notice as a message of its own.
-    fn write_notice(&mut self, downstream: &mut Downstream) {
-        let Some(Notice { text, entry }) = self.notice.take() else { return };
-        downstream.ledger_write.facts.extend(entry);
-        downstream.writer.text(&id::mint("msg_"), &text, &mut downstream.outbox);
-        downstream.writer.close(&text, &mut downstream.outbox);
     }
 
     fn on_reasoning(&mut self, delta: &Text, peer: &Peer, downstream: &mut Downstream) {
@@ -193,6 +184,9 @@ impl TranslatedAnswer {
             self.pending_signature.clone_from(&model_call.signature);
         }
         self.store_pending_under(&call.call_id, peer, downstream);
+        if let Some(calls) = &mut self.calls_to_check {
+            calls.push(call.clone());
+        }
         downstream.writer.call(&call, &mut downstream.outbox);
         Ok(())
     }

@@ -7,7 +7,7 @@ use ferrodex_wire::ClientProtocol;
 use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::json::Text;
 use ferrodex_wire::model::event::{Decoder, Event, RelayedEvent, RelayedKind, StopReason, Usage};
-use ferrodex_wire::model::request::{ItemKind, Request};
+use ferrodex_wire::model::request::{Call, ItemKind, Request};
 use ferrodex_wire::protocols::responses;
 use ferrodex_wire::rate_limit::RateLimitStatus;
 use http::HeaderMap;
@@ -112,8 +112,9 @@ pub(super) struct AnswerLimits {
 pub(super) enum AttemptEnd {
     /// The client has been given the terminal event.
     Finished(StopReason),
-    /// The answer is complete, but its terminal event needs token counts, and the provider gave none.
-    NeedsUsage(StopReason),
+    /// The answer is complete, but its terminal event needs a safety check, or token counts that the provider did not
+    /// give.
+    NeedsEnding(StopReason),
     Failed(Failure),
     /// The provider reported no error, but the client could not use the reply.
     Unusable(UnusableReply),
@@ -185,6 +186,10 @@ impl Attempt {
     pub(super) fn output_bytes(&self) -> usize {
         let incomplete_call_bytes = if self.is_translated() { self.decoder.held() } else { 0 };
         self.reply.output_bytes + incomplete_call_bytes
+    }
+
+    pub(super) fn take_calls_to_check(&mut self) -> Vec<Call> {
+        self.answer.as_mut().and_then(|answer| answer.calls_to_check.take()).unwrap_or_default()
     }
 
     pub(super) fn deadline(&self) -> Timestamp {
@@ -351,6 +356,10 @@ impl Attempt {
                 inputs.observe(item);
             }
         }
+        if downstream.write_answer(Downstream::write_notice) {
+            // The client's history now has a message that the upstream's WebSocket lacks.
+            self.sent.upstream_history = None;
+        }
         downstream.write_answer(|downstream| downstream.relay(event));
 
         let RelayedKind::End { stop, id } = &event.kind else { return None };
@@ -381,9 +390,10 @@ impl Attempt {
         }
 
         let Event::Finish(stop) = *event else { return None };
-        if self.reply.usage.is_none() && request.protocol == ClientProtocol::Anthropic {
-            // Claude Code decides from these counts when to compact, and without them it never would.
-            return Some(AttemptEnd::NeedsUsage(stop));
+        // Claude Code decides from the token counts when to compact, and without them it never would.
+        let needs_usage = self.reply.usage.is_none() && request.protocol == ClientProtocol::Anthropic;
+        if needs_usage || answer.calls_to_check.is_some() {
+            return Some(AttemptEnd::NeedsEnding(stop));
         }
         downstream.finish(stop, self.reply.usage.as_ref());
         Some(AttemptEnd::Finished(stop))

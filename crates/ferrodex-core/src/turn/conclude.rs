@@ -45,11 +45,12 @@ impl Turn {
     pub(super) fn conclude(&mut self, attempt: Attempt, end: AttemptEnd, now: Timestamp) {
         match end {
             AttemptEnd::Finished(stop) => self.on_success(attempt, stop, now),
-            AttemptEnd::NeedsUsage(stop) => {
-                self.request.restore_history();
-                let usage = Usage { input: estimate::input_tokens(&self.request.parsed), ..Usage::default() };
-                self.downstream.finish(stop, Some(&usage));
-                self.on_success(attempt, stop, now);
+            AttemptEnd::NeedsEnding(stop) => {
+                let usage = attempt.reply.usage.unwrap_or_else(|| {
+                    self.request.restore_history();
+                    Usage { input: estimate::input_tokens(&self.request.parsed), ..Usage::default() }
+                });
+                self.finish_checked(attempt, stop, usage, now);
             }
             AttemptEnd::Failed(failure) => {
                 let diagnosis = self.diagnose(&attempt, failure, now);
@@ -82,7 +83,7 @@ impl Turn {
         self.record.send_ended(attempt, SendResult::new(outcome, Charge::Partial), &self.request);
     }
 
-    fn on_success(&mut self, mut attempt: Attempt, stop: StopReason, now: Timestamp) {
+    pub(super) fn on_success(&mut self, mut attempt: Attempt, stop: StopReason, now: Timestamp) {
         let outcome = if stop == StopReason::Done { Outcome::Completed } else { Outcome::Incomplete };
         self.record_answered(&attempt, outcome, now);
         // An upstream answers a warm-up without checking its history, so that proves nothing.
@@ -165,6 +166,7 @@ impl Turn {
         if rules_out_target {
             self.selector.target_state_mut(peer_id).is_ruled_out = true;
         }
+        self.selector.target_state_mut(peer_id).last_error = Some(diagnosis.logged_error);
         let has_stored_marks = self.apply_marks(diagnosis.marks);
 
         // A client's retry can succeed if the next turn will leave out what was rejected, or if the fault ends soon.
@@ -200,11 +202,12 @@ impl Turn {
                 self.phase = Phase::Due(DueSend::to_peer(peer_id, resend.reason, now + resend.delay));
             }
             NextStep::FailOver => {
-                self.retries.fail_over(error);
+                self.retries.fail_over(peer_id, error);
                 self.phase = Phase::Due(DueSend::failover_from(peer_id, now));
             }
             NextStep::GiveUp(reason) => {
                 self.record.set_no_retry_reason(reason);
+                self.add_advice(&mut error, peer_id, now);
                 if penalty.is_some() {
                     self.selector.add_retry_advice(&mut error, now);
                 }

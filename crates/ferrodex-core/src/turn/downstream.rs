@@ -8,12 +8,14 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use ferrodex_wire::id;
 use ferrodex_wire::model::event::{RelayedEvent, StopReason, Usage};
 use ferrodex_wire::model::request::Item;
 use ferrodex_wire::reply::{ClientError, ErrorResponse, Outbox, ReplyFormat, ReplyWriter};
 use http::HeaderMap;
 use jiff::Timestamp;
 
+use super::notice::Notice;
 use super::request::TurnRequest;
 use super::{Client, Output, TurnEnvironment};
 use crate::custody::ledger::LedgerWrite;
@@ -32,6 +34,8 @@ pub(super) struct Downstream {
     pub(super) outbox: Outbox,
     /// What the ledger must hold before the client gets the outbox.
     pub(super) ledger_write: LedgerWrite,
+    /// What goes before the answer to the current send.
+    pub(super) notice: Option<Notice>,
     /// Headers of the upstream's reply that the client is to see, until they can be passed on.
     upstream_headers: HeaderMap,
     /// The HTTP status and headers have gone out. A WebSocket has none to send, so there this starts as true.
@@ -51,6 +55,7 @@ impl Downstream {
             writer: new_writer(request, now),
             outbox: Outbox::new(format),
             ledger_write: LedgerWrite::default(),
+            notice: None,
             upstream_headers: HeaderMap::new(),
             is_head_sent: format == ReplyFormat::Socket,
             error_response: None,
@@ -77,6 +82,16 @@ impl Downstream {
         let result = write(self);
         self.is_committed |= self.outbox.len() > length_before;
         result
+    }
+
+    /// Writes the notice as a message of its own, unless that has been done. Returns whether it wrote anything.
+    pub(super) fn write_notice(&mut self) -> bool {
+        let Some(mut notice) = self.notice.take() else { return false };
+        self.ledger_write.facts.append(&mut notice.entries);
+        let Some(text) = notice.text() else { return false };
+        self.writer.text(&id::mint("msg_"), &text, &mut self.outbox);
+        self.writer.close(&text, &mut self.outbox);
+        true
     }
 
     /// Allows another send, although the client has received the reasoning of a reply that had nothing else.

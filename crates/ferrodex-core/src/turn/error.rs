@@ -62,7 +62,8 @@ impl TurnError {
     /// Adds a sentence of ferrodex's own to the message.
     pub(super) fn append(&mut self, sentence: &str) {
         for message in [&mut self.for_client.failure.message, &mut self.log_message] {
-            message.push(' ');
+            // A provider's message may lack its full stop.
+            message.push_str(if message.ends_with(char::is_alphanumeric) { ". " } else { " " });
             message.push_str(sentence);
         }
     }

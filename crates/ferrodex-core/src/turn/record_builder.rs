@@ -1,17 +1,18 @@
 //! Builds a turn's row of the request log, and adds up what its sends cost.
 
-use ferrodex_wire::id;
 use ferrodex_wire::model::event::Usage;
 use ferrodex_wire::reply::ReplyFormat;
+use ferrodex_wire::{ClientKind, id};
 use jiff::Timestamp;
 
 use super::attempt::Attempt;
 use super::error::TurnError;
 use super::peer::Peer;
 use super::request::TurnRequest;
-use crate::estimate;
 use crate::log::record::{LogRecord, LoggedError, Losses, NoRetryReason, Outcome, SendReason, SendRecord, Transport};
 use crate::log::usage;
+use crate::routing::Route;
+use crate::{estimate, project};
 
 /// Clients choose the names that are logged, so longer ones are cut.
 const MAX_NAME_CHARS: usize = 128;
@@ -52,8 +53,15 @@ impl SendResult {
 }
 
 impl RecordBuilder {
-    pub(super) fn new(request: &TurnRequest, format: ReplyFormat, arrived_at: Timestamp) -> Self {
+    pub(super) fn new(
+        request: &TurnRequest,
+        route: Option<&Route>,
+        format: ReplyFormat,
+        arrived_at: Timestamp,
+    ) -> Self {
         let client = &request.client;
+        let is_agent = client.kind != ClientKind::Sdk;
+        let project = client.workspace.clone().or_else(|| project::folder_in(&request.parsed).filter(|_| is_agent));
         let record = LogRecord {
             id: id::mint("req_").to_string(),
             started_at: arrived_at,
@@ -61,6 +69,10 @@ impl RecordBuilder {
             parent_thread: client.parent_thread.as_ref().map(|thread| thread.id().to_owned()),
             agent: client.agent.as_deref().map(shortened),
             client_key: client.key_name.as_deref().map(shortened),
+            client: Some(client.kind.name().to_owned()),
+            project: project.as_deref().map(shortened),
+            is_title: client.asks_for_title(),
+            combo: route.and_then(|route| Some(route.combo.as_ref()?.id.clone())),
             protocol: request.parsed.protocol.name().to_owned(),
             transport: if format == ReplyFormat::Socket { Transport::Websocket } else { Transport::Http },
             requested_model: shortened(&request.parsed.model),
@@ -88,6 +100,10 @@ impl RecordBuilder {
     /// The provider of the latest send, or nothing before the first.
     pub(super) fn provider(&self) -> &str {
         self.record.provider.as_deref().unwrap_or_default()
+    }
+
+    pub(super) fn project(&self) -> Option<&str> {
+        self.record.project.as_deref()
     }
 
     pub(super) fn send_count(&self) -> usize {

@@ -6,6 +6,7 @@ use ferrodex_wire::ClientKind;
 use ferrodex_wire::failure::Failure;
 use ferrodex_wire::json::Text;
 use ferrodex_wire::model::request::{Item, Request};
+use ferrodex_wire::protocols::anthropic;
 use ferrodex_wire::reply::ReplyFormat;
 use jiff::Timestamp;
 use secrecy::SecretString;
@@ -14,6 +15,7 @@ use super::TurnEnvironment;
 use super::transcript::{Transcript, UpstreamHistory};
 use crate::config::file::Trigger;
 use crate::custody::LedgerKeys;
+use crate::digest::Digest;
 use crate::estimate;
 use crate::history::images::is_image;
 use crate::rescue::{Checkpoint, ContentIds, History, RescueKeys};
@@ -40,12 +42,20 @@ pub struct Client {
     pub installation: Option<String>,
     /// What Codex says started the thread, such as `user` or `thread_title`.
     pub thread_source: Option<String>,
+    /// The root of the Git repository that Codex works in.
+    pub workspace: Option<String>,
     /// What made it ask for a compaction, if it says.
     pub compaction_trigger: Option<Trigger>,
     /// The account that it is logged in to, if that outlasts its token.
     pub account: Option<String>,
     /// Its own login token or API key.
     pub secret: Option<SecretString>,
+}
+
+impl Client {
+    pub fn asks_for_title(&self) -> bool {
+        self.thread_source.as_deref() == Some("thread_title")
+    }
 }
 
 /// A request that the server has read and routed.
@@ -83,6 +93,8 @@ pub(super) struct TurnRequest {
     has_images: bool,
     /// A compaction must come back as a plain summary, even from a target that could encrypt it.
     pub(super) wants_summary: bool,
+    /// Claude Code is in auto mode, and expects a verdict on each call.
+    pub(super) wants_safety_check: bool,
     pub(super) arrived_as_zstd: bool,
     /// See [`AdmittedRequest::summarised_compaction`].
     pub(super) summarised_compaction: Option<Text>,
@@ -117,7 +129,11 @@ impl TurnRequest {
             let RescueKeys { thread, endpoint } = rescue_keys(&custody_thread, target);
             ledger_keys.query.marks.extend([thread, endpoint]);
         }
+        if targets.len() > 1 {
+            ledger_keys.query.marks.extend([moves_key(custody_thread.id(), &parsed.model)]);
+        }
         Self {
+            wants_safety_check: anthropic::safeguards::is_requested(&parsed),
             ledger_keys,
             checkpoint: client.thread.as_ref().map(|_| Checkpoint::of(&parsed)),
             content_ids: OnceLock::new(),
@@ -185,4 +201,9 @@ impl TurnRequest {
 
 pub(super) fn rescue_keys(thread: &ThreadId, target: &Target) -> RescueKeys {
     RescueKeys::new(thread.id(), target.base_url.as_str(), &target.profile.model)
+}
+
+/// The ledger key of the target that last answered the thread's requests for `model`.
+pub(super) fn moves_key(thread: &str, model: &str) -> Digest {
+    Digest::derive("moves", [thread.as_bytes(), model.as_bytes()])
 }

@@ -14,6 +14,7 @@ use super::attempt::UnusableReply;
 use super::blame::{self, Blame, Penalty};
 use super::error::TurnError;
 use super::peer::Peer;
+use super::selector::PeerId;
 use super::summary_pieces::MAX_SHRINKS;
 use super::target_state::{Adjustment, Adjustments};
 use crate::custody::ledger::LedgerEntry;
@@ -35,7 +36,7 @@ pub(super) struct RetryState {
     /// These start again from zero at each failover.
     same_peer: SamePeerRetries,
     /// The error of the peer that was last failed over from. The client gets it if no other peer takes the request.
-    pub(super) last_error: Option<Box<TurnError>>,
+    pub(super) last_error: Option<Box<(PeerId, TurnError)>>,
     /// Why a target was skipped without a send.
     pub(super) skipped: Option<SkipReason>,
 }
@@ -275,9 +276,9 @@ impl RetryState {
     }
 
     /// Leaves the current peer, which failed with `error`.
-    pub(super) fn fail_over(&mut self, error: TurnError) {
+    pub(super) fn fail_over(&mut self, peer: PeerId, error: TurnError) {
         self.same_peer = SamePeerRetries::default();
-        self.last_error = Some(Box::new(error));
+        self.last_error = Some(Box::new((peer, error)));
     }
 
     /// Leaves a target to which no send is made.

@@ -19,9 +19,11 @@ use super::retry::Alternatives;
 use super::target_state::{PeerState, TargetState};
 use crate::config::{ComboPolicy, Strategy};
 use crate::credential::Billing;
+use crate::display;
 use crate::health::{
     Candidate, CandidateGroup, Cooldown, CredentialHealth, HealthData, HealthKey, HealthTable, hash_id,
 };
+use crate::log::record::LoggedError;
 use crate::routing::Route;
 use crate::routing::target::Target;
 use crate::thread::ThreadId;
@@ -70,6 +72,16 @@ impl PeerSelector {
 
     pub(super) fn peer_count(&self) -> usize {
         self.targets.iter().map(|target| target.peers.len()).sum()
+    }
+
+    pub(super) fn target_count(&self) -> usize {
+        self.targets.len()
+    }
+
+    /// Why this peer's target is being avoided: how it failed during this request, or else the cause of a cooldown.
+    pub(super) fn trouble(&self, id: PeerId, now: Timestamp) -> Option<LoggedError> {
+        let cooldown_cause = || Some(self.cooldown(id, &self.health.lock(), now)?.cause.clone());
+        self.target_state(id).last_error.clone().or_else(cooldown_cause)
     }
 
     pub(super) fn first_peer_of_each_target(&self) -> Vec<PeerId> {
@@ -253,13 +265,13 @@ impl PeerSelector {
 
     /// The error for a request that made no send because its peers were on cooldown. It repeats the cause of the
     /// cooldown that ends first. [`Self::add_retry_advice`] then decides whether the client is to retry.
-    pub(super) fn cooldown_error(&self, now: Timestamp) -> Option<TurnError> {
+    pub(super) fn cooldown_error(&self, now: Timestamp) -> Option<(PeerId, TurnError)> {
         let health = self.health.lock();
         let (id, cooldown) = self.cooldowns(&health, now).min_by_key(|(_, cooldown)| cooldown.until)?;
         let message = format!("{}: {}", self.peer(id).provider(), cooldown.cause.message);
         let mut failure = Failure::new(FailureKind::RateLimited, message);
         failure.retry_after = Some(until(cooldown.until, now));
-        Some(TurnError::permanent(failure))
+        Some((id, TurnError::permanent(failure)))
     }
 
     /// One peer's error says nothing about the others. This tells the client whether any peer could take the request
@@ -275,15 +287,17 @@ impl PeerSelector {
             return;
         }
 
-        let cooldowns: Vec<&Cooldown> = self.cooldowns(&health, now).map(|(_, cooldown)| cooldown).collect();
-        if let Some(first_end) = cooldowns.iter().map(|cooldown| cooldown.until).min() {
+        let cooldowns = self.cooldowns(&health, now).map(|(_, cooldown)| cooldown);
+        let passing: Vec<&Cooldown> = cooldowns.filter(|cooldown| clears_with_time(cooldown)).collect();
+        if let Some(first_end) = passing.iter().map(|cooldown| cooldown.until).min() {
             let noun = if self.targets.len() > 1 { "target" } else { "key" };
             let seconds = until(first_end, now).as_secs_f64().ceil();
-            error.append(&format!("(Every {noun} is on cooldown, the first until {first_end:.0}, in {seconds} s.)"));
+            let time = display::local_time(first_end, now);
+            error.append(&format!("(Every {noun} is on cooldown, the first until {time}, in {seconds} s.)"));
         }
         let wait_for =
             |cooldown: &Cooldown| if cooldown.must_wait_out { until(cooldown.until, now) } else { Duration::ZERO };
-        match cooldowns.into_iter().filter(|cooldown| clears_with_time(cooldown)).map(wait_for).min() {
+        match passing.into_iter().map(wait_for).min() {
             Some(wait) if wait <= LONGEST_CLIENT_WAIT => error.advise_retry_in(wait),
             Some(wait) => error.advise_stop_for(wait),
             None => {}

@@ -227,11 +227,11 @@ impl Turn {
                 min_input_tokens = cut_prompt::min_input_tokens(&conversation, &peer.target);
                 let unread_compactions = filtered.withheld_compactions;
                 let summary = request.asks_for_compaction().then_some(SummaryJob { unread_compactions, piece });
-                let notice =
-                    filtered.unread_compaction.and_then(|compaction| self.unread_history_notice(&peer, compaction));
-                Some(TranslatedAnswer::new(tools, summary, notice, request.protocol))
+                Some(TranslatedAnswer::new(tools, summary, self.request.wants_safety_check, request.protocol))
             }
         };
+        let unread_compaction = filtered.unread_compaction.filter(|_| answer.is_some());
+        self.downstream.notice = Some(self.notice(chosen.id, unread_compaction, now));
         let plan = (peer.target.profile.dialect == Dialect::ChatGpt).then(|| ChatGptPlan::of(peer.payer));
         let upstream_history = match transport {
             Transport::Websocket => Some(UpstreamHistory::of(&peer, &filtered.items, request.items.len())),
@@ -321,12 +321,13 @@ impl Turn {
             None => None,
         };
         let last_error = self.retries.last_error.take().map(|error| *error);
-        let Some(mut error) = last_error.or_else(|| self.selector.cooldown_error(now)) else {
+        let Some((source, mut error)) = last_error.or_else(|| self.selector.cooldown_error(now)) else {
             let message = cannot_serve.unwrap_or("no target can serve this request");
             return TurnError::permanent(Failure::new(FailureKind::Invalid, message));
         };
         // An overflow has to reach the client as it is, so that the client compacts.
         if error.for_client.failure.kind != FailureKind::Overflow {
+            self.add_advice(&mut error, source, now);
             self.selector.add_retry_advice(&mut error, now);
         }
         if let Some(why) = cannot_serve {

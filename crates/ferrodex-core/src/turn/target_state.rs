@@ -8,6 +8,7 @@ use super::Client;
 use super::error::TurnError;
 use super::peer::Peer;
 use super::summary_pieces::SummaryProgress;
+use crate::log::record::LoggedError;
 use crate::rescue::Rescue;
 use crate::routing::target::Target;
 
@@ -20,6 +21,8 @@ pub(super) struct TargetState {
     pub(super) rescue: Option<Box<Rescue>>,
     /// The refusal that the rescue began with. The client gets it if nothing helps.
     pub(super) first_refusal: Option<Box<TurnError>>,
+    /// The latest failure of a send to it.
+    pub(super) last_error: Option<LoggedError>,
     /// The target cannot serve this request with any key, for example because the request is too large for it.
     pub(super) is_ruled_out: bool,
     /// The target cannot read the history's compaction, so it is used only when no target that can is available.
@@ -44,6 +47,7 @@ impl TargetState {
             adjustments: Adjustments::default(),
             rescue: None,
             first_refusal: None,
+            last_error: None,
             is_ruled_out: false,
             lacks_history: false,
             summary: SummaryProgress::default(),

@@ -2,22 +2,15 @@
 //!
 //! The selector prefers the targets that can read it. If another has to answer, its reply starts with a notice.
 
-use ferrodex_wire::json::Text;
 use ferrodex_wire::model::request::ItemKind;
 use jiff::Timestamp;
 
 use super::Turn;
+use super::notice::Notice;
 use super::peer::Peer;
 use crate::custody::ledger::{DocumentKind, LedgerEntry};
 use crate::custody::marks_key;
 use crate::digest::Digest;
-use crate::notes;
-
-/// A line for the user, and the ledger entry that keeps it from being shown twice.
-pub(super) struct Notice {
-    pub(super) text: Text,
-    pub(super) entry: Option<LedgerEntry>,
-}
 
 impl Turn {
     /// Tells the selector which targets would not get the history's compaction.
@@ -33,27 +26,20 @@ impl Turn {
         }
     }
 
-    /// The notice that `peer` cannot read the `compaction` with this hash. It is given once for each thread and model.
-    pub(super) fn unread_history_notice(&self, peer: &Peer, compaction: Digest) -> Option<Notice> {
-        let request = &self.request.parsed;
-        // A program reads these answers, so a line before them would break it.
-        if request.asks_for_compaction() || request.options.format.is_some() {
-            return None;
-        }
+    /// Says that `peer` cannot read the `compaction` with this hash, once for each thread and model.
+    pub(super) fn add_unread_history(&self, notice: &mut Notice, peer: &Peer, compaction: Digest) {
         let key = marks_key(self.request.custody_thread.id(), peer.model());
         let compaction = compaction.to_string();
         if self.ledger.document(&key, DocumentKind::Notice) == Some(&compaction) {
-            return None;
+            return;
         }
-        let text = format!(
-            "{}`{}/{}` cannot read this thread's encrypted summary, so it knows nothing of the work before the \
-             last compaction. To get that back, switch to the model and account that compacted the thread.",
-            notes::NOTICE_START,
-            peer.provider(),
-            peer.model()
-        );
-        let has_thread = self.request.client.thread.is_some();
-        let entry = has_thread.then(|| LedgerEntry::document(key, DocumentKind::Notice, compaction));
-        Some(Notice { text: text.into(), entry })
+        notice.sentences.push(format!(
+            "`{}` cannot read this thread's encrypted summary, so it knows nothing of the work before the last \
+             compaction. To get that back, switch to the model and account that compacted the thread.",
+            peer.target.label()
+        ));
+        if self.request.client.thread.is_some() {
+            notice.entries.push(LedgerEntry::document(key, DocumentKind::Notice, compaction));
+        }
     }
 }

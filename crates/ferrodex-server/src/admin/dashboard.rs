@@ -22,13 +22,14 @@ use axum::Router;
 use axum::extract::{self, Request};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post, put};
+use axum::routing::{delete, get, post, put};
 use http::{HeaderValue, Method, StatusCode, header};
 
-pub use access::issue_ticket;
 pub(crate) use access::token_warning;
+pub use access::{admin_token, issue_ticket};
 use page::ErrorPage;
 
+use crate::admin::{status, steering};
 use crate::error_response;
 use crate::listener::auth::CallerIdentity;
 use crate::listener::guard;
@@ -52,6 +53,11 @@ pub(crate) fn router(state: &Arc<State>) -> Router<Arc<State>> {
         .route("/threads/one", get(threads::one))
         .route("/keys", get(keys::page))
         .route("/providers", get(providers::page))
+        .route("/api/status", get(status::report))
+        .route("/api/cooldowns", delete(steering::end_cooldowns))
+        .route("/api/cooldowns/{provider}", delete(steering::end_cooldowns))
+        .route("/api/threads/{id}/affinity", delete(steering::end_affinity))
+        .route("/api/threads/{id}/affinity/{key}", delete(steering::end_affinity))
         .route("/api/providers/{name}", post(api::add_provider).patch(api::edit_provider).delete(api::remove_provider))
         .route("/api/providers/{name}/keys/{index}", put(api::replace_key).delete(api::remove_key))
         .route("/api/providers/{name}/test", post(api::test_provider))

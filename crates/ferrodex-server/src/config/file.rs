@@ -1,11 +1,13 @@
 //! Reads and writes `config.json`. No other module touches the file.
 
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use ferrodex_core::config::edit::Draft;
-use ferrodex_core::config::{ConfigError, ResolvedConfig};
+use ferrodex_core::config::{ADMIN_TOKEN_VARIABLE, ConfigError, Env, ResolvedConfig};
 
 use crate::atomic::{self, Mode};
 
@@ -18,6 +20,8 @@ pub enum Error {
     /// The edit cannot be made, or would leave an invalid config.
     #[error("{0}. Nothing was changed.")]
     Refused(ConfigError),
+    #[error("something else has changed {} meanwhile, so it was left as it is; edit it again", file.display())]
+    ChangedMeanwhile { file: PathBuf },
     #[error(
         "{path} holds keys, other users can read it, and ferrodex cannot change that; run `chmod 600 {path}`, or write each key as `${{NAME}}` and export it",
         path = file.display()
@@ -30,6 +34,29 @@ pub enum Error {
 /// The environment of this process, which `${NAME}` refers to.
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok()
+}
+
+/// The names of the variables that the config in `file` reads, whether or not they are set.
+pub fn variables_read(file: &Path, env: Env<'_>) -> BTreeSet<String> {
+    let names = RefCell::new(BTreeSet::from([ADMIN_TOKEN_VARIABLE.to_owned()]));
+    let recording_env = |name: &str| {
+        names.borrow_mut().insert(name.to_owned());
+        env(name)
+    };
+    // An invalid config has read some of its variables, and is reported elsewhere.
+    let _ = ResolvedConfig::parse(&bytes(file).unwrap_or_default(), &recording_env);
+    names.into_inner()
+}
+
+/// A short hash of each variable that the config reads and this process has, by which two processes can compare their
+/// values. `salt` keeps a reader of the hashes from guessing a weak value.
+pub fn variable_fingerprints(file: &Path, salt: &str) -> BTreeMap<String, String> {
+    let with_fingerprint = |name: String| {
+        let value = variable(&name).filter(|value| !value.trim().is_empty())?;
+        let hash = blake3::keyed_hash(blake3::hash(salt.as_bytes()).as_bytes(), value.trim().as_bytes());
+        Some((name, hex::encode(&hash.as_bytes()[..8])))
+    };
+    variables_read(file, &variable).into_iter().filter_map(with_fingerprint).collect()
 }
 
 /// A missing file counts as an empty one.
@@ -91,6 +118,17 @@ pub fn edit<T>(
     Ok((outcome, config))
 }
 
+/// Saves `text` as it is, if it is a valid config and the file still holds `before`.
+pub fn save_text(file: &Path, before: &str, text: &str) -> Result<ResolvedConfig, Error> {
+    let _lock = lock(file)?;
+    if bytes(file)? != before.as_bytes() {
+        return Err(Error::ChangedMeanwhile { file: file.to_owned() });
+    }
+    let config = ResolvedConfig::parse(text.as_bytes(), &variable).map_err(Error::Refused)?;
+    atomic::write(file, text.as_bytes(), Mode::Private)?;
+    Ok(config)
+}
+
 /// Saves `draft` in place of the file. Whatever the file held is first copied beside it, to the path that is returned.
 pub fn replace(file: &Path, draft: Draft) -> Result<(Option<PathBuf>, ResolvedConfig), Error> {
     let _lock = lock(file)?;
@@ -116,7 +154,11 @@ pub(crate) fn bytes(file: &Path) -> Result<Vec<u8>, Error> {
 }
 
 pub(crate) fn parse(file: &Path, bytes: &[u8]) -> Result<ResolvedConfig, Error> {
-    ResolvedConfig::parse(bytes, &variable).map_err(|error| Error::Invalid { file: file.to_owned(), error })
+    parse_with(file, bytes, &variable)
+}
+
+pub(crate) fn parse_with(file: &Path, bytes: &[u8], env: Env<'_>) -> Result<ResolvedConfig, Error> {
+    ResolvedConfig::parse(bytes, env).map_err(|error| Error::Invalid { file: file.to_owned(), error })
 }
 
 /// The lock is on a file of its own, since a write puts a new file in the config's place.

@@ -14,29 +14,22 @@ use crate::state::State;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
 
-/// Never returns. `initial_bytes` is what the running config was read from.
-pub(crate) async fn follow(state: &Arc<State>, initial_bytes: Vec<u8>) {
-    let mut last_read = Ok(initial_bytes);
-    let mut pending_error = None;
+/// Never returns.
+pub(crate) async fn follow(state: &Arc<State>) {
+    let mut last_error = None;
+    let mut reported_error = None;
     loop {
         sleep(POLL_INTERVAL).await;
-        let path = state.options.config_file.clone();
-        let Ok(read) = spawn_blocking(move || file::bytes(&path).map_err(|error| error.to_string())).await else {
-            continue;
-        };
-        if read == last_read {
-            // An error is reported one poll late, because an editor may have been halfway through saving.
-            if let Some(error) = pending_error.take() {
+        catch_up(state).await;
+        let error = state.config_error.load_full();
+        // An error is reported one poll late, because an editor may have been halfway through saving.
+        if error == last_error && error != reported_error {
+            if let Some(error) = &error {
                 tracing::warn!("{error}. The last good config keeps serving.");
             }
-            continue;
+            reported_error.clone_from(&error);
         }
-        pending_error = None;
-        match read.clone().and_then(|bytes| validate(state, &bytes)) {
-            Ok(config) => apply(state, config),
-            Err(error) => pending_error = Some(error),
-        }
-        last_read = read;
+        last_error = error;
     }
 }
 
@@ -54,17 +47,32 @@ fn validate(state: &State, bytes: &[u8]) -> Result<ResolvedConfig, String> {
     Ok(config)
 }
 
+/// Takes up the file as it is now, if it has changed. A command that has just edited it cannot wait for the next poll.
+pub(crate) async fn catch_up(state: &Arc<State>) {
+    let mut last_read = state.last_config_read.lock().await;
+    let path = state.options.config_file.clone();
+    let Ok(read) = spawn_blocking(move || file::bytes(&path).map_err(|error| error.to_string())).await else { return };
+    if read == *last_read {
+        return;
+    }
+    match read.clone().and_then(|bytes| validate(state, &bytes)) {
+        Ok(config) => apply(state, config),
+        Err(error) => state.config_error.store(Some(Arc::new(error))),
+    }
+    *last_read = read;
+}
+
 /// Makes `config` the one that new requests get.
 pub(crate) fn apply(state: &State, config: ResolvedConfig) {
     let config = Arc::new(config);
     let before = state.config.swap(Arc::clone(&config));
+    state.config_error.store(None);
     state.discovery.refresh();
     tracing::info!("the config was reloaded");
     for warning in config.warnings.iter().filter(|warning| !before.warnings.contains(warning)) {
         tracing::warn!("{warning}");
     }
-    let (new, old) = (&config.settings, &before.settings);
-    if (config.port, &new.hostname, &new.database_url) != (before.port, &old.hostname, &old.database_url) {
-        tracing::warn!("a change to `port`, `hostname` or `databaseUrl` takes effect after `ferrodex restart`");
+    for key in before.listen_settings().changed_keys(&config) {
+        tracing::warn!("the change to `{key}` takes effect after `ferrodex restart`");
     }
 }

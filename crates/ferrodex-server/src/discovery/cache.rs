@@ -34,8 +34,16 @@ impl Cache {
     }
 
     pub(crate) async fn read<T: DeserializeOwned>(&self) -> Option<Cached<T>> {
-        let bytes = tokio::fs::read(&self.file).await.ok()?;
-        let Stored { source, at, answer } = serde_json::from_slice(&bytes).ok()?;
+        self.parse(&tokio::fs::read(&self.file).await.ok()?)
+    }
+
+    /// Like [`Self::read`], for a caller that has no async runtime.
+    pub(super) fn read_blocking<T: DeserializeOwned>(&self) -> Option<Cached<T>> {
+        self.parse(&std::fs::read(&self.file).ok()?)
+    }
+
+    fn parse<T: DeserializeOwned>(&self, bytes: &[u8]) -> Option<Cached<T>> {
+        let Stored { source, at, answer } = serde_json::from_slice(bytes).ok()?;
         // If the clock was put back, the age is unknown, so the answer counts as stale.
         let age = Timestamp::now().duration_since(at).try_into().unwrap_or(Duration::MAX);
         Some(Cached { answer, age, is_for_this_source: source == self.source })

@@ -5,7 +5,7 @@
 //! token, because a tunnel that the same user runs could otherwise let a key's holder leave the key out.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ferrodex_core::access::{KEY_PREFIX, KeyPolicy};
@@ -17,11 +17,12 @@ use ferrodex_core::routing::target::Target;
 use ferrodex_wire::reply::ErrorResponse;
 use http::{Extensions, HeaderMap, HeaderValue, Request, StatusCode, header};
 use jiff::Timestamp;
+use tokio::sync::OnceCell;
 use tokio::time::sleep;
 
 use crate::base_path::BasePath;
 use crate::secrets::secrets_match;
-use crate::socket_owner::{self, SocketOwner};
+use crate::socket_owner::OwnerLookup;
 use crate::state::State;
 use crate::{error_response, paths};
 
@@ -36,12 +37,12 @@ pub(super) struct Endpoints {
     peer: SocketAddr,
     local: SocketAddr,
     /// Looked up at the connection's first request that has no key.
-    peer_owner: OnceLock<SocketOwner>,
+    is_peer_ours: OnceCell<bool>,
 }
 
 impl Endpoints {
     pub(super) fn new(peer: SocketAddr, local: SocketAddr) -> Self {
-        Self { peer, local, peer_owner: OnceLock::new() }
+        Self { peer, local, is_peer_ours: OnceCell::new() }
     }
 }
 
@@ -139,20 +140,22 @@ pub(super) async fn authenticate<B>(
     let key_in_path = base_path.secret.filter(|_| !has_owner_token).map(|key| Digest::of(key.as_bytes()));
     let presented = remove_client_keys(request, config).or(key_in_path);
 
-    let path = request.uri().path();
+    let is_health_check = paths::is_health_check(request.uri().path());
     // This key, or the first key of a shared database, may have been issued since the keys were last read.
     let may_be_outdated = match presented {
         Some(hash) => find_policy(&hash, state, config).is_none(),
         None => state.store.location().is_shared() && !state.needs_key(config),
     };
-    if may_be_outdated && !paths::is_health_check(path) {
+    if may_be_outdated && !is_health_check {
         state.store.read_keys().await;
     }
 
     let is_owner = presented.is_none()
-        && (has_owner_token || !state.needs_key(config))
-        && is_own_user(request.headers(), endpoints, has_owner_token, state);
-    if !is_owner && !paths::is_health_check(path) && !paths::is_dashboard(path) {
+        && (has_owner_token || !state.needs_owner_token(config))
+        && !is_forwarded(request.headers())
+        && is_own_user(endpoints, state).await;
+    let path = request.uri().path();
+    if !is_owner && !is_health_check && !paths::is_dashboard(path) {
         check_key(presented, request.headers(), state, config)?;
     }
     let key = presented.map(|hash| (hash, Arc::clone(state)));
@@ -164,18 +167,18 @@ pub(super) async fn authenticate<B>(
     Ok(())
 }
 
-/// Whether a program of the proxy's own user sent this request for itself.
-fn is_own_user(headers: &HeaderMap, endpoints: &Endpoints, has_owner_token: bool, state: &State) -> bool {
+fn is_forwarded(headers: &HeaderMap) -> bool {
     let is_forwarding = |name: &str| name.starts_with("x-forwarded-") || FORWARDING_HEADERS.contains(&name);
-    if headers.keys().any(|name| is_forwarding(name.as_str())) {
-        return false;
-    }
-    if !state.knows_socket_owners {
-        return has_owner_token && endpoints.peer.ip().to_canonical().is_loopback();
+    headers.keys().any(|name| is_forwarding(name.as_str()))
+}
+
+/// Whether the connection comes from a program of the proxy's own user, given that it has the token if one is needed.
+async fn is_own_user(endpoints: &Endpoints, state: &State) -> bool {
+    if state.owner_lookup == OwnerLookup::Unavailable {
+        return endpoints.peer.ip().to_canonical().is_loopback();
     }
     // The token is not enough here, since other users can see it in a client's arguments.
-    *endpoints.peer_owner.get_or_init(|| socket_owner::of_peer(endpoints.peer, endpoints.local))
-        == SocketOwner::ThisUser
+    *endpoints.is_peer_ours.get_or_init(|| state.owner_lookup.is_ours(endpoints.peer, endpoints.local)).await
 }
 
 /// Removes every client key from the request, so that no route can send one upstream. Returns the hash of the first.

@@ -5,6 +5,7 @@
 //! On any other address the `Host` is checked only if `publicHost` is set, and callers need a client key instead.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use axum::response::Response;
 use ferrodex_core::config::ResolvedConfig;
@@ -37,6 +38,7 @@ pub(super) async fn intercept<B>(
     if let Err(error) = auth::authenticate(request, base_path, endpoints, state, config).await {
         return Some(error_response::respond(error));
     }
+    state.last_request_secs.store(state.started.elapsed().as_secs(), Ordering::Relaxed);
     // A turn that began now might be cut off, so the client or its load balancer is told to try elsewhere.
     if state.stopping.is_cancelled() && !paths::is_monitoring(request.uri().path()) {
         let message = "this ferrodex is stopping; try again";

@@ -20,7 +20,7 @@ use super::context::{ApiRoute, RequestContext};
 use crate::error_response;
 use crate::run_models::RunId;
 use ferrodex_core::config::CODEX_BACKGROUND_MODEL;
-use ferrodex_core::model_id::NATIVE;
+use ferrodex_core::model_id::{CLAUDE_LOGIN, NATIVE, is_anthropic_id};
 use ferrodex_wire::ClientKind;
 use ferrodex_wire::model::request::ItemKind;
 
@@ -114,6 +114,7 @@ fn identify_client(context: &RequestContext, request: &Request, caller: &Caller)
         agent: turn_field("agent_name").or_else(|| stated("x-claude-code-agent-id")),
         installation: turn_field("installation_id").or_else(|| stated("x-codex-installation-id")),
         thread_source: turn_field("thread_source"),
+        workspace: turn_metadata.and_then(|metadata| metadata.get("workspaces").fields().next()?.0.string()),
         compaction_trigger: trigger.and_then(|trigger| serde_json::from_slice(trigger.bytes()).ok()),
         account: context.header("chatgpt-account-id").or(claude_account).map(str::to_owned),
         secret: callers_secret(context, request.protocol).map(Into::into),
@@ -150,41 +151,68 @@ fn route(
         None => client.parent_thread.is_some(),
     };
     let run_models = &context.state.run_models;
-    let run = RunId::new(client.key_name.as_deref(), client.installation.as_deref());
-    let role = CodexRole::of(request, client);
-    if role == CodexRole::Background {
+    let (role, run) = if client.kind == ClientKind::Codex {
+        (RequestRole::in_codex(request, client), client.installation.as_deref())
+    } else {
+        (RequestRole::in_claude_code(request, context), context.header("x-claude-code-session-id"))
+    };
+    let run = RunId::new(client.key_name.as_deref(), run);
+    if role == RequestRole::Background {
         caller.background_model = run_models.routed_model(&run);
     }
     let route = context.state.discovery.route(config, &request.model, &caller)?;
-    if role == CodexRole::UsersTurn {
-        let is_routed = route.targets().iter().all(|target| target.provider != NATIVE);
+    if role == RequestRole::UsersTurn {
+        let is_routed =
+            route.targets().iter().all(|target| ![NATIVE, CLAUDE_LOGIN].contains(&target.provider.as_str()));
         run_models.begin_turn(&run, is_routed.then_some(&request.model));
     }
+    restrict_to_key(route, context, request)
+}
+
+/// Routes a Messages request that a turn has written itself.
+pub(super) fn route_side_turn(
+    context: &RequestContext,
+    config: &ResolvedConfig,
+    request: &Request,
+) -> Result<Route, Failure> {
+    let caller = Caller { speaks_messages: true, ..context.key.for_routing(&context.headers) };
+    restrict_to_key(context.state.discovery.route(config, &request.model, &caller)?, context, request)
+}
+
+fn restrict_to_key(route: Route, context: &RequestContext, request: &Request) -> Result<Route, Failure> {
     match context.key.policy().map_err(|why| Failure::new(FailureKind::Auth, why))? {
         Some(policy) => route.restrict_to(&policy, request),
         None => Ok(route),
     }
 }
 
-/// What a request is to the Codex that sent it.
+/// What a request is to the client that sent it.
 #[derive(PartialEq, Eq)]
-enum CodexRole {
+enum RequestRole {
     /// The start of a turn of the user's, or the warm-up before it.
     UsersTurn,
-    /// Work for which Codex chose a native model by itself.
+    /// Work for which the client chose a native model by itself.
     Background,
     Other,
 }
 
-impl CodexRole {
-    fn of(request: &Request, client: &Client) -> Self {
-        if client.kind != ClientKind::Codex || client.parent_thread.is_some() {
+impl RequestRole {
+    /// Claude Code sends the header if `CLAUDE_CODE_GATEWAY_HINT_HEADERS` is set.
+    fn in_claude_code(request: &Request, context: &RequestContext) -> Self {
+        match context.header("x-claude-code-request-class") {
+            Some("main") => Self::UsersTurn,
+            Some(_) if is_anthropic_id(&request.model) => Self::Background,
+            Some(_) | None => Self::Other,
+        }
+    }
+
+    fn in_codex(request: &Request, client: &Client) -> Self {
+        if client.parent_thread.is_some() {
             return Self::Other;
         }
         let is_background = match client.thread_source.as_deref() {
             Some("user") => false,
-            Some("thread_title") => true,
-            _ => request.model == CODEX_BACKGROUND_MODEL,
+            _ => client.asks_for_title() || request.model == CODEX_BACKGROUND_MODEL,
         };
         if is_background {
             return if request.model.contains('/') { Self::Other } else { Self::Background };

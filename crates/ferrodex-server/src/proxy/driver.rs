@@ -13,15 +13,18 @@ use std::time::Duration;
 use bytes::Bytes;
 use ferrodex_core::log::record::{LogRecord, Transport};
 use ferrodex_core::turn::{
-    Action, AdmittedRequest, Input, Lookup, LookupResult, Output, Transcript, Turn, TurnEnvironment, UpstreamRequest,
+    Action, AdmittedRequest, Input, Lookup, LookupResult, Output, SideTurn, Transcript, Turn, TurnEnvironment,
+    UpstreamRequest,
 };
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use tokio::time::{Sleep, sleep, timeout};
 
-use super::compress;
 use super::context::RequestContext;
+use super::{admit, compress};
 use crate::blocking;
+use crate::open_turns::OpenTurn;
 use crate::upstream::{SocketState, Upstream};
 use clock::Clock;
 use logged_turn::LoggedTurn;
@@ -42,6 +45,8 @@ pub(super) struct TurnDriver {
     /// A client's WebSocket lends this to each of its turns.
     pub(super) sockets: SocketState,
     timer: Pin<Box<Sleep>>,
+    /// The turn that [`Action::Ask`] started. Dropping it cancels it.
+    side_turn: Option<BoxFuture<'static, Bytes>>,
 }
 
 /// Why [`TurnDriver::run`] has returned.
@@ -61,9 +66,10 @@ impl TurnDriver {
         environment: TurnEnvironment,
     ) -> Box<Self> {
         let clock = Clock::start();
+        let description = OpenTurn::of(&admitted);
         let turn = Turn::new(admitted, environment.clone(), clock.now());
         Box::new(Self {
-            turn: Arc::new(LoggedTurn::new(turn, clock, Arc::clone(&context))),
+            turn: Arc::new(LoggedTurn::new(turn, description, clock, Arc::clone(&context))),
             context,
             environment,
             clock,
@@ -71,6 +77,7 @@ impl TurnDriver {
             upstream: Upstream::Idle,
             sockets: SocketState::default(),
             timer: Box::pin(sleep(Duration::MAX)),
+            side_turn: None,
         })
     }
 
@@ -139,6 +146,9 @@ impl TurnDriver {
                 }
             }
             Action::Spawn(admitted) => spawn(*admitted, Arc::clone(&self.context), self.environment.clone()),
+            Action::Ask(side_turn) => {
+                self.side_turn = Some(ask(*side_turn, Arc::clone(&self.context), self.environment.clone()));
+            }
             Action::Store(write) => self.context.store.record(write).await,
             Action::StoreWithLog(write) => self.context.store.record_with_log(write),
             Action::Log(record) => self.log(*record).await,
@@ -183,11 +193,18 @@ impl TurnDriver {
         if deadline < self.timer.deadline() || self.timer.is_elapsed() {
             self.timer.as_mut().reset(deadline);
         }
+        let (upstream, side_turn) = (&mut self.upstream, &mut self.side_turn);
+        let next_input = async {
+            let Some(running) = side_turn else { return Input::Upstream(upstream.next().await) };
+            let reply = running.await;
+            *side_turn = None;
+            Input::Answered(reply)
+        };
         let input = tokio::select! {
             biased;
             result = client => return Some(result),
             () = &mut self.timer => Input::Timeout,
-            event = self.upstream.next() => Input::Upstream(event),
+            input = next_input => input,
         };
         self.handle(input);
         None
@@ -211,6 +228,22 @@ fn spawn(admitted: AdmittedRequest, context: Arc<RequestContext>, environment: T
         while driver.next_output().await.is_some() {}
     };
     state.tasks.spawn(state.overdue.clone().run_until_cancelled_owned(run));
+}
+
+/// Runs a turn for another turn, and returns the body of its reply.
+fn ask(side_turn: SideTurn, context: Arc<RequestContext>, environment: TurnEnvironment) -> BoxFuture<'static, Bytes> {
+    let SideTurn { mut admitted, needs_routing } = side_turn;
+    if needs_routing {
+        admitted.route = admit::route_side_turn(&context, &environment.config, &admitted.request);
+    }
+    let mut driver = TurnDriver::new(admitted, context, environment);
+    Box::pin(async move {
+        let mut frames = Vec::new();
+        while let Some(output) = driver.next_output().await {
+            frames.extend(output.frames);
+        }
+        frames.concat().into()
+    })
 }
 
 /// Asks the store three things at once: the ledger's entries, other replicas' health updates, and the key's limits.

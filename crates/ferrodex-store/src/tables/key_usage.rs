@@ -71,8 +71,8 @@ impl Database {
     }
 }
 
-/// Adds each record to its client key's spending for the day on which the request started.
-pub(super) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -> Result<(), Error> {
+/// Sums the records of each client key by the day on which they started.
+fn by_key_and_day(records: &[LogRecord]) -> BTreeMap<(&str, i64), Totals> {
     let mut sums: BTreeMap<(&str, i64), Totals> = BTreeMap::new();
     for record in records {
         if let Some(client) = &record.client_key {
@@ -80,6 +80,23 @@ pub(super) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -
             *sums.entry((client, day.as_millisecond())).or_default() += &Totals::of(record);
         }
     }
+    sums
+}
+
+/// Adds the cost of `records`, which were counted as unpriced when they were logged.
+pub(super) async fn add_late_costs(connection: &mut AnyConnection, records: &[LogRecord]) -> Result<(), Error> {
+    let sums = by_key_and_day(records);
+    let rows = json_batch(sums.iter().map(|((client, day), sum)| (client, day, sum.dollars, sum.priced)))?;
+    let sql = "UPDATE spending SET dollars = dollars + CAST(value->>2 AS DOUBLE PRECISION),
+            unpriced = unpriced - CAST(value->>3 AS BIGINT)
+        FROM json_each($1) WHERE client = value->>0 AND day = CAST(value->>1 AS BIGINT)";
+    sqlx::query(sql).bind(rows).execute(connection).await?;
+    Ok(())
+}
+
+/// Adds each record to its client key's spending.
+pub(super) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -> Result<(), Error> {
+    let sums = by_key_and_day(records);
     if sums.is_empty() {
         return Ok(());
     }

@@ -31,6 +31,10 @@ pub struct StoredThread {
     pub parent: Option<String>,
     /// Codex's name for the agent, such as `/root/worker`.
     pub agent: Option<String>,
+    /// The program that the thread runs in.
+    pub client: Option<String>,
+    /// The folder that it works in.
+    pub project: Option<String>,
     /// When the thread's first request started.
     pub first_at: Timestamp,
     /// When the thread's last request started.
@@ -103,36 +107,40 @@ fn families_sql(start: &'static str) -> AssertSqlSafe<String> {
 }
 
 /// What one batch of log records says about a thread.
+#[derive(Default)]
 struct ThreadUpdate<'a> {
-    parent: Option<&'a str>,
-    agent: Option<&'a str>,
+    /// The parent, the agent, the program and the project.
+    names: [Option<&'a str>; 4],
     first_at: i64,
     last_at: i64,
 }
 
-/// Creates or updates the thread of each record. A record that names no parent or agent keeps the stored one.
+/// Creates or updates the thread of each record. Where a record lacks a name, the stored one stays.
 pub(super) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -> Result<(), Error> {
     let mut updates = BTreeMap::new();
-    for record in records.iter().filter(|record| !record.thread.is_empty()) {
+    for record in records.iter().filter(|record| !record.reported_thread().is_empty()) {
         let started_at = record.started_at.as_millisecond();
-        let empty = ThreadUpdate { parent: None, agent: None, first_at: started_at, last_at: started_at };
         let client = record.client_key.as_deref().unwrap_or_default();
+        let empty = ThreadUpdate { first_at: started_at, ..ThreadUpdate::default() };
         let update = updates.entry((&record.thread, client)).or_insert(empty);
-        update.parent = record.parent_thread.as_deref().or(update.parent);
-        update.agent = record.agent.as_deref().or(update.agent);
+        let names = [&record.parent_thread, &record.agent, &record.client, &record.project];
+        for (known, name) in update.names.iter_mut().zip(names) {
+            *known = name.as_deref().or(*known);
+        }
         update.first_at = update.first_at.min(started_at);
         update.last_at = update.last_at.max(started_at);
     }
     let rows = json_batch(
-        updates
-            .iter()
-            .map(|((id, client), update)| (id, client, update.parent, update.agent, update.first_at, update.last_at)),
+        updates.iter().map(|((id, client), update)| (id, client, update.first_at, update.last_at, update.names)),
     )?;
-    let sql = "INSERT INTO threads (id, client, parent, agent, first_at, last_at)
-        SELECT value->>0, value->>1, value->>2, value->>3, CAST(value->>4 AS BIGINT), CAST(value->>5 AS BIGINT)
+    let sql = "INSERT INTO threads (id, client, first_at, last_at, parent, agent, program, project)
+        SELECT value->>0, value->>1, CAST(value->>2 AS BIGINT), CAST(value->>3 AS BIGINT),
+            value->4->>0, value->4->>1, value->4->>2, value->4->>3
         FROM json_each($1) WHERE true
         ON CONFLICT (id, client) DO UPDATE SET parent = coalesce(excluded.parent, threads.parent),
             agent = coalesce(excluded.agent, threads.agent),
+            program = coalesce(excluded.program, threads.program),
+            project = coalesce(excluded.project, threads.project),
             last_at = CASE WHEN excluded.last_at > threads.last_at THEN excluded.last_at ELSE threads.last_at END";
     sqlx::query(sql).bind(rows).execute(connection).await?;
     Ok(())
@@ -144,6 +152,8 @@ fn read_thread(row: &AnyRow) -> Result<StoredThread, Error> {
         key: row.try_get("client")?,
         parent: row.try_get("parent")?,
         agent: row.try_get("agent")?,
+        client: row.try_get("program")?,
+        project: row.try_get("project")?,
         first_at: read_time(row, "first_at")?,
         last_at: read_time(row, "last_at")?,
     })

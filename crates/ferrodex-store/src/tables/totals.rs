@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use ferrodex_core::log::record::{LogRecord, Outcome};
+use ferrodex_core::log::record::{LogRecord, Outcome, SendRecord};
 use ferrodex_core::log::usage::Totals;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -52,18 +52,20 @@ static ADD_SQL: LazyLock<String> = LazyLock::new(|| {
         sums += &format!(", {name} = totals.{name} + excluded.{name}");
     }
     format!(
-        "INSERT INTO totals (grain, hour, client, thread, provider, model, key_id, first_at, dollars{names})
+        "INSERT INTO totals (grain, hour, client, thread, provider, model, key_id, program, project,
+            first_at, dollars{names})
         SELECT CAST(value->0->>0 AS BIGINT), CAST(value->0->>1 AS BIGINT), value->0->>2, value->0->>3, value->0->>4,
-            value->0->>5, value->0->>6, CAST(value->>1 AS BIGINT), CAST(value->>2 AS DOUBLE PRECISION){values}
+            value->0->>5, value->0->>6, value->0->>7, value->0->>8,
+            CAST(value->>1 AS BIGINT), CAST(value->>2 AS DOUBLE PRECISION){values}
         FROM json_each($1) WHERE true
-        ON CONFLICT (grain, hour, client, thread, provider, model, key_id)
+        ON CONFLICT (grain, hour, client, thread, provider, model, key_id, program, project)
         DO UPDATE SET dollars = totals.dollars + excluded.dollars{sums}"
     )
 });
 
 // The values of the `grain` column. Each request is summed at three levels of detail, so that a report reads no more
 // rows than it needs. All three keep the hour, the provider, the model and the provider key. `BY_KEY` adds the client
-// key, and `BY_THREAD` adds both the client key and the thread.
+// key, the program and the project, and `BY_THREAD` adds the thread to those.
 const BY_TARGET: u8 = 0;
 const BY_THREAD: u8 = 1;
 const BY_KEY: u8 = 2;
@@ -85,6 +87,9 @@ pub enum UsageDimension {
     /// The name of the client key.
     Key,
     Thread,
+    /// The program that sent the request.
+    Client,
+    Project,
 }
 
 impl UsageDimension {
@@ -94,7 +99,13 @@ impl UsageDimension {
             Self::Hour => Some("%F %H:00"),
             Self::Day => Some("%F"),
             Self::Month => Some("%Y-%m"),
-            Self::Provider | Self::Model | Self::ProviderKey | Self::Key | Self::Thread => None,
+            Self::Provider
+            | Self::Model
+            | Self::ProviderKey
+            | Self::Key
+            | Self::Thread
+            | Self::Client
+            | Self::Project => None,
         }
     }
 
@@ -107,6 +118,8 @@ impl UsageDimension {
             Self::Key => "client",
             Self::ProviderKey => "CASE WHEN key_id = '' THEN provider ELSE provider || '/' || key_id END",
             Self::Thread => "thread",
+            Self::Client => "program",
+            Self::Project => "project",
         }
     }
 }
@@ -118,6 +131,9 @@ pub struct UsageFilter {
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
     pub threads: Option<Vec<String>>,
+    pub provider: Option<String>,
+    /// As `model` or `provider/model`.
+    pub model: Option<String>,
 }
 
 /// The usage of the requests that have the same labels.
@@ -140,7 +156,9 @@ impl Database {
         let zone = TimeZone::system();
         let mut query = sqlx::query(AssertSqlSafe(usage_sql(selection, dimensions)))
             .bind(selection.since.map_or(i64::MIN, |since| start_of_hour(since, &zone)))
-            .bind(selection.until.map_or(i64::MAX, Timestamp::as_millisecond));
+            .bind(selection.until.map_or(i64::MAX, Timestamp::as_millisecond))
+            .bind(selection.provider.as_deref().unwrap_or_default())
+            .bind(selection.model.as_deref().unwrap_or_default());
         if let Some(threads) = &selection.threads {
             query = query.bind(json_batch(threads.iter().map(|thread| (thread,)))?);
         }
@@ -150,12 +168,15 @@ impl Database {
     }
 }
 
-/// Builds the query of [`Database::usage`]. `$1` and `$2` bound the hours, and `$3` is a batch of thread ids if the
-/// selection has any.
+/// Builds the query of [`Database::usage`]. `$1` and `$2` bound the hours. `$3` and `$4` are the provider and the
+/// model, or empty for all. `$5` is a batch of thread ids if the selection has any.
 fn usage_sql(selection: &UsageFilter, dimensions: &[UsageDimension]) -> String {
     let grain = if selection.threads.is_some() || dimensions.contains(&UsageDimension::Thread) {
         BY_THREAD
-    } else if dimensions.contains(&UsageDimension::Key) {
+    } else if [UsageDimension::Key, UsageDimension::Client, UsageDimension::Project]
+        .iter()
+        .any(|detail| dimensions.contains(detail))
+    {
         BY_KEY
     } else {
         BY_TARGET
@@ -166,13 +187,14 @@ fn usage_sql(selection: &UsageFilter, dimensions: &[UsageDimension]) -> String {
     let source = if selection.threads.is_some() {
         // The order of the join and the `+ 0` make the planner use the index on threads, which is more selective than
         // the one on hours.
-        "(SELECT DISTINCT value->>0 AS id FROM json_each($3)) AS wanted CROSS JOIN totals
+        "(SELECT DISTINCT value->>0 AS id FROM json_each($5)) AS wanted CROSS JOIN totals
         WHERE thread = id AND hour + 0 >= $1 AND hour + 0 < $2"
     } else {
         "totals WHERE hour >= $1 AND hour < $2"
     };
     format!(
         "SELECT {labels} min(first_at) AS first_at, sum(dollars) AS dollars{sums} FROM {source} AND grain = {grain}
+            AND $3 IN ('', provider) AND $4 IN ('', model, provider || '/' || model)
         GROUP BY grain{label_positions}"
     )
 }
@@ -208,12 +230,23 @@ fn merge_by_labels(mut parts: Vec<UsageGroup>) -> Vec<UsageGroup> {
     groups
 }
 
-/// The columns that say where a send went. They are empty for a request that was never sent.
-#[derive(Clone, Copy, Default)]
-struct PeerColumns<'a> {
-    provider: &'a str,
-    model: &'a str,
-    key_id: &'a str,
+/// The values of the grain, the hour, and the text columns in the table's order.
+type PrimaryKey<'a> = (u8, i64, &'a str, &'a str, &'a str, &'a str, &'a str, &'a str, &'a str);
+
+/// The row of each grain that counts `send`, which is one of the sends of `record`, or `None` if it had none.
+fn primary_keys<'a>(record: &'a LogRecord, send: Option<&'a SendRecord>, zone: &TimeZone) -> [PrimaryKey<'a>; 3] {
+    let hour = start_of_hour(record.started_at, zone);
+    let [client, program, project] =
+        [&record.client_key, &record.client, &record.project].map(|name| name.as_deref().unwrap_or_default());
+    let (provider, model, key_id) = match send {
+        Some(send) => (&*send.provider, &*send.model, send.key.as_deref().unwrap_or_default()),
+        None => ("", "", ""),
+    };
+    [
+        (BY_TARGET, hour, "", "", provider, model, key_id, "", ""),
+        (BY_THREAD, hour, client, record.reported_thread(), provider, model, key_id, program, project),
+        (BY_KEY, hour, client, "", provider, model, key_id, program, project),
+    ]
 }
 
 /// Adds `records` to the sums. Each send counts for its own peer, and the request counts for the peer of its last send.
@@ -221,30 +254,43 @@ pub(super) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -
     let zone = TimeZone::system();
     let mut sums = BTreeMap::new();
     for record in records {
-        let hour = start_of_hour(record.started_at, &zone);
-        let client = record.client_key.as_deref().unwrap_or_default();
-        let grains = [(BY_TARGET, "", ""), (BY_THREAD, client, &record.thread), (BY_KEY, client, "")];
-        let mut add_to_each_grain = |PeerColumns { provider, model, key_id }, totals: Totals| {
-            for (grain, client, thread) in grains {
-                let primary_key = (grain, hour, client, thread, provider, model, key_id);
+        let mut add_to_each_grain = |send, totals: Totals| {
+            for primary_key in primary_keys(record, send, &zone) {
                 let (_first_at, sum) = sums.entry(primary_key).or_insert((record.started_at, Totals::default()));
                 *sum += &totals;
             }
         };
-        let mut peer = PeerColumns::default();
         for send in &record.sends {
-            let key_id = send.key.as_deref().unwrap_or_default();
-            peer = PeerColumns { provider: &send.provider, model: &send.model, key_id };
             let failed_sends = u64::from(send.outcome == Outcome::Failed);
-            add_to_each_grain(peer, Totals { sends: 1, failed_sends, ..Totals::default() });
+            add_to_each_grain(Some(send), Totals { sends: 1, failed_sends, ..Totals::default() });
         }
-        add_to_each_grain(peer, Totals::of(record));
+        add_to_each_grain(record.sends.last(), Totals::of(record));
     }
     let rows = json_batch(sums.into_iter().map(|(primary_key, (first_at, mut totals))| {
         let counters = COUNTERS.map(|(_, field)| *field(&mut totals));
         (primary_key, first_at.as_millisecond(), totals.dollars, counters)
     }))?;
     sqlx::query(ADD_SQL.as_str()).bind(rows).execute(connection).await?;
+    Ok(())
+}
+
+/// Adds the cost of `records`, which were counted as unpriced when they were logged.
+pub(super) async fn add_late_costs(connection: &mut AnyConnection, records: &[LogRecord]) -> Result<(), Error> {
+    let zone = TimeZone::system();
+    let mut sums: BTreeMap<PrimaryKey<'_>, Totals> = BTreeMap::new();
+    for record in records {
+        for primary_key in primary_keys(record, record.sends.last(), &zone) {
+            *sums.entry(primary_key).or_default() += &Totals::of(record);
+        }
+    }
+    let rows = json_batch(sums.iter().map(|(primary_key, sum)| (primary_key, sum.dollars, sum.priced)))?;
+    let sql = "UPDATE totals SET dollars = dollars + CAST(value->>1 AS DOUBLE PRECISION),
+            priced = priced + CAST(value->>2 AS BIGINT), unpriced = unpriced - CAST(value->>2 AS BIGINT)
+        FROM json_each($1)
+        WHERE grain = CAST(value->0->>0 AS BIGINT) AND hour = CAST(value->0->>1 AS BIGINT) AND client = value->0->>2
+            AND thread = value->0->>3 AND provider = value->0->>4 AND model = value->0->>5 AND key_id = value->0->>6
+            AND program = value->0->>7 AND project = value->0->>8";
+    sqlx::query(sql).bind(rows).execute(connection).await?;
     Ok(())
 }
 

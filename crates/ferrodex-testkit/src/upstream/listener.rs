@@ -71,7 +71,8 @@ async fn route(State(shared): State<Arc<Shared>>, request: Request) -> Response 
     let sent = Sent {
         purpose: purpose(shared.vendor, head.uri.path(), upgrade.is_some()),
         transport: Transport::Sse,
-        path: head.uri.path_and_query().unwrap().to_string(),
+        // A `CONNECT` request has no path.
+        path: head.uri.path_and_query().map(ToString::to_string).unwrap_or_default(),
         headers: head.headers,
         body: serde_json::from_slice(&bytes).unwrap_or_default(),
         raw: String::from_utf8_lossy(&bytes).into(),
@@ -101,6 +102,7 @@ async fn route(State(shared): State<Arc<Shared>>, request: Request) -> Response 
             })
         }
         _ if backend && head.uri.path().starts_with("/codex/") => Answer::status(200, json!({"output": "relayed"})),
+        _ if backend && head.uri.path().ends_with("/accounts/check") => Answer::status(200, accounts()),
         _ if head.uri.path() == "/v1/messages/count_tokens" => Answer::status(200, json!({"input_tokens": 100})),
         _ if head.uri.path().ends_with(":countTokens") => Answer::status(200, json!({"totalTokens": 100})),
         _ => Answer::error(404, "No such route."),
@@ -110,6 +112,14 @@ async fn route(State(shared): State<Arc<Shared>>, request: Request) -> Response 
         response.headers_mut().entry(*name).or_insert(value.parse().unwrap());
     }
     response
+}
+
+/// What the interactive Codex must hear of its account before it shows a prompt.
+fn accounts() -> Value {
+    let id = crate::Rig::ACCOUNT;
+    let account = json!({"id": id, "plan_type": "pro", "structure": "personal",
+        "workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"});
+    json!({"accounts": [account], "account_ordering": [id], "default_account_id": id})
 }
 
 /// Never returns. The server drops it when the peer hangs up, which is then recorded.

@@ -6,6 +6,7 @@
 
 mod client;
 mod events;
+pub mod safeguards;
 mod upstream;
 mod usage;
 

@@ -91,6 +91,10 @@ fn request(row: u64, started_at: Timestamp, rng: &mut Rng) -> LogRecord {
         plan: None,
     };
     let mut record = LogRecord {
+        client: Some("codex".to_owned()),
+        project: Some("/src/shop".to_owned()),
+        is_title: false,
+        combo: None,
         id: format!("req_fdx{:028x}", rng.u128(..1 << 112)),
         started_at,
         thread: thread(row, agent),

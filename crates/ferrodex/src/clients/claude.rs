@@ -1,11 +1,11 @@
 //! Finds Claude Code on this machine, and points it at a proxy.
 //!
 //! - [`plan`] decides which variables Claude Code needs. `ferrodex claude` passes them for one run.
-//! - [`wiring`] writes them to its `settings.json` for a team's gateway, and undoes them.
+//! - [`wiring`] lets the editor write them to its `settings.json`, and undo them.
 //! - [`settings`] edits that file without disturbing the rest of it.
 
 pub(crate) mod plan;
-mod settings;
+pub(crate) mod settings;
 pub(crate) mod wiring;
 
 use std::path::{Path, PathBuf};
@@ -26,7 +26,7 @@ pub(crate) struct ClaudeInstall {
     /// `$CLAUDE_CONFIG_DIR`, else `~/.claude`. It may not exist.
     folder: PathBuf,
     /// Whether it has a credential that Anthropic accepts.
-    has_login: bool,
+    pub(crate) has_login: bool,
     /// Its settings files, highest precedence first. One that cannot be read is null, and Claude Code reports it.
     settings: Vec<Value>,
 }
@@ -39,7 +39,8 @@ impl ClaudeInstall {
         let folder = custom_folder.unwrap_or_else(|| user_home.join(".claude"));
         let mut claude = Self { program: which::which("claude").ok(), folder, has_login: false, settings: Vec::new() };
         claude.settings.push(read_json(&claude.settings_file()));
-        claude.has_login = claude.has_key_in_variable() || claude.has_saved_login(&state_file);
+        claude.has_login =
+            claude.has_key_in_variable() || claude.has_key_helper() || claude.has_saved_login(&state_file);
         Ok(claude)
     }
 
@@ -51,6 +52,10 @@ impl ClaudeInstall {
         })
     }
 
+    fn has_key_helper(&self) -> bool {
+        self.settings.iter().any(|settings| settings["apiKeyHelper"].is_string())
+    }
+
     fn has_saved_login(&self, state_file: &Path) -> bool {
         let credentials = read_json(&self.folder.join(".credentials.json"));
         // On macOS the token is in the keychain, so only the state file shows that there is one.
@@ -58,6 +63,11 @@ impl ClaudeInstall {
         credentials["claudeAiOauth"].is_object()
             || state["oauthAccount"].is_object()
             || state["primaryApiKey"].is_string()
+    }
+
+    /// Takes `text` for the contents of the user's settings file.
+    pub(crate) fn with_user_settings(self, text: &str) -> Self {
+        Self { settings: vec![parse_json(text)], ..self }
     }
 
     /// Adds the settings of the project in the working folder, which take precedence over the user's.
@@ -83,8 +93,13 @@ impl ClaudeInstall {
     }
 
     /// The model in its settings, where its picker saves the user's choice.
-    fn saved_model(&self) -> Option<&str> {
+    pub(crate) fn saved_model(&self) -> Option<&str> {
         self.settings.iter().find_map(|settings| settings["model"].as_str())
+    }
+
+    /// Whether the user has arranged `/model` themselves.
+    fn has_users_picker(&self) -> bool {
+        self.settings.iter().any(|settings| !settings[plan::PICKER].is_null())
     }
 
     /// Whether its settings give this variable a value, which then overrides the environment.
@@ -95,6 +110,9 @@ impl ClaudeInstall {
 
 /// Returns null if the file is missing or is not JSON.
 fn read_json(file: &Path) -> Value {
-    let text = fs::read_to_string(file).unwrap_or_default();
+    parse_json(&fs::read_to_string(file).unwrap_or_default())
+}
+
+fn parse_json(text: &str) -> Value {
     serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default()
 }

@@ -2,17 +2,16 @@
 //!
 //! - [`config`] edits Codex's `config.toml` without disturbing the rest of the file.
 //! - [`plan`] decides which settings Codex needs. `ferrodex codex` passes them as flags.
-//! - [`wiring`] writes those settings to the file and undoes them, for a local proxy or for a team's gateway.
-//! - [`restore`] undoes the wiring of a local proxy, and [`watcher`] makes sure that this happens even after a crash.
+//! - [`wiring`] lets the editor write those settings to the file, and undo them.
+//! - [`daemon`] asks and restarts the background server that Codex leaves running.
 //! - [`catalog`] writes a model list for a Codex that does not fetch one.
 //! - [`opencodex`] recognizes the settings that OpenCodex left in the file.
 
 pub(crate) mod catalog;
 pub(crate) mod config;
+pub(crate) mod daemon;
 pub(crate) mod opencodex;
 pub(crate) mod plan;
-pub(crate) mod restore;
-pub(crate) mod watcher;
 pub(crate) mod wiring;
 
 use std::path::{Path, PathBuf};

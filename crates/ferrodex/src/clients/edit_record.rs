@@ -33,16 +33,15 @@ pub(crate) struct EditRecord {
 
 impl EditRecord {
     /// Starts a record with no changes. The caller fills in `edited` and `changed_paths`, then calls [`Self::commit`].
-    pub(super) fn begin(owner: &str, file: &Path) -> Result<Self> {
-        let original = files::read_if_exists(file)?;
-        Ok(Self {
+    pub(super) fn begin(owner: &str, file: &Path, original: Option<String>) -> Self {
+        Self {
             owner: owner.to_owned(),
             file: file.to_owned(),
             edited: original.clone().unwrap_or_default(),
             original,
             changed_paths: Vec::new(),
             original_permissions: None,
-        })
+        }
     }
 
     /// Returns `None` if there is no record, or if it cannot be read.
@@ -56,37 +55,40 @@ impl EditRecord {
 
     /// Saves the record, and then writes the edit to the client's file.
     pub(super) fn commit(mut self, record_file: &Path, mode: Mode) -> Result<()> {
+        let replaced = Self::load(record_file);
         if mode == Mode::Private {
-            self.original_permissions = files::unix_mode(&self.file);
+            let earlier_permissions = replaced.as_ref().and_then(|replaced| replaced.original_permissions);
+            self.original_permissions = earlier_permissions.or(files::unix_mode(&self.file));
         }
-        atomic::write(record_file, &serde_json::to_vec_pretty(&self)?, Mode::Private)?;
+        self.save(record_file)?;
         if let Err(error) = atomic::write(&self.file, self.edited.as_bytes(), mode) {
-            let _ = fs::remove_file(record_file);
+            let _ = match replaced {
+                Some(replaced) => replaced.save(record_file),
+                None => files::remove(record_file),
+            };
             return Err(error.into());
         }
         Ok(())
     }
 
-    /// Replaces `old` with `new` in the client's file, as if the edit had written that.
-    pub(super) fn amend(mut self, record_file: &Path, old: &str, new: &str) -> Result<()> {
-        self.edited = self.edited.replace(old, new);
-        atomic::write(record_file, &serde_json::to_vec_pretty(&self)?, Mode::Private)?;
-        if let Some(current) = files::read_if_exists(&self.file)? {
-            atomic::write(&self.file, current.replace(old, new).as_bytes(), Mode::Keep)?;
-        }
-        Ok(())
+    pub(super) fn save(&self, record_file: &Path) -> Result<()> {
+        Ok(atomic::write(record_file, &serde_json::to_vec_pretty(self)?, Mode::Private)?)
     }
 
     /// Restores the client's file, and then removes the record. After a failure the record stays, for another try.
+    ///
+    /// Returns whether the file changed.
     ///
     /// `restore_text` takes the file's current text. It returns the text to write, or `None` to remove the file.
     pub(super) fn revert(
         &self,
         record_file: &Path,
         restore_text: impl FnOnce(&str) -> Result<Option<String>>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
+        let mut is_changed = false;
         if let Some(current) = files::read_if_exists(&self.file)? {
             let restored = restore_text(&current)?;
+            is_changed = restored.as_ref() != Some(&current);
             match &restored {
                 Some(text) if *text == current => {}
                 Some(text) => atomic::write(&self.file, text.as_bytes(), Mode::Keep)?,
@@ -95,12 +97,14 @@ impl EditRecord {
             // If the user has changed the file in the meantime, it stays private, since they may have added secrets.
             #[cfg(unix)]
             if restored == self.original
+                && restored.is_some()
                 && let Some(permissions) = self.original_permissions
             {
                 fs::set_permissions(&self.file, std::os::unix::fs::PermissionsExt::from_mode(permissions))?;
             }
         }
-        files::remove(record_file)
+        files::remove(record_file)?;
+        Ok(is_changed)
     }
 }
 

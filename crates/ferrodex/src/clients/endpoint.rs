@@ -8,6 +8,7 @@ use reqwest::Url;
 use serde_json::Value;
 
 use super::gateway::{Gateway, is_loopback};
+use super::picks::Pick;
 use crate::daemon::api;
 use crate::daemon::instance::Instance;
 use crate::home::Home;
@@ -18,7 +19,9 @@ const VENDOR_HOSTS: [&str; 3] = ["api.openai.com", "chatgpt.com", "api.anthropic
 #[derive(Clone, Copy)]
 pub(crate) enum ProxyEndpoint<'a> {
     /// A proxy at this URL, for one run.
-    Local(&'a str),
+    OneRun(&'a str),
+    /// A proxy at this URL, for as long as it runs.
+    Wired(&'a str),
     /// A team's gateway, until the user disconnects.
     Gateway(&'a Gateway),
 }
@@ -26,14 +29,20 @@ pub(crate) enum ProxyEndpoint<'a> {
 impl ProxyEndpoint<'_> {
     pub(super) fn url(&self) -> &str {
         match self {
-            Self::Local(url) => url,
+            Self::OneRun(url) | Self::Wired(url) => url,
             Self::Gateway(gateway) => &gateway.url,
         }
     }
 
+    /// Returns `pick` if this ferrodex can still route its model.
+    pub(crate) async fn offered(self, pick: Option<Pick>) -> Option<Pick> {
+        let pick = pick?;
+        self.describe_model(&pick.model).await.map(|_| pick)
+    }
+
     pub(super) async fn describe_model(self, model: &str) -> Option<Value> {
         match self {
-            Self::Local(url) => api::describe_model(url, model).await,
+            Self::OneRun(url) | Self::Wired(url) => api::describe_model(url, model).await,
             Self::Gateway(gateway) => gateway.describe_model(model).await,
         }
     }

@@ -46,6 +46,12 @@ pub(crate) fn in_git(file: &Path) -> Option<PathBuf> {
     (is_tracked || (is_linked && git(&["check-ignore", "--quiet"]) == Some(1))).then(|| folder.join(name))
 }
 
+/// Whether `file` was written after `other`.
+pub(super) fn is_newer(file: &Path, other: &Path) -> bool {
+    let modified = |file: &Path| file.metadata().and_then(|metadata| metadata.modified()).ok();
+    modified(file) > modified(other)
+}
+
 pub(crate) fn is_readable_by_others(file: &Path) -> bool {
     unix_mode(file).is_some_and(|mode| mode & 0o044 != 0)
 }

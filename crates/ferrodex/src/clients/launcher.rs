@@ -1,49 +1,113 @@
-//! Runs Codex or Claude Code through a proxy, without editing its files.
+//! Runs Codex or Claude Code through a proxy for one run, and leaves its settings as they were.
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use anyhow::Result;
-use ferrodex_server::{BasePath, Options, Server};
+use anyhow::{Result, ensure};
+use ferrodex_server::{BasePath, Options, Purpose};
 
-use super::codex::wiring;
-use crate::daemon::instance::{Instance, ProxyRole};
+use super::editor::{self, Editor};
+use super::endpoint::ProxyEndpoint;
+use super::picks::Pick;
+use super::settings::{ClientName, EditKind, Settings};
+use super::watcher::Watcher;
+use super::wiring;
+use crate::daemon::instance::{Instance, ProxyRole, StartMode};
 use crate::daemon::{background, proxy};
 use crate::home::Home;
 use crate::{process, terminal};
 
-/// What the launcher must know of a client.
-pub(crate) struct Launch {
+/// What the launcher must know of a run.
+pub(crate) struct Launch<'a> {
     /// See [`BasePath::closes_native_route`].
     pub(crate) closes_native_route: bool,
-    /// The caller has work to do after the client has exited, unless a proxy keeps Codex wired beyond that.
-    pub(crate) returns_unless_wired: bool,
+    /// The model that the arguments or the environment ask for.
+    pub(crate) model: Option<&'a str>,
+    /// The run starts a new thread, and nothing says on which model.
+    pub(crate) takes_last_pick: bool,
 }
 
-/// Runs the command that `build_command` returns for a proxy's base URL, and returns its exit code.
+/// Runs the command that `build_command` returns for a proxy's base URL and the user's last pick, and returns its exit
+/// code.
 ///
-/// A running proxy is used, unless it serves other machines. Otherwise a private proxy listens on a free port until the
-/// client exits. That one is not registered, because other commands must not rely on a proxy that may end at any time.
-pub(crate) async fn run_with_proxy(
+/// A running proxy is used if it can serve this run. Otherwise a private proxy listens on a free port until the client
+/// exits. A routed model that the client saves meanwhile is then taken out of its settings.
+pub(crate) async fn run_with_proxy<S: Settings>(
     home: &Home,
-    launch: Launch,
-    build_command: impl AsyncFnOnce(&str) -> Result<Command>,
+    launch: Launch<'_>,
+    build_command: impl AsyncFnOnce(&str, Option<Pick>) -> Result<Command>,
 ) -> Result<ExitCode> {
+    let file = S::CLIENT.settings_file()?;
+    let editor = Editor::lock(home)?;
+    // If the client is wired, its settings have the pick already.
+    let takes_pick = launch.takes_last_pick && editor::record(home, S::CLIENT, EditKind::LocalProxy).is_none();
+    let pick = editor.last_pick::<S>(EditKind::Launch, &file)?.filter(|_| takes_pick);
+    let launch_lock = editor.begin_launch(S::CLIENT, &file)?;
+    drop(editor);
+    let watcher = Watcher::spawn(&format!("--after-launch={}", S::CLIENT.id()))?;
+
+    let model = launch.model.or(pick.as_ref().map(|pick| pick.model.as_str()));
+    let running = usable_proxy(home, model).await?;
     // With the token, the client goes on working if a client key is made while it runs.
     let base_path = BasePath { secret: Some(home.owner_token()?), closes_native_route: launch.closes_native_route };
-    if let Some(running) = Instance::first_healthy(home, None).await?
-        && !running.is_exposed
-    {
-        let command = build_command(&base_path.url(&running.url())).await?;
-        let must_return = launch.returns_unless_wired && running.mode.role == ProxyRole::Serve;
-        return if must_return { process::supervise(command).await } else { process::exec(command).await };
-    }
-    let options = Options { port: Some(0), wiring: wiring::probe(home), ..home.server_options() };
-    let server = Server::bind_private(options).await?;
-    let url = base_path.url(&format!("http://{}", server.address()));
+    let run_client = async |instance: &Instance| {
+        ensure_token_stays_private(S::CLIENT, instance)?;
+        let url = base_path.url(&instance.url());
+        let pick = ProxyEndpoint::OneRun(&url).offered(pick).await;
+        if let Some(pick) = &pick {
+            terminal::eprint(format_args!("Starting on {}, which you picked last time.", pick.model));
+        }
+        process::supervise(build_command(&url, pick).await?).await
+    };
+    let outcome = match running {
+        Some(instance) => run_client(&instance).await,
+        None => with_private_proxy(home, run_client).await,
+    };
+    drop(launch_lock);
+    // The watcher undoes the launch, as it would after a crash, and this waits for it.
+    drop(watcher);
+    outcome
+}
+
+/// Finds a running proxy that serves only this machine, and that has this shell's key for the provider of `model`. If
+/// that provider is not known, it needs the keys of all that the config names.
+async fn usable_proxy(home: &Home, model: Option<&str>) -> Result<Option<Instance>> {
+    let Some(running) = Instance::first_healthy(home, None).await?.filter(|running| !running.is_exposed) else {
+        return Ok(None);
+    };
+    let (Ok(config), Some(status)) = (home.read_config(), running.status(home).await) else { return Ok(Some(running)) };
+    let needed = match model.and_then(|model| config.provider(model.split_once('/')?.0)) {
+        Some(provider) => vec![provider],
+        None => config.providers.values().collect(),
+    };
+    let mut usable_here = needed.into_iter().filter(|provider| provider.access.is_ok());
+    let Some(provider) = usable_here.find(|provider| status.unusable_providers.contains_key(&provider.name)) else {
+        return Ok(Some(running));
+    };
+    terminal::eprint(format_args!(
+        "The running ferrodex lacks this shell's key for `{}`, so this run gets a proxy of its own.",
+        provider.name
+    ));
+    Ok(None)
+}
+
+async fn with_private_proxy(home: &Home, work: impl AsyncFnOnce(&Instance) -> Result<ExitCode>) -> Result<ExitCode> {
     terminal::redirect_log(background::open_log(home)?);
-    proxy::serve_during(server, async { process::supervise(build_command(&url).await?).await }).await
+    let options = Options { port: Some(0), wiring: wiring::probe(home), ..home.server_options() };
+    let (server, registration) =
+        proxy::bind(home, options, Purpose::Private, StartMode::of(ProxyRole::Launcher)).await?;
+    proxy::serve_during(server, work(&registration.instance)).await
+}
+
+/// Codex takes its base URL only in an argument, which other users can read on every system but Windows.
+fn ensure_token_stays_private(client: ClientName, instance: &Instance) -> Result<()> {
+    ensure!(
+        client != ClientName::Codex || cfg!(windows) || !instance.token_alone_admits,
+        "this system does not say who owns a socket, so other users could take the token in Codex's arguments and \
+         spend your keys; install `lsof`, or run `ferrodex start` and then plain `codex`"
+    );
+    Ok(())
 }
 
 /// Runs a client whose own settings already connect it to the gateway at `url`.

@@ -1,16 +1,21 @@
-//! `ferrodex claude` runs Claude Code through the proxy, without editing its settings.
+//! `ferrodex claude` runs Claude Code through the proxy, and leaves its settings as they were.
 
 use std::ffi::OsString;
+use std::fs;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
+use ferrodex_server::atomic::create_private_dir;
 use ferrodex_server::config::file;
 
 use crate::clients::claude::plan::{self, ClaudePlanner};
+use crate::clients::claude::settings::ClaudeSettings;
 use crate::clients::claude::{ClaudeInstall, wiring};
+use crate::clients::editor;
 use crate::clients::endpoint::{self, ProxyEndpoint};
 use crate::clients::gateway::connection::GatewayConnection;
 use crate::clients::launcher::{self, Launch};
+use crate::clients::settings::{ClientName, EditKind};
 use crate::daemon::api;
 use crate::home::Home;
 use crate::terminal;
@@ -28,7 +33,7 @@ pub(crate) async fn run(Args { args }: Args, home: &Home) -> Result<ExitCode> {
     let not_installed = "`claude` is not on your PATH; install it with `npm install -g @anthropic-ai/claude-code`";
     let program = claude.program.as_ref().context(not_installed)?;
     let connection = GatewayConnection::load(home);
-    if wiring::gateway_record(home).is_some()
+    if editor::record(home, ClientName::Claude, EditKind::Gateway).is_some()
         && let Some(url) = wiring::connected_url(&claude.settings_file(), connection.as_ref())
     {
         let variables = connection.iter().filter_map(|connection| wiring::key_as_variable(&connection.gateway));
@@ -41,19 +46,26 @@ pub(crate) async fn run(Args { args }: Args, home: &Home) -> Result<ExitCode> {
     if let Some(variable) = other_endpoint {
         terminal::eprint(endpoint::closed_note("Claude Code", variable));
     }
-    let launch = Launch { closes_native_route: other_endpoint.is_some(), returns_unless_wired: false };
-    launcher::run_with_proxy(home, launch, async |url| {
+    let shell_model = file::variable("ANTHROPIC_MODEL");
+    let model = model_flag(&args).or(shell_model.as_deref()).or(config.model.as_deref());
+    let launch = Launch { closes_native_route: other_endpoint.is_some(), model, takes_last_pick: model.is_none() };
+    // The settings can hold the owner token, so they go in a private file and not in an argument.
+    create_private_dir(home.data_dir())?;
+    let settings_file = tempfile::Builder::new().prefix("claude-run-").suffix(".json").tempfile_in(home.data_dir())?;
+    launcher::run_with_proxy::<ClaudeSettings>(home, launch, async |url, pick| {
+        // The launcher may just have taken a pick out of the settings.
+        let claude = ClaudeInstall::locate()?.with_project_settings();
         let model_list = api::list_models(url).await.unwrap_or_default();
-        let mut planner = ClaudePlanner::new(&claude, &config, ProxyEndpoint::Local(url), &model_list);
+        let mut planner = ClaudePlanner::new(&claude, &config, ProxyEndpoint::OneRun(url), &model_list);
         if other_endpoint.is_some() {
             planner = planner.without_native_route();
         }
+        planner.pick = pick;
         let variables = planner.variables(model_flag(&args)).await;
+        fs::write(settings_file.path(), planner.settings_for_run(&variables))?;
         let mut command = Command::new(program);
-        if let Some(settings) = planner.settings_flag(&variables) {
-            command.arg("--settings").arg(settings.to_string());
-        }
-        command.envs(variables).args(args);
+        command.arg("--settings").arg(settings_file.path());
+        command.envs(variables).args(&args);
         Ok(command)
     })
     .await

@@ -1,18 +1,20 @@
-//! `ferrodex codex` runs Codex through the proxy, without editing its config.
+//! `ferrodex codex` runs Codex through the proxy, and leaves its config as it was.
 
 use std::ffi::OsString;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 
-use crate::clients::codex::config::{CodexConfig, MODEL};
-use crate::clients::codex::plan::{self, CodexPlanner, SettingChange};
-use crate::clients::codex::{CodexInstall, CodexLogin, HOW_TO_INSTALL, catalog, opencodex, wiring};
+use crate::clients::codex::config::CodexConfig;
+use crate::clients::codex::plan::{self, CodexPlanner};
+use crate::clients::codex::{CodexInstall, CodexLogin, HOW_TO_INSTALL, catalog, opencodex};
 use crate::clients::endpoint::{self, ProxyEndpoint};
 use crate::clients::gateway::connection::GatewayConnection;
 use crate::clients::launcher::{self, Launch};
+use crate::clients::picks::Pick;
+use crate::clients::settings::{ClientName, MODEL};
+use crate::clients::wiring;
 use crate::home::Home;
-use crate::repair::envelopes;
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -28,7 +30,7 @@ pub(crate) async fn run(Args { args }: Args, home: &Home) -> Result<ExitCode> {
     let program = codex.program.as_ref().with_context(|| format!("`codex` is not on your PATH; {HOW_TO_INSTALL}"))?;
     // An invalid config is left for Codex to report, and the user may be running one of its commands to fix it.
     let config = CodexConfig::load(&codex.config_file()).unwrap_or_default();
-    if wiring::is_connected(home, &codex)
+    if wiring::is_connected(home, ClientName::Codex)
         && let Some(url) = config.gateway_url()
     {
         let gateway = GatewayConnection::load(home).map(|connection| connection.gateway);
@@ -48,29 +50,32 @@ pub(crate) async fn run(Args { args }: Args, home: &Home) -> Result<ExitCode> {
     if let Some(key) = other_endpoint {
         terminal::eprint(endpoint::closed_note("Codex", key));
     }
-    let launch = Launch { closes_native_route: other_endpoint.is_some(), returns_unless_wired: true };
-    let outcome = launcher::run_with_proxy(home, launch, async |url| {
-        let model = last_flag(&args, "-m", "--model", Some("model=")).or(profile.text(&[MODEL]));
+    let model = last_flag(&args, "-m", "--model", Some("model=")).or(profile.text(&[MODEL]));
+    // A flag would also move a thread that is resumed to that model.
+    let resumes_thread = args.iter().any(|arg| arg == "resume" || arg == "fork");
+    let takes_last_pick = model.is_none() && !resumes_thread;
+    let launch = Launch { closes_native_route: other_endpoint.is_some(), model, takes_last_pick };
+    launcher::run_with_proxy::<CodexConfig>(home, launch, async |url, pick| {
         if let Some(model) = model.or(config.text(&[MODEL])) {
             catalog::announce_model(url, model).await;
         }
         let mut planner = CodexPlanner::new(home, &codex, &config, login, url);
         // A flag cannot remove OpenCodex's model list, but it can replace it with ours.
         if planner.needs_catalog() || opencodex::has_catalog(&config) {
-            planner.catalog_file = catalog::write_or_warn(home, &codex, ProxyEndpoint::Local(url)).await;
+            planner.catalog_file = catalog::write_or_warn(home, &codex, ProxyEndpoint::OneRun(url)).await;
         }
         planner.record_provider_use(home, planner.local_provider())?;
         // Our flags come first, so that they apply to every subcommand and the user's own flags override them.
         let mut command = Command::new(program);
-        for flag in planner.local_changes().iter().filter_map(SettingChange::to_flag) {
+        let mut changes = planner.local_changes();
+        changes.extend(pick.iter().flat_map(Pick::changes::<CodexConfig>));
+        for flag in changes.iter().filter_map(plan::to_flag) {
             command.arg("-c").arg(flag);
         }
-        command.args(args);
+        command.args(&args);
         Ok(command)
     })
-    .await;
-    envelopes::open_and_report(home).await;
-    outcome
+    .await
 }
 
 /// The last value that Codex's arguments give to an option, by its `short` or `long` flag, or by `-c` and `setting`.

@@ -22,9 +22,13 @@ pub(crate) enum ComboCommand {
     /// List the combos
     List,
     /// Show one combo
-    Show { id: String },
+    Show {
+        /// Its name, with or without combo/
+        id: String,
+    },
     /// Create a combo, or change one. An empty value removes a setting
     Set {
+        /// Its name, with or without combo/
         id: String,
         /// Its models, in order. A whole number after the last colon is a weight
         #[arg(long, value_name = "PROVIDER/MODEL[:WEIGHT],...", value_delimiter = ',')]
@@ -50,6 +54,7 @@ pub(crate) enum ComboCommand {
     },
     /// Remove a combo
     Remove {
+        /// Its name, with or without combo/
         id: String,
         /// Accepted for compatibility with OpenCodex. ferrodex never asks for confirmation
         #[arg(long = "yes", hide = true)]
@@ -57,7 +62,7 @@ pub(crate) enum ComboCommand {
     },
 }
 
-pub(crate) fn run(Args { format, command }: Args, home: &Home) -> Result<ExitCode> {
+pub(crate) async fn run(Args { format, command }: Args, home: &Home) -> Result<ExitCode> {
     match command.unwrap_or(ComboCommand::List) {
         ComboCommand::List => list(format, home),
         ComboCommand::Show { id } => show(format, home, without_prefix(&id)),
@@ -72,17 +77,21 @@ pub(crate) fn run(Args { format, command }: Args, home: &Home) -> Result<ExitCod
                 display_name,
             };
             let id = without_prefix(&id);
-            format.edit_config(home, |draft| {
-                draft.set_combo(id, &change)?;
-                Ok(format!("Saved `combo/{id}`."))
-            })
+            format
+                .edit_config(home, |draft| {
+                    draft.set_combo(id, &change)?;
+                    Ok(format!("Saved `combo/{id}`."))
+                })
+                .await
         }
         ComboCommand::Remove { id, .. } => {
             let id = without_prefix(&id);
-            format.edit_config(home, |draft| {
-                draft.remove_combo(id)?;
-                Ok(format!("Removed `combo/{id}`."))
-            })
+            format
+                .edit_config(home, |draft| {
+                    draft.remove_combo(id)?;
+                    Ok(format!("Removed `combo/{id}`."))
+                })
+                .await
         }
     }
 }

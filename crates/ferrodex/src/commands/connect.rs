@@ -1,24 +1,28 @@
 //! `ferrodex connect` points Codex and Claude Code at a team's gateway.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use ferrodex_core::config::claude_code::ClaudeCode;
 use ferrodex_core::display::counted;
 use ferrodex_server::config::file;
+use serde_json::Value;
 
-use super::{disconnect, input};
+use super::{codex_refresh, disconnect, input};
 use crate::clients::claude::plan::ClaudePlanner;
+use crate::clients::claude::settings::ClaudeSettings;
 use crate::clients::claude::{self, ClaudeInstall};
-use crate::clients::codex::config::{CodexConfig, MODEL};
+use crate::clients::codex::config::CodexConfig;
 use crate::clients::codex::plan::CodexPlanner;
-use crate::clients::codex::wiring::ConfigEditor;
-use crate::clients::codex::{CodexInstall, CodexLogin, catalog, restore};
+use crate::clients::codex::{CodexInstall, CodexLogin, catalog};
+use crate::clients::editor::{self, Edit, Editor};
 use crate::clients::endpoint::ProxyEndpoint;
 use crate::clients::files;
-use crate::clients::gateway::connection::{ClientName, GatewayConnection};
+use crate::clients::gateway::connection::GatewayConnection;
 use crate::clients::gateway::{self, Gateway, KEY_HEADER, PlainHttp};
+use crate::clients::settings::{ClientName, EditKind};
+use crate::daemon::api;
 use crate::daemon::instance::Instance;
 use crate::home::Home;
 use crate::{repair, terminal};
@@ -61,24 +65,10 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     let connects_codex = connection.only.map_or(codex.is_installed(), |only| only == ClientName::Codex);
     let connects_claude = connection.only.map_or(claude.is_installed(), |only| only == ClientName::Claude);
     ensure!(connects_codex || connects_claude, "found neither Codex nor Claude Code; install one, and run this again");
-    // Only `authMode` is taken from this machine's config, because the models there are not the gateway's.
-    let auth_mode = file::read(&home.config_file()).ok().and_then(|config| config.settings.claude_code.auth_mode);
-    let claude_config = ClaudeCode { auth_mode, ..ClaudeCode::default() };
-    let claude_planner = ClaudePlanner::new(&claude, &claude_config, ProxyEndpoint::Gateway(gateway), &model_list);
-    // This asks the gateway, so it is done before the lock is taken.
-    let claude_variables = if connects_claude { Some(claude_planner.variables(None).await) } else { None };
 
-    // With an API key, Codex's built-in provider never fetches a model list.
-    let has_api_key =
-        CodexConfig::load(&codex.config_file()).is_ok_and(|config| codex.login(&config) == CodexLogin::ApiKey);
-    let mut catalog_file = None;
-    if connects_codex && has_api_key && gateway.key_variable.is_none() {
-        catalog_file = catalog::write_or_warn(home, &codex, ProxyEndpoint::Gateway(gateway)).await;
-    }
-
-    let editor = ConfigEditor::lock(home)?;
+    let editor = Editor::lock(home)?;
     if connects_codex {
-        ensure_codex_editable(home, &codex, &editor)?;
+        ensure_codex_editable(home, &codex)?;
         ensure_key_stays_out_of_git(&codex.config_file(), gateway)?;
     }
     if connects_claude {
@@ -86,26 +76,20 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
         ensure_key_stays_out_of_git(&claude.settings_file(), gateway)?;
     }
 
-    let offered = counted(claude_planner.routed_model_count() as u64, "routed model");
+    let offered = counted(api::routed_ids(&model_list).len() as u64, "routed model");
     let mut lines = vec![format!("Connected to {}, which offers {offered}.", gateway.url)];
     // A client that is left out is disconnected first. If that fails, the other client's file is still unchanged.
     if !connects_claude {
-        lines.extend(disconnect::disconnect_claude(home)?);
+        lines.extend(disconnect::disconnect_claude(&editor)?);
     }
+    let was_codex_connected = editor::record(home, ClientName::Codex, EditKind::Gateway).is_some();
     if connects_codex {
-        restore::undo_all(home, &codex, &editor)?;
-    }
-    let editor = editor.for_gateway();
-    if connects_codex {
-        lines.extend(connect_codex(home, &codex, &editor, gateway, catalog_file)?);
-    } else if editor.record().is_some() {
+        lines.extend(connect_codex(home, &codex, &editor, gateway).await?);
+    } else if was_codex_connected {
         lines.extend(disconnect::disconnect_codex(&codex, &editor)?);
     }
-    if let Some(variables) = claude_variables {
-        let file = claude.settings_file();
-        claude::wiring::connect(home, &file, gateway, variables, claude_planner.picker())?;
-        let login = if claude_planner.keeps_login { "keeps its own login" } else { "uses only the gateway's models" };
-        lines.push(format!("Claude Code: set in {}; it {login}", file.display()));
+    if connects_claude {
+        lines.push(connect_claude(home, &editor, gateway, &model_list).await?);
     }
     if let Some(variable) = &gateway.key_variable {
         lines.push(format!("Note:        export {variable} with your key wherever a client starts."));
@@ -115,6 +99,10 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
         }
     }
     connection.save(home)?;
+    drop(editor);
+    if connects_codex || was_codex_connected {
+        lines.extend(codex_refresh::refresh(home).await.into_iter().map(|note| format!("Note:        {note}")));
+    }
     lines.push(
         "Next:        restart any open client, and pick a model with /model. To undo: ferrodex disconnect".into(),
     );
@@ -160,9 +148,10 @@ async fn resolve_connection(args: Args, home: &Home) -> Result<GatewayConnection
     Ok(GatewayConnection { gateway: Gateway { key_variable, ..Gateway::new(url, &key)? }, only })
 }
 
-fn ensure_codex_editable(home: &Home, codex: &CodexInstall, editor: &ConfigEditor) -> Result<()> {
+fn ensure_codex_editable(home: &Home, codex: &CodexInstall) -> Result<()> {
     const CANNOT_CONNECT: &str = "cannot connect Codex, so nothing was changed; `--only claude` leaves it out";
-    if editor.record().is_some_and(|record| Instance::is_alive(home, &record.owner)) {
+    let record = editor::record(home, ClientName::Codex, EditKind::LocalProxy);
+    if record.is_some_and(|record| Instance::is_alive(home, &record.owner)) {
         bail!("a ferrodex on this machine has wired Codex; run `ferrodex stop`, and then this again");
     }
     let file = codex.config_file();
@@ -178,24 +167,28 @@ fn ensure_claude_editable(claude: &ClaudeInstall) -> Result<()> {
 }
 
 /// Connects Codex, replacing any earlier connection, and returns the lines to print.
-fn connect_codex(
-    home: &Home,
-    codex: &CodexInstall,
-    editor: &ConfigEditor,
-    gateway: &Gateway,
-    catalog_file: Option<PathBuf>,
-) -> Result<Vec<String>> {
+async fn connect_codex(home: &Home, codex: &CodexInstall, editor: &Editor, gateway: &Gateway) -> Result<Vec<String>> {
     let file = codex.config_file();
-    // Undoing the earlier connection deselects a routed model, so the config is read first to keep that choice.
+    let endpoint = ProxyEndpoint::Gateway(gateway);
+    editor.undo_all(ClientName::Codex, EditKind::LocalProxy, &file)?;
     let previous_config = CodexConfig::load(&file)?;
-    editor.disconnect(codex)?;
+    editor.undo_all(ClientName::Codex, EditKind::Gateway, &file)?;
+    let pick = endpoint.offered(editor.last_pick::<CodexConfig>(EditKind::Gateway, &file)?).await;
     let config = CodexConfig::load(&file)?;
     let mut planner = CodexPlanner::new(home, codex, &config, codex.login(&config), &gateway.url);
     planner.replace_connection(&previous_config);
-    planner.catalog_file = catalog_file.filter(|_| planner.needs_catalog());
-    let changes = planner.gateway_changes(gateway, previous_config.text(&[MODEL]));
+    if planner.needs_catalog() && gateway.key_variable.is_none() {
+        planner.catalog_file = catalog::write_or_warn(home, codex, endpoint).await;
+    }
     planner.record_provider_use(home, planner.gateway_provider(gateway))?;
-    editor.apply(&gateway.url, &file, &changes)?;
+    editor.apply(&Edit::<CodexConfig> {
+        kind: EditKind::Gateway,
+        owner: &gateway.url,
+        file: &file,
+        changes: &planner.gateway_changes(gateway),
+        pick: pick.as_ref(),
+        is_secret: true,
+    })?;
 
     let login = match planner.login {
         CodexLogin::ChatGpt => "it keeps its own ChatGPT login",
@@ -216,6 +209,33 @@ fn connect_codex(
         lines.push("Note:        Your model_catalog_json hides the gateway's models. Remove it to list them.".into());
     }
     Ok(lines)
+}
+
+/// Connects Claude Code, replacing any earlier connection, and returns the line to print.
+async fn connect_claude(home: &Home, editor: &Editor, gateway: &Gateway, model_list: &Value) -> Result<String> {
+    let file = ClientName::Claude.settings_file()?;
+    let endpoint = ProxyEndpoint::Gateway(gateway);
+    editor.undo(ClientName::Claude, EditKind::LocalProxy)?;
+    editor.undo(ClientName::Claude, EditKind::Gateway)?;
+    let pick = editor.last_pick::<ClaudeSettings>(EditKind::Gateway, &file)?;
+    let claude = ClaudeInstall::locate()?;
+    // Only `authMode` is taken from this machine's config, because the models there are not the gateway's.
+    let auth_mode = file::read(&home.config_file()).ok().and_then(|config| config.settings.claude_code.auth_mode);
+    let config = ClaudeCode { auth_mode, ..ClaudeCode::default() };
+    let mut planner = ClaudePlanner::new(&claude, &config, endpoint, model_list);
+    planner.pick = endpoint.offered(pick).await;
+    let mut changes = claude::wiring::changes(&planner.variables(None).await, planner.picker());
+    changes.extend(claude::wiring::key_change(&file, gateway)?);
+    editor.apply(&Edit::<ClaudeSettings> {
+        kind: EditKind::Gateway,
+        owner: &gateway.url,
+        file: &file,
+        changes: &changes,
+        pick: planner.pick.as_ref(),
+        is_secret: true,
+    })?;
+    let login = if planner.keeps_login { "keeps its own login" } else { "uses only the gateway's models" };
+    Ok(format!("Claude Code: set in {}; it {login}", file.display()))
 }
 
 /// Refuses to write the key to a file that would be committed, as in a repository of dotfiles.

@@ -11,7 +11,7 @@ use ferrodex_store::rescue::Learned;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::time;
+use super::{thread, time};
 use crate::home::Home;
 use crate::terminal;
 
@@ -25,7 +25,7 @@ pub(crate) enum CustodyCommand {
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Only what happened in this thread
+    /// Only what happened in this thread, by its id or the last 8 characters of that
     thread: Option<String>,
 
     /// Print JSON
@@ -41,8 +41,19 @@ pub(crate) async fn run(command: CustodyCommand, home: &Home) -> Result<ExitCode
     Ok(ExitCode::SUCCESS)
 }
 
+/// The ledger can outlive the log, so an id that it knows is taken as it is.
+async fn whole_thread_id(args: &Args, home: &Home) -> Result<Option<String>> {
+    let typed = args.thread.as_deref();
+    let is_in_ledger = home.with_database(async |database| {
+        Ok(typed.is_some()
+            && !(database.marks(typed).await?.is_empty() && database.ledger_counts(typed).await?.is_empty()))
+    });
+    if is_in_ledger.await? { Ok(args.thread.clone()) } else { thread::whole_id(home, typed, None).await }
+}
+
 async fn show(args: &Args, home: &Home) -> Result<()> {
-    let thread = args.thread.as_deref();
+    let thread = whole_thread_id(args, home).await?;
+    let thread = thread.as_deref();
     let now = Timestamp::now();
     let (counts, marks, memories): (Vec<LedgerCount>, Vec<StoredMark>, Vec<Learned<ThreadMemory>>) = home
         .with_database(async |database| {
@@ -145,7 +156,8 @@ fn mark_json(stored: &StoredMark, now: Timestamp) -> Value {
 }
 
 async fn forget(args: &Args, home: &Home) -> Result<()> {
-    let thread = args.thread.as_deref();
+    let thread = whole_thread_id(args, home).await?;
+    let thread = thread.as_deref();
     let lifted = home
         .with_database(async |database| {
             Ok(database.delete_marks(thread).await? + database.delete_thread_changes(thread).await?)

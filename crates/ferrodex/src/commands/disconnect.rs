@@ -6,23 +6,27 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use ferrodex_core::display::counted;
 
+use super::codex_refresh;
 use crate::clients::claude::{self, ClaudeInstall};
+use crate::clients::codex::CodexInstall;
 use crate::clients::codex::config::CodexConfig;
-use crate::clients::codex::wiring::ConfigEditor;
-use crate::clients::codex::{CodexInstall, restore};
+use crate::clients::editor::{Editor, Restored};
 use crate::clients::gateway::connection::GatewayConnection;
+use crate::clients::settings::{ClientName, EditKind};
+use crate::clients::wiring;
 use crate::home::Home;
 use crate::{repair, terminal};
 
 pub(crate) async fn run(home: &Home) -> Result<ExitCode> {
-    let editor = ConfigEditor::lock(home)?.for_gateway();
+    let editor = Editor::lock(home)?;
+    let was_codex_connected = wiring::is_connected(home, ClientName::Codex);
     let connection = GatewayConnection::load(home);
     let codex = CodexInstall::locate()?;
 
     // Both clients are tried, so that an error in one client's file does not keep the other connected.
     let mut lines = Vec::new();
     let mut first_error = None;
-    for outcome in [disconnect_codex(&codex, &editor), disconnect_claude(home)] {
+    for outcome in [disconnect_codex(&codex, &editor), disconnect_claude(&editor)] {
         match outcome {
             Ok(client_lines) => lines.extend(client_lines),
             Err(error) => first_error = first_error.or(Some(error)),
@@ -36,7 +40,10 @@ pub(crate) async fn run(home: &Home) -> Result<ExitCode> {
     }
 
     GatewayConnection::remove(home)?;
-    repair::envelopes::open_and_report(home).await;
+    drop(editor);
+    if was_codex_connected {
+        lines.extend(codex_refresh::refresh(home).await);
+    }
     if let Some(connection) = connection {
         lines.push(format!("Disconnected from {}.", connection.gateway.url));
     }
@@ -49,11 +56,11 @@ pub(crate) async fn run(home: &Home) -> Result<ExitCode> {
 }
 
 /// Disconnects Codex, and returns the lines to print.
-pub(super) fn disconnect_codex(codex: &CodexInstall, editor: &ConfigEditor) -> Result<Vec<String>> {
+pub(super) fn disconnect_codex(codex: &CodexInstall, editor: &Editor) -> Result<Vec<String>> {
     let read_provider = || Some(CodexConfig::load(&codex.config_file()).ok()?.provider().to_owned());
     let old_provider = read_provider();
-    let changed_files = editor.disconnect(codex).context(still_connected_message("Codex"))?;
-    let mut lines: Vec<_> = changed_files.iter().map(|file| restore::restored_message(file)).collect();
+    let restored = editor.undo_all(ClientName::Codex, EditKind::Gateway, &codex.config_file());
+    let mut lines: Vec<_> = restored.context(still_connected_message("Codex"))?.iter().map(Restored::message).collect();
     if let Some(old_provider) = old_provider
         && read_provider().is_some_and(|new_provider| new_provider != old_provider)
         && let Some(hidden) = repair::threads::pinned_to(codex, &old_provider)
@@ -68,11 +75,10 @@ pub(super) fn disconnect_codex(codex: &CodexInstall, editor: &ConfigEditor) -> R
 }
 
 /// Disconnects Claude Code, and returns the lines to print.
-pub(super) fn disconnect_claude(home: &Home) -> Result<Vec<String>> {
-    Ok(match claude::wiring::disconnect(home).context(still_connected_message("Claude Code"))? {
-        Some(file) => vec![format!("Restored {}. Restart Claude Code if it is open.", file.display())],
-        None => Vec::new(),
-    })
+pub(super) fn disconnect_claude(editor: &Editor) -> Result<Vec<String>> {
+    let restored =
+        editor.undo(ClientName::Claude, EditKind::Gateway).context(still_connected_message("Claude Code"))?;
+    Ok(restored.iter().map(Restored::message).collect())
 }
 
 /// Points out any client key that is still in a client's file, as when the user wrote it by hand or its record is lost.

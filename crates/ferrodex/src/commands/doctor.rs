@@ -1,5 +1,7 @@
 //! `ferrodex doctor` checks the config, the providers, the proxy, the clients and the store.
 
+mod clients;
+
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -10,24 +12,17 @@ use ferrodex_core::config::file::MultiAgentMode;
 use ferrodex_core::display::counted;
 use ferrodex_core::model_id::NATIVE;
 use ferrodex_server::config::file;
-use ferrodex_server::{Discovery, Wiring};
 
 use super::findings::{self, Finding, Severity};
 use super::output::OutputFormat;
-use super::provider_check;
-use crate::clients::codex::config::CodexConfig;
-use crate::clients::codex::plan::CodexPlanner;
-use crate::clients::codex::wiring::WiringStatus;
-use crate::clients::codex::{self, CodexInstall, CodexLogin, HOW_TO_INSTALL};
+use super::provider_check::ProviderChecker;
+use crate::clients::files;
 use crate::clients::gateway::connection::GatewayConnection;
-use crate::clients::gateway::{self, Gateway};
-use crate::clients::{claude, files};
+use crate::daemon::environment;
 use crate::daemon::instance::Instance;
+use crate::daemon::last_exit::LastExit;
 use crate::home::Home;
 use crate::repair;
-
-/// The version of Codex that ferrodex is tested with.
-const TESTED_CODEX_VERSION: [u32; 3] = [0, 177, 3];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -47,13 +42,17 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
             findings.extend(check_config(&config, &config_file));
             findings.extend(check_providers(Arc::new(config), home, &args).await);
         }
-        Err(error) => {
-            findings.push(Finding::from_error(Severity::Fail, "config", &error.to_string(), "correct the file"))
-        }
+        Err(error) => findings.push(Finding::from_error(
+            Severity::Fail,
+            "config",
+            &error.to_string(),
+            "run `ferrodex config edit`",
+        )),
     }
     findings.extend(or_failure(check_proxies(home).await, "proxy", "make that folder readable"));
-    findings.extend(check_connection(home, &args).await);
-    findings.extend(or_failure(check_codex(home).await, "codex", "correct Codex's config.toml"));
+    findings.extend(clients::check_connection(home, args.offline).await);
+    findings.extend(or_failure(clients::check_codex(home).await, "codex", "correct Codex's config.toml"));
+    findings.extend(or_failure(clients::check_claude(home), "claude", "correct Claude Code's settings.json"));
     findings.extend(check_store_and_threads(home).await);
     findings::report(&findings, args.format)
 }
@@ -94,21 +93,55 @@ fn check_config(config: &ResolvedConfig, file: &Path) -> Vec<Finding> {
 }
 
 async fn check_providers(config: Arc<ResolvedConfig>, home: &Home, args: &Args) -> Vec<Finding> {
-    let discovery = Discovery::standalone(config.clone(), home.data_dir());
+    let checker = ProviderChecker::new(home, &config).await;
     // A provider that has no key fails its check before any request, so it is checked offline too.
-    let providers = config.providers.values().filter(|provider| !args.offline || provider.access.is_err());
-    provider_check::check_all(&discovery, providers).await
+    let providers = config.providers.values().filter(|provider| !args.offline || checker.problem(provider).is_some());
+    let mut findings = checker.check_all(providers).await;
+    let warnings =
+        checker.check_references(&config, &config.model_references()).into_iter().chain(config.lost_models());
+    findings.extend(warnings.map(|warning| Finding::from_error(Severity::Warn, "config", &warning, "correct it")));
+    findings
 }
 
 async fn check_proxies(home: &Home) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
-    for instance in Instance::all(home)? {
+    for instance in Instance::serving(home)? {
         findings.push(check_proxy(&instance, home).await);
+        findings.extend(check_proxy_settings(&instance, home).await);
     }
-    if findings.is_empty() && GatewayConnection::load(home).is_none() {
-        findings.push(Finding::ok("proxy", "not running; `ferrodex start` starts it"));
+    if findings.is_empty() {
+        if let Some(death) = LastExit::death(home) {
+            findings.push(Finding::warn(
+                "proxy",
+                format!("not running; {}", death.describe(home)),
+                "run `ferrodex start`",
+            ));
+        } else if GatewayConnection::load(home).is_none() {
+            findings.push(Finding::ok("proxy", "not running; `ferrodex start` starts it"));
+        }
     }
     Ok(findings)
+}
+
+/// Checks that the proxy uses the config and the variables that this command sees.
+async fn check_proxy_settings(instance: &Instance, home: &Home) -> Vec<Finding> {
+    let Some(status) = instance.status(home).await else { return Vec::new() };
+    let mut findings = Vec::new();
+    if let Some(error) = &status.config_error {
+        findings.push(Finding::fail(
+            "proxy",
+            format!("it keeps its last good config: {error}"),
+            "run `ferrodex config edit`",
+        ));
+    }
+    for key in status.needs_restart.iter().filter(|_| !instance.mode.role.is_private()) {
+        findings.push(Finding::warn("proxy", format!("it has not taken up the new `{key}`"), "run `ferrodex restart`"));
+    }
+    for name in environment::differing_variables(home, &status) {
+        let message = format!("its {name} has another value than this shell's");
+        findings.push(Finding::warn("proxy", message, environment::how_to_pass_variables(instance)));
+    }
+    findings
 }
 
 async fn check_proxy(instance: &Instance, home: &Home) -> Finding {
@@ -127,112 +160,6 @@ async fn check_proxy(instance: &Instance, home: &Home) -> Finding {
         return Finding::fail("proxy", message, "free some disk space, and make the data folder writable");
     }
     Finding::ok("proxy", format!("running at {url}"))
-}
-
-/// Checks that the gateway still accepts the key, and that each connected client's file still names the gateway.
-async fn check_connection(home: &Home, args: &Args) -> Vec<Finding> {
-    let Some(connection) = GatewayConnection::load(home) else { return Vec::new() };
-    let gateway = &connection.gateway;
-    let mut findings = Vec::new();
-    if !args.offline {
-        findings.push(match test_key(gateway).await {
-            Ok(()) => Finding::ok("gateway", format!("{} accepts your key", gateway.url)),
-            Err(error) => {
-                let fix = "for a new key, run `ferrodex connect --key -`";
-                Finding::from_error(Severity::Fail, "gateway", &error.to_string(), fix)
-            }
-        });
-    }
-    if let Some(record) = codex::wiring::gateway_record(home) {
-        let config = CodexConfig::load(&record.file).unwrap_or_default();
-        findings.push(check_connected_file(&record.file, config.gateway_url(), gateway));
-    }
-    if let Some(record) = claude::wiring::gateway_record(home) {
-        let url_in_file = claude::wiring::connected_url(&record.file, Some(&connection));
-        findings.push(check_connected_file(&record.file, url_in_file.as_deref(), gateway));
-    }
-    findings
-}
-
-async fn test_key(gateway: &Gateway) -> Result<()> {
-    gateway::ensure_ferrodex(&gateway.url).await?;
-    gateway.list_models().await?;
-    Ok(())
-}
-
-fn check_connected_file(path: &Path, url_in_file: Option<&str>, gateway: &Gateway) -> Finding {
-    let file = path.display();
-    let url = &gateway.url;
-    if url_in_file != Some(url) {
-        Finding::fail("gateway", format!("{file} no longer names {url}"), "run `ferrodex connect`")
-    } else if files::is_readable_by_others(path) {
-        Finding::warn("gateway", format!("other users can read your key in {file}"), format!("chmod 600 {file}"))
-    } else {
-        Finding::ok("gateway", format!("{file} names {url}"))
-    }
-}
-
-async fn check_codex(home: &Home) -> Result<Vec<Finding>> {
-    let codex = CodexInstall::locate()?;
-    let mut findings = vec![check_codex_version(&codex).await];
-    let config = CodexConfig::load(&codex.config_file())?;
-    // No changes are planned here, so the planner needs no proxy URL.
-    let planner = CodexPlanner::new(home, &codex, &config, codex.login(&config), "");
-    findings.push(match planner.login {
-        CodexLogin::ChatGpt => Finding::ok("login", "Codex is logged in with ChatGPT"),
-        CodexLogin::ApiKey => Finding::ok("login", "Codex is logged in with an API key"),
-        CodexLogin::None => Finding::warn("login", "Codex has none, so only routed models work", "run `codex login`"),
-    });
-    let status = codex::wiring::status(home, &codex)?;
-    findings.push(check_wiring(&status, &planner));
-    // A model list in the data folder is one that ferrodex wrote, and it includes the routed models.
-    if planner.users_catalog().is_some_and(|catalog| !Path::new(catalog).starts_with(home.data_dir())) {
-        let fix = format!("remove it from {}", status.file.display());
-        findings.push(Finding::warn("wiring", "model_catalog_json hides routed models from the picker", fix));
-    }
-    Ok(findings)
-}
-
-fn check_wiring(status: &WiringStatus, planner: &CodexPlanner) -> Finding {
-    let file = status.file.display();
-    match status.state {
-        Wiring::Wired => Finding::ok("wiring", "Codex goes through ferrodex"),
-        Wiring::Stale => {
-            Finding::fail("wiring", format!("{file} names a ferrodex that has exited"), "run `ferrodex restore`")
-        }
-        Wiring::Connected if planner.login_changed_since_connect() => {
-            Finding::warn("wiring", "Codex's login has changed since it was connected", "run `ferrodex connect`")
-        }
-        Wiring::Connected => Finding::ok("wiring", "Codex is connected to a gateway"),
-        Wiring::Unwired if planner.has_opencodex_settings() => {
-            Finding::warn("wiring", format!("{file} still names OpenCodex"), "run `ferrodex restore --opencodex`")
-        }
-        Wiring::Unwired => match planner.conflicting_key() {
-            Some(key) => {
-                let message = format!("{file} sets {key}, so Codex goes elsewhere");
-                Finding::warn("wiring", message, "remove it, or use `ferrodex start --force`")
-            }
-            None => Finding::ok("wiring", "Codex is not wired; `ferrodex start` wires it"),
-        },
-    }
-}
-
-async fn check_codex_version(codex: &CodexInstall) -> Finding {
-    let Some(program) = &codex.program else {
-        let fix = format!("unless you use only the app, {HOW_TO_INSTALL}");
-        return Finding::warn("codex", "it is not on your PATH", fix);
-    };
-    let version = match codex::version(program).await {
-        Ok(version) => version,
-        Err(error) => return Finding::fail("codex", format!("{error:#}"), HOW_TO_INSTALL),
-    };
-    let numbers: Vec<u32> = version.split(['.', '-']).map_while(|number| number.parse().ok()).collect();
-    if numbers.as_slice() < TESTED_CODEX_VERSION.as_slice() {
-        let tested = TESTED_CODEX_VERSION.map(|number| number.to_string()).join(".");
-        let message = format!("version {version} is older than {tested}, which ferrodex is tested with");
-        return Finding::warn("codex", message, "run `npm install -g @openai/codex`");
-    }
-    Finding::ok("codex", format!("version {version}"))
 }
 
 /// The check of the threads reads the ledger, so it runs only if the store opens.

@@ -74,7 +74,7 @@ pub(super) fn report(findings: &[Finding], format: OutputFormat) -> Result<ExitC
     if format.json {
         terminal::print_json(&json!({"ok": ok, "findings": findings}))?;
     } else {
-        terminal::print(findings.iter().map(Finding::to_text).collect::<Vec<_>>().join("\n"))?;
+        terminal::print_labelled(findings.iter().map(Finding::to_text).collect::<Vec<_>>().join("\n"))?;
     }
     Ok(exit_code(ok))
 }

@@ -7,6 +7,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, anyhow, ensure};
 use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::config::edit::{Draft, Omission};
+use ferrodex_core::config::file::Combo;
 use ferrodex_server::config::file;
 use serde_json::json;
 
@@ -141,7 +142,15 @@ impl ImportReport {
     }
 
     fn combo_names(&self) -> Vec<&str> {
-        self.config.settings.combos.keys().map(String::as_str).collect()
+        let has_model =
+            |combo: &Combo| combo.targets.iter().any(|target| !self.config.disabled.contains_key(&target.provider));
+        self.config
+            .settings
+            .combos
+            .iter()
+            .filter(|(_, combo)| has_model(combo))
+            .map(|(name, _)| name.as_str())
+            .collect()
     }
 
     fn to_text(&self) -> String {
@@ -175,6 +184,7 @@ impl ImportReport {
 /// What the user should attend to after the import, such as a key that is missing.
 fn follow_ups(config: &ResolvedConfig) -> Vec<String> {
     let mut notes: Vec<_> = config.providers.values().filter_map(|provider| provider.access.clone().err()).collect();
+    notes.extend(config.lost_models());
     if !config.websockets {
         notes.push(
             "`websockets` is off, as is usual in OpenCodex; `ferrodex config unset websockets` turns it on".into(),

@@ -8,20 +8,19 @@
 mod detect;
 mod wizard;
 
-use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use ferrodex_core::config::edit::{Draft, ProviderChange};
 use ferrodex_core::config::{ConfigError, Preset, ResolvedConfig, suggestion};
-use ferrodex_server::Discovery;
 use ferrodex_server::config::file;
 use serde_json::json;
 
 use super::findings::{self, Finding};
 use super::output::{OutputFormat, exit_code};
-use super::{input, provider, provider_check};
+use super::provider_check::ProviderChecker;
+use super::{input, provider};
 use crate::home::Home;
 use crate::terminal;
 
@@ -103,7 +102,7 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     let is_interactive = args.providers.is_empty() && !args.yes;
     if is_interactive {
         ensure!(
-            io::stdin().is_terminal() && io::stderr().is_terminal() && !args.format.json,
+            input::is_interactive() && !args.format.json,
             "there is no terminal to ask in; name a provider with --provider, or take those that are found with --yes"
         );
         wizard::run(&mut run, &config).await?;
@@ -114,7 +113,9 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
             candidates_from_flags(&args)?
         };
         for candidate in candidates {
-            run.test_and_save(&candidate, || Ok(false)).await?;
+            if run.test(&candidate).await?.has_passed {
+                run.save(&candidate)?;
+            }
         }
     }
 
@@ -127,7 +128,7 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
         terminal::print(format_args!("Nothing was added; {hint}."))?;
     } else {
         terminal::print(format_args!(
-            "Saved {} in {}.\nNext: run `ferrodex start`, then `codex`, and pick a model with /model.",
+            "Saved {} in {}.\nNext: run `ferrodex start`, then `codex` or `claude`, and pick a model with /model.",
             run.added.join(", "),
             home.config_file().display()
         ))?;
@@ -149,29 +150,36 @@ fn candidates_from_flags(args: &Args) -> Result<Vec<ProviderCandidate>> {
     Ok(args.providers.iter().map(|name| ProviderCandidate::new(name, args.base_url.clone(), key.clone())).collect())
 }
 
+/// The outcome of testing a provider.
+struct TestOutcome {
+    has_passed: bool,
+    /// Its models, if they are too many for a picker.
+    many_models: Option<Vec<String>>,
+}
+
 impl InitRun<'_> {
-    /// Tests a provider and saves it. If the test fails, it is saved only if `save_anyway` returns true.
-    async fn test_and_save(
-        &mut self,
-        candidate: &ProviderCandidate,
-        save_anyway: impl Fn() -> Result<bool>,
-    ) -> Result<()> {
+    /// Tests a provider, and prints the findings.
+    async fn test(&mut self, candidate: &ProviderCandidate) -> Result<TestOutcome> {
         let config = candidate.preview_config(self.home)?;
-        let mut findings = Vec::new();
-        if !self.args.no_test {
-            let discovery = Discovery::standalone(config.clone(), self.home.data_dir());
-            findings = provider_check::check(&discovery, provider::find(&config, &candidate.name)?).await;
+        if self.args.no_test {
+            return Ok(TestOutcome { has_passed: true, many_models: None });
         }
+        let provider = provider::find(&config, &candidate.name)?;
+        let checker = ProviderChecker::standalone(self.home, &config);
+        let findings = checker.check_all([provider]).await;
         if !self.args.format.json {
             for finding in &findings {
-                terminal::print(finding.to_text())?;
+                terminal::print_labelled(finding.to_text())?;
             }
         }
-        if !findings::has_failure(&findings) || save_anyway()? {
-            file::edit(&self.home.config_file(), |draft| candidate.apply(draft))?;
-            self.added.push(candidate.name.clone());
-        }
+        let has_passed = !findings::has_failure(&findings);
         self.findings.extend(findings);
+        Ok(TestOutcome { has_passed, many_models: checker.overlong_list(provider) })
+    }
+
+    fn save(&mut self, candidate: &ProviderCandidate) -> Result<()> {
+        file::edit(&self.home.config_file(), |draft| candidate.apply(draft))?;
+        self.added.push(candidate.name.clone());
         Ok(())
     }
 }

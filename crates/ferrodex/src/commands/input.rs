@@ -37,6 +37,11 @@ impl InstanceArgs {
     }
 }
 
+/// Whether a person is there to answer a question.
+pub(super) fn is_interactive() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
 /// Reads a key from standard input, which keeps it out of the shell's history and the list of processes.
 pub(super) fn key_from_stdin() -> Result<String> {
     let key = if io::stdin().is_terminal() {

@@ -10,8 +10,8 @@ use ferrodex_core::log::record::{LogRecord, SendRecord};
 use ferrodex_core::log::usage::Totals;
 use ferrodex_store::log::{LogFilter, LogRow};
 
-use super::time;
 use super::time::TimeRange;
+use super::{thread, time};
 use crate::home::Home;
 use crate::terminal::{self, single_line};
 
@@ -38,7 +38,7 @@ pub(crate) struct Args {
     #[arg(long)]
     json: bool,
 
-    /// Only this thread
+    /// Only this thread, by its id or the last 8 characters of that
     #[arg(long)]
     thread: Option<String>,
 
@@ -71,7 +71,8 @@ pub(crate) struct Args {
     until: Option<TimeRange>,
 }
 
-pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
+pub(crate) async fn run(mut args: Args, home: &Home) -> Result<ExitCode> {
+    args.thread = thread::whole_id(home, args.thread.as_deref(), args.key.as_deref()).await?;
     if let Some(id) = &args.id {
         show_request(&args, id, home).await?;
     } else if args.follow {
@@ -165,8 +166,19 @@ fn cells(record: &LogRecord) -> [String; HEADER.len()] {
     [
         time::format_local(record.started_at),
         record.id.chars().take(16).collect(),
-        record.target(),
-        record.status.to_string(),
+        record
+            .combo
+            .as_ref()
+            .filter(|_| record.provider.is_some())
+            .map_or_else(|| record.target(), |combo| format!("combo/{combo} → {}", record.target())),
+        // The client may have got another status than the provider gave, such as a 403 in place of a 401.
+        record
+            .error
+            .as_ref()
+            .and_then(|error| error.status)
+            .filter(|status| *status >= 400)
+            .unwrap_or(record.status)
+            .to_string(),
         display::millis(record.duration_ms),
         tokens(record.usage.map(|usage| usage.input)),
         tokens(record.usage.map(|usage| usage.output)),
@@ -191,6 +203,8 @@ fn details(record: &LogRecord) -> String {
         ("Request", Some(record.id.clone())),
         ("Started", Some(time::format_local(record.started_at))),
         ("Thread", Some(record.thread.clone()).filter(|thread| !thread.is_empty())),
+        ("Client", record.client.clone()),
+        ("Project", record.project.clone()),
         ("Key", record.client_key.clone()),
         ("Parent", record.parent_thread.clone()),
         ("Agent", record.agent.clone()),

@@ -4,9 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
 
-use super::Cli;
+use super::definition;
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -19,11 +18,11 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     if let Some(folder) = &args.out {
         std::fs::create_dir_all(folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), folder))
+            .and_then(|()| clap_mangen::generate_to(definition(), folder))
             .with_context(|| format!("cannot write the pages to {}", folder.display()))?;
     } else {
         let mut page = Vec::new();
-        clap_mangen::Man::new(Cli::command()).render(&mut page)?;
+        clap_mangen::Man::new(definition()).render(&mut page)?;
         terminal::print_raw(&page)?;
     }
     Ok(ExitCode::SUCCESS)

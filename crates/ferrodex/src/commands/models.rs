@@ -3,18 +3,18 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::config::edit::ModelChange;
 use ferrodex_core::config::file::Price;
-use ferrodex_core::model_id::NATIVE;
-use ferrodex_core::model_id::is_native_id;
+use ferrodex_core::display::counted;
+use ferrodex_core::model_id::{NATIVE, is_native_id, is_pattern};
 use ferrodex_core::model_list;
 use ferrodex_core::model_list::{CatalogEntry, Visibility};
 use ferrodex_server::Discovery;
 
 use super::output::{OutputFormat, exit_code, or_dash};
-use super::{input, provider};
+use super::{config_edit, input, provider};
 use crate::home::Home;
 use crate::terminal;
 
@@ -27,12 +27,20 @@ pub(crate) enum ModelsCommand {
     /// List the routed models after waiting for every provider. Exits with 1 if one gave no list
     Live(ListArgs),
     /// Show a model in the picker again
-    Enable { id: String },
+    Enable {
+        /// PROVIDER/MODEL, in which * stands for any text
+        id: String,
+    },
     /// Hide a model from the picker. It can still be called
-    Disable { id: String },
+    Disable {
+        /// PROVIDER/MODEL, in which * stands for any text
+        id: String,
+    },
     /// Add a model that its provider does not list, or correct the details of one
     Add {
+        /// The provider's name
         provider: String,
+        /// The provider's own id for the model
         model: String,
         /// Its name in the picker
         #[arg(long, value_name = "NAME")]
@@ -48,9 +56,13 @@ pub(crate) enum ModelsCommand {
         efforts: Option<Vec<String>>,
     },
     /// Remove a model that `add` added
-    Remove { id: String },
+    Remove {
+        /// PROVIDER/MODEL
+        id: String,
+    },
     /// Set a model's prices, in US dollars per million tokens
     SetPrice {
+        /// PROVIDER/MODEL
         id: String,
         /// The price of input that was not cached
         #[arg(long, value_name = "USD", value_parser = parse_price)]
@@ -104,17 +116,21 @@ pub(crate) async fn run(Args { format, command }: Args, home: &Home) -> Result<E
         ModelsCommand::Live(args) => list(format, home, &args, Freshness::Live).await,
         ModelsCommand::Enable { id } => {
             let id = picker_id(&*home.read_config()?, &id)?;
-            format.edit_config(home, |draft| {
-                draft.show_model(&id, true)?;
-                Ok(format!("The picker lists `{id}`."))
-            })
+            format
+                .edit_config(home, |draft| {
+                    draft.show_model(&id, true)?;
+                    Ok(format!("The picker lists `{id}`."))
+                })
+                .await
         }
         ModelsCommand::Disable { id } => {
             let id = picker_id(&*home.read_config()?, &id)?;
-            format.edit_config(home, |draft| {
-                draft.show_model(&id, false)?;
-                Ok(format!("The picker no longer lists `{id}`."))
-            })
+            format
+                .edit_config(home, |draft| {
+                    draft.show_model(&id, false)?;
+                    Ok(format!("The picker no longer lists `{id}`."))
+                })
+                .await
         }
         ModelsCommand::Add { provider, model, display_name, context_window, modalities, efforts } => {
             let ResolvedModel { provider, model } = resolve(&*home.read_config()?, &format!("{provider}/{model}"))?;
@@ -124,26 +140,40 @@ pub(crate) async fn run(Args { format, command }: Args, home: &Home) -> Result<E
                 input_modalities: input::list_items(modalities),
                 reasoning_efforts: input::list_items(efforts),
             };
-            format.edit_config(home, |draft| {
-                draft.add_model(&provider, &model, &change)?;
-                Ok(format!("Added `{provider}/{model}`."))
-            })
+            format
+                .edit_config(home, |draft| {
+                    draft.add_model(&provider, &model, &change)?;
+                    Ok(format!("Added `{provider}/{model}`."))
+                })
+                .await
         }
         ModelsCommand::Remove { id } => {
             let ResolvedModel { provider, model } = resolve(&*home.read_config()?, &id)?;
-            format.edit_config(home, |draft| {
-                draft.remove_model(&provider, &model)?;
-                Ok(format!("Removed `{id}`."))
-            })
+            format
+                .edit_config(home, |draft| {
+                    draft.remove_model(&provider, &model)?;
+                    Ok(format!("Removed `{id}`."))
+                })
+                .await
         }
         ModelsCommand::SetPrice { id, input, output, cache_read, cache_write } => {
-            let ResolvedModel { provider, model } = resolve(&*home.read_config()?, &id)?;
-            format.edit_config(home, |draft| {
-                draft.set_price(&provider, &model, Price { input, output, cache_read, cache_write })?;
-                Ok(format!("Set the prices of `{id}`."))
-            })
+            set_price(format, home, &id, Price { input, output, cache_read, cache_write }).await
         }
     }
+}
+
+/// Saves the price, and gives it to the model's logged requests that had none.
+async fn set_price(format: OutputFormat, home: &Home, id: &str, price: Price) -> Result<ExitCode> {
+    ensure!(!is_pattern(id), "a price belongs to one model; write its whole id");
+    let ResolvedModel { provider, model } = resolve(&*home.read_config()?, id)?;
+    let ((), mut warnings) = config_edit::save(home, |draft| draft.set_price(&provider, &model, price)).await?;
+    let mut message = format!("Set the prices of `{id}`.");
+    match home.with_database(async |database| database.price_unpriced(&provider, &model, &price).await).await {
+        Ok(0) => {}
+        Ok(count) => message += &format!(" They also apply to {} that had none.", counted(count, "earlier request")),
+        Err(error) => warnings.push(format!("earlier requests keep an unknown cost: {error:#}; run this again")),
+    }
+    format.print_done(&message, &warnings)
 }
 
 /// Resolves `provider/model`, in which either part may be an alias, or the bare id of a native model.
@@ -167,7 +197,7 @@ fn picker_id(config: &ResolvedConfig, id: &str) -> Result<String> {
     let is_combo =
         combos.any(|(name, combo)| id.strip_prefix("combo/") == Some(name) || combo.alias.as_deref() == Some(id));
     let is_disabled = config.settings.disabled_models.iter().any(|disabled| disabled == id);
-    if is_combo || is_disabled || is_native_id(id) {
+    if is_combo || is_disabled || id.split('/').next().is_some_and(is_pattern) || id == "combo/*" || is_native_id(id) {
         return Ok(id.to_owned());
     }
     let ResolvedModel { provider, model } = resolve(config, id)?;

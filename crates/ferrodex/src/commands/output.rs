@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use ferrodex_core::config::ConfigError;
 use ferrodex_core::config::edit::Draft;
-use ferrodex_server::config::file;
 use serde::Serialize;
 use serde_json::json;
 
+use super::config_edit;
 use crate::home::Home;
 use crate::terminal;
 
@@ -42,15 +42,13 @@ impl OutputFormat {
     /// Saves a change to the config file, which a running proxy then reloads by itself.
     ///
     /// Prints the message that `change` returns, and any warning that the config did not have before.
-    pub(super) fn edit_config(
+    pub(super) async fn edit_config(
         self,
         home: &Home,
         change: impl FnOnce(&mut Draft) -> Result<String, ConfigError>,
     ) -> Result<ExitCode> {
-        let old_warnings = home.read_config().map(|config| config.warnings.clone()).unwrap_or_default();
-        let (message, mut config) = file::edit(&home.config_file(), change)?;
-        config.warnings.retain(|warning| !old_warnings.contains(warning));
-        self.print_done(&message, &config.warnings)
+        let (message, warnings) = config_edit::save(home, change).await?;
+        self.print_done(&message, &warnings)
     }
 
     /// Reports that a command succeeded.

@@ -1,18 +1,21 @@
-//! `ferrodex provider` adds, changes, tests and removes providers. [`listing`] prints them.
+//! `ferrodex provider` adds, changes, tests and removes providers. [`listing`] prints them, [`keys`] manages
+//! their keys, and [`selection`] asks which of their models to show.
 
+mod keys;
 mod listing;
+pub(super) mod selection;
 
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use ferrodex_core::config::edit::{Draft, ProviderChange};
 use ferrodex_core::config::{ADAPTERS, ConfigError, Preset, Provider, ResolvedConfig, protocol_of, suggestion};
-use ferrodex_server::Discovery;
 use ferrodex_server::config::file;
 use serde_json::json;
 
 use super::output::OutputFormat;
-use super::{findings, input, provider_check};
+use super::provider_check::ProviderChecker;
+use super::{config_edit, findings, input};
 use crate::home::Home;
 
 pub(crate) type Args = super::input::SubcommandArgs<ProviderCommand>;
@@ -22,9 +25,13 @@ pub(crate) enum ProviderCommand {
     /// List the configured providers
     List,
     /// Show one provider, with its keys hidden
-    Show { name: String },
+    Show {
+        /// The provider's name
+        name: String,
+    },
     /// Add a provider. One that is named after a preset needs no flags
     Add {
+        /// A name of your own, or one of `ferrodex provider presets`
         name: String,
         #[command(flatten)]
         settings: ProviderArgs,
@@ -37,20 +44,31 @@ pub(crate) enum ProviderCommand {
     },
     /// Change a provider. An empty value removes a setting
     Edit {
+        /// The provider's name
         name: String,
         #[command(flatten)]
         settings: ProviderArgs,
     },
     /// Remove a provider
-    Remove { name: String },
+    Remove {
+        /// The provider's name
+        name: String,
+    },
     /// Check that a provider, or each of them, can be reached and accepts its keys
-    Test { name: Option<String> },
+    Test {
+        /// The provider's name
+        name: Option<String>,
+    },
     /// Choose the provider for model ids that name none
-    SetDefault { name: String },
+    SetDefault {
+        /// The provider's name
+        name: String,
+    },
     /// Show or choose the only models of a provider that the picker lists
     Selected {
+        /// The provider's name
         name: String,
-        /// The models to list
+        /// The models to list, in whose ids * stands for any text
         #[arg(long, value_name = "A,B", value_delimiter = ',')]
         set: Option<Vec<String>>,
         /// List all its models again
@@ -59,10 +77,30 @@ pub(crate) enum ProviderCommand {
     },
     /// Add a key from standard input to a provider's pool
     AddKey {
+        /// The provider's name
         name: String,
         /// A name for the key
         #[arg(long)]
         label: Option<String>,
+    },
+    /// List a provider's keys, without their values
+    Keys {
+        /// The provider's name
+        name: String,
+    },
+    /// Replace one of a provider's keys with one from standard input
+    ReplaceKey {
+        /// The provider's name
+        name: String,
+        /// The key's id or label, as `provider keys` shows it
+        key: String,
+    },
+    /// Remove one of a provider's keys
+    RemoveKey {
+        /// The provider's name
+        name: String,
+        /// The key's id or label, as `provider keys` shows it
+        key: String,
     },
     /// List the providers that ferrodex knows by name
     Presets,
@@ -80,6 +118,9 @@ pub(crate) struct ProviderArgs {
     /// The key, '${NAME}' for an environment variable, or - to read it from standard input
     #[arg(long, value_name = "KEY")]
     api_key: Option<String>,
+    /// How it is logged in to: with a key, with none, or with Codex's ChatGPT login
+    #[arg(long, value_name = "MODE", value_parser = ["key", "local", "forward"])]
+    auth_mode: Option<String>,
     /// A model id that goes to this provider even without the PROVIDER/ prefix
     #[arg(long, value_name = "MODEL")]
     default_model: Option<String>,
@@ -114,6 +155,7 @@ impl ProviderArgs {
         let mut change = ProviderChange {
             adapter: self.adapter,
             base_url: self.base_url,
+            auth_mode: self.auth_mode,
             api_key: input::key_from_flag(self.api_key)?,
             default_model: self.default_model,
             quirks: input::list_items(self.quirks),
@@ -133,39 +175,50 @@ impl ProviderArgs {
 
 pub(crate) async fn run(Args { format, command }: Args, home: &Home) -> Result<ExitCode> {
     match command.unwrap_or(ProviderCommand::List) {
-        ProviderCommand::List => listing::list(format, &*home.read_config()?),
-        ProviderCommand::Show { name } => listing::show(format, home, &name),
+        ProviderCommand::List => listing::list(format, home).await,
+        ProviderCommand::Show { name } => listing::show(format, home, &name).await,
         ProviderCommand::Add { name, settings, set_default, force } => {
             let change = settings.into_change()?;
-            format.edit_config(home, |draft| {
+            let mut warnings = save(home, &name, &change, |draft| {
                 if force {
                     draft.unset(&["providers", &name]);
                 }
-                add_to_draft(draft, &name, change)?;
-                if set_default {
-                    draft.set_default_provider(&name)?;
-                }
-                Ok(format!("Added the provider `{name}`. `ferrodex provider test {name}` checks it."))
+                add_to_draft(draft, &name, change.clone())?;
+                if set_default { draft.set_default_provider(&name) } else { Ok(()) }
             })
+            .await?;
+            if !format.json && input::is_interactive() {
+                warnings.extend(selection::ask_if_many(home, &name).await.err().map(|error| format!("{error:#}")));
+            }
+            format.print_done(
+                &format!("Added the provider `{name}`. `ferrodex provider test {name}` checks it."),
+                &warnings,
+            )
         }
         ProviderCommand::Edit { name, settings } => {
             let change = settings.into_change()?;
             let is_empty = json!(change) == json!(ProviderChange::default());
             ensure!(!is_empty, "name what to change; --help lists the flags");
-            format.edit_config(home, |draft| {
-                draft.edit_provider(&name, &change)?;
-                Ok(format!("Changed the provider `{name}`."))
-            })
+            let warnings = save(home, &name, &change, |draft| draft.edit_provider(&name, &change)).await?;
+            format.print_done(&format!("Changed the provider `{name}`."), &warnings)
         }
-        ProviderCommand::Remove { name } => format.edit_config(home, |draft| {
-            draft.remove_provider(&name)?;
-            Ok(format!("Removed the provider `{name}`."))
-        }),
+        ProviderCommand::Remove { name } => {
+            format
+                .edit_config(home, |draft| {
+                    draft.remove_provider(&name)?;
+                    Ok(format!("Removed the provider `{name}`."))
+                })
+                .await
+        }
         ProviderCommand::Test { name } => test(format, home, name.as_deref()).await,
-        ProviderCommand::SetDefault { name } => format.edit_config(home, |draft| {
-            draft.set_default_provider(&name)?;
-            Ok(format!("The default provider is `{name}`."))
-        }),
+        ProviderCommand::SetDefault { name } => {
+            format
+                .edit_config(home, |draft| {
+                    draft.set_default_provider(&name)?;
+                    Ok(format!("The default provider is `{name}`."))
+                })
+                .await
+        }
         ProviderCommand::Selected { name, set: None, clear: false } => {
             let config = home.read_config()?;
             let selected = &find(&config, &name)?.settings.selected_models;
@@ -173,17 +226,49 @@ pub(crate) async fn run(Args { format, command }: Args, home: &Home) -> Result<E
             format.print_list(selected, ["MODEL"], |model| [model.clone()], &empty_message)
         }
         ProviderCommand::Selected { name, set, .. } => {
-            select_models(format, home, &name, input::list_items(set).unwrap_or_default())
+            select_models(format, home, &name, input::list_items(set).unwrap_or_default()).await
         }
         ProviderCommand::AddKey { name, label } => {
             let key = input::key_from_stdin()?;
-            format.edit_config(home, |draft| {
-                let id = draft.add_key(&name, &key, label.as_deref())?;
-                Ok(format!("Added the key {id} to `{name}`."))
-            })
+            format
+                .edit_config(home, |draft| {
+                    let id = draft.add_key(&name, &key, label.as_deref())?;
+                    Ok(format!("Added the key {id} to `{name}`."))
+                })
+                .await
         }
+        ProviderCommand::Keys { name } => keys::list(format, home, &name),
+        ProviderCommand::ReplaceKey { name, key } => keys::replace(format, home, &name, &key).await,
+        ProviderCommand::RemoveKey { name, key } => keys::remove(format, home, &name, &key).await,
         ProviderCommand::Presets => listing::presets(format),
     }
+}
+
+/// Saves an edit that makes `change` to a provider. The warnings say if it does less than the user would expect.
+async fn save(
+    home: &Home,
+    name: &str,
+    change: &ProviderChange,
+    edit: impl FnOnce(&mut Draft) -> Result<(), ConfigError>,
+) -> Result<Vec<String>> {
+    let ((), mut warnings) = config_edit::save(home, edit).await?;
+    let config = home.read_config()?;
+    if let Some(reason) =
+        config.disabled.get(name).filter(|reason| change.disabled != Some(true) && !warnings.contains(reason))
+    {
+        warnings.push(reason.clone());
+    }
+    match change.api_key.as_deref() {
+        Some("") => {
+            warnings.push("--api-key is empty, as it is from an unset variable, so no key was saved".to_owned())
+        }
+        Some(_) if config.providers.get(name).is_some_and(Provider::is_forward) => {
+            warnings
+                .push(format!("`{name}` uses Codex's login and not this key; add `--auth-mode key` to use the key"));
+        }
+        Some(_) | None => {}
+    }
+    Ok(warnings)
 }
 
 /// Adds a provider. A preset that is given no key gets `${VARIABLE}`, so that the file shows where its key comes from.
@@ -219,13 +304,15 @@ pub(super) fn find<'a>(config: &'a ResolvedConfig, name: &str) -> Result<&'a Pro
 }
 
 /// Limits the provider's models in the picker to `models`. An empty list removes the limit.
-fn select_models(format: OutputFormat, home: &Home, name: &str, models: Vec<String>) -> Result<ExitCode> {
+async fn select_models(format: OutputFormat, home: &Home, name: &str, models: Vec<String>) -> Result<ExitCode> {
     let listed = if models.is_empty() { "every model".to_owned() } else { models.join(", ") };
     let change = ProviderChange { selected_models: Some(models), ..ProviderChange::default() };
-    format.edit_config(home, |draft| {
-        draft.edit_provider(name, &change)?;
-        Ok(format!("Of `{name}`, the picker lists {listed}."))
-    })
+    format
+        .edit_config(home, |draft| {
+            draft.edit_provider(name, &change)?;
+            Ok(format!("Of `{name}`, the picker lists {listed}."))
+        })
+        .await
 }
 
 async fn test(format: OutputFormat, home: &Home, name: Option<&str>) -> Result<ExitCode> {
@@ -234,6 +321,5 @@ async fn test(format: OutputFormat, home: &Home, name: Option<&str>) -> Result<E
         Some(name) => vec![find(&config, name)?],
         None => config.providers.values().collect(),
     };
-    let discovery = Discovery::standalone(config.clone(), home.data_dir());
-    findings::report(&provider_check::check_all(&discovery, providers).await, format)
+    findings::report(&ProviderChecker::new(home, &config).await.check_all(providers).await, format)
 }

@@ -8,7 +8,10 @@ use ferrodex_core::custody::repair::Damage;
 use serde::Serialize;
 use serde_json::json;
 
+use super::codex_refresh;
 use super::output::exit_code;
+use crate::clients::codex::CodexInstall;
+use crate::clients::codex::daemon::Activity;
 use crate::home::Home;
 use crate::repair::threads::ThreadFile;
 use crate::repair::{self, ThreadRepairer, backup};
@@ -73,6 +76,20 @@ impl ThreadOutcome {
 
 /// Exits with 1 if a thread was skipped.
 pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
+    // Codex's daemon keeps a thread locked long after the user has closed it.
+    if (args.write || args.undo)
+        && let Some((daemon, Activity::Idle)) = codex_refresh::daemon_activity(&CodexInstall::locate()?).await
+    {
+        let (outcome, restarted) = daemon.restart_around(run_on_threads(args, home)).await;
+        if let Err(error) = restarted {
+            terminal::eprint(format_args!("warning: cannot restart Codex's daemon: {error}"));
+        }
+        return outcome;
+    }
+    run_on_threads(args, home).await
+}
+
+async fn run_on_threads(args: Args, home: &Home) -> Result<ExitCode> {
     repair::with_repairer(home, move |repairer| {
         let threads = match &args.thread {
             Some(query) => repairer.threads.needed_to_resume(query)?,

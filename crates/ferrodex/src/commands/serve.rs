@@ -3,13 +3,12 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use ferrodex_server::Options;
+use ferrodex_server::{Options, Purpose};
 
-use crate::clients::codex::wiring;
+use crate::clients::wiring;
 use crate::daemon::instance::{ProxyRole, StartMode};
 use crate::daemon::proxy;
 use crate::home::Home;
-use crate::terminal;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -20,11 +19,15 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     let options = Options { port: args.port, wiring: wiring::probe(home), ..home.server_options() };
-    let mode = StartMode { role: ProxyRole::Serve, force: false };
-    let (server, registration) = proxy::bind(home, options, mode).await?;
-    let stop = proxy::stop_signal(&registration)?;
-    // The proxy keeps serving even if its output is closed.
-    let _ = terminal::print(format_args!("ferrodex is listening on {}", registration.instance.url()));
-    server.run(stop).await;
+    let mode = StartMode { has_configs_port: args.port.is_none(), ..StartMode::of(ProxyRole::Serve) };
+    let (server, registration) = proxy::bind(home, options, Purpose::Shared, mode).await?;
+    let handle = server.handle();
+    proxy::serve_until_stopped(server, &registration, async |stop| {
+        registration.announce(&[], &handle.config().warnings);
+        stop.requested().await;
+        proxy::say_what_runs(&registration, &handle.open_turns());
+        Ok(())
+    })
+    .await?;
     Ok(ExitCode::SUCCESS)
 }

@@ -13,9 +13,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::output::{OutputFormat, exit_code};
+use crate::clients::claude::{ClaudeInstall, plan};
+use crate::clients::settings::ClientName;
 use crate::daemon::background;
 use crate::daemon::instance::{Instance, ProxyRole};
 use crate::daemon::service::Service;
+use crate::daemon::stopping::{StopReason, StopRequest};
 use crate::home::{Home, folder_from_env};
 use crate::{process, terminal};
 use ferrodex_server::atomic::{self, Mode};
@@ -48,7 +51,11 @@ pub(crate) struct InstallArgs {
     #[arg(long)]
     port: Option<u16>,
 
-    /// Override another URL or provider in Codex's config, as `ferrodex start --force` does
+    /// Wire only this client
+    #[arg(long, value_name = "CLIENT")]
+    only: Option<ClientName>,
+
+    /// Override another URL or provider in a client's settings, as `ferrodex start --force` does
     #[arg(long)]
     force: bool,
 
@@ -84,9 +91,9 @@ async fn install(args: &InstallArgs, home: &Home) -> Result<()> {
             running.url()
         );
     }
-    Server::check(&home.server_options()).await?;
+    Server::check(&home.server_options(), &file::variable).await?;
     let config_variables = config_variables(home)?;
-    let launch = build_launch(args, &config_variables)?;
+    let launch = build_launch(args, home, &config_variables)?;
 
     stop_proxy(home).await?;
     atomic::write(&service.launch_file, &serde_json::to_vec_pretty(&launch)?, Mode::Private)?;
@@ -108,13 +115,18 @@ async fn install(args: &InstallArgs, home: &Home) -> Result<()> {
     Ok(())
 }
 
-fn build_launch(args: &InstallArgs, config_variables: &BTreeSet<String>) -> Result<ServiceLaunch> {
+fn build_launch(args: &InstallArgs, home: &Home, config_variables: &BTreeSet<String>) -> Result<ServiceLaunch> {
     let mut launch = ServiceLaunch { args: vec!["start".into(), "--service".into()], env: BTreeMap::new() };
     if let Some(port) = args.port {
         launch.args.push(format!("--port={port}"));
     }
     if args.force {
         launch.args.push("--force".into());
+    }
+    launch.args.extend(args.only.map(|client| format!("--only={}", client.id())));
+    let claude = ClaudeInstall::locate()?;
+    if plan::other_endpoint_variable(&claude, home).is_none() {
+        launch.args.push(format!("--claude-shell={}", if claude.has_login { "login" } else { "no-login" }));
     }
 
     let mut names: Vec<&str> = LOCATION_VARIABLES.into_iter().chain(PROXY_VARIABLES).collect();
@@ -127,7 +139,7 @@ fn build_launch(args: &InstallArgs, config_variables: &BTreeSet<String>) -> Resu
         }
     }
     // These are saved as absolute paths, because the service starts in another folder.
-    for name in ["FERRODEX_HOME", "CODEX_HOME"] {
+    for name in ["FERRODEX_HOME", "CODEX_HOME", "CLAUDE_CONFIG_DIR"] {
         if let Some(folder) = folder_from_env(name)? {
             launch.env.insert(name.to_owned(), folder.to_string_lossy().into_owned());
         }
@@ -158,7 +170,7 @@ fn config_variables(home: &Home) -> Result<BTreeSet<String>> {
 /// Adds the name in every `${NAME}` under `value`.
 fn collect_references(value: &Value, names: &mut BTreeSet<String>) {
     match value {
-        Value::String(text) => names.extend(Secret::new(text).variable().map(str::to_owned)),
+        Value::String(text) => names.extend(Secret::new(text).variables()),
         Value::Array(items) => {
             for item in items {
                 collect_references(item, names);
@@ -220,7 +232,7 @@ fn service_instance(home: &Home) -> Result<Option<Instance>> {
 /// finish on every platform.
 async fn stop_proxy(home: &Home) -> Result<()> {
     match service_instance(home)? {
-        Some(instance) => instance.stop(home).await,
+        Some(instance) => instance.stop(home, StopRequest { reason: StopReason::Stop, now: false }).await,
         None => Ok(()),
     }
 }

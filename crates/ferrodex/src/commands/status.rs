@@ -1,46 +1,52 @@
 //! `ferrodex status` shows the running proxies, the health of their providers, and where the clients point.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use ferrodex_core::config::Provider;
 use ferrodex_core::display;
 use ferrodex_core::health::HealthReport;
-use ferrodex_server::Wiring;
+use ferrodex_server::{ProxyStatus, Wiring};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::input::InstanceArgs;
-use crate::clients::claude;
-use crate::clients::codex::CodexInstall;
-use crate::clients::codex::wiring::{self, WiringStatus};
 use crate::clients::gateway::connection::GatewayConnection;
+use crate::clients::settings::ClientName;
+use crate::clients::wiring::{self, WiringStatus};
 use crate::daemon::api::HealthResponse;
-use crate::daemon::instance::Instance;
+use crate::daemon::instance::{Instance, ProxyRole};
+use crate::daemon::last_exit::LastExit;
+use crate::daemon::{environment, proxy};
 use crate::home::Home;
 use crate::terminal;
 
 /// Everything that the command reports.
 struct StatusReport {
-    proxies: Vec<ProxyStatus>,
+    proxies: Vec<ProxyReport>,
+    /// How the last proxy died, if it did.
+    death: Option<LastExit>,
     gateway_url: Option<String>,
     codex: WiringStatus,
-    /// Claude Code's settings file, if it is connected to a gateway.
-    claude_file: Option<PathBuf>,
+    claude: WiringStatus,
 }
 
-struct ProxyStatus {
+struct ProxyReport {
     instance: Instance,
     /// `None` if the proxy does not answer.
     health: Option<HealthResponse>,
+    status: ProxyStatus,
+    /// The providers of the config that lack something in this proxy, each with the reason.
+    unusable_providers: Vec<(String, String)>,
 }
 
 pub(crate) async fn run(args: InstanceArgs, home: &Home) -> Result<ExitCode> {
     let report = StatusReport {
         proxies: query_proxies(home, args.port).await?,
+        death: LastExit::death(home),
         gateway_url: GatewayConnection::load(home).map(|connection| connection.gateway.url),
-        codex: wiring::status(home, &CodexInstall::locate()?)?,
-        claude_file: claude::wiring::gateway_record(home).map(|record| record.file),
+        codex: wiring::status(home, ClientName::Codex)?,
+        claude: wiring::status(home, ClientName::Claude)?,
     };
     if args.json {
         terminal::print_json(&report.to_json(home))?;
@@ -55,21 +61,31 @@ pub(crate) async fn run(args: InstanceArgs, home: &Home) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn query_proxies(home: &Home, port: Option<u16>) -> Result<Vec<ProxyStatus>> {
+async fn query_proxies(home: &Home, port: Option<u16>) -> Result<Vec<ProxyReport>> {
+    let config = home.read_config().unwrap_or_default();
     let mut proxies = Vec::new();
-    for instance in Instance::on_port(home, port)? {
-        let health = instance.health(home.owner_token().ok().as_deref()).await;
-        proxies.push(ProxyStatus { instance, health });
+    for instance in Instance::serving(home)? {
+        if port.is_none_or(|port| port == instance.address.port()) {
+            let token = home.owner_token().ok();
+            let (health, status) = tokio::join!(instance.health(token.as_deref()), instance.status(home));
+            let status = status.unwrap_or_default();
+            let reason = |provider: &Provider| {
+                Some((provider.name.clone(), environment::problem(home, &instance, &status, provider)?))
+            };
+            let unusable_providers = config.providers.values().filter_map(reason).collect();
+            proxies.push(ProxyReport { instance, health, status, unusable_providers });
+        }
     }
     Ok(proxies)
 }
 
 impl StatusReport {
     fn to_json(&self, home: &Home) -> Value {
-        let proxies: Vec<Value> = self.proxies.iter().map(ProxyStatus::to_json).collect();
+        let (private, shared): (Vec<_>, Vec<_>) =
+            self.proxies.iter().partition(|proxy| proxy.instance.mode.role.is_private());
+        let proxies: Vec<Value> = shared.into_iter().map(ProxyReport::to_json).collect();
         let of_first_proxy = |field| proxies.first().map(|proxy| &proxy[field]);
-        let claude =
-            self.claude_file.as_ref().map(|file| json!({"wiring": "connected", "config": file.to_string_lossy()}));
+        let wiring = |status: &WiringStatus| json!({"wiring": status.state, "config": status.file.to_string_lossy()});
         json!({
             "running": !proxies.is_empty(),
             "pid": of_first_proxy("pid"),
@@ -78,29 +94,24 @@ impl StatusReport {
             "providers": of_first_proxy("providers"),
             "config": home.config_file().to_string_lossy(),
             "data": home.data_dir().to_string_lossy(),
-            "codex": {"wiring": self.codex.state, "config": self.codex.file.to_string_lossy()},
-            "claude": claude,
+            "codex": wiring(&self.codex),
+            "claude": (self.claude.state != Wiring::Unwired).then(|| wiring(&self.claude)),
+            "privateProxies": private.into_iter().map(ProxyReport::to_json).collect::<Vec<_>>(),
+            "lastExit": self.death,
             "gateway": self.gateway_url,
         })
     }
 
     fn to_text(&self, home: &Home, args: &InstanceArgs) -> String {
-        let mut lines: Vec<String> = self.proxies.iter().map(ProxyStatus::to_text).collect();
+        let mut lines: Vec<String> = self.proxies.iter().map(ProxyReport::to_text).collect();
         if let Some(url) = &self.gateway_url {
             lines.push(format!("Connected to the gateway at {url}. To undo: ferrodex disconnect"));
         } else if self.proxies.is_empty() {
             lines.push(format!("{} Start it with `ferrodex start`.", args.not_running_message()));
         }
-        let codex_file = self.codex.file.display();
-        lines.push(match self.codex.state {
-            Wiring::Wired => format!("Codex:  wired in {codex_file}"),
-            Wiring::Connected => format!("Codex:  connected in {codex_file}"),
-            Wiring::Unwired => "Codex:  not wired".to_owned(),
-            Wiring::Stale => format!("Codex:  {codex_file} still names an earlier ferrodex. Run `ferrodex restore`."),
-        });
-        if let Some(file) = &self.claude_file {
-            lines.push(format!("Claude: connected in {}", file.display()));
-        }
+        lines.extend(self.death.as_ref().map(|death| format!("Note:   {}", death.describe(home))));
+        lines.push(format!("Codex:  {}", describe_wiring(&self.codex)));
+        lines.push(format!("Claude: {}", describe_wiring(&self.claude)));
         let config_file = home.config_file();
         let remark = if config_file.exists() { "" } else { " (none yet)" };
         lines.push(format!("Config: {}{remark}", config_file.display()));
@@ -112,7 +123,7 @@ impl StatusReport {
     }
 }
 
-impl ProxyStatus {
+impl ProxyReport {
     fn to_json(&self) -> Value {
         let health = self.health.as_ref();
         json!({
@@ -124,6 +135,8 @@ impl ProxyStatus {
             "version": health.map(|health| &health.version),
             "uptime": health.map(|health| health.uptime),
             "providers": health.map(|health| &health.providers),
+            "openTurns": self.status.open_turns,
+            "needsRestart": self.status.needs_restart,
         })
     }
 
@@ -134,7 +147,30 @@ impl ProxyStatus {
             return format!("ferrodex (pid {pid}) does not answer at {url}. Try `ferrodex restart`.");
         };
         let uptime = SignedDuration::try_from_secs_f64(health.uptime.floor()).unwrap_or_default();
-        format!("ferrodex {} is running at {url} (pid {pid}, up {uptime:#}).", health.version)
+        let scope = if self.instance.mode.role == ProxyRole::Launcher { ", for one run of a client only" } else { "" };
+        let mut text = format!("ferrodex {} is running at {url} (pid {pid}, up {uptime:#}){scope}.", health.version);
+        if !self.status.open_turns.is_empty() {
+            text += &format!("\n        It has {}.", proxy::describe_turns(&self.status.open_turns));
+        }
+        if !self.status.needs_restart.is_empty() && !self.instance.mode.role.is_private() {
+            let keys = self.status.needs_restart.join("` and `");
+            text += &format!("\n        The change to `{keys}` takes effect after `ferrodex restart`.");
+        }
+        for (provider, reason) in &self.unusable_providers {
+            text += &format!("\n        It cannot use `{provider}`: {reason}");
+        }
+        text
+    }
+}
+
+fn describe_wiring(status: &WiringStatus) -> String {
+    let file = status.file.display();
+    match status.state {
+        Wiring::Wired => format!("wired in {file}"),
+        Wiring::Connected => format!("connected in {file}"),
+        Wiring::Unwired => "not wired".to_owned(),
+        Wiring::Lost => format!("the wiring is gone from {file}, which was replaced. Run `ferrodex restart`."),
+        Wiring::Stale => format!("{file} still names an earlier ferrodex. Run `ferrodex restore`."),
     }
 }
 

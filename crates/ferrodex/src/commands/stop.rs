@@ -1,4 +1,4 @@
-//! `ferrodex stop` stops the running proxies, and makes sure that Codex's config is restored.
+//! `ferrodex stop` stops the running proxies, and makes sure that the clients' settings are restored.
 
 use std::process::ExitCode;
 
@@ -6,32 +6,44 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::input::InstanceArgs;
-use crate::clients::codex::restore;
-use crate::clients::codex::wiring::ConfigEditor;
-use crate::daemon::instance::Instance;
+use super::restore;
+use crate::clients::editor::{Editor, Restored};
+use crate::daemon::instance::{Instance, ProxyRole};
+use crate::daemon::stopping::{StopReason, StopRequest};
 use crate::home::Home;
-use crate::repair::envelopes;
 use crate::terminal;
 
-pub(crate) async fn run(args: InstanceArgs, home: &Home) -> Result<ExitCode> {
-    let running = Instance::on_port(home, args.port)?;
+/// The arguments of `stop` and `restart`.
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    pub(super) instance: InstanceArgs,
+
+    /// Cut running turns off, instead of waiting for them
+    #[arg(long)]
+    pub(super) now: bool,
+}
+
+pub(crate) async fn run(Args { instance: args, now }: Args, home: &Home) -> Result<ExitCode> {
+    let mut running = Instance::including_private(home)?;
+    running.retain(|instance| args.port.is_none_or(|port| port == instance.address.port()));
+    let (launchers, running): (Vec<_>, Vec<_>) =
+        running.into_iter().partition(|instance| instance.mode.role == ProxyRole::Launcher);
     let mut lines = Vec::new();
     for instance in &running {
-        instance.stop(home).await?;
+        instance.stop(home, StopRequest { reason: StopReason::Stop, now }).await?;
         lines.push(format!("Stopped ferrodex at {} (pid {}).", instance.url(), instance.pid));
     }
-    if running.is_empty() {
+    for launcher in &launchers {
+        lines.push(format!("The private proxy at {} (pid {}) ends with its client.", launcher.url(), launcher.pid));
+    }
+    if lines.is_empty() {
         lines.push(args.not_running_message());
     }
-    // The user expects plain Codex to work after a stop, even if the proxy and its watcher were both killed earlier.
-    let record = ConfigEditor::lock(home)?.record();
-    if let Some(record) = record
-        && !Instance::is_alive(home, &record.owner)
-        && let Some(file) = restore::undo_for_owner(home, &record.owner)?
-    {
-        lines.push(restore::restored_message(&file));
-    }
-    envelopes::open_and_report(home).await;
+    // The user expects the plain clients to work after a stop, even if the proxy and its watcher were both killed.
+    let restored = Editor::lock(home)?.undo_wiring(|owner| !Instance::is_alive(home, owner))?;
+    lines.extend(restored.iter().map(Restored::message));
+    restore::tidy_codex(home, &restored).await;
     if args.json {
         let stopped = running.iter().map(|instance| json!({"pid": instance.pid, "port": instance.address.port()}));
         terminal::print_json_line(&json!({"ok": true, "stopped": stopped.collect::<Vec<_>>()}))?;

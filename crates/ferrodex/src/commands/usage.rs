@@ -8,11 +8,13 @@ use csv::{QuoteStyle, Terminator, WriterBuilder};
 use ferrodex_core::display;
 use ferrodex_core::display::NONE;
 use ferrodex_core::log::usage::{ChatGptPlan, Totals};
+use ferrodex_core::thread::short_id;
 use ferrodex_store::latest::Observed;
 use ferrodex_store::totals::{UsageDimension, UsageFilter, UsageGroup};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::thread;
 use super::time::TimeRange;
 use crate::home::Home;
 use crate::terminal;
@@ -35,9 +37,17 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with_all = ["since", "until"])]
     all: bool,
 
-    /// Only this thread
+    /// Only this thread, by its id or the last 8 characters of that
     #[arg(long)]
     thread: Option<String>,
+
+    /// Only this provider
+    #[arg(long)]
+    provider: Option<String>,
+
+    /// Only this model, with or without its provider
+    #[arg(long)]
+    model: Option<String>,
 
     /// Print JSON
     #[arg(long)]
@@ -48,7 +58,7 @@ pub(crate) struct Args {
     csv: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum GroupBy {
     Hour,
     Day,
@@ -60,6 +70,10 @@ enum GroupBy {
     /// The key of a provider's pool
     ProviderKey,
     Thread,
+    /// The folder that the client works in
+    Project,
+    /// The program: Codex, Claude Code or another
+    Client,
 }
 
 impl GroupBy {
@@ -74,6 +88,8 @@ impl GroupBy {
             Self::Key => "key",
             Self::ProviderKey => "providerKey",
             Self::Thread => "thread",
+            Self::Project => "project",
+            Self::Client => "client",
         }
     }
 
@@ -87,17 +103,25 @@ impl GroupBy {
             Self::Key => UsageDimension::Key,
             Self::ProviderKey => UsageDimension::ProviderKey,
             Self::Thread => UsageDimension::Thread,
+            Self::Project => UsageDimension::Project,
+            Self::Client => UsageDimension::Client,
         }
     }
 }
 
-pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
+pub(crate) async fn run(mut args: Args, home: &Home) -> Result<ExitCode> {
+    if args.by == [GroupBy::Thread] && !args.json && !args.csv {
+        // Nobody knows a thread by its id alone.
+        args.by.extend([GroupBy::Project, GroupBy::Client]);
+    }
     let label_names: Vec<&str> = args.by.iter().map(|by| by.name()).collect();
     let dimensions: Vec<UsageDimension> = args.by.iter().map(|by| by.dimension()).collect();
     let selection = UsageFilter {
         since: (!args.all).then(|| args.since.start.timestamp()),
         until: args.until.as_ref().map(|until| until.end.timestamp()),
-        threads: args.thread.clone().map(|thread| vec![thread]),
+        threads: thread::whole_id(home, args.thread.as_deref(), None).await?.map(|thread| vec![thread]),
+        provider: args.provider.clone(),
+        model: args.model.clone(),
     };
     if let Some((since, until)) = selection.since.zip(selection.until) {
         ensure!(since < until, "the range ends before it starts; give an earlier --since (the default is 30d)");
@@ -118,6 +142,11 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
         print_csv(&label_names, &groups)?;
     } else {
         print_table(&label_names, &groups, &total, &describe_range(&args))?;
+        if total.unpriced > 0 {
+            let by_model =
+                home.with_database(async |database| database.usage(&selection, &[UsageDimension::Model]).await);
+            print_price_commands(&by_model.await?, total.unpriced)?;
+        }
         print_plans(&plans)?;
     }
     Ok(ExitCode::SUCCESS)
@@ -210,18 +239,27 @@ fn print_table(label_names: &[&str], groups: &[UsageGroup], total: &Totals, rang
 
     let mut rows = Vec::new();
     for group in groups {
-        let labels = group.labels.iter().map(|label| if label.is_empty() { NONE } else { label });
+        let labels = label_names.iter().zip(&group.labels).map(|(name, label)| match *name {
+            _ if label.is_empty() => NONE,
+            "thread" => short_id(label),
+            _ => label,
+        });
         rows.push(table_row(labels, &group.totals));
     }
     let total_labels = (0..label_names.len()).map(|index| if index == 0 { "Total" } else { "" });
     rows.push(table_row(total_labels, total));
     terminal::print(format_args!("Usage {range}\n"))?;
-    terminal::print_table(&header, rows)?;
-    if total.unpriced > 0 {
-        let requests = display::counted(total.unpriced, "request");
-        terminal::print(format_args!(
-            "\nThe cost of {requests} is unknown. A provider's `modelCosts` sets its prices."
-        ))?;
+    terminal::print_table(&header, rows)
+}
+
+fn print_price_commands(by_model: &[UsageGroup], unpriced_count: u64) -> Result<()> {
+    let requests = display::counted(unpriced_count, "request");
+    terminal::print(format_args!("\nThe cost of {requests} is unknown. Give the prices of a million tokens:"))?;
+    for model in by_model.iter().filter(|group| group.totals.unpriced > 0).flat_map(|group| &group.labels) {
+        // A client chose the id, and the user will paste it into a shell.
+        let is_plain = model.chars().all(|character| character.is_ascii_alphanumeric() || "/._:@-".contains(character));
+        let model = if is_plain { model } else { "PROVIDER/MODEL" };
+        terminal::print(format_args!("  ferrodex models set-price {model} --input USD --output USD"))?;
     }
     Ok(())
 }

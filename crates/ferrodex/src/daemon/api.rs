@@ -3,16 +3,18 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use anyhow::{Context, Result, ensure};
 use ferrodex_core::health::HealthReport;
 use ferrodex_server::BasePath;
 use ferrodex_store::StoreHealth;
-use reqwest::{Client, Url, redirect};
+use reqwest::{Client, Method, Url, redirect};
 use serde::Deserialize;
 use serde_json::Value;
 
 /// How long a proxy may take to list its models.
 pub(crate) const MODELS_TIMEOUT: Duration = Duration::from_secs(15);
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(3);
+const ACTION_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The two routes that return a [`HealthResponse`].
 #[derive(Clone, Copy)]
@@ -59,11 +61,30 @@ pub(crate) async fn list_models(proxy_url: &str) -> Option<Value> {
     get_json(models_url(proxy_url)?).await
 }
 
+/// The ids of the routed models in the proxy's list, which alone have a context window there.
+pub(crate) fn routed_ids(model_list: &Value) -> Vec<&str> {
+    let models = model_list["data"].as_array().into_iter().flatten();
+    models.filter(|model| model["context_length"].is_u64()).filter_map(|model| model["id"].as_str()).collect()
+}
+
 /// Fetches the proxy's description of one model. Returns `None` on any failure.
 pub(crate) async fn describe_model(proxy_url: &str, model: &str) -> Option<Value> {
     let mut url = models_url(proxy_url)?;
     url.path_segments_mut().ok()?.push(model);
     get_json(url).await
+}
+
+/// Calls a route under `/api`. The error has the proxy's own message.
+pub(super) async fn call_as_admin(proxy_url: &str, token: &str, method: Method, route: &[&str]) -> Result<Value> {
+    let mut url = Url::parse(proxy_url)?;
+    url.path_segments_mut().ok().context("the proxy's URL has no path")?.push("api").extend(route);
+    let timeout = if method == Method::GET { HEALTH_TIMEOUT } else { ACTION_TIMEOUT };
+    let response = client()?.request(method, url).bearer_auth(token).timeout(timeout).send().await;
+    let response = response.with_context(|| format!("the ferrodex at {proxy_url} does not answer"))?;
+    let status = response.status();
+    let body: Value = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
+    ensure!(status.is_success(), "{}", body["error"]["message"].as_str().unwrap_or(status.as_str()));
+    Ok(body)
 }
 
 /// An HTTP client for a proxy on this machine, which needs no outbound proxy and no certificates.

@@ -1,49 +1,91 @@
 //! Finds and stops the proxies that run from a home.
 //!
-//! Each proxy holds a lock on `run/ID.lock` and describes itself in `run/ID.json`. The system releases the lock however
-//! the process ends, so a leftover record is never mistaken for a live proxy, even if its process id or port is reused.
-//! A command requests a stop by creating `run/ID.stop`. Unlike a signal, that works the same on every platform and
-//! cannot reach the wrong process.
+//! A proxy counts as running only while it holds its [lock](super::registration), so a leftover record is never mistaken
+//! for a live proxy, even if its process id or port is reused.
 
-use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, ErrorKind};
+use std::net::SocketAddr;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use ferrodex_server::atomic::{self, Mode, create_private_dir};
+use ferrodex_server::ProxyStatus;
+use ferrodex_server::atomic::{self, Mode};
+use reqwest::Method;
 use serde::{Deserialize, Serialize};
-use tokio::time::{sleep, timeout};
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
 
 use super::api::{self, HealthResponse, HealthRoute};
+use super::last_exit::LastExit;
+use super::registration::RunFiles;
+use super::stopping::StopRequest;
 use crate::home::Home;
+use crate::{process, terminal};
 
-/// How often a proxy checks for its stop file.
-const STOP_POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How often a command checks on a proxy that it is waiting for.
 pub(crate) const WAIT_POLL_INTERVAL: Duration = Duration::from_millis(25);
-/// The time that a stopping proxy gets beyond its shutdown timeout, to restore Codex's config and flush its log.
-const STOP_MARGIN: Duration = Duration::from_secs(10);
+/// The time that a stopping proxy gets beyond its running turns, to restore the clients and flush its log.
+const STOP_MARGIN: Duration = Duration::from_secs(30);
 
 /// The command that a proxy was started with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum ProxyRole {
-    /// `ferrodex serve`, which leaves Codex's config alone.
+    /// `ferrodex serve`, which leaves the clients' settings alone.
     Serve,
-    /// `ferrodex start`, which wires Codex.
+    /// `ferrodex start`, which wires the clients.
     Start,
     /// `ferrodex start`, run by the service manager.
     Service,
+    /// `ferrodex codex` or `ferrodex claude`, for that one run.
+    Launcher,
+    /// `ferrodex dashboard`, while no other proxy runs.
+    Dashboard,
+}
+
+impl ProxyRole {
+    /// Whether it may end at any time, so that no client should be pointed at it.
+    pub(crate) fn is_private(self) -> bool {
+        matches!(self, Self::Launcher | Self::Dashboard)
+    }
+
+    pub(crate) fn wires_clients(self) -> bool {
+        matches!(self, Self::Start | Self::Service)
+    }
 }
 
 /// How a proxy was started, which `ferrodex restart` repeats.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct StartMode {
     pub(crate) role: ProxyRole,
     /// Whether `--force` was given.
     pub(crate) force: bool,
+    /// The value of `--only`.
+    #[serde(default)]
+    pub(crate) only: Option<String>,
+    /// No `--port` was given.
+    #[serde(default)]
+    pub(crate) has_configs_port: bool,
+}
+
+impl StartMode {
+    /// The mode of a command that was given no flags.
+    pub(crate) fn of(role: ProxyRole) -> Self {
+        Self { role, force: false, only: None, has_configs_port: true }
+    }
+
+    /// The command that starts a proxy in this mode, without a service manager.
+    pub(crate) fn command(&self, port: Option<u16>) -> Result<Command> {
+        let mut command = process::ferrodex_command()?;
+        command.arg(if self.role == ProxyRole::Serve { "serve" } else { "start" });
+        command.args(port.map(|port| format!("--port={port}")));
+        command.args(self.only.as_ref().map(|client| format!("--only={client}")));
+        command.args(self.force.then_some("--force"));
+        Ok(command)
+    }
 }
 
 /// A running proxy. This is also the stored format of `run/ID.json`.
@@ -60,80 +102,57 @@ pub(crate) struct Instance {
     pub(crate) is_exposed: bool,
     #[serde(flatten)]
     pub(crate) mode: StartMode,
-    shutdown_timeout_ms: u64,
-}
-
-/// The files by which other commands find this process's proxy. Dropping it removes them.
-pub(crate) struct Registration {
-    pub(crate) instance: Instance,
-    /// The path of the files, without an extension.
-    stem: PathBuf,
-    _lock: File,
-}
-
-impl Registration {
-    pub(crate) fn new(
-        home: &Home,
-        bound_address: SocketAddr,
-        is_exposed: bool,
-        mode: StartMode,
-        shutdown_timeout: Duration,
-    ) -> Result<Self> {
-        let pid = std::process::id();
-        let id = format!("{}-{pid}", jiff::Timestamp::now().as_microsecond());
-        let stem = file_stem(home, &id);
-        let lock = create_lock(home, &stem).with_context(|| format!("cannot write to {}", run_dir(home).display()))?;
-        let instance = Instance {
-            id,
-            pid,
-            address: local_address(bound_address),
-            is_exposed,
-            mode,
-            shutdown_timeout_ms: u64::try_from(shutdown_timeout.as_millis()).unwrap_or(u64::MAX),
-        };
-        // The record is written after the lock is taken, or another command could remove it as a leftover.
-        atomic::write(&stem.with_extension("json"), &serde_json::to_vec(&instance)?, Mode::Private)?;
-        Ok(Self { instance, stem, _lock: lock })
-    }
-
-    /// Completes when another process has asked this proxy to stop.
-    pub(crate) async fn stop_requested(&self) {
-        let stop_file = self.stem.with_extension("stop");
-        while !stop_file.exists() {
-            sleep(STOP_POLL_INTERVAL).await;
-        }
-    }
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        remove_files(&self.stem);
-    }
+    pub(super) shutdown_timeout_ms: u64,
+    /// See [`ferrodex_server::ServerHandle::token_alone_admits`].
+    #[serde(default)]
+    pub(crate) token_alone_admits: bool,
 }
 
 impl Instance {
     /// Lists the running proxies of `home`, and removes the files of dead ones.
     ///
-    /// The proxy that wires Codex comes first, and the others follow from oldest to newest.
-    pub(crate) fn all(home: &Home) -> Result<Vec<Self>> {
-        let entries = match fs::read_dir(run_dir(home)) {
+    /// The proxy that wires the clients comes first, and private ones last. Otherwise they go from oldest to newest.
+    pub(crate) fn including_private(home: &Home) -> Result<Vec<Self>> {
+        let folder = RunFiles::folder(home);
+        let entries = match fs::read_dir(&folder) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-            entries => entries.with_context(|| format!("cannot read {}", run_dir(home).display()))?,
+            entries => entries.with_context(|| format!("cannot read {}", folder.display()))?,
         };
         let mut running = Vec::new();
-        for record in entries.flatten().map(|entry| entry.path()) {
-            if record.extension().is_none_or(|extension| extension != "json") {
+        for entry in entries.flatten() {
+            let name = entry.file_name();
+            let Some(id) = name.to_str().and_then(|name| name.strip_suffix(".json")) else { continue };
+            let files = RunFiles::of(home, id);
+            // A proxy that stops removes its record before its lock, so the record is read second.
+            let is_alive = files.is_locked();
+            let instance = fs::read(entry.path()).ok().and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok());
+            if is_alive {
+                running.extend(instance);
                 continue;
             }
-            if !is_locked(&record) {
-                remove_files(&record);
-            } else if let Ok(bytes) = fs::read(&record)
-                && let Ok(instance) = serde_json::from_slice::<Self>(&bytes)
-            {
-                running.push(instance);
+            if instance.is_some_and(|instance| !instance.mode.role.is_private()) {
+                LastExit::record_end(home, id, None);
             }
+            files.remove();
         }
-        running.sort_by_key(|instance| (instance.mode.role == ProxyRole::Serve, instance.id.clone()));
+        running.sort_by_key(|instance| {
+            let role = instance.mode.role;
+            (!role.wires_clients(), role.is_private(), role == ProxyRole::Dashboard, instance.id.clone())
+        });
+        Ok(running)
+    }
+
+    /// Lists the running proxies that any client may use.
+    pub(crate) fn all(home: &Home) -> Result<Vec<Self>> {
+        let mut running = Self::including_private(home)?;
+        running.retain(|instance| !instance.mode.role.is_private());
+        Ok(running)
+    }
+
+    /// Lists the running proxies that serve turns, a launcher's included.
+    pub(crate) fn serving(home: &Home) -> Result<Vec<Self>> {
+        let mut running = Self::including_private(home)?;
+        running.retain(|instance| instance.mode.role != ProxyRole::Dashboard);
         Ok(running)
     }
 
@@ -157,7 +176,7 @@ impl Instance {
     }
 
     pub(crate) fn is_alive(home: &Home, id: &str) -> bool {
-        is_locked(&file_stem(home, id))
+        RunFiles::of(home, id).is_locked()
     }
 
     pub(crate) fn url(&self) -> String {
@@ -179,60 +198,52 @@ impl Instance {
         api::health(self.address, route, owner_token).await.filter(|health| health.pid == self.pid)
     }
 
-    /// Asks the proxy to stop, and waits until it has finished its running turns and exited.
-    pub(crate) async fn stop(&self, home: &Home) -> Result<()> {
-        let stem = file_stem(home, &self.id);
-        File::create(stem.with_extension("stop")).context("cannot ask ferrodex to stop")?;
-        let stop_timeout = Duration::from_millis(self.shutdown_timeout_ms).saturating_add(STOP_MARGIN);
-        let exited = async {
-            while is_locked(&stem) {
-                sleep(WAIT_POLL_INTERVAL).await;
+    /// Queries `/api/status`. Returns `None` if this proxy does not answer.
+    pub(crate) async fn status(&self, home: &Home) -> Option<ProxyStatus> {
+        serde_json::from_value(self.call(home, Method::GET, &["status"]).await.ok()?).ok()
+    }
+
+    /// Calls a route under `/api` with the admin token.
+    pub(crate) async fn call(&self, home: &Home, method: Method, route: &[&str]) -> Result<Value> {
+        api::call_as_admin(&self.url(), &ferrodex_server::admin_token(home.data_dir())?, method, route).await
+    }
+
+    /// What the proxy printed at its start. Returns `None` while it is still starting.
+    pub(super) fn start_report(&self, home: &Home) -> Option<String> {
+        fs::read_to_string(RunFiles::of(home, &self.id).path("ready")).ok()
+    }
+
+    /// Asks the proxy to stop, and repeats what it says until it has exited.
+    pub(crate) async fn stop(&self, home: &Home, request: StopRequest) -> Result<()> {
+        let files = RunFiles::of(home, &self.id);
+        let mut output = File::open(files.path("out")).ok().map(BufReader::new);
+        atomic::write(&files.path("stop"), &serde_json::to_vec(&request)?, Mode::Private)
+            .context("cannot ask ferrodex to stop")?;
+        let wait_for_turns = if request.now { Duration::ZERO } else { Duration::from_millis(self.shutdown_timeout_ms) };
+        let started = Instant::now();
+        loop {
+            let has_exited = !files.is_locked();
+            output.iter_mut().flat_map(BufRead::lines).map_while(Result::ok).for_each(terminal::eprint);
+            if has_exited {
+                files.remove();
+                return Ok(());
             }
-        };
-        if timeout(stop_timeout, exited).await.is_err() {
-            bail!("ferrodex has not stopped after {} s; end process {} yourself", stop_timeout.as_secs(), self.pid);
+            // A proxy that has not answered by now is not waiting for turns.
+            let is_late = started.elapsed() > STOP_MARGIN;
+            if is_late && (started.elapsed() - STOP_MARGIN > wait_for_turns || self.has_hung(&files).await) {
+                bail!(
+                    "ferrodex has not stopped after {} s; end process {} yourself",
+                    started.elapsed().as_secs(),
+                    self.pid
+                );
+            }
+            sleep(if is_late { Duration::from_secs(1) } else { WAIT_POLL_INTERVAL }).await;
         }
-        remove_files(&stem);
-        Ok(())
     }
-}
 
-/// The address at which this machine reaches a listener. One that is bound to every interface is reached on loopback.
-fn local_address(bound: SocketAddr) -> SocketAddr {
-    if !bound.ip().is_unspecified() {
-        return bound;
-    }
-    match bound {
-        SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, bound.port()).into(),
-        SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, bound.port()).into(),
-    }
-}
-
-fn run_dir(home: &Home) -> PathBuf {
-    home.data_dir().join("run")
-}
-
-fn file_stem(home: &Home, id: &str) -> PathBuf {
-    run_dir(home).join(id)
-}
-
-fn create_lock(home: &Home, stem: &Path) -> io::Result<File> {
-    create_private_dir(&run_dir(home))?;
-    let file = File::create(stem.with_extension("lock"))?;
-    file.lock()?;
-    Ok(file)
-}
-
-/// Whether a proxy holds the lock. The test takes a shared lock, so that two commands that test at the same time do not
-/// mistake each other for the proxy.
-fn is_locked(stem: &Path) -> bool {
-    File::open(stem.with_extension("lock"))
-        .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
-}
-
-fn remove_files(stem: &Path) {
-    for extension in ["json", "stop", "lock"] {
-        let _ = fs::remove_file(stem.with_extension(extension));
+    async fn has_hung(&self, files: &RunFiles) -> bool {
+        let has_said_nothing = files.path("out").metadata().is_ok_and(|output| output.len() == 0);
+        has_said_nothing && self.health(None).await.is_none()
     }
 }
 
@@ -240,37 +251,35 @@ fn remove_files(stem: &Path) {
 mod tests {
     use super::*;
 
-    fn register(home: &Home, port: u16, role: ProxyRole) -> Registration {
-        Registration::new(home, ([127, 0, 0, 1], port).into(), false, StartMode { role, force: false }, Duration::ZERO)
-            .unwrap()
+    const RELEASED_RECORD: &str = r#"{"id":"1-2","pid":2,"address":"127.0.0.1:3","needsKey":false,"role":"start","force":true,"shutdownTimeoutMs":4}"#;
+
+    /// The proxy counts as running until the returned lock is dropped.
+    fn register(home: &Home, id: &str, role: &str) -> File {
+        let files = RunFiles::of(home, id);
+        let record = RELEASED_RECORD.replace("1-2", id).replace("start", role);
+        atomic::write(&files.path("json"), record.as_bytes(), Mode::Private).unwrap();
+        let lock = File::create(files.path("lock")).unwrap();
+        lock.lock().unwrap();
+        lock
     }
 
     #[test]
-    fn the_proxy_that_wires_codex_is_listed_first() {
+    fn the_proxy_that_wires_the_clients_is_listed_first_and_private_ones_last() {
         let dir = tempfile::tempdir().unwrap();
         let home = Home::at(dir.path());
-        let _running = [register(&home, 1, ProxyRole::Serve), register(&home, 2, ProxyRole::Start)];
-        let ports = |port| {
-            Instance::on_port(&home, port).unwrap().iter().map(|instance| instance.address.port()).collect::<Vec<_>>()
-        };
-        assert_eq!(ports(None), [2, 1]);
-        assert_eq!(ports(Some(1)), [1]);
+        let _running = [("1", "launcher"), ("2", "serve"), ("3", "start")].map(|(id, role)| register(&home, id, role));
+        let ids = |instances: Vec<Instance>| instances.into_iter().map(|instance| instance.id).collect::<Vec<_>>();
+        assert_eq!(ids(Instance::all(&home).unwrap()), ["3", "2"]);
+        assert_eq!(ids(Instance::including_private(&home).unwrap()), ["3", "2", "1"]);
     }
 
     #[test]
-    fn record_keeps_its_stored_format() {
-        let stored = r#"{"id":"1-2","pid":2,"address":"127.0.0.1:3","needsKey":false,"role":"start","force":true,"shutdownTimeoutMs":4}"#;
-        let instance: Instance = serde_json::from_str(stored).unwrap();
-        assert_eq!(serde_json::to_string(&instance).unwrap(), stored);
-    }
-
-    #[test]
-    fn record_that_nobody_locks_is_removed() {
+    fn record_that_nobody_locks_is_removed_and_counts_as_a_death() {
         let dir = tempfile::tempdir().unwrap();
         let home = Home::at(dir.path());
-        let crashed = register(&home, 1, ProxyRole::Serve);
-        crashed._lock.unlock().unwrap();
+        register(&home, "1", "serve").unlock().unwrap();
         assert!(Instance::all(&home).unwrap().is_empty());
-        assert_eq!(fs::read_dir(run_dir(&home)).unwrap().count(), 0);
+        assert_eq!(fs::read_dir(RunFiles::folder(&home)).unwrap().count(), 0);
+        assert!(LastExit::death(&home).is_some());
     }
 }

@@ -53,7 +53,7 @@ impl Service {
             let _ = self.remove_files();
         }
         registered.context(
-            "cannot install the service; without a service manager, `ferrodex restart` runs ferrodex in the background",
+            "cannot install the service; without a service manager, `ferrodex start --detach` runs ferrodex in the background",
         )
     }
 

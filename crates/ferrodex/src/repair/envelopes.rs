@@ -37,15 +37,19 @@ struct CheckState {
     pending: Vec<String>,
 }
 
-/// Opens the envelopes, and tells the user what happened. A failure is only reported, since the caller has other work.
+/// Opens the envelopes, and tells the user what happened.
 pub(crate) async fn open_and_report(home: &Home) {
-    match open_all(home).await {
-        Ok(lines) => lines.into_iter().for_each(terminal::eprint),
-        Err(error) => terminal::eprint(format_args!(
+    open(home).await.into_iter().for_each(terminal::eprint);
+}
+
+/// Opens the envelopes, and returns the lines to print. A failure is one of them, since the caller has other work.
+pub(crate) async fn open(home: &Home) -> Vec<String> {
+    open_all(home).await.unwrap_or_else(|error| {
+        vec![format!(
             "warning: a thread that a routed model compacted may not resume in plain Codex: {error:#}; run `ferrodex \
              repair --all --write`"
-        )),
-    }
+        )]
+    })
 }
 
 /// Returns the lines to print.

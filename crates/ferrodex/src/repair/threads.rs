@@ -19,7 +19,7 @@ const OPENAI_PROVIDERS: [&str; 3] = ["openai", "ferrodex", "opencodex"];
 const MAX_FIRST_LINE_BYTES: u64 = 16 << 20;
 const BUFFER_BYTES: usize = 1 << 16;
 /// An id starts with a timestamp, so a shorter prefix would say only roughly when the thread began.
-const MIN_ID_PREFIX_CHARS: usize = 8;
+const MIN_ID_PART_CHARS: usize = 8;
 
 /// The file of one Codex thread.
 pub(crate) struct ThreadFile {
@@ -73,13 +73,14 @@ impl ThreadFiles {
         Ok(found)
     }
 
-    /// Finds the one thread that `query` names by its id, a prefix of its id, or its file.
+    /// Finds the one thread that `query` names by its id, the start or the end of its id, or its file.
     fn resolve_id(&self, query: &str) -> Result<&str> {
-        let id_prefix = query.trim().to_ascii_lowercase();
+        let id_part = query.trim().to_ascii_lowercase();
         let file_name = Path::new(query).file_name();
         let matches_query = |thread: &&ThreadFile| {
-            (id_prefix.len() >= MIN_ID_PREFIX_CHARS && thread.id.starts_with(&id_prefix))
-                || thread.id == id_prefix
+            let has_part = thread.id.starts_with(&id_part) || thread.id.ends_with(&id_part);
+            (id_part.len() >= MIN_ID_PART_CHARS && has_part)
+                || thread.id == id_part
                 || thread.path.file_name() == file_name
         };
         let mut ids: Vec<&str> = self.all.iter().filter(matches_query).map(|thread| &*thread.id).collect();
@@ -91,7 +92,7 @@ impl ThreadFiles {
                 "{} has no thread `{query}`; `ferrodex repair` lists those that need repair",
                 self.codex_home.display()
             ),
-            _ => bail!("several threads start with `{query}`: {}", ids.join(", ")),
+            _ => bail!("several threads match `{query}`: {}", ids.join(", ")),
         }
     }
 
@@ -134,7 +135,10 @@ impl ThreadFiles {
         let lock = open(&format!("{}.lock", thread.id)).with_context(cannot_lock)?;
         match lock.try_lock() {
             Ok(()) => Ok(lock),
-            Err(TryLockError::WouldBlock) => bail!("it is in use; close it in Codex, and run this again"),
+            Err(TryLockError::WouldBlock) => bail!(
+                "it is in use; close it in Codex and run this again, or if Codex's daemon is still at work, wait or run \
+                 `codex app-server daemon stop`"
+            ),
             Err(TryLockError::Error(error)) => Err(error).with_context(cannot_lock),
         }
     }

@@ -242,13 +242,13 @@ async fn another_gateway_replaces_the_first_and_edits_outlast_both() {
     let second = gateway().await;
     let (laptop, files) = laptop().await;
     connect(&laptop, &first).await.ok();
-    fs::write(&files[0], read(&files[0]).replace("gpt-5.5", "quick").replace("# mine", "# ours")).unwrap();
+    fs::write(&files[0], read(&files[0]).replace("gpt-5.5", "chat/m").replace("# mine", "# ours")).unwrap();
     fs::write(&files[1], read(&files[1]).replace("dark", "light")).unwrap();
     connect(&laptop, &second).await.ok();
     for text in files.each_ref().map(read) {
         assert!(text.contains(second.origin()) && !text.contains(first.origin()), "{text}");
     }
-    assert!(read(&files[0]).contains("quick"));
+    assert!(read(&files[0]).contains("chat/m"));
     laptop.run(&["connect", "--only", "codex"]).await.ok();
     assert_eq!(read(&files[1]), SETTINGS.replace("dark", "light"));
     laptop.run(&["disconnect"]).await.ok();

@@ -136,7 +136,8 @@ async fn when_everything_is_on_cooldown_the_client_learns_until_when() {
         rig.backup.always(limited(seconds));
         for _ in 0..2 {
             let reply = ask(&rig, "one", MAIN).await.failed_with("backup: Slow down.");
-            assert_eq!(reply.failed_with("Every target is on cooldown, the first until 20").reaction(), reaction);
+            let reply = reply.failed_with("`chat/m` failed too: Slow down.");
+            assert_eq!(reply.failed_with("Every target is on cooldown, the first until ").reaction(), reaction);
         }
         assert_eq!(counts(&rig), [1, 1]);
     }

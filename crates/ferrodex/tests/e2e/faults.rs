@@ -86,6 +86,10 @@ impl Tally {
         let streamed: String = deltas.iter().map(|event| event["delta"].as_str().unwrap()).collect();
         // Messages that are translated into one are set apart by a blank line.
         let (streamed, text) = (streamed.replace('\n', ""), reply.text().replace('\n', ""));
+        // A notice comes as one delta, and is no part of the answer.
+        let first_delta = deltas.first().and_then(|event| event["delta"].as_str());
+        let notice = first_delta.filter(|delta| delta.starts_with("[Notice from ferrodex]")).unwrap_or_default();
+        let (streamed, text) = (streamed.replacen(notice, "", 1), text.replacen(notice, "", 1));
         let number = streamed.split(['-', ' ']).nth(1).unwrap_or_default();
         let whole = words(number).concat();
         // Whatever was left out, what did come is one answer's, in order and once.

@@ -50,8 +50,8 @@ pub(crate) fn install_script(rig: &mut Rig, name: &str, script: &str) {
     rig.env.push(("PATH".into(), format!("{}:{}", folder.display(), std::env::var("PATH").unwrap())));
 }
 
-/// Runs `ferrodex stop` when dropped, so that a background proxy ends even if the test fails.
-struct StopOnDrop(tokio::process::Command);
+/// Runs a stop command when dropped, so that a background process ends even if the test fails.
+pub(crate) struct StopOnDrop(pub(crate) tokio::process::Command);
 
 impl Drop for StopOnDrop {
     fn drop(&mut self) {
@@ -63,7 +63,10 @@ impl Drop for StopOnDrop {
 async fn codex_gets_its_config_back_however_the_proxy_ends() {
     let (mut rig, file) = with_codex_config().await;
     for (ending, code) in [("TERM", Some(0)), ("INT", Some(0)), ("stop", Some(0)), ("HUP", None), ("KILL", None)] {
-        rig.start_as(&["start"]).await;
+        // The test runner may have been started with some signals ignored, as by `nohup`, and children inherit that.
+        let mut command = rig.program("perl");
+        let reset_signals = "$SIG{$_} = 'DEFAULT' for qw(HUP INT TERM); exec @ARGV";
+        rig.start_command(command.args(["-e", reset_signals, env!("CARGO_BIN_EXE_ferrodex"), "start"])).await;
         assert!(read(&file).contains(&format!("openai_base_url = \"{}/v1\"", rig.origin())), "{ending}");
         match ending {
             "stop" => {
@@ -81,9 +84,12 @@ async fn a_stop_keeps_the_users_edits_but_deselects_a_routed_model() {
     let (mut rig, file) = with_codex_config().await;
     rig.config["providers"]["chat"]["modelAliases"] = json!({"m": "quick"});
     rig.write_config();
+    let mut picked_before = "gpt-5.5";
     for (chosen, after) in [("chat/m", "gpt-5.5"), ("quick", "gpt-5.5"), ("gpt-5.6-sol", "gpt-5.6-sol")] {
         rig.start_as(&["start"]).await;
-        fs::write(&file, read(&file).replace("gpt-5.5", chosen) + "# mine too\r\n").unwrap();
+        assert!(read(&file).contains(&format!("model = \"{picked_before}\"")), "{}", read(&file));
+        fs::write(&file, read(&file).replace(picked_before, chosen) + "# mine too\r\n").unwrap();
+        picked_before = chosen;
         rig.stop().await;
         let text = read(&file);
         assert!(text.contains(&format!("model = \"{after}\"")) && text.contains("# mine too"), "{chosen}: {text}");
@@ -235,7 +241,16 @@ async fn codex_gets_its_arguments_and_signals_and_gives_its_exit_code() {
 async fn completions_and_the_manual_cover_the_subcommands() {
     let rig = idle_rig().await;
     for shell in ["bash", "zsh", "fish", "powershell", "elvish"] {
-        assert!(rig.run(&["completions", shell]).await.ok().stdout.contains("save-keys"), "{shell}");
+        assert!(rig.run(&["completions", shell]).await.ok().stdout.contains("FERRODEX_COMPLETE"), "{shell}");
+    }
+    for (words, expected) in
+        [("service install --sa", "--save-keys"), ("provider test ba", "backup"), ("codex -m ch", "chat/m")]
+    {
+        let mut ask = rig.command(&["--", "ferrodex"]);
+        assert!(
+            finish(ask.args(words.split(' ')).env("FERRODEX_COMPLETE", "fish")).await.ok().stdout.contains(expected),
+            "{words}"
+        );
     }
     assert!(rig.run(&["man"]).await.ok().stdout.contains(".TH ferrodex 1"));
     rig.run(&["man", "--out", "man pages"]).await.ok();

@@ -11,6 +11,8 @@ mod compaction;
 mod compatibility;
 mod connect;
 mod custody;
+#[cfg(unix)]
+mod daily;
 mod dashboard;
 mod defaults;
 mod errors;

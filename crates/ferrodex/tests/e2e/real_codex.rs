@@ -134,7 +134,7 @@ async fn providers_errors_are_shown_or_retried_and_only_the_backends_401_refresh
     let refreshes = || rig.native.requests(Purpose::Other).iter().filter(|sent| sent.path == "/oauth/token").count();
     rig.chat.script(Answer::error(503, "Busy.")).script(Answer::error(429, "Slow.").header("retry-after", "0.1"));
     rig.chat.script(Answer::error(401, "Incorrect API key."));
-    codex.exec(&rig, "chat/m", &["Go."]).await.output.failed_with(&[r#""chat: Incorrect API key.""#]);
+    codex.exec(&rig, "chat/m", &["Go."]).await.output.failed_with(&[r#""chat: Incorrect API key. (If the key"#]);
     assert_eq!((rig.chat.sends().len(), refreshes()), (3, 0));
     rig.native.set(|settings| settings.refuse_sockets = Some(401));
     rig.native.script(Answer::error(401, "Expired."));

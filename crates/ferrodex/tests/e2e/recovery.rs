@@ -331,5 +331,6 @@ async fn log_tells_each_send_each_resend_withheld_and_each_loss() {
     let losses =
         json!([{"what": "message part sent as text", "count": 1}, {"what": "message part withheld", "count": 1}]);
     assert_eq!(row["losses"], losses);
-    assert_eq!([&rows[4]["error"]["kind"], &rows[4]["error"]["message"]], ["auth", "chat: Wrong key."]);
+    let message = "chat: Wrong key. (If the key of `chat` is wrong, set a valid key with `ferrodex provider edit chat --api-key -`.)";
+    assert_eq!([&rows[4]["error"]["kind"], &rows[4]["error"]["message"]], ["auth", message]);
 }

@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 use super::Draft;
 use crate::config::file::{ComboStrategy, ComboTarget, Price};
 use crate::config::{ConfigError, HIDDEN, Preset, suggestion};
-use crate::model_id::NATIVE;
-use crate::model_id::is_native_id;
+use crate::model_id::{NATIVE, is_native_id, matches_pattern};
 
 /// Keys of a provider to write. `None` leaves one as it is, and an empty text, list or map removes it.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -82,6 +81,15 @@ impl Draft {
             if let Some(index) = self.active_pool_index(name) {
                 self.replace_pool_key(name, index, key)?;
             }
+            // A key is of no use to a provider that logs in some other way, as one imported from OpenCodex may.
+            let mode = ["providers", name, "authMode"];
+            if change.auth_mode.is_none() && self.get(&mode).is_some_and(|mode| mode != "local" && mode != "forward") {
+                self.set(&mode, "key")?;
+            }
+        } else if change.api_key.is_some()
+            && let Some(index) = self.active_pool_index(name)
+        {
+            self.remove_pool_key(name, index)?;
         }
         for model in change.selected_models.iter().flatten() {
             self.stop_hiding(&format!("{name}/{model}"));
@@ -211,6 +219,13 @@ impl Draft {
             return self.include(&["disabledModels"], id.into());
         }
         self.stop_hiding(id);
+        let mut hidden = self.list(&["disabledModels"]).iter().filter_map(Value::as_str);
+        if let Some(pattern) = hidden.find(|pattern| matches_pattern(pattern, id)) {
+            let fix = format!(
+                "`{pattern}` hides it; run `ferrodex models enable '{pattern}'`, and then `ferrodex provider selected`"
+            );
+            return Err(ConfigError::at(&["disabledModels"], fix));
+        }
         let Some((provider, model)) = id.split_once('/') else { return Ok(()) };
         for allowed in
             [&["providers", provider, "selectedModels"][..], &["modelDiscovery", "knownModels", provider, "ids"]]
@@ -224,7 +239,9 @@ impl Draft {
 
     fn stop_hiding(&mut self, id: &str) {
         let flattened = id.split_once('/').map(|(provider, model)| format!("{provider}/{}", model.replace('/', "-")));
-        self.retain(&["disabledModels"], |hidden| hidden != id && flattened.as_ref().is_none_or(|flat| hidden != flat));
+        self.retain(&["disabledModels"], |hidden| {
+            hidden.as_str().is_none_or(|hidden| !matches_pattern(id, hidden) && flattened.as_deref() != Some(hidden))
+        });
     }
 
     pub fn set_price(&mut self, provider: &str, model: &str, price: Price) -> Result<(), ConfigError> {

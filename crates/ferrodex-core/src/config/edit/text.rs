@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use crate::config::{ConfigError, source};
 
 pub(super) fn rewrite(text: &str, wanted: &Value) -> Result<String, ConfigError> {
-    let root = CstRootNode::parse(text, &source::syntax()).map_err(|error| ConfigError::from_syntax(&error))?;
+    let root = CstRootNode::parse(text, &source::syntax()).map_err(|error| ConfigError::from_syntax(&error, text))?;
     if !root.value().is_some_and(|node| update(&node, wanted)) {
         root.set_value(input(wanted));
     }

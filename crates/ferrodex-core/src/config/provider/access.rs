@@ -89,6 +89,14 @@ impl ProviderEntry<'_> {
         let mut keys = Vec::new();
         let mut errors = Vec::new();
         for WrittenKey { path, id, secret } in self.written_keys() {
+            if secret.looks_like_variable_name() {
+                warnings.push(
+                    self.error(
+                        &path,
+                        "this looks like a variable's name, but is sent as the key; write it as `${NAME}`",
+                    ),
+                );
+            }
             match self.header_value(&path, &secret) {
                 Ok((secret, _)) => keys.push(ApiKey { id, secret }),
                 Err(error) => errors.push(error),
@@ -104,7 +112,7 @@ impl ProviderEntry<'_> {
         let needs_key = !quirks.key_optional && !address.is_local() && self.settings.headers.is_empty();
         match self.preset_for_key().and_then(|preset| preset.key_variables.first()) {
             Some(variable) if needs_key => Err(format!(
-                "the provider `{}` has no key; export {variable} and start ferrodex again, or run `ferrodex init`",
+                "the provider `{}` has no key; export {variable} and run `ferrodex restart`, or run `ferrodex init`",
                 self.name
             )),
             _ => Ok(ConfiguredAuth::None),

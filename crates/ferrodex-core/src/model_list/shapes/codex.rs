@@ -99,13 +99,12 @@ fn apply_config_to_native_model(config: &ResolvedConfig, agent_version: Option<&
 /// Describes a routed model or a combo, with every field that Codex requires.
 fn routed_model(entry: &CatalogEntry, priority: usize, multi_agent_version: &str) -> Value {
     let levels = entry.efforts.iter().map(|effort| json!({"effort": effort, "description": describe_effort(effort)}));
-    let targets: Vec<_> = entry.targets.iter().map(|(provider, model)| format!("{model} at {provider}")).collect();
     let mut model = json!({
         "slug": entry.id,
         // Otherwise Codex would have a native model review the thread's commands, with its prompt.
         "auto_review_model_override": entry.id,
         "display_name": entry.display_name,
-        "description": targets.join(", "),
+        "description": entry.description(),
         "visibility": if entry.visibility == Visibility::Listed { "list" } else { "hide" },
         "priority": priority,
         "supported_in_api": true,

@@ -114,7 +114,7 @@ impl World {
                     }
                 }
                 // The thread must survive whether or not a plain summary was kept.
-                Action::Spawn(_) => {}
+                Action::Spawn(_) | Action::Ask(_) => {}
                 Action::Done(transcript) => break transcript,
             }
         };

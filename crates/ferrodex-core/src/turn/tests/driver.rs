@@ -192,7 +192,7 @@ impl TestTurn {
                 }
                 Action::Wait { until } => break Some(until),
                 Action::StoreWithLog(write) => self.ledger.apply(&write),
-                Action::Spawn(_) => panic!("no test here compacts at OpenAI"),
+                Action::Spawn(_) | Action::Ask(_) => panic!("no test here starts a second turn"),
                 Action::Done(_) => break None,
             }
         };

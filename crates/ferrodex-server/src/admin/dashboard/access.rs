@@ -7,8 +7,7 @@
 //! Replicas share no files. They are all given the same token in the environment, and the operator pastes it into the
 //! sign-in page.
 
-use std::fs;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::Path;
 use std::time::Duration;
 
@@ -19,7 +18,7 @@ use http::header::AUTHORIZATION;
 use crate::atomic::{self, Mode};
 use crate::config::file;
 use crate::listener::auth;
-use crate::secrets::{new_secret, secrets_match};
+use crate::secrets::{new_secret, persistent_secret, secrets_match};
 
 /// A shorter token in the environment is ignored, because it could be guessed.
 const MIN_TOKEN_BYTES: usize = 16;
@@ -28,18 +27,17 @@ const TOKEN_FILE: &str = "admin-token";
 const TICKET_FILE: &str = "admin-ticket";
 const TICKET_LIFETIME: Duration = Duration::from_mins(10);
 
+/// Reads the admin token from its file, which it creates if there is none.
+pub fn admin_token(data_dir: &Path) -> io::Result<String> {
+    persistent_secret(&data_dir.join(TOKEN_FILE))
+}
+
 /// Creates a ticket, which replaces any earlier one. It also creates the admin token if there is none.
 pub fn issue_ticket(data_dir: &Path) -> io::Result<String> {
-    let token_file = data_dir.join(TOKEN_FILE);
-    let has_token = match fs::read_to_string(&token_file) {
-        Ok(token) => !token.trim().is_empty(),
-        Err(error) if error.kind() == ErrorKind::NotFound => false,
-        Err(error) => return Err(error),
-    };
-    if !has_token {
-        write_secret(&token_file)?;
-    }
-    write_secret(&data_dir.join(TICKET_FILE))
+    admin_token(data_dir)?;
+    let ticket = new_secret()?;
+    atomic::write(&data_dir.join(TICKET_FILE), ticket.as_bytes(), Mode::Private)?;
+    Ok(ticket)
 }
 
 fn token_in_environment() -> Option<String> {
@@ -80,12 +78,6 @@ pub(super) async fn is_admin(data_dir: &Path, headers: &HeaderMap) -> bool {
 async fn is_token(data_dir: &Path, presented: &[u8]) -> bool {
     let in_file = read_secret(&data_dir.join(TOKEN_FILE)).await;
     token_in_environment().into_iter().chain(in_file).any(|token| secrets_match(&token, presented))
-}
-
-/// Writes a new random secret to a private file, and returns it.
-fn write_secret(file: &Path) -> io::Result<String> {
-    let secret = new_secret()?;
-    atomic::write(file, secret.as_bytes(), Mode::Private).map(|()| secret)
 }
 
 async fn read_secret(file: &Path) -> Option<String> {

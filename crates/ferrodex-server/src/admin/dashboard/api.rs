@@ -226,7 +226,7 @@ pub(super) async fn test_provider(state: StateExtractor, Path(name): Path<String
         }
     };
     let message = probes.iter().map(line).collect::<Vec<_>>().join("\n");
-    Ok(Json(json!({"ok": probes.iter().all(|probe| probe.outcome.is_ok()), "message": message})))
+    Ok(Json(json!({"ok": probes.iter().all(|probe| probe.outcome.is_ok()), "message": message, "probes": probes})))
 }
 
 /// Applies `change` to the config file, and replies with `message`. The proxy loads the new config at once, so that the

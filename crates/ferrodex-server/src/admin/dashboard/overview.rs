@@ -105,6 +105,7 @@ pub(super) struct OverviewQuery {
 struct OverviewPage {
     now: Timestamp,
     range: &'static ChartRange,
+    config_error: Option<String>,
     wiring: Option<Wiring>,
     /// Whether the proxy serves other machines. The wiring of this machine's Codex is then not shown.
     is_gateway: bool,
@@ -138,6 +139,7 @@ pub(super) async fn page(extract::State(state): StateExtractor, Query(query): Qu
     let WiringProbe(probe) = state.options.wiring.clone();
     let overview = OverviewPage {
         now: now.timestamp(),
+        config_error: state.config_error.load().as_deref().cloned(),
         range,
         wiring: tokio::task::spawn_blocking(move || probe()).await.ok().flatten(),
         in_flight: state.metrics.in_flight(),

@@ -72,12 +72,3 @@ pub(super) fn local_time(time: Timestamp) -> String {
     let today = zone.to_datetime(Timestamp::now()).date();
     local.strftime(if local.date() == today { "%T" } else { "%b %-d, %T" }).to_string()
 }
-
-/// Shortens a long thread id to its last eight characters. Codex's ids begin with a timestamp, so their starts look
-/// alike.
-pub(super) fn short_id(id: &str) -> &str {
-    match id.char_indices().nth_back(7) {
-        Some((start, _)) if id.len() > 16 => &id[start..],
-        _ => id,
-    }
-}

@@ -66,6 +66,7 @@ struct ComboForm {
 #[derive(Template)]
 #[template(path = "providers.html")]
 struct ProvidersPage {
+    config_error: Option<String>,
     cards: Vec<ProviderCard>,
     /// The presets that are not yet in the config.
     presets: Vec<&'static Preset>,
@@ -92,7 +93,8 @@ pub(super) async fn page(extract::State(state): StateExtractor) -> PageResult {
     presets.retain(|preset| preset.name != NATIVE && !config.settings.providers.contains_key(preset.name));
     presets.sort_by_key(|preset| preset.title.to_lowercase());
     let combos = config.settings.combos.iter().map(|(id, combo)| ComboForm::of(id, combo, draft.as_ref())).collect();
-    render(&ProvidersPage { cards: statuses.into_iter().map(card).collect(), presets, combos })
+    let config_error = state.config_error.load().as_deref().cloned();
+    render(&ProvidersPage { config_error, cards: statuses.into_iter().map(card).collect(), presets, combos })
 }
 
 impl ProviderDetails {

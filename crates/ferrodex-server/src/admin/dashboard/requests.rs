@@ -13,7 +13,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::StateExtractor;
-use super::page::{ErrorPage, PageResult, Tone, local_time, render, short_id};
+use super::page::{ErrorPage, PageResult, Tone, local_time, render};
+use ferrodex_core::thread::short_id;
 
 const PAGE_ROWS: u32 = 50;
 /// The filter form offers the providers and models that were used within this time.

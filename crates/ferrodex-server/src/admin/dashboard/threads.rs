@@ -17,8 +17,9 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::StateExtractor;
-use super::page::{ErrorPage, PageResult, Tone, local_time, render, short_id};
+use super::page::{ErrorPage, PageResult, Tone, local_time, render};
 use super::requests::RequestTable;
+use ferrodex_core::thread::short_id;
 
 /// The list shows the families of this many threads.
 const RECENT_THREADS: u32 = 30;
@@ -147,7 +148,7 @@ async fn change_events(thread: &StoredThread, database: &mut Database) -> Result
         let refusal = memory.document.refusal.as_ref();
         let reason = refusal.map(|refusal| format!(" It said: “{}”", refusal.message)).unwrap_or_default();
         for description in memory.document.descriptions(Timestamp::now()) {
-            let undo = format!("To undo it now: ferrodex custody forget {}", thread.id);
+            let undo = format!("To undo it now: ferrodex custody forget {}", short_id(&thread.id));
             events.push(CustodyEvent {
                 time: refusal.map_or(memory.recorded_at, |refusal| refusal.at),
                 tone: Tone::Warn,
@@ -261,6 +262,13 @@ impl ThreadRow {
             }
         }
         Self { thread: thread.clone(), depth, models, totals }
+    }
+
+    /// The name of the project's folder and the program, as in `shop · codex`.
+    fn origin(&self) -> Option<String> {
+        let client = self.thread.client.as_deref()?;
+        let folder = self.thread.project.as_deref().and_then(|path| path.rsplit(['/', '\\']).next());
+        Some(folder.map_or_else(|| client.to_owned(), |folder| format!("{folder} · {client}")))
     }
 }
 

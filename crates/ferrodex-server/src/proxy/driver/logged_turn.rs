@@ -3,12 +3,13 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ferrodex_core::log::record::LogRecord;
+use ferrodex_core::log::record::{LogRecord, SendReason, SendRecord};
 use ferrodex_core::turn::{Action, Input, Turn};
 use ferrodex_wire::failure::{Failure, FailureKind};
 use jiff::Timestamp;
 
 use super::clock::Clock;
+use crate::open_turns::OpenTurn;
 use crate::proxy::INTERNAL_ERROR;
 use crate::proxy::context::RequestContext;
 
@@ -17,14 +18,17 @@ use crate::proxy::context::RequestContext;
 /// The lock is never contended. It lets the driver lend the turn to another thread for a long computation.
 pub(super) struct LoggedTurn {
     turn: Mutex<Turn>,
+    /// Its number among the open turns.
+    number: u64,
     clock: Clock,
     context: Arc<RequestContext>,
 }
 
 impl LoggedTurn {
-    pub(super) fn new(turn: Turn, clock: Clock, context: Arc<RequestContext>) -> Self {
+    pub(super) fn new(turn: Turn, description: OpenTurn, clock: Clock, context: Arc<RequestContext>) -> Self {
         context.state.metrics.turn_began();
-        Self { turn: Mutex::new(turn), clock, context }
+        let number = context.state.open_turns.add(description);
+        Self { turn: Mutex::new(turn), number, clock, context }
     }
 
     pub(super) fn poll(&self, now: Timestamp) -> Action {
@@ -54,6 +58,7 @@ impl LoggedTurn {
             cost = record.cost,
             "a request ended"
         );
+        warn_of_trouble(&record);
         store.publish_health(state.health.take_updates());
         store.log(record);
     }
@@ -66,6 +71,7 @@ impl LoggedTurn {
 impl Drop for LoggedTurn {
     fn drop(&mut self) {
         self.context.state.metrics.turn_ended();
+        self.context.state.open_turns.remove(self.number);
         let now = self.clock.now();
         self.handle(Input::ClientGone, now);
         loop {
@@ -76,5 +82,18 @@ impl Drop for LoggedTurn {
                 _ => {}
             }
         }
+    }
+}
+
+/// Someone who watches the proxy's terminal should see a failure or a change of target. Both messages are free of
+/// conversation text.
+fn warn_of_trouble(record: &LogRecord) {
+    if let Some(error) = &record.error {
+        tracing::warn!("a request for {:?} failed: {:?}", record.requested_model, error.message);
+    } else if record.recovery_kinds.contains(&SendReason::NextTarget)
+        && let Some(SendRecord { provider, model, error: Some(error), .. }) = record.sends.first()
+    {
+        let failed = format!("{provider}/{model}");
+        tracing::warn!("a request moved from {failed:?} to {:?}: {}", record.target(), error.title());
     }
 }

@@ -30,7 +30,13 @@ async fn fixture(mut config: Value) -> Fixture {
     let options =
         Options { config_file: home.path().join("config.json"), data_dir: home.path().into(), port: None, wiring };
     let store = Store::open(options.store_settings(&config)).await.unwrap();
-    let state = Arc::new(State::new(config, store, options, ([127, 0, 0, 1], 0).into()));
+    let state = Arc::new(State::new(
+        config,
+        store,
+        options,
+        ([127, 0, 0, 1], 0).into(),
+        crate::socket_owner::OwnerLookup::Unavailable,
+    ));
 
     let (head, ()) = http::Request::builder().header("originator", "codex").body(()).unwrap().into_parts();
     let context = RequestContext::new(state, ApiRoute::Responses, head, None);

@@ -7,11 +7,14 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 use ferrodex_core::config::claude_code::{ClaudeAuth, ClaudeCode};
+use ferrodex_core::model_id::is_anthropic_id;
 use ferrodex_server::config::file;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::{ANTHROPIC_KEY_PREFIX, ClaudeInstall};
+use super::settings::ClaudeSettings;
+use super::{ANTHROPIC_KEY_PREFIX, ClaudeInstall, wiring};
 use crate::clients::endpoint::{self, ProxyEndpoint};
+use crate::clients::picks::Pick;
 use crate::home::Home;
 use crate::terminal;
 
@@ -22,8 +25,8 @@ const CLOUD_VARIABLES: [&str; 4] =
     ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CODE_USE_MANTLE"];
 /// The context window that Claude Code assumes for its default model, and for any model that it does not know.
 const ASSUMED_WINDOW: u64 = 1_000_000;
-/// More entries would not fit on a Windows command line. The other models can be chosen with `/model ID`.
-const MAX_PICKER_ENTRIES: usize = 50;
+/// Keeps the settings file readable. The other models can be chosen with `/model ID`.
+const MAX_PICKER_ENTRIES: usize = 100;
 
 /// The variable with which the user sends Claude Code to an endpoint of their own, if there is one.
 pub(crate) fn other_endpoint_variable(claude: &ClaudeInstall, home: &Home) -> Option<&'static str> {
@@ -33,12 +36,16 @@ pub(crate) fn other_endpoint_variable(claude: &ClaudeInstall, home: &Home) -> Op
         .or_else(|| claude.variable(BASE_URL).is_some_and(|url| endpoint::is_elsewhere(&url, home)).then_some(BASE_URL))
 }
 
+/// Whether Claude Code goes through no proxy and no cloud.
+pub(crate) fn points_at_anthropic(claude: &ClaudeInstall, home: &Home) -> bool {
+    claude.variable(BASE_URL).is_none_or(|url| url.is_empty()) && other_endpoint_variable(claude, home).is_none()
+}
+
 /// Whether Claude Code would fail on `model` without a proxy.
 pub(super) fn is_routed(model: &str) -> bool {
     let name = canonical_name(model);
     let is_tier = tiers(&ClaudeCode::default()).iter().any(|tier| tier.name == name);
-    let is_anthropic_id = name.starts_with("claude-") && !name.starts_with("claude-ocx") && !name.contains('/');
-    !is_tier && !is_anthropic_id
+    !is_tier && !is_anthropic_id(name)
 }
 
 /// Removes the `[1m]` suffix, and turns Claude Code's other names for the `opus` tier into that name.
@@ -72,12 +79,14 @@ fn non_empty(model: Option<&str>) -> Option<&str> {
 struct RoutedModel<'a> {
     id: &'a str,
     context_window: u64,
+    description: Option<&'a str>,
 }
 
 impl<'a> RoutedModel<'a> {
     /// Returns `None` for any other entry. The proxy lists a context window only for routed models.
     fn from_json(model: &'a Value) -> Option<Self> {
-        Some(Self { id: model["id"].as_str()?, context_window: model["context_length"].as_u64()? })
+        let context_window = model["context_length"].as_u64()?;
+        Some(Self { id: model["id"].as_str()?, context_window, description: model["description"].as_str() })
     }
 }
 
@@ -92,6 +101,8 @@ pub(crate) struct ClaudePlanner<'a> {
     /// The user's work is bound to an endpoint of their own, so no model may be chosen for them.
     has_other_endpoint: bool,
     routed_models: Vec<RoutedModel<'a>>,
+    /// The routed model that the user last picked, which comes back in place of the one in its settings.
+    pub(crate) pick: Option<Pick>,
 }
 
 impl<'a> ClaudePlanner<'a> {
@@ -105,7 +116,7 @@ impl<'a> ClaudePlanner<'a> {
         let keeps_login = config.auth_mode.map_or(claude.has_login, |mode| mode == ClaudeAuth::Subscription);
         let routed_models =
             model_list["data"].as_array().into_iter().flatten().filter_map(RoutedModel::from_json).collect();
-        Self { claude, config, endpoint, keeps_login, has_other_endpoint: false, routed_models }
+        Self { claude, config, endpoint, keeps_login, has_other_endpoint: false, routed_models, pick: None }
     }
 
     /// Plans for a run in which Anthropic's own models are off.
@@ -137,6 +148,8 @@ impl<'a> ClaudePlanner<'a> {
             variables.insert(name.to_owned(), value.to_owned());
         };
         set(BASE_URL, self.endpoint.url());
+        // With these headers the proxy can tell background work from the user's turns, and keep it on the same model.
+        set("CLAUDE_CODE_GATEWAY_HINT_HEADERS", "1");
         for name in CLOUD_VARIABLES {
             if self.claude.variable(name).is_some() {
                 set(name, "");
@@ -153,7 +166,7 @@ impl<'a> ClaudePlanner<'a> {
         }
         // Titles, sub-agents and other background work ask for a tier. Without a login, an unmapped tier would be an
         // Anthropic model that cannot be reached. With one, it would send a routed run's files to Anthropic.
-        let is_routed_run = matches!(self.endpoint, ProxyEndpoint::Local(_))
+        let is_routed_run = matches!(self.endpoint, ProxyEndpoint::OneRun(_))
             && main_model.is_some_and(|model| is_routed(self.config.mapped(model).unwrap_or(model)));
         let tier_fallback = if self.keeps_login && !is_routed_run { None } else { main_model };
         for tier in tiers(self.config) {
@@ -180,11 +193,12 @@ impl<'a> ClaudePlanner<'a> {
         variables
     }
 
-    /// Reads a variable of this shell. A connection to a gateway outlasts the shell, so it ignores them.
+    /// Reads a variable of this shell. What is written to Claude Code's settings applies in other shells too, so it
+    /// ignores them.
     fn shell_variable(&self, name: &str) -> Option<String> {
         match self.endpoint {
-            ProxyEndpoint::Local(_) => file::variable(name),
-            ProxyEndpoint::Gateway(_) => None,
+            ProxyEndpoint::OneRun(_) => file::variable(name),
+            ProxyEndpoint::Wired(_) | ProxyEndpoint::Gateway(_) => None,
         }
     }
 
@@ -194,7 +208,8 @@ impl<'a> ClaudePlanner<'a> {
     /// config maps it to a model. Without a login, the last resort is the first routed model.
     fn main_model<'m>(&'m self, chosen_models: &[&'m str]) -> Option<&'m str> {
         let tiers = tiers(self.config);
-        for candidate in chosen_models.iter().copied().chain(self.claude.saved_model()).chain(["default"]) {
+        let saved_model = self.pick.as_ref().map(|pick| pick.model.as_str()).or(self.claude.saved_model());
+        for candidate in chosen_models.iter().copied().chain(saved_model).chain(["default"]) {
             let Some(tier) = tiers.iter().find(|tier| tier.name == canonical_name(candidate)) else {
                 return Some(candidate);
             };
@@ -210,7 +225,7 @@ impl<'a> ClaudePlanner<'a> {
 
     fn warn_of_no_model(&self) {
         let fix = match self.endpoint {
-            ProxyEndpoint::Local(_) => "run `ferrodex init`",
+            ProxyEndpoint::OneRun(_) | ProxyEndpoint::Wired(_) => "run `ferrodex init`",
             ProxyEndpoint::Gateway(_) => "tell its operator",
         };
         terminal::eprint(format_args!("warning: Claude Code has no login, and ferrodex has no model for it; {fix}"));
@@ -230,28 +245,32 @@ impl<'a> ClaudePlanner<'a> {
         self.config.max_context_tokens.map(NonZeroU64::get).or(main_window).or(smallest_window)
     }
 
-    /// The value for Claude Code's `--settings` flag, or `None` if environment variables are enough.
+    /// The contents of a file for Claude Code's `--settings` flag.
     ///
-    /// The flag is needed for the picker, and when the user's settings would override one of `variables`.
-    pub(crate) fn settings_flag(&self, variables: &BTreeMap<String, String>) -> Option<Value> {
-        let mut settings = Map::new();
-        if variables.keys().any(|name| self.claude.settings_define(name)) {
-            settings.insert("env".into(), json!(variables));
+    /// It holds the picker and the pick, and `variables` too if the user's settings would override one of them.
+    pub(crate) fn settings_for_run(&self, variables: &BTreeMap<String, String>) -> String {
+        let is_overridden = variables.keys().any(|name| self.claude.settings_define(name));
+        let variables = if is_overridden { variables } else { &BTreeMap::new() };
+        let mut changes = wiring::changes(variables, self.picker());
+        changes.extend(self.pick.iter().flat_map(Pick::changes::<ClaudeSettings>));
+        let mut settings = json!({});
+        for change in changes {
+            if let Some(value) = change.value {
+                *change.path.iter().fold(&mut settings, |object, key| &mut object[key]) = value;
+            }
         }
-        if let Some(picker) = self.picker() {
-            settings.insert(PICKER.into(), picker);
-        }
-        (!settings.is_empty()).then(|| settings.into())
+        settings.to_string()
     }
 
-    /// The setting that adds the routed models to `/model`. Only a Claude Code that keeps its login needs it, because
-    /// on a subscription it does not fetch the proxy's list.
+    /// The setting that lists the routed models in `/model`, unless the user has their own.
+    ///
+    /// Without a login it replaces Claude Code's own entries, each of which would stand for the same routed model.
     pub(crate) fn picker(&self) -> Option<Value> {
-        if !self.keeps_login || self.routed_models.is_empty() {
+        if self.routed_models.is_empty() || self.claude.has_users_picker() {
             return None;
         }
-        let listed = self.routed_models.iter().take(MAX_PICKER_ENTRIES);
-        let options: Vec<Value> = listed.map(|model| json!({"model": model.id, "label": model.id})).collect();
-        Some(json!({"options": options}))
+        let option = |model: &RoutedModel<'_>| json!({"model": model.id, "label": model.id, "description": model.description.unwrap_or("Through ferrodex")});
+        let options: Vec<Value> = self.routed_models.iter().take(MAX_PICKER_ENTRIES).map(option).collect();
+        Some(json!({"options": options, "replaceBuiltInOptions": !self.keeps_login}))
     }
 }

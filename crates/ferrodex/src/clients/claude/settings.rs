@@ -1,5 +1,7 @@
 //! Reads and edits Claude Code's `settings.json`, keeping the layout of the rest of the file.
 
+use std::fmt::{self, Display};
+
 use anyhow::{Result, anyhow};
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstRootNode};
@@ -8,7 +10,7 @@ use serde_json::Value;
 pub(super) const BOM: &str = "\u{feff}";
 
 /// A parsed `settings.json`. A setting is named by its path of keys, such as `["env", "ANTHROPIC_BASE_URL"]`.
-pub(super) struct ClaudeSettings {
+pub(crate) struct ClaudeSettings {
     root: CstRootNode,
     has_bom: bool,
 }
@@ -51,9 +53,11 @@ impl ClaudeSettings {
             (None, None) => {}
         }
     }
+}
 
-    pub(super) fn to_text(&self) -> String {
-        format!("{}{}", if self.has_bom { BOM } else { "" }, self.root)
+impl Display for ClaudeSettings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", if self.has_bom { BOM } else { "" }, self.root)
     }
 }
 

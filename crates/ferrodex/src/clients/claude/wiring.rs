@@ -1,33 +1,27 @@
-//! Writes a gateway's settings to Claude Code's `settings.json`, and undoes them.
-//!
-//! To edit, the caller must hold a [`ConfigEditor`](crate::clients::codex::wiring::ConfigEditor), whose lock covers
-//! both clients.
+//! How the editor changes Claude Code's `settings.json`.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use ferrodex_server::atomic::Mode;
 use serde_json::{Value, json};
 
 use super::plan::{BASE_URL, PICKER, is_routed};
 use super::settings::{BOM, ClaudeSettings};
-use crate::clients::edit_record::EditRecord;
 use crate::clients::files;
 use crate::clients::gateway::connection::GatewayConnection;
 use crate::clients::gateway::{Gateway, KEY_HEADER};
+use crate::clients::settings::{ClientName, EditKind, SettingChange, Settings};
 use crate::home::Home;
 
+pub(crate) type ClaudeChange = SettingChange<Value>;
+
 const ENV: &str = "env";
-const MODEL: [&str; 1] = ["model"];
+/// The setting that holds the reasoning effort of each model.
+const MODEL_SETTINGS: &str = "modelSettings";
 /// The setting that holds extra request headers, one on each line.
 const HEADERS: [&str; 2] = [ENV, HEADERS_VARIABLE];
 pub(crate) const HEADERS_VARIABLE: &str = "ANTHROPIC_CUSTOM_HEADERS";
-
-/// The record of the edit that `ferrodex connect` made from this home.
-pub(crate) fn gateway_record(home: &Home) -> Option<EditRecord> {
-    EditRecord::load(&record_file(home))
-}
 
 /// The URL of the gateway that the settings in `file` send a client key to, if they send one.
 pub(crate) fn gateway_url(file: &Path) -> Option<String> {
@@ -66,88 +60,88 @@ pub(crate) fn ensure_valid(file: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Connects Claude Code to `gateway`, replacing any earlier connection.
-pub(crate) fn connect(
-    home: &Home,
-    file: &Path,
-    gateway: &Gateway,
-    variables: BTreeMap<String, String>,
-    picker: Option<Value>,
-) -> Result<()> {
-    // Undoing the earlier connection deselects a routed model, so it is read first and selected again below.
-    let selected_model = ClaudeSettings::parse(&files::read_if_exists(file)?.unwrap_or_default())?.get(&MODEL);
-    disconnect(home)?;
+/// The changes that give Claude Code `variables`, and a picker if there is one.
+pub(crate) fn changes(variables: &BTreeMap<String, String>, picker: Option<Value>) -> Vec<ClaudeChange> {
+    let variables = variables.iter().map(|(name, value)| ClaudeChange::set(&[ENV, name], value.as_str()));
+    variables.chain(picker.map(|picker| ClaudeChange::set(&[PICKER], picker))).collect()
+}
 
-    let mut record = EditRecord::begin(&gateway.url, file)?;
-    let mut settings = ClaudeSettings::parse(record.original_text())?;
-    let key_header = format!("{KEY_HEADER}: {}", gateway.key);
+/// The change that adds the client key to the headers in `file`, unless the key is to stay in a variable.
+pub(crate) fn key_change(file: &Path, gateway: &Gateway) -> Result<Option<ClaudeChange>> {
+    if gateway.key_variable.is_some() {
+        return Ok(None);
+    }
+    let settings = ClaudeSettings::parse(&files::read_if_exists(file)?.unwrap_or_default())?;
     let users_headers = settings.text(&HEADERS).unwrap_or_default();
+    let key_header = format!("{KEY_HEADER}: {}", gateway.key);
     let mut headers = headers_without_key(&users_headers);
     headers.push(&key_header);
-    let has_users_picker = settings.get(&[PICKER]).is_some();
-
-    let mut set = |path: &[&str], value: Value| {
-        if settings.get(path).as_ref() != Some(&value) {
-            settings.set(path, Some(&value));
-            record.changed_paths.push(path.iter().map(|key| (*key).to_owned()).collect());
-        }
-    };
-    for (name, value) in variables {
-        set(&[ENV, &name], value.into());
-    }
-    if gateway.key_variable.is_none() {
-        set(&HEADERS, headers.join("\n").into());
-    }
-    if !has_users_picker && let Some(picker) = picker {
-        set(&[PICKER], picker);
-    }
-    if let Some(model) = selected_model {
-        set(&MODEL, model);
-    }
-    record.edited = settings.to_text();
-    record.commit(&record_file(home), Mode::Private)
+    Ok(Some(ClaudeChange::set(&HEADERS, headers.join("\n"))))
 }
 
-/// Undoes the connection, if there is one, and returns the file that it had edited.
-pub(crate) fn disconnect(home: &Home) -> Result<Option<PathBuf>> {
-    let Some(record) = gateway_record(home) else { return Ok(None) };
-    record.revert(&record_file(home), |current| {
-        let restored =
-            undo_by_key(&record, current).with_context(|| format!("{} is not valid JSON", record.file.display()))?;
-        // If the user has changed nothing that survives the undo, the original is restored byte for byte.
-        let is_unchanged = restored == undo_by_key(&record, &record.edited)?;
-        Ok(if is_unchanged { record.original.clone() } else { Some(restored) })
-    })?;
-    Ok(Some(record.file))
-}
+impl Settings for ClaudeSettings {
+    type Value = Value;
 
-/// Gives each changed setting its original value, and keeps the changes that the user has made since.
-fn undo_by_key(record: &EditRecord, current: &str) -> Result<String> {
-    let original = ClaudeSettings::parse(record.original_text())?;
-    let edited = ClaudeSettings::parse(&record.edited)?;
-    let mut current = ClaudeSettings::parse(current)?;
-    for path in &record.changed_paths {
-        if current.get(path) == edited.get(path) {
-            current.set(path, original.get(path).as_ref());
+    const CLIENT: ClientName = ClientName::Claude;
+    const FORMAT: &str = "JSON";
+    const URL_PATH: &[&str] = &[ENV, BASE_URL];
+
+    fn effort_path(model: &str) -> Vec<&str> {
+        vec![MODEL_SETTINGS, model, "effortLevel"]
+    }
+
+    fn is_routed(model: &str, _kind: EditKind, _home: &Home) -> bool {
+        is_routed(model)
+    }
+
+    fn from_text(text: &str) -> Result<Self> {
+        Self::parse(text)
+    }
+
+    fn string_at(&self, path: &[&str]) -> Option<String> {
+        self.text(path)
+    }
+
+    fn agrees_with(&self, other: &Self, path: &[String]) -> bool {
+        self.get(path) == other.get(path)
+    }
+
+    fn change(&mut self, SettingChange { path, value }: &ClaudeChange, _kind: EditKind) -> Result<bool> {
+        let differs = self.get(path) != *value;
+        self.set(path, value.as_ref());
+        Ok(differs)
+    }
+
+    /// Also removes each object around the setting that is now empty, unless `original` has it.
+    fn restore(&mut self, original: &Self, path: &[impl AsRef<str>]) -> Result<()> {
+        self.set(path, original.get(path).as_ref());
+        for parent in (1..path.len()).rev().map(|length| &path[..length]) {
+            if original.get(parent).is_none() && self.get(parent) == Some(json!({})) {
+                self.set(parent, None);
+            }
         }
+        Ok(())
     }
-    // The client key is always removed, even if the user has changed the other headers.
-    if current.get(&HEADERS) != original.get(&HEADERS)
-        && let Some(headers) = current.text(&HEADERS)
-        && headers.lines().any(is_key_header)
-    {
-        let kept = headers_without_key(&headers).join("\n");
-        let value = if kept.is_empty() { None } else { Some(Value::String(kept)) };
-        current.set(&HEADERS, value.as_ref());
+
+    fn finish_undo(mut self, original: &Self, edited: &Self, _kind: EditKind) -> Result<String> {
+        // The client key is always removed, even if the user has changed the other headers.
+        if edited.get(&HEADERS) != original.get(&HEADERS)
+            && self.get(&HEADERS) != original.get(&HEADERS)
+            && let Some(headers) = self.text(&HEADERS)
+        {
+            match headers_without_key(&headers).join("\n") {
+                kept if kept.is_empty() => self.restore(original, &HEADERS)?,
+                kept => self.set(&HEADERS, Some(&kept.into())),
+            }
+        }
+        // Each routed model that was picked on the way has left its effort.
+        if let Some(Value::Object(efforts)) = self.get(&[MODEL_SETTINGS]) {
+            for model in efforts.keys().filter(|model| is_routed(model)) {
+                self.restore(original, &[MODEL_SETTINGS, model])?;
+            }
+        }
+        Ok(self.to_string())
     }
-    // Claude Code saves the model that the user picks, and a routed one would fail without the gateway.
-    if current.text(&MODEL).is_some_and(|model| is_routed(&model)) {
-        current.set(&MODEL, original.get(&MODEL).as_ref());
-    }
-    if original.get(&[ENV]).is_none() && current.get(&[ENV]) == Some(json!({})) {
-        current.set(&[ENV], None);
-    }
-    Ok(current.to_text())
 }
 
 fn is_key_header(line: &str) -> bool {
@@ -156,10 +150,6 @@ fn is_key_header(line: &str) -> bool {
 
 fn headers_without_key(headers: &str) -> Vec<&str> {
     headers.lines().filter(|line| !is_key_header(line) && !line.trim().is_empty()).collect()
-}
-
-fn record_file(home: &Home) -> PathBuf {
-    home.data_dir().join("claude-connection.json")
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 //!
 //! Such a file replaces the list that is built into Codex, so it holds the built-in models as well as the routed ones.
 
+use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -31,6 +32,11 @@ pub(crate) async fn announce_model(proxy_url: &str, model: &str) {
     }
 }
 
+/// Removes Codex's copy of the last model list that it fetched, which it would use for minutes after a change.
+pub(crate) fn clear_cache(codex: &CodexInstall) {
+    let _ = fs::remove_file(codex.home.join("models_cache.json"));
+}
+
 /// Writes the models that Codex and the proxy currently know, and returns the file.
 ///
 /// Turns work without the list, so a failure only prints a warning.
@@ -51,7 +57,7 @@ async fn write(home: &Home, codex: &CodexInstall, endpoint: ProxyEndpoint<'_>) -
     let mut catalog: CodexCatalog = serde_json::from_str(&bundled).context("cannot read Codex's own model list")?;
 
     let (served, file_name) = match endpoint {
-        ProxyEndpoint::Local(proxy_url) => {
+        ProxyEndpoint::OneRun(proxy_url) | ProxyEndpoint::Wired(proxy_url) => {
             let url = format!("{proxy_url}/v1/models?client_version={version}");
             let served = api::get_json(url.parse()?).await.context("ferrodex did not list its models")?;
             (served, "codex-models.json")

@@ -12,7 +12,7 @@ use crate::clients::files;
 use crate::clients::gateway::KEY_HEADER;
 
 // Keys of Codex's config.
-pub(crate) const MODEL: &str = "model";
+pub(super) const EFFORT: &str = "model_reasoning_effort";
 pub(super) const BASE_URL: &str = "openai_base_url";
 pub(super) const PROVIDER: &str = "model_provider";
 pub(super) const PROVIDERS: &str = "model_providers";
@@ -48,8 +48,12 @@ enum BlankLineAbove {
 impl CodexConfig {
     /// A missing file counts as an empty one.
     pub(crate) fn load(file: &Path) -> Result<Self> {
-        Self::parse(&files::read_if_exists(file)?.unwrap_or_default())
-            .with_context(|| format!("{} is not valid TOML; correct it and try again", file.display()))
+        Self::parse_file(file, &files::read_if_exists(file)?.unwrap_or_default())
+    }
+
+    /// Parses `text`, and names `file` in the error.
+    pub(crate) fn parse_file(file: &Path, text: &str) -> Result<Self> {
+        Self::parse(text).with_context(|| format!("{} is not valid TOML; correct it and try again", file.display()))
     }
 
     pub(crate) fn parse(text: &str) -> Result<Self> {
@@ -73,6 +77,11 @@ impl CodexConfig {
     /// The id of the provider that Codex gives to new threads.
     pub(crate) fn provider(&self) -> &str {
         self.text(&[PROVIDER]).unwrap_or(OPENAI)
+    }
+
+    /// Whether Codex goes through no proxy and no other provider.
+    pub(crate) fn points_at_openai(&self) -> bool {
+        self.provider() == OPENAI && self.get(&[BASE_URL]).is_none()
     }
 
     /// The URL of the gateway that the current provider sends a client key to, if it sends one.

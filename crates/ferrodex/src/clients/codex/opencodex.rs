@@ -3,10 +3,13 @@
 use std::fs;
 use std::path::Path;
 
+use anyhow::Result;
+use ferrodex_server::atomic::{self, Mode};
 use serde::Deserialize;
 
 use super::CodexInstall;
 use super::config::{BASE_URL, CATALOG, CodexConfig, OPENCODEX, PROVIDER, REALTIME_URL};
+use crate::clients::editor::Editor;
 
 /// The start of the comment that OpenCodex puts above each setting that it writes.
 pub(super) const MARKER: &str = "# Auto-injected by opencodex";
@@ -48,6 +51,23 @@ pub(super) fn written_keys(config: &CodexConfig, opencodex_url: Option<&str>) ->
         keys.push(PROVIDER);
     }
     keys
+}
+
+/// Permanently removes the settings that OpenCodex wrote, and returns their keys.
+pub(crate) fn remove_settings(codex: &CodexInstall, _editor: &Editor) -> Result<Vec<&'static str>> {
+    let file = codex.config_file();
+    let mut config = CodexConfig::load(&file)?;
+    let keys = written_keys(&config, base_url(codex, &config).as_deref());
+    if keys.is_empty() {
+        return Ok(keys);
+    }
+    for key in &keys {
+        config.remove(&[key]);
+    }
+    let text = config.to_string();
+    let kept: String = text.split_inclusive('\n').filter(|line| !line.starts_with(MARKER)).collect();
+    atomic::write(&file, kept.as_bytes(), Mode::Keep)?;
+    Ok(keys)
 }
 
 /// Whether the config names OpenCodex's model list.

@@ -13,23 +13,19 @@ use ferrodex_server::atomic::{self, Mode};
 use toml_edit::{InlineTable, Item, Value};
 
 use super::config::{
-    BASE_URL, CATALOG, CodexConfig, FERRODEX, HEADERS, HEADERS_FROM_VARIABLES, MANAGED_PROVIDERS, MODEL, OPENAI,
-    OPENCODEX, PROVIDER, PROVIDERS, REALTIME_URL,
+    BASE_URL, CATALOG, CodexConfig, FERRODEX, HEADERS, HEADERS_FROM_VARIABLES, MANAGED_PROVIDERS, OPENAI, OPENCODEX,
+    PROVIDER, PROVIDERS, REALTIME_URL,
 };
 use super::{CodexInstall, CodexLogin, opencodex, wiring};
 use crate::clients::endpoint;
 use crate::clients::gateway::{Gateway, KEY_HEADER};
+use crate::clients::settings::SettingChange;
 use crate::home::Home;
 
 /// The key in a provider's table that makes Codex send the user's login to that provider.
 const SENDS_LOGIN: &str = "requires_openai_auth";
 
-/// One setting to write or to remove.
-pub(crate) struct SettingChange {
-    pub(crate) path: Vec<&'static str>,
-    /// `None` removes the setting.
-    pub(crate) value: Option<Value>,
-}
+pub(crate) type CodexChange = SettingChange<Value>;
 
 /// Works out the changes to Codex's config from its current settings and login.
 pub(crate) struct CodexPlanner<'a> {
@@ -131,18 +127,18 @@ impl<'a> CodexPlanner<'a> {
     }
 
     /// The changes that point Codex at a proxy on this machine.
-    pub(crate) fn local_changes(&self) -> Vec<SettingChange> {
+    pub(crate) fn local_changes(&self) -> Vec<CodexChange> {
         let base_url = self.base_url();
         let models_url = format!("{base_url}/models");
         let provider = self.local_provider();
-        let mut changes = vec![set(&[BASE_URL], &base_url)];
+        let mut changes = vec![CodexChange::set(&[BASE_URL], &base_url)];
         if provider != self.current_provider() {
-            changes.push(set(&[PROVIDER], provider));
+            changes.push(CodexChange::set(&[PROVIDER], provider));
         }
         for id in MANAGED_PROVIDERS {
             if self.config.get(&[PROVIDERS, id]).is_some() {
-                changes.push(set(&[PROVIDERS, id, "base_url"], &base_url));
-                changes.push(set(&[PROVIDERS, id, "model_catalog_url"], &models_url));
+                changes.push(CodexChange::set(&[PROVIDERS, id, "base_url"], &base_url));
+                changes.push(CodexChange::set(&[PROVIDERS, id, "model_catalog_url"], &models_url));
             } else if id == provider || (id == FERRODEX && self.has_ferrodex_threads) {
                 let fields = [("name", FERRODEX), ("base_url", &base_url), ("model_catalog_url", &models_url)];
                 let mut table = InlineTable::from_iter(fields);
@@ -150,7 +146,7 @@ impl<'a> CodexPlanner<'a> {
                 if self.has_login() {
                     table.insert(SENDS_LOGIN, true.into());
                 }
-                changes.push(set(&[PROVIDERS, id], table));
+                changes.push(CodexChange::set(&[PROVIDERS, id], table));
             }
         }
         changes.extend(self.catalog_and_realtime_changes());
@@ -158,32 +154,27 @@ impl<'a> CodexPlanner<'a> {
     }
 
     /// The changes that point Codex at `gateway`.
-    ///
-    /// `model` is the model that was selected before an earlier connection was undone. It stays selected.
-    pub(crate) fn gateway_changes(&self, gateway: &Gateway, model: Option<&str>) -> Vec<SettingChange> {
+    pub(crate) fn gateway_changes(&self, gateway: &Gateway) -> Vec<CodexChange> {
         let id = self.gateway_provider(gateway);
         let mut changes = Vec::new();
         if id != OPENAI || self.current_provider() != OPENAI {
-            changes.push(set(&[PROVIDER], id));
+            changes.push(CodexChange::set(&[PROVIDER], id));
         }
         if id == OPENAI {
             let with_key = BasePath { secret: Some(gateway.key.clone()), ..BasePath::default() }.url(&gateway.url);
-            changes.push(set(&[BASE_URL], format!("{with_key}/v1")));
+            changes.push(CodexChange::set(&[BASE_URL], format!("{with_key}/v1")));
             if self.has_ferrodex_threads {
                 changes.extend(self.gateway_provider_changes(FERRODEX, gateway));
             }
         } else {
             changes.extend(self.gateway_provider_changes(id, gateway));
         }
-        if let Some(model) = model {
-            changes.push(set(&[MODEL], model));
-        }
         changes.extend(self.catalog_and_realtime_changes());
         changes
     }
 
     /// The changes that make `gateway` the provider `id`, which is sent the key in a header.
-    fn gateway_provider_changes(&self, id: &'static str, gateway: &Gateway) -> Vec<SettingChange> {
+    fn gateway_provider_changes(&self, id: &'static str, gateway: &Gateway) -> Vec<CodexChange> {
         let base_url = self.base_url();
         let has_login = self.has_login();
         // Codex treats a provider named "OpenAI" like its built-in one, also for compaction. Without a login it lists
@@ -203,33 +194,33 @@ impl<'a> CodexPlanner<'a> {
         };
         let mut changes = Vec::new();
         if self.config.get(&[PROVIDERS, id, headers]).is_some() {
-            changes.push(set(&[PROVIDERS, id, headers, KEY_HEADER], key));
+            changes.push(CodexChange::set(&[PROVIDERS, id, headers, KEY_HEADER], key));
         } else {
             fields.push((headers, InlineTable::from_iter([(KEY_HEADER, key)]).into()));
         }
         if self.config.get(&[PROVIDERS, id]).is_some() {
             for (field, value) in fields {
-                changes.push(set(&[PROVIDERS, id, field], value));
+                changes.push(CodexChange::set(&[PROVIDERS, id, field], value));
             }
             // These are credentials for another server, and Codex would send them instead of the login.
-            changes.push(remove(&[PROVIDERS, id, "env_key"]));
-            changes.push(remove(&[PROVIDERS, id, "experimental_bearer_token"]));
+            changes.push(CodexChange::remove(&[PROVIDERS, id, "env_key"]));
+            changes.push(CodexChange::remove(&[PROVIDERS, id, "experimental_bearer_token"]));
         } else {
-            changes.push(set(&[PROVIDERS, id], InlineTable::from_iter(fields)));
+            changes.push(CodexChange::set(&[PROVIDERS, id], InlineTable::from_iter(fields)));
         }
         changes
     }
 
     /// Names our model list if there is one, and removes OpenCodex's list and realtime URL, which bypass the proxy.
-    fn catalog_and_realtime_changes(&self) -> Vec<SettingChange> {
+    fn catalog_and_realtime_changes(&self) -> Vec<CodexChange> {
         let mut changes = Vec::new();
         if let Some(file) = &self.catalog_file {
-            changes.push(set(&[CATALOG], &*file.to_string_lossy()));
+            changes.push(CodexChange::set(&[CATALOG], &*file.to_string_lossy()));
         } else if opencodex::has_catalog(self.config) {
-            changes.push(remove(&[CATALOG]));
+            changes.push(CodexChange::remove(&[CATALOG]));
         }
         if self.opencodex_keys().contains(&REALTIME_URL) {
-            changes.push(remove(&[REALTIME_URL]));
+            changes.push(CodexChange::remove(&[REALTIME_URL]));
         }
         changes
     }
@@ -257,15 +248,9 @@ impl<'a> CodexPlanner<'a> {
     }
 }
 
-impl SettingChange {
-    pub(crate) fn dotted_key(&self) -> String {
-        self.path.join(".")
-    }
-
-    /// The change as an argument of Codex's `-c` flag. Returns `None` for a removal, which that flag cannot express.
-    pub(crate) fn to_flag(&self) -> Option<String> {
-        Some(format!("{}={}", self.dotted_key(), self.value.as_ref()?))
-    }
+/// A change as an argument of Codex's `-c` flag. Returns `None` for a removal, which that flag cannot express.
+pub(crate) fn to_flag(change: &CodexChange) -> Option<String> {
+    Some(format!("{}={}", change.dotted_key(), change.value.as_ref()?))
 }
 
 /// The key of Codex's config that names an endpoint of the user's own, if one does.
@@ -279,14 +264,6 @@ pub(crate) fn other_endpoint_key(home: &Home, codex: &CodexInstall, config: &Cod
     let is_leftover = wiring::marked_url(&codex.config_file()).is_ok_and(|marked| marked.as_deref() == Some(url))
         && !BasePath::split_url(url.trim_end_matches("/v1")).1.closes_native_route;
     (!is_opencodex && !is_leftover && endpoint::is_elsewhere(url, home)).then_some(BASE_URL)
-}
-
-fn set(path: &[&'static str], value: impl Into<Value>) -> SettingChange {
-    SettingChange { path: path.to_vec(), value: Some(value.into()) }
-}
-
-fn remove(path: &[&'static str]) -> SettingChange {
-    SettingChange { path: path.to_vec(), value: None }
 }
 
 /// An empty file that exists once Codex has been given the provider `ferrodex`.

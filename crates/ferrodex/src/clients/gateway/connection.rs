@@ -9,15 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Gateway;
 use crate::clients::files;
+use crate::clients::settings::ClientName;
 use crate::home::Home;
-
-/// A value of `ferrodex connect --only`.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum ClientName {
-    Codex,
-    Claude,
-}
 
 /// The stored format of `connection.json`. What the command changed is in each client's edit record.
 #[derive(Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! Prints providers and presets, and never their keys.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use ferrodex_core::config::{ConfiguredAuth, Preset, Provider, ResolvedConfig};
@@ -10,6 +11,7 @@ use serde_json::json;
 
 use super::{find, variable_reference};
 use crate::commands::output::{OutputFormat, or_dash};
+use crate::commands::provider_check::ProviderChecker;
 use crate::home::Home;
 use crate::terminal;
 
@@ -41,7 +43,8 @@ struct PresetRow {
     quirks: Vec<&'static str>,
 }
 
-pub(super) fn list(format: OutputFormat, config: &ResolvedConfig) -> Result<ExitCode> {
+pub(super) async fn list(format: OutputFormat, home: &Home) -> Result<ExitCode> {
+    let rows = rows(home, &home.read_config()?).await;
     let cells = |row: &ProviderRow| {
         let status = format!("{}{}", row.status, if row.is_default { ", default" } else { "" });
         [
@@ -52,13 +55,19 @@ pub(super) fn list(format: OutputFormat, config: &ResolvedConfig) -> Result<Exit
             status,
         ]
     };
-    format.print_list(&rows(config), ["NAME", "ADAPTER", "URL", "KEY", "STATUS"], cells, "")
+    let code = format.print_list(&rows, ["NAME", "ADAPTER", "URL", "KEY", "STATUS"], cells, "")?;
+    for row in rows.iter().filter(|_| !format.json) {
+        if let Some(problem) = &row.problem {
+            terminal::print(format_args!("{}: {problem}", row.name))?;
+        }
+    }
+    Ok(code)
 }
 
-pub(super) fn show(format: OutputFormat, home: &Home, name: &str) -> Result<ExitCode> {
+pub(super) async fn show(format: OutputFormat, home: &Home, name: &str) -> Result<ExitCode> {
     let config = home.read_config()?;
     let name = if config.disabled.contains_key(name) { name } else { &find(&config, name)?.name };
-    let row = rows(&config).into_iter().find(|row| row.name == name);
+    let row = rows(home, &config).await.into_iter().find(|row| row.name == name);
     let row = row.with_context(|| format!("`{name}` is not in the config; `ferrodex provider add {name}` adds it"))?;
     let redacted = file::draft(&home.config_file())?.redacted();
     let settings = json!(redacted.get(&["providers", name]));
@@ -109,15 +118,16 @@ pub(super) fn presets(format: OutputFormat) -> Result<ExitCode> {
 }
 
 /// The enabled providers, followed by the disabled ones.
-fn rows(config: &ResolvedConfig) -> Vec<ProviderRow> {
+async fn rows(home: &Home, config: &Arc<ResolvedConfig>) -> Vec<ProviderRow> {
+    let checker = ProviderChecker::new(home, config).await;
     let enabled = config.providers.values().map(|provider| ProviderRow {
         name: provider.name.clone(),
         adapter: Some(provider.adapter.clone()),
         base_url: Some(provider.address.as_str().to_owned()),
         auth: credential_source(provider),
         is_default: provider.name == config.default_provider,
-        status: if provider.access.is_ok() { "ready" } else { "no-key" },
-        problem: provider.access.as_ref().err().cloned(),
+        status: if checker.problem(provider).is_none() { "ready" } else { "no-key" },
+        problem: checker.problem(provider),
     });
     let disabled = config.disabled.iter().map(|(name, reason)| ProviderRow {
         name: name.clone(),

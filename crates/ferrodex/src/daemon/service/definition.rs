@@ -5,8 +5,7 @@
 pub(super) const NAME: &str = "ferrodex";
 const DESCRIPTION: &str = "ferrodex, a local proxy for Codex and Claude Code";
 
-/// The systemd user unit. It must not set `KillMode=mixed`, which would kill the watcher before it has
-/// restored Codex's config.
+/// The systemd user unit. `KillMode=process` spares the watcher, and Codex's daemon if the proxy has restarted it.
 pub(super) fn systemd_unit(program: &str, launch_file: &str) -> String {
     let escape = |path: &str| path.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%");
     // Variables are expanded in the arguments, but not in the program's name.
@@ -22,6 +21,7 @@ StartLimitBurst=10
 ExecStart="{program}" service run "{launch_file}"
 Restart=on-failure
 RestartSec=2
+KillMode=process
 
 [Install]
 WantedBy=default.target

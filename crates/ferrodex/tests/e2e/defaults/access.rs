@@ -38,6 +38,57 @@ async fn another_user_of_the_machine_can_neither_spend_nor_read() {
     }
 }
 
+/// Executes its arguments under a seccomp filter that refuses netlink sockets, as some sandboxes do.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+const WITHOUT_NETLINK: &str = r#"
+import ctypes, os, struct, sys
+LOAD, JUMP_IF_EQUAL, RETURN = 0x20, 0x15, 0x06
+SOCKET, AF_NETLINK, REFUSE, ALLOW = 41, 16, 0x50001, 0x7FFF0000
+program = [(LOAD, 0, 0, 0), (JUMP_IF_EQUAL, 0, 3, SOCKET), (LOAD, 0, 0, 16), (JUMP_IF_EQUAL, 0, 1, AF_NETLINK),
+           (RETURN, 0, 0, REFUSE), (RETURN, 0, 0, ALLOW)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
+prctl = ctypes.CDLL(None).prctl
+assert prctl(38, 1, 0, 0, 0) == 0 and prctl(22, 2, struct.pack("HP", len(program), ctypes.addressof(code)), 0, 0) == 0
+os.execve(sys.argv[1], sys.argv[1:], {**os.environ, "PATH": os.environ.get("ONLY_PATH", os.environ["PATH"])})
+"#;
+
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[tokio::test]
+async fn without_netlink_a_token_that_another_user_has_seen_is_not_enough() {
+    use std::os::unix::fs::MetadataExt;
+
+    use ferrodex_testkit::finish;
+
+    let mut rig = idle_rig().await;
+    if rig.home().metadata().unwrap().uid() != 0 {
+        return ferrodex_testkit::skip("root, to act as another user");
+    }
+    let sandboxed = |rig: &ferrodex_testkit::Rig, subcommand: &str| {
+        let mut python = rig.program("python3");
+        python.args(["-c", WITHOUT_NETLINK, env!("CARGO_BIN_EXE_ferrodex"), subcommand]);
+        python
+    };
+    crate::lifecycle::install_script(&mut rig, "codex", "echo launched");
+    let without_lsof = finish(sandboxed(&rig, "codex").env("ONLY_PATH", rig.dir().join("bin"))).await;
+    assert!(!without_lsof.failed_with(&["lsof"]).stdout.contains("launched"));
+
+    rig.start_command(&mut sandboxed(&rig, "serve")).await;
+    for (user_id, url, expected) in
+        [(0, rig.origin(), "401"), (0, &rig.owner_url(), "200"), (65534, &rig.owner_url(), "401")]
+    {
+        let mut curl = rig.program("curl");
+        curl.uid(user_id).current_dir("/").args([
+            "-qs",
+            "-o",
+            "/dev/null",
+            "-w",
+            "%{http_code}",
+            &format!("{url}/metrics"),
+        ]);
+        assert_eq!(finish(&mut curl).await.stdout, expected, "{user_id} {url}");
+    }
+}
+
 #[tokio::test]
 async fn a_request_that_a_reverse_proxy_passed_on_is_not_the_owners() {
     let rig = rig().await;

@@ -1,16 +1,18 @@
 //! Writes the reply to a Messages client. The reply is always produced as events. If the client did not ask for a
 //! stream, the events are assembled into one message.
 
+use bytes::Bytes;
 use serde_json::json;
 
 use super::assemble::MessageAssembler;
 use super::error::{AnthropicError, ErrorDelivery, to_protocol_error};
-use crate::json::{Document, Text, Writer};
+use crate::json::{Document, Raw, Text, Writer};
 use crate::model::event::{RelayedEvent, RelayedKind, StopReason, Usage};
 use crate::model::request::{Call, Request};
 use crate::protocols::anthropic::events::{self, write_delta};
+use crate::protocols::anthropic::safeguards;
 use crate::protocols::anthropic::usage::write_counts;
-use crate::reply::{ClientError, ErrorResponse, Outbox, ReplyFormat, ReplyWriter};
+use crate::reply::{ClientError, ErrorResponse, Outbox, ReplyFormat, ReplyWriter, Verdict};
 use crate::{ClientKind, id};
 
 /// Creates the writer for one reply to `request`.
@@ -29,6 +31,8 @@ struct AnthropicReplyWriter {
     index: usize,
     is_open: bool,
     has_calls: bool,
+    /// The value of `safeguard_results`, if the client asked for a safety check.
+    safeguard_results: Option<Raw>,
     /// Collects the events of a reply that is not streamed.
     assembler: MessageAssembler,
     /// The size of the relayed events that were added to `assembler`.
@@ -97,6 +101,22 @@ impl AnthropicReplyWriter {
         self.write_block_event("content_block_delta", outbox, |writer| write_delta(type_name, key, piece, writer));
     }
 
+    /// If blocks were written before a relayed reply, its own blocks must be numbered after them.
+    fn renumbered(&self, event: &Bytes) -> Bytes {
+        if self.index == 0 {
+            return event.clone();
+        }
+        let Ok(document) = Document::parse(event.clone()) else { return event.clone() };
+        let Some(index) = document.root().get("index").u64() else { return event.clone() };
+        let renumbered = Raw::written(|writer| {
+            writer.object(|writer| {
+                writer.fields_except(document.root(), &["index"]);
+                writer.field("index", &index.saturating_add(self.index as u64));
+            });
+        });
+        renumbered.as_bytes().clone()
+    }
+
     /// Writes the assembled message. This does nothing if the reply is streamed.
     fn write_body(&mut self, outbox: &mut Outbox) {
         outbox.body(|writer| writer.value(&std::mem::take(&mut self.assembler).into_message()));
@@ -157,7 +177,7 @@ impl ReplyWriter for AnthropicReplyWriter {
             self.is_started = true;
         }
         if outbox.format() != ReplyFormat::Json {
-            outbox.verbatim(event.name.escaped(), &event.data);
+            outbox.verbatim(event.name.escaped(), &self.renumbered(&event.data));
             return;
         }
         self.relayed_bytes += event.data.len();
@@ -173,6 +193,10 @@ impl ReplyWriter for AnthropicReplyWriter {
         self.relayed_bytes
     }
 
+    fn safety_verdicts(&mut self, verdicts: &[(Text, Verdict)]) {
+        self.safeguard_results = Some(safeguards::results(verdicts));
+    }
+
     fn keep_alive(&mut self, outbox: &mut Outbox) {
         self.write_event("ping", outbox, |_| {});
     }
@@ -185,10 +209,12 @@ impl ReplyWriter for AnthropicReplyWriter {
             StopReason::Done | StopReason::Interrupted => "end_turn",
         };
         self.start(outbox);
+        let safeguard_results = self.safeguard_results.take();
         self.write_event("message_delta", outbox, |writer| {
             writer.key("delta").object(|writer| {
                 writer.field("stop_reason", reason);
                 writer.nulls(&["stop_sequence", "stop_details", "container"]);
+                writer.optional("safeguard_results", &safeguard_results);
             });
             writer.key("usage").object(|writer| write_counts(&usage.copied().unwrap_or_default(), writer));
         });

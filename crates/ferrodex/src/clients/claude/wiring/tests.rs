@@ -1,12 +1,18 @@
 //! Tests that a connection of Claude Code can be undone, whatever the layout of its settings.
 
 use std::fs;
+use std::path::PathBuf;
 
 use super::*;
+use crate::clients::editor::{Edit, Editor, Restored};
 
 const URL: &str = "https://gateway.example";
 const USER_SETTINGS: &str = "{\n  \"model\": \"opus\",\n  \"env\": {\n    \"ANTHROPIC_BASE_URL\": \"https://old.example\",\n    \
     \"ANTHROPIC_CUSTOM_HEADERS\": \"x-team: a\"\n  },\n  \"theme\": \"dark\"\n}\n";
+
+fn disconnect(home: &Home) -> Result<Option<Restored>> {
+    Editor::lock(home)?.undo(ClientName::Claude, EditKind::Gateway)
+}
 
 /// A scratch ferrodex home and `settings.json`.
 struct ClaudeFixture {
@@ -31,7 +37,15 @@ impl ClaudeFixture {
         ensure_valid(&self.file).unwrap();
         let gateway = Gateway::new(URL.into(), key).unwrap();
         let variables = [(BASE_URL.into(), URL.into())].into();
-        connect(&self.home, &self.file, &gateway, variables, Some(json!({"options": [{"model": "a/b"}]}))).unwrap();
+        let editor = Editor::lock(&self.home).unwrap();
+        let (kind, file) = (EditKind::Gateway, &self.file);
+        editor.undo(ClientName::Claude, kind).unwrap();
+        let pick = editor.last_pick::<ClaudeSettings>(kind, file).unwrap();
+        let mut changes = changes(&variables, Some(json!({"options": [{"model": "a/b"}]})));
+        changes.extend(key_change(file, &gateway).unwrap());
+        let edit =
+            Edit::<ClaudeSettings> { kind, owner: URL, file, changes: &changes, pick: pick.as_ref(), is_secret: true };
+        editor.apply(&edit).unwrap();
     }
 
     fn text(&self) -> String {

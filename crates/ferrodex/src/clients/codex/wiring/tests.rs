@@ -2,10 +2,14 @@
 
 use std::fs;
 
+use ferrodex_server::Wiring;
+
 use super::*;
 use crate::clients::codex::plan::CodexPlanner;
-use crate::clients::codex::{CodexLogin, config};
+use crate::clients::codex::{CodexInstall, CodexLogin, config, opencodex};
+use crate::clients::editor::{self, Edit, Editor, Restored};
 use crate::clients::gateway::Gateway;
+use crate::clients::wiring::status_of;
 
 const PROXY: &str = "http://127.0.0.1:4000";
 const USER_CONFIG: &str = "# mine\nmodel = \"gpt-5.5\"   # keep\n\n[mcp_servers.docs]\ncommand = \"docs\"\n";
@@ -66,24 +70,38 @@ impl CodexFixture {
     fn wire(&self, login: CodexLogin) -> Result<()> {
         let config = CodexConfig::load(&self.codex.config_file())?;
         let changes = CodexPlanner::new(&self.home, &self.codex, &config, login, PROXY).local_changes();
-        ConfigEditor::lock(&self.home)?.apply("owner", &self.codex.config_file(), &changes)
+        self.apply(&Editor::lock(&self.home)?, EditKind::LocalProxy, &changes)
+    }
+
+    fn apply(&self, editor: &Editor, kind: EditKind, changes: &[SettingChange<Value>]) -> Result<()> {
+        let file = &self.codex.config_file();
+        let pick = editor.last_pick::<CodexConfig>(kind, file)?;
+        let is_secret = kind == EditKind::Gateway;
+        editor.apply(&Edit::<CodexConfig> { kind, owner: "owner", file, changes, pick: pick.as_ref(), is_secret })
+    }
+
+    fn undo(&self, editor: &Editor, kind: EditKind) -> Result<Vec<Restored>> {
+        editor.undo_all(ClientName::Codex, kind, &self.codex.config_file())
     }
 
     fn connect(&self, login: CodexLogin, key: &str) {
-        let editor = ConfigEditor::lock(&self.home).unwrap().for_gateway();
+        let editor = Editor::lock(&self.home).unwrap();
         let file = self.codex.config_file();
         let previous = CodexConfig::load(&file).unwrap();
-        editor.disconnect(&self.codex).unwrap();
+        self.undo(&editor, EditKind::Gateway).unwrap();
         let config = CodexConfig::load(&file).unwrap();
         let gateway = Gateway::new(PROXY.to_owned(), key).unwrap();
         let mut planner = CodexPlanner::new(&self.home, &self.codex, &config, login, PROXY);
         planner.replace_connection(&previous);
-        let changes = planner.gateway_changes(&gateway, None);
-        editor.apply(PROXY, &file, &changes).unwrap();
+        self.apply(&editor, EditKind::Gateway, &planner.gateway_changes(&gateway)).unwrap();
     }
 
     fn disconnect(&self) -> Result<String> {
-        ConfigEditor::lock(&self.home)?.for_gateway().disconnect(&self.codex).map(|_| self.text())
+        self.undo(&Editor::lock(&self.home)?, EditKind::Gateway).map(|_| self.text())
+    }
+
+    fn state(&self) -> Wiring {
+        status_of::<CodexConfig>(&self.home, self.codex.config_file()).unwrap().state
     }
 
     fn text(&self) -> String {
@@ -95,9 +113,8 @@ impl CodexFixture {
     }
 
     fn restore(&self) -> String {
-        let editor = ConfigEditor::lock(&self.home).unwrap();
-        editor.undo(&editor.record().unwrap(), &|model| model.contains('/')).unwrap();
-        assert!(editor.record().is_none());
+        Editor::lock(&self.home).unwrap().undo(ClientName::Codex, EditKind::LocalProxy).unwrap().unwrap();
+        assert!(editor::record(&self.home, ClientName::Codex, EditKind::LocalProxy).is_none());
         self.text()
     }
 
@@ -204,8 +221,8 @@ fn file_with_a_syntax_error_is_still_unwired() {
 fn wiring_is_seen_and_removed_without_its_record() {
     let fixture = CodexFixture::wired(USER_CONFIG, CodexLogin::ChatGpt);
     fs::remove_dir_all(fixture.home.data_dir()).unwrap();
-    assert!(status(&fixture.home, &fixture.codex).unwrap().state == Wiring::Stale);
-    assert!(ConfigEditor::lock(&fixture.home).unwrap().remove_marked_lines(&fixture.codex.config_file()).unwrap());
+    assert!(fixture.state() == Wiring::Stale);
+    assert_eq!(fixture.undo(&Editor::lock(&fixture.home).unwrap(), EditKind::LocalProxy).unwrap().len(), 1);
     assert_eq!(fixture.text(), USER_CONFIG);
 }
 
@@ -216,7 +233,7 @@ fn read_only_config_is_left_with_no_record() {
     permissions.set_readonly(true);
     fs::set_permissions(fixture.codex.config_file(), permissions).unwrap();
     assert!(format!("{:#}", fixture.wire(CodexLogin::ChatGpt).unwrap_err()).contains("read-only"));
-    assert!(status(&fixture.home, &fixture.codex).unwrap().state == Wiring::Unwired);
+    assert!(fixture.state() == Wiring::Unwired);
 }
 
 #[test]
@@ -239,7 +256,7 @@ fn only_a_url_or_provider_set_by_the_user_is_a_conflict() {
 fn opencodex_is_removed_permanently_but_its_threads_keep_their_provider() {
     let without = |text| {
         let fixture = CodexFixture::new(Some(text));
-        ConfigEditor::lock(&fixture.home).unwrap().remove_opencodex(&fixture.codex).unwrap();
+        opencodex::remove_settings(&fixture.codex, &Editor::lock(&fixture.home).unwrap()).unwrap();
         fixture.text()
     };
     assert_eq!(without(OPENCODEX), "# mine\n");
@@ -274,7 +291,7 @@ fn every_layout_is_connected_twice_and_comes_back_with_its_edits() {
             let text = fixture.text();
             assert_eq!(CodexConfig::parse(&text).unwrap().gateway_url(), Some(PROXY), "{text}");
             assert!(text.contains("second-key") && !text.contains("first-key") && !text.contains("OLD"), "{text}");
-            assert!(status(&fixture.home, &fixture.codex).unwrap().state == Wiring::Connected);
+            assert!(fixture.state() == Wiring::Connected);
             assert_eq!(fixture.disconnect().unwrap(), format!("{layout}{edit}"));
         }
     }
@@ -297,6 +314,6 @@ fn connection_is_seen_and_removed_without_its_record() {
     let fixture = CodexFixture::new(Some(USER_CONFIG));
     fixture.connect(CodexLogin::ChatGpt, "the-key");
     fs::remove_dir_all(fixture.home.data_dir()).unwrap();
-    assert!(is_connected(&fixture.home, &fixture.codex));
+    assert!(fixture.state() == Wiring::Connected);
     assert!(!fixture.disconnect().unwrap().contains("ferrodex"));
 }

@@ -1,7 +1,7 @@
-//! A second process that restores Codex's config when the proxy cannot, as after `kill -9`.
+//! A second process that restores the clients' settings when a proxy or a launcher cannot, as after `kill -9`.
 //!
-//! The watcher reads from a pipe whose write end only the proxy holds. The system closes that end however the proxy
-//! exits, and the watcher then undoes the wiring.
+//! The watcher reads from a pipe whose write end only the watched process holds. The system closes that end however
+//! that process exits, and the watcher then runs `ferrodex restore`.
 
 use std::io::{self, Read};
 use std::process::{Child, Stdio};
@@ -10,14 +10,14 @@ use anyhow::{Context, Result};
 
 use crate::{process, terminal};
 
-/// The proxy's handle on its watcher. Dropping it closes the pipe, and waits for the watcher to exit.
+/// A process's handle on its watcher. Dropping it closes the pipe, and waits for the watcher to exit.
 pub(crate) struct Watcher(Child);
 
 impl Watcher {
-    /// Starts a watcher for the instance `owner`, and waits until it has installed its signal handlers.
-    pub(crate) fn spawn(owner: &str) -> Result<Self> {
+    /// Starts a watcher that runs `ferrodex restore FLAG`, and waits until it has installed its signal handlers.
+    pub(crate) fn spawn(flag: &str) -> Result<Self> {
         let mut command = process::ferrodex_command()?;
-        command.args(["restore", "--after", owner]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.args(["restore", flag]).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut watcher = Self(process::detach(&mut command).spawn().context("cannot start the watcher process")?);
         let mut stdout = watcher.0.stdout.take().context("the watcher has no output")?;
         stdout.read_exact(&mut [0]).context("the watcher process exited while starting")?;
@@ -32,8 +32,8 @@ impl Drop for Watcher {
     }
 }
 
-/// Runs in the watcher process, and returns when the proxy has exited.
-pub(crate) fn wait_for_proxy_exit() -> Result<()> {
+/// Runs in the watcher process, and returns when the watched process has exited.
+pub(crate) fn wait_for_exit() -> Result<()> {
     // A service manager, or a kill by name, signals both processes at once, and the watcher must survive that. Tokio
     // keeps a handler installed after its listener is dropped, so these signals are ignored from here on.
     #[cfg(unix)]
@@ -43,9 +43,9 @@ pub(crate) fn wait_for_proxy_exit() -> Result<()> {
             drop(signal(kind)?);
         }
     }
-    // This byte tells the proxy that the watcher is ready.
+    // This byte tells the watched process that the watcher is ready.
     terminal::print_raw(b"\n")?;
-    // A read error also means that the proxy has exited.
+    // A read error also means that it has exited.
     let _ = io::copy(&mut io::stdin(), &mut io::sink());
     Ok(())
 }
