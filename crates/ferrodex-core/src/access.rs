@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::display;
+use crate::time::MAX_CLOCK_SKEW;
 use crate::time::until;
 
 /// How every key from `ferrodex key create` starts.
@@ -173,7 +174,7 @@ impl KeyPolicy {
 impl KeyUsage {
     /// Counts one request while the database is unavailable. Whatever has reset since `read_at` starts from zero.
     pub fn count_offline(&mut self, read_at: Timestamp, now: Timestamp) {
-        if now >= self.window_began + RATE_WINDOW {
+        if now >= self.window_began + RATE_WINDOW || self.window_began > now + MAX_CLOCK_SKEW {
             self.requests = 0;
             self.window_began = now;
         }

@@ -1,8 +1,10 @@
-//! Formats numbers and times for people, so that errors, the terminal and the dashboard write them alike.
+//! Formats numbers, times and names for people, so that errors, the terminal and the dashboard write them alike.
 
+mod controls;
 mod numbers;
 mod times;
 
+pub use controls::escape_controls;
 pub(crate) use numbers::known_cost;
 pub use numbers::{NONE, brief, counted, dollars, number, percent};
 pub use times::{local_time, millis, relative};

@@ -36,6 +36,6 @@ mod project;
 pub mod rescue;
 pub mod routing;
 pub mod thread;
-mod time;
+pub mod time;
 mod tools;
 pub mod turn;

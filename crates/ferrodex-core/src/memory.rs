@@ -1,8 +1,8 @@
 //! Counts the bytes that ferrodex holds for its clients, so that together they cannot exhaust its memory.
 //!
 //! Whatever holds such bytes also holds a [`Permit`] for them: a request body, a WebSocket message, an answer that is
-//! being collected, a transcript. Data that is only kept to save the client a resend is [`Evictable`]. When the limit is
-//! reached, that data is dropped first, oldest first, and only then is a permit refused.
+//! being collected, a transcript. A transcript is [`Evictable`], and so is the start of a request whose client has
+//! stalled. When the limit is reached, those are dropped, oldest first, and only then is a permit refused.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -140,6 +140,17 @@ impl Permit {
         Ok(())
     }
 
+    /// Makes the permit cover exactly `bytes`. Up to `always_granted` of them cannot be refused, so that an ordinary
+    /// event or answer is never cut off because other requests have filled the memory.
+    pub fn resize(&mut self, bytes: usize, always_granted: usize) -> Result<(), MemoryFull> {
+        if bytes < self.bytes {
+            drop(self.split_off(self.bytes - bytes));
+        } else if bytes <= always_granted {
+            self.force_to(bytes);
+        }
+        self.grow_to(bytes)
+    }
+
     /// Like [`Self::grow_to`], for bytes that are already held and cannot be refused. If they exceed the limit, other
     /// permits are refused until they are released.
     pub fn force_to(&mut self, bytes: usize) {
@@ -154,6 +165,13 @@ impl Permit {
         let bytes = bytes.min(self.bytes);
         self.bytes -= bytes;
         Self { memory: self.memory.clone(), bytes, limit: self.limit }
+    }
+
+    /// Moves all that this permit counts into one that is evicted if another needs the room.
+    pub fn make_evictable(&mut self) -> Evictable<Self> {
+        let bytes = self.bytes;
+        let permit = self.split_off(bytes);
+        self.memory.keep_evictable(permit, bytes)
     }
 
     /// Attaches the permit to `buffer`, so that it counts until the last slice of the result is dropped.

@@ -8,3 +8,6 @@ use jiff::Timestamp;
 pub(crate) fn until(then: Timestamp, now: Timestamp) -> Duration {
     then.duration_since(now).try_into().unwrap_or_default()
 }
+
+/// The clocks of replicas may differ by this much. A stored time that is further ahead shows that a clock has jumped.
+pub const MAX_CLOCK_SKEW: Duration = Duration::from_mins(1);

@@ -1,10 +1,12 @@
 //! Replaces files atomically: a reader, even after a crash, finds all of the old content or all of the new.
 
+mod draft;
+
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{self, Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use draft::Draft;
 
 /// As many links as Linux follows before it calls them a loop.
 const MAX_LINKS: usize = 40;
@@ -31,9 +33,9 @@ pub fn write_with<T, E: From<io::Error>>(
     mode: Mode,
     fill: impl FnOnce(&mut File) -> Result<T, E>,
 ) -> Result<T, E> {
-    let (target, mut temporary) = create_temporary(path, mode).map_err(|error| with_path(path, &error))?;
-    let filled = fill(temporary.as_file_mut())?;
-    commit(temporary, &target).map_err(|error| with_path(path, &error))?;
+    let (target, mut draft) = create_draft(path, mode).map_err(|error| with_path(path, &error))?;
+    let filled = fill(&mut draft.file)?;
+    draft.commit(&target).map_err(|error| with_path(path, &error))?;
     Ok(filled)
 }
 
@@ -41,7 +43,7 @@ fn with_path(path: &Path, error: &io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))
 }
 
-fn create_temporary(path: &Path, mode: Mode) -> io::Result<(PathBuf, NamedTempFile)> {
+fn create_draft(path: &Path, mode: Mode) -> io::Result<(PathBuf, Draft)> {
     let target = follow_links(path)?;
     let folder = target.parent().ok_or(ErrorKind::IsADirectory)?;
     let permissions = match fs::metadata(&target) {
@@ -52,19 +54,46 @@ fn create_temporary(path: &Path, mode: Mode) -> io::Result<(PathBuf, NamedTempFi
         return Err(io::Error::new(ErrorKind::PermissionDenied, "the file is read-only"));
     }
     create_private_dir(folder)?;
-    let temporary = tempfile::Builder::new().prefix(".ferrodex-").tempfile_in(folder)?;
+    let draft = Draft::create_in(folder)?;
     if let Some(permissions) = permissions.filter(|_| mode == Mode::Keep) {
-        temporary.as_file().set_permissions(permissions)?;
+        draft.file.set_permissions(permissions)?;
     }
-    Ok((target, temporary))
+    Ok((target, draft))
 }
 
-fn commit(temporary: NamedTempFile, target: &Path) -> io::Result<()> {
-    temporary.as_file().sync_all()?;
-    temporary.persist(target)?;
-    // The rename survives a power cut only once its folder is synced. Not every file system can do that.
-    let _ = target.parent().map(|folder| File::open(folder)?.sync_all());
-    Ok(())
+/// Sets room aside beside `path`, so that [`write_using_spare`] can put `bytes` there even when the disk is full.
+pub fn write_spare(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    write(&spare_path(&follow_links(path)?), bytes, Mode::Private)
+}
+
+/// Like [`write()`]. If the disk is full, the file's spare is rewritten in place and takes its name.
+pub fn write_using_spare(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let error = match write(path, bytes, Mode::Keep) {
+        Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => error,
+        written => return written,
+    };
+    let use_spare = || {
+        let target = follow_links(path)?;
+        let spare_path = spare_path(&target);
+        let mut spare = File::options().write(true).open(&spare_path)?;
+        // Some file systems need new room even to overwrite.
+        if fs::read(&spare_path)? != bytes {
+            spare.write_all(bytes)?;
+            spare.set_len(bytes.len() as u64)?;
+        }
+        spare.set_permissions(fs::metadata(&target)?.permissions())?;
+        spare.sync_all()?;
+        fs::rename(spare_path, target)
+    };
+    use_spare().map_err(|_| error)
+}
+
+pub fn remove_spare(path: &Path) {
+    let _ = follow_links(path).and_then(|target| fs::remove_file(spare_path(&target)));
+}
+
+fn spare_path(target: &Path) -> PathBuf {
+    target.with_file_name(format!(".{}.spare", target.file_name().unwrap_or_default().display()))
 }
 
 /// Creates `dir` and its missing parents, open to their owner alone. A folder that exists keeps its mode.

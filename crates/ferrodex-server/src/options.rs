@@ -16,6 +16,8 @@ pub struct Options {
     pub port: Option<u16>,
     /// Lets the dashboard show whether Codex is pointed at this proxy.
     pub wiring: WiringProbe,
+    /// Counts the lines of the log that were dropped because nobody was reading it.
+    pub dropped_log_lines: fn() -> u64,
 }
 
 impl Options {

@@ -176,8 +176,9 @@ async fn can_authenticate(config: &ResolvedConfig, options: &Options) -> bool {
 }
 
 async fn accept(listener: TcpListener, state: &Arc<State>) {
-    let connections = Connections::new(state, routes::router(state));
+    let mut connections = Connections::new(state, routes::router(state));
     loop {
+        connections.wait_for_room().await;
         match listener.accept().await {
             Ok((stream, _)) => connections.accept(stream),
             Err(error) if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset) => {}

@@ -17,11 +17,14 @@ use ferrodex_core::turn::{SocketStatus, UpstreamEvent, UpstreamRequest};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use clients::HttpClients;
+use crate::counted_socket::SocketLimits;
+use crate::state::State;
 use http::HttpBody;
 use websocket::UpstreamSocket;
 
 const USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("ferrodex/", env!("CARGO_PKG_VERSION")));
+/// An event of up to this size is read even when the memory is full, so that a running turn is not cut off.
+const ALWAYS_READ_BYTES: usize = 1 << 20;
 
 /// The state of one send's reply.
 #[derive(Default)]
@@ -51,21 +54,29 @@ impl Upstream {
         request: UpstreamRequest,
         caller: &HeaderMap,
         open_socket: Option<Box<UpstreamSocket>>,
-        clients: &HttpClients,
+        state: &State,
         config: &ResolvedConfig,
     ) -> Self {
         let mut headers = request.authorized_headers(caller);
         headers.entry(header::USER_AGENT).or_insert(USER_AGENT);
         let UpstreamRequest { target, issuer, transport, url, protocol_headers, body, .. } = request;
+        let clients = &state.clients;
+        let permit = state.memory.permit(config.max_in_flight_bytes);
         let connecting = match transport {
             Transport::Http => {
                 http::add_request_headers(&mut headers, protocol_headers);
                 let post = clients.client(&target).post(url).headers(headers);
-                http::send(post, body, target.protocol.framer(config.max_event_bytes)).boxed()
+                http::send(post, body, target.protocol.framer(config.max_event_bytes), permit).boxed()
             }
             Transport::Websocket => {
                 let upgrade = clients.socket_client(&target).get(url).headers(headers);
-                websocket::send(open_socket, upgrade, issuer, body.into_bytes(), config.max_event_bytes).boxed()
+                let limits = SocketLimits {
+                    max_message_bytes: config.max_event_bytes,
+                    message_timeout: None,
+                    permit,
+                    always_read_bytes: ALWAYS_READ_BYTES,
+                };
+                websocket::send(open_socket, upgrade, issuer, body.into_bytes(), limits).boxed()
             }
         };
         Self::Connecting(connecting)
@@ -134,6 +145,12 @@ impl SocketState {
         self.open.take()
     }
 
+    pub(crate) async fn shrink_buffers(&mut self) {
+        if let Some(socket) = self.open.take() {
+            self.open = Some(Box::new(socket.shrink_buffers().await));
+        }
+    }
+
     /// Whether an upgrade was refused with a 401.
     pub(crate) fn was_login_refused(&self) -> bool {
         self.refusal.is_some_and(|refusal| refusal.is_unauthorized)
@@ -142,7 +159,7 @@ impl SocketState {
     /// Between turns, answers the open socket's pings, and drops it if it closes. This never returns.
     pub(crate) async fn keep_alive(&mut self) -> Infallible {
         if let Some(socket) = &mut self.open {
-            while !matches!(socket.next().await, UpstreamEvent::Failed(_)) {}
+            while !matches!(socket.next().await, UpstreamEvent::Failed(_) | UpstreamEvent::LocalFault(_)) {}
             self.open = None;
         }
         pending().await

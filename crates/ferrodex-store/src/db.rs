@@ -18,6 +18,7 @@ use sqlx::{Any, AnyConnection, AssertSqlSafe, Connection, Transaction};
 
 pub use error::{Error, OpenError};
 pub use location::DatabaseLocation;
+pub(crate) use location::FileId;
 use migrations::MIGRATIONS;
 
 /// How long a turn or a command waits for a database that does not answer.

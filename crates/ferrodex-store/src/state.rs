@@ -51,10 +51,21 @@ pub(crate) struct StoreMemory {
     pub(crate) write_error: Option<String>,
     /// Why the latest read failed, if it did.
     pub(crate) read_error: Option<String>,
+    /// Why the inbox could not be collected at the latest attempt.
+    pub(crate) inbox_error: Option<String>,
+    /// Why a lookup was last answered from memory alone. It is never cleared.
+    pub(crate) lookup_error: Option<String>,
     pub(crate) reads_paused_until: Instant,
     /// Tells the writer to save what is waiting and then stop.
     pub(crate) is_closing: bool,
     last_warning: Option<Instant>,
+}
+
+impl StoreMemory {
+    /// What is wrong with the database now, if anything.
+    pub(crate) fn error(&self) -> Option<&String> {
+        self.write_error.as_ref().or(self.read_error.as_ref()).or(self.inbox_error.as_ref())
+    }
 }
 
 impl StoreState {
@@ -66,6 +77,8 @@ impl StoreState {
             keys: KeyCache::default(),
             write_error: None,
             read_error: None,
+            inbox_error: None,
+            lookup_error: None,
             reads_paused_until: Instant::now(),
             is_closing: false,
             last_warning: None,
@@ -161,7 +174,7 @@ impl StoreState {
 
     /// Logs a warning, unless the database is already known to be failing or a warning was logged recently.
     pub(crate) fn warn(&self, memory: &mut StoreMemory, error: &Error) {
-        let is_already_failing = memory.write_error.is_some() || memory.read_error.is_some();
+        let is_already_failing = memory.error().is_some();
         let warned_recently = memory.last_warning.is_some_and(|time| time.elapsed() <= WARNING_INTERVAL);
         if is_already_failing || warned_recently {
             return;

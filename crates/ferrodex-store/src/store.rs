@@ -34,9 +34,11 @@ pub struct StoreHealth {
     pub unsaved_entries: usize,
     /// The log records that are waiting to be written.
     pub unsaved_requests: usize,
-    /// The ledger entries that were dropped since the start, because too many were waiting.
+    /// The ledger entries that were dropped since the start, because too many were waiting or the database
+    /// refused them.
     pub dropped_entries: u64,
-    /// The log records that were dropped since the start, because too many were waiting.
+    /// The log records that were dropped since the start, because too many were waiting or the database
+    /// refused them.
     pub dropped_requests: u64,
 }
 
@@ -125,6 +127,7 @@ impl Store {
         let read = read.await;
         let mut memory = state.memory();
         let Some(mut read) = read else {
+            memory.lookup_error = memory.error().cloned();
             memory.backlog.add_unsaved_entries(misses, &mut view);
             return view;
         };
@@ -138,6 +141,11 @@ impl Store {
         view.facts.extend(read.view.facts);
         view.reasoning.extend(read.view.reasoning);
         view
+    }
+
+    /// Why some [lookup](Self::lookup) since the start could not read the database, if one could not.
+    pub fn lookup_error(&self) -> Option<String> {
+        self.state.memory().lookup_error.clone()
     }
 
     /// Writes entries to the ledger. Once this returns they survive a crash, unless the database is unavailable.
@@ -197,6 +205,9 @@ impl Store {
             return;
         }
         self.wake_writer();
+        if self.state.reads_are_paused() {
+            return;
+        }
         let mut released = self.state.released.subscribe();
         if timeout(self.state.timeout, released.wait_for(is_done)).await.is_err() {
             self.state.note_write_failure(&Error::Timeout);
@@ -264,7 +275,7 @@ impl Store {
 
     pub fn health(&self) -> StoreHealth {
         let memory = self.state.memory();
-        let error = memory.write_error.clone().or_else(|| memory.read_error.clone());
+        let error = memory.error().cloned();
         StoreHealth {
             ok: error.is_none(),
             error,
@@ -288,6 +299,8 @@ impl Store {
     }
 }
 
+#[cfg(test)]
+mod fault_tests;
 #[cfg(test)]
 mod key_tests;
 #[cfg(all(test, unix))]

@@ -73,7 +73,9 @@ impl TestHome {
     }
 
     pub(crate) async fn database(&self) -> Database {
-        Database::open_up_to_date(&self.settings.location).await.unwrap()
+        let mut database = Database::open_for_command(&self.settings.location).await.unwrap();
+        database.catch_up().await.unwrap();
+        database
     }
 
     /// Returns the request ids in the log, oldest first.

@@ -9,6 +9,9 @@ pub trait Framer: Send {
 
     /// Returns the payloads that are still buffered when the body has ended cleanly.
     fn finish(&mut self) -> Vec<Bytes>;
+
+    /// The bytes that are buffered for a payload that is not complete yet.
+    fn held(&self) -> usize;
 }
 
 /// The error for an event that is larger than the limit. It holds that limit, in bytes.
@@ -29,7 +32,7 @@ impl LineFramer {
     }
 
     fn take_line(&mut self) -> Option<Bytes> {
-        let line = self.partial.split().freeze();
+        let line = std::mem::take(&mut self.partial).freeze();
         (!line.trim_ascii().is_empty()).then_some(line)
     }
 }
@@ -54,6 +57,10 @@ impl Framer for LineFramer {
 
     fn finish(&mut self) -> Vec<Bytes> {
         self.take_line().into_iter().collect()
+    }
+
+    fn held(&self) -> usize {
+        self.partial.len()
     }
 }
 

@@ -111,7 +111,7 @@ pub struct OptionalParts {
 pub struct LeftOut<'a> {
     /// The path of each field, with a value if the field is left out only when it has that value.
     pub fields: Vec<(&'a str, Option<&'a str>)>,
-    pub keywords: Vec<&'a str>,
+    pub keywords: BTreeSet<&'a str>,
 }
 
 /// What decides which fields of a request are optional.
@@ -301,15 +301,16 @@ impl<'a> Rewrite<'a> {
         let Ok(mut schema) = serde_json::from_slice::<Value>(json.bytes()) else { return writer.value(&json) };
         let mut found = BTreeSet::new();
         keywords::collect(&mut schema, &mut found);
-        let removed: Vec<&str> = self.left_out.keywords.iter().copied().filter(|name| found.contains(*name)).collect();
+        let removed: Vec<&String> =
+            found.iter().filter(|name| self.left_out.keywords.contains(name.as_str())).collect();
         if removed.is_empty() {
             writer.value(&json);
         } else {
             keywords::remove(&mut schema, &self.left_out.keywords);
             writer.value(&schema);
         }
-        self.removed.extend(removed.into_iter().map(str::to_owned));
-        self.found_keywords.append(&mut found);
+        self.removed.extend(removed.into_iter().cloned());
+        self.found_keywords.extend(found);
     }
 }
 

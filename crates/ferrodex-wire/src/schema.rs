@@ -1,8 +1,9 @@
 //! Rewrites the JSON Schemas of tools into a form that every provider accepts.
 
+mod flatten;
 pub(crate) mod keywords;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use crate::json::{Json, Raw};
 use crate::quirks::Quirks;
@@ -12,8 +13,6 @@ const UNIONS: [&str; 3] = ["oneOf", "anyOf", "allOf"];
 const SCHEMA_MAPS: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
 /// Keywords whose value is data, and not a schema.
 const LITERALS: [&str; 5] = ["enum", "const", "default", "examples", "example"];
-/// How many subschemas are visited to flatten a root. The limit stops references that loop or multiply.
-const MAX_FLATTENED: u32 = 100;
 
 /// The JSON Schema of a tool's arguments.
 #[derive(Debug, Clone)]
@@ -46,23 +45,24 @@ impl Schema {
     }
 
     /// Returns the schema in a form that every provider accepts: an object at the root, no union there, and none of
-    /// Codex's own keywords.
+    /// Codex's own keywords. A schema that cannot be rewritten is returned as it came.
     pub fn portable(&self, quirks: &Quirks) -> Raw {
-        if self.is_portable { self.raw.clone() } else { Raw::of(&self.portable_value(quirks)) }
+        let rewritten = if self.is_portable { None } else { self.portable_value(quirks) };
+        rewritten.map_or_else(|| self.raw.clone(), |schema| Raw::of(&schema))
     }
 
-    /// Like [`Self::portable`], but returns a value that an encoder can rewrite further.
-    pub fn portable_value(&self, quirks: &Quirks) -> Value {
-        let mut root: Map<String, Value> = serde_json::from_slice(self.raw.as_bytes()).unwrap_or_default();
-        flatten_root(&mut root);
-        let mut schema = Value::Object(root);
+    /// Like [`Self::portable`], but returns a value that an encoder can rewrite further. Returns `None` if the schema
+    /// has a number or a depth that [`Value`] cannot hold, or references that multiply.
+    pub(crate) fn portable_value(&self, quirks: &Quirks) -> Option<Value> {
+        let document = serde_json::from_slice(self.raw.as_bytes()).ok()?;
+        let mut schema = Value::Object(flatten::flatten_root(&document)?);
         visit_schemas(&mut schema, &mut |schema| {
             schema.shift_remove("encrypted");
             if quirks.ref_alone && schema.contains_key("$ref") {
                 schema.retain(|key, _| key == "$ref");
             }
         });
-        schema
+        Some(schema)
     }
 }
 
@@ -96,68 +96,34 @@ pub fn visit_schemas(value: &mut Value, visit: &mut impl FnMut(&mut Map<String, 
     }
 }
 
-/// Merges a root's `$ref` and unions into one object that allows what any branch allows.
-fn flatten_root(root: &mut Map<String, Value>) {
-    let document = Value::Object(root.clone());
-    let mut properties = Map::new();
-    let mut budget = MAX_FLATTENED;
-    let required = collect_properties(&document, &document, &mut properties, &mut budget);
-    root.retain(|key, value| {
-        !value.is_null() && !UNIONS.contains(&key.as_str()) && !["$ref", "enum", "not", "const"].contains(&key.as_str())
-    });
-    root.insert("type".into(), "object".into());
-    if !required.is_empty() {
-        root.insert("required".into(), required.into());
-    }
-    root.insert("properties".into(), properties.into());
+/// How large a value is.
+#[derive(Clone, Copy)]
+struct Extent {
+    /// About its length as JSON.
+    bytes: usize,
+    depth: usize,
 }
 
-/// Adds the properties of `schema` and of its branches to `properties`. Returns the names that are required whichever
-/// branch applies. `$ref` is resolved against `document`.
-fn collect_properties(
-    schema: &Value,
-    document: &Value,
-    properties: &mut Map<String, Value>,
-    budget: &mut u32,
-) -> Vec<Value> {
-    let Some(left) = budget.checked_sub(1) else { return Vec::new() };
-    *budget = left;
-    for (name, property) in schema["properties"].as_object().into_iter().flatten() {
-        match properties.get_mut(name) {
-            None => {
-                properties.insert(name.clone(), property.clone());
-            }
-            Some(earlier) if earlier == property => {}
-            Some(earlier) => match earlier.get_mut("anyOf").and_then(Value::as_array_mut) {
-                Some(choices) => choices.push(property.clone()),
-                None => *earlier = json!({"anyOf": [earlier.take(), property]}),
-            },
+impl Extent {
+    fn of(value: &Value) -> Self {
+        let add_member = |whole: Self, name: &str, member: &Value| {
+            let member = Self::of(member);
+            Self { bytes: whole.bytes + name.len() + member.bytes, depth: whole.depth.max(member.depth + 1) }
+        };
+        let empty = Self { bytes: 2, depth: 0 };
+        match value {
+            Value::Object(fields) => fields.iter().fold(empty, |whole, (name, field)| add_member(whole, name, field)),
+            Value::Array(elements) => elements.iter().fold(empty, |whole, element| add_member(whole, "", element)),
+            Value::String(text) => Self { bytes: empty.bytes + text.len(), ..empty },
+            Value::Null | Value::Bool(_) | Value::Number(_) => empty,
         }
     }
-    let mut required = schema["required"].as_array().cloned().unwrap_or_default();
-    let referred = schema["$ref"].as_str().and_then(|path| document.pointer(path.strip_prefix('#')?));
-    for part in referred.into_iter().chain(schema["allOf"].as_array().into_iter().flatten()) {
-        required.extend(collect_properties(part, document, properties, budget));
-    }
-    for union in ["oneOf", "anyOf"] {
-        let branches = schema[union].as_array().into_iter().flatten();
-        let mut required_by_all: Option<Vec<Value>> = None;
-        for branch in branches {
-            let names = collect_properties(branch, document, properties, budget);
-            match &mut required_by_all {
-                Some(common) => common.retain(|name| names.contains(name)),
-                None => required_by_all = Some(names),
-            }
-        }
-        required.extend(required_by_all.unwrap_or_default());
-    }
-    let mut seen = std::collections::HashSet::new();
-    required.retain(|name| seen.insert(name.clone()));
-    required
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::testing::document;
 
@@ -199,6 +165,40 @@ mod tests {
     fn a_schema_that_is_no_object_or_refers_to_itself_still_gives_an_object() {
         for schema in [json!(true), json!({}), json!({"$ref": "#"})] {
             assert_eq!(portable(schema, &Quirks::default()), json!({"type": "object", "properties": {}}));
+        }
+    }
+
+    #[test]
+    fn a_definition_that_refers_to_itself_is_merged_once() {
+        let looping = json!({"$ref": "#/$defs/loop", "properties": {"a": {"enum": [0]}}, "required": ["a"]});
+        let schema =
+            json!({"$ref": "#/$defs/loop", "properties": {"a": {"type": "string"}}, "$defs": {"loop": looping}});
+        let fitted = portable(schema, &Quirks::default());
+        assert_eq!(fitted["properties"], json!({"a": {"anyOf": [{"type": "string"}, {"enum": [0]}]}}));
+        assert_eq!(fitted["required"], json!(["a"]));
+    }
+
+    #[test]
+    fn a_union_of_many_branches_keeps_the_properties_of_each() {
+        let branches: Vec<_> = (0..300).map(|n| json!({"properties": {format!("p{n}"): {}}})).collect();
+        let fitted = portable(json!({"oneOf": branches}), &Quirks::default());
+        assert_eq!(fitted["properties"].as_object().unwrap().len(), 300);
+    }
+
+    #[test]
+    fn a_schema_that_cannot_be_rewritten_is_sent_as_it_came() {
+        let with_property = |property: &str| format!(r##"{{"properties":{{"a":{{"$ref":"#"}},"b":{property}}}}}"##);
+        let chain: Map<_, _> =
+            (0..1000).map(|n| (n.to_string(), json!({"$ref": format!("#/$defs/{}", n + 1)}))).collect();
+        let names: Vec<_> = (0..1000).map(|n| n.to_string()).collect();
+        for schema in [
+            with_property(r#"{"maximum":1e999}"#),
+            with_property(&format!("{}{}", "[".repeat(140), "]".repeat(140))),
+            json!({"$ref": "#/$defs/0", "$defs": chain}).to_string(),
+            json!({"oneOf": vec![json!({"$ref": "#/$defs/a"}); 1000], "$defs": {"a": {"required": names}}}).to_string(),
+        ] {
+            let read = Schema::read(document(&schema).root()).unwrap();
+            assert_eq!(read.portable(&Quirks::default()).as_bytes(), schema.as_bytes());
         }
     }
 }

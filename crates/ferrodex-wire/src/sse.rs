@@ -43,7 +43,8 @@ impl SseFramer {
             // The overhead of holding a line counts too. Otherwise a server could send empty lines without limit.
             self.held += line.len() + size_of::<Bytes>();
             line.advance(if line.starts_with(b"data: ") { 6 } else { 5 });
-            self.data.push(line);
+            // A line keeps its whole chunk in memory, so only an event's first line is kept without a copy.
+            self.data.push(if self.data.is_empty() { line } else { Bytes::copy_from_slice(&line) });
         } else if ![&b":"[..], b"event:", b"id:", b"retry:"].iter().any(|field| line.starts_with(field)) {
             self.held += line.len() + 1;
             self.stray.extend_from_slice(&line);
@@ -54,8 +55,8 @@ impl SseFramer {
     /// Ends the current event, and returns its data unless that is blank.
     fn end_event(&mut self) -> Option<Bytes> {
         self.held = self.stray.len();
-        let data = if self.data.len() > 1 { self.data.join(&b'\n').into() } else { self.data.pop()? };
-        self.data.clear();
+        let data =
+            if self.data.len() > 1 { std::mem::take(&mut self.data).join(&b'\n').into() } else { self.data.pop()? };
         (!data.trim_ascii().is_empty()).then_some(data)
     }
 }
@@ -72,7 +73,7 @@ impl Framer for SseFramer {
             }
             let end = memchr2(b'\n', b'\r', chunk);
             let mut line = chunk.split_to(end.unwrap_or(chunk.len()));
-            if self.held + self.partial.len() + line.len() > self.max_event_bytes {
+            if self.held() + line.len() > self.max_event_bytes {
                 return Err(EventTooLarge(self.max_event_bytes));
             }
             if end.is_none() {
@@ -105,6 +106,10 @@ impl Framer for SseFramer {
             payloads.push(stray);
         }
         payloads
+    }
+
+    fn held(&self) -> usize {
+        self.held + self.partial.len()
     }
 }
 

@@ -11,6 +11,8 @@ use ferrodex_server::config::file;
 use ferrodex_server::{Options, WiringProbe};
 use ferrodex_store::{Database, StoreSettings};
 
+use crate::terminal;
+
 /// The folders that hold ferrodex's config and data. Their paths are absolute, and they may not exist yet.
 ///
 /// Both are `$FERRODEX_HOME` if that is set. Otherwise each is a folder named `ferrodex`, in the platform's config
@@ -62,6 +64,7 @@ impl Home {
             data_dir: self.data_dir.clone(),
             port: None,
             wiring: WiringProbe(Arc::new(|| None)),
+            dropped_log_lines: terminal::log::dropped_lines,
         }
     }
 
@@ -84,8 +87,8 @@ impl Home {
         Err(config_error.into())
     }
 
-    /// Runs `work` on the database, whether or not a proxy has it open. Returns the default value if there is no
-    /// database yet.
+    /// Runs `work` on the database, whether or not a proxy has it open, once the log has every finished request. Returns
+    /// the default value if there is no database yet.
     pub(crate) async fn with_database<T: Default>(
         &self,
         work: impl AsyncFnOnce(&mut Database) -> Result<T, ferrodex_store::Error>,
@@ -93,17 +96,24 @@ impl Home {
         if !self.store_settings()?.location.may_exist() {
             return Ok(T::default());
         }
-        self.with_database_or_create(work).await
+        self.with_bare_database(async |database| {
+            if let Err(error) = database.catch_up().await {
+                terminal::eprint(format_args!("warning: the newest requests may be missing from the log: {error}"));
+            }
+            work(database).await
+        })
+        .await
     }
 
-    /// Runs `work` on the database, after creating the database if there is none.
-    pub(crate) async fn with_database_or_create<T>(
+    /// Runs `work` on the database and touches nothing else in it, so that no fault of the log can hold it up. It creates
+    /// the database if there is none.
+    pub(crate) async fn with_bare_database<T>(
         &self,
         work: impl AsyncFnOnce(&mut Database) -> Result<T, ferrodex_store::Error>,
     ) -> Result<T> {
         let location = self.store_settings()?.location;
         let outcome = async {
-            let mut database = Database::open_up_to_date(&location).await?;
+            let mut database = Database::open_for_command(&location).await?;
             let outcome = work(&mut database).await;
             database.close().await;
             outcome

@@ -34,6 +34,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Exits with the command's own code, or with 1 for an error.
 fn main() -> ExitCode {
+    let _flush = terminal::log::FlushOnDrop;
     let cli = match commands::parse() {
         Ok(cli) => cli,
         Err(error) => {
@@ -57,6 +58,7 @@ fn main() -> ExitCode {
             tracing::error!("{error:#}");
             ExitCode::FAILURE
         }
+        Err(_) if !terminal::log::flush() => ExitCode::FAILURE,
         Err(error) => {
             terminal::eprint(format_args!("error: {error}"));
             for cause in error.chain().skip(1) {
@@ -77,7 +79,7 @@ fn print_json_error(message: &str) {
 fn run(cli: Cli) -> Result<ExitCode> {
     init_logging(cli.log_level(), cli.log_format);
     if cli.log_format == LogFormat::Json {
-        terminal::report_as_json();
+        terminal::log::report_as_json();
     }
     #[expect(deprecated, reason = "ring needs only a C compiler to build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -94,7 +96,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
 /// secrets.
 fn init_logging(level: LevelFilter, format: LogFormat) {
     let layer = tracing_subscriber::fmt::layer()
-        .with_writer(terminal::log_writer)
+        .with_writer(|| terminal::log::LogWriter)
         .with_target(false)
         .log_internal_errors(false);
     let layer = match format {

@@ -1,6 +1,7 @@
 //! Repairs Codex's threads on disk, so that Codex can resume them without a proxy.
 //!
 //! - [`threads`] finds the thread files, reads and replaces them, and locks Codex out meanwhile.
+//! - [`forks`] knows which files continue which.
 //! - [`line`](mod@line) repairs one line of a file. `ferrodex_core::custody::repair` decides how each item changes.
 //! - [`envelopes`] repairs, without being asked, the threads that a routed model compacted.
 //! - [`backup`] saves a file before its repair, and undoes the repair.
@@ -9,13 +10,14 @@
 
 pub(crate) mod backup;
 pub(crate) mod envelopes;
+mod forks;
 mod line;
 pub(crate) mod threads;
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read, Write};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::custody::ledger::{LedgerQuery, LedgerView};
@@ -64,7 +66,7 @@ pub(crate) async fn with_repairer<T: Send + 'static>(
     // `Store::open` would migrate a shared database while older replicas still use it, so that case is refused first.
     // A database that is merely unreachable is no obstacle, because the store works without it.
     if settings.location.is_shared()
-        && let Err(Error::Open(error)) = Database::open_up_to_date(&settings.location).await
+        && let Err(Error::Open(error)) = Database::open_for_command(&settings.location).await
     {
         return Err(error.into());
     }
@@ -79,18 +81,24 @@ pub(crate) async fn with_repairer<T: Send + 'static>(
     outcome?
 }
 
-/// Counts the threads that `ferrodex repair --all` would change. This reads every thread in full.
+/// Counts the threads that `ferrodex repair --all` would change. This reads every thread in full. It never
+/// returns 0 after a check that could not finish.
 pub(crate) async fn count_damaged(home: &Home) -> Result<usize> {
     with_repairer(home, |repairer| {
         let total_bytes = repairer.threads.openai_threads().map(|thread| thread.size).sum();
         let mut progress = Progress::new("Reading threads", total_bytes);
         let mut damaged = 0;
+        let mut unreadable = None;
         for thread in repairer.threads.openai_threads() {
-            if repairer.check(thread, &mut progress).is_ok_and(|report| !report.counts.is_empty()) {
-                damaged += 1;
+            let report =
+                repairer.check(thread, &mut progress).with_context(|| format!("cannot check thread {}", thread.id));
+            match report {
+                Ok(report) => damaged += usize::from(!report.counts.is_empty()),
+                Err(error) => unreadable = Some(error),
             }
         }
-        Ok(damaged)
+        repairer.ensure_ledger_was_read()?;
+        unreadable.filter(|_| damaged == 0).map_or(Ok(damaged), Err)
     })
     .await
 }
@@ -101,9 +109,21 @@ impl ThreadRepairer {
         self.copy_repaired(thread, &mut io::sink(), progress)
     }
 
+    /// Fails if the checks so far may have missed a value that only the ledger knows to be refused.
+    pub(crate) fn ensure_ledger_was_read(&self) -> Result<()> {
+        let Some((store, error)) = self.store.as_ref().and_then(|store| Some((store, store.lookup_error()?))) else {
+            return Ok(());
+        };
+        bail!(
+            "the check is partial, because {} cannot be read: {error}; make it readable, and run this again",
+            store.location()
+        )
+    }
+
     /// Backs the thread up and repairs it. If anything fails, the thread stays as it was.
     pub(crate) fn repair(&self, thread: &ThreadFile, progress: &mut Progress) -> Result<()> {
         let _lock = self.threads.lock(thread)?;
+        backup::remove_unused(&self.home, thread)?;
         let backup = PendingBackup::create(&self.home, thread)?;
         thread.replace(|file| {
             let mut writer = FingerprintWriter::new(file);

@@ -3,15 +3,15 @@
 //! Model names, provider errors and file contents come from outside. Their control characters are escaped here, so
 //! that they cannot move the cursor, retitle the window or reorder a line.
 
+pub(crate) mod log;
+
 use std::fmt::{self, Display};
-use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Write};
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
 use dialoguer::console::Style;
+use ferrodex_core::display::escape_controls;
 use serde::Serialize;
 
 /// The reader of stdout has closed it, as `head` does. `main` treats this error as a success.
@@ -33,8 +33,12 @@ pub(crate) fn print(text: impl Display) -> Result<()> {
 
 /// Prints a warning or a hint on stderr, and ends the line. A failure is ignored, as it cannot be reported.
 pub(crate) fn eprint(text: impl Display) {
+    let _ = io::stderr().write_all(stderr_line(text).as_bytes());
+}
+
+fn stderr_line(text: impl Display) -> String {
     let text = escape_controls(&text.to_string(), is_newline_or_tab);
-    let _ = writeln!(io::stderr(), "{}", colour_labels(&text, &Style::new().for_stderr()));
+    colour_labels(&text, &Style::new().for_stderr()) + "\n"
 }
 
 /// Prints lines that start with `ok`, `warn` or `FAIL`, which are coloured on a terminal.
@@ -100,37 +104,6 @@ pub(crate) fn single_line(text: impl Display) -> String {
     escape_controls(&text.to_string(), |_| false)
 }
 
-static LOGS_JSON: AtomicBool = AtomicBool::new(false);
-
-/// Makes [`report`] use the log, so that every line on stderr is JSON.
-pub(crate) fn report_as_json() {
-    LOGS_JSON.store(true, Ordering::Relaxed);
-}
-
-/// Prints a line from a running proxy on stderr.
-pub(crate) fn report(line: &str) {
-    if LOGS_JSON.load(Ordering::Relaxed) {
-        tracing::info!("{line}");
-    } else {
-        eprint(line);
-    }
-}
-
-static LOG_FILE: OnceLock<File> = OnceLock::new();
-
-/// The destination of the log, which is stderr unless [`redirect_log`] has been called.
-pub(crate) fn log_writer() -> Box<dyn Write> {
-    match LOG_FILE.get() {
-        Some(file) => Box::new(file),
-        None => Box::new(io::stderr()),
-    }
-}
-
-/// Sends all further log lines to `file`, because on stderr they would garble a client's screen.
-pub(crate) fn redirect_log(file: File) {
-    let _ = LOG_FILE.set(file);
-}
-
 /// Shows a percentage on stderr, if that is a terminal. Dropping it clears the line.
 pub(crate) struct Progress {
     label: &'static str,
@@ -184,22 +157,6 @@ impl Drop for Activity {
 
 fn is_newline_or_tab(character: char) -> bool {
     matches!(character, '\n' | '\t')
-}
-
-/// Escapes control characters and those that change the direction of text, unless `keep` accepts them.
-///
-/// The escapes are JSON's, so that printed JSON stays valid and keeps its meaning.
-fn escape_controls(text: &str, keep: fn(char) -> bool) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for character in text.chars() {
-        let changes_direction = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if (character.is_control() || changes_direction) && !keep(character) {
-            escaped += &format!("\\u{:04x}", u32::from(character));
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped
 }
 
 #[cfg(test)]

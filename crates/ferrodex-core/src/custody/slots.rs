@@ -4,10 +4,12 @@
 //! `encrypted_content` part, or an encrypted call argument. Text anywhere else is ordinary text, even if it looks
 //! like a token.
 
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use ferrodex_wire::json::{Document, Text};
-use ferrodex_wire::model::request::{Call, Content, Item, ItemKind, Part, Request, Tool, ToolKind};
+use ferrodex_wire::model::request::{Call, Content, Item, ItemKind, Part, Request, ToolKind, ToolName};
 use ferrodex_wire::protocols::responses::carries_agent_message;
 
 use super::token;
@@ -79,22 +81,32 @@ pub(super) struct OpaqueArgument {
 /// Finds the call arguments that are slots, from the tools that a request declares.
 pub(super) struct ArgumentSlots<'a> {
     request: &'a Request,
-    /// The tools that have an `encrypted` parameter. Few do, so they are collected once.
-    encrypting_tools: Vec<&'a Tool>,
+    /// The `encrypted` parameters of each tool that has any.
+    encrypted_parameters: HashMap<&'a ToolName, HashSet<&'a str>>,
+    /// Few requests need these, so they are collected at the first use.
+    declared_tools: OnceCell<HashSet<&'a ToolName>>,
 }
 
 impl<'a> ArgumentSlots<'a> {
     pub(super) fn of(request: &'a Request) -> Self {
-        let encrypting_tools = request.callable_tools().filter(|tool| !tool.encrypted_parameters.is_empty()).collect();
-        Self { request, encrypting_tools }
+        let mut encrypted_parameters = HashMap::new();
+        for tool in request.callable_tools().filter(|tool| !tool.encrypted_parameters.is_empty()) {
+            let names = || tool.encrypted_parameters.iter().map(String::as_str).collect();
+            encrypted_parameters.entry(&tool.name).or_insert_with(names);
+        }
+        Self { request, encrypted_parameters, declared_tools: OnceCell::new() }
+    }
+
+    fn is_declared(&self, tool: &ToolName) -> bool {
+        let collect_names = || self.request.callable_tools().map(|tool| &tool.name).collect();
+        self.declared_tools.get_or_init(collect_names).contains(tool)
     }
 
     /// Returns the arguments whose schema says `encrypted`, or `None` if the request declares no such parameter for
     /// the call's tool.
     pub(super) fn declared(&self, call: &Call) -> Option<Vec<OpaqueArgument>> {
-        let tool = self.encrypting_tools.iter().find(|tool| tool.name == call.tool)?;
-        let is_encrypted = |name: &Text| tool.encrypted_parameters.iter().any(|parameter| *name == parameter.as_str());
-        Some(string_arguments(call, |argument| is_encrypted(&argument.name)))
+        let encrypted = self.encrypted_parameters.get(&call.tool)?;
+        Some(string_arguments(call, |argument| encrypted.contains(&*argument.name.decode())))
     }
 
     /// Returns the [declared](Self::declared) arguments, or infers them if the schema names none.
@@ -106,8 +118,7 @@ impl<'a> ArgumentSlots<'a> {
             return arguments;
         }
         let has_agent_message = carries_agent_message(&call.tool);
-        let is_declared = || self.request.callable_tools().any(|tool| tool.name == call.tool);
-        let may_have_slots = has_agent_message || (call.input.contains(token::PREFIX) && !is_declared());
+        let may_have_slots = has_agent_message || (call.input.contains(token::PREFIX) && !self.is_declared(&call.tool));
         if !may_have_slots {
             return Vec::new();
         }

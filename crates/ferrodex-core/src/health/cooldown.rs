@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::log::record::LoggedError;
+use crate::time::MAX_CLOCK_SKEW;
 
 /// The serialised form is stored, and is part of `ferrodex status --json`: add fields, never rename them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -22,6 +23,11 @@ pub struct Cooldown {
 }
 
 impl Cooldown {
+    /// One that begins well in the future was set before the clock went back, and would last that much longer.
+    pub fn is_running(&self, now: Timestamp) -> bool {
+        self.until > now && self.since <= now + MAX_CLOCK_SKEW
+    }
+
     pub(super) fn applies_to(&self, model: &str) -> bool {
         self.model.as_deref().is_none_or(|avoided| avoided == model)
     }

@@ -63,7 +63,8 @@ impl CredentialHealth {
 
     /// The cooldown that applies to `model` now. Of several, a required one wins, and then the one that ends last.
     pub(crate) fn cooldown(&self, model: &str, now: Timestamp) -> Option<&Cooldown> {
-        let active = self.report.cooldowns.iter().filter(|cooldown| cooldown.until > now && cooldown.applies_to(model));
+        let active =
+            self.report.cooldowns.iter().filter(|cooldown| cooldown.is_running(now) && cooldown.applies_to(model));
         active.max_by_key(|cooldown| (cooldown.must_wait_out, cooldown.until))
     }
 
@@ -103,7 +104,7 @@ impl CredentialHealth {
     pub(crate) fn start_cooldown(&mut self, cooldown: Cooldown) {
         self.mark_changed(cooldown.since);
         let cooldowns = &mut self.report.cooldowns;
-        cooldowns.retain(|older| older.until > cooldown.since && !cooldown.replaces(older));
+        cooldowns.retain(|older| older.is_running(cooldown.since) && !cooldown.replaces(older));
         if cooldowns.len() == MAX_COOLDOWNS {
             cooldowns.remove(0);
         }
@@ -112,7 +113,7 @@ impl CredentialHealth {
 
     /// Returns how many cooldowns were still running.
     pub(super) fn end_cooldowns(&mut self, now: Timestamp) -> usize {
-        let count = self.report.cooldowns.drain(..).filter(|cooldown| cooldown.until > now).count();
+        let count = self.report.cooldowns.drain(..).filter(|cooldown| cooldown.is_running(now)).count();
         if count > 0 {
             self.mark_changed(now);
         }
@@ -125,7 +126,7 @@ impl CredentialHealth {
 
     pub(super) fn report(&self, now: Timestamp) -> HealthReport {
         let mut report = HealthReport { rate_limit: self.rate_limit(now), ..self.report.clone() };
-        report.cooldowns.retain(|cooldown| cooldown.until > now);
+        report.cooldowns.retain(|cooldown| cooldown.is_running(now));
         if !report.cooldowns.is_empty() {
             report.state = HealthState::OnCooldown;
         }

@@ -105,7 +105,7 @@ impl Changes {
         for change in self.iter() {
             match change {
                 Change::Field { path, value } => left_out.fields.push((path, value.as_deref())),
-                Change::Keyword(keyword) => left_out.keywords.push(keyword),
+                Change::Keyword(keyword) => _ = left_out.keywords.insert(keyword),
                 _ => {}
             }
         }

@@ -124,6 +124,8 @@ pub enum UpstreamEvent {
     Closed,
     /// The reply had an error status, or the connection failed.
     Failed(Failure),
+    /// This machine lacks the memory or the file descriptors for the send. The text says which.
+    LocalFault(String),
 }
 
 /// A request for the driver to send upstream.

@@ -29,10 +29,12 @@ use crate::custody::ledger::LedgerEntry;
 use crate::custody::observe;
 use crate::log::record::Transport;
 use crate::log::usage::ChatGptPlan;
-use crate::memory::Permit;
+use crate::memory::{MemoryFull, Permit};
 
 /// If more events than this come before any output, they are passed on and not held back.
 const MAX_PREAMBLE_EVENTS: usize = 64;
+/// The same happens if together they exceed `maxEventBytes` divided by this.
+const PREAMBLE_SIZE_DIVISOR: usize = 16;
 
 pub(super) struct Attempt {
     pub(super) sent: SentRequest,
@@ -122,8 +124,8 @@ pub(super) enum AttemptEnd {
     PieceSummarised(Piece, Text),
     /// The send was only a test, and the provider has accepted it. The client gets nothing of the answer.
     TestAccepted(TestPurpose),
-    /// ferrodex cannot hold the answer. That is no fault of the peer, and no other peer would do better.
-    TooLarge(Failure),
+    /// ferrodex cannot make the send or hold the answer. That is no fault of the peer, and no other would do better.
+    LocalFault(Failure),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -234,7 +236,7 @@ impl Attempt {
                 self.reply.has_begun = true;
                 let held_before = self.decoder.held();
                 self.decoder.decode(payload, &mut events);
-                if self.decoder.held() != held_before || !events.iter().all(Event::is_metadata) {
+                if self.decoder.held() != held_before || !events.iter().all(|event| self.is_padding(event)) {
                     self.timeouts.on_progress(now);
                 }
             }
@@ -247,6 +249,7 @@ impl Attempt {
                 self.decoder.end(false, &mut events);
                 events.push(failure.into());
             }
+            UpstreamEvent::LocalFault(message) => return Some(AttemptEnd::LocalFault(unavailable(message))),
         }
         for event in events.drain(..) {
             if let Some(end) = self.on_decoded(event, request, downstream, now) {
@@ -254,11 +257,16 @@ impl Attempt {
             }
             if self.answer_bytes(downstream) > self.limits.max_bytes {
                 let message = "the answer is larger than `maxEventBytes`; raise it in the config";
-                return Some(AttemptEnd::TooLarge(Failure::new(FailureKind::Invalid, message)));
+                return Some(AttemptEnd::LocalFault(Failure::new(FailureKind::Invalid, message)));
             }
         }
         self.event_buffer = events;
-        self.count_memory(downstream).err().map(AttemptEnd::TooLarge)
+        self.count_memory(downstream).err().map(|full| AttemptEnd::LocalFault(unavailable(full.to_string())))
+    }
+
+    /// Whether the event shows only that the upstream is connected, and not that the reply has advanced.
+    fn is_padding(&self, event: &Event) -> bool {
+        event.is_metadata() || matches!(event, Event::Usage(usage) if Some(*usage) == self.reply.usage)
     }
 
     fn on_headers(&mut self, headers: &HeaderMap, request: &Request, downstream: &mut Downstream) {
@@ -332,9 +340,15 @@ impl Attempt {
             plan.read_event(&event);
         }
         self.preamble.push(event);
-        if self.has_output() || self.preamble.len() > MAX_PREAMBLE_EVENTS {
+        let is_full = self.preamble.len() > MAX_PREAMBLE_EVENTS
+            || self.preamble_bytes() > self.limits.max_bytes / PREAMBLE_SIZE_DIVISOR;
+        if self.has_output() || is_full {
             self.release_preamble(downstream);
         }
+    }
+
+    fn preamble_bytes(&self) -> usize {
+        self.preamble.iter().map(|event| event.data.len()).sum()
     }
 
     fn on_relayed_output(
@@ -418,16 +432,17 @@ impl Attempt {
     }
 
     /// Counts all that this attempt holds against the memory limit.
-    fn count_memory(&mut self, downstream: &Downstream) -> Result<(), Failure> {
-        let preamble_bytes: usize = self.preamble.iter().map(|event| event.data.len()).sum();
-        let held = self.answer_bytes(downstream) + preamble_bytes + self.decoder.held();
-        if held <= SMALL_OUTPUT_BYTES {
-            // An ordinary answer is never cut off because other requests have filled the memory.
-            self.limits.permit.force_to(held);
-            return Ok(());
-        }
-        self.limits.permit.grow_to(held).map_err(|full| Failure::new(FailureKind::Server, full.to_string()))
+    fn count_memory(&mut self, downstream: &Downstream) -> Result<(), MemoryFull> {
+        let held = self.answer_bytes(downstream) + self.preamble_bytes() + self.decoder.held();
+        self.limits.permit.resize(held, SMALL_OUTPUT_BYTES)
     }
+}
+
+/// A 503 of ferrodex's own, which clients retry.
+fn unavailable(message: String) -> Failure {
+    let mut failure = Failure::new(FailureKind::Server, message);
+    failure.status = Some(503);
+    failure
 }
 
 /// Whether this is the terminal event of a reply that the provider regards as complete.

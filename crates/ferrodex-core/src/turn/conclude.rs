@@ -69,8 +69,9 @@ impl Turn {
                 self.phase = Phase::Due(DueSend::to_peer(peer_id, SendReason::CompactionPiece, now));
             }
             AttemptEnd::TestAccepted(purpose) => self.on_test_accepted(&attempt, purpose, now),
-            AttemptEnd::TooLarge(failure) => {
-                self.abandon(&attempt, Outcome::Failed);
+            AttemptEnd::LocalFault(failure) => {
+                let charge = if attempt.reply.has_begun { Charge::Partial } else { Charge::None };
+                self.drop_attempt(&attempt, SendResult::new(Outcome::Failed, charge));
                 self.fail(TurnError::own(failure), now);
             }
         }
@@ -78,9 +79,13 @@ impl Turn {
 
     /// Ends an attempt whose reply is no longer wanted, through no fault of its peer.
     pub(super) fn abandon(&mut self, attempt: &Attempt, outcome: Outcome) {
+        self.drop_attempt(attempt, SendResult::new(outcome, Charge::Partial));
+    }
+
+    fn drop_attempt(&mut self, attempt: &Attempt, result: SendResult) {
         self.queued.push_back(Action::DropUpstream);
         self.record_rate_limit(attempt);
-        self.record.send_ended(attempt, SendResult::new(outcome, Charge::Partial), &self.request);
+        self.record.send_ended(attempt, result, &self.request);
     }
 
     pub(super) fn on_success(&mut self, mut attempt: Attempt, stop: StopReason, now: Timestamp) {

@@ -9,6 +9,7 @@ use super::attempt::Attempt;
 use super::error::TurnError;
 use super::peer::Peer;
 use super::request::TurnRequest;
+use crate::display::escape_controls;
 use crate::log::record::{LogRecord, LoggedError, Losses, NoRetryReason, Outcome, SendReason, SendRecord, Transport};
 use crate::log::usage;
 use crate::routing::Route;
@@ -67,15 +68,15 @@ impl RecordBuilder {
             started_at: arrived_at,
             thread: client.thread.as_ref().map(|thread| thread.id().to_owned()).unwrap_or_default(),
             parent_thread: client.parent_thread.as_ref().map(|thread| thread.id().to_owned()),
-            agent: client.agent.as_deref().map(shortened),
-            client_key: client.key_name.as_deref().map(shortened),
+            agent: client.agent.as_deref().map(logged_name),
+            client_key: client.key_name.as_deref().map(logged_name),
             client: Some(client.kind.name().to_owned()),
-            project: project.as_deref().map(shortened),
+            project: project.as_deref().map(logged_name),
             is_title: client.asks_for_title(),
             combo: route.and_then(|route| Some(route.combo.as_ref()?.id.clone())),
             protocol: request.parsed.protocol.name().to_owned(),
             transport: if format == ReplyFormat::Socket { Transport::Websocket } else { Transport::Http },
-            requested_model: shortened(&request.parsed.model),
+            requested_model: logged_name(&request.parsed.model),
             provider: None,
             model: None,
             outcome: Outcome::Cancelled,
@@ -130,14 +131,14 @@ impl RecordBuilder {
             previous.plan = record.plan.take().filter(|plan| !plan.windows.is_empty());
         }
         record.provider = Some(peer.provider().to_owned());
-        record.model = Some(shortened(peer.model()));
+        record.model = Some(logged_name(peer.model()));
         record.losses = losses.into_vec();
         record.first_output_ms = None;
         record.send_count += 1;
         record.sends.push(SendRecord {
             reason,
             provider: peer.provider().to_owned(),
-            model: shortened(peer.model()),
+            model: logged_name(peer.model()),
             key: peer.credential().id.clone(),
             transport,
             at_ms: elapsed_micros / 1000,
@@ -229,6 +230,8 @@ fn billed_usage(attempt: &Attempt, charge: Charge, request: &TurnRequest) -> Usa
     usage
 }
 
-fn shortened(name: &str) -> String {
-    name.chars().take(MAX_NAME_CHARS).collect()
+/// A name as the log and the metrics have it: cut, and with its control characters spelled out.
+fn logged_name(name: &str) -> String {
+    let end = name.char_indices().nth(MAX_NAME_CHARS).map_or(name.len(), |(end, _)| end);
+    escape_controls(&name[..end], |_| false)
 }

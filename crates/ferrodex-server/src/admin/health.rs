@@ -49,5 +49,6 @@ fn report(state: &State, status: &str, caller: &CallerIdentity) -> Json<Value> {
         "pid": std::process::id(),
         "port": state.address.port(),
         "store": store,
+        "droppedLogLines": (state.options.dropped_log_lines)(),
     }))
 }

@@ -1,6 +1,7 @@
 //! Reads and decompresses a request's body, within `maxBodyBytes`, `maxInFlightBytes` and `bodyTimeoutSec`.
 
 use std::io::{self, Read};
+use std::time::Duration;
 
 use axum::body::Body;
 use bytes::{Buf, Bytes};
@@ -18,6 +19,11 @@ use crate::error_response;
 
 /// How much is decompressed at a time. One step takes about a millisecond, so the first runs on the event thread.
 const STEP_BYTES: usize = 2 << 20;
+/// A declared length is believed up to this size, or up to [`RESERVE_FACTOR`] times what has arrived.
+const FIRST_RESERVE_BYTES: usize = 2 << 20;
+const RESERVE_FACTOR: usize = 8;
+/// A request of which nothing has arrived for this long is dropped if another needs its memory.
+pub(crate) const STALLED_AFTER: Duration = Duration::from_millis(500);
 
 /// Each buffer counts against the memory limit until its last slice is dropped.
 pub(crate) struct RequestBody {
@@ -33,12 +39,8 @@ pub(crate) async fn read(
     memory: &MemoryLimit,
 ) -> Result<RequestBody, ErrorResponse> {
     let new_buffer = || LimitedBuffer::new(config, memory);
-    let Ok(as_sent) = timeout(config.body_timeout, collect(body, new_buffer())).await else {
-        let seconds = config.body_timeout.as_secs();
-        let message = format!("the request body took over {seconds} s to arrive; try again, or raise `bodyTimeoutSec`");
-        return Err(error_response::new(StatusCode::REQUEST_TIMEOUT, "body_timeout", &message));
-    };
-    let as_sent = as_sent?;
+    let collected = timeout(config.body_timeout, collect(body, config, memory)).await;
+    let as_sent = collected.map_err(|_| overdue(config))??;
     let encoding = headers.get(header::CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase());
     match encoding.as_deref() {
         None | Some(b"" | b"identity") => Ok(RequestBody { decoded: as_sent, as_zstd: None }),
@@ -57,24 +59,39 @@ pub(crate) async fn read(
     }
 }
 
-async fn collect(mut body: Body, mut buffer: LimitedBuffer) -> Result<Bytes, ErrorResponse> {
+/// The error for a request that has taken too long to arrive.
+pub(crate) fn overdue(config: &ResolvedConfig) -> ErrorResponse {
+    let message = format!(
+        "the request took over {} s to arrive, or stalled while others needed its memory; try again, or raise \
+         `bodyTimeoutSec`",
+        config.body_timeout.as_secs()
+    );
+    error_response::new(StatusCode::REQUEST_TIMEOUT, "body_timeout", &message)
+}
+
+async fn collect(mut body: Body, config: &ResolvedConfig, memory: &MemoryLimit) -> Result<Bytes, ErrorResponse> {
+    let mut buffer = LimitedBuffer::new(config, memory);
     let declared_length = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-    buffer.make_room_for(declared_length)?;
-    buffer.bytes.reserve_exact(declared_length);
-    while let Some(frame) = body.frame().await {
+    buffer.check_length(declared_length)?;
+    loop {
+        let frame = if let Ok(frame) = timeout(STALLED_AFTER, body.frame()).await {
+            frame
+        } else {
+            let size = buffer.bytes.len();
+            let stalled = memory.keep_evictable(buffer, size);
+            let frame = body.frame().await;
+            buffer = stalled.take().ok_or_else(|| overdue(config))?;
+            frame
+        };
+        let Some(frame) = frame else { return Ok(buffer.into_bytes()) };
         let Ok(frame) = frame else {
-            return Err(error_response::new(
-                StatusCode::BAD_REQUEST,
-                "incomplete_body",
-                "the request body was cut off",
-            ));
+            let message = "the request body was cut off";
+            return Err(error_response::new(StatusCode::BAD_REQUEST, "incomplete_body", message));
         };
         if let Some(data) = frame.data_ref() {
-            buffer.make_room_for(buffer.bytes.len() + data.len())?;
-            buffer.bytes.extend_from_slice(data);
+            buffer.append(data, declared_length)?;
         }
     }
-    Ok(buffer.into_bytes())
 }
 
 /// A body that takes more than one step is finished on another thread.
@@ -110,14 +127,30 @@ impl LimitedBuffer {
         Self { bytes: Vec::new(), permit: memory.permit(config.max_in_flight_bytes), max_bytes: config.max_body_bytes }
     }
 
-    /// Checks that the buffer may have `length` bytes in all.
-    fn make_room_for(&mut self, length: usize) -> Result<(), ErrorResponse> {
+    fn check_length(&self, length: usize) -> Result<(), ErrorResponse> {
         if length > self.max_bytes {
             let limit = self.max_bytes;
             let message = format!("the request body is over ferrodex's limit of {limit} bytes; raise `maxBodyBytes`");
             return Err(error_response::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", &message));
         }
+        Ok(())
+    }
+
+    /// Checks that the buffer may have `length` bytes in all, and counts them.
+    fn make_room_for(&mut self, length: usize) -> Result<(), ErrorResponse> {
+        self.check_length(length)?;
         self.permit.grow_to(length).map_err(error_response::of_full_memory)
+    }
+
+    fn append(&mut self, data: &[u8], declared_length: usize) -> Result<(), ErrorResponse> {
+        let length = self.bytes.len() + data.len();
+        self.make_room_for(length)?;
+        if length > self.bytes.capacity() {
+            let expected_length = declared_length.min(FIRST_RESERVE_BYTES.max(RESERVE_FACTOR * length));
+            self.bytes.reserve_exact(expected_length.saturating_sub(self.bytes.len()));
+        }
+        self.bytes.extend_from_slice(data);
+        Ok(())
     }
 
     /// Reads up to [`STEP_BYTES`] from `decoder`, and returns whether more may follow.
@@ -129,5 +162,35 @@ impl LimitedBuffer {
 
     fn into_bytes(self) -> Bytes {
         self.permit.attach_to(self.bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::stream::{self, StreamExt};
+    use tokio::time::sleep;
+
+    use super::*;
+
+    /// Sends 600 bytes, and another 100 after ten seconds.
+    fn stalling_body() -> Body {
+        let late = stream::once(async { sleep(Duration::from_secs(10)).await }).map(|()| vec![0; 100]);
+        Body::from_stream(stream::iter([vec![0; 600]]).chain(late).map(io::Result::Ok))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stalled_body_gives_way_only_when_its_memory_is_needed() {
+        let mut config = ResolvedConfig::default();
+        config.max_in_flight_bytes = 1000;
+        let memory = MemoryLimit::default();
+        for (other_bytes, expected) in [(400, Ok(700)), (401, Err(408))] {
+            let other = async {
+                sleep(Duration::from_secs(1)).await;
+                collect(vec![0; other_bytes].into(), &config, &memory).await.is_ok()
+            };
+            let (stalled, is_other_read) = tokio::join!(collect(stalling_body(), &config, &memory), other);
+            assert!(is_other_read);
+            assert_eq!(stalled.map(|bytes| bytes.len()).map_err(|error| error.status), expected);
+        }
     }
 }

@@ -16,7 +16,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutWriter;
 use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
@@ -24,13 +24,14 @@ use tokio_util::sync::CancellationToken;
 use super::auth::Endpoints;
 use super::guard;
 use crate::error_response;
+use crate::open_files::ConnectionLimits;
 use crate::state::State;
 
 /// How long a closing connection is still read. Closing it with unread data would reset it, and the client would
 /// lose the response that explains the error.
 const LINGER: Duration = Duration::from_secs(5);
-/// How many connections beyond `maxConnections` get an error response at one time. Any more are just closed.
-const MAX_REJECTED: usize = 128;
+/// How often to look for room while no connection can be served or rejected.
+const FULL_POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// A connection keeps its buffer at the largest size that it has reached. This also bounds a request's headers.
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -40,22 +41,37 @@ pub(crate) struct Connections {
     /// Each connection holds a clone of one of these, so their reference counts are the number of connections plus one.
     served: Arc<()>,
     rejected: Arc<()>,
+    limits: ConnectionLimits,
 }
 
 impl Connections {
     pub(crate) fn new(state: &Arc<State>, router: Router) -> Self {
         let router = TowerToHyperService::new(router);
-        Self { state: Arc::clone(state), router, served: Arc::default(), rejected: Arc::default() }
+        let limits = ConnectionLimits::for_config(state.config.load().max_connections);
+        Self { state: Arc::clone(state), router, served: Arc::default(), rejected: Arc::default(), limits }
+    }
+
+    /// Waits until another connection could be served or rejected. Meanwhile new ones wait in the system's backlog.
+    pub(crate) async fn wait_for_room(&self) {
+        while !self.may_serve() && Arc::strong_count(&self.rejected) > self.limits.rejected {
+            sleep(FULL_POLL_INTERVAL).await;
+        }
+    }
+
+    fn may_serve(&self) -> bool {
+        Arc::strong_count(&self.served) <= self.limits.served
     }
 
     /// Gives `stream` a task of its own, so that a panic ends no other connection.
-    pub(crate) fn accept(&self, stream: TcpStream) {
+    pub(crate) fn accept(&mut self, stream: TcpStream) {
         let (Ok(peer), Ok(local)) = (stream.peer_addr(), stream.local_addr()) else { return };
         let _ = stream.set_nodelay(true);
         let config = self.state.config.load();
         let stream = with_write_timeout(stream, config.stall_timeout);
-        let limit = config.max_connections;
-        if Arc::strong_count(&self.served) <= limit {
+        if config.max_connections != self.limits.configured {
+            self.limits = ConnectionLimits::for_config(config.max_connections);
+        }
+        if self.may_serve() {
             let served = serve(
                 counted(stream, &self.served),
                 Endpoints::new(peer, local),
@@ -68,8 +84,8 @@ impl Connections {
             } else {
                 self.state.tasks.spawn(served);
             }
-        } else if Arc::strong_count(&self.rejected) <= MAX_REJECTED {
-            let message = format!("ferrodex has {limit} connections open; try again, or raise `maxConnections`");
+        } else {
+            let message = self.limits.refusal();
             let error = error_response::new(StatusCode::SERVICE_UNAVAILABLE, "too_many_connections", &message);
             let mut stream = counted(stream, &self.rejected);
             tokio::spawn(async move {
@@ -184,7 +200,7 @@ async fn linger(mut stream: impl Stream) {
 
 #[cfg(test)]
 mod tests {
-    use tokio::time::{Instant, sleep};
+    use tokio::time::Instant;
 
     use super::*;
 

@@ -1,15 +1,20 @@
 //! Turns the bytes of a request into an [`AdmittedRequest`]: parses them, learns who is asking, and routes the model.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 
 use bytes::Bytes;
+use ferrodex_core::config::CODEX_BACKGROUND_MODEL;
 use ferrodex_core::config::ResolvedConfig;
+use ferrodex_core::model_id::{CLAUDE_LOGIN, NATIVE, is_anthropic_id};
 use ferrodex_core::routing::{Caller, Route};
 use ferrodex_core::thread::ThreadId;
 use ferrodex_core::turn::{AdmittedRequest, Client, Transcript};
+use ferrodex_wire::ClientKind;
 use ferrodex_wire::ClientProtocol;
 use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::json::{self, Document, Json};
+use ferrodex_wire::model::request::ItemKind;
 use ferrodex_wire::model::request::Request;
 use ferrodex_wire::reply::{ErrorResponse, ReplyFormat};
 use http::{StatusCode, header};
@@ -18,11 +23,7 @@ use jiff::Timestamp;
 use super::INTERNAL_ERROR;
 use super::context::{ApiRoute, RequestContext};
 use crate::error_response;
-use crate::run_models::RunId;
-use ferrodex_core::config::CODEX_BACKGROUND_MODEL;
-use ferrodex_core::model_id::{CLAUDE_LOGIN, NATIVE, is_anthropic_id};
-use ferrodex_wire::ClientKind;
-use ferrodex_wire::model::request::ItemKind;
+use crate::run_models::{MAX_ARRIVAL_GAP, RunId};
 
 /// Two bytes of JSON can make an item that takes some 500 bytes to hold, so the size of a body does not bound its cost.
 const MAX_ARRAY_ELEMENTS: usize = 500_000;
@@ -151,12 +152,7 @@ fn route(
         None => client.parent_thread.is_some(),
     };
     let run_models = &context.state.run_models;
-    let (role, run) = if client.kind == ClientKind::Codex {
-        (RequestRole::in_codex(request, client), client.installation.as_deref())
-    } else {
-        (RequestRole::in_claude_code(request, context), context.header("x-claude-code-session-id"))
-    };
-    let run = RunId::new(client.key_name.as_deref(), run);
+    let (role, run) = role_and_run(context, request, client);
     if role == RequestRole::Background {
         caller.background_model = run_models.routed_model(&run);
     }
@@ -164,9 +160,36 @@ fn route(
     if role == RequestRole::UsersTurn {
         let is_routed =
             route.targets().iter().all(|target| ![NATIVE, CLAUDE_LOGIN].contains(&target.provider.as_str()));
-        run_models.begin_turn(&run, is_routed.then_some(&request.model));
+        run_models.begin_turn(&run, is_routed.then_some(&request.model), request.warm_up);
     }
     restrict_to_key(route, context, request)
+}
+
+fn role_and_run(context: &RequestContext, request: &Request, client: &Client) -> (RequestRole, RunId) {
+    let (role, run) = if client.kind == ClientKind::Codex {
+        (RequestRole::in_codex(request, client), client.installation.as_deref())
+    } else {
+        (RequestRole::in_claude_code(request, context), context.header("x-claude-code-session-id"))
+    };
+    (role, RunId::new(client.key_name.as_deref(), run))
+}
+
+/// If this is background work that may have overtaken the user's turn, waits for that turn and routes it again.
+pub(super) async fn follow_users_turn(
+    context: &RequestContext,
+    config: &ResolvedConfig,
+    admitted: &mut AdmittedRequest,
+) {
+    let AdmittedRequest { request, client, .. } = &*admitted;
+    let max_age = match client.kind {
+        ClientKind::Codex if client.asks_for_title() => MAX_ARRIVAL_GAP,
+        // A session's first prompt gives it its title, and all its other background work comes after a turn.
+        ClientKind::ClaudeCode => Duration::MAX,
+        ClientKind::Codex | ClientKind::Sdk => return,
+    };
+    let (RequestRole::Background, run) = role_and_run(context, request, client) else { return };
+    context.state.run_models.wait_for_turn(&run, max_age).await;
+    admitted.route = route(context, config, request, client, context.key.for_routing(&context.headers));
 }
 
 /// Routes a Messages request that a turn has written itself.

@@ -1,37 +1,30 @@
-//! A client's WebSocket, whose incoming bytes count against the memory limit from the moment that they are read.
-//!
-//! The WebSocket library yields a message only when all of it has arrived. To count it then would let every socket hold
-//! `maxBodyBytes` unseen, so the counting is done underneath the library.
+//! A client's WebSocket: its messages, its pings, and the code with which it closes.
 
-use std::io;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use bytes::Bytes;
+use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::memory::{MemoryFull, Permit};
-use futures_util::{SinkExt, StreamExt};
-use hyper::upgrade::Upgraded;
-use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{self, AsyncRead, AsyncWrite};
 use tokio::time::timeout;
-use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
-use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
+use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
-/// The most that is read at once, and so the most that can have been read beyond the end of a message.
-const READ_BUFFER_BYTES: usize = 16 << 10;
+use crate::counted_socket::{CountedSocket, ReadError, SocketLimits};
+
 /// Up to this many bytes are read even when the memory is full, so that an interrupt or a ping always gets through.
-const ALWAYS_READ_BYTES: usize = 2 * READ_BUFFER_BYTES;
+const ALWAYS_READ_BYTES: usize = 32 << 10;
 /// How long the rest of a refused message is read and discarded. Closing with it unread would reset the connection,
 /// and the client would lose the message that says why.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) struct ClientSocket {
-    stream: WebSocketStream<CountingIo>,
-    /// A large message has been read or written since the library's buffers were created.
-    has_large_buffers: bool,
+pub(super) struct ClientSocket<Connection> {
+    socket: CountedSocket<Connection>,
+    /// An idle client is pinged after this long, and has as long again to answer.
+    ping_interval: Duration,
+    awaits_pong: bool,
 }
 
 /// A message from the client, with the permit that counts it.
@@ -41,54 +34,50 @@ pub(super) struct ClientMessage {
 }
 
 /// Why a socket cannot be used any further.
+#[derive(Debug, PartialEq, Eq)]
 pub(super) enum SocketEnd {
-    /// The client has closed it, or the connection has broken.
+    /// The client has closed it or does not answer, or the connection has broken.
     Disconnected,
     /// A message is over `maxBodyBytes`.
     MessageTooLarge,
+    /// A message took longer than `bodyTimeoutSec`, or stalled while others needed its memory.
+    MessageOverdue,
     /// A message did not fit under the memory limit, so the rest of it was not read.
     MemoryFull(MemoryFull),
     /// ferrodex is stopping.
     Stopping,
 }
 
-impl From<Error> for SocketEnd {
-    fn from(error: Error) -> Self {
+impl From<ReadError> for SocketEnd {
+    fn from(error: ReadError) -> Self {
         match error {
-            Error::Capacity(_) => Self::MessageTooLarge,
-            Error::Io(error) => error.downcast().map_or(Self::Disconnected, Self::MemoryFull),
-            _ => Self::Disconnected,
+            ReadError::TooLarge(_) => Self::MessageTooLarge,
+            ReadError::MemoryFull(full) => Self::MemoryFull(full),
+            ReadError::Broken(Error::Io(error)) if error.kind() == ErrorKind::TimedOut => Self::MessageOverdue,
+            ReadError::Broken(_) => Self::Disconnected,
         }
     }
 }
 
-impl ClientSocket {
-    pub(super) async fn new(connection: Upgraded, max_message_bytes: usize, permit: Permit) -> Self {
-        let config = WebSocketConfig::default()
-            .read_buffer_size(READ_BUFFER_BYTES)
-            .max_message_size(Some(max_message_bytes))
-            .max_frame_size(Some(max_message_bytes));
-        Self::over(CountingIo { connection: TokioIo::new(connection), unclaimed: permit }, config).await
-    }
-
-    async fn over(io: CountingIo, config: WebSocketConfig) -> Self {
-        Self {
-            stream: WebSocketStream::from_raw_socket(io, Role::Server, Some(config)).await,
-            has_large_buffers: false,
-        }
+impl<Connection: AsyncRead + AsyncWrite + Unpin> ClientSocket<Connection> {
+    pub(super) async fn new(connection: Connection, config: &ResolvedConfig, permit: Permit) -> Self {
+        let limits = SocketLimits {
+            max_message_bytes: config.max_body_bytes,
+            message_timeout: Some(config.body_timeout),
+            permit,
+            always_read_bytes: ALWAYS_READ_BYTES,
+        };
+        let socket = CountedSocket::new(connection, Role::Server, limits).await;
+        Self { socket, ping_interval: config.header_timeout, awaits_pong: false }
     }
 
     /// Waits for the next text or binary message. Nothing is lost if this is cancelled.
     pub(super) async fn receive(&mut self) -> Result<ClientMessage, SocketEnd> {
         loop {
-            let message = self.stream.next().await.ok_or(SocketEnd::Disconnected)??;
-            let unclaimed = &mut self.stream.get_mut().unclaimed;
-            let permit = unclaimed.split_off(frame_size(message.len()));
+            let (message, permit) = self.socket.next().await?;
+            self.awaits_pong = false;
             match message {
                 Message::Text(_) | Message::Binary(_) => {
-                    // A message that came in several frames leaves their extra headers unclaimed.
-                    drop(unclaimed.split_off(unclaimed.bytes().saturating_sub(READ_BUFFER_BYTES)));
-                    self.has_large_buffers |= message.len() > READ_BUFFER_BYTES;
                     return Ok(ClientMessage { bytes: message.into_data(), permit });
                 }
                 Message::Close(_) => return Err(SocketEnd::Disconnected),
@@ -97,25 +86,29 @@ impl ClientSocket {
         }
     }
 
-    /// Sends each event as one text message.
-    pub(super) async fn send(&mut self, events: impl IntoIterator<Item = Bytes>) -> Result<(), SocketEnd> {
-        for event in events {
-            self.has_large_buffers |= event.len() > READ_BUFFER_BYTES;
-            // Every event is JSON that ferrodex has checked or written, so it is UTF-8.
-            self.stream.feed(Message::Text(event.try_into().unwrap_or_default())).await?;
+    /// Like [`Self::receive`], for the time between turns, when only a ping can show that the client has vanished.
+    pub(super) async fn receive_or_ping(&mut self) -> Result<ClientMessage, SocketEnd> {
+        loop {
+            if let Ok(received) = timeout(self.ping_interval, self.receive()).await {
+                return received;
+            }
+            if self.socket.is_receiving() {
+                continue;
+            }
+            if self.awaits_pong || self.socket.send_control(Message::Ping(Bytes::new())).await.is_err() {
+                return Err(SocketEnd::Disconnected);
+            }
+            self.awaits_pong = true;
         }
-        Ok(self.stream.flush().await?)
     }
 
-    /// The library's buffers stay as large as the largest message that has passed through them, which no permit counts.
-    /// This replaces them with small ones, unless they hold the start of another message.
-    pub(super) async fn shrink_buffers(mut self) -> Self {
-        let is_empty = self.stream.get_ref().unclaimed.bytes() == 0;
-        if !self.has_large_buffers || !is_empty || self.stream.flush().await.is_err() {
-            return self;
-        }
-        let config = *self.stream.get_config();
-        Self::over(self.stream.into_inner(), config).await
+    /// Sends each event as one text message.
+    pub(super) async fn send(&mut self, events: impl IntoIterator<Item = Bytes>) -> Result<(), SocketEnd> {
+        self.socket.send_texts(events).await.map_err(|_| SocketEnd::Disconnected)
+    }
+
+    pub(super) async fn shrink_buffers(self) -> Self {
+        Self { socket: self.socket.shrink_buffers().await, ..self }
     }
 
     /// Closes the socket, with the code that makes the client do the right thing.
@@ -124,66 +117,77 @@ impl ClientSocket {
             SocketEnd::Disconnected => None,
             // At this code Codex falls back to HTTP, where the error names the limit.
             SocketEnd::MessageTooLarge => Some(CloseCode::Size),
-            SocketEnd::MemoryFull(_) => Some(CloseCode::Again),
+            SocketEnd::MessageOverdue | SocketEnd::MemoryFull(_) => Some(CloseCode::Again),
             SocketEnd::Stopping => Some(CloseCode::Away),
         };
         let _ = match code {
-            Some(code) => self.stream.send(Message::Close(Some(CloseFrame { code, reason: "".into() }))).await,
-            None => SinkExt::close(&mut self.stream).await,
+            Some(code) => self.socket.send_control(Message::Close(Some(CloseFrame { code, reason: "".into() }))).await,
+            None => self.socket.close().await,
         };
         if matches!(end, SocketEnd::MemoryFull(_)) {
-            let CountingIo { mut connection, unclaimed } = self.stream.into_inner();
-            drop(unclaimed);
-            let _ = timeout(DRAIN_TIMEOUT, tokio::io::copy(&mut connection, &mut tokio::io::sink())).await;
+            let mut connection = self.socket.into_connection();
+            let _ = timeout(DRAIN_TIMEOUT, io::copy(&mut connection, &mut io::sink())).await;
         }
     }
 }
 
-/// The bytes that a client sends for a payload of this length in one frame (RFC 6455, section 5.2).
-fn frame_size(payload: usize) -> usize {
-    const FIXED_HEADER_AND_MASK: usize = 6;
-    let length_field = match payload {
-        ..126 => 0,
-        126..65_536 => 2,
-        _ => 8,
-    };
-    FIXED_HEADER_AND_MASK + length_field + payload
-}
+#[cfg(test)]
+mod tests {
+    use ferrodex_core::memory::MemoryLimit;
+    use futures_util::StreamExt;
+    use tokio::io::{AsyncWriteExt, DuplexStream};
+    use tokio::time::Instant;
+    use tokio_tungstenite::WebSocketStream;
 
-/// A connection that counts what is read from it, and fails a read that the memory limit has no room for.
-struct CountingIo {
-    connection: TokioIo<Upgraded>,
-    /// Counts the bytes that have been read, and are not yet part of a complete message.
-    unclaimed: Permit,
-}
+    use super::*;
 
-impl AsyncRead for CountingIo {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let filled_before = buffer.filled().len();
-        ready!(Pin::new(&mut self.connection).poll_read(context, buffer))?;
-        let total = self.unclaimed.bytes() + buffer.filled().len() - filled_before;
-        if total <= ALWAYS_READ_BYTES {
-            self.unclaimed.force_to(total);
-            return Poll::Ready(Ok(()));
-        }
-        Poll::Ready(self.unclaimed.grow_to(total).map_err(io::Error::other))
-    }
-}
+    const LIMIT: usize = 100_000;
 
-impl AsyncWrite for CountingIo {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.connection).poll_write(context, bytes)
+    async fn connect(memory: &MemoryLimit) -> (ClientSocket<DuplexStream>, DuplexStream) {
+        let (server, client) = io::duplex(LIMIT);
+        (ClientSocket::new(server, &ResolvedConfig::default(), memory.permit(LIMIT)).await, client)
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.connection).poll_flush(context)
+    /// Sends a part of a message of 65,535 bytes.
+    async fn send_part(client: &mut DuplexStream) {
+        client.write_all(b"\x81\xfe\xff\xff\0\0\0\0").await.unwrap();
+        client.write_all(&vec![b' '; 60_000]).await.unwrap();
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.connection).poll_shutdown(context)
+    #[tokio::test(start_paused = true)]
+    async fn half_a_message_is_given_up_after_the_body_timeout() {
+        let (mut socket, mut client) = connect(&MemoryLimit::default()).await;
+        let started = Instant::now();
+        send_part(&mut client).await;
+        assert_eq!(socket.receive_or_ping().await.err(), Some(SocketEnd::MessageOverdue));
+        assert_eq!(started.elapsed().as_secs(), ResolvedConfig::default().body_timeout.as_secs());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stalled_message_gives_way_only_when_its_memory_is_needed() {
+        let memory = MemoryLimit::default();
+        let (mut socket, mut client) = connect(&memory).await;
+        let pause = Duration::from_secs(10);
+        send_part(&mut client).await;
+        assert!(timeout(pause, socket.receive()).await.is_err());
+        client.write_all(&[b' '; 5535]).await.unwrap();
+        assert_eq!(socket.receive().await.unwrap().bytes.len(), 65_535);
+
+        send_part(&mut client).await;
+        assert!(timeout(pause, socket.receive()).await.is_err());
+        memory.permit(LIMIT).grow_to(LIMIT).unwrap();
+        assert_eq!(timeout(pause, socket.receive()).await.unwrap().err(), Some(SocketEnd::MessageOverdue));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_idle_client_is_kept_for_as_long_as_it_answers_pings() {
+        let (mut socket, client) = connect(&MemoryLimit::default()).await;
+        let mut client = WebSocketStream::from_raw_socket(client, Role::Client, None).await;
+        let started = Instant::now();
+        // A read sends the answer to the ping before it, so the third ping gets none.
+        let read_three_pings = client.by_ref().take(3).count();
+        let (end, _) = tokio::join!(socket.receive_or_ping(), read_three_pings);
+        assert_eq!(end.err(), Some(SocketEnd::Disconnected));
+        assert_eq!(started.elapsed(), 4 * ResolvedConfig::default().header_timeout);
     }
 }

@@ -171,8 +171,8 @@ impl TurnDriver {
             Transport::Websocket => self.sockets.take_open(),
             Transport::Http => None,
         };
-        let clients = &self.context.state.clients;
-        self.upstream = Upstream::send(request, &self.context.headers, open_socket, clients, &self.environment.config);
+        let state = &self.context.state;
+        self.upstream = Upstream::send(request, &self.context.headers, open_socket, state, &self.environment.config);
     }
 
     async fn read_buffered(&mut self) {

@@ -95,11 +95,13 @@ pub(super) async fn read_and_admit<T: Send + 'static>(
     state.discovery.wait_for_first_answers().await;
     let context = RequestContext::new(Arc::clone(state), route, head, body.as_zstd);
     let size = body.decoded.len();
-    let admit = move || {
-        let admitted = admit::admit_http(&context, &environment.config, body.decoded)?;
-        then(admitted, context, environment)
+    let admit = {
+        let (context, config) = (Arc::clone(&context), Arc::clone(&environment.config));
+        move || admit::admit_http(&context, &config, body.decoded)
     };
-    blocking::run(size, move || admit::catching_panics(admit)).await
+    let mut admitted = blocking::run(size, move || admit::catching_panics(admit)).await?;
+    admit::follow_users_turn(&context, &environment.config, &mut admitted).await;
+    blocking::run(size, move || admit::catching_panics(|| then(admitted, context, environment))).await
 }
 
 fn success(format: ReplyFormat, body: Body) -> Response {

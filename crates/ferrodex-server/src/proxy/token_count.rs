@@ -47,7 +47,7 @@ async fn input_tokens(state: &Arc<State>, config: Arc<ResolvedConfig>, request: 
         blocking::run(size, move || (count.upstream_request(&ledger, Timestamp::now()), count)).await;
 
     if let Some(request) = request {
-        let upstream = Upstream::send(request, &context.headers, None, &state.clients, &config);
+        let upstream = Upstream::send(request, &context.headers, None, state, &config);
         if let Ok(Some(tokens)) = timeout(PROVIDER_TIMEOUT, read_count(upstream)).await {
             return Ok(tokens);
         }
@@ -59,7 +59,7 @@ async fn read_count(mut upstream: Upstream) -> Option<u64> {
     loop {
         match upstream.next().await {
             UpstreamEvent::Payload(reply) => return count::read(reply),
-            UpstreamEvent::Closed | UpstreamEvent::Failed(_) => return None,
+            UpstreamEvent::Closed | UpstreamEvent::Failed(_) | UpstreamEvent::LocalFault(_) => return None,
             UpstreamEvent::Headers(_) | UpstreamEvent::Activity => {}
         }
     }

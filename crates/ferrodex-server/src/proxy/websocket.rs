@@ -13,7 +13,8 @@ use ferrodex_core::turn::{Transcript, TurnEnvironment};
 use ferrodex_wire::json::{Document, Raw};
 use ferrodex_wire::reply::{ErrorResponse, ReplyFormat};
 use http::StatusCode;
-use hyper::upgrade::OnUpgrade;
+use hyper::upgrade::{OnUpgrade, Upgraded};
+use hyper_util::rt::TokioIo;
 use jiff::Timestamp;
 use tokio_tungstenite::tungstenite::handshake::server::create_response;
 
@@ -21,6 +22,7 @@ use super::admit;
 use super::client_socket::{ClientMessage, ClientSocket, SocketEnd};
 use super::context::{ApiRoute, RequestContext};
 use super::driver::{DriverStep, TurnDriver};
+use crate::listener::body;
 use crate::state::{RequestConfig, State};
 use crate::upstream::SocketState;
 use crate::{blocking, error_response};
@@ -53,7 +55,7 @@ pub(crate) async fn upgrade(
     let context = RequestContext::new(Arc::clone(&state), ApiRoute::Responses, request.into_parts().0, None);
     state.tasks.spawn(state.overdue.clone().run_until_cancelled_owned(async move {
         let Ok(connection) = on_upgrade.await else { return };
-        let socket = ClientSocket::new(connection, config.max_body_bytes, permit).await;
+        let socket = ClientSocket::new(TokioIo::new(connection), &config, permit).await;
         drop(config);
         let upstream_sockets = SocketState::default();
         SocketSession { socket, context, transcript: None, upstream_sockets, next_message: None }.run().await;
@@ -63,7 +65,7 @@ pub(crate) async fn upgrade(
 
 /// A client's WebSocket, and what it keeps from one turn to the next.
 struct SocketSession {
-    socket: ClientSocket,
+    socket: ClientSocket<TokioIo<Upgraded>>,
     context: Arc<RequestContext>,
     /// If this is evicted, the client is told that its last response is not known, and sends the whole history.
     transcript: Option<Evictable<Transcript>>,
@@ -79,9 +81,15 @@ impl SocketSession {
                 break end;
             }
             self.socket = self.socket.shrink_buffers().await;
+            self.upstream_sockets.shrink_buffers().await;
         };
-        if let SocketEnd::MemoryFull(full) = end {
-            let _ = self.send_error(error_response::of_full_memory(full)).await;
+        let error = match end {
+            SocketEnd::MemoryFull(full) => Some(error_response::of_full_memory(full)),
+            SocketEnd::MessageOverdue => Some(body::overdue(&self.context.state.config.load())),
+            SocketEnd::Disconnected | SocketEnd::MessageTooLarge | SocketEnd::Stopping => None,
+        };
+        if let Some(error) = error {
+            let _ = self.send_error(error).await;
         }
         self.socket.close(end).await;
     }
@@ -111,7 +119,7 @@ impl SocketSession {
     /// Meanwhile it answers the pings of an upstream's WebSocket, to keep that open.
     async fn wait_for_message(&mut self) -> Result<ClientMessage, SocketEnd> {
         tokio::select! {
-            message = self.socket.receive() => message,
+            message = self.socket.receive_or_ping() => message,
             never = self.upstream_sockets.keep_alive() => match never {},
             () = self.context.state.stopping.cancelled() => Err(SocketEnd::Stopping),
         }
@@ -144,6 +152,7 @@ impl SocketSession {
         };
         let admitted = blocking::run(message_size, move || admit::catching_panics(admit_message)).await?;
         let Some(mut admitted) = admitted else { return Ok(None) };
+        admit::follow_users_turn(&self.context, &environment.config, &mut admitted).await;
 
         admitted.transcript = self.transcript.take().and_then(Evictable::take).unwrap_or_default();
         let history_size = message_size + admitted.transcript.size();

@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use ferrodex_core::memory::Permit;
 use ferrodex_core::turn::UpstreamEvent;
 use ferrodex_wire::failure::Failure;
 use ferrodex_wire::framer::{EventTooLarge, Framer};
@@ -15,8 +16,8 @@ use http_body::{Frame, SizeHint};
 use jiff::Timestamp;
 use tokio::time::timeout;
 
-use super::Upstream;
 use super::errors::{connection_failure, event_too_large};
+use super::{ALWAYS_READ_BYTES, Upstream};
 
 /// The body of an error is read only up to this size and for this long, and so is whatever follows a complete reply.
 const SHORT_BODY_BYTES: usize = 64 << 10;
@@ -38,16 +39,17 @@ pub(super) async fn send(
     post: reqwest::RequestBuilder,
     body: Rope,
     framer: Box<dyn Framer>,
+    permit: Permit,
 ) -> (UpstreamEvent, Upstream) {
     let body = reqwest::Body::wrap(RopeBody { chunks: body.into_chunks(), must_yield: false });
     let mut response = match post.body(body).send().await {
         Ok(response) => response,
-        Err(error) => return (UpstreamEvent::Failed(connection_failure(&error)), Upstream::Idle),
+        Err(error) => return (connection_failure(&error), Upstream::Idle),
     };
     let status = response.status();
     let headers = std::mem::take(response.headers_mut());
     let next_state = if status.is_success() {
-        Upstream::Body(Box::new(HttpBody { response, framer, unframed: Bytes::new() }))
+        Upstream::Body(Box::new(HttpBody { response, framer, permit, unframed: Bytes::new() }))
     } else {
         let body = read_short_body(response).await;
         let failure = Failure::from_http(status.as_u16(), &headers, &body, Timestamp::now());
@@ -60,6 +62,8 @@ pub(super) async fn send(
 pub(crate) struct HttpBody {
     response: reqwest::Response,
     framer: Box<dyn Framer>,
+    /// Counts what the framer holds.
+    permit: Permit,
     /// The rest of the chunk that was read last.
     unframed: Bytes,
 }
@@ -70,13 +74,17 @@ impl HttpBody {
         if self.unframed.is_empty() {
             match self.response.chunk().await {
                 Ok(chunk) => self.unframed = chunk?,
-                Err(error) => return Some(UpstreamEvent::Failed(connection_failure(&error))),
+                Err(error) => return Some(connection_failure(&error)),
             }
         }
-        Some(match self.framer.next(&mut self.unframed) {
+        let payload = self.framer.next(&mut self.unframed);
+        if let Err(full) = self.permit.resize(self.framer.held(), ALWAYS_READ_BYTES) {
+            return Some(UpstreamEvent::LocalFault(full.to_string()));
+        }
+        Some(match payload {
             Ok(Some(payload)) => UpstreamEvent::Payload(payload),
             Ok(None) => UpstreamEvent::Activity,
-            Err(EventTooLarge(limit)) => UpstreamEvent::Failed(event_too_large(limit)),
+            Err(EventTooLarge(limit)) => event_too_large(limit),
         })
     }
 

@@ -6,25 +6,23 @@ use bytes::Bytes;
 use ferrodex_core::issuer::Issuer;
 use ferrodex_core::turn::UpstreamEvent;
 use ferrodex_wire::failure::{Failure, FailureKind};
-use futures_util::{SinkExt, StreamExt};
 use http::{HeaderValue, StatusCode, header};
 use tokio::time::Instant;
-use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
-use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
+use tokio_tungstenite::tungstenite::protocol::Role;
 use tokio_tungstenite::tungstenite::{Error, Message};
 
 use super::errors::{connection_failure, event_too_large};
 use super::{UpgradeRefusal, Upstream};
+use crate::counted_socket::{CountedSocket, ReadError, SocketLimits};
 
 /// OpenAI closes a socket after an hour, even in the middle of an answer. An older one than this starts no new reply.
 const MAX_AGE: Duration = Duration::from_mins(45);
-const READ_BUFFER_BYTES: usize = 16 << 10;
 const BETA_HEADER: HeaderValue = HeaderValue::from_static("responses_websockets=2026-02-06");
 
 pub(crate) struct UpstreamSocket {
-    stream: WebSocketStream<reqwest::Upgraded>,
+    socket: CountedSocket<reqwest::Upgraded>,
     issuer: Issuer,
     opened: Instant,
 }
@@ -42,15 +40,15 @@ pub(super) async fn send(
     upgrade: reqwest::RequestBuilder,
     issuer: Issuer,
     message: Bytes,
-    max_event_bytes: usize,
+    limits: SocketLimits,
 ) -> (UpstreamEvent, Upstream) {
     let (mut socket, first_event) = match open_socket.filter(|socket| socket.issuer == issuer) {
         Some(socket) => (socket, UpstreamEvent::Activity),
-        None => match connect(upgrade, issuer, max_event_bytes).await {
+        None => match connect(upgrade, issuer, limits).await {
             Ok(connected) => connected,
             Err(UpgradeError::Refused(status)) => return refused(status, issuer),
             Err(UpgradeError::Connection(error)) => {
-                return (UpstreamEvent::Failed(connection_failure(&error)), Upstream::Idle);
+                return (connection_failure(&error), Upstream::Idle);
             }
         },
     };
@@ -64,7 +62,7 @@ pub(super) async fn send(
 async fn connect(
     upgrade: reqwest::RequestBuilder,
     issuer: Issuer,
-    max_event_bytes: usize,
+    limits: SocketLimits,
 ) -> Result<(Box<UpstreamSocket>, UpstreamEvent), UpgradeError> {
     let key = generate_key();
     let (client, request) = upgrade
@@ -84,12 +82,8 @@ async fn connect(
     }
     let headers = response.headers().clone();
     let connection = response.upgrade().await.map_err(UpgradeError::Connection)?;
-    let config = WebSocketConfig::default()
-        .read_buffer_size(READ_BUFFER_BYTES)
-        .max_message_size(Some(max_event_bytes))
-        .max_frame_size(Some(max_event_bytes));
-    let stream = WebSocketStream::from_raw_socket(connection, Role::Client, Some(config)).await;
-    Ok((Box::new(UpstreamSocket { stream, issuer, opened: Instant::now() }), UpstreamEvent::Headers(headers)))
+    let socket = CountedSocket::new(connection, Role::Client, limits).await;
+    Ok((Box::new(UpstreamSocket { socket, issuer, opened: Instant::now() }), UpstreamEvent::Headers(headers)))
 }
 
 /// The reason for a refusal is not read. The turn falls back to HTTP, and gets it there in a form that clients know.
@@ -115,23 +109,27 @@ impl UpstreamSocket {
     }
 
     pub(crate) async fn send(&mut self, message: Bytes) -> Result<(), Error> {
-        self.stream.send(Message::Text(message.try_into()?)).await
+        self.socket.send_texts([message]).await
+    }
+
+    pub(super) async fn shrink_buffers(self) -> Self {
+        Self { socket: self.socket.shrink_buffers().await, ..self }
     }
 
     /// A socket outlasts its replies, so its closing is always a failure.
     pub(super) async fn next(&mut self) -> UpstreamEvent {
-        match self.stream.next().await {
-            Some(Ok(Message::Text(text))) => UpstreamEvent::Payload(text.into()),
-            Some(Ok(Message::Binary(bytes))) => UpstreamEvent::Payload(bytes),
-            Some(Ok(Message::Close(Some(close)))) => {
+        // From here on, the turn counts what it keeps of a message.
+        match self.socket.next().await.map(|(message, _permit)| message) {
+            Ok(Message::Text(text)) => UpstreamEvent::Payload(text.into()),
+            Ok(Message::Binary(bytes)) => UpstreamEvent::Payload(bytes),
+            Ok(Message::Close(Some(close))) => {
                 UpstreamEvent::Failed(Failure::from_close(close.code.into(), &close.reason))
             }
-            Some(Ok(Message::Close(None))) | None => broken(&Error::ConnectionClosed),
-            Some(Ok(Message::Ping(_) | Message::Pong(_) | Message::Frame(_))) => UpstreamEvent::Activity,
-            Some(Err(Error::Capacity(_))) => {
-                UpstreamEvent::Failed(event_too_large(self.stream.get_config().max_message_size.unwrap_or(0)))
-            }
-            Some(Err(error)) => broken(&error),
+            Ok(Message::Close(None)) => broken(&Error::ConnectionClosed),
+            Ok(Message::Ping(_) | Message::Pong(_) | Message::Frame(_)) => UpstreamEvent::Activity,
+            Err(ReadError::TooLarge(limit)) => event_too_large(limit),
+            Err(ReadError::MemoryFull(full)) => UpstreamEvent::LocalFault(full.to_string()),
+            Err(ReadError::Broken(error)) => broken(&error),
         }
     }
 }

@@ -56,7 +56,7 @@ impl Backlog {
         let bytes = bytes_in(&write.entries);
         while self.ledger_bytes + bytes > MAX_LEDGER_BYTES {
             let Some(oldest) = self.pop_ledger_write() else { break };
-            self.dropped_entries += entries_in(&oldest.entries) as u64;
+            self.count_dropped(&oldest.entries);
         }
         self.last_queued.ledger += 1;
         self.ledger_bytes += bytes;
@@ -146,6 +146,11 @@ impl Backlog {
             self.records.push_front(record);
         }
         self.drop_excess_records();
+    }
+
+    /// Counts the entries of a write that will never be saved.
+    pub(crate) fn count_dropped(&mut self, write: &LedgerWrite) {
+        self.dropped_entries += entries_in(write) as u64;
     }
 
     fn drop_excess_records(&mut self) {

@@ -17,6 +17,8 @@ pub(crate) struct KeyCache {
     policies: HashMap<Digest, Arc<KeyPolicy>>,
     /// The last revision that was read, or `None` before the first read.
     revision: Option<i64>,
+    /// The revisions that were read are those of another database.
+    is_stale: bool,
     /// The usage by the name of the key.
     usage: HashMap<String, TrackedUsage>,
 }
@@ -47,9 +49,14 @@ impl KeyCache {
         self.policies.get(hash).cloned()
     }
 
-    /// Returns the last revision that was read, or 0 if there is none.
+    /// Returns the last revision that was read, or 0 if all keys must be read.
     pub(crate) fn revision(&self) -> i64 {
-        self.revision.unwrap_or(0)
+        self.revision.filter(|_| !self.is_stale).unwrap_or(0)
+    }
+
+    /// Makes the next read replace all the policies.
+    pub(crate) fn mark_stale(&mut self) {
+        self.is_stale = true;
     }
 
     /// Applies `revisions`, which must be all that the database has from number `first` on. If `first` is 0, they
@@ -57,6 +64,7 @@ impl KeyCache {
     pub(crate) fn apply_revisions(&mut self, first: i64, revisions: Vec<KeyRevision>) {
         if first == 0 {
             self.policies.clear();
+            self.is_stale = false;
         }
         self.revision = Some(revisions.last().map_or(first, |last| last.number));
         for revision in revisions {

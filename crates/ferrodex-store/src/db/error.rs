@@ -2,6 +2,8 @@
 
 use std::io;
 
+use sqlx::sqlite::SqliteError;
+
 use super::location::DatabaseLocation;
 
 /// A failure to open the database that the user must fix, because waiting will not.
@@ -40,6 +42,22 @@ pub enum Error {
     UnreadableKey { name: String },
     #[error("the database is too slow to answer")]
     Timeout,
+}
+
+impl Error {
+    /// Whether the database refused what was to be written, so that writing the same again would fail again.
+    pub(crate) fn is_refused_data(&self) -> bool {
+        // SQLite's TOOBIG, CONSTRAINT and MISMATCH, in the low byte of its code.
+        const SQLITE_CODES: [u32; 3] = [18, 19, 20];
+        // PostgreSQL's cardinality, data, constraint and limit errors, and those that a trigger raises.
+        const POSTGRES_CLASSES: [&str; 5] = ["21", "22", "23", "54", "P0"];
+        let Self::Sql(sqlx::Error::Database(error)) = self else { return false };
+        let code = error.code().unwrap_or_default();
+        if error.try_downcast_ref::<SqliteError>().is_some() {
+            return code.parse().is_ok_and(|code: u32| SQLITE_CODES.contains(&(code & 0xff)));
+        }
+        POSTGRES_CLASSES.iter().any(|class| code.starts_with(class))
+    }
 }
 
 impl From<sqlx::Error> for Error {

@@ -17,6 +17,13 @@ pub enum DatabaseLocation {
     Postgres(SecretString),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(unix), expect(dead_code, reason = "only Unix has these numbers"))]
+pub(crate) struct FileId {
+    device: u64,
+    inode: u64,
+}
+
 impl DatabaseLocation {
     /// Whether replicas on other machines may use the same database.
     pub fn is_shared(&self) -> bool {
@@ -29,6 +36,17 @@ impl DatabaseLocation {
             Self::File(file) => file.try_exists().unwrap_or(true),
             Self::Postgres(_) => true,
         }
+    }
+
+    /// Tells the file that the path names now from another that it named before. It is `None` if there is no file, and
+    /// on Windows, where an open file cannot be moved.
+    pub(crate) fn file_id(&self) -> Option<FileId> {
+        #[cfg(unix)]
+        if let Self::File(file) = self {
+            use std::os::unix::fs::MetadataExt;
+            return file.metadata().ok().map(|metadata| FileId { device: metadata.dev(), inode: metadata.ino() });
+        }
+        None
     }
 
     /// Only SQLite has a change file, because replicas share no file system.

@@ -1,6 +1,7 @@
 //! A small connection pool.
 
 use std::mem;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -18,11 +19,19 @@ pub(crate) struct ConnectionPool {
     /// One permit for each connection that may be in use.
     permits: Semaphore,
     idle: Mutex<Vec<Database>>,
+    /// How often [`Self::close_all`] has been called.
+    close_count: AtomicU64,
 }
 
 impl ConnectionPool {
     pub(crate) fn new(location: DatabaseLocation, size: usize, timeout: Duration) -> Self {
-        Self { location, timeout, permits: Semaphore::new(size), idle: Mutex::default() }
+        Self {
+            location,
+            timeout,
+            permits: Semaphore::new(size),
+            idle: Mutex::default(),
+            close_count: AtomicU64::new(0),
+        }
     }
 
     pub(crate) fn add_idle(&self, database: Database) {
@@ -37,6 +46,7 @@ impl ConnectionPool {
     where
         Work: Future<Output = Result<(T, Database), Error>>,
     {
+        let close_count = self.close_count.load(Ordering::Relaxed);
         let attempts = async {
             let _permit = self.permits.acquire().await;
             let idle_connection = self.idle().pop();
@@ -54,11 +64,15 @@ impl ConnectionPool {
             return Err(Error::Timeout);
         };
         let (value, database) = result?;
-        self.add_idle(database);
+        if close_count == self.close_count.load(Ordering::Relaxed) {
+            self.add_idle(database);
+        }
         Ok(value)
     }
 
-    pub(crate) async fn close_idle(&self) {
+    /// Closes the idle connections now, and the others when their work is done.
+    pub(crate) async fn close_all(&self) {
+        self.close_count.fetch_add(1, Ordering::Relaxed);
         let idle = mem::take(&mut *self.idle());
         for database in idle {
             let _ = timeout(self.timeout, database.close()).await;

@@ -106,7 +106,7 @@ async fn a_command_leaves_an_upgrade_to_the_replicas() {
         .await
         .close()
         .await;
-    let refusal = Database::open_up_to_date(&home.settings.location).await.err().unwrap().to_string();
+    let refusal = Database::open_for_command(&home.settings.location).await.err().unwrap().to_string();
     assert!(refusal.contains("upgrade the replicas first"), "{refusal}");
 }
 
@@ -151,4 +151,23 @@ async fn tls_is_used_and_verified_if_the_url_asks() {
         let opened = Store::open(TestHome::at(&url).settings).await.map(|store| store.health().error);
         assert_eq!(opened.as_ref().ok(), opens.then_some(&None), "{url}: {opened:?}");
     }
+}
+
+#[tokio::test]
+async fn a_turn_that_has_waited_for_a_stopped_server_does_not_wait_again_to_write() {
+    let Some(server) = Postgres::start("fsync = off") else { return };
+    let url = server.database();
+    let store = Store::start(StoreState::new(TestHome::at(&url).settings, Duration::from_millis(500)), None);
+    let processes = server.sql(&url, "SELECT string_agg(CAST(pid AS TEXT), ' ') FROM pg_stat_activity");
+    let signal_all = |name: &str| {
+        // The process that listed the others has ended, so `kill` reports a failure.
+        let script = format!("kill -{name} {} {processes} 2>/dev/null", server.pid());
+        std::process::Command::new("sh").args(["-c", &script]).status().unwrap();
+    };
+    signal_all("STOP");
+    store.lookup(&query([0])).await;
+    let has_failed = !store.health().ok;
+    let written = timeout(Duration::ZERO, store.record(facts([(0, Fact::Written)]))).await;
+    signal_all("CONT");
+    assert!(has_failed && written.is_ok());
 }

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use ferrodex_core::health::{HealthKey, HealthUpdate};
+use ferrodex_core::time::MAX_CLOCK_SKEW;
 use jiff::Timestamp;
 
 use crate::db::batch::json_batch;
@@ -13,7 +14,7 @@ use crate::db::unreadable::read_readable_rows;
 use crate::db::{Database, Error};
 
 impl Database {
-    /// Stores each update, unless the table has a later one for the same key.
+    /// Stores each update, unless the table has a later one for the same key that does not lie in the future.
     pub(crate) async fn write_health_updates(
         &mut self,
         updates: &BTreeMap<HealthKey, HealthUpdate>,
@@ -33,8 +34,9 @@ impl Database {
                 CAST(value->>3 AS BIGINT), value->>4
             FROM json_each($1) WHERE true
             ON CONFLICT (topic) DO UPDATE SET changed_at = excluded.changed_at, kept_until = excluded.kept_until,
-                news = excluded.news WHERE excluded.changed_at >= roster.changed_at";
-        sqlx::query(sql).bind(json_batch(rows)?).execute(&mut self.connection).await?;
+                news = excluded.news WHERE excluded.changed_at >= roster.changed_at OR roster.changed_at > $2";
+        let future = (Timestamp::now() + MAX_CLOCK_SKEW).as_microsecond();
+        sqlx::query(sql).bind(json_batch(rows)?).bind(future).execute(&mut self.connection).await?;
         Ok(())
     }
 

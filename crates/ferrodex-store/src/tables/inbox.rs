@@ -5,10 +5,13 @@
 //! the inbox in batches, and updates the log and the totals.
 //!
 //! A row that this version cannot read stays in the inbox, where a newer replica can collect it. Its cost counts
-//! towards its key's budget meanwhile, because the cost has a column of its own.
+//! towards its key's budget meanwhile, because the cost has a column of its own. A row that the log's tables refuse is
+//! set aside in the same way, by making it unreadable.
 
 use std::collections::{HashSet, VecDeque};
+use std::slice;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferrodex_core::access::periods;
 use ferrodex_core::log::record::LogRecord;
@@ -51,19 +54,21 @@ struct InboxRow {
 }
 
 impl Database {
-    /// Opens the database for a command, and collects the inbox so that reports count every finished request even if no
-    /// replica is running.
+    /// Opens the database for a command.
     ///
     /// It refuses to migrate a shared database, because the running replicas could not connect to it afterwards.
-    pub async fn open_up_to_date(location: &DatabaseLocation) -> Result<Self, Error> {
+    pub async fn open_for_command(location: &DatabaseLocation) -> Result<Self, Error> {
         let older_schema = if location.is_shared() { OlderSchema::Refuse } else { OlderSchema::Migrate };
-        let open = Self::open_with(location, older_schema);
-        let mut database = timeout(DATABASE_TIMEOUT, open).await.unwrap_or(Err(Error::Timeout))?;
-        if location.is_shared() {
-            // The replicas limit the size of the log. This machine may not have their config, so it prunes nothing.
-            database.collect_inbox(u64::MAX).await?;
+        timeout(DATABASE_TIMEOUT, Self::open_with(location, older_schema)).await.unwrap_or(Err(Error::Timeout))
+    }
+
+    /// Collects the inbox, so that a report counts every finished request even if no replica is running.
+    pub async fn catch_up(&mut self) -> Result<(), Error> {
+        if !self.location.is_shared() {
+            return Ok(());
         }
-        Ok(database)
+        // The replicas limit the size of the log. This machine may not have their config, so it prunes nothing.
+        self.collect_inbox(u64::MAX).await
     }
 
     /// Adds finished requests to the inbox. A record that is added twice is logged once, so a write whose reply was
@@ -99,7 +104,6 @@ impl Database {
         // Each batch starts after the last row of the one before, so unreadable rows cannot hold up later ones.
         let sql = "SELECT seq, day, record, (SELECT max(seq) FROM inbox) AS newest_seq FROM inbox
             WHERE seq > $1 ORDER BY seq LIMIT $2";
-        let oldest_kept_day = millis_before(Timestamp::now(), SPENDING_RETENTION);
         let mut skipped = SkippedRows::in_table("inbox");
         let mut kept_unreadable = VecDeque::new();
         let mut last_seq_read: i64 = 0;
@@ -112,26 +116,57 @@ impl Database {
             final_seq = final_seq.or(Some(first_row.try_get("newest_seq")?));
 
             let mut readable = Vec::new();
-            let mut given_up = Vec::new();
+            let mut unreadable = Vec::new();
             for row in &rows {
                 last_seq_read = row.try_get("seq")?;
                 match skipped.keep_readable(read_inbox_row(row)) {
                     Some(inbox_row) => readable.push(inbox_row),
-                    None if row.try_get::<i64, _>("day")? < oldest_kept_day => given_up.push(last_seq_read),
-                    None => kept_unreadable.push_back(last_seq_read),
+                    None => unreadable.push((last_seq_read, row.try_get::<i64, _>("day")?)),
+                }
+            }
+            let mut given_up = Vec::new();
+            if !unreadable.is_empty() {
+                let now = self.trusted_time(Timestamp::now(), Duration::ZERO).await?;
+                for (seq, day) in unreadable {
+                    if day < millis_before(now, SPENDING_RETENTION) {
+                        given_up.push(seq);
+                    } else {
+                        kept_unreadable.push_back(seq);
+                    }
                 }
             }
             let excess = kept_unreadable.len().saturating_sub(MAX_UNREADABLE_ROWS);
             given_up.extend(kept_unreadable.drain(..excess));
-            self.move_to_log(readable, max_rows).await?;
+            match self.move_to_log(&readable, max_rows).await {
+                Err(error) if error.is_refused_data() => self.move_singly(&readable, max_rows).await?,
+                moved => moved?,
+            }
             self.delete_unreadable(given_up).await?;
         }
         skipped.warn();
         Ok(())
     }
 
+    /// Sets aside the rows that the database refuses, so that they do not hold up the others for good.
+    async fn move_singly(&mut self, rows: &[InboxRow], max_rows: u64) -> Result<(), Error> {
+        for row in rows {
+            match self.move_to_log(slice::from_ref(row), max_rows).await {
+                Err(error) if error.is_refused_data() => {
+                    tracing::warn!(
+                        "the log refuses request {}, which stays in the table `inbox`: {error}",
+                        row.record.id
+                    );
+                    let sql = "UPDATE inbox SET record = 'refused: ' || record WHERE seq = $1 AND record LIKE '{%'";
+                    sqlx::query(sql).bind(row.seq).execute(&mut self.connection).await?;
+                }
+                moved => moved?,
+            }
+        }
+        Ok(())
+    }
+
     /// Deletes `rows` from the inbox and logs them, in one transaction.
-    async fn move_to_log(&mut self, rows: Vec<InboxRow>, max_rows: u64) -> Result<(), Error> {
+    async fn move_to_log(&mut self, rows: &[InboxRow], max_rows: u64) -> Result<(), Error> {
         if rows.is_empty() {
             return Ok(());
         }
@@ -142,11 +177,11 @@ impl Database {
             let mut logged_ids = logged_ids(&mut transaction, rows.iter().map(|row| &row.record)).await?;
             let mut records = Vec::new();
             let mut documents = Vec::new();
-            for row in rows.into_iter().filter(|row| deleted.contains(&row.seq)) {
+            for row in rows.iter().filter(|row| deleted.contains(&row.seq)) {
                 let is_new = logged_ids.insert(row.record.id.clone());
                 if is_new {
-                    records.push(row.record);
-                    documents.push(row.document);
+                    records.push(row.record.clone());
+                    documents.push(row.document.clone());
                 }
             }
             log::add(&mut transaction, &records, &documents, max_rows).await?;

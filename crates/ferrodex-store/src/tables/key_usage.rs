@@ -6,6 +6,7 @@ use std::time::Duration;
 use ferrodex_core::access::{KeyPolicy, KeyUsage, RATE_WINDOW, Spending, periods};
 use ferrodex_core::log::record::LogRecord;
 use ferrodex_core::log::usage::Totals;
+use ferrodex_core::time::MAX_CLOCK_SKEW;
 use jiff::Timestamp;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
@@ -30,15 +31,19 @@ impl Database {
     pub(crate) async fn count_request(&mut self, policy: &KeyPolicy, now: Timestamp) -> Result<KeyUsage, Error> {
         let mut usage = KeyUsage::default();
         if policy.requests_per_minute.is_some() {
-            // A window that began at or before `$3` has ended, so the request starts a new one.
+            // A window that began at or before `$3` has ended, so the request starts a new one. So it does
+            // if the window begins after `$4`, which shows that the clock has gone back.
             let sql = "INSERT INTO rates (client, began_at, requests) VALUES ($1, $2, 1)
                 ON CONFLICT (client) DO UPDATE SET
-                    requests = CASE WHEN rates.began_at > $3 THEN rates.requests + 1 ELSE 1 END,
-                    began_at = CASE WHEN rates.began_at > $3 THEN rates.began_at ELSE $2 END
+                    requests = CASE WHEN rates.began_at > $3 AND rates.began_at <= $4
+                        THEN rates.requests + 1 ELSE 1 END,
+                    began_at = CASE WHEN rates.began_at > $3 AND rates.began_at <= $4
+                        THEN rates.began_at ELSE $2 END
                 RETURNING began_at, requests";
             let query = sqlx::query(sql).bind(&*policy.name).bind(now.as_millisecond());
+            let query = query.bind((now - RATE_WINDOW).as_millisecond()).bind((now + MAX_CLOCK_SKEW).as_millisecond());
             // There is one row. SQLite commits only once the result is read to its end, which `fetch_all` does.
-            for row in query.bind((now - RATE_WINDOW).as_millisecond()).fetch_all(&mut self.connection).await? {
+            for row in query.fetch_all(&mut self.connection).await? {
                 usage.window_began = read_time(&row, "began_at")?;
                 usage.requests = read_count(&row, "requests")?;
             }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ferrodex_core::log::record::{LogRecord, Outcome, SendRecord};
 use ferrodex_core::log::usage::ChatGptPlan;
+use ferrodex_core::time::MAX_CLOCK_SKEW;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -15,7 +16,7 @@ use crate::db::columns::{read_json, read_time};
 use crate::db::unreadable::read_readable_rows;
 use crate::db::{Database, Error};
 
-/// The two values of the `kind` column.
+/// The values of the `kind` column. [`super::clock`] has a third.
 const SEND_KIND: &str = "send";
 const PLAN_KIND: &str = "plan";
 
@@ -47,7 +48,8 @@ impl Database {
     }
 }
 
-/// Stores the sends and plan reports in `records` that are later than the stored ones.
+/// Stores the sends and plan reports in `records` that are later than the stored ones. A stored one that lies in
+/// the future is always replaced.
 pub(super) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -> Result<(), Error> {
     let mut sends = BTreeMap::new();
     let mut plans = BTreeMap::new();
@@ -81,8 +83,9 @@ pub(super) async fn add(connection: &mut AnyConnection, records: &[LogRecord]) -
     let sql = "INSERT INTO latest (kind, name, seen_at, seen)
         SELECT value->>0, value->>1, CAST(value->>2 AS BIGINT), value->>3 FROM json_each($1) WHERE true
         ON CONFLICT (kind, name) DO UPDATE SET seen_at = excluded.seen_at, seen = excluded.seen
-            WHERE excluded.seen_at >= latest.seen_at";
-    sqlx::query(sql).bind(json_batch(rows)?).execute(connection).await?;
+            WHERE excluded.seen_at >= latest.seen_at OR latest.seen_at > $2";
+    let future = (Timestamp::now() + MAX_CLOCK_SKEW).as_millisecond();
+    sqlx::query(sql).bind(json_batch(rows)?).bind(future).execute(connection).await?;
     Ok(())
 }
 

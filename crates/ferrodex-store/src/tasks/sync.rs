@@ -38,9 +38,12 @@ async fn poll_inbox(state: &StoreState) {
     loop {
         sleep(INBOX_POLL_INTERVAL).await;
         // After a failure the rows stay in the inbox, for the next attempt or for another replica.
-        if let Err(error) = collect_inbox(state).await {
-            state.warn(&mut state.memory(), &error);
+        let error = collect_inbox(state).await.err();
+        let mut memory = state.memory();
+        if let Some(error) = &error {
+            state.warn(&mut memory, error);
         }
+        memory.inbox_error = error.map(|error| format!("finished requests are stuck in the table `inbox`: {error}"));
     }
 }
 

@@ -3,9 +3,9 @@
 //! Ledger entries are written first and without delay, because turns wait for them. All other work is done in steps
 //! that are short enough not to hold them up.
 
-use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{mem, slice};
 
 use jiff::Timestamp;
 use tokio::sync::mpsc;
@@ -13,8 +13,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::sync;
 use crate::db::pool::ConnectionPool;
-use crate::db::{Database, Error};
+use crate::db::{Database, Error, FileId};
 use crate::state::StoreState;
+use crate::tables::ledger::KeyedLedgerWrite;
 
 /// Log records are written once this many are waiting, or once the first has waited for [`LOG_DELAY`]. A store that
 /// serves a team writes them at once.
@@ -24,6 +25,8 @@ const RETRY_DELAY: Duration = Duration::from_millis(500);
 const PRUNE_INTERVAL: Duration = Duration::from_mins(1);
 /// One step of pruning deletes a limited number of rows. This pause before the next step lets other processes write.
 const PRUNE_STEP_PAUSE: Duration = Duration::from_millis(100);
+/// How often an idle writer checks that a SQLite file is still in its place.
+const FILE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// A PostgreSQL server that is silent for this long is treated as a lost connection. SQLite has no such limit.
 const POSTGRES_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -44,6 +47,11 @@ pub(crate) struct WriterTask {
     /// When the waiting log records must be written, or `None` if there are none.
     log_deadline: Option<Instant>,
     next_prune: Instant,
+    last_prune: Instant,
+    /// The SQLite file that the connections have open.
+    file_id: Option<FileId>,
+    /// The database refused a batch, so this many records are written one at a time to find the cause.
+    suspect_count: usize,
 }
 
 impl WriterTask {
@@ -54,7 +62,9 @@ impl WriterTask {
         if let Some(database) = database {
             pool.add_idle(database);
         }
-        Self { state, pool, log_deadline: None, next_prune: Instant::now() }
+        let file_id = location.file_id();
+        let now = Instant::now();
+        Self { state, pool, log_deadline: None, next_prune: now, last_prune: now, file_id, suspect_count: 0 }
     }
 
     /// Runs until the store is closed or all its handles are dropped. It also starts and stops the sync task.
@@ -64,6 +74,7 @@ impl WriterTask {
         loop {
             let store_was_dropped = matches!(timeout_at(deadline, wakeups.recv()).await, Ok(None));
             let is_closing = store_was_dropped || self.state.memory().is_closing;
+            self.reopen_if_moved().await;
             let result = if is_closing { self.final_step().await } else { self.step().await };
             deadline = match result {
                 Ok(()) => self.next_deadline(),
@@ -77,12 +88,38 @@ impl WriterTask {
             }
         }
         sync_task.abort();
-        self.state.readers.close_idle().await;
-        self.pool.close_idle().await;
+        self.state.readers.close_all().await;
+        self.pool.close_all().await;
     }
 
     fn next_deadline(&self) -> Instant {
-        self.log_deadline.map_or(self.next_prune, |log_deadline| log_deadline.min(self.next_prune))
+        let next_file_check = self.file_id.map(|_| Instant::now() + FILE_CHECK_INTERVAL);
+        self.log_deadline.into_iter().chain(next_file_check).fold(self.next_prune, Instant::min)
+    }
+
+    /// SQLite goes on writing to a file that was moved or deleted, where no other process finds it.
+    async fn reopen_if_moved(&mut self) {
+        let location = &self.state.settings.location;
+        let current = location.file_id();
+        if mem::replace(&mut self.file_id, current).is_none_or(|open| Some(open) == current) {
+            return;
+        }
+        tracing::warn!("{location} was moved, replaced or deleted, so ferrodex opens it anew");
+        self.pool.close_all().await;
+        self.close_readers().await;
+        {
+            let mut memory = self.state.memory();
+            memory.keys.mark_stale();
+            memory.ledger.mark_all_stale();
+        }
+        // This also creates the file.
+        self.state.read_keys().await;
+        self.file_id = location.file_id();
+    }
+
+    async fn close_readers(&self) {
+        let _no_lookup_is_running = self.state.lookup_lock.write().await;
+        self.state.readers.close_all().await;
     }
 
     /// Does all the work that is due.
@@ -129,10 +166,10 @@ impl WriterTask {
         if writes.is_empty() {
             return Ok(());
         }
-        let writes = &writes;
-        self.pool
-            .run(|mut database| async move { Ok((database.write_ledger(writes, Timestamp::now()).await?, database)) })
-            .await?;
+        match self.write_ledger(&writes).await {
+            Err(error) if error.is_refused_data() => self.write_ledger_singly(&writes).await?,
+            written => written?,
+        }
         if let Some(change_file) = &self.state.change_file {
             let stamp = change_file.announce_change()?;
             self.state.memory().ledger.note_own_change(stamp);
@@ -140,6 +177,27 @@ impl WriterTask {
         self.state.released.send_modify(|released| released.ledger = last_position.max(released.ledger));
         let _no_lookup_is_running = self.state.lookup_lock.write().await;
         self.state.memory().backlog.remove_ledger_writes(last_position);
+        Ok(())
+    }
+
+    async fn write_ledger(&self, writes: &[Arc<KeyedLedgerWrite>]) -> Result<(), Error> {
+        let write = |mut database: Database| async move {
+            Ok((database.write_ledger(writes, Timestamp::now()).await?, database))
+        };
+        self.pool.run(write).await
+    }
+
+    /// Drops the writes that the database refuses, so that they do not hold up the others for good.
+    async fn write_ledger_singly(&self, writes: &[Arc<KeyedLedgerWrite>]) -> Result<(), Error> {
+        for write in writes {
+            match self.write_ledger(slice::from_ref(write)).await {
+                Err(error) if error.is_refused_data() => {
+                    tracing::warn!("the database refuses a ledger entry, which is dropped: {error}");
+                    self.state.memory().backlog.count_dropped(&write.entries);
+                }
+                written => written?,
+            }
+        }
         Ok(())
     }
 
@@ -169,7 +227,9 @@ impl WriterTask {
     }
 
     async fn save_log_batch(&mut self) -> Result<(), Error> {
-        let (records, last_position) = self.state.memory().backlog.take_records(LOG_BATCH_SIZE);
+        let is_suspect = self.suspect_count > 0;
+        let batch_size = if is_suspect { 1 } else { LOG_BATCH_SIZE };
+        let (records, last_position) = self.state.memory().backlog.take_records(batch_size);
         let batch = &records;
         let deferred = &self.state.memory().backlog.deferred_writes();
         let max_rows = self.state.settings.log_max_rows;
@@ -187,17 +247,38 @@ impl WriterTask {
             };
             self.pool.run(write).await
         };
-        if let Err(error) = save.await {
-            self.state.memory().backlog.return_records(records);
-            return Err(error);
+        match save.await {
+            Ok(()) => {}
+            Err(error) if error.is_refused_data() && is_suspect && deferred.is_empty() => {
+                tracing::warn!("the database refuses a request's log row, which is dropped: {error}");
+                self.state.memory().backlog.dropped_records += records.len() as u64;
+            }
+            Err(error) if error.is_refused_data() => {
+                self.suspect_count = self.suspect_count.max(records.len());
+                self.state.memory().backlog.return_records(records);
+                self.write_ledger_singly(deferred).await?;
+                self.remove_deferred_writes(deferred).await;
+                return Ok(());
+            }
+            Err(error) => {
+                self.state.memory().backlog.return_records(records);
+                return Err(error);
+            }
         }
+        self.suspect_count = self.suspect_count.saturating_sub(1);
         self.state.released.send_modify(|released| released.log = last_position.max(released.log));
-        self.log_deadline = None;
-        if !deferred.is_empty() {
-            let _no_lookup_is_running = self.state.lookup_lock.write().await;
-            self.state.memory().backlog.remove_deferred_writes(deferred);
+        if self.suspect_count == 0 {
+            self.log_deadline = None;
         }
+        self.remove_deferred_writes(deferred).await;
         Ok(())
+    }
+
+    async fn remove_deferred_writes(&self, saved: &[Arc<KeyedLedgerWrite>]) {
+        if !saved.is_empty() {
+            let _no_lookup_is_running = self.state.lookup_lock.write().await;
+            self.state.memory().backlog.remove_deferred_writes(saved);
+        }
     }
 
     /// Saves which ledger entries were used, and then deletes a limited number of old rows from each table.
@@ -205,8 +286,10 @@ impl WriterTask {
         let settings = &self.state.settings;
         let now = Timestamp::now();
         let used_keys = &mem::take(&mut self.state.memory().backlog.used_keys);
+        let uptime = mem::replace(&mut self.last_prune, Instant::now()).elapsed();
         let prune = self.pool.run(|mut database| async move {
             database.touch_ledger_entries(used_keys, now).await?;
+            let now = database.trusted_time(now, uptime).await?;
             let deleted = database.prune_ledger(settings.ledger_retention, now).await?
                 + database.prune_threads(settings.ledger_retention, now).await?
                 + database.prune_spending(now).await?
@@ -230,11 +313,8 @@ impl WriterTask {
         if self.state.memory().write_error.is_none() {
             return Ok(());
         }
-        {
-            // The readers may still be connected to a file that has been moved away.
-            let _no_lookup_is_running = self.state.lookup_lock.write().await;
-            self.state.readers.close_idle().await;
-        }
+        // The readers' connections may have failed too.
+        self.close_readers().await;
         self.state.read_keys().await;
         {
             let mut memory = self.state.memory();

@@ -36,7 +36,7 @@ fn what_the_client_relies_on_or_the_config_sets_is_never_left_out() {
     assert_eq!(paths, expected);
 
     let fields = paths.iter().map(|(path, _)| *path).chain(["tool_choice", "text", "provider"]);
-    let left_out = LeftOut { fields: fields.map(|path| (path, None)).collect(), keywords: vec!["format"] };
+    let left_out = LeftOut { fields: fields.map(|path| (path, None)).collect(), keywords: ["format"].into() };
     let (body, _) = rules(&profile).without(request().to_string().into(), &left_out);
     let mut expected = request();
     for (parent, name) in [

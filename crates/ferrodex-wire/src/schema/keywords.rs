@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
 
-use super::{UNIONS, visit_schemas};
+use super::{Extent, UNIONS, visit_schemas};
 
 /// Stands for a `type` whose value is a list, such as `["string", "null"]`.
 const TYPE_LIST: &str = "type list";
@@ -15,6 +15,13 @@ const PLAIN: [&str; 3] = ["description", "required", "enum"];
 const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
 /// How many references of one schema are replaced by what they refer to. The limit stops those that loop.
 const MAX_INLINED: u32 = 100;
+/// Together they may be this many times as large as the schema, or [`ALWAYS_INLINED_BYTES`] if that is more.
+const MAX_INLINED_FACTOR: usize = 8;
+const ALWAYS_INLINED_BYTES: usize = 64 << 10;
+/// Their depths may add up to this. One can be inside another, and the result is walked by recursion.
+const MAX_INLINED_DEPTH: usize = 512;
+/// The keywords that leave something in their place.
+const REPLACED: [&str; 5] = ["$ref", "const", UNIONS[0], UNIONS[1], UNIONS[2]];
 
 pub(crate) fn is_plain(keyword: &str) -> bool {
     PLAIN.contains(&keyword)
@@ -36,41 +43,65 @@ pub(crate) fn collect(schema: &mut Value, found: &mut BTreeSet<String>) {
     });
 }
 
-pub(crate) fn remove(schema: &mut Value, keywords: &[&str]) {
-    let document = schema.clone();
-    let mut inlined_count = 0;
+pub(crate) fn remove(schema: &mut Value, keywords: &BTreeSet<&str>) {
+    let mut references = References::of(schema);
+    let replaced: Vec<&str> = REPLACED.into_iter().filter(|keyword| keywords.contains(keyword)).collect();
     visit_schemas(schema, &mut |schema| {
         // What a keyword is replaced by may have more of them.
-        while let Some(keyword) = keywords.iter().find(|keyword| schema.contains_key(**keyword)) {
-            let value = schema.shift_remove(*keyword).unwrap_or_default();
-            inlined_count += u32::from(*keyword == "$ref");
-            let replacement = match *keyword {
-                "$ref" if inlined_count <= MAX_INLINED => referred(&value, &document),
-                "$ref" => Some(json!({"type": "object"})),
+        while let Some(&keyword) = replaced.iter().find(|keyword| schema.contains_key(**keyword)) {
+            let mut value = schema.shift_remove(keyword).unwrap_or_default();
+            let replacement = match keyword {
+                "$ref" => references.inline(&value),
                 "const" => Some(json!({"enum": [value]})),
-                union if UNIONS.contains(&union) => first_not_null(&value).cloned(),
-                _ => None,
+                _ => first_not_null(&mut value).map(Value::take),
             };
             add_missing(schema, replacement);
         }
-        if keywords.contains(&"$ref") {
-            schema.retain(|keyword, _| !DEFINITIONS.contains(&keyword.as_str()));
-        }
-        if keywords.contains(&TYPE_LIST)
-            && let Some(first) = schema.get("type").and_then(first_not_null).cloned()
+        let drops_definitions = keywords.contains("$ref");
+        schema.retain(|keyword, _| {
+            let is_dropped_definition = drops_definitions && DEFINITIONS.contains(&keyword.as_str());
+            !keywords.contains(keyword.as_str()) && !is_dropped_definition
+        });
+        if keywords.contains(TYPE_LIST)
+            && let Some(first) = schema.get_mut("type").and_then(first_not_null).map(Value::take)
         {
             schema.insert("type".to_owned(), first);
         }
     });
 }
 
-fn referred(reference: &Value, document: &Value) -> Option<Value> {
-    document.pointer(reference.as_str()?.strip_prefix('#')?).cloned()
+/// Resolves the references of one schema, within the limits.
+struct References {
+    document: Value,
+    count_left: u32,
+    room: Extent,
+}
+
+impl References {
+    fn of(schema: &Value) -> Self {
+        let bytes = ALWAYS_INLINED_BYTES.max(MAX_INLINED_FACTOR * Extent::of(schema).bytes);
+        Self { document: schema.clone(), count_left: MAX_INLINED, room: Extent { bytes, depth: MAX_INLINED_DEPTH } }
+    }
+
+    /// Returns what `reference` refers to, or any object once a limit is reached.
+    fn inline(&mut self, reference: &Value) -> Option<Value> {
+        let any_object = || Some(json!({"type": "object"}));
+        let Some(count_left) = self.count_left.checked_sub(1) else { return any_object() };
+        self.count_left = count_left;
+        let referred = self.document.pointer(reference.as_str()?.strip_prefix('#')?)?;
+        let Extent { bytes, depth } = Extent::of(referred);
+        if bytes > self.room.bytes || depth > self.room.depth {
+            self.count_left = 0;
+            return any_object();
+        }
+        self.room = Extent { bytes: self.room.bytes - bytes, depth: self.room.depth - depth };
+        Some(referred.clone())
+    }
 }
 
 /// The first of a list of types or schemas that allows more than null.
-fn first_not_null(list: &Value) -> Option<&Value> {
-    list.as_array()?.iter().find(|choice| *choice != "null" && choice["type"] != "null")
+fn first_not_null(list: &mut Value) -> Option<&mut Value> {
+    list.as_array_mut()?.iter_mut().find(|choice| **choice != "null" && choice["type"] != "null")
 }
 
 fn add_missing(schema: &mut Map<String, Value>, from: Option<Value>) {
@@ -87,7 +118,7 @@ mod tests {
     fn plain(mut schema: Value) -> Value {
         let mut found = BTreeSet::new();
         collect(&mut schema, &mut found);
-        remove(&mut schema, &found.iter().map(String::as_str).filter(|keyword| !is_plain(keyword)).collect::<Vec<_>>());
+        remove(&mut schema, &found.iter().map(String::as_str).filter(|keyword| !is_plain(keyword)).collect());
         schema
     }
 
@@ -108,5 +139,13 @@ mod tests {
     fn a_reference_to_itself_ends() {
         let schema = json!({"type": "object", "properties": {"a": {"$ref": "#/properties/a"}, "b": {"$ref": "#"}}});
         assert!(!plain(schema).to_string().contains("$ref"));
+    }
+
+    #[test]
+    fn references_cannot_multiply_the_size_or_the_depth() {
+        let wide = json!({"properties": {"a": {"$ref": "#"}}, "description": "x".repeat(100_000)});
+        assert!(plain(wide).to_string().len() < 1_000_000);
+        let deep = (0..100).fold(json!({"$ref": "#"}), |inner, _| json!({"items": inner}));
+        assert!(Extent::of(&plain(deep)).depth < 700);
     }
 }

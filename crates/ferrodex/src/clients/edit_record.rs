@@ -91,7 +91,7 @@ impl EditRecord {
             is_changed = restored.as_ref() != Some(&current);
             match &restored {
                 Some(text) if *text == current => {}
-                Some(text) => atomic::write(&self.file, text.as_bytes(), Mode::Keep)?,
+                Some(text) => atomic::write_using_spare(&self.file, text.as_bytes())?,
                 None => files::remove(&atomic::follow_links(&self.file)?)?,
             }
             // If the user has changed the file in the meantime, it stays private, since they may have added secrets.

@@ -87,7 +87,15 @@ impl Editor {
         }
         record.edited = settings.to_string();
         let mode = if edit.is_secret { Mode::Private } else { Mode::Keep };
-        record.commit(&record_file(&self.home, S::CLIENT, edit.kind), mode)
+        // A client must not stay wired to a dead port, even if the disk is full when the proxy stops.
+        let needs_spare = edit.kind == EditKind::LocalProxy;
+        let original = record.original.clone().filter(|_| needs_spare);
+        record.commit(&record_file(&self.home, S::CLIENT, edit.kind), mode)?;
+        if let Some(original) = original {
+            // Without a spare, the undo still works while the disk has room.
+            let _ = atomic::write_spare(edit.file, original.as_bytes());
+        }
+        Ok(())
     }
 
     /// Undoes the edit of this kind, if it has a record. After a failure the record stays, for another try.
@@ -139,6 +147,10 @@ impl Editor {
         Ok(is_current.then_some(saved.routed))
     }
 
+    pub(super) fn forget_pick(&self, client: ClientName) -> Result<()> {
+        picks::save(&self.home, client, EditKind::Launch, None)
+    }
+
     /// Moves a routed model out of `file` although no record covers it, and saves it as the user's pick.
     pub(crate) fn take_back_pick<S: Settings>(&self, file: &Path) -> Result<()> {
         let mut settings = S::from_text(&files::read_if_exists(file)?.unwrap_or_default())?;
@@ -183,9 +195,13 @@ impl Editor {
     /// Returns whether the client's file changed.
     fn undo_recorded<S: Settings>(&self, kind: EditKind) -> Result<bool> {
         let Some(record) = record(&self.home, S::CLIENT, kind) else { return Ok(false) };
-        record.revert(&record_file(&self.home, S::CLIENT, kind), |current| {
+        let is_changed = record.revert(&record_file(&self.home, S::CLIENT, kind), |current| {
             self.text_after_undo::<S>(&record, current, kind)
-        })
+        })?;
+        if kind == EditKind::LocalProxy {
+            atomic::remove_spare(&record.file);
+        }
+        Ok(is_changed)
     }
 
     /// Returns `current` without the edit, or `None` if the file should be removed. It also saves the user's pick.

@@ -1,11 +1,17 @@
 //! Runs Codex or Claude Code through a proxy for one run, and leaves its settings as they were.
 
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Result, ensure};
+use ferrodex_core::log::record::LogRecord;
+use ferrodex_core::model_id::{CLAUDE_LOGIN, NATIVE};
 use ferrodex_server::{BasePath, Options, Purpose};
+use ferrodex_store::log::LogFilter;
+use ferrodex_wire::ClientKind;
+use jiff::Timestamp;
 
 use super::editor::{self, Editor};
 use super::endpoint::ProxyEndpoint;
@@ -43,6 +49,7 @@ pub(crate) async fn run_with_proxy<S: Settings>(
     // If the client is wired, its settings have the pick already.
     let takes_pick = launch.takes_last_pick && editor::record(home, S::CLIENT, EditKind::LocalProxy).is_none();
     let pick = editor.last_pick::<S>(EditKind::Launch, &file)?.filter(|_| takes_pick);
+    let has_pick = pick.is_some();
     let launch_lock = editor.begin_launch(S::CLIENT, &file)?;
     drop(editor);
     let watcher = Watcher::spawn(&format!("--after-launch={}", S::CLIENT.id()))?;
@@ -60,14 +67,47 @@ pub(crate) async fn run_with_proxy<S: Settings>(
         }
         process::supervise(build_command(&url, pick).await?).await
     };
+    let began_at = Timestamp::now();
     let outcome = match running {
         Some(instance) => run_client(&instance).await,
         None => with_private_proxy(home, run_client).await,
     };
+    match was_last_turn_routed(home, S::CLIENT, began_at).await {
+        Some(true) => say_how_to_resume(home, S::CLIENT),
+        // A client saves nothing when the user goes back to the model that its settings already name.
+        Some(false) if has_pick => _ = Editor::lock(home).and_then(|editor| editor.forget_pick(S::CLIENT)),
+        Some(false) | None => {}
+    }
     drop(launch_lock);
     // The watcher undoes the launch, as it would after a crash, and this waits for it.
     drop(watcher);
     outcome
+}
+
+/// Whether the user's latest turn in `client` went to a routed model. Returns `None` if the log has none from `since` on.
+async fn was_last_turn_routed(home: &Home, client: ClientName, since: Timestamp) -> Option<bool> {
+    const MAX_ROWS: u32 = 50;
+    let kind = match client {
+        ClientName::Codex => ClientKind::Codex,
+        ClientName::Claude => ClientKind::ClaudeCode,
+    };
+    let is_users_turn = |record: &LogRecord| {
+        let is_sub_agent = record.parent_thread.is_some() || (kind == ClientKind::ClaudeCode && record.agent.is_some());
+        record.client.as_deref() == Some(kind.name()) && !record.is_title && !is_sub_agent
+    };
+    let filter = LogFilter { since: Some(since), ..LogFilter::default() };
+    let rows = home.with_database(async |database| database.requests(&filter, MAX_ROWS).await).await.ok()?;
+    let provider = rows.into_iter().map(|row| row.record).find(is_users_turn)?.provider?;
+    Some(![NATIVE, CLAUDE_LOGIN].contains(&provider.as_str()))
+}
+
+/// The command that the client prints at its exit would resume the thread without ferrodex.
+fn say_how_to_resume(home: &Home, client: ClientName) {
+    let is_wired = editor::record(home, client, EditKind::LocalProxy).is_some();
+    if io::stderr().is_terminal() && !is_wired {
+        let command = if client == ClientName::Codex { "ferrodex codex resume" } else { "ferrodex claude --resume" };
+        terminal::eprint(format_args!("To continue on this model later, run `{command}`."));
+    }
 }
 
 /// Finds a running proxy that serves only this machine, and that has this shell's key for the provider of `model`. If
@@ -93,7 +133,7 @@ async fn usable_proxy(home: &Home, model: Option<&str>) -> Result<Option<Instanc
 }
 
 async fn with_private_proxy(home: &Home, work: impl AsyncFnOnce(&Instance) -> Result<ExitCode>) -> Result<ExitCode> {
-    terminal::redirect_log(background::open_log(home)?);
+    terminal::log::redirect(background::open_log(home)?);
     let options = Options { port: Some(0), wiring: wiring::probe(home), ..home.server_options() };
     let (server, registration) =
         proxy::bind(home, options, Purpose::Private, StartMode::of(ProxyRole::Launcher)).await?;

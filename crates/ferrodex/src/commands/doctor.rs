@@ -148,7 +148,7 @@ async fn check_proxy(instance: &Instance, home: &Home) -> Finding {
     const RESTART: &str = "run `ferrodex restart`";
     let url = instance.url();
     let Some(health) = instance.health(home.owner_token().ok().as_deref()).await else {
-        return Finding::fail("proxy", format!("pid {} does not answer at {url}", instance.pid), RESTART);
+        return Finding::from_error(Severity::Fail, "proxy", &instance.describe_silence().await, RESTART);
     };
     if health.version != env!("CARGO_PKG_VERSION") {
         return Finding::warn("proxy", format!("the one at {url} is version {}", health.version), RESTART);
@@ -191,6 +191,8 @@ async fn check_threads(home: &Home) -> Finding {
             format!("{} would not resume in plain Codex", counted(count as u64, "thread")),
             "`ferrodex repair --all` lists them, and --write repairs them",
         ),
-        Err(error) => Finding::fail("threads", format!("{error:#}"), "make Codex's sessions folder readable"),
+        Err(error) => {
+            Finding::from_error(Severity::Fail, "threads", &format!("{error:#}"), "run `ferrodex repair` to see more")
+        }
     }
 }

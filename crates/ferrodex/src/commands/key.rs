@@ -113,7 +113,7 @@ async fn create(args: &KeyArgs, format: OutputFormat, home: &Home) -> Result<Exi
     let mut policy = KeyPolicy { name: name.to_owned(), created_at: Some(Timestamp::now()), ..KeyPolicy::default() };
     args.apply_to(&mut policy);
     let is_new = home
-        .with_database_or_create(async |database| database.create_key(Digest::of(key.as_bytes()), &policy).await)
+        .with_bare_database(async |database| database.create_key(Digest::of(key.as_bytes()), &policy).await)
         .await?;
     ensure!(is_new, "there is a key named `{name}`; change it with `ferrodex key edit`, or revoke it first");
     if format.json {
@@ -158,7 +158,7 @@ async fn update_key(name: &str, home: &Home, change: impl FnOnce(&mut KeyPolicy)
     // This is filled only if no key was changed, to explain why.
     let mut known_names = Vec::new();
     let changed = home
-        .with_database(async |database| {
+        .with_bare_database(async |database| {
             let owner = if is_secret { database.key_name(Digest::of(name.as_bytes())).await? } else { None };
             let changed = database.change_key(owner.as_deref().unwrap_or(name), change).await?;
             if changed.is_none() {

@@ -74,7 +74,7 @@ impl ThreadOutcome {
     }
 }
 
-/// Exits with 1 if a thread was skipped.
+/// Exits with 1 if a thread was skipped, or if the check was partial.
 pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     // Codex's daemon keeps a thread locked long after the user has closed it.
     if (args.write || args.undo)
@@ -97,15 +97,23 @@ async fn run_on_threads(args: Args, home: &Home) -> Result<ExitCode> {
             None => repairer.threads.openai_threads().collect(),
         };
         let outcomes = if args.undo { undo(repairer, &threads) } else { check_and_repair(repairer, &threads, &args) };
+        let error = repairer.ensure_ledger_was_read().err().map(|error| error.to_string());
         if args.json {
-            terminal::print_json(&json!({"checked": threads.len(), "threads": outcomes}))?;
+            let mut report = json!({"checked": threads.len(), "threads": outcomes});
+            if let Some(error) = &error {
+                report["error"] = error.as_str().into();
+            }
+            terminal::print_json(&report)?;
         } else {
             let mut lines: Vec<String> = outcomes.iter().map(describe).collect();
-            lines.push(summary(&args, &repairer.home, threads.len(), &outcomes));
+            if error.is_none() || !outcomes.is_empty() {
+                lines.push(summary(&args, &repairer.home, threads.len(), &outcomes));
+            }
             lines.extend(other_providers_note(&args, repairer));
+            lines.extend(error.as_ref().map(|error| format!("error: {error}")));
             terminal::print(lines.join("\n"))?;
         }
-        Ok(exit_code(outcomes.iter().all(|outcome| outcome.state != RepairState::Skipped)))
+        Ok(exit_code(error.is_none() && outcomes.iter().all(|outcome| outcome.state != RepairState::Skipped)))
     })
     .await
 }
@@ -146,8 +154,10 @@ fn undo(repairer: &ThreadRepairer, threads: &[&ThreadFile]) -> Vec<ThreadOutcome
     let mut outcomes = Vec::new();
     for thread in repaired {
         let mut outcome = ThreadOutcome::new(thread, RepairState::Undone);
-        if let Err(error) = backup::undo(&repairer.home, &repairer.threads, thread, |bytes| progress.advance(bytes)) {
-            outcome.skip(&error);
+        match backup::undo(&repairer.home, &repairer.threads, thread, |bytes| progress.advance(bytes)) {
+            Ok(true) => {}
+            Ok(false) => continue,
+            Err(error) => outcome.skip(&error),
         }
         outcomes.push(outcome);
     }

@@ -94,7 +94,10 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     registration.record_stop();
     drop(watcher);
     let restored = outcome?.1.into_iter().map(|restored| format!(" {} is restored.", restored.file.display()));
-    terminal::print(format_args!("ferrodex has stopped.{}", restored.collect::<String>()))?;
+    // If the log's reader has stalled, this line could block too.
+    if terminal::log::flush() {
+        terminal::print(format_args!("ferrodex has stopped.{}", restored.collect::<String>()))?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 

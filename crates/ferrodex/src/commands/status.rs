@@ -33,8 +33,8 @@ struct StatusReport {
 
 struct ProxyReport {
     instance: Instance,
-    /// `None` if the proxy does not answer.
-    health: Option<HealthResponse>,
+    /// The error says why the proxy gave no answer.
+    health: Result<HealthResponse, String>,
     status: ProxyStatus,
     /// The providers of the config that lack something in this proxy, each with the reason.
     unusable_providers: Vec<(String, String)>,
@@ -53,7 +53,7 @@ pub(crate) async fn run(args: InstanceArgs, home: &Home) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     terminal::print(report.to_text(home, &args))?;
-    for health in report.proxies.iter().filter_map(|proxy| proxy.health.as_ref()) {
+    for health in report.proxies.iter().filter_map(|proxy| proxy.health.as_ref().ok()) {
         if !health.providers.is_empty() {
             print_providers(&health.providers)?;
         }
@@ -68,6 +68,10 @@ async fn query_proxies(home: &Home, port: Option<u16>) -> Result<Vec<ProxyReport
         if port.is_none_or(|port| port == instance.address.port()) {
             let token = home.owner_token().ok();
             let (health, status) = tokio::join!(instance.health(token.as_deref()), instance.status(home));
+            let health = match health {
+                Some(health) => Ok(health),
+                None => Err(instance.describe_silence().await),
+            };
             let status = status.unwrap_or_default();
             let reason = |provider: &Provider| {
                 Some((provider.name.clone(), environment::problem(home, &instance, &status, provider)?))
@@ -125,7 +129,7 @@ impl StatusReport {
 
 impl ProxyReport {
     fn to_json(&self) -> Value {
-        let health = self.health.as_ref();
+        let health = self.health.as_ref().ok();
         json!({
             "ok": health.is_some(),
             "pid": self.instance.pid,
@@ -143,8 +147,9 @@ impl ProxyReport {
     fn to_text(&self) -> String {
         let url = self.instance.url();
         let pid = self.instance.pid;
-        let Some(health) = &self.health else {
-            return format!("ferrodex (pid {pid}) does not answer at {url}. Try `ferrodex restart`.");
+        let health = match &self.health {
+            Ok(health) => health,
+            Err(silence) => return format!("ferrodex is not healthy: {silence}."),
         };
         let uptime = SignedDuration::try_from_secs_f64(health.uptime.floor()).unwrap_or_default();
         let scope = if self.instance.mode.role == ProxyRole::Launcher { ", for one run of a client only" } else { "" };

@@ -2,12 +2,13 @@
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde_json::json;
 
 use super::input::InstanceArgs;
 use super::restore;
 use crate::clients::editor::{Editor, Restored};
+use crate::daemon::api::{self, HealthResponse, HealthRoute};
 use crate::daemon::instance::{Instance, ProxyRole};
 use crate::daemon::stopping::{StopReason, StopRequest};
 use crate::home::Home;
@@ -27,6 +28,15 @@ pub(crate) struct Args {
 pub(crate) async fn run(Args { instance: args, now }: Args, home: &Home) -> Result<ExitCode> {
     let mut running = Instance::including_private(home)?;
     running.retain(|instance| args.port.is_none_or(|port| port == instance.address.port()));
+    if let Some(port) = args.port.filter(|_| running.is_empty())
+        && let Some(HealthResponse { pid, .. }) = api::health(api::on_loopback(port), HealthRoute::Healthz, None).await
+    {
+        bail!(
+            "the ferrodex on port {port} has no record in {}; run this with its FERRODEX_HOME, or send SIGTERM to \
+             process {pid}",
+            home.data_dir().display()
+        );
+    }
     let (launchers, running): (Vec<_>, Vec<_>) =
         running.into_iter().partition(|instance| instance.mode.role == ProxyRole::Launcher);
     let mut lines = Vec::new();

@@ -1,6 +1,6 @@
 //! The HTTP requests that commands send to a proxy on this machine.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -27,7 +27,7 @@ pub(crate) enum HealthRoute {
 #[derive(Debug, Deserialize)]
 pub(crate) struct HealthResponse {
     service: String,
-    pub(super) pid: u32,
+    pub(crate) pid: u32,
     pub(crate) status: String,
     pub(crate) version: String,
     /// In seconds.
@@ -54,6 +54,18 @@ pub(crate) async fn health(
     let body = request.send().await.ok()?.bytes().await.ok()?;
     let health: HealthResponse = serde_json::from_slice(&body).ok()?;
     (health.service == "ferrodex").then_some(health)
+}
+
+/// Where to look for a proxy that has no record in this home.
+pub(crate) fn on_loopback(port: u16) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, port).into()
+}
+
+/// The message with which the proxy at `address` refuses new connections, if it has too many.
+pub(crate) async fn refusal(address: SocketAddr) -> Option<String> {
+    let request = client().ok()?.get(format!("http://{address}/healthz")).timeout(HEALTH_TIMEOUT);
+    let body: Value = serde_json::from_slice(&request.send().await.ok()?.bytes().await.ok()?).ok()?;
+    body["error"]["message"].as_str().map(str::to_owned)
 }
 
 /// Fetches the proxy's list of models. Returns `None` on any failure.

@@ -10,6 +10,7 @@ use ferrodex_server::atomic::create_private_dir;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
+use crate::daemon::api::HealthRoute;
 use crate::daemon::instance::{Instance, WAIT_POLL_INTERVAL};
 use crate::home::Home;
 use crate::process;
@@ -83,7 +84,7 @@ pub(crate) async fn wait_until_ready(home: &Home, is_wanted: impl Fn(&Instance) 
     while Instant::now() < deadline {
         if let Some(instance) = Instance::including_private(home)?.into_iter().find(&is_wanted)
             && instance.start_report(home).is_some()
-            && instance.readiness().await.is_some_and(|health| health.status == "ready")
+            && instance.query(HealthRoute::Readyz, None).await.is_some_and(|health| health.status == "ready")
         {
             return Ok(instance);
         }

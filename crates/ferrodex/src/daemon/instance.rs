@@ -188,13 +188,16 @@ impl Instance {
         self.query(HealthRoute::Healthz, owner_token).await
     }
 
-    /// Queries `/readyz`. Returns `None` if this proxy does not answer.
-    pub(crate) async fn readiness(&self) -> Option<HealthResponse> {
-        self.query(HealthRoute::Readyz, None).await
+    /// Why [`Self::health`] got no answer, and what to do about it.
+    pub(crate) async fn describe_silence(&self) -> String {
+        match api::refusal(self.address).await {
+            Some(message) => format!("pid {} answers 503 at {}: {message}", self.pid, self.url()),
+            None => format!("pid {} does not answer at {}; run `ferrodex restart`", self.pid, self.url()),
+        }
     }
 
     /// Ignores an answer from any other process that listens at this address.
-    async fn query(&self, route: HealthRoute, owner_token: Option<&str>) -> Option<HealthResponse> {
+    pub(crate) async fn query(&self, route: HealthRoute, owner_token: Option<&str>) -> Option<HealthResponse> {
         api::health(self.address, route, owner_token).await.filter(|health| health.pid == self.pid)
     }
 
@@ -217,8 +220,10 @@ impl Instance {
     pub(crate) async fn stop(&self, home: &Home, request: StopRequest) -> Result<()> {
         let files = RunFiles::of(home, &self.id);
         let mut output = File::open(files.path("out")).ok().map(BufReader::new);
-        atomic::write(&files.path("stop"), &serde_json::to_vec(&request)?, Mode::Private)
-            .context("cannot ask ferrodex to stop")?;
+        if atomic::write(&files.path("stop"), &serde_json::to_vec(&request)?, Mode::Private).is_err() {
+            // An empty file fits on a full disk, and asks for an ordinary stop.
+            File::create(files.path("stop")).context("cannot ask ferrodex to stop")?;
+        }
         let wait_for_turns = if request.now { Duration::ZERO } else { Duration::from_millis(self.shutdown_timeout_ms) };
         let started = Instant::now();
         loop {

@@ -12,6 +12,7 @@ use super::instance::{Instance, StartMode};
 use super::registration::Registration;
 use super::stopping::{Requests, Stop};
 use crate::home::Home;
+use crate::terminal;
 
 /// How many turns a message names.
 const MAX_NAMED_TURNS: usize = 5;
@@ -31,24 +32,9 @@ pub(crate) async fn bind(
         },
         bound => bound?,
     };
-    #[cfg(unix)]
-    raise_open_file_limit(server.handle().config().max_connections);
+    terminal::log::begin_queueing();
     let registration = Registration::new(home, &server, mode)?;
     Ok((server, registration))
-}
-
-/// Raises the soft limit on open files, which a shell may have set as low as 256, so that `max_connections` fit.
-///
-/// Each turn takes two sockets. A failure is ignored, since it only means that fewer turns can run at once.
-#[cfg(unix)]
-fn raise_open_file_limit(max_connections: usize) {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    const OTHER_FILES: usize = 256;
-
-    let wanted = max_connections.saturating_mul(2).saturating_add(OTHER_FILES) as u64;
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let raised = current.map(|current| current.max(wanted).min(maximum.unwrap_or(u64::MAX)));
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: raised, maximum });
 }
 
 pub(crate) fn already_running_message(instance: &Instance) -> String {

@@ -8,16 +8,17 @@
 //! | `ID.stop` | A command writes it to ask for a stop. Unlike a signal, that cannot reach the wrong process |
 //! | `ID.out` | What the proxy has printed since then, for that command to repeat |
 
+use std::cell::RefCell;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use ferrodex_server::Server;
 use ferrodex_server::atomic::{self, Mode, create_private_dir};
 
-use super::instance::{Instance, StartMode};
+use super::instance::{Instance, ProxyRole, StartMode};
 use super::last_exit::LastExit;
 use crate::home::Home;
 use crate::terminal;
@@ -56,6 +57,13 @@ pub(crate) struct Registration {
     pub(crate) instance: Instance,
     pub(super) files: RunFiles,
     home: Home,
+    /// `None` while the folder cannot be written.
+    open_files: RefCell<Option<OpenFiles>>,
+    /// The contents of `ID.ready`, once the proxy has started.
+    start_report: RefCell<Option<String>>,
+}
+
+struct OpenFiles {
     output: File,
     _lock: File,
 }
@@ -65,9 +73,6 @@ impl Registration {
         let pid = std::process::id();
         let id = format!("{}-{pid}", jiff::Timestamp::now().as_microsecond());
         let files = RunFiles::of(home, &id);
-        let folder = RunFiles::folder(home);
-        let (lock, output) =
-            create_files(&folder, &files).with_context(|| format!("cannot write to {}", folder.display()))?;
         let handle = server.handle();
         let config = handle.config();
         let instance = Instance {
@@ -80,9 +85,43 @@ impl Registration {
                 .unwrap_or(u64::MAX),
             token_alone_admits: handle.token_alone_admits(),
         };
+        let registration =
+            Self { instance, files, home: home.clone(), open_files: None.into(), start_report: None.into() };
+        match registration
+            .write_files()
+            .with_context(|| format!("cannot write to {}", RunFiles::folder(home).display()))
+        {
+            // A proxy that wires a client needs the folder to undo that.
+            Err(error) if registration.instance.mode.role == ProxyRole::Serve => {
+                tracing::warn!("{error:#}. Other commands will not find this proxy, so stop it with Ctrl-C or SIGTERM");
+            }
+            written => written?,
+        }
+        Ok(registration)
+    }
+
+    fn write_files(&self) -> io::Result<()> {
+        self.open_files.take();
+        create_private_dir(&RunFiles::folder(&self.home))?;
+        let lock = File::create(self.files.path("lock"))?;
+        lock.lock()?;
+        let output = File::create(self.files.path("out"))?;
+        self.open_files.replace(Some(OpenFiles { output, _lock: lock }));
         // The record is written after the lock is taken, or another command could remove it as a leftover.
-        atomic::write(&files.path("json"), &serde_json::to_vec(&instance)?, Mode::Private)?;
-        Ok(Self { instance, files, home: home.clone(), output, _lock: lock })
+        atomic::write(&self.files.path("json"), &serde_json::to_vec(&self.instance)?, Mode::Private)?;
+        self.write_start_report()
+    }
+
+    fn write_start_report(&self) -> io::Result<()> {
+        let Some(report) = &*self.start_report.borrow() else { return Ok(()) };
+        atomic::write(&self.files.path("ready"), report.as_bytes(), Mode::Private)
+    }
+
+    /// Writes the files again if they have been deleted, or could not be written before.
+    pub(super) fn restore_files(&self) {
+        if !self.files.path("json").exists() {
+            let _ = self.write_files();
+        }
     }
 
     /// Prints that the proxy has started. `report` and `warnings` also go to a command that is waiting for that.
@@ -92,13 +131,16 @@ impl Registration {
         let _ = terminal::print([&[listening], report].concat().join("\n"));
         let warnings = warnings.iter().map(|warning| format!("warning: {warning}"));
         let lines: Vec<String> = report.iter().cloned().chain(warnings).collect();
-        let _ = atomic::write(&self.files.path("ready"), lines.join("\n").as_bytes(), Mode::Private);
+        self.start_report.replace(Some(lines.join("\n")));
+        let _ = self.write_start_report();
     }
 
     /// Prints a line about the stop, here and in the command that asked for it.
     pub(crate) fn say(&self, line: &str) {
-        terminal::report(line);
-        let _ = (&self.output).write_all(format!("{line}\n").as_bytes());
+        terminal::log::report(line);
+        if let Some(files) = &mut *self.open_files.borrow_mut() {
+            let _ = files.output.write_all(format!("{line}\n").as_bytes());
+        }
     }
 
     /// Records that this proxy has not died, which its watcher must know before the registration is dropped.
@@ -114,13 +156,6 @@ impl Drop for Registration {
         self.record_stop();
         self.files.remove();
     }
-}
-
-fn create_files(folder: &Path, files: &RunFiles) -> io::Result<(File, File)> {
-    create_private_dir(folder)?;
-    let lock = File::create(files.path("lock"))?;
-    lock.lock()?;
-    Ok((lock, File::create(files.path("out"))?))
 }
 
 /// The address at which this machine reaches a listener. One that is bound to every interface is reached on loopback.

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::registration::Registration;
 
-/// How often a proxy checks for its stop file.
+/// How often a proxy checks for its stop file, and that its record is still there.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Why a proxy stops. This is also the stored format of `run/ID.stop`.
@@ -129,5 +129,6 @@ async fn next_in_file(registration: &Registration, last: Option<StopRequest>) ->
             }
         }
         sleep(POLL_INTERVAL).await;
+        registration.restore_files();
     }
 }

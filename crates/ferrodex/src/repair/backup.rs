@@ -68,9 +68,36 @@ pub(crate) fn folder(home: &Home) -> PathBuf {
     home.data_dir().join("backups").join("threads")
 }
 
-/// Whether the thread has a repair that can be undone.
+/// Whether the thread has a backup, or a part of one.
 pub(crate) fn exists(home: &Home, thread: &ThreadFile) -> bool {
-    count_backups(home, thread) > 0
+    folder(home).join(&thread.name).exists()
+}
+
+/// Removes what a repair or an undo left behind when it was killed. The thread must be locked.
+pub(super) fn remove_unused(home: &Home, thread: &ThreadFile) -> Result<()> {
+    let count = count_backups(home, thread);
+    // A copy that has no record yet belongs to a repair that wrote nothing.
+    remove_backup(&record_path(home, thread, count + 1));
+    if count == 0 {
+        return Ok(());
+    }
+    let record_path = record_path(home, thread, count);
+    let Some(copy_path) =
+        [false, true].map(|compressed| copy_path(&record_path, compressed)).into_iter().find(|copy| copy.exists())
+    else {
+        return Ok(());
+    };
+    let copy = fingerprint(threads::open(&copy_path, |_| {})?)?;
+    if fingerprint(thread.read(|_| {})?.take(copy.length))? == copy {
+        remove_backup(&record_path);
+    }
+    Ok(())
+}
+
+fn fingerprint(mut content: impl Read) -> io::Result<ContentFingerprint> {
+    let mut writer = FingerprintWriter::new(io::sink());
+    io::copy(&mut content, &mut writer)?;
+    Ok(writer.finish())
 }
 
 fn record_path(home: &Home, thread: &ThreadFile, number: usize) -> PathBuf {
@@ -86,9 +113,10 @@ fn count_backups(home: &Home, thread: &ThreadFile) -> usize {
 }
 
 /// Removes one backup, and its folder if that leaves the folder empty.
-fn remove_backup(record_path: &Path, copy_path: &Path) {
-    let _ = fs::remove_file(record_path);
-    let _ = fs::remove_file(copy_path);
+fn remove_backup(record_path: &Path) {
+    for file in [record_path, &copy_path(record_path, false), &copy_path(record_path, true)] {
+        let _ = fs::remove_file(file);
+    }
     if let Some(folder) = record_path.parent() {
         let _ = fs::remove_dir(folder);
     }
@@ -126,15 +154,26 @@ impl PendingBackup {
 impl Drop for PendingBackup {
     fn drop(&mut self) {
         if !self.keep {
-            remove_backup(&self.record_path, &copy_path(&self.record_path, self.compressed));
+            remove_backup(&self.record_path);
         }
     }
 }
 
-/// Undoes the latest repair of `thread`, keeps the turns that came after it, and removes its backup.
-pub(crate) fn undo(home: &Home, threads: &ThreadFiles, thread: &ThreadFile, on_read: impl FnMut(usize)) -> Result<()> {
+/// Undoes the latest repair of `thread`, keeps the turns that came after it, and removes its backup. Returns false if
+/// there is no repair to undo.
+pub(crate) fn undo(
+    home: &Home,
+    threads: &ThreadFiles,
+    thread: &ThreadFile,
+    on_read: impl FnMut(usize),
+) -> Result<bool> {
     let _lock = threads.lock(thread)?;
-    let record_path = record_path(home, thread, count_backups(home, thread));
+    remove_unused(home, thread)?;
+    let count = count_backups(home, thread);
+    if count == 0 {
+        return Ok(false);
+    }
+    let record_path = record_path(home, thread, count);
     let record: RepairRecord =
         serde_json::from_slice(&fs::read(&record_path)?).with_context(|| record_path.display().to_string())?;
     let copy_path = copy_path(&record_path, record.compressed);
@@ -144,14 +183,13 @@ pub(crate) fn undo(home: &Home, threads: &ThreadFiles, thread: &ThreadFile, on_r
     thread.replace(|writer| {
         // The file must still start with what the repair wrote. Reading that part leaves `current` at the later turns.
         let mut current = thread.read(on_read)?;
-        let mut prefix = FingerprintWriter::new(io::sink());
-        io::copy(&mut current.by_ref().take(record.repaired_content.length), &mut prefix)?;
-        ensure!(prefix.finish() == record.repaired_content, "it has been rewritten since its repair; {backup_hint}");
+        let prefix = fingerprint(current.by_ref().take(record.repaired_content.length))?;
+        ensure!(prefix == record.repaired_content, "it has been rewritten since its repair; {backup_hint}");
 
         let original = threads::open(&copy_path, |_| {})?;
         io::copy(&mut original.chain(current), writer)?;
         Ok(())
     })?;
-    remove_backup(&record_path, &copy_path);
-    Ok(())
+    remove_backup(&record_path);
+    Ok(true)
 }

@@ -4,6 +4,7 @@
 //! turn. So each thread that has one is repaired, with a backup. Only the files that changed since the last time are
 //! read, and one that cannot be repaired now is tried again the next time.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::PathBuf;
@@ -34,7 +35,7 @@ struct CheckState {
     /// The files that have not changed since then need no look, unless they are pending.
     checked_until: Option<SystemTime>,
     /// The names of the threads that could not be repaired.
-    pending: Vec<String>,
+    pending: BTreeSet<String>,
 }
 
 /// Opens the envelopes, and tells the user what happened.
@@ -62,10 +63,13 @@ async fn open_all(home: &Home) -> Result<Vec<String>> {
     let mut state = CheckState {
         codex_home: codex.home.clone(),
         checked_until: Some(SystemTime::now() - TIME_PRECISION),
-        pending: Vec::new(),
+        pending: BTreeSet::new(),
     };
     let earlier = fs::read(&state_file).ok().and_then(|bytes| serde_json::from_slice::<CheckState>(&bytes).ok());
-    let earlier = earlier.filter(|earlier| earlier.codex_home == codex.home).unwrap_or_default();
+    // A check that lies in the future was made before the clock went back.
+    let still_holds =
+        |earlier: &CheckState| earlier.codex_home == codex.home && earlier.checked_until <= state.checked_until;
+    let earlier = earlier.filter(still_holds).unwrap_or_default();
     let names = tokio::task::spawn_blocking(move || threads_with_envelopes(&codex, &earlier)).await??;
 
     let mut lines = Vec::new();
@@ -76,7 +80,7 @@ async fn open_all(home: &Home) -> Result<Vec<String>> {
     Ok(lines)
 }
 
-fn threads_with_envelopes(codex: &CodexInstall, earlier: &CheckState) -> Result<Vec<String>> {
+fn threads_with_envelopes(codex: &CodexInstall, earlier: &CheckState) -> Result<BTreeSet<String>> {
     let needs_look = |thread: &&ThreadFile| {
         let modified = thread.path.metadata().and_then(|metadata| metadata.modified()).ok();
         earlier.pending.contains(&thread.name) || modified.is_none() || modified > earlier.checked_until
@@ -101,12 +105,12 @@ fn has_envelope(thread: &ThreadFile) -> Result<bool> {
 }
 
 /// Returns the lines to print, and the names of the threads that could not be repaired.
-fn repair_threads(repairer: &ThreadRepairer, names: &[String]) -> (Vec<String>, Vec<String>) {
+fn repair_threads(repairer: &ThreadRepairer, names: &BTreeSet<String>) -> (Vec<String>, BTreeSet<String>) {
     // The proxy and its watcher may both get here, and must not take each other's lock on a thread for Codex's.
     let _lock =
         File::create(repairer.home.data_dir().join("envelopes.lock")).and_then(|file| file.lock().map(|()| file));
     let mut lines = Vec::new();
-    let mut pending = Vec::new();
+    let mut pending = BTreeSet::new();
     let mut repaired_count = 0;
     for thread in repairer.threads.all().iter().filter(|thread| names.contains(&thread.name)) {
         match repair_thread(repairer, thread) {
@@ -117,7 +121,7 @@ fn repair_threads(repairer: &ThreadRepairer, names: &[String]) -> (Vec<String>, 
                      next starts or stops: {error:#}",
                     thread.id
                 ));
-                pending.push(thread.name.clone());
+                pending.insert(thread.name.clone());
             }
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! A file has one JSON record on each line, and may be compressed with zstd. Its first record describes the thread.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Write};
@@ -11,6 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ferrodex_server::atomic::{self, Mode};
 use ferrodex_wire::json::Document;
 
+use super::forks::Forks;
 use crate::clients::codex::CodexInstall;
 
 /// The Codex providers whose threads go to OpenAI once the proxy is gone. Other providers have their own rules about
@@ -35,12 +37,15 @@ pub(crate) struct ThreadFile {
     root_id: Option<String>,
     /// If this is a fork, the id in the name of the file that holds its earlier history.
     base_id: Option<String>,
+    /// The file's place in [`ThreadFiles::all`].
+    index: usize,
 }
 
 /// All of Codex's thread files, archived ones included, from oldest to newest.
 pub(crate) struct ThreadFiles {
     codex_home: PathBuf,
     all: Vec<ThreadFile>,
+    forks: Forks,
 }
 
 impl ThreadFiles {
@@ -50,7 +55,11 @@ impl ThreadFiles {
             collect(&folder, &mut all).with_context(|| format!("cannot read {}", folder.display()))?;
         }
         all.sort_by(|left, right| left.name.cmp(&right.name));
-        Ok(Self { codex_home: codex.home.clone(), all })
+        for (index, thread) in all.iter_mut().enumerate() {
+            thread.index = index;
+        }
+        let names_and_bases: Vec<_> = all.iter().map(|thread| (&*thread.name, thread.base_id.as_deref())).collect();
+        Ok(Self { codex_home: codex.home.clone(), forks: Forks::index(&names_and_bases), all })
     }
 
     pub(crate) fn all(&self) -> &[ThreadFile] {
@@ -67,10 +76,14 @@ impl ThreadFiles {
     pub(crate) fn needed_to_resume(&self, query: &str) -> Result<Vec<&ThreadFile>> {
         let id = self.resolve_id(query)?;
         let with_agents = self.all.iter().filter(|thread| thread.id == id || thread.root_id.as_deref() == Some(id));
-        let mut found: Vec<&ThreadFile> = with_agents.flat_map(|thread| self.lineage(thread)).collect();
-        found.sort_by_key(|thread| (&thread.name, &thread.path));
-        found.dedup_by_key(|thread| &thread.path);
-        Ok(found)
+        let mut needed = HashSet::new();
+        for thread in with_agents {
+            let mut next = Some(thread.index);
+            while let Some(index) = next.filter(|index| needed.insert(*index)) {
+                next = self.forks.base_of(index);
+            }
+        }
+        Ok(self.all.iter().filter(|thread| needed.contains(&thread.index)).collect())
     }
 
     /// Finds the one thread that `query` names by its id, the start or the end of its id, or its file.
@@ -96,29 +109,13 @@ impl ThreadFiles {
         }
     }
 
-    /// Yields `thread`, then the thread that it was forked from, and so on.
-    fn lineage<'a>(&'a self, thread: &'a ThreadFile) -> impl Iterator<Item = &'a ThreadFile> {
-        // The limit ends the iteration if damaged files name each other as their base.
-        std::iter::successors(Some(thread), |fork| self.base_of(fork)).take(self.all.len())
-    }
-
-    fn base_of(&self, thread: &ThreadFile) -> Option<&ThreadFile> {
-        // Most threads are not forks, and need no search.
-        thread.base_id.as_ref()?;
-        self.all.iter().find(|base| thread.is_fork_of(base))
-    }
-
     /// The ids of the threads that replay the history in `thread`, which are itself and its direct and indirect forks.
     pub(super) fn ids_that_replay(&self, thread: &ThreadFile) -> Vec<String> {
-        if !self.has_forks(thread) {
-            return vec![thread.id.clone()];
-        }
-        let replays = |other: &&ThreadFile| self.lineage(other).any(|base| base.path == thread.path);
-        self.all.iter().filter(replays).map(|other| other.id.clone()).collect()
+        self.forks.with_descendants(thread.index).into_iter().map(|index| self.all[index].id.clone()).collect()
     }
 
     pub(super) fn has_forks(&self, thread: &ThreadFile) -> bool {
-        self.all.iter().any(|other| other.is_fork_of(thread))
+        self.forks.has_forks(thread.index)
     }
 
     /// Takes the lock that Codex holds while it has a thread open, or fails if Codex holds it.
@@ -201,6 +198,7 @@ impl ThreadFile {
             provider: metadata_field(&["model_provider"]),
             root_id: metadata_field(&["session_id"]),
             base_id: metadata_field(&["history_base", "thread_id"]),
+            index: 0,
             name,
             path,
         })
@@ -208,10 +206,6 @@ impl ThreadFile {
 
     fn is_sub_agent(&self) -> bool {
         self.root_id.as_ref().is_some_and(|root_id| *root_id != self.id)
-    }
-
-    fn is_fork_of(&self, other: &Self) -> bool {
-        self.base_id.as_ref().is_some_and(|base_id| other.name.ends_with(base_id) && other.path != self.path)
     }
 
     /// Opens the thread's uncompressed content. `on_read` is called with the size of each read from the disk.

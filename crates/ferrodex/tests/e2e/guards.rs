@@ -4,7 +4,7 @@ use std::io::Write;
 
 use ferrodex_testkit::items::{NATIVE, agent_message, user};
 use ferrodex_testkit::{
-    Caller, Frame, Part, Purpose, Reply, Rig, Route, Transport, UNDECRYPTABLE, case, failed, within,
+    Answer, Caller, Frame, Part, Purpose, Reply, Rig, Route, Transport, UNDECRYPTABLE, case, failed, within,
 };
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -149,14 +149,24 @@ async fn a_client_that_sends_all_before_it_reads_still_learns_the_limit() {
 #[tokio::test]
 async fn bytes_in_flight_are_capped_and_given_back() {
     let rig = rig_with(|config| config["maxInFlightBytes"] = 1000.into()).await;
-    let mut holder = connect(&rig).await;
-    holder.write_all(head(600, "expect: 100-continue\r\nconnection: close\r\n").as_bytes()).await.unwrap();
-    // The go-ahead comes once the proxy has made room for the body.
-    holder.read_u8().await.unwrap();
+    let holder = hold_memory(&rig, 600).await;
     assert_refused(&rig.caller().post(SEARCH, [b' '; 600]).await, 503, "maxInFlightBytes");
     assert_eq!(rig.caller().post(SEARCH, [b' '; 400]).await.status, 200);
-    assert!(exchange(holder, &[b' '; 600]).await.contains("relayed"));
+    drop(holder);
+    rig.backup.hung_up().await;
     assert_eq!(rig.caller().post(SEARCH, [b' '; 1000]).await.status, 200);
+}
+
+/// Starts a turn of `bytes` that gets no answer, and so holds that much for as long as the connection is open.
+async fn hold_memory(rig: &Rig, bytes: usize) -> TcpStream {
+    rig.backup.script(Answer::Silence);
+    let mut body = br#"{"model":"backup/m","input":"Go.","stream":true}"#.to_vec();
+    body.resize(bytes, b' ');
+    let mut holder = connect(rig).await;
+    holder.write_all(head(bytes, "").replace(SEARCH, "/v1/responses").as_bytes()).await.unwrap();
+    holder.write_all(&body).await.unwrap();
+    rig.backup.stalled().await;
+    holder
 }
 
 const CROWD: usize = 9 << 20;
@@ -165,9 +175,7 @@ const ROOM: usize = 300_000;
 /// A proxy that others leave only [`ROOM`] bytes of, for as long as the connection is open.
 async fn crowded() -> (Rig, TcpStream) {
     let rig = rig_with(|config| config["maxInFlightBytes"] = (CROWD + ROOM).into()).await;
-    let mut holder = connect(&rig).await;
-    holder.write_all(head(CROWD, "expect: 100-continue\r\n").as_bytes()).await.unwrap();
-    holder.read_u8().await.unwrap();
+    let holder = hold_memory(&rig, CROWD).await;
     (rig, holder)
 }
 

@@ -37,6 +37,7 @@ mod rescue;
 mod sdks;
 mod sockets;
 mod stand_ins;
+mod strain;
 #[cfg(unix)]
 mod team;
 mod turns;

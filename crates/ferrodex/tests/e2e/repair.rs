@@ -117,7 +117,7 @@ async fn threads_are_repaired_while_a_shared_database_is_down() {
     rig.env.push(("FERRODEX_DATABASE_URL".into(), server.database()));
     server.crash();
     let file = write_thread(&rig, ID, json!({}), &[item(agent_message("plain words"))]);
-    rig.run(&["repair", "--all", "--write"]).await.ok();
+    rig.run(&["repair", "--all", "--write"]).await.failed_with(&["is repaired", "the check is partial"]);
     assert!(read(&file).contains("plain words") && !read(&file).contains("encrypted_content"));
 }
 
@@ -277,4 +277,26 @@ async fn a_value_that_the_ledger_marks_as_refused_is_removed_and_an_issued_one_i
     let report = rig.run(&["repair", ID, "--write", "--json"]).await.ok().json();
     assert_eq!(report["threads"][0]["faults"], json!({"ciphertext": 1}));
     assert!(read(&file).contains(&issued) && !read(&file).contains(&refused));
+}
+
+#[tokio::test]
+async fn a_check_without_the_ledger_says_that_it_is_partial() {
+    let mut rig = idle_rig().await;
+    rig.env.clear();
+    write_thread(&rig, ID, json!({}), &[item(agent_message(&forged()))]);
+    fs::write(rig.home().join("ferrodex.db"), "damaged ".repeat(1000)).unwrap();
+    let output = rig.run(&["repair"]).await.failed_with(&["the check is partial"]);
+    assert!(!output.printed().contains("Nothing needs repair"));
+}
+
+#[tokio::test]
+async fn the_backup_of_a_repair_that_was_killed_before_its_rename_is_dropped() {
+    let rig = idle_rig().await;
+    let file = write_damaged_thread(&rig, ID, json!({}));
+    let original = read(&file);
+    rig.run(&["repair", "--all", "--write"]).await.ok();
+    fs::write(&file, &original).unwrap();
+    assert!(rig.run(&["repair", "--all", "--undo"]).await.ok().stdout.contains("no repair to undo"));
+    assert_eq!(fs::read_dir(rig.home().join("backups/threads")).unwrap().count(), 0);
+    assert_eq!(read(&file), original);
 }

@@ -1,5 +1,6 @@
 //! Two replicas on a real PostgreSQL, called directly and through a real nginx.
 
+mod jams;
 mod operations;
 
 use ferrodex_testkit::items::*;

@@ -1,5 +1,7 @@
 //! Filters the call arguments that hold opaque values.
 
+use std::collections::HashSet;
+
 use ferrodex_wire::json::{Raw, Text};
 use ferrodex_wire::model::request::{Item, ItemKind};
 
@@ -13,7 +15,7 @@ impl HistoryFilter<'_> {
     /// If `item` is a call, applies the rule to its opaque arguments. An argument that is withheld becomes a note.
     pub(super) fn filter_arguments(&mut self, item: &mut Item) {
         let ItemKind::Call(call) = &item.kind else { return };
-        let mut withheld_names = Vec::new();
+        let mut withheld_names = HashSet::new();
         let mut has_text = false;
         let mut has_ciphertext = false;
         for argument in self.argument_slots.declared_or_inferred(call) {
@@ -21,7 +23,7 @@ impl HistoryFilter<'_> {
             match self.decide_and_record(Slot::Argument, &argument.value, key, item, None) {
                 Disposition::Send(_) => has_ciphertext = true,
                 Disposition::SendAsText | Disposition::OpenEnvelope => has_text = true,
-                Disposition::Withhold => withheld_names.push(argument.name),
+                Disposition::Withhold => _ = withheld_names.insert(argument.name),
             }
         }
 
@@ -41,7 +43,7 @@ impl HistoryFilter<'_> {
 }
 
 /// Returns the JSON object `arguments` with a note as the value of each field in `withheld_names`.
-fn replace_with_notes(arguments: &Raw, withheld_names: &[Text]) -> Text {
+fn replace_with_notes(arguments: &Raw, withheld_names: &HashSet<Text>) -> Text {
     let rewritten = Raw::written(|writer| {
         writer.object(|writer| {
             for (name, value) in arguments.reopen().root().fields() {

@@ -27,8 +27,13 @@ async fn fixture(mut config: Value) -> Fixture {
     let config = ResolvedConfig::parse(config.to_string().as_bytes(), &|_| None).unwrap();
     let home = tempfile::tempdir().unwrap();
     let wiring = WiringProbe(Arc::new(|| None));
-    let options =
-        Options { config_file: home.path().join("config.json"), data_dir: home.path().into(), port: None, wiring };
+    let options = Options {
+        config_file: home.path().join("config.json"),
+        data_dir: home.path().into(),
+        port: None,
+        wiring,
+        dropped_log_lines: || 0,
+    };
     let store = Store::open(options.store_settings(&config)).await.unwrap();
     let state = Arc::new(State::new(
         config,

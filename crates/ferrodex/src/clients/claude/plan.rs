@@ -166,7 +166,10 @@ impl<'a> ClaudePlanner<'a> {
         }
         // Titles, sub-agents and other background work ask for a tier. Without a login, an unmapped tier would be an
         // Anthropic model that cannot be reached. With one, it would send a routed run's files to Anthropic.
+        // After a pick the tiers stay as they are, so that the user can pick one again. The proxy then keeps
+        // background work on the model of the session's turns.
         let is_routed_run = matches!(self.endpoint, ProxyEndpoint::OneRun(_))
+            && self.pick.is_none()
             && main_model.is_some_and(|model| is_routed(self.config.mapped(model).unwrap_or(model)));
         let tier_fallback = if self.keeps_login && !is_routed_run { None } else { main_model };
         for tier in tiers(self.config) {

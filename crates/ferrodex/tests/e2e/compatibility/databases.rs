@@ -226,6 +226,10 @@ async fn ledger_entries_still_steer_a_turn() {
 #[tokio::test]
 async fn a_shared_cooldown_still_steers_a_turn() {
     let Some(mut installation) = Installation::released(Store::Postgres).await else { return };
+    // The cooldown was recorded under a clock far ahead, so that it does not end. It must have begun, though.
+    let (_, url) = installation.rig.env.iter().rfind(|(name, _)| name == "FERRODEX_DATABASE_URL").unwrap();
+    let begin_earlier = r#"UPDATE roster SET news = replace(news, '"since":"2098', '"since":"2026')"#;
+    ferrodex_testkit::Postgres::common().unwrap().sql(url, begin_earlier);
     installation.start().await;
     installation.caller(OPERATOR_KEY).new_thread().turn(Transport::Sse, "pool/m", &[user("Go.")]).await.ok();
     let [sent] = &installation.rig.backup.sends()[..] else { panic!("not one send") };

@@ -218,7 +218,7 @@ fn input_schema(function: &Function, quirks: &Quirks) -> Raw {
     if properties.all(|(name, _)| name.str().is_some_and(|name| is_accepted(&name))) {
         return schema;
     }
-    let Value::Object(mut schema) = function.schema.portable_value(quirks) else { return schema };
+    let Some(Value::Object(mut schema)) = function.schema.portable_value(quirks) else { return schema };
     let properties = schema.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
     let (kept, moved): (Map<_, _>, Map<_, _>) = properties.into_iter().partition(|(name, _)| is_accepted(name));
     let original = schema.get("description").and_then(Value::as_str).unwrap_or_default();

@@ -40,6 +40,7 @@ struct ChatReader {
     /// Whether reasoning has been emitted, and its end has not.
     is_thinking: bool,
     details: DetailsCollector,
+    has_given_details: bool,
     calls: PendingCalls,
     has_deltas: bool,
     has_output: bool,
@@ -172,9 +173,11 @@ impl ChatReader {
         }
         self.is_thinking = false;
         let Some(form) = self.reasoning_format else { return };
-        let signature = if self.details.is_empty() {
+        // Each stored array includes the earlier ones, so after the first only the last is given out.
+        let signature = if self.details.is_empty() || self.has_given_details {
             ReasoningSignature::unsigned(form)
         } else {
+            self.has_given_details = true;
             ReasoningSignature::signed(ReasoningFormat::ReasoningDetails, self.details.take_stored_form())
         };
         events.push(Event::ReasoningEnd(signature));

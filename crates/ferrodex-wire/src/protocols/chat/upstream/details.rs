@@ -55,7 +55,10 @@ impl DetailsCollector {
                     texts.push(text);
                 } else if self.entries[index].get(&*key).is_none_or(|known| known.is_null() || known == "") {
                     self.held += key.len() + value.bytes().len();
-                    self.entries[index].insert(key.into(), serde_json::from_slice(value.bytes()).unwrap_or_default());
+                    // A field with a number or a depth that cannot be held is left out.
+                    if let Ok(value) = serde_json::from_slice(value.bytes()) {
+                        self.entries[index].insert(key.into(), value);
+                    }
                 }
             }
         }
@@ -130,7 +133,10 @@ pub(super) fn write(stored: &str, texts: &[Text], writer: &mut Writer) {
     let entries: Vec<Map<String, Value>> = serde_json::from_str(stored).unwrap_or_default();
     let length = |key: &str, value: &Value| value.as_u64().filter(|_| TEXT_FIELDS.contains(&key));
     let mut text_fields_left = entries.iter().flatten().filter_map(|(key, value)| length(key, value)).count();
-    let mut rest = Text::join(texts, "");
+    let text = Text::join(texts, "");
+    // In the usual case of one field, nothing is decoded.
+    let decoded = (text_fields_left > 1).then(|| text.decode());
+    let mut rest = decoded.as_deref();
     writer.array(|writer| {
         for entry in &entries {
             writer.object(|writer| {
@@ -140,16 +146,15 @@ pub(super) fn write(stored: &str, texts: &[Text], writer: &mut Writer) {
                         continue;
                     };
                     text_fields_left -= 1;
-                    // The last field takes all the remaining text, so in the usual case of one field nothing is
-                    // decoded.
-                    if text_fields_left == 0 {
-                        writer.key(key).value(&rest);
+                    let Some(undivided) = rest else {
+                        writer.key(key).value(&text);
                         continue;
-                    }
-                    let decoded = rest.decode();
-                    let (head, tail) = decoded.split_at(decoded.floor_char_boundary(length as usize));
+                    };
+                    // The last field takes all the remaining text.
+                    let length = if text_fields_left == 0 { undivided.len() } else { length as usize };
+                    let (head, tail) = undivided.split_at(undivided.floor_char_boundary(length));
                     writer.key(key).value(head);
-                    rest = tail.into();
+                    rest = Some(tail);
                 }
             });
         }
