@@ -28,7 +28,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use crate::digest::Digest;
 use crate::model_id::NATIVE;
-pub use address::{Address, CHATGPT_URL, OPENAI_URL};
+pub use address::{Address, CHATGPT_URL, OPENAI_URL, is_private_host};
 pub use failover::{ComboPolicy, RateLimitRetryPolicy, SendPolicy, Strategy};
 pub use faults::{Fault, faults};
 use file::{ConfigFile, Hosts, ProviderFile};

@@ -32,6 +32,7 @@ pub mod memory;
 pub mod model_id;
 pub mod model_list;
 pub mod notes;
+pub mod price;
 mod project;
 pub mod rescue;
 pub mod routing;

@@ -31,6 +31,7 @@ pub use rejection::{Rejection, RejectionKind, RejectionReference};
 const CLOSE_MESSAGE_TOO_BIG: u16 = 1009;
 /// A shorter secret could be a part of an ordinary word, so it is replaced only where it is a whole word.
 const MIN_SECRET_BYTES: usize = 6;
+const NOT_BEGUN: &str = "request_not_begun";
 /// Stands in for a secret.
 const REDACTED: &str = "[redacted]";
 
@@ -211,7 +212,11 @@ impl Failure {
             |code: u16| format!("the socket was closed with code {code} {}", layer.message).trim_end().to_owned();
         match delivery {
             ErrorDelivery::Http { status, retry_after, forbids_retry } => {
-                failure.retry_after = retry_after.or(failure.retry_after);
+                failure.retry_after = retry_after.or(failure.retry_after).max(layer.least_delay);
+                // A balance does not come back by itself, so this is a limit on the spending in flight.
+                if status == 402 && retry_after.is_some() {
+                    failure.kind = FailureKind::RateLimited;
+                }
                 if failure.kind == FailureKind::Server && forbids_retry {
                     failure.kind = FailureKind::Invalid;
                 }
@@ -280,6 +285,23 @@ impl Failure {
             }
         };
         ClassifiedFailure { failure, log_message }
+    }
+
+    /// The failure of a request that an HTTP/2 server turned away before it began, as when it closes a connection.
+    pub fn not_begun() -> Self {
+        let message = "the server closed the connection before it began the request";
+        Self { code: Some(NOT_BEGUN.to_owned()), ..Self::new(FailureKind::Cut, message) }
+    }
+
+    /// Whether only this one send went wrong, which says nothing about the next: the model wrote a malformed call, or
+    /// the server [never began](Self::not_begun).
+    pub fn is_one_off(&self) -> bool {
+        let Some(code) = &self.code else { return false };
+        match self.kind {
+            FailureKind::Server => phrases::Meaning::MalformedCall.is_in(&code.to_lowercase()),
+            FailureKind::Cut => code == NOT_BEGUN && !self.from_upstream,
+            _ => false,
+        }
     }
 
     /// When a ChatGPT plan's usage limit resets.

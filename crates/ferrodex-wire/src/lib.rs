@@ -20,6 +20,7 @@
 //! `ferrodex-core` decides which upstream may receive an opaque value, and what happens after a failure.
 
 pub mod failure;
+pub mod families;
 pub mod framer;
 pub mod id;
 pub mod json;

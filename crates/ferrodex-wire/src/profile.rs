@@ -121,7 +121,11 @@ impl Profile {
         match (self.effort_map.get(effort), &self.efforts) {
             (Some(mapped), _) => Some(mapped.as_str()).filter(|mapped| *mapped != "__omit__"),
             (None, None) => Some(effort),
-            (None, Some(accepted)) => nearest(effort, accepted.iter().map(String::as_str)),
+            (None, Some(accepted)) => {
+                // Only `none` may turn thinking off. If the model has no other level, its default applies.
+                let levels = accepted.iter().map(String::as_str).filter(|level| *level != "none" || effort == "none");
+                nearest(effort, levels)
+            }
         }
     }
 
@@ -161,6 +165,12 @@ impl Profile {
     pub fn max_output(&self, asked: Option<u64>) -> Option<u64> {
         asked.or(self.default_max_output).map(|limit| limit.min(self.output_cap.unwrap_or(u64::MAX)))
     }
+
+    /// Lowers a limit that ferrodex chose to the model's cap, and to a third of its window, which many servers count the
+    /// limit against.
+    pub(crate) fn fitting_output_limit(&self, limit: u64) -> u64 {
+        self.output_cap.into_iter().chain(self.context_window.map(|window| window / 3)).fold(limit, u64::min)
+    }
 }
 
 #[cfg(test)]
@@ -177,6 +187,7 @@ mod tests {
         let sent = ["minimal", "medium", "high", "ultra"].map(|asked| profile.effort(Some(asked)).unwrap());
         assert_eq!(sent, ["low", "high", "high", "max"]);
         assert_eq!(accepting(&[]).effort(Some("high")), None);
+        assert_eq!(["none", "low"].map(|asked| accepting(&["none"]).effort(Some(asked)).is_some()), [true, false]);
     }
 
     #[test]

@@ -176,4 +176,6 @@ pub struct EncodedRequest {
 }
 
 #[cfg(test)]
+mod provider_tests;
+#[cfg(test)]
 mod tests;

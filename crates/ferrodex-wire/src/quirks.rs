@@ -34,6 +34,8 @@ pub struct Quirks {
     pub no_user_after_tool: bool,
     /// `max-completion-tokens`: uses that name for the output limit.
     pub max_completion_tokens: bool,
+    /// `needs-output-limit`: sends an output limit even if the client set none, because the default is too low.
+    pub needs_output_limit: bool,
     /// `cache-key`: sends the client's `prompt_cache_key`.
     pub cache_key: bool,
     /// `reasoning-split`: sends `reasoning_split`, and reads details that repeat all the text so far.
@@ -123,6 +125,7 @@ impl Quirks {
             "id9" => &mut self.id9,
             "no-user-after-tool" => &mut self.no_user_after_tool,
             "max-completion-tokens" => &mut self.max_completion_tokens,
+            "needs-output-limit" => &mut self.needs_output_limit,
             "cache-key" => &mut self.cache_key,
             "reasoning-split" => &mut self.reasoning_split,
             "reasoning-extra" => &mut self.reasoning_extra,

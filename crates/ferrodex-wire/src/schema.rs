@@ -193,7 +193,7 @@ mod tests {
         let names: Vec<_> = (0..1000).map(|n| n.to_string()).collect();
         for schema in [
             with_property(r#"{"maximum":1e999}"#),
-            with_property(&format!("{}{}", "[".repeat(140), "]".repeat(140))),
+            with_property(&format!("{}{}", "[".repeat(126), "]".repeat(126))),
             json!({"$ref": "#/$defs/0", "$defs": chain}).to_string(),
             json!({"oneOf": vec![json!({"$ref": "#/$defs/a"}); 1000], "$defs": {"a": {"required": names}}}).to_string(),
         ] {

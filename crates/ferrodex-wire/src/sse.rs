@@ -3,9 +3,12 @@
 use bytes::{Buf, Bytes, BytesMut};
 use memchr::memchr2;
 
+use crate::failure::Failure;
 use crate::framer::{EventTooLarge, Framer};
+use crate::json::Document;
 
 /// Yields the `data` of each event. Event names and ids are dropped, because every protocol repeats them in the data.
+/// The exception is an event named `error` whose data does not say so. That data is wrapped in an object that does.
 pub struct SseFramer {
     max_event_bytes: usize,
     /// The start of a line whose end has not arrived.
@@ -17,6 +20,7 @@ pub struct SseFramer {
     stray: BytesMut,
     /// The number of bytes in `data` and `stray` that count toward the limit.
     held: usize,
+    is_named_error: bool,
     /// Whether the last line ended in `\r`, so that a `\n` directly after it belongs to the same line break.
     after_carriage_return: bool,
 }
@@ -30,6 +34,7 @@ impl SseFramer {
             data: Vec::new(),
             stray: BytesMut::new(),
             held: 0,
+            is_named_error: false,
             after_carriage_return: false,
         }
     }
@@ -45,7 +50,9 @@ impl SseFramer {
             line.advance(if line.starts_with(b"data: ") { 6 } else { 5 });
             // A line keeps its whole chunk in memory, so only an event's first line is kept without a copy.
             self.data.push(if self.data.is_empty() { line } else { Bytes::copy_from_slice(&line) });
-        } else if ![&b":"[..], b"event:", b"id:", b"retry:"].iter().any(|field| line.starts_with(field)) {
+        } else if let Some(name) = line.strip_prefix(b"event:") {
+            self.is_named_error = name.trim_ascii() == b"error";
+        } else if ![&b":"[..], b"id:", b"retry:"].iter().any(|field| line.starts_with(field)) {
             self.held += line.len() + 1;
             self.stray.extend_from_slice(&line);
             self.stray.extend_from_slice(b"\n");
@@ -55,8 +62,13 @@ impl SseFramer {
     /// Ends the current event, and returns its data unless that is blank.
     fn end_event(&mut self) -> Option<Bytes> {
         self.held = self.stray.len();
+        let is_named_error = std::mem::take(&mut self.is_named_error);
         let data =
             if self.data.len() > 1 { std::mem::take(&mut self.data).join(&b'\n').into() } else { self.data.pop()? };
+        if is_named_error && Document::parse(data.clone()).is_ok_and(|event| Failure::in_event(event.root()).is_none())
+        {
+            return Some([br#"{"type":"error","error":"#, &data[..], b"}"].concat().into());
+        }
         (!data.trim_ascii().is_empty()).then_some(data)
     }
 }

@@ -9,9 +9,12 @@ use ferrodex_wire::UpstreamProtocol;
 use serde::{Deserialize, Serialize};
 
 use super::fields::is_valid_id;
-use crate::config::file::Price;
 use crate::config::{Provider, ResolvedConfig, protocol_of};
-use crate::model_id::is_pattern;
+use crate::model_id::{FAST_SUFFIX, is_pattern};
+use crate::price::Price;
+
+/// After a model's id in `modelCosts`, this names its price in the flex tier.
+const FLEX_SUFFIX: &str = "--flex";
 
 /// What a model can do, and what it costs. A field is `None` if no source gives it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +40,9 @@ pub struct ModelFacts {
     /// The model's protocol, if its provider serves different models over different protocols.
     pub protocol: Option<UpstreamProtocol>,
     pub price: Option<Price>,
+    /// The prices in the service tiers that cost more and less than the standard one.
+    pub priority_price: Option<Price>,
+    pub flex_price: Option<Price>,
 }
 
 impl ModelFacts {
@@ -55,7 +61,9 @@ impl ModelFacts {
             thinking_types: self.thinking_types.or_else(|| other.thinking_types.clone()),
             sampling: self.sampling.or(other.sampling),
             protocol: self.protocol.or(other.protocol),
-            price: self.price.or(other.price),
+            price: self.price.or_else(|| other.price.clone()),
+            priority_price: self.priority_price.or_else(|| other.priority_price.clone()),
+            flex_price: self.flex_price.or_else(|| other.flex_price.clone()),
         }
     }
 
@@ -104,7 +112,9 @@ impl ModelFacts {
                 .or(settings.model_default_reasoning_efforts.get(model))
                 .cloned(),
             protocol: settings.model_adapters.get(model).and_then(|adapter| protocol_of(adapter)),
-            price: settings.model_costs.get(model).copied(),
+            price: settings.model_costs.get(model).cloned(),
+            priority_price: settings.model_costs.get(&format!("{model}{FAST_SUFFIX}")).cloned(),
+            flex_price: settings.model_costs.get(&format!("{model}{FLEX_SUFFIX}")).cloned(),
             ..Self::default()
         }
     }
@@ -163,7 +173,12 @@ impl KnownModels {
         let published = self.published_for(config, provider).and_then(|models| models.get(model));
         let mut facts = ModelFacts::from_config(config, provider, model);
         let configured_protocol = facts.protocol;
-        facts = facts.or(listed).or(published);
+        facts = facts.or(listed);
+        let unpublished_prices = (facts.price.clone(), facts.priority_price.clone(), facts.flex_price.clone());
+        facts = facts.or(published);
+        if published.is_some_and(|published| !is_published_price_valid(provider, published)) {
+            (facts.price, facts.priority_price, facts.flex_price) = unpublished_prices;
+        }
         // A discovered protocol counts only for a provider that is known to serve several, or that discovery has found
         // to be an Ollama server.
         if !provider.quirks.mixed_wire && facts.protocol != Some(UpstreamProtocol::Ollama) {
@@ -189,6 +204,14 @@ impl KnownModels {
     pub fn ids<'a>(&'a self, provider: &Provider) -> impl Iterator<Item = &'a str> + use<'a> {
         self.listed.get(&provider.name).into_iter().flat_map(|models| models.keys()).map(String::as_str)
     }
+}
+
+/// A vendor's other addresses have other prices: its plan's address may cost nothing while its metered one does.
+fn is_published_price_valid(provider: &Provider, published: &ModelFacts) -> bool {
+    let Some(preset) = provider.preset else { return false };
+    // A local address is taken to forward to the preset's own, but that does not make it free.
+    let is_paid = published.price.as_ref().is_some_and(|price| price.output > 0.0);
+    preset.needs_url() || preset.is_at(&provider.address) || (provider.address.is_local() && is_paid)
 }
 
 impl ResolvedConfig {

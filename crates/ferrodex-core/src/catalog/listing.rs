@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::ModelFacts;
 use super::fields::{display_name, is_valid_id, list_contains, may_be_chat_model_id, sorted_efforts, token_count};
 use crate::config::Provider;
-use crate::config::file::Price;
+use crate::price::Price;
 
 /// Whether discovery should fetch the provider's list. By default it does not ask Azure, which lists the models that
 /// could be deployed and not those that are.
@@ -193,5 +193,6 @@ fn read_price(pricing: &Value) -> Option<Price> {
         output: per_million(&["completion", "output"])?,
         cache_read: per_million(&["input_cache_read"]),
         cache_write: per_million(&["input_cache_write"]),
+        ..Price::default()
     })
 }

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use super::fields::{display_name, is_valid_id, list_contains, may_be_chat_model_id, sorted_efforts, token_count};
 use super::{ModelFacts, Models};
 use crate::config::ResolvedConfig;
-use crate::config::file::Price;
+use crate::price::{LongInputPrice, Price};
 
 /// Returns the URL to fetch, and models.dev's ids for the providers to read from it. Returns `None` if there is no
 /// provider to ask about.
@@ -38,13 +38,12 @@ fn is_chat_model(id: &str, row: &Value) -> bool {
 
 fn read_facts(row: &Value) -> ModelFacts {
     let limit = &row["limit"];
-    let cost = &row["cost"];
+    let modes = &row["experimental"]["modes"];
     let inputs = &row["modalities"]["input"];
     let options = row["reasoning_options"].as_array().map_or(&[][..], Vec::as_slice);
     let effort_lists =
         options.iter().filter(|option| option["type"] == "effort").filter_map(|option| option["values"].as_array());
     let efforts = effort_lists.flatten().filter_map(Value::as_str).map(str::to_owned).collect();
-    let dollars = |key| cost[key].as_f64().filter(|dollars| *dollars >= 0.0);
     ModelFacts {
         display_name: display_name(&row["name"]),
         context_window: token_count(&limit["input"]).or(token_count(&limit["context"])),
@@ -55,14 +54,28 @@ fn read_facts(row: &Value) -> ModelFacts {
         efforts: Some(sorted_efforts(efforts)).filter(|efforts| !efforts.is_empty()),
         sampling: row["temperature"].as_bool(),
         protocol: read_protocol(&row["provider"]),
-        price: dollars("input").zip(dollars("output")).map(|(input, output)| Price {
-            input,
-            output,
-            cache_read: dollars("cache_read"),
-            cache_write: dollars("cache_write"),
-        }),
+        price: read_price(&row["cost"]),
+        priority_price: read_price(&modes["fast"]["cost"]),
+        flex_price: read_price(&modes["flex"]["cost"]),
         ..ModelFacts::default()
     }
+}
+
+fn read_price(cost: &Value) -> Option<Price> {
+    let dollars = |key| cost[key].as_f64().filter(|dollars| *dollars >= 0.0);
+    let read_tier = |tier: &Value| {
+        let is_by_context = tier["tier"]["type"].as_str().is_none_or(|kind| kind == "context");
+        let above = token_count(&tier["tier"]["size"]).filter(|_| is_by_context)?;
+        Some(LongInputPrice::new(above, &read_price(tier)?))
+    };
+    Some(Price {
+        input: dollars("input")?,
+        output: dollars("output")?,
+        cache_read: dollars("cache_read"),
+        cache_write: dollars("cache_write"),
+        tiers: cost["tiers"].as_array().into_iter().flatten().filter_map(read_tier).collect(),
+        ..Price::default()
+    })
 }
 
 /// Reads the protocol of a model that differs from its provider's. models.dev may also give such a model a URL, which
@@ -75,4 +88,18 @@ fn read_protocol(provider: &Value) -> Option<UpstreamProtocol> {
         (_, Some("@ai-sdk/google")) => UpstreamProtocol::Gemini,
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_tier_by_the_size_of_the_context_is_a_price_for_long_input() {
+        let tier = |kind| json!({"input": 4, "output": 8, "tier": {"type": kind, "size": 200_000}});
+        let price = read_price(&json!({"input": 2, "output": 4, "tiers": [tier("context"), tier("other")]})).unwrap();
+        assert_eq!(price.tiers, [LongInputPrice { above: 200_000, input: 4.0, output: 8.0, ..Default::default() }]);
+    }
 }

@@ -41,7 +41,9 @@ impl Address {
     /// Azure shows a resource's address without the path that its API needs.
     pub(super) fn complete_for_azure(&mut self) {
         self.default_path("/openai");
-        if self.base.ends_with("/openai") {
+        // The `/v1` routes refuse a dated version.
+        let is_dated = self.query.as_ref().is_some_and(|query| query.contains("api-version=20"));
+        if self.base.ends_with("/openai") && !is_dated {
             self.base.push_str("/v1");
         }
     }
@@ -108,7 +110,11 @@ fn is_loopback(host: &Host) -> bool {
     }
 }
 
-/// Whether `host` is this machine or on a private network.
+/// Whether `host`, as a URL has it, is this machine or on a private network.
+pub fn is_private_host(host: &str) -> bool {
+    Host::parse(host).is_ok_and(|host| is_private(&host))
+}
+
 pub(super) fn is_private(host: &Host) -> bool {
     /// `svc` is for Kubernetes services, and `ts.net` for Tailscale.
     const PRIVATE_DOMAINS: [&str; 7] = ["local", "lan", "internal", "localhost", "home.arpa", "svc", "ts.net"];

@@ -47,8 +47,7 @@ fn providers(config: &ResolvedConfig) -> Result<(), ConfigError> {
             unique(&["providers", name, "alias"], alias.to_lowercase(), &mut prefixes)?;
         }
         for (model, price) in &provider.model_costs {
-            let prices = [Some(price.input), Some(price.output), price.cache_read, price.cache_write];
-            if prices.into_iter().flatten().any(|price| price < 0.0) {
+            if price.has_negative_part() {
                 return Err(ConfigError::at(&["providers", name, "modelCosts", model], "write prices of 0 or more"));
             }
         }

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 
 use super::Secret;
 use super::claude_code::ClaudeCode;
+use crate::price::Price;
 
 /// A setting for each model, by the id that its provider knows it by.
 pub type ByModel<T> = BTreeMap<String, T>;
@@ -302,16 +303,6 @@ pub struct CompactionRouting {
 pub enum Trigger {
     Manual,
     Auto,
-}
-
-/// US dollars per million tokens.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase", expecting = "an object")]
-pub struct Price {
-    pub input: f64,
-    pub output: f64,
-    pub cache_read: Option<f64>,
-    pub cache_write: Option<f64>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]

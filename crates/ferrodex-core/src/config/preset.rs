@@ -30,6 +30,8 @@ pub struct Preset {
     /// Its id at models.dev.
     pub models_dev: Option<&'static str>,
     pub effort_cap: Option<&'static str>,
+    /// What its flex tier costs, as a share of the standard price.
+    pub(crate) flex_factor: Option<f64>,
     /// Separated by spaces.
     #[serde(default)]
     pub quirks: &'static str,
@@ -49,10 +51,13 @@ impl Preset {
 
     /// The hosted preset at this address.
     pub(super) fn at(address: &Address) -> Option<&'static Self> {
+        Self::all().iter().filter(|_| !address.is_local()).find(|preset| preset.is_at(address))
+    }
+
+    /// Whether `address` is one of the preset's own.
+    pub(crate) fn is_at(&self, address: &Address) -> bool {
         let base = address.as_str().trim_end_matches("/v1");
-        let is_here = |url: &&str| url.trim_end_matches("/v1") == base;
-        let mut hosted = Self::all().iter().filter(|_| !address.is_local());
-        hosted.find(|preset| is_here(&preset.base_url) || preset.other_urls.values().any(is_here))
+        self.other_urls.values().chain([&self.base_url]).any(|url| url.trim_end_matches("/v1") == base)
     }
 
     /// The first of its key variables that is set.

@@ -151,7 +151,7 @@ fn a_pool_starts_at_the_active_key_and_passes_over_unset_ones() {
 
 #[test]
 fn every_preset_resolves() {
-    assert_eq!(Preset::all().len(), 45);
+    assert_eq!(Preset::all().len(), 46);
     for preset in Preset::all() {
         let url = preset.base_url.replace("{resource}", "r");
         let provider = provider(preset.name, json!({"baseUrl": url, "apiKey": "k"}));

@@ -166,6 +166,8 @@ pub enum SendReason {
     TransientRetry,
     /// The previous reply had no output.
     EmptyCompletion,
+    /// The model wrote a malformed call, or the server never began the request.
+    OneOffRetry,
     /// Stands for a reason that a later version wrote.
     #[serde(other)]
     Unknown,

@@ -6,7 +6,7 @@ mod totals;
 
 use ferrodex_wire::model::event::Usage;
 
-use crate::config::file::Price;
+use crate::price::Price;
 pub use plan::{ChatGptPlan, PlanWindow};
 pub use totals::Totals;
 
@@ -16,27 +16,15 @@ const MAX_COST: f64 = 1e9;
 /// Returns the cost of `usage` in US dollars, or `None` if it is unknown.
 ///
 /// The cost that the provider reported is used if it is plausible. Otherwise the tokens are counted at `price`.
-pub fn cost(usage: &Usage, price: Option<Price>) -> Option<f64> {
+pub fn cost(usage: &Usage, price: Option<&Price>) -> Option<f64> {
     let is_plausible = |dollars: f64| (0.0..MAX_COST).contains(&dollars);
     if let Some(reported) = usage.cost
         && is_plausible(reported)
     {
         return Some(reported);
     }
-    let computed = cost_at_price(usage, price?);
+    let computed = price?.of(usage);
     is_plausible(computed).then_some(computed)
-}
-
-/// Prices are for a million tokens. Cache reads and writes cost as much as other input unless they have their own.
-fn cost_at_price(usage: &Usage, price: Price) -> f64 {
-    let uncached_input = usage.input.saturating_sub(usage.cached).saturating_sub(usage.cache_write);
-    let tokens_and_prices = [
-        (uncached_input, price.input),
-        (usage.cached, price.cache_read.unwrap_or(price.input)),
-        (usage.cache_write, price.cache_write.unwrap_or(price.input)),
-        (usage.output, price.output),
-    ];
-    tokens_and_prices.into_iter().map(|(tokens, dollars)| tokens as f64 * dollars).sum::<f64>() / 1e6
 }
 
 /// Adds up the usage of two sends of one request. The sum has a reported cost only if both have one.
@@ -48,6 +36,10 @@ pub(crate) fn sum(first: Usage, second: Usage) -> Usage {
         output: first.output.saturating_add(second.output),
         reasoning: first.reasoning.saturating_add(second.reasoning),
         cost: first.cost.zip(second.cost).map(|(first, second)| first + second),
+        cache_write_1h: first.cache_write_1h.saturating_add(second.cache_write_1h),
+        side_input: first.side_input.saturating_add(second.side_input),
+        side_output: first.side_output.saturating_add(second.side_output),
+        tier: second.tier,
     }
 }
 
@@ -55,19 +47,24 @@ pub(crate) fn sum(first: Usage, second: Usage) -> Usage {
 mod tests {
     use super::*;
 
-    const USAGE: Usage = Usage { input: 1000, cached: 600, cache_write: 100, output: 50, reasoning: 20, cost: None };
-    const PRICE: Price = Price { input: 10.0, output: 100.0, cache_read: Some(1.0), cache_write: Some(20.0) };
+    fn usage(cost: Option<f64>) -> Usage {
+        Usage { input: 1000, cached: 600, cache_write: 100, output: 50, reasoning: 20, cost, ..Usage::default() }
+    }
+
+    fn price() -> Price {
+        Price { input: 10.0, output: 100.0, cache_read: Some(1.0), cache_write: Some(20.0), ..Price::default() }
+    }
 
     #[test]
     fn each_token_is_priced_once() {
-        assert_eq!(cost(&USAGE, Some(PRICE)), Some(0.0106));
-        assert_eq!(cost(&USAGE, Some(Price { cache_read: None, cache_write: None, ..PRICE })), Some(0.015));
+        assert_eq!(cost(&usage(None), Some(&price())), Some(0.0106));
+        assert_eq!(cost(&usage(None), Some(&Price { cache_read: None, cache_write: None, ..price() })), Some(0.015));
     }
 
     #[test]
     fn a_reported_cost_is_used_unless_it_is_implausible() {
-        assert_eq!(cost(&Usage { cost: Some(0.0), ..USAGE }, Some(PRICE)), Some(0.0));
-        assert_eq!(cost(&Usage { cost: Some(-1.0), ..USAGE }, Some(PRICE)), Some(0.0106));
-        assert_eq!(cost(&USAGE, None), None);
+        assert_eq!(cost(&usage(Some(0.0)), Some(&price())), Some(0.0));
+        assert_eq!(cost(&usage(Some(-1.0)), Some(&price())), Some(0.0106));
+        assert_eq!(cost(&usage(None), None), None);
     }
 }

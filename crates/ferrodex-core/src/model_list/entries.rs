@@ -7,10 +7,11 @@ use serde::Serialize;
 
 use super::picker::{configured_position, is_disabled, refers_to};
 use crate::catalog::{KnownModels, ModelFacts, listing, sorted_efforts};
-use crate::config::file::{Combo, Price, Switch, ToolMode};
+use crate::config::file::{Combo, Switch, ToolMode};
 use crate::config::{Provider, ResolvedConfig};
 use crate::display;
 use crate::model_id::matches_pattern;
+use crate::price::Price;
 use crate::routing::{self, Caller};
 
 /// The context window of a model for which no source gives one.

@@ -27,7 +27,7 @@ fn the_config_outranks_the_providers_list_which_outranks_models_dev() {
     let entries = entries(&config, &KnownModels { published: Arc::new(published), ..listed });
     assert_eq!(entries.iter().map(|entry| entry.context_window).collect::<Vec<_>>(), [1, 2, 3, 128_000]);
     let first = &entries[0];
-    assert_eq!((first.images, first.output_cap, first.price.unwrap().output), (false, Some(4), 2.0));
+    assert_eq!((first.images, first.output_cap, first.price.as_ref().unwrap().output), (false, Some(4), 2.0));
     assert_eq!((first.efforts.join(" "), first.default_effort.as_deref()), ("low high".to_owned(), Some("high")));
 }
 

@@ -10,11 +10,12 @@ use http::header::AUTHORIZATION;
 
 use super::target::Target;
 use super::{BaseUrl, Caller, profile};
-use crate::catalog::KnownModels;
+use crate::catalog::{KnownModels, ModelFacts};
 use crate::config::file::KeyTransport;
 use crate::config::{Access, CHATGPT_URL, ConfiguredAuth, OPENAI_URL, Provider, ResolvedConfig, protocol_of};
 use crate::credential::{Billing, Credential};
-use crate::model_id::{FAST_SUFFIX, NATIVE};
+use crate::model_id::NATIVE;
+use crate::price::TierPrices;
 
 pub(super) struct TargetBuilder<'a> {
     pub(super) config: &'a ResolvedConfig,
@@ -51,22 +52,14 @@ impl TargetBuilder<'_> {
         let base_url = BaseUrl::new(base_url, provider.address.query.as_deref()).map_err(|error| {
             Failure::new(FailureKind::Invalid, format!("the `baseUrl` of `{}` is not a URL: {error}", provider.name))
         })?;
-        let standard_price = match dialect {
-            // The plan pays, so the model's list price does not apply.
-            Dialect::ChatGpt => provider.settings.model_costs.get(model).copied(),
-            _ => facts.price,
-        };
+        let prices = self.prices(provider, model, dialect, &facts);
         let mut profile = profile::build(self.config, provider, model, protocol, dialect, facts);
         profile::set_service_tier(&mut profile, self.config, provider, self.is_fast);
         if self.caller.speaks_messages {
             profile::cap_stated_output_limit(&mut profile);
         }
         let is_premium_tier = self.uses_premium_tier(&profile, protocol);
-        let price = if is_premium_tier {
-            provider.settings.model_costs.get(&format!("{model}{FAST_SUFFIX}")).copied()
-        } else {
-            standard_price
-        };
+        let price = if is_premium_tier { prices.priority.clone() } else { prices.standard.clone() };
         let is_paid_by_others = provider.is_forward() || provider.address.is_local();
         let usually_has_websockets = provider.is_forward() || provider.address.is_openai() || provider.is_azure();
         let has_websockets = provider.settings.websockets.unwrap_or(usually_has_websockets);
@@ -76,7 +69,7 @@ impl TargetBuilder<'_> {
             base_url,
             path: custom_path(provider, protocol),
             credentials: credentials(&credential, provider, protocol, dialect),
-            is_free: is_paid_by_others && standard_price.is_none() && price.is_none(),
+            is_free: is_paid_by_others && prices.standard.is_none() && price.is_none(),
             is_premium_tier,
             send_policy: provider.send_policy,
             headers,
@@ -84,9 +77,22 @@ impl TargetBuilder<'_> {
             weight: 1,
             websockets: protocol == UpstreamProtocol::Responses && has_websockets,
             price,
+            prices,
             listed_models: self.known.listed.get(&provider.name).cloned(),
             profile,
         })
+    }
+
+    fn prices(&self, provider: &Provider, model: &str, dialect: Dialect, facts: &ModelFacts) -> TierPrices {
+        // The plan pays, so the model's list price does not apply.
+        let configured = (dialect == Dialect::ChatGpt).then(|| ModelFacts::from_config(self.config, provider, model));
+        let facts = configured.as_ref().unwrap_or(facts);
+        let flex_by_preset = || Some(facts.price.as_ref()?.scaled(provider.preset?.flex_factor?));
+        TierPrices {
+            standard: facts.price.clone(),
+            priority: facts.priority_price.clone(),
+            flex: facts.flex_price.clone().or_else(flex_by_preset),
+        }
     }
 
     /// Whether sends ask for a service tier that costs more, because of the config, the model id or the request.

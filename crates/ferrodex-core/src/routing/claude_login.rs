@@ -8,6 +8,7 @@ use super::{BaseUrl, Caller};
 use crate::config::{ResolvedConfig, SendPolicy};
 use crate::credential::{Billing, Credential};
 use crate::model_id::{CLAUDE_LOGIN, is_anthropic_id};
+use crate::price::TierPrices;
 use crate::routing::target::Target;
 
 /// `None` unless `model` is one of Anthropic's own ids, and the caller sent an Anthropic credential.
@@ -33,6 +34,7 @@ pub(super) fn target(config: &ResolvedConfig, model: &str, caller: &Caller) -> O
         profile: Profile { model: model.to_owned(), ..Profile::default() },
         weight: 1,
         price: None,
+        prices: TierPrices::default(),
         listed_models: None,
     })
 }

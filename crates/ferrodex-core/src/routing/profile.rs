@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use ferrodex_wire::UpstreamProtocol;
+use ferrodex_wire::families::Traits;
 use ferrodex_wire::model::signature::ReasoningFormat;
 use ferrodex_wire::profile::{CacheRetention, Dialect, EFFORTS, Profile};
 use ferrodex_wire::quirks::{Quirks, ThinkSwitch};
@@ -100,14 +101,11 @@ pub(crate) fn quirks(provider: &Provider, model: &str, facts: &ModelFacts) -> Qu
     if is_in(&settings.preserve_reasoning_content_models) {
         quirks.replay.get_or_insert(ReasoningFormat::ReasoningContent);
     }
-    // Such a gateway passes requests on unchanged, so the rules of the vendor behind it apply.
-    let is_deepseek = model.contains("deepseek");
-    let is_kimi = model.contains("kimi");
-    if quirks.mixed_wire && (is_deepseek || is_kimi) {
-        quirks.replay_required = true;
-        quirks.no_forced_tool = true;
-        quirks.no_json_schema |= is_deepseek;
-        quirks.ref_alone |= is_kimi;
+    if quirks.mixed_wire {
+        for quirk in &Traits::of(model).vendor_quirks {
+            // A test of the table checks that each is known.
+            let _ = quirks.add(quirk);
+        }
     }
     quirks.no_sampling |= facts.sampling == Some(false);
     quirks.reasoning_split |= is_in(&settings.reasoning_split_models);

@@ -12,9 +12,9 @@ use url::Url;
 use super::BaseUrl;
 use crate::catalog::Models;
 use crate::config::SendPolicy;
-use crate::config::file::Price;
 use crate::credential::{Credential, CredentialSource, Owner};
 use crate::headers;
+use crate::price::{Price, TierPrices};
 
 /// One model at one provider. Routing builds it from the config, so a turn reads no provider's settings itself.
 #[derive(Debug, Clone)]
@@ -43,6 +43,8 @@ pub struct Target {
     pub weight: u32,
     /// `None` if it is not known, or if a ChatGPT plan pays and the config names none.
     pub price: Option<Price>,
+    /// These apply if the reply names the tier that served it.
+    pub(crate) prices: TierPrices,
     /// The provider's own list of models, for a suggestion if it turns out not to have this one.
     pub(crate) listed_models: Option<Arc<Models>>,
 }

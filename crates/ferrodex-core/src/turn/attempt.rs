@@ -295,7 +295,8 @@ impl Attempt {
             self.reply.first_output_at = Some(now);
             return Some(AttemptEnd::TestAccepted(purpose));
         }
-        if self.sent.refuses_empty_reply && !self.reply.has_answer && reports_success(&event) {
+        let is_empty = !self.reply.has_answer && reports_success(&event) && !self.decoder.met_stop_sequence();
+        if self.sent.refuses_empty_reply && is_empty {
             if let Some(answer) = &mut self.answer {
                 // The client has got only reasoning. Once that is closed, another reply can follow it in the stream.
                 answer.on_event(&event, request, &self.sent.peer, downstream);

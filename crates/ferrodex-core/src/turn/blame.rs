@@ -43,7 +43,7 @@ pub(super) fn penalty(send: &FailedSend<'_>, now: Timestamp) -> Option<Penalty> 
 
 fn blame(send: &FailedSend<'_>) -> Option<Blame> {
     let failure = send.failure;
-    if send.unusable_reply.is_some() {
+    if send.unusable_reply.is_some() || failure.is_one_off() {
         return None;
     }
     if failure.kind == FailureKind::Auth && failure.status == Some(403) {

@@ -167,7 +167,8 @@ impl RecordBuilder {
     fn add_usage(&mut self, usage: Usage, peer: &Peer) {
         let record = &mut self.record;
         record.usage = Some(record.usage.map_or(usage, |earlier| usage::sum(earlier, usage)));
-        match usage::cost(&usage, peer.target.price) {
+        let price = usage.tier.and_then(|tier| peer.target.prices.get(tier)).or(peer.target.price.as_ref());
+        match usage::cost(&usage, price) {
             Some(cost) => record.cost = Some(cost + record.cost.unwrap_or_default()),
             // A plan or a local server adds nothing to the cost of earlier sends.
             None if peer.target.is_free => {}

@@ -46,6 +46,7 @@ struct SamePeerRetries {
     after_rate_limit: u32,
     after_transient_failure: u32,
     after_empty_reply: u32,
+    after_one_off: u32,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -210,6 +211,7 @@ fn retry_same_peer(send: &FailedSend<'_>, state: &RetryState, is_peers_fault: bo
         None => {}
     }
     match send.failure.kind {
+        _ if send.failure.is_one_off() && state.same_peer.after_one_off == 0 => at_once(SendReason::OneOffRetry, None),
         FailureKind::Rejected => at_once(SendReason::OpaqueBlobRejection, None),
         FailureKind::SocketUnusable | FailureKind::Cut | FailureKind::Unreachable | FailureKind::Stalled
             if send.transport == Transport::Websocket =>
@@ -270,6 +272,7 @@ impl RetryState {
             SendReason::RateLimitRetry => self.same_peer.after_rate_limit += 1,
             SendReason::TransientRetry => self.same_peer.after_transient_failure += 1,
             SendReason::EmptyCompletion => self.same_peer.after_empty_reply += 1,
+            SendReason::OneOffRetry => self.same_peer.after_one_off += 1,
             SendReason::OpaqueBlobRejection => self.has_repaired = true,
             _ => {}
         }

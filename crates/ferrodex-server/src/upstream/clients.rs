@@ -1,15 +1,19 @@
 //! The HTTP clients that reach upstreams. They follow no redirect and make no retry of their own, because only a turn
 //! may decide where a request goes and whether it is sent again.
 
+use std::env;
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use ferrodex_core::config::ResolvedConfig;
+use ferrodex_core::config::{ResolvedConfig, is_private_host};
 use ferrodex_core::routing::target::Target;
 use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
-use reqwest::{Client, ClientBuilder, NoProxy, Proxy, redirect, retry};
+use reqwest::{Certificate, Client, ClientBuilder, NoProxy, Proxy, redirect, retry};
+use rustls::RootCertStore;
+use rustls_native_certs::load_certs_from_paths;
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::host::is_loopback;
@@ -86,6 +90,10 @@ impl ProxyChoice {
             (Some(own), _) => Self::Own(own.expose_secret().to_owned()),
             _ if url.host().is_some_and(is_loopback) || is_exempt(url, &config.no_proxy) => Self::Direct,
             (None, Ok(Some(global))) => Self::Global(global.expose_secret().to_owned()),
+            // Of the system's settings, only the proxy is read and not its list of exceptions.
+            _ if url.host().is_some_and(is_private_host) && Matcher::from_env().intercept(url).is_none() => {
+                Self::Direct
+            }
             // Routing makes no target while the config's proxy cannot be used.
             (None, Ok(None) | Err(_)) => Self::System,
         }
@@ -101,7 +109,7 @@ fn is_exempt(url: &Uri, hosts: &[String]) -> bool {
 impl ClientSettings {
     fn build(&self) -> Client {
         if self.needs_certificates {
-            match self.builder().and_then(ClientBuilder::build) {
+            match self.builder().and_then(|builder| builder.tls_certs_merge(extra_roots()).build()) {
                 Ok(client) => return client,
                 Err(error) => {
                     tracing::warn!(
@@ -125,6 +133,21 @@ impl ClientSettings {
             ProxyChoice::Own(url) => builder.proxy(Proxy::all(url)?),
         })
     }
+}
+
+/// The certificates to trust beside those that the TLS library finds, so that `SSL_CERT_FILE` adds to the system's.
+///
+/// On Linux the library reads that file in place of the system's folders. Elsewhere it ignores the variable.
+fn extra_roots() -> Vec<Certificate> {
+    const SYSTEM_FOLDERS: [&str; 2] = ["/etc/ssl/certs", "/etc/pki/tls/certs"];
+    let Some(file) = env::var_os("SSL_CERT_FILE") else { return Vec::new() };
+    let mut roots = load_certs_from_paths(Some(Path::new(&file)), None).certs;
+    for folder in SYSTEM_FOLDERS.into_iter().filter(|_| cfg!(target_os = "linux")) {
+        roots.extend(load_certs_from_paths(None, Some(Path::new(folder))).certs);
+    }
+    // One certificate that cannot be parsed would fail the whole client.
+    roots.retain(|root| RootCertStore::empty().add(root.clone()).is_ok());
+    roots.iter().filter_map(|root| Certificate::from_der(root).ok()).collect()
 }
 
 /// The innermost cause of `error`. The outer ones say little, and quote the URL.

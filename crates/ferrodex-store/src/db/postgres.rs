@@ -1,10 +1,12 @@
 //! Everything that is specific to PostgreSQL.
 
+use std::env;
 use std::io::ErrorKind;
 
 use secrecy::{ExposeSecret, SecretString};
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{AnyConnection, Connection, Executor};
+use url::Url;
 
 /// The settings of every connection.
 ///
@@ -41,9 +43,41 @@ const DIALECT: [(&str, &str); 3] = [
 const LOCK_CLASS: u32 = 0x66_64_78;
 
 pub(crate) async fn connect(url: &SecretString) -> sqlx::Result<AnyConnection> {
-    let mut connection = AnyConnection::connect(url.expose_secret()).await?;
+    let mut connection = AnyConnection::connect(as_safe_as_libpq(url.expose_secret())?.as_str()).await?;
     connection.execute(SESSION_SETTINGS).await?;
     Ok(connection)
+}
+
+/// sqlx skips the parameters that it does not know, and checks no certificate under `sslmode=require`. This makes the URL
+/// as safe as it is in `psql`, or refuses it.
+fn as_safe_as_libpq(url: &str) -> sqlx::Result<Url> {
+    let mut url = Url::parse(url).map_err(|error| sqlx::Error::Configuration(error.into()))?;
+    let mut parameters: Vec<(String, String)> = url.query_pairs().into_owned().collect();
+    if let Some((name, _)) = parameters.iter().find(|(name, value)| is_unmet_demand(name, value)) {
+        let message = format!("ferrodex cannot enforce `{name}`; remove it, and use `sslmode=verify-full`");
+        return Err(sqlx::Error::Configuration(message.into()));
+    }
+    let setting = |name: &str, variable: &str| {
+        let in_url = parameters.iter().rfind(|(key, _)| key.replace('-', "") == name);
+        in_url.map(|(_, value)| value.clone()).or_else(|| env::var(variable).ok())
+    };
+    let mode = match (setting("sslrootcert", "PGSSLROOTCERT").as_deref(), setting("sslmode", "PGSSLMODE").as_deref()) {
+        (Some("system"), _) => "verify-full",
+        (Some(_), Some("require")) => "verify-ca",
+        _ => return Ok(url),
+    };
+    parameters.retain(|(name, value)| !(name == "sslrootcert" && value == "system"));
+    url.query_pairs_mut().clear().extend_pairs(parameters).append_pair("sslmode", mode);
+    Ok(url)
+}
+
+/// Whether libpq would refuse some server because of this parameter, which sqlx ignores.
+fn is_unmet_demand(name: &str, value: &str) -> bool {
+    match name {
+        "channel_binding" | "gssencmode" | "sslcertmode" => value == "require",
+        "ssl_min_protocol_version" => value == "TLSv1.3",
+        _ => ["require_auth", "requirepeer", "sslcrl", "sslcrldir"].contains(&name),
+    }
 }
 
 /// Names the server and the database for a message, without the password.

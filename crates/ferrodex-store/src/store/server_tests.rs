@@ -146,6 +146,9 @@ async fn tls_is_used_and_verified_if_the_url_asks() {
         (trusting(&ours), true),
         (format!("{url}?sslmode=require"), true),
         (trusting(&other), false),
+        (trusting(&ours).replace("verify-full", "require"), true),
+        (trusting(&other).replace("verify-full", "require"), false),
+        (format!("{url}?sslmode=require&channel_binding=require"), false),
         (format!("{url}?sslmode=disable"), false),
     ] {
         let opened = Store::open(TestHome::at(&url).settings).await.map(|store| store.health().error);

@@ -1,9 +1,9 @@
 //! Gives a cost to the logged requests of a model whose price was not known when they were made.
 
-use ferrodex_core::config::file::Price;
 use ferrodex_core::log::record::LogRecord;
 use ferrodex_core::log::usage::{self, Totals};
 use ferrodex_core::model_id::FAST_SUFFIX;
+use ferrodex_core::price::Price;
 use serde::Deserialize;
 use serde_json::Value;
 use sqlx::Row;
@@ -58,7 +58,7 @@ fn with_cost(row: &AnyRow, price: &Price) -> Option<(LogRecord, Value)> {
     if Totals::of(&record).unpriced == 0 || record.requested_model.ends_with(FAST_SUFFIX) {
         return None;
     }
-    record.cost = Some(usage::cost(&record.usage?, Some(*price))?);
+    record.cost = Some(usage::cost(&record.usage?, Some(price))?);
     document["cost"] = record.cost.into();
     Some((record, document))
 }

@@ -41,7 +41,7 @@ pub(super) fn classify(details: &ErrorDetails, message: &str) -> Classification 
     Classification {
         kind: if rejection.is_some() { FailureKind::Rejected } else { kind },
         rejection,
-        retry_after: details.retry_after.or_else(|| delay::from_message(&text)),
+        retry_after: details.retry_after.or_else(|| delay::from_message(&text)).max(details.least_delay),
     }
 }
 
@@ -102,8 +102,10 @@ fn kind_of(status: Option<u16>, text: &str) -> FailureKind {
         _ if Meaning::UnknownContinuation.is_in(text) => FailureKind::UnknownContinuation,
         _ if Meaning::SocketLimit.is_in(text) => FailureKind::SocketUnusable,
         _ if Meaning::PlanLimit.is_in(text) => FailureKind::PlanLimit,
+        _ if Meaning::TokenRate.is_in(text) => FailureKind::RateLimited,
         _ if Meaning::Quota.is_in(text) => FailureKind::Quota,
         Some(429) => FailureKind::RateLimited,
+        Some(413) if Meaning::RateLimit.is_in(text) => FailureKind::RateLimited,
         _ if Meaning::Overflow.is_in(text) => FailureKind::Overflow,
         Some(413) => FailureKind::Overflow,
         _ if Meaning::Policy.is_in(text) => FailureKind::Policy,

@@ -12,6 +12,8 @@ use crate::json::{Document, Json};
 const MAX_MESSAGE_CHARS: usize = 2000;
 /// Errors that are nested more deeply stay in the message as text.
 const MAX_LAYERS: usize = 4;
+/// How long to wait before a limit that lasts for hours or days is tried again.
+const LONG_LIMIT_DELAY: Duration = Duration::from_hours(1);
 
 /// Whether a stream event or a socket message reports an error.
 pub(super) fn is_error(event: Json<'_>) -> bool {
@@ -40,6 +42,8 @@ pub(super) struct ErrorDetails {
     pub(super) codes: Vec<String>,
     pub(super) status: Option<u16>,
     pub(super) retry_after: Option<Duration>,
+    /// Set for a limit that outlasts any short delay that the error states.
+    pub(super) least_delay: Option<Duration>,
     pub(super) fields: Map<String, Value>,
     /// The bytes of `message` that hold the next layer. They may lie beyond the point where the message was cut.
     pub(super) nested: Option<Range<usize>>,
@@ -100,6 +104,13 @@ impl ErrorDetails {
             None => {}
         }
 
+        // One provider gives only "Param Incorrect" as its message, and the reason where a parameter's name belongs.
+        if let Some(reason) =
+            error["param"].as_str().filter(|param| param.contains(' ') && !self.message.contains(param))
+        {
+            self.message = format!("{}: {reason}", self.message);
+        }
+
         let details = error["details"].as_array().map_or(&[][..], Vec::as_slice);
         let reasons = details.iter().map(|detail| &detail["reason"]);
         let names = [&error["code"], &envelope["code"], &error["type"], &error["status"]].into_iter().chain(reasons);
@@ -113,6 +124,14 @@ impl ErrorDetails {
             _ => {}
         }
 
+        // OpenRouter lists the reasons of its moderation.
+        if error["metadata"]["reasons"].is_array() {
+            self.codes.push("content_policy".into());
+        }
+        if is_long_limit(error) {
+            self.least_delay = Some(LONG_LIMIT_DELAY);
+        }
+
         let stated = [&envelope["status"], &envelope["status_code"], &error["code"], &error["status_code"]];
         self.status = stated.into_iter().filter_map(number).find(|status| (400..600).contains(status)).or(self.status);
         let delay = details.iter().find_map(|detail| super::delay::parse_duration(detail["retryDelay"].as_str()?));
@@ -120,9 +139,21 @@ impl ErrorDetails {
         if let Some(fields) = found.and_then(Value::as_object) {
             self.fields.clone_from(fields);
         }
-        let (next, _) = nested_error(error.pointer("/metadata/raw")?.as_str()?)?;
-        Some(next)
+        let upstreams_error = error.pointer("/metadata/raw")?.as_str().filter(|raw| !raw.trim().is_empty())?;
+        let next = nested_error(upstreams_error).map(|(next, _)| next);
+        if next.is_none() {
+            self.message = format!("{}: {upstreams_error}", self.message);
+        }
+        next
     }
+}
+
+/// Whether the error is Gemini's for a daily quota, or Z.ai's for one of hours or days.
+fn is_long_limit(error: &Value) -> bool {
+    let details = error["details"].as_array().into_iter().flatten();
+    let mut violations = details.filter_map(|detail| detail["violations"].as_array()).flatten();
+    matches!(number(&error["code"]), Some(1308 | 1310))
+        || violations.any(|violation| violation["quotaId"].as_str().is_some_and(|id| id.contains("PerDay")))
 }
 
 /// Cuts `message` to [`MAX_MESSAGE_CHARS`].

@@ -9,6 +9,8 @@ pub(super) enum Meaning {
     Quota,
     Auth,
     RateLimit,
+    /// A limit of tokens a minute, which has the code of an empty balance.
+    TokenRate,
     Policy,
     EffortRefused,
     Overloaded,
@@ -44,7 +46,10 @@ impl Meaning {
 
     /// Whether such a phrase puts a key or a target on cooldown for every conversation.
     pub(super) fn causes_cooldown(self) -> bool {
-        matches!(self, Self::Quota | Self::Auth | Self::RateLimit | Self::Overloaded | Self::PlanLimit)
+        matches!(
+            self,
+            Self::Quota | Self::Auth | Self::RateLimit | Self::TokenRate | Self::Overloaded | Self::PlanLimit
+        )
     }
 }
 
@@ -82,6 +87,9 @@ const WORDINGS: &[(Meaning, &[&str])] = &[
             "context size has been exceeded",
             "maximum allowed input length",
             "exceeds the maximum number of tokens",
+            "too_many_prompt_tokens",
+            "messages is too long",
+            "input tokens exceed",
         ],
     ),
     (
@@ -95,6 +103,8 @@ const WORDINGS: &[(Meaning, &[&str])] = &[
             "arrearage",
             "billing_error",
             "exceeded_current_quota",
+            "api usage limits",
+            "spend_limit_reached",
         ],
     ),
     (
@@ -102,7 +112,17 @@ const WORDINGS: &[(Meaning, &[&str])] = &[
         &["invalid_api_key", "api_key_invalid", "api key not valid", "incorrect api key", "authentication_error"],
     ),
     (Meaning::RateLimit, &["rate_limit", "rate limit", "resource_exhausted", "too many requests"]),
-    (Meaning::Policy, &["content_policy", "content_filter", "cyber_policy", "content management policy"]),
+    (
+        Meaning::Policy,
+        &[
+            "content_policy",
+            "content_filter",
+            "cyber_policy",
+            "bio_policy",
+            "policy_violation",
+            "content management policy",
+        ],
+    ),
     (
         Meaning::EffortRefused,
         &[
@@ -171,8 +191,23 @@ const WORDINGS: &[(Meaning, &[&str])] = &[
     ),
     (Meaning::SocketLimit, &["websocket_connection_limit_reached"]),
     (Meaning::PlanLimit, &["usage_limit_reached", "usage_not_included"]),
-    (Meaning::UnknownModel, &["model_not_found", "model is not supported when using codex"]),
-    (Meaning::MalformedCall, &["tool_use_failed"]),
+    (
+        Meaning::UnknownModel,
+        &[
+            "model_not_found",
+            "model is not supported when using codex",
+            "invalid_model",
+            "supported api model names",
+            "model not exist",
+            // No model is served in this region.
+            "location is not supported",
+        ],
+    ),
+    (Meaning::TokenRate, &["error-code#token-limit", "allocated quota exceeded"]),
+    (
+        Meaning::MalformedCall,
+        &["tool_use_failed", "malformed_function_call", "unexpected_tool_call", "malformed_tool_use"],
+    ),
     (
         Meaning::Invalid,
         &[

@@ -166,3 +166,39 @@ fn an_outage_that_names_an_item_does_not_blame_it() {
     assert_eq!(kind("Timed out while fetching input[3].content[0]"), FailureKind::Server);
     assert_eq!(kind("Invalid 'input[3].id': string too long."), FailureKind::Rejected);
 }
+
+#[test]
+fn an_error_whose_status_misleads_gets_the_kind_of_its_cause() {
+    use FailureKind::*;
+    for (status, error, kind) in [
+        (400, json!({"message": "You have reached your specified workspace API usage limits."}), Quota),
+        (429, json!({"code": "insufficient_quota", "message": "See /error-code#token-limit"}), RateLimited),
+        (413, json!({"code": "rate_limit_exceeded", "message": "Request too large for this minute"}), RateLimited),
+        (500, json!({"code": "misalignment_policy_violation", "message": "No."}), Policy),
+        (403, json!({"message": "Flagged.", "metadata": {"reasons": ["violence"]}}), Policy),
+        (400, json!({"type": "invalid_model", "message": "Invalid model: x"}), UnknownModel),
+        (400, json!({"status": "FAILED_PRECONDITION", "message": "User location is not supported."}), UnknownModel),
+        (400, json!({"type": "too_many_prompt_tokens", "message": "No."}), Overflow),
+    ] {
+        assert_eq!(http(status, json!({"error": error})).kind, kind, "{error}");
+    }
+    let headers = HeaderMap::from_iter([(http::header::RETRY_AFTER, 5.into())]);
+    assert_eq!(Failure::from_http(402, &headers, b"{}", jiff::Timestamp::UNIX_EPOCH).kind, RateLimited);
+}
+
+#[test]
+fn a_limit_of_hours_or_days_outlasts_the_delay_that_it_states() {
+    let details = json!([{"violations": [{"quotaId": "RequestsPerDayPerModel"}]}, {"retryDelay": "20s"}]);
+    for error in [json!({"message": "Spent.", "details": details}), json!({"message": "Spent.", "code": "1308"})] {
+        assert_eq!(http(429, json!({"error": error})).retry_after, Some(Duration::from_hours(1)));
+    }
+}
+
+#[test]
+fn a_reason_outside_the_message_is_added_to_it() {
+    for error in
+        [json!({"message": "Bad", "param": "the reason"}), json!({"message": "Bad", "metadata": {"raw": "the reason"}})]
+    {
+        assert_eq!(http(400, json!({"error": error})).message, "Bad: the reason");
+    }
+}

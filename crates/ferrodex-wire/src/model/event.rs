@@ -82,6 +82,28 @@ pub struct Usage {
     /// The cost in US dollars, if the provider reports it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
+    /// The part of `cache_write` that is kept for an hour, which costs more.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub cache_write_1h: u64,
+    /// Billed tokens that the other counts leave out, such as an advisor's or those of a compaction on the server.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub side_input: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub side_output: u64,
+    /// The tier that served the request, if the provider says.
+    #[serde(skip)]
+    pub tier: Option<ServiceTier>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ServiceTier {
+    Standard,
+    Priority,
+    Flex,
 }
 
 /// An event of a spliced reply, which goes to the client as the upstream wrote it.
@@ -121,6 +143,11 @@ pub trait Decoder: Send {
 
     /// Whether the answer is complete. Only trailing data such as usage can follow, which is not worth a long wait.
     fn is_answered(&self) -> bool {
+        false
+    }
+
+    /// Whether the provider says that a stop sequence ended the answer, which can happen before its first word.
+    fn met_stop_sequence(&self) -> bool {
         false
     }
 

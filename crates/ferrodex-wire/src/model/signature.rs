@@ -38,6 +38,8 @@ pub enum ReasoningFormat {
     Reasoning,
     /// Chat: `reasoning_details`. The value is that array, with each text replaced by its length.
     ReasoningDetails,
+    /// Chat: `reasoning_opaque`, a signature of the whole message.
+    ReasoningOpaque,
     /// Chat: `<think>` tags at the start of the content.
     ThinkTags,
     /// Chat: Mistral's `thinking` content chunk.

@@ -1,6 +1,7 @@
 //! What every upstream decoder shares. It parses each payload, reports errors inside the stream, limits how much is
 //! buffered, and ensures that no event follows a terminal one.
 
+mod billing;
 mod calls;
 
 use bytes::Bytes;
@@ -8,6 +9,7 @@ use bytes::Bytes;
 use crate::failure::{Failure, FailureKind};
 use crate::json::{Document, Json, Text};
 use crate::model::event::{Decoder, Event};
+pub(crate) use billing::{cost, output_by_total, service_tier};
 pub(crate) use calls::{PartialCall, PendingCalls};
 
 /// The most bytes of calls, signatures and text that a decoder buffers. A reply that needs more fails.
@@ -37,6 +39,11 @@ pub(crate) trait EventReader: Send {
 
     /// See [`Decoder::held`].
     fn held(&self) -> usize;
+
+    /// See [`Decoder::met_stop_sequence`].
+    fn met_stop_sequence(&self) -> bool {
+        false
+    }
 }
 
 /// Makes a decoder from a protocol's event reader.
@@ -57,6 +64,10 @@ impl<R: EventReader> CheckedDecoder<R> {
             return;
         }
         if let Some(failure) = Failure::in_event(event) {
+            if self.reader.is_answered() {
+                // The error is ignored, but its event may have the usage.
+                let _ = self.reader.read(event, events);
+            }
             self.fail(failure, events);
             return;
         }
@@ -126,6 +137,10 @@ impl<R: EventReader> Decoder for CheckedDecoder<R> {
     fn held(&self) -> usize {
         self.reader.held()
     }
+
+    fn met_stop_sequence(&self) -> bool {
+        self.reader.met_stop_sequence()
+    }
 }
 
 /// Classifies a payload that is not JSON. If it looks like part of an event, it may hold conversation text, so it is
@@ -167,11 +182,6 @@ pub(crate) fn emit(event: fn(Text) -> Event, text: Text, events: &mut Vec<Event>
 /// Reads a string, and treats an empty one as absent. Servers write both `""` and null for a missing value.
 pub(crate) fn non_empty_string(value: Json<'_>) -> Option<String> {
     value.string().filter(|text| !text.is_empty())
-}
-
-/// Reads the cost in US dollars that some gateways add to `usage`.
-pub(crate) fn cost(usage: Json<'_>) -> Option<f64> {
-    usage.get("cost").f64().filter(|cost| cost.is_finite() && *cost >= 0.0)
 }
 
 #[cfg(test)]

@@ -217,13 +217,3 @@ pub(crate) fn thinking_budget(effort: &str) -> u64 {
         other => other.parse().unwrap_or(8192),
     }
 }
-
-/// Finds the version in a model's name: (4, 5) in `claude-sonnet-4-5-20250929`, and (3, 0) in `gemini-3-pro`.
-pub(crate) fn model_version(name: &str) -> Option<(u8, u8)> {
-    // A longer number is a date.
-    let number = |word: &str| if word.len() <= 2 { word.parse::<u8>().ok() } else { None };
-    let mut words = name.split(['-', '.', '_', '@', ':', '[']);
-    let major = words.find_map(number)?;
-    let minor = words.next().and_then(number).unwrap_or(0);
-    Some((major, minor))
-}

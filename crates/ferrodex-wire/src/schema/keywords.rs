@@ -70,6 +70,30 @@ pub(crate) fn remove(schema: &mut Value, keywords: &BTreeSet<&str>) {
     });
 }
 
+/// Leaves no `$ref` with a keyword beside it, other than one that starts with `$`.
+pub(crate) fn inline_references_with_siblings(schema: &mut Value) {
+    let mut references = References::of(schema);
+    let mut nesting_references = BTreeSet::new();
+    visit_schemas(schema, &mut |schema| {
+        while schema.keys().any(|keyword| !keyword.starts_with('$'))
+            && let Some(reference) = schema.get("$ref").and_then(Value::as_str).map(str::to_owned)
+        {
+            // A definition that has references of its own may refer to itself, so it is written out only once.
+            let is_repeat = nesting_references.contains(&reference);
+            let inlined = if is_repeat { None } else { references.resolve(&reference.as_str().into()) };
+            let Some(inlined) = inlined else {
+                schema.retain(|keyword, _| keyword.starts_with('$'));
+                return;
+            };
+            if inlined.to_string().contains("\"$ref\"") {
+                nesting_references.insert(reference);
+            }
+            schema.shift_remove("$ref");
+            add_missing(schema, Some(inlined));
+        }
+    });
+}
+
 /// Resolves the references of one schema, within the limits.
 struct References {
     document: Value,
@@ -85,14 +109,17 @@ impl References {
 
     /// Returns what `reference` refers to, or any object once a limit is reached.
     fn inline(&mut self, reference: &Value) -> Option<Value> {
-        let any_object = || Some(json!({"type": "object"}));
-        let Some(count_left) = self.count_left.checked_sub(1) else { return any_object() };
-        self.count_left = count_left;
+        self.resolve(reference).or_else(|| (self.count_left == 0).then(|| json!({"type": "object"})))
+    }
+
+    /// Returns `None` if `reference` leads nowhere, or if a limit is reached.
+    fn resolve(&mut self, reference: &Value) -> Option<Value> {
+        self.count_left = self.count_left.checked_sub(1)?;
         let referred = self.document.pointer(reference.as_str()?.strip_prefix('#')?)?;
         let Extent { bytes, depth } = Extent::of(referred);
         if bytes > self.room.bytes || depth > self.room.depth {
             self.count_left = 0;
-            return any_object();
+            return None;
         }
         self.room = Extent { bytes: self.room.bytes - bytes, depth: self.room.depth - depth };
         Some(referred.clone())
@@ -147,5 +174,16 @@ mod tests {
         assert!(plain(wide).to_string().len() < 1_000_000);
         let deep = (0..100).fold(json!({"$ref": "#"}), |inner, _| json!({"items": inner}));
         assert!(Extent::of(&plain(deep)).depth < 700);
+    }
+
+    #[test]
+    fn a_reference_with_siblings_is_written_out_and_a_recursive_one_only_once() {
+        let node = json!({"type": "object", "properties": {"next": {"$ref": "#/$defs/node", "description": "Next."}}});
+        let first = json!({"$ref": "#/$defs/node", "description": "First."});
+        let mut schema = json!({"properties": {"first": first}, "$defs": {"node": node}});
+        inline_references_with_siblings(&mut schema);
+        let expected =
+            json!({"description": "First.", "type": "object", "properties": {"next": {"$ref": "#/$defs/node"}}});
+        assert_eq!(schema["properties"]["first"], expected);
     }
 }

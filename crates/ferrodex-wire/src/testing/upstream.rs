@@ -171,7 +171,7 @@ pub(crate) fn transcript(events: &[Event]) -> String {
                     call.signature.as_ref().map(|signature| format!(" {}", describe(signature))).unwrap_or_default();
                 ("call", format!("{}({}){signature}", call.name, call.arguments))
             }
-            Event::Usage(Usage { input, cached, cache_write, output, reasoning, cost }) => {
+            Event::Usage(Usage { input, cached, cache_write, output, reasoning, cost, .. }) => {
                 lines.retain(|(kind, _)| *kind != "usage");
                 let cost = cost.map(|cost| format!(" ${cost}")).unwrap_or_default();
                 ("usage", format!("{input}/{cached}/{cache_write} {output}/{reasoning}{cost}"))

@@ -113,7 +113,7 @@ fn request(row: u64, started_at: Timestamp, rng: &mut Rng) -> LogRecord {
         duration_ms: first_output_ms + output * 9,
         first_output_ms: Some(first_output_ms),
         added_micros: rng.u64(200..900),
-        usage: Some(Usage { input, cached, cache_write: 0, output, reasoning: output / 3, cost: None }),
+        usage: Some(Usage { input, cached, cache_write: 0, output, reasoning: output / 3, ..Usage::default() }),
         cost: price.map(|price| price * (input - cached * 9 / 10 + output * 5) as f64 / 1e6),
         plan: price.is_none().then(|| ChatGptPlan {
             account: "5c01ab".to_owned(),

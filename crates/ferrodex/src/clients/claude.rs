@@ -11,8 +11,8 @@ pub(crate) mod wiring;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::Result;
-use serde_json::Value;
+use anyhow::{Context, Result};
+use serde_json::{Map, Value};
 
 use crate::home::folder_from_env;
 
@@ -29,6 +29,8 @@ pub(crate) struct ClaudeInstall {
     pub(crate) has_login: bool,
     /// Its settings files, highest precedence first. One that cannot be read is null, and Claude Code reports it.
     settings: Vec<Value>,
+    /// What the `--settings` flag of this run gives.
+    flag_settings: Map<String, Value>,
 }
 
 impl ClaudeInstall {
@@ -37,7 +39,13 @@ impl ClaudeInstall {
         let user_home = env::home_dir().unwrap_or_default();
         let state_file = custom_folder.as_ref().unwrap_or(&user_home).join(".claude.json");
         let folder = custom_folder.unwrap_or_else(|| user_home.join(".claude"));
-        let mut claude = Self { program: which::which("claude").ok(), folder, has_login: false, settings: Vec::new() };
+        let mut claude = Self {
+            program: which::which("claude").ok(),
+            folder,
+            has_login: false,
+            settings: Vec::new(),
+            flag_settings: Map::new(),
+        };
         claude.settings.push(read_json(&claude.settings_file()));
         claude.has_login =
             claude.has_key_in_variable() || claude.has_key_helper() || claude.has_saved_login(&state_file);
@@ -75,6 +83,17 @@ impl ClaudeInstall {
         let files = [".claude/settings.local.json", ".claude/settings.json"];
         self.settings.splice(..0, files.map(|file| read_json(Path::new(file))));
         self
+    }
+
+    /// Adds the value of a `--settings` flag, which is JSON or the name of a file, and takes precedence over all files.
+    pub(crate) fn with_flag_settings(mut self, flag: Option<&str>) -> Result<Self> {
+        let Some(flag) = flag else { return Ok(self) };
+        let settings = if flag.trim_start().starts_with('{') { parse_json(flag) } else { read_json(Path::new(flag)) };
+        let object = settings.as_object().context("`--settings` needs a JSON object, or a file that holds one")?;
+        self.flag_settings = object.clone();
+        self.settings.insert(0, settings);
+        self.has_login |= self.has_key_in_variable() || self.has_key_helper();
+        Ok(self)
     }
 
     pub(crate) fn is_installed(&self) -> bool {

@@ -12,6 +12,7 @@ pub(crate) mod config;
 pub(crate) mod daemon;
 pub(crate) mod opencodex;
 pub(crate) mod plan;
+mod system;
 pub(crate) mod wiring;
 
 use std::path::{Path, PathBuf};

@@ -132,7 +132,8 @@ async fn usable_proxy(home: &Home, model: Option<&str>) -> Result<Option<Instanc
     Ok(None)
 }
 
-async fn with_private_proxy(home: &Home, work: impl AsyncFnOnce(&Instance) -> Result<ExitCode>) -> Result<ExitCode> {
+/// Runs `work` beside a proxy that listens on a free port of loopback for that long.
+pub(crate) async fn with_private_proxy<T>(home: &Home, work: impl AsyncFnOnce(&Instance) -> Result<T>) -> Result<T> {
     terminal::log::redirect(background::open_log(home)?);
     let options = Options { port: Some(0), wiring: wiring::probe(home), ..home.server_options() };
     let (server, registration) =

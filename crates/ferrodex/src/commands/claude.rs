@@ -29,7 +29,10 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(Args { args }: Args, home: &Home) -> Result<ExitCode> {
-    let claude = ClaudeInstall::locate()?.with_project_settings();
+    let (settings_flag, other_args) = take_flag(&args, "--settings");
+    let (model_flag, _) = take_flag(&args, "--model");
+    let locate = || ClaudeInstall::locate()?.with_project_settings().with_flag_settings(settings_flag);
+    let claude = locate()?;
     let not_installed = "`claude` is not on your PATH; install it with `npm install -g @anthropic-ai/claude-code`";
     let program = claude.program.as_ref().context(not_installed)?;
     let connection = GatewayConnection::load(home);
@@ -47,38 +50,44 @@ pub(crate) async fn run(Args { args }: Args, home: &Home) -> Result<ExitCode> {
         terminal::eprint(endpoint::closed_note("Claude Code", variable));
     }
     let shell_model = file::variable("ANTHROPIC_MODEL");
-    let model = model_flag(&args).or(shell_model.as_deref()).or(config.model.as_deref());
+    let model = model_flag.or(shell_model.as_deref()).or(config.model.as_deref());
     let launch = Launch { closes_native_route: other_endpoint.is_some(), model, takes_last_pick: model.is_none() };
     // The settings can hold the owner token, so they go in a private file and not in an argument.
     create_private_dir(home.data_dir())?;
     let settings_file = tempfile::Builder::new().prefix("claude-run-").suffix(".json").tempfile_in(home.data_dir())?;
     launcher::run_with_proxy::<ClaudeSettings>(home, launch, async |url, pick| {
         // The launcher may just have taken a pick out of the settings.
-        let claude = ClaudeInstall::locate()?.with_project_settings();
+        let claude = locate()?;
         let model_list = api::list_models(url).await.unwrap_or_default();
         let mut planner = ClaudePlanner::new(&claude, &config, ProxyEndpoint::OneRun(url), &model_list);
         if other_endpoint.is_some() {
             planner = planner.without_native_route();
         }
         planner.pick = pick;
-        let variables = planner.variables(model_flag(&args)).await;
+        let variables = planner.variables(model_flag).await;
         fs::write(settings_file.path(), planner.settings_for_run(&variables))?;
         let mut command = Command::new(program);
         command.arg("--settings").arg(settings_file.path());
-        command.envs(variables).args(&args);
+        command.envs(variables).args(&other_args);
         Ok(command)
     })
     .await
 }
 
-/// The value of the last `--model` flag in Claude Code's arguments.
-fn model_flag(args: &[OsString]) -> Option<&str> {
-    let mut model = None;
-    let mut previous = "";
-    for arg in args.iter().map(|arg| arg.to_str().unwrap_or_default()).take_while(|arg| *arg != "--") {
-        let named = if previous == "--model" { Some(arg) } else { arg.strip_prefix("--model=") };
-        model = named.or(model);
-        previous = arg;
+/// Returns the last value of `flag` in Claude Code's arguments, and the arguments without that flag.
+fn take_flag<'a>(args: &'a [OsString], flag: &str) -> (Option<&'a str>, Vec<&'a OsString>) {
+    let mut value = None;
+    let mut others = Vec::new();
+    let mut args = args.iter();
+    while let Some(arg) = args.next() {
+        match arg.to_str().and_then(|arg| arg.strip_prefix(flag)) {
+            Some("") => value = args.next().and_then(|next| next.to_str()),
+            Some(rest) if rest.starts_with('=') => value = Some(&rest[1..]),
+            _ => others.push(arg),
+        }
+        if arg == "--" {
+            others.extend(args.by_ref());
+        }
     }
-    model
+    (value, others)
 }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::config::edit::ModelChange;
-use ferrodex_core::config::file::Price;
 use ferrodex_core::display::counted;
 use ferrodex_core::model_id::{NATIVE, is_native_id, is_pattern};
 use ferrodex_core::model_list;
 use ferrodex_core::model_list::{CatalogEntry, Visibility};
+use ferrodex_core::price::Price;
 use ferrodex_server::Discovery;
 
 use super::output::{OutputFormat, exit_code, or_dash};
@@ -157,7 +157,7 @@ pub(crate) async fn run(Args { format, command }: Args, home: &Home) -> Result<E
                 .await
         }
         ModelsCommand::SetPrice { id, input, output, cache_read, cache_write } => {
-            set_price(format, home, &id, Price { input, output, cache_read, cache_write }).await
+            set_price(format, home, &id, Price { input, output, cache_read, cache_write, ..Price::default() }).await
         }
     }
 }
@@ -166,7 +166,7 @@ pub(crate) async fn run(Args { format, command }: Args, home: &Home) -> Result<E
 async fn set_price(format: OutputFormat, home: &Home, id: &str, price: Price) -> Result<ExitCode> {
     ensure!(!is_pattern(id), "a price belongs to one model; write its whole id");
     let ResolvedModel { provider, model } = resolve(&*home.read_config()?, id)?;
-    let ((), mut warnings) = config_edit::save(home, |draft| draft.set_price(&provider, &model, price)).await?;
+    let ((), mut warnings) = config_edit::save(home, |draft| draft.set_price(&provider, &model, &price)).await?;
     let mut message = format!("Set the prices of `{id}`.");
     match home.with_database(async |database| database.price_unpriced(&provider, &model, &price).await).await {
         Ok(0) => {}
@@ -252,7 +252,7 @@ fn cells(entry: &CatalogEntry) -> [String; 6] {
         entry.context_window.to_string(),
         if entry.images { "text,image" } else { "text" }.to_owned(),
         or_dash((!efforts.is_empty()).then_some(efforts)),
-        or_dash(entry.price.map(|price| price.input)),
-        or_dash(entry.price.map(|price| price.output)),
+        or_dash(entry.price.as_ref().map(|price| price.input)),
+        or_dash(entry.price.as_ref().map(|price| price.output)),
     ]
 }

@@ -1,6 +1,7 @@
 //! `ferrodex provider` adds, changes, tests and removes providers. [`listing`] prints them, [`keys`] manages
-//! their keys, and [`selection`] asks which of their models to show.
+//! their keys, [`selection`] asks which of their models to show, and [`full_test`] runs a thread on one.
 
+mod full_test;
 mod keys;
 mod listing;
 pub(super) mod selection;
@@ -58,6 +59,12 @@ pub(crate) enum ProviderCommand {
     Test {
         /// The provider's name
         name: Option<String>,
+        /// Also run a short thread with tools, an image, a schema, a compaction and the cache. This costs tokens
+        #[arg(long, requires = "name")]
+        full: bool,
+        /// The model for --full [default: the provider's default or first model]
+        #[arg(long, requires = "full")]
+        model: Option<String>,
     },
     /// Choose the provider for model ids that name none
     SetDefault {
@@ -210,7 +217,10 @@ pub(crate) async fn run(Args { format, command }: Args, home: &Home) -> Result<E
                 })
                 .await
         }
-        ProviderCommand::Test { name } => test(format, home, name.as_deref()).await,
+        ProviderCommand::Test { name: Some(name), full: true, model } => {
+            full_test::run(format, home, &name, model).await
+        }
+        ProviderCommand::Test { name, .. } => test(format, home, name.as_deref()).await,
         ProviderCommand::SetDefault { name } => {
             format
                 .edit_config(home, |draft| {

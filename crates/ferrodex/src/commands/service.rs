@@ -97,7 +97,7 @@ async fn install(args: &InstallArgs, home: &Home) -> Result<()> {
 
     stop_proxy(home).await?;
     atomic::write(&service.launch_file, &serde_json::to_vec_pretty(&launch)?, Mode::Private)?;
-    service.install()?;
+    service.install(&*home.read_config()?)?;
     let started = service.start(home).await?;
     terminal::print(format_args!(
         "Installed {}.\nferrodex is running at {} (pid {}), and will start at every login.",

@@ -27,7 +27,7 @@ use crate::{process, terminal};
 /// How often a command checks on a proxy that it is waiting for.
 pub(crate) const WAIT_POLL_INTERVAL: Duration = Duration::from_millis(25);
 /// The time that a stopping proxy gets beyond its running turns, to restore the clients and flush its log.
-const STOP_MARGIN: Duration = Duration::from_secs(30);
+pub(super) const STOP_MARGIN: Duration = Duration::from_secs(30);
 
 /// The command that a proxy was started with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

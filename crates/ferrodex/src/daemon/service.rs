@@ -8,10 +8,11 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use etcetera::BaseStrategy;
+use ferrodex_core::config::ResolvedConfig;
 
 use self::definition::NAME;
 use crate::daemon::background;
-use crate::daemon::instance::{Instance, ProxyRole};
+use crate::daemon::instance::{Instance, ProxyRole, STOP_MARGIN};
 use crate::home::Home;
 use ferrodex_server::atomic::{self, Mode};
 
@@ -47,8 +48,10 @@ impl Service {
     }
 
     /// Registers the service. If the manager refuses, nothing is left behind.
-    pub(crate) fn install(&self) -> Result<()> {
-        let registered = self.register();
+    ///
+    /// When the manager stops the proxy, it waits for as long as `config` gives the running turns.
+    pub(crate) fn install(&self, config: &ResolvedConfig) -> Result<()> {
+        let registered = self.register((config.drain_delay + config.shutdown_timeout + STOP_MARGIN).as_secs());
         if registered.is_err() {
             let _ = self.remove_files();
         }
@@ -57,7 +60,7 @@ impl Service {
         )
     }
 
-    fn register(&self) -> Result<()> {
+    fn register(&self, stop_seconds: u64) -> Result<()> {
         let program = stable_program_path()?;
         let program = path_text(&program)?;
         let launch_file = path_text(&self.launch_file)?;
@@ -65,12 +68,12 @@ impl Service {
         let write = |bytes: &[u8]| atomic::write(&self.definition_file, bytes, Mode::Keep);
         match self.manager {
             ServiceManager::Systemd => {
-                write(definition::systemd_unit(program, launch_file).as_bytes())?;
+                write(definition::systemd_unit(program, launch_file, stop_seconds).as_bytes())?;
                 run_manager("systemctl", &["--user", "daemon-reload"])?;
                 run_manager("systemctl", &["--user", "enable", NAME])
             }
             ServiceManager::Launchd => {
-                write(definition::launch_agent(program, launch_file).as_bytes())?;
+                write(definition::launch_agent(program, launch_file, stop_seconds).as_bytes())?;
                 // An earlier definition may or may not be loaded.
                 let _ = run_manager("launchctl", &["bootout", &launchd_target()]);
                 run_manager("launchctl", &["bootstrap", &launchd_domain(), definition_file])

@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Draft;
-use crate::config::file::{ComboStrategy, ComboTarget, Price};
+use crate::config::file::{ComboStrategy, ComboTarget};
 use crate::config::{ConfigError, HIDDEN, Preset, suggestion};
 use crate::model_id::{NATIVE, is_native_id, matches_pattern};
+use crate::price::Price;
 
 /// Keys of a provider to write. `None` leaves one as it is, and an empty text, list or map removes it.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -244,11 +245,11 @@ impl Draft {
         });
     }
 
-    pub fn set_price(&mut self, provider: &str, model: &str, price: Price) -> Result<(), ConfigError> {
+    pub fn set_price(&mut self, provider: &str, model: &str, price: &Price) -> Result<(), ConfigError> {
         self.require_provider(provider)?;
         let path = ["providers", provider, "modelCosts", model];
         self.set(&path, json!({}))?;
-        self.merge(&path, &price)
+        self.merge(&path, price)
     }
 
     /// Gives a provider, or one of its models, a short name. An empty one removes it.

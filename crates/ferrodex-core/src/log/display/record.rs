@@ -72,7 +72,7 @@ impl SendReason {
             Self::CooldownOver => "waited",
             Self::RateLimitRetry => "waited",
             Self::TransientRetry => "retried",
-            Self::EmptyCompletion => "retried",
+            Self::EmptyCompletion | Self::OneOffRetry => "retried",
         }
     }
 
@@ -100,6 +100,7 @@ impl SendReason {
             Self::CooldownOver => "Sent again once a target's cooldown had ended",
             Self::RateLimitRetry => "Sent again after waiting out a rate limit",
             Self::TransientRetry => "Sent again after a temporary failure",
+            Self::OneOffRetry => "Sent again, since the fault was that of one send",
             Self::EmptyCompletion => "Sent again, since the reply was empty",
         }
     }

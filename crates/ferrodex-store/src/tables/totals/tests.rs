@@ -21,7 +21,7 @@ on_both_databases!(
 );
 
 fn priced(thread: &str, cost: Option<f64>) -> LogRecord {
-    let usage = Some(Usage { input: 100, cached: 40, cache_write: 5, output: 10, reasoning: 3, cost: None });
+    let usage = Some(Usage { input: 100, cached: 40, cache_write: 5, output: 10, reasoning: 3, ..Usage::default() });
     LogRecord { thread: thread.into(), usage, cost, ..record("r") }
 }
 

@@ -20,6 +20,7 @@ impl UsageTotals {
             (&mut self.uncached, usage.get("input_tokens")),
             (&mut totals.cached, usage.get("cache_read_input_tokens")),
             (&mut totals.cache_write, usage.get("cache_creation_input_tokens")),
+            (&mut totals.cache_write_1h, usage.get("cache_creation").get("ephemeral_1h_input_tokens")),
             (&mut totals.output, usage.get("output_tokens")),
             (&mut totals.reasoning, usage.get("output_tokens_details").get("thinking_tokens")),
         ] {
@@ -29,10 +30,23 @@ impl UsageTotals {
         }
         totals.input = self.uncached.saturating_add(totals.cached).saturating_add(totals.cache_write);
         totals.cost = decoding::cost(usage).or(totals.cost);
+        totals.tier = decoding::service_tier(usage.get("speed")).or(totals.tier);
+        if usage.get("iterations").is_array() {
+            totals.side_input = side_tokens(usage, "input_tokens");
+            totals.side_output = side_tokens(usage, "output_tokens");
+        }
         if usage.is_object() {
             events.push(Event::Usage(*totals));
         }
     }
+}
+
+/// Sums one count of the iterations that the top-level counts leave out.
+fn side_tokens(usage: Json<'_>, count: &str) -> u64 {
+    let is_side =
+        |iteration: &Json<'_>| ["advisor_message", "compaction"].iter().any(|kind| iteration.get("type").is(kind));
+    let counts = usage.get("iterations").elements().filter(is_side).filter_map(|iteration| iteration.get(count).u64());
+    counts.fold(0, u64::saturating_add)
 }
 
 /// Writes the fields of a `usage` object.

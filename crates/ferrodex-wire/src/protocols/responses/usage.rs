@@ -2,16 +2,22 @@
 
 use crate::json::{Json, Writer};
 use crate::model::event::Usage;
+use crate::protocols::decoding;
 
-pub(super) fn read_usage(usage: Json<'_>) -> Option<Usage> {
+/// Reads the usage of a `response` object.
+pub(super) fn read_usage(response: Json<'_>) -> Option<Usage> {
+    let usage = response.get("usage");
     let count = |count: Json<'_>| count.u64().unwrap_or(0);
+    let input = count(usage.get("input_tokens"));
     usage.is_object().then(|| Usage {
-        input: count(usage.get("input_tokens")),
+        input,
         cached: count(usage.get("input_tokens_details").get("cached_tokens")),
         cache_write: count(usage.get("input_tokens_details").get("cache_write_tokens")),
-        output: count(usage.get("output_tokens")),
+        output: count(usage.get("output_tokens")).max(decoding::output_by_total(usage, input)),
         reasoning: count(usage.get("output_tokens_details").get("reasoning_tokens")),
-        cost: crate::protocols::decoding::cost(usage),
+        cost: decoding::cost(usage),
+        tier: decoding::service_tier(response.get("service_tier")),
+        ..Usage::default()
     })
 }
 

@@ -21,8 +21,13 @@ use crate::terminal;
 pub(super) const BASE_URL: &str = "ANTHROPIC_BASE_URL";
 pub(super) const PICKER: &str = "modelPicker";
 /// Each of these sends Claude Code to a cloud's own endpoint, regardless of the base URL.
-const CLOUD_VARIABLES: [&str; 4] =
-    ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY", "CLAUDE_CODE_USE_MANTLE"];
+const CLOUD_VARIABLES: [&str; 5] = [
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS",
+    "CLAUDE_CODE_USE_BEDROCK",
+    "CLAUDE_CODE_USE_VERTEX",
+    "CLAUDE_CODE_USE_FOUNDRY",
+    "CLAUDE_CODE_USE_MANTLE",
+];
 /// The context window that Claude Code assumes for its default model, and for any model that it does not know.
 const ASSUMED_WINDOW: u64 = 1_000_000;
 /// Keeps the settings file readable. The other models can be chosen with `/model ID`.
@@ -250,16 +255,22 @@ impl<'a> ClaudePlanner<'a> {
 
     /// The contents of a file for Claude Code's `--settings` flag.
     ///
-    /// It holds the picker and the pick, and `variables` too if the user's settings would override one of them.
+    /// It holds the picker and the pick, and `variables` too if the user's settings would override one of them. Only the
+    /// last such flag counts, so it also holds what the user's own flag gave.
     pub(crate) fn settings_for_run(&self, variables: &BTreeMap<String, String>) -> String {
         let is_overridden = variables.keys().any(|name| self.claude.settings_define(name));
         let variables = if is_overridden { variables } else { &BTreeMap::new() };
         let mut changes = wiring::changes(variables, self.picker());
         changes.extend(self.pick.iter().flat_map(Pick::changes::<ClaudeSettings>));
-        let mut settings = json!({});
+        let mut settings = Value::Object(self.claude.flag_settings.clone());
         for change in changes {
             if let Some(value) = change.value {
-                *change.path.iter().fold(&mut settings, |object, key| &mut object[key]) = value;
+                *change.path.iter().fold(&mut settings, |object, key| {
+                    if !object.is_object() {
+                        *object = json!({});
+                    }
+                    &mut object[key]
+                }) = value;
             }
         }
         settings.to_string()

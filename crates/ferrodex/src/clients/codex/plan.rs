@@ -255,6 +255,10 @@ pub(crate) fn to_flag(change: &CodexChange) -> Option<String> {
 
 /// The key of Codex's config that names an endpoint of the user's own, if one does.
 pub(crate) fn other_endpoint_key(home: &Home, codex: &CodexInstall, config: &CodexConfig) -> Option<&'static str> {
+    users_endpoint_key(home, codex, config).or_else(|| super::system::endpoint_key(config))
+}
+
+fn users_endpoint_key(home: &Home, codex: &CodexInstall, config: &CodexConfig) -> Option<&'static str> {
     if ![OPENAI, FERRODEX, OPENCODEX].contains(&config.provider()) {
         return Some(PROVIDER);
     }

@@ -6,7 +6,7 @@ pub(super) const NAME: &str = "ferrodex";
 const DESCRIPTION: &str = "ferrodex, a local proxy for Codex and Claude Code";
 
 /// The systemd user unit. `KillMode=process` spares the watcher, and Codex's daemon if the proxy has restarted it.
-pub(super) fn systemd_unit(program: &str, launch_file: &str) -> String {
+pub(super) fn systemd_unit(program: &str, launch_file: &str, stop_seconds: u64) -> String {
     let escape = |path: &str| path.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%");
     // Variables are expanded in the arguments, but not in the program's name.
     let program = escape(program);
@@ -22,6 +22,7 @@ ExecStart="{program}" service run "{launch_file}"
 Restart=on-failure
 RestartSec=2
 KillMode=process
+TimeoutStopSec={stop_seconds}
 
 [Install]
 WantedBy=default.target
@@ -30,7 +31,7 @@ WantedBy=default.target
 }
 
 /// The launchd agent.
-pub(super) fn launch_agent(program: &str, launch_file: &str) -> String {
+pub(super) fn launch_agent(program: &str, launch_file: &str, stop_seconds: u64) -> String {
     let program = escape_xml(program);
     let launch_file = escape_xml(launch_file);
     format!(
@@ -47,6 +48,7 @@ pub(super) fn launch_agent(program: &str, launch_file: &str) -> String {
   </array>
   <key>RunAtLoad</key><true/>
   <key>KeepAlive</key><dict><key>SuccessfulExit</key><false/></dict>
+  <key>ExitTimeOut</key><integer>{stop_seconds}</integer>
   <key>ProcessType</key><string>Interactive</string>
 </dict>
 </plist>
@@ -94,8 +96,8 @@ mod tests {
     fn paths_are_escaped_in_each_definition() {
         let program = "/opt/R&D 100%/ferrodex";
         let launch_file = r#"/data/a "b" $c\<d>/service.json"#;
-        insta::assert_snapshot!("systemd", systemd_unit(program, launch_file));
-        insta::assert_snapshot!("launchd", launch_agent(program, launch_file));
+        insta::assert_snapshot!("systemd", systemd_unit(program, launch_file, 35));
+        insta::assert_snapshot!("launchd", launch_agent(program, launch_file, 35));
         insta::assert_snapshot!(
             "windows",
             logon_task(r"C:\R&D tools\ferrodex.exe", r"C:\a b\service.json", r"PC\user")

@@ -23,6 +23,7 @@ struct AnthropicReader {
     calls: PendingCalls,
     usage: UsageTotals,
     stop: Option<StopReason>,
+    met_stop_sequence: bool,
 }
 
 impl EventReader for AnthropicReader {
@@ -32,7 +33,13 @@ impl EventReader for AnthropicReader {
             "content_block_delta" => self.read_delta(event.get("delta"), index(), events),
             "content_block_start" => self.start_block(event.get("content_block"), index(), events)?,
             "content_block_stop" => self.end_thinking(events),
-            "message_start" => self.usage.update(event.get("message").get("usage"), events),
+            "message_start" => {
+                let message = event.get("message");
+                self.read_message(message, events)?;
+                if message.get("content").first().exists() {
+                    self.read_stop_reason(message)?;
+                }
+            }
             "message_delta" => {
                 self.usage.update(event.get("usage"), events);
                 self.read_stop_reason(event.get("delta"))?;
@@ -40,10 +47,7 @@ impl EventReader for AnthropicReader {
             "message_stop" => self.end_message(events),
             // The server ignored `stream`, and sent the complete message.
             "message" => {
-                for block in event.get("content").elements() {
-                    self.start_block(block, None, events)?;
-                }
-                self.usage.update(event.get("usage"), events);
+                self.read_message(event, events)?;
                 self.read_stop_reason(event)?;
                 self.end_message(events);
             }
@@ -66,9 +70,22 @@ impl EventReader for AnthropicReader {
     fn held(&self) -> usize {
         self.calls.held() + self.thinking.as_ref().map_or(0, String::len)
     }
+
+    fn met_stop_sequence(&self) -> bool {
+        self.met_stop_sequence
+    }
 }
 
 impl AnthropicReader {
+    /// Reads a message. The one that starts a stream is usually empty, but may be complete.
+    fn read_message(&mut self, message: Json<'_>, events: &mut Vec<Event>) -> Result<(), Failure> {
+        for block in message.get("content").elements() {
+            self.start_block(block, None, events)?;
+        }
+        self.usage.update(message.get("usage"), events);
+        Ok(())
+    }
+
     /// Opens a block. If the reply is not streamed, the block already has all its content.
     fn start_block(&mut self, block: Json<'_>, index: Option<u64>, events: &mut Vec<Event>) -> Result<(), Failure> {
         self.end_thinking(events);
@@ -147,6 +164,7 @@ impl AnthropicReader {
     /// Records the `stop_reason` of a message or a delta. Some reasons are failures.
     fn read_stop_reason(&mut self, source: Json<'_>) -> Result<(), Failure> {
         let Some(reason) = non_empty_string(source.get("stop_reason")) else { return Ok(()) };
+        self.met_stop_sequence = reason == "stop_sequence";
         self.stop = Some(match reason.as_str() {
             "max_tokens" => StopReason::Length,
             "refusal" => StopReason::Filtered,

@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 use super::messages::{self, CacheMarker};
 use super::model::{ModelCapabilities, Thinking};
 use crate::EncodedRequest;
+use crate::families::Feature;
 use crate::json::{Raw, Text, Writer};
 use crate::model::conversation::{Block, Conversation, ConversationEntry, Function};
 use crate::model::request::{OutputFormat, ToolChoice};
@@ -26,7 +27,7 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
     let mut report = EncodeReport::default();
     let mut selection = ToolSelection::new(conversation, profile, &mut report);
     let max_tokens = model.max_tokens(options.max_output_tokens);
-    if model.binds_thinking() {
+    if model.has(Feature::BindsThinking) {
         selection.stop_forcing(&mut report);
     }
     let thinking = choose_thinking(conversation, &model, &selection, max_tokens, &mut report);
@@ -54,7 +55,7 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
             body.field_with("output_config", |writer| write_output_config(effort, schema, writer));
         }
         let is_thinking = !matches!(thinking, Thinking::Unset | Thinking::Off(_));
-        if !is_thinking && !model.is_at_least(4, 7) && !profile.quirks.no_sampling {
+        if !is_thinking && !model.has(Feature::NoSampling) && !profile.quirks.no_sampling {
             // Temperature goes up to 1 here and to 2 at OpenAI, and some models refuse it together with `top_p`.
             body.optional("temperature", &options.temperature.map(|temperature| temperature.min(1.0)));
             body.optional("top_p", &options.top_p.filter(|_| options.temperature.is_none()));
@@ -66,7 +67,7 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
     });
     let mut encoded = report.finish("/v1/messages", body);
     encoded.headers.push(("anthropic-version", VERSION.into()));
-    if model.binds_thinking() {
+    if model.has(Feature::BindsThinking) {
         encoded.headers.push(("anthropic-beta", BINDING_CONTROLS.into()));
     }
     encoded
@@ -111,13 +112,16 @@ fn resumes_without_thinking(entries: &[ConversationEntry]) -> bool {
 pub(super) fn thinking_field(thinking: Thinking, model: &ModelCapabilities<'_>) -> Option<Value> {
     let mut field = match thinking {
         Thinking::Unset => return None,
-        Thinking::Off(kind) => json!({"type": kind}),
+        // These types take no other member.
+        Thinking::Off(kind) => return Some(json!({"type": kind})),
         Thinking::Budget(budget) => json!({"type": "enabled", "budget_tokens": budget}),
         // These models hide the text of their thinking unless it is asked for.
-        Thinking::Adaptive(_) if model.is_at_least(4, 7) => json!({"type": "adaptive", "display": "summarized"}),
+        Thinking::Adaptive(_) if model.has(Feature::HidesThinking) => {
+            json!({"type": "adaptive", "display": "summarized"})
+        }
         Thinking::Adaptive(_) => json!({"type": "adaptive"}),
     };
-    if model.binds_thinking() {
+    if model.has(Feature::BindsThinking) {
         field["block_binding"] = json!({"prefix_mismatch_behavior": "drop_block"});
     }
     Some(field)
@@ -157,7 +161,7 @@ fn is_enforceable(schema: &Raw, model: &ModelCapabilities<'_>, quirks: &Quirks) 
         "$ref",
     ];
     let Ok(mut schema) = serde_json::from_slice(schema.as_bytes()) else { return false };
-    let mut is_enforceable = model.is_at_least(4, 5) && !quirks.no_json_schema;
+    let mut is_enforceable = model.has(Feature::Schemas) && !quirks.no_json_schema;
     visit_schemas(&mut schema, &mut |schema| {
         let is_object = schema.contains_key("properties") || schema.get("type").is_some_and(|kind| kind == "object");
         is_enforceable &= !REFUSED.iter().any(|keyword| schema.contains_key(*keyword))

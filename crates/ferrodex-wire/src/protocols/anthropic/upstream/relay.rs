@@ -25,6 +25,7 @@ struct AnthropicRelay {
     /// The number of bytes relayed. They count as held, because they are kept if the client's reply is not streamed.
     relayed_bytes: usize,
     has_blocks: bool,
+    met_stop_sequence: bool,
 }
 
 impl EventReader for AnthropicRelay {
@@ -37,6 +38,14 @@ impl EventReader for AnthropicRelay {
                     self.read(stream_event.reopen().root(), events)?;
                 }
                 return Ok(());
+            }
+            // The stream starts with a complete message, and only its `message_stop` follows.
+            b"message_start" if is_complete(event.get("message")) => {
+                let mut stream_events = events::from_message(event.get("message"));
+                stream_events.pop();
+                return stream_events
+                    .iter()
+                    .try_for_each(|stream_event| self.read(stream_event.reopen().root(), events));
             }
             b"message_start" => {
                 self.usage.update(event.get("message").get("usage"), events);
@@ -59,6 +68,7 @@ impl EventReader for AnthropicRelay {
             }
             b"message_delta" => {
                 self.usage.update(event.get("usage"), events);
+                self.met_stop_sequence = event.get("delta").get("stop_reason").is("stop_sequence");
                 self.stop = non_empty_string(event.get("delta").get("stop_reason")).map(|reason| match &*reason {
                     "refusal" => StopReason::Filtered,
                     reason if super::decode::means_done(reason) => StopReason::Done,
@@ -98,4 +108,12 @@ impl EventReader for AnthropicRelay {
     fn held(&self) -> usize {
         self.relayed_bytes
     }
+
+    fn met_stop_sequence(&self) -> bool {
+        self.met_stop_sequence
+    }
+}
+
+fn is_complete(message: Json<'_>) -> bool {
+    message.get("content").first().exists() && message.get("stop_reason").is_string()
 }

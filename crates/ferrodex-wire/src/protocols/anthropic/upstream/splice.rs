@@ -6,6 +6,7 @@
 use super::blocks::write_blocks;
 use super::encode::{BINDING_CONTROLS, VERSION, thinking_field};
 use super::model::{ModelCapabilities, Thinking};
+use crate::families::Feature;
 use crate::json::{Raw, Writer};
 use crate::model::conversation::Positions;
 use crate::model::request::{Content, Envelope, Item, ItemKind, ItemPosition, Part, Request, Role};
@@ -24,7 +25,7 @@ pub(crate) fn is_claude(profile: &Profile) -> bool {
 /// Fixes what other models leave in a history and Anthropic refuses: blank text, invalid call ids and, for some models,
 /// system messages. A valid item is not changed.
 pub(crate) fn conform(request: &Request, items: &mut Vec<Item>, profile: &Profile) {
-    let takes_system = request.model == profile.model || ModelCapabilities::new(profile).takes_system_messages();
+    let takes_system = request.model == profile.model || ModelCapabilities::new(profile).has(Feature::SystemMessages);
     let is_blank = |part: &Part| matches!(&part.content, Content::Text(text) if text.is_blank());
     for item in &mut *items {
         let is_refused = match &item.kind {
@@ -79,7 +80,7 @@ pub(crate) fn splice(splice: &Splice<'_>) -> EncodedRequest {
         body.field("stream", &true);
     });
     let [version, client_betas] = HEADERS.map(|name| request.metadata(name).map(ToString::to_string));
-    let needs_binding_beta = thinking.is_some() && model.binds_thinking();
+    let needs_binding_beta = thinking.is_some() && model.has(Feature::BindsThinking);
     let betas = match client_betas {
         Some(betas) if needs_binding_beta => Some(format!("{betas},{BINDING_CONTROLS}")),
         None if needs_binding_beta => Some(BINDING_CONTROLS.to_owned()),

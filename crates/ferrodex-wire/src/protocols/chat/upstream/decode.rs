@@ -9,7 +9,11 @@ use crate::model::event::{Decoder, Event, StopReason, Usage};
 use crate::model::signature::{ReasoningFormat, ReasoningSignature};
 use crate::profile::Profile;
 use crate::protocols::decoding;
-use crate::protocols::decoding::{EventReader, PendingCalls, StreamEnd, emit, failure_for_stop_reason};
+use crate::protocols::decoding::{
+    EventReader, PendingCalls, StreamEnd, emit, failure_for_stop_reason, non_empty_string,
+};
+
+const CACHED_TOKEN_FIELDS: [&str; 3] = ["prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens"];
 
 pub(crate) fn decoder(profile: &Profile) -> Box<dyn Decoder> {
     let quirks = &profile.quirks;
@@ -41,6 +45,8 @@ struct ChatReader {
     is_thinking: bool,
     details: DetailsCollector,
     has_given_details: bool,
+    /// A signature of the whole message.
+    signature: Option<ReasoningSignature>,
     calls: PendingCalls,
     has_deltas: bool,
     has_output: bool,
@@ -57,11 +63,13 @@ impl EventReader for ChatReader {
         let before = events.len();
         self.read_message(message, events)?;
         self.has_output |= events.len() > before;
-        let usage = chunk.get("usage").or(choice.get("usage"));
-        events.extend(self.read_usage(usage.or(chunk.get("x_groq").get("usage"))).map(Event::Usage));
+        events.extend(self.read_usage(chunk).map(Event::Usage));
         match choice.get("finish_reason").str().filter(|reason| !reason.is_empty() && reason != "null") {
             Some(reason) => {
-                let stop = stop_reason(&reason)?;
+                // A gateway may say `tool_calls` of a call that was cut off, and give its upstream's reason beside it.
+                let native_stop = choice.get("native_finish_reason").str().and_then(|native| stop_reason(&native).ok());
+                let stop =
+                    if native_stop == Some(StopReason::Length) { StopReason::Length } else { stop_reason(&reason)? };
                 // A trailing chunk may say `stop` after a more specific reason, which must not be replaced.
                 if matches!(self.stop, None | Some(StopReason::Done)) {
                     self.stop = Some(stop);
@@ -93,6 +101,11 @@ impl EventReader for ChatReader {
                 self.details.take_stored_form(),
             )));
         }
+        // It goes back with the first call, which every client replays with its id.
+        match self.signature.take() {
+            Some(signature) if self.calls.is_empty() => events.push(Event::Signature(signature)),
+            signature => self.calls.edit(0, |call| call.signature = call.signature.take().or(signature)),
+        }
         self.calls.finish(stop, events);
     }
 
@@ -122,8 +135,10 @@ impl ChatReader {
                 self.push_reasoning(form, text, events);
             }
         }
+        self.signature = message_signature(message).or(self.signature.take());
         let content = message.get("content");
-        let has_attachment = message.get("images").first().exists() || message.get("audio").is_set();
+        let has_attachment =
+            message.get("images").first().exists() || non_empty_string(message.get("audio").get("data")).is_some();
         if has_attachment || content.elements().any(|part| part.get("image_url").is_set()) {
             return Err(decoding::media_in_answer());
         }
@@ -183,27 +198,40 @@ impl ChatReader {
         events.push(Event::ReasoningEnd(signature));
     }
 
-    fn read_usage(&self, usage: Json<'_>) -> Option<Usage> {
+    fn read_usage(&self, chunk: Json<'_>) -> Option<Usage> {
+        let usage =
+            chunk.get("usage").or(chunk.get("choices").first().get("usage")).or(chunk.get("x_groq").get("usage"));
         let input = usage.get("prompt_tokens").u64()?;
         let details = usage.get("prompt_tokens_details");
         let output = usage.get("completion_tokens").u64().unwrap_or(0);
         let reasoning = usage.get("completion_tokens_details").get("reasoning_tokens").u64().unwrap_or(0);
         // Providers report cached tokens under different names.
-        let names = self.cached_tokens_field.as_deref().into_iter().chain(["prompt_cache_hit_tokens", "cached_tokens"]);
+        let names = self.cached_tokens_field.as_deref().into_iter().chain(CACHED_TOKEN_FIELDS);
         let cached = names.map(|name| usage.get(name)).chain([details.get("cached_tokens")]);
-        let with_reasoning = output.saturating_add(reasoning);
-        // Some providers leave reasoning out of `completion_tokens`. A quirk says so, or the total shows it.
-        let is_extra = self.reasoning_is_extra || usage.get("total_tokens").u64() == input.checked_add(with_reasoning);
+        // Some providers leave reasoning out of `completion_tokens`. The total shows it, or else a quirk says so.
+        let whole_output = match decoding::output_by_total(usage, input) {
+            0 if self.reasoning_is_extra => output.saturating_add(reasoning),
+            by_total => by_total.max(output),
+        };
         let usage = Usage {
             input,
             cached: cached.filter_map(Json::u64).max().unwrap_or(0),
             cache_write: details.get("cache_write_tokens").u64().unwrap_or(0),
-            output: if is_extra { with_reasoning } else { output },
-            reasoning,
-            cost: decoding::cost(usage),
+            output: whole_output,
+            reasoning: reasoning.max(whole_output - output),
+            cost: decoding::cost(usage).or_else(|| chunk.get("cost").get("usd").f64().filter(|dollars| *dollars > 0.0)),
+            ..Usage::default()
         };
-        (usage != Usage::default()).then_some(usage)
+        let tier = decoding::service_tier(chunk.get("service_tier"));
+        (usage != Usage::default()).then_some(Usage { tier, ..usage })
     }
+}
+
+fn message_signature(message: Json<'_>) -> Option<ReasoningSignature> {
+    let signed = |form, value| non_empty_string(value).map(|value| ReasoningSignature::signed(form, value));
+    let googles = message.get("extra_content").get("google").get("thought_signature");
+    signed(ReasoningFormat::ThoughtSignature, googles.or(message.get("thought_signature")))
+        .or_else(|| signed(ReasoningFormat::ReasoningOpaque, message.get("reasoning_opaque")))
 }
 
 /// Interprets a `finish_reason`. An answer is complete only if the reason is known to mean that.
@@ -214,7 +242,7 @@ fn stop_reason(reason: &str) -> Result<StopReason, Failure> {
         "eos" | "eos_token" | "stop_sequence" | "end_turn" | "tool_use" | "tool_call" | "complete" | "completed" => {
             Ok(StopReason::Done)
         }
-        "length" | "max_tokens" | "model_length" => Ok(StopReason::Length),
+        "length" | "max_tokens" | "max_output_tokens" | "model_length" => Ok(StopReason::Length),
         "content_filter" | "sensitive" | "safety" | "refusal" | "recitation" => Ok(StopReason::Filtered),
         "model_context_window_exceeded" => Err(failure_for_stop_reason(FailureKind::Overflow, reason)),
         _ => Err(failure_for_stop_reason(FailureKind::Server, reason)),

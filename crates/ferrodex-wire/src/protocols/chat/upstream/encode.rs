@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::messages;
 use crate::EncodedRequest;
+use crate::families::{Feature, Traits};
 use crate::json::Writer;
 use crate::model::conversation::Conversation;
 use crate::model::request::{OutputFormat, ToolChoice};
@@ -16,6 +17,8 @@ use crate::quirks::{Quirks, ThinkSwitch};
 
 /// OpenAI refuses more. The turn applies all of them to the reply itself.
 const MAX_STOP_SEQUENCES: usize = 4;
+/// The output limit for the quirk `needs-output-limit`.
+const REQUIRED_LIMIT: u64 = 32_000;
 
 pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedRequest {
     let options = &conversation.options;
@@ -39,7 +42,8 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
             body.field("stream_options", &json!({"include_usage": true}));
         }
         let limit = if quirks.max_completion_tokens { "max_completion_tokens" } else { "max_tokens" };
-        body.optional(limit, &profile.max_output(options.max_output_tokens));
+        let required_limit = || quirks.needs_output_limit.then(|| profile.fitting_output_limit(REQUIRED_LIMIT));
+        body.optional(limit, &profile.max_output(options.max_output_tokens).or_else(required_limit));
         if !quirks.no_sampling {
             body.optional("temperature", &options.temperature);
             body.optional("top_p", &options.top_p);
@@ -56,8 +60,9 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
         if quirks.reasoning_split {
             body.field("reasoning_split", &true);
         }
-        // OpenAI's own Chat route refuses tools together with reasoning.
-        if quirks.max_completion_tokens && profile.model.starts_with("gpt-") && !selection.functions.is_empty() {
+        let refuses_effort =
+            quirks.max_completion_tokens && Traits::of(&profile.model).has(Feature::NoEffortWithChatTools);
+        if refuses_effort && !selection.functions.is_empty() {
             if profile.efforts.iter().flatten().any(|effort| effort == "none") {
                 body.field("reasoning_effort", "none");
             }

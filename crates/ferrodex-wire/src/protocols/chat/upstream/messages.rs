@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use serde_json::json;
 
 use super::details;
+use crate::families::{Feature, Traits};
 use crate::json::{Joined, Text, Writer};
 use crate::model::conversation::{Block, ConversationEntry, FunctionCall, Positioned, ToolResult, UserContent};
 use crate::model::request::{Media, MediaKind, MediaLocation};
@@ -158,10 +159,7 @@ fn write_tool_call(call: &FunctionCall, is_first: bool, profile: &Profile, write
             writer.field("arguments", &call.arguments);
         });
         // Gemini's own Chat endpoint checks signatures as its native one does.
-        let needs_signature = || {
-            let name = profile.model.trim_start_matches("models/").strip_prefix("gemini-");
-            is_first && name.and_then(encoding::model_version) >= Some((3, 0))
-        };
+        let needs_signature = || is_first && Traits::of(&profile.model).has(Feature::CallSignatures);
         let signature = match encoding::thought_signature(call.signature.as_ref()) {
             None if needs_signature() => Some(encoding::PLACEHOLDER_SIGNATURE),
             signature => signature,
@@ -189,12 +187,14 @@ struct MessageReasoning<'a> {
     form: Option<ReasoningFormat>,
     /// The stored `reasoning_details`.
     details: Option<&'a str>,
+    /// The stored `reasoning_opaque`.
+    opaque: Option<&'a str>,
 }
 
 impl<'a> MessageReasoning<'a> {
     fn of(blocks: &'a [Positioned<Block>], profile: &Profile) -> Self {
         let quirks = &profile.quirks;
-        let mut reasoning = Self { texts: Vec::new(), form: None, details: None };
+        let mut reasoning = Self { texts: Vec::new(), form: None, details: None, opaque: None };
         for block in blocks {
             let signature = match &block.value {
                 Block::Reasoning { text, signature } if !text.is_empty() => {
@@ -210,6 +210,8 @@ impl<'a> MessageReasoning<'a> {
                 .filter(|signature| signature.form == ReasoningFormat::ReasoningDetails)
                 .and_then(|signature| signature.value.as_deref());
             reasoning.details = details.or(reasoning.details);
+            let opaque = signature.filter(|signature| signature.form == ReasoningFormat::ReasoningOpaque);
+            reasoning.opaque = opaque.and_then(|signature| signature.value.as_deref()).or(reasoning.opaque);
         }
         if reasoning.details.is_some_and(|details| details != "[]") {
             reasoning.form = Some(ReasoningFormat::ReasoningDetails);
@@ -257,6 +259,7 @@ impl<'a> MessageReasoning<'a> {
             Some(ReasoningFormat::Reasoning) => writer.field("reasoning", &joined),
             _ => {}
         }
+        writer.optional("reasoning_opaque", &self.opaque);
         let stored = match self.details {
             None if self.form == Some(ReasoningFormat::ReasoningDetails) => Some(details::TEXT_ONLY),
             stored => stored,

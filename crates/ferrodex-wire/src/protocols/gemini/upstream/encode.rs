@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::contents::{self, ResultMedia};
 use crate::EncodedRequest;
+use crate::families::{Feature, Traits};
 use crate::json::{Joined, Json, Raw, Writer};
 use crate::model::conversation::{Conversation, Function};
 use crate::model::request::{OutputFormat, RequestOptions, ToolChoice};
@@ -12,10 +13,13 @@ use crate::profile::{BodyWriter, EFFORTS, Profile, nearest};
 use crate::protocols::encoding;
 use crate::protocols::encoding::{EncodeReport, ToolSelection, thinking_budget};
 use crate::quirks::Quirks;
-use crate::schema::visit_schemas;
+use crate::schema::{keywords, visit_schemas};
 
 /// Gemini refuses more. The turn applies all of them to the reply itself.
 const MAX_STOP_SEQUENCES: usize = 5;
+/// The values of `thinkingLevel`.
+const LEVELS: [&str; 5] = ["minimal", "low", "medium", "high", "xhigh"];
+const USUAL_BUDGET: (u64, u64) = (0, 24_576);
 
 /// The bytes of a model's name that are percent-encoded in the path. The client chooses the name, so the name must not
 /// be able to change the route.
@@ -24,15 +28,14 @@ const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').r
 pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedRequest {
     let options = &conversation.options;
     let name = profile.model.trim_start_matches("models/");
-    // An alias with no version, such as `gemini-flash-latest`, is assumed to be a current model.
-    let version = name.strip_prefix("gemini-").map(|rest| encoding::model_version(rest).unwrap_or((3, 7)));
-    let is_current = version >= Some((3, 0));
-    let result_media = if is_current { ResultMedia::InResponse } else { ResultMedia::InNextMessage };
+    let traits = Traits::of(name);
+    let result_media =
+        if traits.has(Feature::MediaInResults) { ResultMedia::InResponse } else { ResultMedia::InNextMessage };
     let mut report = EncodeReport::default();
     let selection = ToolSelection::new(conversation, profile, &mut report);
     selection.report_strict_as_lost(&mut report);
-    // Older models refuse a format together with tools.
-    let can_enforce_format = (is_current || selection.functions.is_empty()) && !profile.quirks.no_json_schema;
+    let can_enforce_format =
+        (traits.has(Feature::FormatWithTools) || selection.functions.is_empty()) && !profile.quirks.no_json_schema;
     let system =
         encoding::system_prompt(conversation, options.format.as_ref().filter(|_| !can_enforce_format), &mut report);
     let body = profile.body(|body| {
@@ -54,10 +57,10 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
                 if can_enforce_format && let Some(format) = &options.format {
                     writer.field("responseMimeType", "application/json");
                     if let OutputFormat::Schema { schema, .. } = format {
-                        writer.field("responseJsonSchema", &without_tuples(schema.clone()));
+                        writer.field("responseJsonSchema", &accepted_schema(schema.clone()));
                     }
                 }
-                writer.optional("thinkingConfig", &thinking_config(options.effort.as_deref(), version, profile));
+                writer.optional("thinkingConfig", &thinking_config(options.effort.as_deref(), traits, profile));
             });
         });
     });
@@ -75,26 +78,20 @@ fn write_limits(options: &RequestOptions, profile: &Profile, writer: &mut Writer
     writer.optional("stopSequences", &options.stop.chunks(MAX_STOP_SEQUENCES).next());
 }
 
-/// Builds `thinkingConfig`. Gemini 3 and later take a level, and 2.5 takes a budget. Pro models cannot stop thinking.
-fn thinking_config(asked: Option<&str>, version: Option<(u8, u8)>, profile: &Profile) -> Option<Value> {
+/// Builds `thinkingConfig`, with a level or a budget. A model of no known family gets one only if it has efforts.
+fn thinking_config(asked: Option<&str>, traits: &Traits, profile: &Profile) -> Option<Value> {
     let has_levels = profile.efforts.as_ref().is_some_and(|efforts| !efforts.is_empty());
-    if profile.no_reasoning || (version < Some((2, 5)) && !has_levels) {
+    if profile.no_reasoning || (traits.thinking.is_empty() && !has_levels) {
         return None;
     }
-    let is_pro = profile.model.contains("-pro");
     let mut config = json!({"includeThoughts": true});
     let Some(effort) = profile.thinking_effort(asked, &EFFORTS) else { return Some(config) };
-    let levels: &[&str] = match version {
-        None | Some((..3, _)) => {
-            let budget = thinking_budget(effort);
-            let budget = if is_pro { budget.clamp(128, 32_768) } else { budget.min(24_576) };
-            return Some(json!({"includeThoughts": budget > 0, "thinkingBudget": budget}));
-        }
-        _ if has_levels => &["minimal", "low", "medium", "high", "xhigh"],
-        Some((3, 0)) if is_pro => &["low", "high"],
-        Some((3, ..7)) if !is_pro => &["minimal", "low", "medium", "high"],
-        _ => &["low", "medium", "high"],
-    };
+    if !traits.thinks_by("level") {
+        let (least, most) = traits.budget.unwrap_or(USUAL_BUDGET);
+        let budget = thinking_budget(effort).clamp(least, most);
+        return Some(json!({"includeThoughts": budget > 0, "thinkingBudget": budget}));
+    }
+    let levels = if has_levels { &LEVELS[..] } else { &traits.efforts };
     config["thinkingLevel"] = nearest(effort, levels.iter().copied()).unwrap_or(effort).to_ascii_uppercase().into();
     Some(config)
 }
@@ -103,7 +100,7 @@ fn write_tools(selection: &ToolSelection<'_>, quirks: &Quirks, body: &mut BodyWr
     let declare = |function: &Function, writer: &mut Writer| {
         writer.field("name", &function.name);
         writer.field("description", &function.description);
-        writer.field("parametersJsonSchema", &without_tuples(function.schema.portable(quirks)));
+        writer.field("parametersJsonSchema", &accepted_schema(function.schema.portable(quirks)));
     };
     body.field_with("tools", |writer| {
         writer.array(|writer| {
@@ -125,16 +122,21 @@ fn write_tools(selection: &ToolSelection<'_>, quirks: &Quirks, body: &mut BodyWr
     body.field("toolConfig", &json!({"functionCallingConfig": config}));
 }
 
-/// Gemini accepts JSON Schema, except for a list of schemas under `items`. This replaces such a list with `anyOf`.
-fn without_tuples(schema: Raw) -> Raw {
-    fn has_tuple(json: Json<'_>) -> bool {
-        json.fields().any(|(key, value)| (key.is("items") && value.is_array()) || has_tuple(value))
-            || json.elements().any(has_tuple)
+/// Gemini accepts JSON Schema with two exceptions. A list of schemas under `items` becomes `anyOf`, and a reference that
+/// has other keywords beside it is written out.
+fn accepted_schema(schema: Raw) -> Raw {
+    fn is_refused(json: Json<'_>) -> bool {
+        let has_plain_keyword = || json.fields().any(|(key, _)| key.str().is_some_and(|key| !key.starts_with('$')));
+        json.get("items").is_array()
+            || (json.get("$ref").is_string() && has_plain_keyword())
+            || json.fields().any(|(_, value)| is_refused(value))
+            || json.elements().any(is_refused)
     }
-    if !has_tuple(schema.reopen().root()) {
+    if !is_refused(schema.reopen().root()) {
         return schema;
     }
     let Ok(mut value) = serde_json::from_slice(schema.as_bytes()) else { return schema };
+    keywords::inline_references_with_siblings(&mut value);
     visit_schemas(&mut value, &mut |schema| {
         if let Some(items) = schema.get_mut("items").filter(|items| items.is_array()) {
             *items = if items[0].is_null() { json!({}) } else { json!({"anyOf": items.take()}) };

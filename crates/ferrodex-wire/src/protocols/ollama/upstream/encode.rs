@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::EncodedRequest;
+use crate::families::Traits;
 use crate::json::{Joined, Text, Writer};
 use crate::model::conversation::{
     Block, Conversation, ConversationEntry, Function, Positioned, ToolResult, UserContent,
@@ -70,10 +71,10 @@ fn write_tools(functions: &[&Function], profile: &Profile, writer: &mut Writer) 
     });
 }
 
-/// Only gpt-oss takes a level, and it cannot stop thinking. Other models take true or false.
+/// A model that takes a level cannot stop thinking. Other models take true or false.
 fn think(options: &RequestOptions, profile: &Profile) -> Option<Value> {
     let effort = profile.thinking_effort(options.effort.as_deref(), COMMON_EFFORTS)?;
-    Some(match (profile.model.contains("gpt-oss"), effort) {
+    Some(match (Traits::of(&profile.model).thinks_by("level"), effort) {
         (true, "none") => json!("low"),
         (true, level) => json!(level),
         (false, effort) => json!(effort != "none"),

@@ -4,7 +4,7 @@
 use bytes::Bytes;
 use http::HeaderMap;
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::error::{ResponsesError, to_protocol_error};
 use crate::json::{Document, Raw, Text, Writer};
@@ -16,6 +16,7 @@ use crate::protocols::responses::usage::write_usage;
 use crate::reply::{ClientError, ErrorResponse, Outbox, ReplyFormat, ReplyWriter};
 use crate::{ClientKind, id};
 
+const FILTERED: &str = "the provider's safety filter stopped the answer; rephrase the request, or use another model";
 /// The fields of a request, besides its tools, that a response must repeat, even if only as null.
 const REPEATED: [&str; 4] = ["instructions", "metadata", "temperature", "top_p"];
 /// The metadata events that the SDKs know. Their stream helpers fail on any other.
@@ -340,6 +341,9 @@ impl ReplyWriter for ResponsesReplyWriter {
                     self.output.push(item);
                 }
             }
+            RelayedKind::End { stop: StopReason::Filtered, .. } if self.is_codex => {
+                return self.finish(StopReason::Filtered, None, outbox);
+            }
             RelayedKind::End { id, .. } => {
                 self.start(outbox);
                 self.continues_as.clone_from(id);
@@ -369,6 +373,11 @@ impl ReplyWriter for ResponsesReplyWriter {
     }
 
     fn finish(&mut self, stop: StopReason, usage: Option<&Usage>, outbox: &mut Outbox) {
+        if stop == StopReason::Filtered && self.is_codex {
+            // After `content_filter` Codex would send the turn five more times, each billed and refused again.
+            let error = json!({"type": "invalid_request_error", "code": "invalid_prompt", "message": FILTERED});
+            return self.end("failed", outbox, |writer| writer.field("error", &error));
+        }
         let reason = match stop {
             StopReason::Done => None,
             StopReason::Length => Some("max_output_tokens"),

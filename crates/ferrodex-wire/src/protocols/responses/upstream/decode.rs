@@ -219,7 +219,7 @@ impl ResponsesReader {
                 self.read_finished_item(item, None, events)?;
             }
         }
-        events.extend(read_usage(response.get("usage")).map(Event::Usage));
+        events.extend(read_usage(response).map(Event::Usage));
         let stop = match &*response.get("status").str().unwrap_or_default() {
             status if final_event == FinalEvent::Incomplete || status == "incomplete" => {
                 match response.get("incomplete_details").get("reason").str().as_deref() {

@@ -151,7 +151,7 @@ impl ResponsesRelay {
         let name = if stop == StopReason::Done { "response.completed" } else { "response.incomplete" };
         let id = response.get("id").string();
         let usage = response.get("usage");
-        events.extend(read_usage(usage).map(Event::Usage));
+        events.extend(read_usage(response).map(Event::Usage));
         let is_usable = id.is_some()
             && has_expected_counts(usage)
             && !self.lists_hidden_header(response)
@@ -180,7 +180,7 @@ impl ResponsesRelay {
                 writer.value(&self.restored(item).or(item.raw()));
             }
         });
-        match read_usage(response.get("usage")) {
+        match read_usage(response) {
             Some(_) if has_expected_counts(response.get("usage")) => writer.field("usage", &response.get("usage")),
             Some(usage) => write_usage(&usage, writer.key("usage")),
             None => {}
