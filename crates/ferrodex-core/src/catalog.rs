@@ -6,6 +6,7 @@
 mod facts;
 mod fields;
 pub mod listing;
+pub mod llama_cpp;
 pub mod ollama;
 pub mod published;
 #[cfg(test)]

@@ -34,6 +34,7 @@ pub mod model_list;
 pub mod notes;
 pub mod price;
 mod project;
+mod reply_fix;
 pub mod rescue;
 pub mod routing;
 pub mod thread;

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use ferrodex_core::catalog::ollama::may_be_ollama;
-use ferrodex_core::catalog::{KnownModels, Models, listing, published};
+use ferrodex_core::catalog::{KnownModels, Models, listing, llama_cpp, published};
 use ferrodex_core::config::{Provider, ResolvedConfig};
 use ferrodex_core::credential::Credential;
 use ferrodex_core::model_list::shapes::NativeModels;
@@ -292,6 +292,16 @@ impl Discovery {
                 default_window = server.load_to_find_default_window().await;
             }
             *models = Arc::new(server.with_details(models, default_window));
+        }
+        // `/props` describes one model, so it says nothing certain of a server that lists several.
+        if let Ok(models) = &mut outcome
+            && models.len() == 1
+            && config.provider(name).is_some_and(llama_cpp::may_be_llama_cpp)
+            && let Some(props) = requests::server_api(&self.clients, &target, "/props", None).await
+            && let Some(served) = llama_cpp::read_props(&props)
+        {
+            *models =
+                Arc::new(models.iter().map(|(id, listed)| (id.clone(), served.clone().or(Some(listed)))).collect());
         }
         let ttl = config.model_cache_ttl;
         if let Ok(models) = &outcome {

@@ -293,6 +293,13 @@ impl Failure {
         Self { code: Some(NOT_BEGUN.to_owned()), ..Self::new(FailureKind::Cut, message) }
     }
 
+    /// The failure of a reply in which the arguments of a call broke off, or are not JSON.
+    pub fn malformed_call() -> Self {
+        let message =
+            "the model wrote a tool call whose arguments are not complete JSON, so no call was run; ask again";
+        Self { code: Some("malformed_function_call".to_owned()), ..Self::new(FailureKind::Server, message) }
+    }
+
     /// Whether only this one send went wrong, which says nothing about the next: the model wrote a malformed call, or
     /// the server [never began](Self::not_begun).
     pub fn is_one_off(&self) -> bool {

@@ -4,6 +4,7 @@
 //! that must outlive the document is taken as a [`Text`] or a [`Raw`]. Both are reference-counted slices of the buffer,
 //! still escaped, and a [`Writer`] puts those slices into the next body.
 
+pub mod loose;
 mod rope;
 mod text;
 mod walk;
@@ -264,6 +265,13 @@ impl Raw {
         let mut writer = Writer::contiguous();
         write(&mut writer);
         Self(std::mem::take(writer.raw_buffer()).into())
+    }
+
+    /// Joins keys and their values into an object.
+    pub fn object(fields: impl IntoIterator<Item = (impl AsRef<str>, Self)>) -> Self {
+        let field = |(key, value): (_, Self)| [Self::of(AsRef::<str>::as_ref(&key)).0, value.0].join(&b':');
+        let fields: Vec<Vec<u8>> = fields.into_iter().map(field).collect();
+        Self([b"{", &fields.join(&b',')[..], b"}"].concat().into())
     }
 
     pub fn as_bytes(&self) -> &Bytes {

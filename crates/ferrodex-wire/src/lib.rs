@@ -15,6 +15,7 @@
 //! - [`profile`] and [`quirks`] describe the model and the provider that a request is written for. [`schema`] and
 //!   [`id`] make tool schemas, names and ids acceptable to every provider.
 //! - [`failure`] is the only classifier of upstream errors, and [`rate_limit`] reads how close a rate limit is.
+//! - [`text_calls`] finds the calls that a model wrote as text.
 //! - [`json`], [`framer`] and [`sse`] read and write bytes without copying long strings.
 //!
 //! `ferrodex-core` decides which upstream may receive an opaque value, and what happens after a failure.
@@ -35,5 +36,6 @@ pub mod schema;
 pub mod sse;
 #[cfg(test)]
 mod testing;
+pub mod text_calls;
 
 pub use protocols::{ClientKind, ClientProtocol, EncodedRequest, UpstreamProtocol};

@@ -8,7 +8,7 @@
 pub mod anthropic;
 pub mod chat;
 pub mod count;
-mod decoding;
+pub(crate) mod decoding;
 pub(crate) mod encoding;
 mod gemini;
 mod ollama;

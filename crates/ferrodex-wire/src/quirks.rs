@@ -32,6 +32,14 @@ pub struct Quirks {
     pub id9: bool,
     /// `no-user-after-tool`: puts a short assistant message between a tool result and a user message.
     pub no_user_after_tool: bool,
+    /// `alternate-roles`: makes user and assistant messages alternate, not counting calls and their results.
+    pub alternate_roles: bool,
+    /// `null-content`: a message with calls and no text has a `content` of null, and not an empty one.
+    pub null_content: bool,
+    /// `cache-control`: asks a gateway to cache the prompt of a Claude model, which caches nothing unasked.
+    pub cache_control: bool,
+    /// `opencode-session`: names the conversation in the header `x-opencode-session`.
+    pub opencode_session: bool,
     /// `max-completion-tokens`: uses that name for the output limit.
     pub max_completion_tokens: bool,
     /// `needs-output-limit`: sends an output limit even if the client set none, because the default is too low.
@@ -126,6 +134,10 @@ impl Quirks {
             "no-user-after-tool" => &mut self.no_user_after_tool,
             "max-completion-tokens" => &mut self.max_completion_tokens,
             "needs-output-limit" => &mut self.needs_output_limit,
+            "alternate-roles" => &mut self.alternate_roles,
+            "null-content" => &mut self.null_content,
+            "cache-control" => &mut self.cache_control,
+            "opencode-session" => &mut self.opencode_session,
             "cache-key" => &mut self.cache_key,
             "reasoning-split" => &mut self.reasoning_split,
             "reasoning-extra" => &mut self.reasoning_extra,

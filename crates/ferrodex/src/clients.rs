@@ -17,6 +17,7 @@ pub(crate) mod endpoint;
 pub(crate) mod files;
 pub(crate) mod gateway;
 pub(crate) mod launcher;
+pub(crate) mod no_proxy;
 pub(crate) mod picks;
 pub(crate) mod settings;
 pub(crate) mod watcher;

@@ -37,6 +37,9 @@ pub struct ModelFacts {
     pub thinking_types: Option<Vec<String>>,
     /// Whether it accepts a temperature.
     pub sampling: Option<bool>,
+    /// Whether its chat template refuses two messages of one role in a row.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alternates_roles: Option<bool>,
     /// The model's protocol, if its provider serves different models over different protocols.
     pub protocol: Option<UpstreamProtocol>,
     pub price: Option<Price>,
@@ -60,6 +63,7 @@ impl ModelFacts {
             default_effort: self.default_effort.or_else(|| other.default_effort.clone()),
             thinking_types: self.thinking_types.or_else(|| other.thinking_types.clone()),
             sampling: self.sampling.or(other.sampling),
+            alternates_roles: self.alternates_roles.or(other.alternates_roles),
             protocol: self.protocol.or(other.protocol),
             price: self.price.or_else(|| other.price.clone()),
             priority_price: self.priority_price.or_else(|| other.priority_price.clone()),

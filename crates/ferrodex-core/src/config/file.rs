@@ -113,6 +113,8 @@ pub struct ConfigFile {
     /// A reply with neither text nor a tool call is asked for once more, and then fails, unless it follows a tool's
     /// result. False passes every such reply on, and true also asks again after a tool's result.
     pub empty_completion_retry: Option<bool>,
+    /// The fixes that are not made to a model's replies.
+    pub disabled_reply_fixes: Vec<crate::reply_fix::ReplyFix>,
     /// At each compaction by OpenAI, also asks for a plain summary, which other providers' models can read. Default:
     /// true if the config has such a provider.
     pub keep_plain_summaries: Option<bool>,

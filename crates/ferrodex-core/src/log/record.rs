@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::log::usage::{ChatGptPlan, Totals};
-pub use crate::notes::losses::{Loss, Losses};
+pub use crate::notes::losses::{Loss, Losses, REASONING_LEFT_OUT};
 
 /// What happened to one request.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -68,6 +68,9 @@ pub struct LogRecord {
     pub withheld: Option<NoRetryReason>,
     /// What the last send dropped or changed.
     pub losses: Vec<Loss>,
+    /// The names of the fixes that were made to the last send's reply.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reply_fixes: Vec<String>,
 }
 
 impl LogRecord {
@@ -154,7 +157,9 @@ pub enum SendReason {
     CompactionWithoutTools,
     /// The model cannot reason, so the request was sent with no reasoning effort.
     EffortRefused,
-    /// The output limit was above the model's cap, so it was lowered.
+    /// The error named a form of the messages or of the schemas that the provider needs, so that form was sent.
+    FormRefused,
+    /// The output limit was above the model's cap, or the room for it, so it was lowered.
     LimitLowered,
     NextKey,
     NextTarget,

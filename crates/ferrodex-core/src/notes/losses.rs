@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 // The descriptions that more than one module uses.
-pub(crate) const REASONING_LEFT_OUT: &str = "reasoning left out";
+pub const REASONING_LEFT_OUT: &str = "reasoning left out";
 pub(crate) const CALL_WITHOUT_OUTPUT: &str = "call with no output answered by a note";
 pub(crate) const OUTPUT_WITHOUT_CALL: &str = "output with no call given a stand-in call";
 pub(crate) const UNKNOWN_ITEM: &str = "item of another kind sent as a note";

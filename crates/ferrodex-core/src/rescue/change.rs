@@ -1,8 +1,10 @@
 //! The ways in which a request can be made plainer.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use ferrodex_wire::optional_fields::LeftOut;
+use ferrodex_wire::profile::Profile;
 use serde::{Deserialize, Serialize};
 
 /// One way in which a request is made plainer. A number is one of the `content_ids`, or the start of a ledger key.
@@ -16,6 +18,10 @@ pub enum Change {
     Keyword(String),
     /// Asks for no reasoning effort.
     Effort,
+    /// Applies the quirk `alternate-roles`.
+    AlternateRoles,
+    /// Applies the quirk `null-content`.
+    NullContent,
     /// Replaces an output limit of at least `from`. `None` leaves the limit to the provider.
     OutputLimit { from: u64, to: Option<u64> },
     /// Sends at most this many images, the newest ones.
@@ -38,7 +44,15 @@ pub enum Change {
 impl Change {
     /// Whether this is about the endpoint and the model, and so holds in every thread once it is known to be needed.
     pub(super) fn holds_for_endpoint(&self) -> bool {
-        matches!(self, Self::Field { .. } | Self::Keyword(_) | Self::Effort | Self::OutputLimit { .. })
+        matches!(
+            self,
+            Self::Field { .. }
+                | Self::Keyword(_)
+                | Self::Effort
+                | Self::AlternateRoles
+                | Self::NullContent
+                | Self::OutputLimit { .. }
+        )
     }
 
     /// Whether `other` has no effect while this change applies, so that restoring it would test nothing.
@@ -59,6 +73,8 @@ impl Change {
             Self::Field { .. }
             | Self::Keyword(_)
             | Self::Effort
+            | Self::AlternateRoles
+            | Self::NullContent
             | Self::OutputLimit { .. }
             | Self::ImageCount(_)
             | Self::SystemAsText
@@ -119,6 +135,18 @@ impl Changes {
             Change::OutputLimit { from, to } if limit >= Some(*from) => *to,
             _ => limit,
         })
+    }
+
+    /// `profile`, with the quirks that these changes add.
+    pub(crate) fn apply_to_profile<'a>(&self, profile: &'a Profile) -> Cow<'a, Profile> {
+        let mut profile = Cow::Borrowed(profile);
+        if self.contains(&Change::AlternateRoles) {
+            profile.to_mut().quirks.alternate_roles = true;
+        }
+        if self.contains(&Change::NullContent) {
+            profile.to_mut().quirks.null_content = true;
+        }
+        profile
     }
 
     pub(crate) fn max_images(&self) -> Option<usize> {

@@ -13,6 +13,8 @@ impl Change {
             Self::Field { path, value: None } => format!("the field `{path}` is left out"),
             Self::Field { path, value: Some(value) } => format!("the field `{path}` is left out when it is {value}"),
             Self::Keyword(keyword) => format!("tool schemas go without `{keyword}`"),
+            Self::AlternateRoles => "user and assistant messages are made to alternate".to_owned(),
+            Self::NullContent => "a message with calls and no text has a `content` of null".to_owned(),
             Self::Effort => "no reasoning effort is asked for".to_owned(),
             Self::OutputLimit { to: Some(limit), .. } => format!("the output limit is at most {}", number(*limit)),
             Self::OutputLimit { from, to: None } => format!("an output limit of {} or more is left out", number(*from)),

@@ -27,6 +27,17 @@ pub(super) fn effort(send: &RefusedSend<'_>) -> Vec<Change> {
     Vec::from_iter((send.failure.refuses_effort() && was_sent && !is_configured).then_some(Change::Effort))
 }
 
+/// The form of the messages or of the schemas that the error asks for. None of these changes loses a word of the thread.
+pub(super) fn form(send: &RefusedSend<'_>) -> Vec<Change> {
+    let failure = send.failure;
+    let asked_for = [
+        (failure.needs_alternating_roles(), Change::AlternateRoles),
+        (failure.refuses_empty_text(), Change::NullContent),
+        (failure.refuses_regex(), Change::Keyword("pattern".to_owned())),
+    ];
+    asked_for.into_iter().filter_map(|(is_asked_for, change)| is_asked_for.then_some(change)).collect()
+}
+
 /// A Messages client has to state an output limit, and guesses one for a model that it does not know. Other clients
 /// mean the limit that they state.
 pub(super) fn output_limit(send: &RefusedSend<'_>, changes: &Changes) -> Vec<Change> {

@@ -196,6 +196,7 @@ impl Search {
         let candidates = [
             (named::effort(send), Cause::KnownWording, SendReason::EffortRefused),
             (named::output_limit(send, &current), Cause::KnownWording, SendReason::LimitLowered),
+            (named::form(send), Cause::KnownWording, SendReason::FormRefused),
             (guessed(named::image_count), Cause::Rescue, SendReason::Rescue),
             (guessed(named::fields), Cause::Rescue, SendReason::Rescue),
             (items, Cause::KnownWording, SendReason::HistoryItemRejection),

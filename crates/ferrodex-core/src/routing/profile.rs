@@ -107,6 +107,7 @@ pub(crate) fn quirks(provider: &Provider, model: &str, facts: &ModelFacts) -> Qu
             let _ = quirks.add(quirk);
         }
     }
+    quirks.alternate_roles |= facts.alternates_roles == Some(true);
     quirks.no_sampling |= facts.sampling == Some(false);
     quirks.reasoning_split |= is_in(&settings.reasoning_split_models);
     quirks.no_json_schema |= is_in(&settings.no_structured_output_models);

@@ -4,7 +4,9 @@ use ferrodex_wire::json::{Document, Raw, Text};
 use ferrodex_wire::model::request::{Call, ToolKind};
 
 /// A freeform tool takes plain text. It is offered to a provider as a function with this one parameter.
-pub(super) const FREEFORM_PARAMETER: &str = "input";
+pub(crate) const FREEFORM_PARAMETER: &str = "input";
+/// The freeform tool with which Codex edits files.
+pub(crate) const PATCH_TOOL: &str = "apply_patch";
 
 /// Returns the arguments of an earlier call as the text of a JSON object, which providers require.
 ///
@@ -21,10 +23,7 @@ pub(crate) fn for_provider(call: &Call) -> Text {
 }
 
 /// Returns the arguments that a model wrote for a function, in the form that the client can read.
-///
-/// Arguments that are not JSON are returned unchanged. The client then reports the error to the model, which can try
-/// again.
-pub(super) fn for_client(arguments: &Text) -> Text {
+pub(crate) fn for_client(arguments: &Text) -> Text {
     match parse(arguments).and_then(|document| document.root().portable()) {
         Some(json) => with_integers(&json.reopen()),
         None if arguments.is_blank() || *arguments == "null" => Text::from("{}"),
@@ -36,7 +35,7 @@ pub(super) fn for_client(arguments: &Text) -> Text {
 ///
 /// The text should be in [`FREEFORM_PARAMETER`]. Models also write it as a JSON string, as the only string under
 /// another name, or with no JSON around it.
-pub(super) fn freeform_input(arguments: &Text) -> Text {
+pub(crate) fn freeform_input(arguments: &Text) -> Text {
     let Some(document) = parse(arguments) else { return arguments.clone() };
     let root = document.root();
     if let Some(input) = root.get(FREEFORM_PARAMETER).or(root).text() {
@@ -50,7 +49,7 @@ pub(super) fn freeform_input(arguments: &Text) -> Text {
 }
 
 /// Parses arguments as JSON. Some models encode them twice, so a string that holds an object is parsed again.
-fn parse(arguments: &Text) -> Option<Document> {
+pub(crate) fn parse(arguments: &Text) -> Option<Document> {
     let document = Document::parse(arguments.decoded_bytes().into_owned().into()).ok()?;
     match document.root().text().and_then(|string| string.parse_object()) {
         Some(inner_object) => Some(inner_object.reopen()),

@@ -6,7 +6,7 @@ use ferrodex_wire::model::request::{Tool, ToolKind};
 use ferrodex_wire::schema::Schema;
 use serde_json::json;
 
-use super::arguments::FREEFORM_PARAMETER;
+use super::arguments::{FREEFORM_PARAMETER, PATCH_TOOL};
 
 /// Replaces the grammar of Codex's `apply_patch`. A model that was not trained on that tool follows prose better.
 const PATCH_GUIDE: &str = "The input starts with the line `*** Begin Patch` and ends with the line `*** End Patch`. \
@@ -32,7 +32,7 @@ fn describe_freeform(wire_name: &Text, tool: &Tool, description: &Text) -> Funct
     // The client's own description may tell the model not to use JSON.
     let how_to_call =
         Text::from(format!("Whatever is said above, pass the whole raw input as the string `{FREEFORM_PARAMETER}`."));
-    let input_format = if tool.name.name == "apply_patch" {
+    let input_format = if tool.name.name == PATCH_TOOL {
         Some(Text::from(PATCH_GUIDE))
     } else {
         tool.grammar

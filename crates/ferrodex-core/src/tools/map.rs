@@ -17,9 +17,6 @@ use crate::notes::losses::Losses;
 /// The longest function name that every provider accepts.
 const MAX_NAME_LENGTH: usize = 64;
 
-/// What some models write before the name of a function that they call.
-const STRAY_PREFIXES: [&str; 3] = ["functions.", "default_api.", "default_api:"];
-
 /// The tools of one request, which can be looked up by the client's name or by wire name.
 #[derive(Default)]
 pub(crate) struct ToolMap {
@@ -151,7 +148,7 @@ impl ToolMap {
     ///
     /// A call of an unknown function is passed on too, so that the client can tell the model about the mistake.
     pub(crate) fn call(&self, model_call: &ModelCall, call_id: Text) -> Call {
-        let declared = self.find(&model_call.name);
+        let declared = self.with_wire_name(&model_call.name);
         let tool = match declared {
             Some(declared) => declared.name.clone(),
             None => ToolName { namespace: None, name: id::fit(&Text::from(&*model_call.name), MAX_NAME_LENGTH) },
@@ -165,25 +162,30 @@ impl ToolMap {
         Call { call_id, kind, marked_plain: carries_agent_message(&tool), tool, input }
     }
 
-    /// Finds the tool that a model means by `name`. Besides the wire name, models write `functions.name`,
-    /// `namespace.name`, or the name without its namespace.
-    fn find(&self, name: &str) -> Option<&Tool> {
-        let name = STRAY_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
-        self.find_by_wire_name(name)
-            .or_else(|| self.find_by_wire_name(&name.replace('.', "__")))
-            .or_else(|| self.find_in_any_namespace(name))
+    pub(crate) fn is_empty(&self) -> bool {
+        self.tools.is_empty()
     }
 
-    fn find_by_wire_name(&self, wire_name: &str) -> Option<&Tool> {
+    pub(crate) fn with_wire_name(&self, wire_name: &str) -> Option<&Tool> {
         let index = *self.by_wire_name.get(&Text::from(wire_name))?;
         Some(&self.tools[index].tool)
     }
 
-    /// Returns the tool with this name, unless several namespaces have one.
-    fn find_in_any_namespace(&self, name: &str) -> Option<&Tool> {
-        let mut matching = self.tools.iter().map(|mapped| &mapped.tool).filter(|tool| tool.name.name == name);
+    /// Finds the one tool that a model can mean by `name`. Besides the wire name, models write `namespace.name`, or the
+    /// name without its namespace, or get the case or the word breaks wrong.
+    pub(crate) fn meant_by(&self, name: &str) -> Option<&Tool> {
+        let letters = |name: &str| name.to_lowercase().replace(['_', '-', '.'], "");
+        let wanted = letters(name);
+        self.with_wire_name(name)
+            .or_else(|| self.with_wire_name(&name.replace('.', "__")))
+            .or_else(|| self.only_one(|mapped| mapped.tool.name.name == name))
+            .or_else(|| self.only_one(|mapped| letters(&mapped.wire_name.decode()) == wanted))
+    }
+
+    fn only_one(&self, matches: impl Fn(&MappedTool) -> bool) -> Option<&Tool> {
+        let mut matching = self.tools.iter().filter(|mapped| matches(mapped));
         match (matching.next(), matching.next()) {
-            (Some(only_match), None) => Some(only_match),
+            (Some(only_match), None) => Some(&only_match.tool),
             _ => None,
         }
     }

@@ -18,10 +18,12 @@ use super::summary_pieces::Piece;
 use crate::custody::ledger::{ReasoningBlock, StoredReasoning};
 use crate::custody::{fingerprint, observe};
 use crate::log::record::Losses;
+use crate::reply_fix::{self, ReplyFixer};
 use crate::tools::ToolMap;
 
 pub(super) struct TranslatedAnswer {
     tools: ToolMap,
+    pub(super) fixer: ReplyFixer,
     /// Set if the answer is a compaction's summary.
     summary: Option<SummaryJob>,
     /// The calls so far, if they have to be checked before the reply ends.
@@ -58,12 +60,14 @@ enum OpenItem {
 impl TranslatedAnswer {
     pub(super) fn new(
         tools: ToolMap,
+        fixer: ReplyFixer,
         summary: Option<SummaryJob>,
         wants_safety_check: bool,
         client: ClientProtocol,
     ) -> Self {
         Self {
             tools,
+            fixer,
             summary,
             calls_to_check: wants_safety_check.then(Vec::new),
             replays_message_ids: client == ClientProtocol::Responses,
@@ -87,7 +91,16 @@ impl TranslatedAnswer {
     }
 
     pub(super) fn size(&self) -> usize {
-        self.size
+        self.size + self.fixer.held_bytes()
+    }
+
+    /// Fixes the model's slips in `events`. A summary is kept as the model wrote it.
+    pub(super) fn fix(&mut self, events: &mut Vec<Event>) {
+        if !self.is_summary() {
+            for event in std::mem::take(events) {
+                self.fixer.fix(event, &self.tools, events);
+            }
+        }
     }
 
     /// Returns how the attempt ends, if this event ends it without a terminal event for the client.
@@ -231,6 +244,9 @@ impl TranslatedAnswer {
                 let mut summary = self.text.take();
                 if summary.is_blank() {
                     return failed("the model wrote no summary, so the history is kept as it is");
+                }
+                if reply_fix::is_only_a_call(&summary.decode()) {
+                    return Some(AttemptEnd::Unusable(UnusableReply::CallInPlaceOfSummary));
                 }
                 let SummaryJob { unread_compactions, piece } = self.summary.as_ref()?;
                 if let Some(piece) = piece.filter(|piece| !piece.is_last()) {

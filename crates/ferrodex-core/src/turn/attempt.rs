@@ -3,7 +3,6 @@
 //! An attempt decodes the upstream's payloads into events and hands them to the [`Downstream`]. It does not decide what
 //! follows a failure: it only reports an [`AttemptEnd`].
 
-use ferrodex_wire::ClientProtocol;
 use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::json::Text;
 use ferrodex_wire::model::event::{Decoder, Event, RelayedEvent, RelayedKind, StopReason, Usage};
@@ -30,6 +29,7 @@ use crate::custody::observe;
 use crate::log::record::Transport;
 use crate::log::usage::ChatGptPlan;
 use crate::memory::{MemoryFull, Permit};
+use crate::reply_fix::ReplyFix;
 
 /// If more events than this come before any output, they are passed on and not held back.
 const MAX_PREAMBLE_EVENTS: usize = 64;
@@ -175,10 +175,6 @@ impl Attempt {
         self.reply.first_output_at.is_some()
     }
 
-    pub(super) fn is_translated(&self) -> bool {
-        self.answer.is_some()
-    }
-
     /// Whether a routed model was asked to summarise the history for a compaction.
     pub(super) fn is_summary(&self) -> bool {
         self.answer.as_ref().is_some_and(TranslatedAnswer::is_summary)
@@ -186,8 +182,12 @@ impl Attempt {
 
     /// The bytes that the model has written, with those of a tool call that is not complete yet.
     pub(super) fn output_bytes(&self) -> usize {
-        let incomplete_call_bytes = if self.is_translated() { self.decoder.held() } else { 0 };
-        self.reply.output_bytes + incomplete_call_bytes
+        let held = self.answer.as_ref().map_or(0, |answer| self.decoder.held() + answer.fixer.held_bytes());
+        self.reply.output_bytes + held
+    }
+
+    pub(super) fn fixes_made(&self) -> &[ReplyFix] {
+        self.answer.as_ref().map_or(&[], |answer| answer.fixer.fixes_made())
     }
 
     pub(super) fn take_calls_to_check(&mut self) -> Vec<Call> {
@@ -250,6 +250,9 @@ impl Attempt {
                 events.push(failure.into());
             }
             UpstreamEvent::LocalFault(message) => return Some(AttemptEnd::LocalFault(unavailable(message))),
+        }
+        if let Some(answer) = &mut self.answer {
+            answer.fix(&mut events);
         }
         for event in events.drain(..) {
             if let Some(end) = self.on_decoded(event, request, downstream, now) {
@@ -405,8 +408,8 @@ impl Attempt {
         }
 
         let Event::Finish(stop) = *event else { return None };
-        // Claude Code decides from the token counts when to compact, and without them it never would.
-        let needs_usage = self.reply.usage.is_none() && request.protocol == ClientProtocol::Anthropic;
+        // Clients decide from the input count when to compact, and without it they never would.
+        let needs_usage = self.reply.usage.is_none_or(|usage| usage.input == 0);
         if needs_usage || answer.calls_to_check.is_some() {
             return Some(AttemptEnd::NeedsEnding(stop));
         }

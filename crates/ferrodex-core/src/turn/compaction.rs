@@ -27,7 +27,6 @@ pub(super) fn summary_request(
     // The tools may not be called, but they stay declared, since they are part of the cached prefix.
     conversation.choice = ToolChoice::None;
     conversation.options.format = None;
-    conversation.options.max_output_tokens = None;
     conversation
 }
 

@@ -46,10 +46,7 @@ impl Turn {
         match end {
             AttemptEnd::Finished(stop) => self.on_success(attempt, stop, now),
             AttemptEnd::NeedsEnding(stop) => {
-                let usage = attempt.reply.usage.unwrap_or_else(|| {
-                    self.request.restore_history();
-                    Usage { input: estimate::input_tokens(&self.request.parsed), ..Usage::default() }
-                });
+                let usage = self.usage_for_client(&attempt);
                 self.finish_checked(attempt, stop, usage, now);
             }
             AttemptEnd::Failed(failure) => {
@@ -75,6 +72,19 @@ impl Turn {
                 self.fail(TurnError::own(failure), now);
             }
         }
+    }
+
+    /// The reported usage, with estimates if that has no input count.
+    fn usage_for_client(&mut self, attempt: &Attempt) -> Usage {
+        let mut usage = attempt.reply.usage.unwrap_or_default();
+        if usage.input == 0 {
+            self.request.restore_history();
+            usage.input = estimate::input_tokens(&self.request.parsed);
+            if usage.output == 0 {
+                usage.output = estimate::rough_tokens(attempt.output_bytes());
+            }
+        }
+        usage
     }
 
     /// Ends an attempt whose reply is no longer wanted, through no fault of its peer.
@@ -224,12 +234,14 @@ impl Turn {
     /// Gathers what [`retry::decide`] needs to know, and asks it.
     fn decide(&self, attempt: &Attempt, diagnosis: &Diagnosis, now: Timestamp) -> Decision {
         let peer_id = attempt.sent.peer_id;
+        let sent_output_limit = self.preparer(peer_id, now).sent_output_limit();
         let send = FailedSend {
             failure: &diagnosis.classified.failure,
             logged_error: &diagnosis.logged_error,
             unusable_reply: diagnosis.unusable_reply,
             marks: &diagnosis.marks,
             plainer_form: diagnosis.plainer_form.as_ref().map(|proposal| proposal.reason),
+            fitting_output_limit: diagnosis.classified.failure.fitting_output_limit(sent_output_limit),
             peer: &attempt.sent.peer,
             transport: attempt.sent.transport,
             is_summary: attempt.is_summary(),

@@ -120,8 +120,8 @@ impl Preparer<'_> {
             }
         } else {
             conversation = history::conversation(request, &items, &tools, profile, losses);
-            conversation.options.max_output_tokens = self.output_limit();
         }
+        conversation.options.max_output_tokens = self.output_limit();
         if self.changes.contains(&Change::SystemAsText) {
             rescue::system_as_text(&mut conversation);
             losses.add("system prompt sent as a user message");
@@ -163,7 +163,9 @@ impl Preparer<'_> {
         let target = &self.peer.target;
         match &prepared.form {
             PreparedForm::Spliced(protocol) => self.splice(*protocol, &prepared.filtered.items, &SpliceTransport::Http),
-            PreparedForm::Translated { conversation, .. } => target.protocol.encode(conversation, &target.profile),
+            PreparedForm::Translated { conversation, .. } => {
+                target.protocol.encode(conversation, &self.changes.apply_to_profile(&target.profile))
+            }
         }
     }
 
@@ -279,11 +281,23 @@ impl Preparer<'_> {
         }
     }
 
-    /// Only a Messages client has its limit changed, since it has to state one and guesses it.
+    /// The output limit in the body, unless the encoder chooses one itself.
+    pub(super) fn sent_output_limit(&self) -> Option<u64> {
+        self.peer.target.profile.max_output(self.output_limit())
+    }
+
     fn output_limit(&self) -> Option<u64> {
         let request = &self.request.parsed;
         let asked = request.options.max_output_tokens;
-        if request.protocol == ClientProtocol::Anthropic { self.changes.output_limit(asked) } else { asked }
+        let wanted = if request.asks_for_compaction() && self.spliced_protocol().is_none() {
+            None
+        } else if request.protocol == ClientProtocol::Anthropic {
+            // Only a Messages client gets a learned limit, since it has to state one and guesses it.
+            self.changes.output_limit(asked)
+        } else {
+            asked
+        };
+        wanted.into_iter().chain(self.adjustments.output_limits()).min()
     }
 
     fn splice(&self, protocol: SplicedProtocol, items: &[Item], transport: &SpliceTransport) -> EncodedRequest {

@@ -94,6 +94,7 @@ impl RecordBuilder {
             sends: Vec::new(),
             withheld: None,
             losses: Vec::new(),
+            reply_fixes: Vec::new(),
         };
         Self { record, is_warm_up: request.parsed.warm_up, is_ready: false }
     }
@@ -152,6 +153,7 @@ impl RecordBuilder {
     pub(super) fn send_ended(&mut self, attempt: &Attempt, result: SendResult, request: &TurnRequest) {
         self.record.first_output_ms = attempt.reply.first_output_at.map(|time| self.micros_since_arrival(time) / 1000);
         self.record.plan.clone_from(&attempt.reply.plan);
+        self.record.reply_fixes = attempt.fixes_made().iter().map(|fix| fix.name()).collect();
         if let Some(send) = self.record.sends.last_mut() {
             send.outcome = result.outcome;
             send.error = result.error;

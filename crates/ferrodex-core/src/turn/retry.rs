@@ -23,6 +23,8 @@ use crate::log::record::{LoggedError, NoRetryReason, SendReason, Transport};
 /// The first wait under `transientRetryOn5xx`. Each later one is twice as long, up to [`LONGEST_BACKOFF`].
 pub(super) const FIRST_BACKOFF: Duration = Duration::from_millis(400);
 const LONGEST_BACKOFF: Duration = Duration::from_mins(1);
+/// How often one request's output limit is lowered for one target.
+const MAX_LOWERED_LIMITS: usize = 3;
 
 /// What a request remembers of its earlier failures, apart from what belongs to one target.
 #[derive(Default)]
@@ -68,6 +70,8 @@ pub(super) struct FailedSend<'a> {
     pub(super) marks: &'a [LedgerEntry],
     /// Set if the failure is a refusal, and a rescue has a plainer form to send for this reason.
     pub(super) plainer_form: Option<SendReason>,
+    /// Set if the error says that the account's balance or the context window has room for only this much output.
+    pub(super) fitting_output_limit: Option<u64>,
     pub(super) peer: &'a Peer,
     pub(super) transport: Transport,
     /// The send asked a routed model to summarise the history.
@@ -130,7 +134,7 @@ pub(super) struct Retry {
 /// The same peer is tried again if there is a plainer form or something else to change, or if its provider's settings ask for retries.
 /// Otherwise the request fails over, if the fault is the peer's and not the request's.
 pub(super) fn decide(send: &FailedSend<'_>, state: &RetryState, now: Timestamp) -> Decision {
-    if let Some(next) = rescue_step(send, state) {
+    if let Some(next) = lower_output_limit(send).or_else(|| rescue_step(send, state)) {
         return Decision { penalty: None, rules_out_target: false, next };
     }
     let penalty = blame::penalty(send, now);
@@ -152,6 +156,17 @@ pub(super) fn decide(send: &FailedSend<'_>, state: &RetryState, now: Timestamp) 
     };
     let rules_out_target = is_beyond_target && !matches!(next, NextStep::Retry(_));
     Decision { penalty, rules_out_target, next }
+}
+
+/// The room differs from one turn to the next, so this limit is not remembered.
+fn lower_output_limit(send: &FailedSend<'_>) -> Option<NextStep> {
+    let may_lower = send.blocker.is_none() && send.adjustments.output_limits().count() < MAX_LOWERED_LIMITS;
+    let adjustment = Adjustment::LimitOutput(send.fitting_output_limit.filter(|_| may_lower)?);
+    Some(NextStep::Retry(Retry {
+        reason: SendReason::LimitLowered,
+        adjustment: Some(adjustment),
+        delay: Duration::ZERO,
+    }))
 }
 
 /// What follows a refusal that has a plainer form. Marks on opaque values go first, since they name the cause.

@@ -26,9 +26,11 @@ use super::timeouts::UpstreamTimeouts;
 use super::transcript::UpstreamHistory;
 use super::{Action, BodyCompression, Phase, SocketStatus, Turn, UpstreamRequest};
 use crate::custody::observe;
+use crate::digest::Digest;
 use crate::health::QueueFull;
 use crate::log::record::{NoRetryReason, Outcome, SendReason, Transport};
 use crate::log::usage::ChatGptPlan;
+use crate::reply_fix::ReplyFixer;
 use crate::rescue::{Changes, Rescue};
 
 /// The ChatGPT backend closes a WebSocket that is sent 16 MiB. This is the largest message that was seen to pass.
@@ -227,7 +229,9 @@ impl Turn {
                 min_input_tokens = cut_prompt::min_input_tokens(&conversation, &peer.target);
                 let unread_compactions = filtered.withheld_compactions;
                 let summary = request.asks_for_compaction().then_some(SummaryJob { unread_compactions, piece });
-                Some(TranslatedAnswer::new(tools, summary, self.request.wants_safety_check, request.protocol))
+                let disabled_fixes = &self.environment.config.settings.disabled_reply_fixes;
+                let fixer = ReplyFixer::new(&tools, &request.options.tool_choice, peer.target.protocol, disabled_fixes);
+                Some(TranslatedAnswer::new(tools, fixer, summary, self.request.wants_safety_check, request.protocol))
             }
         };
         let unread_compaction = filtered.unread_compaction.filter(|_| answer.is_some());
@@ -258,8 +262,13 @@ impl Turn {
         self.phase = Phase::Reading(Box::new(attempt));
     }
 
-    fn upstream_request(&self, peer: &Peer, transport: Transport, encoded: EncodedRequest) -> UpstreamRequest {
+    fn upstream_request(&self, peer: &Peer, transport: Transport, mut encoded: EncodedRequest) -> UpstreamRequest {
         let request = &self.request.parsed;
+        if peer.target.profile.quirks.opencode_session {
+            // A hash keeps the client's own id, and the name of its key, from the provider.
+            let session = Digest::derive("session", [self.request.custody_thread.qualified().as_bytes()]);
+            encoded.headers.push(("x-opencode-session", format!("ses_{:016x}", session.short())));
+        }
         let is_http = transport == Transport::Http;
         // Codex compresses what it sends to the ChatGPT backend, because home uplinks are slow. ferrodex does the same.
         let uses_zstd = is_http && self.request.arrived_as_zstd && peer.target.profile.dialect == Dialect::ChatGpt;

@@ -64,6 +64,8 @@ pub(super) enum Adjustment {
     OmitTools,
     /// The WebSocket failed, so HTTP is used.
     UseHttp,
+    /// The balance or the context window has room for only this many tokens of output.
+    LimitOutput(u64),
 }
 
 /// The adjustments for one target, in the order in which they were made.
@@ -77,6 +79,13 @@ impl Adjustments {
 
     pub(super) fn contains(&self, adjustment: Adjustment) -> bool {
         self.0.contains(&adjustment)
+    }
+
+    pub(super) fn output_limits(&self) -> impl Iterator<Item = u64> {
+        self.0.iter().filter_map(|adjustment| match adjustment {
+            Adjustment::LimitOutput(limit) => Some(*limit),
+            _ => None,
+        })
     }
 
     pub(super) fn shrink_count(&self) -> usize {

@@ -10,7 +10,6 @@ use ferrodex_core::catalog::ollama::{ModelDetails, SMALLEST_DEFAULT_WINDOW, load
 use ferrodex_core::catalog::{ModelFacts, Models};
 use ferrodex_core::routing::target::Target;
 use futures_util::StreamExt;
-use http::{HeaderMap, Method};
 use serde_json::{Value, json};
 
 use super::requests;
@@ -72,15 +71,7 @@ impl<'a> OllamaServer<'a> {
         models.iter().map(detailed).collect()
     }
 
-    /// Returns `None` if the call fails in any way.
     async fn call(&self, path: &str, body: Option<Value>) -> Option<Value> {
-        let root = self.target.base_url.as_str().trim_end_matches("/v1");
-        let method = if body.is_some() { Method::POST } else { Method::GET };
-        let mut request = self.clients.client(self.target).request(method, format!("{root}{path}"));
-        request = request.headers(self.target.headers_for(self.target.first_credential(), &HeaderMap::new()));
-        if let Some(body) = body {
-            request = request.header(http::header::CONTENT_TYPE, "application/json").body(body.to_string());
-        }
-        serde_json::from_slice(&requests::with_timeout(requests::get(request)).await.ok()?).ok()
+        requests::server_api(self.clients, self.target, path, body).await
     }
 }

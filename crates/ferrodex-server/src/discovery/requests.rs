@@ -10,10 +10,11 @@ use ferrodex_core::credential::Credential;
 use ferrodex_core::routing::target::Target;
 use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::failure::{Failure, FailureKind};
-use http::{HeaderMap, HeaderValue, header};
+use http::{HeaderMap, HeaderValue, Method, header};
 use http_body_util::{BodyExt, Limited};
 use jiff::Timestamp;
 use reqwest::RequestBuilder;
+use serde_json::Value;
 use tokio::time::timeout;
 use url::Url;
 
@@ -94,6 +95,23 @@ pub(super) async fn published(
 ) -> Result<BTreeMap<String, Models>, Failure> {
     let body = with_timeout(get(clients.client_for_url(url).get(url).header(header::USER_AGENT, USER_AGENT))).await?;
     tokio::task::spawn_blocking(move || published::read(&body, &ids)).await.ok().flatten().ok_or_else(not_a_list)
+}
+
+/// Calls a local server's own API, which lies beside `/v1`. Returns `None` if the call fails in any way.
+pub(super) async fn server_api(
+    clients: &HttpClients,
+    target: &Target,
+    path: &str,
+    body: Option<Value>,
+) -> Option<Value> {
+    let root = target.base_url.as_str().trim_end_matches("/v1");
+    let method = if body.is_some() { Method::POST } else { Method::GET };
+    let mut request = clients.client(target).request(method, format!("{root}{path}"));
+    request = request.headers(target.headers_for(target.first_credential(), &HeaderMap::new()));
+    if let Some(body) = body {
+        request = request.header(header::CONTENT_TYPE, "application/json").body(body.to_string());
+    }
+    serde_json::from_slice(&with_timeout(get(request)).await.ok()?).ok()
 }
 
 pub(crate) async fn get(request: RequestBuilder) -> Result<Bytes, Failure> {

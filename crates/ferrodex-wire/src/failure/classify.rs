@@ -113,6 +113,10 @@ fn kind_of(status: Option<u16>, text: &str) -> FailureKind {
         _ if Meaning::RateLimit.is_in(text) => FailureKind::RateLimited,
         _ if Meaning::UnknownModel.is_in(text) => FailureKind::UnknownModel,
         _ if Meaning::Overloaded.is_in(text) => FailureKind::Server,
+        None | Some(400 | 422 | 500) if compares_input_with_window(text) => FailureKind::Overflow,
+        Some(500) if Meaning::UnfitForModel.is_in(text) || Meaning::RolesMustAlternate.is_in(text) => {
+            FailureKind::Invalid
+        }
         Some(401 | 403) => FailureKind::Auth,
         Some(402) => FailureKind::Quota,
         Some(404) => FailureKind::UnknownModel,
@@ -122,6 +126,25 @@ fn kind_of(status: Option<u16>, text: &str) -> FailureKind {
         _ if Meaning::Invalid.is_in(text) => FailureKind::Invalid,
         _ => FailureKind::Server,
     }
+}
+
+/// Whether `text` says, in any words, that the tokens of the input are more than some other number.
+fn compares_input_with_window(text: &str) -> bool {
+    const SMALLEST_WINDOW: u64 = 1024;
+    let has_any = |words: &[&str]| words.iter().any(|word| text.contains(word));
+    let is_of_input =
+        has_any(&["token", "context"]) && has_any(&["input", "prompt", "context", "conversation", "messages"]);
+    let says_too_many =
+        has_any(&["exceed", "too l", "too many", "over the", "longer than", "greater than", "not fit", ">"]);
+    let is_of_something_else = names_output_limit(text) || has_any(&["budget", "per min", "per day", "quota", "image"]);
+    let size_count = numbers_in(text).filter(|number| *number >= SMALLEST_WINDOW).count();
+    is_of_input && says_too_many && !is_of_something_else && size_count >= 2
+}
+
+/// The whole numbers that stand as words of their own, with or without commas between their thousands.
+pub(super) fn numbers_in(text: &str) -> impl Iterator<Item = u64> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !",_-".contains(c));
+    words.filter_map(|word| word.replace(',', "").parse().ok())
 }
 
 /// Whether `text`, in lower case, has a wording that gives the failure its kind whatever the status.

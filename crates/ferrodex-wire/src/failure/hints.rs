@@ -1,8 +1,10 @@
 //! What an upstream's error suggests changing in the request. Only the upstream's own words count, and not its quotes.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
-use super::classify::{self, without_word_breaks};
+use super::classify::{self, numbers_in, without_word_breaks};
 use super::phrases::Meaning;
 use super::{Failure, FailureKind};
 
@@ -37,7 +39,23 @@ impl Failure {
 
     /// Whether the request was refused only because it set a reasoning effort for a model that cannot reason.
     pub fn refuses_effort(&self) -> bool {
-        self.kind == FailureKind::Invalid && Meaning::EffortRefused.is_in(&self.unquoted_message().to_lowercase())
+        self.kind == FailureKind::Invalid && self.says(Meaning::EffortRefused)
+    }
+
+    pub fn needs_alternating_roles(&self) -> bool {
+        self.says(Meaning::RolesMustAlternate)
+    }
+
+    pub fn refuses_empty_text(&self) -> bool {
+        self.says(Meaning::EmptyText)
+    }
+
+    pub fn refuses_regex(&self) -> bool {
+        self.says(Meaning::BadRegex)
+    }
+
+    fn says(&self, meaning: Meaning) -> bool {
+        meaning.is_in(&self.unquoted_message().to_lowercase())
     }
 
     /// How to change an output limit of `asked`, if that is the only reason why the request was refused.
@@ -54,6 +72,18 @@ impl Failure {
             Some(cap) => Some(LimitFix::LowerTo(cap)),
             None => Some(LimitFix::Omit),
         }
+    }
+
+    /// A lower output limit with which the same request may be accepted, if the error is about the room that the
+    /// account's balance or the context window leaves. `sent` is the limit that was refused, if one was stated.
+    pub fn fitting_output_limit(&self, sent: Option<u64>) -> Option<u64> {
+        let message = self.unquoted_message().to_lowercase();
+        let limit = match self.kind {
+            FailureKind::Quota => numbers_in(message.split_once("afford")?.1).next()?,
+            FailureKind::Overflow => room_in_window(&message, sent?)?,
+            _ => return None,
+        };
+        (MIN_OUTPUT_CAP..sent.unwrap_or(u64::MAX)).contains(&limit).then_some(limit)
     }
 
     /// The most images that a request may have, if the error speaks of images and of a number below the `sent` ones.
@@ -93,6 +123,23 @@ impl Failure {
     }
 }
 
+/// Reads an error whose numbers are the window, the input, the output limit `sent`, and perhaps the sum of the last two.
+/// Returns `None` if the input leaves too little room, so that the client had better compact.
+fn room_in_window(message: &str, sent: u64) -> Option<u64> {
+    const USEFUL_ANSWER_TOKENS: u64 = 4096;
+    let numbers: BTreeSet<u64> = numbers_in(message).collect();
+    let is_sum = |number: u64| number.checked_sub(sent).is_some_and(|input| numbers.contains(&input));
+    let others: Vec<u64> = numbers.iter().copied().filter(|number| *number != sent && !is_sum(*number)).collect();
+    let [input, window] = others[..] else { return None };
+    let room = window - input;
+    let input_is_the_larger = numbers.contains(&window.saturating_add(sent));
+    if !numbers.contains(&sent) || input_is_the_larger || room >= sent || room < USEFUL_ANSWER_TOKENS.min(window / 4) {
+        return None;
+    }
+    // Some servers stop counting the input at the first token that does not fit, so the real room may be far smaller.
+    Some(if room + 1 == sent { room / 2 } else { room })
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -114,6 +161,35 @@ mod tests {
             ("No.", "verbosity", Mention::AsName),
         ] {
             assert_eq!(refusal(message).mention_of(name), expected, "{message}");
+        }
+    }
+
+    #[test]
+    fn an_overflow_is_told_apart_from_a_limit_that_leaves_no_room() {
+        let vllm = |input: u64| {
+            let total = input + 32000;
+            format!(
+                "This model's maximum context length is 40960 tokens. However, you requested {total} tokens ({input} in the messages, 32000 in the completion)."
+            )
+        };
+        for (message, limit) in [
+            (vllm(10_000), Some(30_960)),
+            (vllm(40_000), None),
+            (vllm(60_000), None),
+            ("input length and `max_tokens` exceed context limit: 180,000 + 32,000 > 200,000".to_owned(), Some(20_000)),
+            ("Prompt of 9,000 tokens is over the 8,192 allowed".to_owned(), None),
+        ] {
+            let failure = refusal(&message);
+            assert_eq!(
+                (failure.kind, failure.fitting_output_limit(Some(32000))),
+                (FailureKind::Overflow, limit),
+                "{message}"
+            );
+        }
+        for message in
+            ["max_tokens: 32000 exceeds the 8192 tokens allowed for this input", "input[300]: 1400 exceeds 1024"]
+        {
+            assert_ne!(refusal(message).kind, FailureKind::Overflow, "{message}");
         }
     }
 

@@ -26,6 +26,11 @@ pub(super) enum Meaning {
     /// The model wrote a malformed call. Another send may succeed.
     MalformedCall,
     Invalid,
+    /// A local server's chat template or model cannot take the request. llama.cpp says that with a 500.
+    UnfitForModel,
+    RolesMustAlternate,
+    EmptyText,
+    BadRegex,
     /// A 5xx status was put on a complaint about the request, as some gateways do.
     Complaint,
     /// Names the output limit. These phrases and those of `TooHigh` have no spaces or underscores.
@@ -41,7 +46,7 @@ impl Meaning {
 
     /// Whether such a phrase decides a failure's kind or its repair by itself.
     pub(super) fn is_decisive(self) -> bool {
-        !matches!(self, Self::Complaint | Self::OutputLimit | Self::TooHigh)
+        !matches!(self, Self::Complaint | Self::EmptyText | Self::BadRegex | Self::OutputLimit | Self::TooHigh)
     }
 
     /// Whether such a phrase puts a key or a target on cooldown for every conversation.
@@ -219,6 +224,10 @@ const WORDINGS: &[(Meaning, &[&str])] = &[
             "invalid 'input[",
         ],
     ),
+    (Meaning::UnfitForModel, &["jinja exception", "input is not supported"]),
+    (Meaning::RolesMustAlternate, &["must alternate", "should alternate"]),
+    (Meaning::EmptyText, &["must be non-empty", "must not be empty", "cannot be empty"]),
+    (Meaning::BadRegex, &["regex", "regular expression"]),
     (Meaning::Complaint, &["invalid", "found", "missing"]),
     (Meaning::OutputLimit, &["maxtokens", "maxoutputtokens", "maxcompletiontokens"]),
     (Meaning::TooHigh, &[">", "range", "toolarge", "lessthan", "atmost", "exceed"]),

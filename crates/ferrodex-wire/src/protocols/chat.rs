@@ -5,6 +5,6 @@ mod upstream;
 
 pub(crate) use client::reply::reply;
 pub use client::request::read_request;
-pub(crate) use upstream::ThinkTags;
+pub use upstream::ThinkTags;
 pub(crate) use upstream::decode::decoder;
 pub(crate) use upstream::encode::encode;

@@ -124,6 +124,7 @@ fn request(row: u64, started_at: Timestamp, rng: &mut Rng) -> LogRecord {
         sends: vec![send],
         withheld: None,
         losses: Vec::new(),
+        reply_fixes: Vec::new(),
     };
     match (record.sends[0].provider.as_str(), rng.u8(..100)) {
         ("openai", ..2) => repair(&mut record),

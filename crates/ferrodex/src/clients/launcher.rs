@@ -18,7 +18,7 @@ use super::endpoint::ProxyEndpoint;
 use super::picks::Pick;
 use super::settings::{ClientName, EditKind, Settings};
 use super::watcher::Watcher;
-use super::wiring;
+use super::{no_proxy, wiring};
 use crate::daemon::instance::{Instance, ProxyRole, StartMode};
 use crate::daemon::{background, proxy};
 use crate::home::Home;
@@ -65,7 +65,9 @@ pub(crate) async fn run_with_proxy<S: Settings>(
         if let Some(pick) = &pick {
             terminal::eprint(format_args!("Starting on {}, which you picked last time.", pick.model));
         }
-        process::supervise(build_command(&url, pick).await?).await
+        let mut command = build_command(&url, pick).await?;
+        command.envs(no_proxy::variables());
+        process::supervise(command).await
     };
     let began_at = Timestamp::now();
     let outcome = match running {

@@ -16,8 +16,8 @@ use ferrodex_server::config::file;
 use super::findings::{self, Finding, Severity};
 use super::output::OutputFormat;
 use super::provider_check::ProviderChecker;
-use crate::clients::files;
 use crate::clients::gateway::connection::GatewayConnection;
+use crate::clients::{files, no_proxy};
 use crate::daemon::environment;
 use crate::daemon::instance::Instance;
 use crate::daemon::last_exit::LastExit;
@@ -53,6 +53,7 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     findings.extend(clients::check_connection(home, args.offline).await);
     findings.extend(or_failure(clients::check_codex(home).await, "codex", "correct Codex's config.toml"));
     findings.extend(or_failure(clients::check_claude(home), "claude", "correct Claude Code's settings.json"));
+    findings.extend(check_http_proxy());
     findings.extend(check_store_and_threads(home).await);
     findings::report(&findings, args.format)
 }
@@ -60,6 +61,15 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
 /// Turns the error of a check into a finding, so that the other checks still run.
 fn or_failure(checked: Result<Vec<Finding>>, subject: &str, fix: &str) -> Vec<Finding> {
     checked.unwrap_or_else(|error| vec![Finding::fail(subject, format!("{error:#}"), fix)])
+}
+
+fn check_http_proxy() -> Option<Finding> {
+    let variable = no_proxy::intercepting_variable()?;
+    let message =
+        format!("{variable} is set, so plain `codex` and `claude` may send their requests for ferrodex to that proxy");
+    let hosts = no_proxy::LOOPBACK_HOSTS.join(",");
+    let fix = format!("add {hosts} to NO_PROXY and no_proxy, or use `ferrodex codex` and `ferrodex claude`");
+    Some(Finding::warn("network", message, fix))
 }
 
 fn check_config(config: &ResolvedConfig, file: &Path) -> Vec<Finding> {

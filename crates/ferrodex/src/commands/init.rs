@@ -54,6 +54,14 @@ pub(crate) struct Args {
     #[arg(long, value_name = "URL")]
     lm_studio_url: Option<String>,
 
+    /// Where to look for llama.cpp [default: localhost:8080]
+    #[arg(long, value_name = "URL")]
+    llama_cpp_url: Option<String>,
+
+    /// Where to look for vLLM [default: localhost:8000]
+    #[arg(long, value_name = "URL")]
+    vllm_url: Option<String>,
+
     #[command(flatten)]
     format: OutputFormat,
 }

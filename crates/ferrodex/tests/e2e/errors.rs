@@ -119,7 +119,7 @@ async fn answer_that_is_cut_off_is_never_complete_and_never_resent() {
         (Part::Frame(Frame::End), Retries),
         (Part::Frame(error.into()), Retries),
         (Part::Capped, Stops),
-        (Part::Filtered, Retries),
+        (Part::Filtered, Stops),
     ];
     for (ending, reaction) in endings {
         for route in Route::ALL {

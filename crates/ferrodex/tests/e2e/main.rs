@@ -26,6 +26,7 @@ mod keys;
 mod lifecycle;
 mod manage;
 mod messages;
+mod model_habits;
 mod provider_test;
 mod providers;
 mod real_codex;

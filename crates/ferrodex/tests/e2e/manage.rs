@@ -67,7 +67,7 @@ async fn providers_are_added_shown_changed_and_removed() {
         config show";
     insta::assert_snapshot!(transcript(&rig, script).await);
     assert_eq!(rig.chat.requests(Purpose::Models)[0].header("x-token"), "sk-test-2");
-    assert_eq!(rig.run(&["provider", "presets", "--json"]).await.ok().json().as_array().unwrap().len(), 45);
+    assert_eq!(rig.run(&["provider", "presets", "--json"]).await.ok().json().as_array().unwrap().len(), 46);
 }
 
 #[tokio::test]
@@ -202,8 +202,10 @@ async fn init_finds_keys_and_local_servers() {
         .extend(["MINIMAX_API_KEY", "ZHIPU_API_KEY", "LM_API_TOKEN"].map(|name| (name.into(), "sk-test-env".into())));
     rig.env.push(("OLLAMA_HOST".into(), rig.chat.origin().replace("http://", "")));
     rig.backup.set(|settings| settings.models = [Answer::error(404, "something else")].into());
-    let added = rig.run(&["init", "--yes", "--no-test", "--json", "--lm-studio-url", rig.backup.origin()]).await.ok();
-    assert_eq!(added.json()["added"], json!(["zhipu-bigmodel", "minimax", "ollama"]));
+    let (something_else, models) = (rig.backup.origin(), rig.gateway.origin());
+    let urls = ["--lm-studio-url", something_else, "--vllm-url", something_else, "--llama-cpp-url", models];
+    let added = rig.run(&[&["init", "--yes", "--no-test", "--json"][..], &urls].concat()).await.ok();
+    assert_eq!(added.json()["added"], json!(["zhipu-bigmodel", "minimax", "ollama", "llama-cpp"]));
     assert_eq!(saved_config(&rig)["providers"]["minimax"], json!({"apiKey": "${MINIMAX_API_KEY}"}));
     assert_eq!(rig.chat.requests(Purpose::Models)[0].path, "/v1/models");
     assert!(rig.backup.requests(Purpose::Models).iter().all(|sent| sent.header("authorization").is_empty()));

@@ -21,10 +21,11 @@ impl LogRecord {
         labels.join(", ")
     }
 
-    /// Lists what the last send dropped or changed, with a count for whatever happened more than once.
+    /// Lists what was dropped or changed in the last send and its reply, with a count for whatever happened more than once.
     pub fn loss_descriptions(&self) -> Vec<String> {
         let times = |count: usize| if count == 1 { String::new() } else { format!(" (×{count})") };
-        self.losses.iter().map(|loss| format!("{}{}", loss.what, times(loss.count))).collect()
+        let losses = self.losses.iter().map(|loss| format!("{}{}", loss.what, times(loss.count)));
+        losses.chain(self.reply_fixes.iter().map(|fix| format!("reply fixed by `{fix}`"))).collect()
     }
 }
 
@@ -66,6 +67,7 @@ impl SendReason {
             Self::CompactionWithoutTools => "no tools",
             Self::LimitLowered => "lower limit",
             Self::EffortRefused => "no effort",
+            Self::FormRefused => "other form",
             Self::Unknown => "sent again",
             Self::NextKey => "next key",
             Self::NextTarget => "failed over",
@@ -94,6 +96,7 @@ impl SendReason {
             }
             Self::LimitLowered => "Sent again with an output limit that the model takes",
             Self::EffortRefused => "Sent again with no effort, since the model cannot reason",
+            Self::FormRefused => "Sent again in the form that the error asked for",
             Self::Unknown => "Sent again, for a reason that only a later version of ferrodex knows",
             Self::NextKey => "Sent again with another key",
             Self::NextTarget => "Sent to the next target",

@@ -6,4 +6,4 @@ pub(super) mod encode;
 mod fragments;
 mod messages;
 mod think_tags;
-pub(crate) use think_tags::ThinkTags;
+pub use think_tags::ThinkTags;

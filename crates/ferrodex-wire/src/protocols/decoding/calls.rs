@@ -64,7 +64,7 @@ impl PartialCall {
 
 /// Tracks the bracket depth of JSON source as its pieces arrive, so that no piece is scanned twice.
 #[derive(Default)]
-struct Nesting {
+pub(crate) struct Nesting {
     depth: usize,
     has_opened: bool,
     in_string: bool,
@@ -72,6 +72,16 @@ struct Nesting {
 }
 
 impl Nesting {
+    /// The length of the object or array that `source` starts with, or `None` if it is not closed.
+    pub(crate) fn length_of_value(source: &[u8]) -> Option<usize> {
+        let mut nesting = Self::default();
+        let last = source.iter().position(|byte| {
+            nesting.scan(&[*byte]);
+            nesting.has_opened && nesting.depth == 0
+        });
+        last.map(|last| last + 1)
+    }
+
     fn scan(&mut self, source: &[u8]) {
         for byte in source {
             match byte {

@@ -37,6 +37,8 @@ pub(super) async fn providers(args: &Args, home: &Home, config: &ResolvedConfig)
     let servers = [
         LocalServer { preset_name: "ollama", url: args.ollama_url.as_deref(), default_port: 11434 },
         LocalServer { preset_name: "lm-studio", url: args.lm_studio_url.as_deref(), default_port: 1234 },
+        LocalServer { preset_name: "llama-cpp", url: args.llama_cpp_url.as_deref(), default_port: 8080 },
+        LocalServer { preset_name: "vllm", url: args.vllm_url.as_deref(), default_port: 8000 },
     ];
     let probes = servers.iter().filter(|server| is_new(server.preset_name)).map(|server| probe(server, home));
     detected.extend(join_all(probes).await.into_iter().flatten());

@@ -11,8 +11,10 @@ use ferrodex_core::catalog::ModelFacts;
 use ferrodex_core::config::Provider;
 use ferrodex_core::display::{dollars, number};
 use ferrodex_core::log::record::LogRecord;
+use ferrodex_core::log::record::REASONING_LEFT_OUT;
 use ferrodex_server::{BasePath, Discovery};
 use ferrodex_store::log::LogFilter;
+use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::failure::FailureKind;
 
 use self::steps::{MAX_INPUT_TOKENS, MAX_OUTPUT_TOKENS, MAX_REQUESTS, Step, TestThread, Verdict};
@@ -93,11 +95,11 @@ fn finding(step: Step, records: &[LogRecord], provider: &Provider) -> Finding {
             Finding::warn(name, format!("not tested, since {why}"), "nothing, unless you need it")
         }
         Verdict::Flawed(severity, problem) => {
-            let problem =
-                caveat(records).map_or(problem.clone(), |caveat| problem.replacen("; ", &format!(" ({caveat}); "), 1));
+            let problem = caveat(records, provider)
+                .map_or(problem.clone(), |caveat| problem.replacen("; ", &format!(" ({caveat}); "), 1));
             Finding::from_error(severity, name, &problem, REPORT_IT)
         }
-        Verdict::Works(message) => match caveat(records) {
+        Verdict::Works(message) => match caveat(records, provider) {
             Some(caveat) => Finding::warn(
                 name,
                 format!("{message}, but {caveat}"),
@@ -109,10 +111,14 @@ fn finding(step: Step, records: &[LogRecord], provider: &Provider) -> Finding {
 }
 
 /// What the proxy had to do for the step's requests to pass.
-fn caveat(records: &[LogRecord]) -> Option<String> {
+fn caveat(records: &[LogRecord], provider: &Provider) -> Option<String> {
     let mut errors = records.iter().flat_map(|record| &record.sends).filter_map(|send| send.error.as_ref());
     let refusal = errors.next().map(|error| format!("the provider first said: {}", error.message));
-    let losses: Vec<String> = records.iter().flat_map(LogRecord::loss_descriptions).collect();
+    let mut losses: Vec<String> = records.iter().flat_map(LogRecord::loss_descriptions).collect();
+    if provider.protocol == UpstreamProtocol::Gemini {
+        // Gemini shows only summaries of its reasoning, and needs back only its signatures.
+        losses.retain(|loss| !loss.starts_with(REASONING_LEFT_OUT));
+    }
     let losses = (!losses.is_empty()).then(|| format!("the log notes: {}", losses.join(", ")));
     [refusal, losses].into_iter().flatten().reduce(|refusal, losses| format!("{refusal}, and {losses}"))
 }

@@ -223,7 +223,8 @@ async fn the_wizard_checks_each_answer_and_says_what_it_saved() {
     let rig = idle_rig().await;
     rig.chat.set(|settings| settings.models.push_front(Answer::error(401, "Wrong key.")));
     let no_server = rig.native.origin();
-    let mut wizard = Terminal::open(&rig.command(&["init", "--ollama-url", no_server, "--lm-studio-url", no_server]));
+    let urls = ["--ollama-url", "--lm-studio-url", "--llama-cpp-url", "--vllm-url"].map(|flag| [flag, no_server]);
+    let mut wizard = Terminal::open(&rig.command(&[&["init"], urls.as_flattened()].concat()));
     wizard.wait_for("Provider (type to search").await;
     ask(&mut wizard, "Other: a server", "A short name").await;
     ask(&mut wizard, "chat", "a provider has this name").await;

@@ -6,11 +6,11 @@ use serde_json::{Map, Value, json};
 
 use super::messages;
 use crate::EncodedRequest;
-use crate::families::{Feature, Traits};
+use crate::families::{self, Feature, Traits};
 use crate::json::Writer;
 use crate::model::conversation::Conversation;
 use crate::model::request::{OutputFormat, ToolChoice};
-use crate::profile::{BodyWriter, Profile};
+use crate::profile::{BodyWriter, CacheRetention, Profile};
 use crate::protocols::encoding;
 use crate::protocols::encoding::{COMMON_EFFORTS, EncodeReport, ToolSelection};
 use crate::quirks::{Quirks, ThinkSwitch};
@@ -56,6 +56,14 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
         }
         if quirks.cache_key {
             body.optional("prompt_cache_key", &options.cache_key);
+        }
+        if quirks.cache_control && families::family_of(&profile.model) == Some("claude") {
+            // At the top level, this marks the last block of the history.
+            match profile.cache_retention {
+                CacheRetention::None => {}
+                CacheRetention::Short => body.field("cache_control", &json!({"type": "ephemeral"})),
+                CacheRetention::Long => body.field("cache_control", &json!({"type": "ephemeral", "ttl": "1h"})),
+            }
         }
         if quirks.reasoning_split {
             body.field("reasoning_split", &true);

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::details;
 use crate::families::{Feature, Traits};
@@ -22,20 +22,31 @@ pub(super) fn write(
     report: &mut EncodeReport,
 ) {
     writer.array(|writer| {
-        let mut messages = ChatHistoryWriter { profile, writer, report, after_tool: false };
+        let mut messages = ChatHistoryWriter { profile, writer, report, after_tool: false, is_users_turn: true };
         if !system.is_empty() {
             messages.write_message("system", |writer, _| writer.field("content", &Joined(system, "\n\n")));
         }
-        for entry in entries {
-            match entry {
-                ConversationEntry::User(parts) => messages.write_user(parts),
-                ConversationEntry::Model { blocks, results } => {
+        let is_one_message = |first: &ConversationEntry, second: &ConversationEntry| {
+            profile.quirks.alternate_roles && user_parts(first).is_some() && user_parts(second).is_some()
+        };
+        for group in entries.chunk_by(is_one_message) {
+            match group {
+                [ConversationEntry::User(parts)] => messages.write_user(parts),
+                [ConversationEntry::Model { blocks, results }] => {
                     messages.write_assistant(blocks);
                     messages.write_results(results);
                 }
+                users => messages.write_user(&users.iter().filter_map(user_parts).collect::<Vec<_>>().concat()),
             }
         }
     });
+}
+
+fn user_parts(entry: &ConversationEntry) -> Option<&[Positioned<UserContent>]> {
+    match entry {
+        ConversationEntry::User(parts) => Some(parts),
+        ConversationEntry::Model { .. } => None,
+    }
 }
 
 /// The state that is carried from one message to the next while the history is written.
@@ -45,6 +56,8 @@ struct ChatHistoryWriter<'a> {
     report: &'a mut EncodeReport,
     /// Whether the last message written had the role `tool`.
     after_tool: bool,
+    /// Whether a template that wants roles to alternate expects a user message next.
+    is_users_turn: bool,
 }
 
 impl ChatHistoryWriter<'_> {
@@ -58,9 +71,11 @@ impl ChatHistoryWriter<'_> {
     }
 
     fn write_user(&mut self, parts: &[Positioned<UserContent>]) {
-        if self.after_tool && self.profile.quirks.no_user_after_tool {
+        let quirks = &self.profile.quirks;
+        if (self.after_tool && quirks.no_user_after_tool) || (!self.is_users_turn && quirks.alternate_roles) {
             self.write_message("assistant", |writer, _| writer.field("content", "I have the results."));
         }
+        self.is_users_turn = false;
         let texts =
             parts.iter().filter_map(|part| if let UserContent::Text(text) = &part.value { Some(text) } else { None });
         self.write_message("user", |writer, report| {
@@ -84,6 +99,11 @@ impl ChatHistoryWriter<'_> {
 
     fn write_assistant(&mut self, blocks: &[Positioned<Block>]) {
         let profile = self.profile;
+        if self.is_users_turn && profile.quirks.alternate_roles {
+            self.write_message("user", |writer, _| writer.field("content", "Continue."));
+        }
+        let has_calls = encoding::calls(blocks).next().is_some();
+        self.is_users_turn = !has_calls;
         let reasoning = MessageReasoning::of(blocks, profile);
         let texts = blocks.iter().filter_map(|block| match &block.value {
             Block::Text { text, .. } => Some(text),
@@ -93,8 +113,8 @@ impl ChatHistoryWriter<'_> {
             for block in blocks {
                 report.positions.push(block.position);
             }
-            reasoning.write_with_content(texts, writer);
-            if encoding::calls(blocks).next().is_some() {
+            reasoning.write_with_content(texts, profile.quirks.null_content && has_calls, writer);
+            if has_calls {
                 writer.key("tool_calls").array(|writer| {
                     for (index, call) in encoding::calls(blocks).enumerate() {
                         let is_first = index == 0;
@@ -226,7 +246,12 @@ impl<'a> MessageReasoning<'a> {
     }
 
     /// Writes the reasoning together with the message's `content`, because some formats put the reasoning inside it.
-    fn write_with_content<'t>(&self, texts: impl Iterator<Item = &'t Text> + Clone, writer: &mut Writer) {
+    fn write_with_content<'t>(
+        &self,
+        texts: impl Iterator<Item = &'t Text> + Clone,
+        is_null_if_empty: bool,
+        writer: &mut Writer,
+    ) {
         let joined = Joined(&self.texts, "");
         match self.form {
             Some(ReasoningFormat::ThinkTags) => {
@@ -252,6 +277,7 @@ impl<'a> MessageReasoning<'a> {
                     write_text_part(text, writer);
                 }
             }),
+            _ if is_null_if_empty && texts.clone().all(Text::is_empty) => writer.field("content", &Value::Null),
             _ => writer.field("content", &Joined(texts, "\n\n")),
         }
         match self.form {

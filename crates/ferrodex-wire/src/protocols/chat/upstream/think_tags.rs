@@ -13,7 +13,7 @@ const MAX_LEADING_SPACE: usize = 256;
 
 /// Splits the content of one reply into reasoning and answer.
 #[derive(Default)]
-pub(crate) struct ThinkTags {
+pub struct ThinkTags {
     state: TagState,
     /// Text that is held back because it may turn out to be the start of a tag.
     held: String,
@@ -37,7 +37,7 @@ enum TagState {
 
 impl ThinkTags {
     /// Adds the next piece of content, and pushes events for as much of it as is unambiguous.
-    pub(crate) fn push(&mut self, text: Text, events: &mut Vec<Event>) {
+    pub fn push(&mut self, text: Text, events: &mut Vec<Event>) {
         if self.state == TagState::Answer {
             emit(Event::Text, text, events);
             return;
@@ -94,7 +94,7 @@ impl ThinkTags {
     }
 
     /// Emits the text that is still held back at the end of the reply, and ends reasoning whose tag was never closed.
-    pub(crate) fn finish(&mut self, events: &mut Vec<Event>) {
+    pub fn finish(&mut self, events: &mut Vec<Event>) {
         let held = Text::from(std::mem::take(&mut self.held));
         if self.state == TagState::Inside {
             emit(Event::Reasoning, held, events);
