@@ -7,8 +7,8 @@ mod turn;
 
 use cpu_time::ThreadTime;
 
-/// `FERRODEX_GROWTH_SIZE` replaces it.
-const SIZE: usize = 1000;
+/// Ten times this is near the most calls that one reply may have. `FERRODEX_GROWTH_SIZE` replaces it.
+const SIZE: usize = 100;
 const SHOWN: usize = 15;
 
 fn main() {

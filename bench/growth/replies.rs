@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 use crate::requests::{each, token, word};
 
+const TEXT_CALL_START: &str = "<function=f><parameter=a>";
+
 /// Makes a reply of about this size.
 pub(crate) type Shape = fn(usize) -> Vec<Piece>;
 
@@ -18,6 +20,8 @@ pub(crate) const SHAPES: &[(&str, Shape)] = &[
         let tag = |tag: &str| vec![Piece::Text(tag.into())];
         then_text([tag("<think>"), each(size, |_| text()), tag("</think>")].concat())
     }),
+    ("calls as text", |size| each(size, |_| Piece::Text(format!("{TEXT_CALL_START}a</parameter></function>")))),
+    ("a call as text that never ends", |size| each(size, |_| Piece::Text(TEXT_CALL_START.into()))),
     ("thinking deltas", |size| then_text(each(size, |_| Piece::Thinking(word(), None)))),
     ("signed thinking", |size| then_text(each(size, |_| Piece::Thinking(word(), Some(token()))))),
     ("thinking between texts", |size| each(size, |_| vec![Piece::Thinking(word(), Some(token())), text()]).concat()),

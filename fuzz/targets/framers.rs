@@ -16,7 +16,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for protocol in PROTOCOLS {
         let whole = read(protocol, stream, stream.len() + 1);
         assert_eq!(read(protocol, stream, usize::from(size % 16) + 1), whole);
-        assert!(whole.iter().flatten().all(|event| event.len() <= MAX_EVENT + LINE_OVERHEAD && !event.trim_ascii().is_empty()));
+        assert!(
+            whole
+                .iter()
+                .flatten()
+                .all(|event| event.len() <= MAX_EVENT + LINE_OVERHEAD && !event.trim_ascii().is_empty())
+        );
     }
 });
 
