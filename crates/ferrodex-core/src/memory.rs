@@ -9,8 +9,12 @@ use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use bytes::Bytes;
+
+/// A request of which nothing has arrived for this long is dropped if another needs its memory.
+pub const STALLED_AFTER: Duration = Duration::from_millis(500);
 
 /// The one account of held bytes, which `maxInFlightBytes` limits. Clones share it.
 #[derive(Clone, Default)]

@@ -13,12 +13,13 @@ use ::http::{HeaderMap, HeaderValue, header};
 use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::issuer::Issuer;
 use ferrodex_core::log::record::Transport;
+use ferrodex_core::memory::MemoryLimit;
 use ferrodex_core::turn::{SocketStatus, UpstreamEvent, UpstreamRequest};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use crate::counted_socket::SocketLimits;
-use crate::state::State;
+use clients::HttpClients;
 use http::HttpBody;
 use websocket::UpstreamSocket;
 
@@ -54,14 +55,14 @@ impl Upstream {
         request: UpstreamRequest,
         caller: &HeaderMap,
         open_socket: Option<Box<UpstreamSocket>>,
-        state: &State,
+        clients: &HttpClients,
+        memory: &MemoryLimit,
         config: &ResolvedConfig,
     ) -> Self {
         let mut headers = request.authorized_headers(caller);
         headers.entry(header::USER_AGENT).or_insert(USER_AGENT);
         let UpstreamRequest { target, issuer, transport, url, protocol_headers, body, .. } = request;
-        let clients = &state.clients;
-        let permit = state.memory.permit(config.max_in_flight_bytes);
+        let permit = memory.permit(config.max_in_flight_bytes);
         let connecting = match transport {
             Transport::Http => {
                 http::add_request_headers(&mut headers, protocol_headers);

@@ -5,6 +5,7 @@
 //! still escaped, and a [`Writer`] puts those slices into the next body.
 
 pub mod loose;
+mod nesting;
 mod rope;
 mod text;
 mod walk;
@@ -14,6 +15,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 
+pub(crate) use nesting::Nesting;
 pub use rope::{Rope, RopeChunks};
 pub use text::{Text, TextBuffer};
 pub use walk::{DEFAULT_MAX_DEPTH, Error};

@@ -8,7 +8,7 @@
 pub mod anthropic;
 pub mod chat;
 pub mod count;
-pub(crate) mod decoding;
+mod decoding;
 pub(crate) mod encoding;
 mod gemini;
 mod ollama;

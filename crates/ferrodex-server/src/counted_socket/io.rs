@@ -5,12 +5,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use ferrodex_core::memory::{Evictable, Permit};
+use ferrodex_core::memory::{Evictable, Permit, STALLED_AFTER};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::{READ_BUFFER_BYTES, SocketLimits};
-use crate::listener::body::STALLED_AFTER;
 
 /// Counts what is read. A read fails if the memory limit has no room for it, or if its message is overdue.
 pub(super) struct CountingIo<Connection> {

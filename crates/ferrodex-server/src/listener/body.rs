@@ -1,12 +1,11 @@
 //! Reads and decompresses a request's body, within `maxBodyBytes`, `maxInFlightBytes` and `bodyTimeoutSec`.
 
 use std::io::{self, Read};
-use std::time::Duration;
 
 use axum::body::Body;
 use bytes::{Buf, Bytes};
 use ferrodex_core::config::ResolvedConfig;
-use ferrodex_core::memory::{MemoryLimit, Permit};
+use ferrodex_core::memory::{MemoryLimit, Permit, STALLED_AFTER};
 use ferrodex_wire::reply::ErrorResponse;
 use flate2::bufread::MultiGzDecoder;
 use http::{HeaderMap, StatusCode, header};
@@ -22,8 +21,6 @@ const STEP_BYTES: usize = 2 << 20;
 /// A declared length is believed up to this size, or up to [`RESERVE_FACTOR`] times what has arrived.
 const FIRST_RESERVE_BYTES: usize = 2 << 20;
 const RESERVE_FACTOR: usize = 8;
-/// A request of which nothing has arrived for this long is dropped if another needs its memory.
-pub(crate) const STALLED_AFTER: Duration = Duration::from_millis(500);
 
 /// Each buffer counts against the memory limit until its last slice is dropped.
 pub(crate) struct RequestBody {
@@ -167,6 +164,8 @@ impl LimitedBuffer {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use futures_util::stream::{self, StreamExt};
     use tokio::time::sleep;
 

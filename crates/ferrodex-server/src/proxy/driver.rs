@@ -172,7 +172,14 @@ impl TurnDriver {
             Transport::Http => None,
         };
         let state = &self.context.state;
-        self.upstream = Upstream::send(request, &self.context.headers, open_socket, state, &self.environment.config);
+        self.upstream = Upstream::send(
+            request,
+            &self.context.headers,
+            open_socket,
+            &state.clients,
+            &state.memory,
+            &self.environment.config,
+        );
     }
 
     async fn read_buffered(&mut self) {

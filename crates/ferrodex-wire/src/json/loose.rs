@@ -3,8 +3,7 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
-use super::Document;
-use crate::protocols::decoding::Nesting;
+use super::{Document, Nesting};
 
 /// Parses `source`, which may have these slips:
 ///

@@ -10,7 +10,7 @@ use crate::failure::{Failure, FailureKind};
 use crate::json::{Document, Json, Text};
 use crate::model::event::{Decoder, Event};
 pub(crate) use billing::{cost, output_by_total, service_tier};
-pub(crate) use calls::{Nesting, PartialCall, PendingCalls};
+pub(crate) use calls::{PartialCall, PendingCalls};
 
 /// The most bytes of calls, signatures and text that a decoder buffers. A reply that needs more fails.
 const MAX_HELD: usize = 64 << 20;

@@ -3,8 +3,7 @@
 
 use super::formats::{ArgumentTags, BARS, Body, CallFormat, FORMATS};
 use super::{TextCall, TextEnd};
-use crate::json::{Document, Json, Raw, Text, loose};
-use crate::protocols::decoding::Nesting;
+use crate::json::{Document, Json, Nesting, Raw, Text, loose};
 
 /// The longest name of a tool or of an argument.
 const MAX_NAME_BYTES: usize = 128;

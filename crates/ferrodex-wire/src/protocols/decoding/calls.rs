@@ -2,7 +2,7 @@
 
 use super::too_large;
 use crate::failure::{Failure, FailureKind};
-use crate::json::{Json, TextBuffer};
+use crate::json::{Json, Nesting, TextBuffer};
 use crate::model::event::{Event, ModelCall, StopReason};
 use crate::model::signature::ReasoningSignature;
 
@@ -50,7 +50,7 @@ impl PartialCall {
 
     /// Whether the arguments have closed every bracket that they opened.
     pub(crate) fn is_closed(&self) -> bool {
-        self.nesting.has_opened && self.nesting.depth == 0
+        self.nesting.is_closed()
     }
 
     /// The number of bytes that the call holds.
@@ -59,43 +59,6 @@ impl PartialCall {
         let signature_size =
             self.signature.as_ref().map_or(0, |signature| length(&signature.value) + length(&signature.id));
         self.arguments.len() + self.name.len() + length(&self.id) + signature_size
-    }
-}
-
-/// Tracks the bracket depth of JSON source as its pieces arrive, so that no piece is scanned twice.
-#[derive(Default)]
-pub(crate) struct Nesting {
-    depth: usize,
-    has_opened: bool,
-    in_string: bool,
-    after_backslash: bool,
-}
-
-impl Nesting {
-    /// The length of the object or array that `source` starts with, or `None` if it is not closed.
-    pub(crate) fn length_of_value(source: &[u8]) -> Option<usize> {
-        let mut nesting = Self::default();
-        let last = source.iter().position(|byte| {
-            nesting.scan(&[*byte]);
-            nesting.has_opened && nesting.depth == 0
-        });
-        last.map(|last| last + 1)
-    }
-
-    fn scan(&mut self, source: &[u8]) {
-        for byte in source {
-            match byte {
-                _ if self.after_backslash => self.after_backslash = false,
-                b'"' => self.in_string = !self.in_string,
-                _ if self.in_string => self.after_backslash = *byte == b'\\',
-                b'{' | b'[' => {
-                    self.depth += 1;
-                    self.has_opened = true;
-                }
-                b'}' | b']' => self.depth = self.depth.saturating_sub(1),
-                _ => {}
-            }
-        }
     }
 }
 
