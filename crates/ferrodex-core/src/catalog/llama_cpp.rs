@@ -24,3 +24,22 @@ pub fn read_props(props: &Value) -> Option<ModelFacts> {
         ..ModelFacts::default()
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn props_give_the_served_window_and_what_the_template_needs() {
+        let facts = read_props(&json!({
+            "default_generation_settings": {"n_ctx": 8192},
+            "modalities": {"vision": false},
+            "chat_template": "{{ raise_exception('roles must alternate') }}",
+        }));
+        let facts = facts.map(|facts| (facts.context_window, facts.images, facts.alternates_roles));
+        assert_eq!(facts, Some((Some(8192), Some(false), Some(true))));
+        assert_eq!(read_props(&json!({"default_generation_settings": {"n_ctx": 0}})), None);
+    }
+}
