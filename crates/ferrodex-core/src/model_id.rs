@@ -85,6 +85,11 @@ pub fn is_native_id(id: &str) -> bool {
     has_form && !id.contains([':', '/'])
 }
 
+/// Whether `provider`, as a target or the log names it, is not one of the clients' own vendors.
+pub fn is_routed_provider(provider: &str) -> bool {
+    ![NATIVE, CLAUDE_LOGIN].contains(&provider)
+}
+
 /// Whether `id` has the form of one of Anthropic's own ids, with no provider before it.
 pub fn is_anthropic_id(id: &str) -> bool {
     id.starts_with("claude") && !id.starts_with("claude-ocx") && !id.contains('/')

@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 use crate::json::{Json, Raw};
 use crate::quirks::Quirks;
 
-const UNIONS: [&str; 3] = ["oneOf", "anyOf", "allOf"];
+/// Keywords whose value is a list of schemas.
+pub const UNIONS: [&str; 3] = ["oneOf", "anyOf", "allOf"];
 /// Keywords whose value is a map of schemas. The keys of that map are names, and must not be read as keywords.
 const SCHEMA_MAPS: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
 /// Keywords whose value is data, and not a schema.

@@ -2,12 +2,11 @@
 
 use ferrodex_wire::json::{Json, Raw, loose};
 use ferrodex_wire::quirks::Quirks;
-use ferrodex_wire::schema::Schema;
+use ferrodex_wire::schema::{Schema, UNIONS};
 use serde_json::Value;
 
 /// A value whose unions and references lead to more schemas than this is left as it is.
 const MAX_SCHEMAS: usize = 64;
-const UNIONS: [&str; 3] = ["anyOf", "oneOf", "allOf"];
 
 /// Returns `None` if nothing needs decoding.
 pub(super) fn decoded_where_needed(arguments: Json<'_>, schema: &Schema) -> Option<Raw> {

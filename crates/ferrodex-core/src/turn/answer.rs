@@ -24,6 +24,8 @@ use crate::tools::ToolMap;
 pub(super) struct TranslatedAnswer {
     tools: ToolMap,
     pub(super) fixer: ReplyFixer,
+    /// Reused for each payload, to save an allocation.
+    unfixed: Vec<Event>,
     /// Set if the answer is a compaction's summary.
     summary: Option<SummaryJob>,
     /// The calls so far, if they have to be checked before the reply ends.
@@ -68,6 +70,7 @@ impl TranslatedAnswer {
         Self {
             tools,
             fixer,
+            unfixed: Vec::new(),
             summary,
             calls_to_check: wants_safety_check.then(Vec::new),
             replays_message_ids: client == ClientProtocol::Responses,
@@ -97,7 +100,8 @@ impl TranslatedAnswer {
     /// Fixes the model's slips in `events`. A summary is kept as the model wrote it.
     pub(super) fn fix(&mut self, events: &mut Vec<Event>) {
         if !self.is_summary() {
-            for event in std::mem::take(events) {
+            std::mem::swap(events, &mut self.unfixed);
+            for event in self.unfixed.drain(..) {
                 self.fixer.fix(event, &self.tools, events);
             }
         }

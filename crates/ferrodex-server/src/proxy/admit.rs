@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use ferrodex_core::config::CODEX_BACKGROUND_MODEL;
 use ferrodex_core::config::ResolvedConfig;
-use ferrodex_core::model_id::{CLAUDE_LOGIN, NATIVE, is_anthropic_id};
+use ferrodex_core::model_id::{is_anthropic_id, is_routed_provider};
 use ferrodex_core::routing::{Caller, Route};
 use ferrodex_core::thread::ThreadId;
 use ferrodex_core::turn::{AdmittedRequest, Client, Transcript};
@@ -158,8 +158,7 @@ fn route(
     }
     let route = context.state.discovery.route(config, &request.model, &caller)?;
     if role == RequestRole::UsersTurn {
-        let is_routed =
-            route.targets().iter().all(|target| ![NATIVE, CLAUDE_LOGIN].contains(&target.provider.as_str()));
+        let is_routed = route.targets().iter().all(|target| is_routed_provider(&target.provider));
         run_models.begin_turn(&run, is_routed.then_some(&request.model), request.warm_up);
     }
     restrict_to_key(route, context, request)

@@ -7,7 +7,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Result, ensure};
 use ferrodex_core::log::record::LogRecord;
-use ferrodex_core::model_id::{CLAUDE_LOGIN, NATIVE};
+use ferrodex_core::model_id::is_routed_provider;
 use ferrodex_server::{BasePath, Options, Purpose};
 use ferrodex_store::log::LogFilter;
 use ferrodex_wire::ClientKind;
@@ -100,7 +100,7 @@ async fn was_last_turn_routed(home: &Home, client: ClientName, since: Timestamp)
     let filter = LogFilter { since: Some(since), ..LogFilter::default() };
     let rows = home.with_database(async |database| database.requests(&filter, MAX_ROWS).await).await.ok()?;
     let provider = rows.into_iter().map(|row| row.record).find(is_users_turn)?.provider?;
-    Some(![NATIVE, CLAUDE_LOGIN].contains(&provider.as_str()))
+    Some(is_routed_provider(&provider))
 }
 
 /// The command that the client prints at its exit would resume the thread without ferrodex.
