@@ -96,3 +96,11 @@ async fn the_tier_that_served_a_request_and_its_size_decide_its_price() {
     }
     assert_eq!(rig.logs().await.iter().map(|row| row["cost"].clone()).collect::<Vec<_>>(), [2.0, 1.0, 4.0, 10.0]);
 }
+
+#[tokio::test]
+async fn the_full_test_warns_of_a_provider_that_reports_no_tokens() {
+    let rig = idle_rig().await;
+    rig.chat.always(Answer::events([json!({"choices": [{"delta": {"content": "a"}, "finish_reason": "stop"}]})]));
+    let report = rig.run(&["provider", "test", "chat", "--full", "--json"]).await.json();
+    assert_eq!(row(&report, "stream")["message"], "it reports no token counts, so costs are estimates");
+}

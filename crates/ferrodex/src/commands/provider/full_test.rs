@@ -17,7 +17,7 @@ use ferrodex_store::log::LogFilter;
 use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::failure::FailureKind;
 
-use self::steps::{MAX_INPUT_TOKENS, MAX_OUTPUT_TOKENS, MAX_REQUESTS, Step, TestThread, Verdict};
+use self::steps::{MAX_INPUT_TOKENS, MAX_OUTPUT_TOKENS, MAX_REQUESTS, STREAM_STEP, Step, TestThread, Verdict};
 use crate::clients::launcher;
 use crate::commands::findings::{self, Finding, Severity};
 use crate::commands::output::OutputFormat;
@@ -98,6 +98,10 @@ fn finding(step: Step, records: &[LogRecord], provider: &Provider) -> Finding {
             let problem = caveat(records, provider)
                 .map_or(problem.clone(), |caveat| problem.replacen("; ", &format!(" ({caveat}); "), 1));
             Finding::from_error(severity, name, &problem, REPORT_IT)
+        }
+        // The proxy estimates missing counts for its client, so only the log shows that they were missing.
+        Verdict::Works(_) if name == STREAM_STEP && records.iter().any(|record| record.usage_estimated) => {
+            Finding::warn(name, "it reports no token counts, so costs are estimates", "turn on usage at the server")
         }
         Verdict::Works(message) => match caveat(records, provider) {
             Some(caveat) => Finding::warn(

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::commands::findings::Severity;
 use crate::daemon::api;
 
+pub(super) const STREAM_STEP: &str = "stream";
 pub(super) const MAX_REQUESTS: u64 = 10;
 /// The limits of each request.
 pub(super) const MAX_INPUT_TOKENS: u64 = 6000;
@@ -72,7 +73,7 @@ impl<'a> TestThread<'a> {
         if self.steps.iter().any(|step| matches!(step.verdict, Verdict::Refused(_))) {
             return self.steps;
         }
-        self.step("stream", Self::stream).await;
+        self.step(STREAM_STEP, Self::stream).await;
         self.step("parallel calls", Self::parallel_calls).await;
         self.step("call results", Self::call_results).await;
         self.judge_replayed_reasoning();
@@ -128,11 +129,6 @@ impl<'a> TestThread<'a> {
         }
         if !events.iter().any(|event| event["type"] == "response.output_text.delta") {
             return Ok(Verdict::failure("the stream has no text; try another model"));
-        }
-        if !response["usage"].is_object() {
-            return Ok(Verdict::warning(
-                "it reports no token counts, so costs are estimates; turn on usage at the server",
-            ));
         }
         Ok(Verdict::Works("it streams, and reports its tokens"))
     }
