@@ -2,7 +2,6 @@
 #![expect(clippy::unwrap_used, reason = "a benchmark that cannot do its work must fail")]
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
@@ -17,8 +16,7 @@ use ferrodex_core::log::record::Outcome;
 use ferrodex_core::memory::MemoryLimit;
 use ferrodex_core::routing::{self, Caller};
 use ferrodex_core::turn::{
-    Action, AdmittedRequest, Client, Input, LookupResult, SocketStatus, Transcript, Turn, TurnEnvironment,
-    UpstreamEvent,
+    Action, AdmittedRequest, Client, Input, LookupResult, SocketStatus, Turn, TurnEnvironment, UpstreamEvent,
 };
 use ferrodex_store::{Store, StoreSettings};
 use ferrodex_wire::ClientKind;
@@ -62,16 +60,9 @@ fn run(turn: &mut Turn) -> bool {
 /// A turn that has encoded `body` and awaits its reply.
 fn sent(config: &Arc<ResolvedConfig>, body: &Bytes) -> Turn {
     let request = responses::read_request(Document::parse(body.clone()).unwrap().root()).unwrap();
-    let admitted = AdmittedRequest {
-        route: routing::route(config, &KnownModels::default(), &request.model, &Caller::default()),
-        request,
-        client: Client { kind: ClientKind::Codex, ..Client::default() },
-        format: ReplyFormat::Sse,
-        transcript: Transcript::default(),
-        arrived_at: NOW,
-        arrived_as_zstd: false,
-        summarised_compaction: None,
-    };
+    let route = routing::route(config, &KnownModels::default(), &request.model, &Caller::default());
+    let client = Client { kind: ClientKind::Codex, ..Client::default() };
+    let admitted = AdmittedRequest::new(request, client, route, ReplyFormat::Sse, NOW);
     let health = Arc::new(HealthTable::new(0));
     let environment = TurnEnvironment { config: Arc::clone(config), health, memory: MemoryLimit::default() };
     let mut turn = Turn::new(admitted, environment, NOW);
@@ -115,10 +106,10 @@ fn codecs(criterion: &mut Criterion) {
 }
 
 fn ledger(criterion: &mut Criterion) {
-    let (folder, year) = (tempfile::tempdir().unwrap(), Duration::from_hours(24 * 365));
+    let folder = tempfile::tempdir().unwrap();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let location = ferrodex_store::DatabaseLocation::File(folder.path().join("ferrodex.db"));
-    let settings = StoreSettings { location, ledger_retention: year, log_retention: year, log_max_rows: 1 };
+    let settings = StoreSettings::new(location, &ResolvedConfig::default());
     let store = runtime.block_on(Store::open(settings)).unwrap();
     let keys = |count| (0..count).map(|_| Digest::of(&fastrand::u128(..).to_le_bytes())).collect::<Vec<_>>();
     let record = |keys: &[Digest]| {

@@ -63,6 +63,7 @@ pub(crate) fn render(protocol: UpstreamProtocol, pieces: &[Piece]) -> Vec<Bytes>
         UpstreamProtocol::Chat => chat(pieces),
         UpstreamProtocol::Anthropic => anthropic(pieces),
         UpstreamProtocol::Gemini => gemini(pieces),
+        UpstreamProtocol::Search(_) => unreachable!("a search API has no model"),
         UpstreamProtocol::Ollama => ollama(pieces),
     };
     events.iter().map(|event| event.to_string().into()).collect()

@@ -12,8 +12,7 @@ use ferrodex_core::memory::MemoryLimit;
 use ferrodex_core::routing::{self, Caller};
 use ferrodex_core::thread::ThreadId;
 use ferrodex_core::turn::{
-    Action, AdmittedRequest, Client, Input, LookupResult, SocketStatus, Transcript, Turn, TurnEnvironment,
-    UpstreamEvent,
+    Action, AdmittedRequest, Client, Input, LookupResult, SocketStatus, Turn, TurnEnvironment, UpstreamEvent,
 };
 use ferrodex_wire::failure::Failure;
 use ferrodex_wire::json::Document;
@@ -137,16 +136,9 @@ impl Exchange {
         let (protocol, kind) = self.client;
         let document = Document::parse(self.body.clone()).unwrap();
         let request = protocol.read_request(document.root(), &HeaderMap::new()).unwrap();
-        let admitted = AdmittedRequest {
-            route: routing::route(config, known, &request.model, &Caller::default()),
-            request,
-            client: Client { kind, thread: ThreadId::new(None, "thread"), ..Client::default() },
-            format: ReplyFormat::Sse,
-            transcript: Transcript::default(),
-            arrived_at: NOW,
-            arrived_as_zstd: false,
-            summarised_compaction: None,
-        };
+        let route = routing::route(config, known, &request.model, &Caller::default());
+        let client = Client { kind, thread: ThreadId::new(None, "thread"), ..Client::default() };
+        let admitted = AdmittedRequest::new(request, client, route, ReplyFormat::Sse, NOW);
         let health = Arc::new(HealthTable::new(0));
         let environment = TurnEnvironment { config: Arc::clone(config), health, memory: MemoryLimit::default() };
         let mut turn = Turn::new(admitted, environment, NOW);

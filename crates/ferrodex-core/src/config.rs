@@ -3,7 +3,6 @@
 
 mod address;
 mod check;
-pub mod claude_code;
 pub mod edit;
 mod failover;
 mod faults;
@@ -15,6 +14,7 @@ mod provider;
 mod references;
 pub(crate) mod rules;
 mod secret;
+mod sidecars;
 mod source;
 mod spelling;
 #[cfg(test)]
@@ -41,6 +41,7 @@ pub use references::ModelReference;
 pub use rules::CODEX_BACKGROUND_MODEL;
 use rules::RoutingRule;
 pub use secret::{HIDDEN, Secret, Unresolved, redact};
+pub use sidecars::{SearchApiAccess, SearchBackend, SearchSidecar, SideModel, Sidecars, VisionSidecar};
 pub use source::ConfigError;
 use source::Source;
 pub(crate) use spelling::nearest_names;
@@ -94,6 +95,11 @@ pub struct ResolvedConfig {
     pub ledger_retention: Duration,
     pub log_retention: Duration,
     pub log_max_rows: u64,
+    pub sidecar_retention: Duration,
+    pub sidecar_max_rows: u64,
+    pub sidecars: Sidecars,
+    /// The same for `/v1/messages`, with what `claudeCode` changes.
+    pub messages_sidecars: Sidecars,
     pub plaintext_agent_messages: bool,
     pub model_cache_ttl: Duration,
     /// Whether `/v1/messages` is served.
@@ -210,6 +216,10 @@ impl ResolvedConfig {
             ledger_retention: days(file.ledger_retention_days, 180),
             log_retention: days(file.log_retention_days, 30),
             log_max_rows: file.log_max_rows.map_or(1_000_000, NonZeroU64::get),
+            sidecar_retention: days(file.sidecar_retention_days, 30),
+            sidecar_max_rows: file.sidecar_max_rows.map_or(20_000, NonZeroU64::get),
+            sidecars: Sidecars::default(),
+            messages_sidecars: Sidecars::default(),
             plaintext_agent_messages: file.plaintext_v2_agent_messages,
             model_cache_ttl: Duration::from_millis(file.model_cache_ttl_ms.unwrap_or(300_000)),
             serves_messages: file.claude_code.enabled.unwrap_or(true),
@@ -226,6 +236,7 @@ impl ResolvedConfig {
         };
         config.add_providers(env)?;
         check::all(&config)?;
+        config.add_sidecars(env);
         let reference_warnings = config.unknown_prefix_warnings();
         config.warnings.extend(reference_warnings);
         Ok(config)

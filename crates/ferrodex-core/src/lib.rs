@@ -37,6 +37,7 @@ mod project;
 mod reply_fix;
 pub mod rescue;
 pub mod routing;
+pub mod sidecar;
 pub mod thread;
 pub mod time;
 mod tools;

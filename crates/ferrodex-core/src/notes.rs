@@ -17,6 +17,8 @@ pub(crate) const PART_WITHHELD: &str = "[Encrypted content that this model canno
 pub(crate) const PART_REFUSED: &str = "[Content that the provider refused was left out.]";
 pub(crate) const PART_UNSUPPORTED: &str = "[An attachment of a kind that this model cannot take was left out.]";
 pub(crate) const IMAGE_UNSUPPORTED: &str = "[An image was left out, because this model takes only text.]";
+pub(crate) const IMAGE_NOT_DESCRIBED: &str = "[An image was left out, because this model takes only text, and no \
+    description of it could be made yet. Tell the user if you need it.]";
 pub(crate) const IMAGE_OVER_LIMIT: &str = "[An image was left out, to keep within the provider's limits on images.]";
 pub(crate) const MEDIA_INVALID: &str = "[An attachment that is not valid was left out.]";
 pub(crate) const COMPACTION_WITHHELD: &str = "[The earlier part of this conversation was compacted into a form that \
@@ -63,7 +65,12 @@ pub(crate) const UNREADABLE_TASK: &str = "unreadable_encrypted_agent_task: this 
 
 /// The error for a request that needs one of Anthropic's server-side tools from another provider.
 pub(crate) const HOSTED_TOOL: &str = "`tools.0` is a tool that only Anthropic has, such as its web search, and this \
-    model is served by another provider. Use another tool, or a Claude model.";
+    model is served by another provider. For web search, set `webSearchSidecar` in ferrodex's config. Otherwise use \
+    another tool, or a Claude model.";
+
+/// The error for a description that would be made without its image.
+pub(crate) const DESCRIBER_GETS_NO_IMAGE: &str = "the describing model does not take this image. If it takes none, set \
+    `visionSidecar.model` to one that does.";
 
 /// The error for a request that needs data stored at OpenAI from another provider.
 pub(crate) const STORED_AT_OPENAI: &str = "`conversation` and `prompt` name what OpenAI stores, and this model is \

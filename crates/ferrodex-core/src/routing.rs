@@ -13,6 +13,7 @@ mod lookup;
 mod profile;
 mod rules;
 mod scope;
+mod search;
 pub mod target;
 #[cfg(test)]
 mod tests;
@@ -30,6 +31,8 @@ use build_target::TargetBuilder;
 pub use caller::Caller;
 use lookup::ModelLookup;
 pub(crate) use profile::quirks;
+pub(crate) use search::search_api_route;
+pub use search::vendor_searches;
 use target::Target;
 
 /// Where one request may be sent.

@@ -7,4 +7,4 @@ pub(crate) mod arguments;
 mod function;
 mod map;
 
-pub(crate) use map::ToolMap;
+pub(crate) use map::{SearchOffer, ToolMap};

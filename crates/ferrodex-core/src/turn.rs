@@ -17,6 +17,9 @@
 //! 2. `attempt`: reads the upstream's reply, and writes it to the client through `downstream`.
 //! 3. `conclude`: ends the attempt. After a failure it asks `retry::decide` what follows, which may be step 1 again.
 //!    After a refusal, `rescue` offers it a plainer form of the request.
+//!
+//! A send may wait for `side_turn`s: in `describe` for the descriptions of images, and in `search` for the results of
+//! the model's own searches.
 
 mod action;
 mod answer;
@@ -25,6 +28,7 @@ mod blame;
 mod compaction;
 mod conclude;
 mod cut_prompt;
+mod describe;
 mod downstream;
 mod empty_reply;
 mod error;
@@ -38,8 +42,10 @@ mod request;
 mod rescue;
 mod retry;
 mod safety_check;
+mod search;
 mod selector;
 mod send;
+mod side_turn;
 mod stop_sequences;
 mod summary_pieces;
 mod target_state;
@@ -51,6 +57,7 @@ mod unread_history;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::model::event::StopReason;
 use ferrodex_wire::reply::ReplyFormat;
 use jiff::Timestamp;
@@ -61,20 +68,23 @@ use crate::custody::ledger::LedgerView;
 use crate::health::HealthTable;
 use crate::log::record::Outcome;
 use crate::memory::MemoryLimit;
+use crate::tools::SearchOffer;
 pub use action::{
-    Action, BodyCompression, Input, Lookup, LookupResult, Output, SideTurn, SocketStatus, UpstreamEvent,
-    UpstreamRequest,
+    Action, BodyCompression, Input, Lookup, LookupResult, Output, SocketStatus, UpstreamEvent, UpstreamRequest,
 };
 use attempt::{Attempt, AttemptEnd};
+use describe::Describing;
 use downstream::Downstream;
 use error::TurnError;
 use record_builder::RecordBuilder;
-use request::TurnRequest;
 pub use request::{AdmittedRequest, Client, RestoreRequest};
+use request::{Purpose, TurnRequest};
 use retry::RetryState;
 use safety_check::PendingCheck;
+use search::Round;
 use selector::PeerSelector;
 use send::DueSend;
+pub use side_turn::SideTurn;
 pub use token_count::TokenCount;
 pub use transcript::Transcript;
 use transcript::UpstreamHistory;
@@ -107,6 +117,10 @@ pub struct Turn {
     upstream_history: Option<UpstreamHistory>,
     downstream: Downstream,
     record: RecordBuilder,
+    /// How often the model has called the search tool.
+    search_count: usize,
+    /// When a call of a sidecar fails, however far it has come.
+    deadline: Option<Timestamp>,
     /// Actions that have been decided, and that [`Self::poll`] has not yet returned.
     queued: VecDeque<Action>,
 }
@@ -122,6 +136,10 @@ enum Phase {
     Concluding(Box<Attempt>, Box<AttemptEnd>),
     /// The answer is complete, and its terminal event waits for a safety check.
     Checking(Box<PendingCheck>),
+    /// A send waits for the descriptions of images.
+    Describing(Box<Describing>),
+    /// The model's searches are running.
+    Searching(Box<Round>),
     /// The reply's terminal event has been written. The log row and the last output may still be waiting.
     Ended,
 }
@@ -137,8 +155,15 @@ impl Turn {
             transcript,
             arrived_at,
             arrived_as_zstd,
-            summarised_compaction,
+            purpose,
+            for_request,
         } = admitted;
+        let route = match (&purpose, &request.options.search) {
+            (Purpose::Search { .. }, Some(options)) => {
+                route.and_then(|route| route.with_search_tool(&environment.config, options))
+            }
+            _ => route,
+        };
         let (continued, route) = match transcript.resume(&mut request) {
             Ok(continued) => (continued, route),
             Err(failure) => (Transcript::default(), Err(failure)),
@@ -147,9 +172,9 @@ impl Turn {
         let route = route.ok();
         let upstream_history = continued.upstream_history();
         let mut request = TurnRequest::new(request, client, route.as_ref(), continued, arrived_as_zstd);
-        request.summarised_compaction = summarised_compaction;
+        request.purpose = purpose;
 
-        let record = RecordBuilder::new(&request, route.as_ref(), format, arrived_at);
+        let record = RecordBuilder::new(&request, route.as_ref(), format, arrived_at, for_request);
 
         let mut turn = Self {
             ledger: LedgerView::default(),
@@ -159,10 +184,13 @@ impl Turn {
             upstream_history,
             downstream: Downstream::new(&request, format, now),
             record,
+            search_count: 0,
+            deadline: request.purpose.timeout().map(|(timeout, _)| now + timeout),
             queued: VecDeque::new(),
             request,
             environment,
         };
+        turn.offer_search();
         match failure {
             Some(failure) => turn.fail(TurnError::permanent(failure), now),
             None => turn.queued.push_back(Action::Lookup(turn.lookup())),
@@ -193,6 +221,10 @@ impl Turn {
         // The ledger comes before the output. Otherwise a crash could leave the client with an opaque value whose
         // origin nobody knows.
         if let Some(write) = self.downstream.take_ledger_write(&self.request.client, self.record.provider()) {
+            if self.request.search_offer == SearchOffer::Offered {
+                // A later round needs this round's signatures and results.
+                self.ledger.apply(&write);
+            }
             return Action::Store(write);
         }
         if let Some(record) = self.record.take_finished() {
@@ -205,12 +237,14 @@ impl Turn {
             return action;
         }
 
-        let keep_alive_at = self.downstream.keep_alive_at();
+        let wake_at = self.downstream.keep_alive_at().min(self.deadline.unwrap_or(Timestamp::MAX));
         match &self.phase {
-            Phase::Idle | Phase::Concluding(..) | Phase::Checking(_) => Action::Wait { until: keep_alive_at },
+            Phase::Idle | Phase::Concluding(..) | Phase::Checking(_) | Phase::Describing(_) | Phase::Searching(_) => {
+                Action::Wait { until: wake_at }
+            }
             Phase::Due(due) if due.not_before <= now => Action::Compute { bytes: self.request.work_bytes() },
-            Phase::Due(due) => Action::Wait { until: due.not_before.min(keep_alive_at) },
-            Phase::Reading(attempt) => Action::Wait { until: attempt.deadline().min(keep_alive_at) },
+            Phase::Due(due) => Action::Wait { until: due.not_before.min(wake_at) },
+            Phase::Reading(attempt) => Action::Wait { until: attempt.deadline().min(wake_at) },
             Phase::Ended => Action::Done(self.take_transcript()),
         }
     }
@@ -221,14 +255,19 @@ impl Turn {
             return;
         }
         match input {
-            Input::LookupDone(result) => self.on_lookup(result, now),
+            Input::LookupDone(result) => match std::mem::replace(&mut self.phase, Phase::Idle) {
+                Phase::Describing(describing) => self.on_stored_descriptions(*describing, result.ledger, now),
+                _ => self.on_lookup(result, now),
+            },
             Input::Compute(sockets) => match std::mem::replace(&mut self.phase, Phase::Idle) {
                 Phase::Due(due) => self.start_send(due, sockets, now),
                 Phase::Concluding(attempt, end) => self.conclude(*attempt, *end, now),
                 other => self.phase = other,
             },
-            Input::Answered(reply) => match std::mem::replace(&mut self.phase, Phase::Idle) {
-                Phase::Checking(check) => self.on_check_answered(*check, &reply, now),
+            Input::Answered { id, body } => match std::mem::replace(&mut self.phase, Phase::Idle) {
+                Phase::Checking(check) => self.on_check_answered(*check, &body, now),
+                Phase::Describing(describing) => self.on_described(*describing, id, &body, now),
+                Phase::Searching(round) => self.on_search_answered(*round, id, &body, now),
                 other => self.phase = other,
             },
             Input::Upstream(event) => self.on_upstream_event(event, now),
@@ -286,6 +325,12 @@ impl Turn {
     }
 
     fn on_timeout(&mut self, now: Timestamp) {
+        if let Some((timeout, key)) = self.request.purpose.timeout()
+            && self.deadline <= Some(now)
+        {
+            let message = format!("no answer within {} s; if it needs longer, raise `{key}`", timeout.as_secs_f64());
+            return self.fail(TurnError::own(Failure::new(FailureKind::Stalled, message)), now);
+        }
         if let Phase::Reading(attempt) = &self.phase
             && now >= attempt.deadline()
         {
@@ -340,7 +385,7 @@ impl Turn {
             Phase::Reading(attempt) | Phase::Concluding(attempt, _) => self.abandon(&attempt, outcome),
             Phase::Checking(check) => self.abandon(&check.attempt, outcome),
             Phase::Due(due) => self.cancel_send(&due),
-            Phase::Idle | Phase::Ended => {}
+            Phase::Idle | Phase::Describing(_) | Phase::Searching(_) | Phase::Ended => {}
         }
         self.record.turn_ended(outcome, error, now);
     }

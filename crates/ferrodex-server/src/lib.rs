@@ -49,5 +49,6 @@ pub use discovery::{Discovery, Probe, ProbeFailure};
 pub use handle::{ModelSources, ServerHandle};
 pub use open_turns::OpenTurn;
 pub use options::{Options, Wiring, WiringProbe};
+pub use proxy::sidecars::SidecarTest;
 pub use secrets::new_secret;
 pub use server::{Purpose, Server, StartError};

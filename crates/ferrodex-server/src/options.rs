@@ -26,8 +26,7 @@ impl Options {
             Some(url) => DatabaseLocation::Postgres(url.clone()),
             None => DatabaseLocation::File(self.data_dir.join("ferrodex.db")),
         };
-        let ResolvedConfig { ledger_retention, log_retention, log_max_rows, .. } = *config;
-        StoreSettings { location, ledger_retention, log_retention, log_max_rows }
+        StoreSettings::new(location, config)
     }
 }
 

@@ -10,6 +10,7 @@ mod context;
 mod driver;
 pub(crate) mod http;
 pub(crate) mod passthrough;
+pub(crate) mod sidecars;
 pub(crate) mod token_count;
 pub(crate) mod websocket;
 

@@ -25,6 +25,7 @@ pub(crate) fn router(state: &Arc<State>) -> Router {
         .route("/v1/messages", post(proxy::http::messages))
         .route("/v1/messages/count_tokens", post(proxy::token_count::count_tokens))
         .route("/v1/chat/completions", post(proxy::http::chat_completions))
+        .route("/v1/alpha/search", post(proxy::sidecars::codex_search))
         .route("/metrics", get(metrics::scrape))
         .merge(dashboard::router(state))
         .fallback(relay_or_not_found)

@@ -9,7 +9,7 @@ use std::convert::Infallible;
 use std::future::pending;
 use std::vec;
 
-use ::http::{HeaderMap, HeaderValue, header};
+use ::http::{HeaderMap, HeaderValue, Method, header};
 use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::issuer::Issuer;
 use ferrodex_core::log::record::Transport;
@@ -65,9 +65,10 @@ impl Upstream {
         let permit = memory.permit(config.max_in_flight_bytes);
         let connecting = match transport {
             Transport::Http => {
-                http::add_request_headers(&mut headers, protocol_headers);
-                let post = clients.client(&target).post(url).headers(headers);
-                http::send(post, body, target.protocol.framer(config.max_event_bytes), permit).boxed()
+                let method = if body.is_empty() { Method::GET } else { Method::POST };
+                http::add_request_headers(&mut headers, protocol_headers, &method);
+                let request = clients.client(&target).request(method, url).headers(headers);
+                http::send(request, body, target.protocol.framer(config.max_event_bytes), permit).boxed()
             }
             Transport::Websocket => {
                 let upgrade = clients.socket_client(&target).get(url).headers(headers);

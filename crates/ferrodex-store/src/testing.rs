@@ -56,8 +56,10 @@ impl TestHome {
         let folder = TempDir::new().unwrap();
         let file = folder.path().join("my hömé #1 100%41?mode=ro").join("ferrodex.db");
         let location = DatabaseLocation::File(file.clone());
-        let settings =
-            StoreSettings { location, ledger_retention: 180 * DAY, log_retention: 30 * DAY, log_max_rows: 1000 };
+        let settings = StoreSettings {
+            log_max_rows: 1000,
+            ..StoreSettings::new(location, &ferrodex_core::config::ResolvedConfig::default())
+        };
         Self { _folder: folder, file, settings }
     }
 

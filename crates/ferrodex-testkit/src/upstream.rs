@@ -95,6 +95,8 @@ pub struct Settings {
     pub socket_limit: usize,
     /// The replies of the model list; the last one repeats.
     pub models: VecDeque<Answer>,
+    /// The same for the routes that the vendor lacks, so that it can stand in for a search API or a token service.
+    pub other_routes: VecDeque<Answer>,
 }
 
 type Rule = Box<dyn FnMut(&Sent) -> Answer + Send>;
@@ -180,8 +182,16 @@ pub struct Upstream {
 impl Upstream {
     pub async fn start(vendor: Vendor) -> Self {
         let models = [Answer::status(200, model_list(vendor))].into();
+        let other_routes = [Answer::error(404, "No such route.")].into();
         let state = State {
-            settings: Settings { strict: true, envelope: None, refuse_sockets: None, socket_limit: 16 << 20, models },
+            settings: Settings {
+                strict: true,
+                envelope: None,
+                refuse_sockets: None,
+                socket_limit: 16 << 20,
+                models,
+                other_routes,
+            },
             seen: Vec::new(),
             hang_ups: 0,
             stalls: 0,

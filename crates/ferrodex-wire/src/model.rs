@@ -3,4 +3,5 @@
 pub mod conversation;
 pub mod event;
 pub mod request;
+pub mod search;
 pub mod signature;

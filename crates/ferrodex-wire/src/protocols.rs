@@ -13,6 +13,8 @@ pub(crate) mod encoding;
 mod gemini;
 mod ollama;
 pub mod responses;
+pub mod search_api;
+pub mod side_reply;
 pub mod splice;
 mod splicing;
 mod unread;
@@ -23,14 +25,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::framer::{Framer, LineFramer};
-use crate::json::{Json, Raw, Rope};
+use crate::json::{Json, Raw, Rope, Text};
 use crate::model::conversation::{Conversation, Positions};
 use crate::model::event::Decoder;
 pub use crate::model::request::ClientProtocol;
 use crate::model::request::{Request, RequestError};
 use crate::profile::{Profile, is_premium_tier};
 use crate::reply::ReplyWriter;
-use crate::sse;
+use crate::{id, sse};
+use search_api::SearchApi;
 pub use unread::unread_fields;
 
 /// Which program sent a request. Each coding agent acts on errors in its own way, so replies are written to suit it.
@@ -95,6 +98,11 @@ impl ClientProtocol {
         request.fields_named(field).any(is_premium).then_some(upstream)
     }
 
+    /// A new id for a search that ferrodex runs, in the form that this protocol's ids have.
+    pub fn mint_search_id(self) -> Text {
+        id::mint(if self == Self::Anthropic { "srvtoolu_" } else { "ws_" })
+    }
+
     /// Creates the writer for one reply to `request`.
     pub fn reply_writer(self, request: &Request, client: ClientKind, now: Timestamp) -> Box<dyn ReplyWriter> {
         match self {
@@ -115,6 +123,8 @@ pub enum UpstreamProtocol {
     Gemini,
     /// Ollama's own `/api/chat`.
     Ollama,
+    /// A plain search API, which has no model.
+    Search(SearchApi),
 }
 
 impl UpstreamProtocol {
@@ -128,6 +138,7 @@ impl UpstreamProtocol {
             Self::Anthropic => anthropic::encode(conversation, profile),
             Self::Gemini => gemini::encode(conversation, profile),
             Self::Ollama => ollama::encode(conversation, profile),
+            Self::Search(api) => api.encode(conversation),
         }
     }
 
@@ -136,14 +147,14 @@ impl UpstreamProtocol {
         match self {
             Self::Chat => true,
             Self::Ollama => ollama::CHAT_OPTIONS.contains(&name),
-            Self::Responses | Self::Anthropic | Self::Gemini => false,
+            Self::Responses | Self::Anthropic | Self::Gemini | Self::Search(_) => false,
         }
     }
 
     /// Creates the framer that cuts one HTTP reply into payloads of at most `max_event_bytes` each.
     pub fn framer(self, max_event_bytes: usize) -> Box<dyn Framer> {
         match self {
-            Self::Responses | Self::Chat | Self::Anthropic | Self::Gemini => {
+            Self::Responses | Self::Chat | Self::Anthropic | Self::Gemini | Self::Search(_) => {
                 Box::new(sse::SseFramer::new(max_event_bytes))
             }
             Self::Ollama => Box::new(LineFramer::new(max_event_bytes)),
@@ -158,6 +169,7 @@ impl UpstreamProtocol {
             Self::Anthropic => anthropic::decoder(),
             Self::Gemini => gemini::decoder(),
             Self::Ollama => ollama::decoder(),
+            Self::Search(api) => api.decoder(),
         }
     }
 }
@@ -168,6 +180,7 @@ pub struct EncodedRequest {
     /// The route under the provider's base URL. It may have a query.
     pub path: String,
     pub headers: Vec<(&'static str, String)>,
+    /// A request with no body is a `GET`.
     pub body: Rope,
     /// Maps positions in this body back to the client's items, for errors that name a position.
     pub positions: Positions,

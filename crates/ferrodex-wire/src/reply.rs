@@ -9,6 +9,7 @@ use http::HeaderMap;
 use crate::json::Text;
 use crate::model::event::{RelayedEvent, StopReason, Usage};
 use crate::model::request::{Call, Item};
+use crate::model::search::{SearchResult, Source};
 pub use error::{ClientError, ErrorResponse};
 pub use outbox::{Outbox, ReplyFormat};
 
@@ -42,6 +43,15 @@ pub trait ReplyWriter: Send {
 
     /// Adds a complete tool call.
     fn call(&mut self, call: &Call, outbox: &mut Outbox);
+
+    /// Shows that ferrodex has begun a search for the model. [`Self::search_ended`] must follow before any other item.
+    /// A Chat client cannot declare the hosted tool, so its writer implements neither.
+    fn search_started(&mut self, _id: &Text, _query: &Text, _outbox: &mut Outbox) {}
+
+    fn search_ended(&mut self, _id: &Text, _query: &Text, _result: &SearchResult, _outbox: &mut Outbox) {}
+
+    /// Keeps a source, for the messages that are closed from now on.
+    fn cite(&mut self, _source: &Source) {}
 
     /// Adds an item that the client should keep in place of its history. Only Responses clients ask for a compaction.
     fn compaction(&mut self, _item: &Item, _outbox: &mut Outbox) {}

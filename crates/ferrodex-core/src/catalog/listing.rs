@@ -34,7 +34,7 @@ pub fn urls(provider: &Provider) -> Vec<String> {
 fn standard_url(provider: &Provider) -> String {
     let base = provider.address.base_for(provider.protocol);
     let (path, page_size) = match provider.protocol {
-        UpstreamProtocol::Responses | UpstreamProtocol::Chat => ("/models", None),
+        UpstreamProtocol::Responses | UpstreamProtocol::Chat | UpstreamProtocol::Search(_) => ("/models", None),
         UpstreamProtocol::Anthropic => ("/v1/models", Some("limit=1000")),
         UpstreamProtocol::Ollama => ("/v1/models", None),
         UpstreamProtocol::Gemini => ("/v1beta/models", Some("pageSize=1000")),

@@ -67,7 +67,7 @@ impl Address {
     /// The URL that `protocol`'s routes are appended to. Anthropic's and Gemini's routes include the version themselves.
     pub fn base_for(&self, protocol: UpstreamProtocol) -> &str {
         let versions: &[&str] = match protocol {
-            UpstreamProtocol::Responses | UpstreamProtocol::Chat => &[],
+            UpstreamProtocol::Responses | UpstreamProtocol::Chat | UpstreamProtocol::Search(_) => &[],
             UpstreamProtocol::Anthropic | UpstreamProtocol::Ollama => &["/v1"],
             UpstreamProtocol::Gemini => &["/v1beta", "/v1"],
         };

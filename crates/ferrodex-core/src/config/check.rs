@@ -26,6 +26,12 @@ pub(super) fn all(config: &ResolvedConfig) -> Result<(), ConfigError> {
     if let Some(compaction) = &file.compaction_routing {
         effort(&["compactionRouting", "reasoningEffort"], compaction.reasoning_effort.as_deref())?;
     }
+    if let Some(search) = &file.web_search_sidecar {
+        effort(&["webSearchSidecar", "reasoning"], search.reasoning.as_deref())?;
+        if search.cost_per_search.is_some_and(|cost| cost < 0.0) {
+            return Err(ConfigError::at(&["webSearchSidecar", "costPerSearch"], "write a cost of 0 or more"));
+        }
+    }
     if let Some(url) = &file.model_facts_url {
         Address::parse(url).map_err(|fix| ConfigError::at(&["modelFactsUrl"], fix))?;
     }

@@ -45,6 +45,8 @@ impl ResolvedConfig {
         add("blockedModelRedirects", &mut file.blocked_model_redirects.values());
         add("compactionRouting.model", &mut file.compaction_routing.iter().map(|routing| &routing.model));
         add("shadowCallIntercept.model", &mut file.shadow_call_intercept.iter().flat_map(|intercept| &intercept.model));
+        add("webSearchSidecar.model", &mut file.web_search_sidecar.iter().flat_map(|search| &search.model));
+        add("visionSidecar.model", &mut file.vision_sidecar.iter().flat_map(|vision| &vision.model));
         add("claudeCode.model", &mut claude.model.iter());
         add("claudeCode.smallFastModel", &mut claude.small_fast_model.iter());
         add("claudeCode.classifierModel", &mut claude.classifier_model.iter());

@@ -43,6 +43,10 @@ pub enum DocumentKind {
     Changes,
     /// An [`EndpointQuirks`](crate::rescue::EndpointQuirks).
     Quirks,
+    /// The results of a search, encrypted under a key that is derived from the search's id.
+    Search,
+    /// The description of an image, encrypted under a key that is derived from the image.
+    Description,
 }
 
 impl Fact {

@@ -19,16 +19,21 @@ pub(crate) struct LedgerKeys {
 impl LedgerKeys {
     /// Collects the keys of `request`. `models` has the model of every target that the request may go to.
     pub(crate) fn of<'a>(request: &Request, thread: &str, models: impl Iterator<Item = &'a str>) -> Self {
-        let mut query =
+        let query =
             LedgerQuery { marks: models.map(|model| marks_key(thread, model)).collect(), ..LedgerQuery::default() };
+        let mut keys = Self { query, item_keys: Vec::with_capacity(request.items.len()) };
+        keys.add_new_items(request);
+        keys
+    }
+
+    /// Adds the keys of the items that have been appended to `request`.
+    pub(crate) fn add_new_items(&mut self, request: &Request) {
         let argument_slots = ArgumentSlots::of(request);
-        let mut item_keys = Vec::with_capacity(request.items.len());
-        for item in &request.items {
-            add_part_keys(item, &mut query);
-            add_argument_keys(item, &argument_slots, &mut query);
-            item_keys.push(add_item_key(item, &mut query));
+        for item in &request.items[self.item_keys.len()..] {
+            add_part_keys(item, &mut self.query);
+            add_argument_keys(item, &argument_slots, &mut self.query);
+            self.item_keys.push(add_item_key(item, &mut self.query));
         }
-        Self { query, item_keys }
     }
 }
 

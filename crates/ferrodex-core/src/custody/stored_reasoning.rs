@@ -20,16 +20,16 @@ pub(crate) fn fingerprint(text: &Text) -> i64 {
 }
 
 /// Returns the key of the reasoning that is stored for the message or call with this id.
-pub(super) fn key_of_id(id: &Text) -> Digest {
+pub(crate) fn key_of_id(id: &Text) -> Digest {
     Digest::derive("anchor", [&*id.decoded_bytes()])
 }
 
-/// Returns the key of the reasoning that is stored for `item`, if it is a message or call whose id ferrodex minted.
+/// Returns the key of the reasoning that is stored for `item`, if it is a message, call or search whose id ferrodex minted.
 pub(super) fn key_of_item(item: &Item) -> Option<Digest> {
     let id = match &item.kind {
         ItemKind::Message { role: Role::Assistant, .. } => item.id.as_ref()?,
         ItemKind::Call(call) => &call.call_id,
-        _ => return None,
+        _ => item.own_search_id()?,
     };
     id::looks_minted(id).then(|| key_of_id(id))
 }

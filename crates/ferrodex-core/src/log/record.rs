@@ -4,7 +4,7 @@
 //! never renamed.
 
 use ferrodex_wire::failure::FailureKind;
-use ferrodex_wire::model::event::Usage;
+use ferrodex_wire::model::event::{StopReason, Usage};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +32,9 @@ pub struct LogRecord {
     /// The request only asked for a thread's title. Codex gives such a request a thread id of its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_title: bool,
+    /// Set if ferrodex made the request for its own use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub side_call: Option<SideCall>,
     /// The name of the combo that the requested model stands for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub combo: Option<String>,
@@ -80,6 +83,16 @@ impl LogRecord {
     }
 }
 
+/// Why ferrodex made a request of its own.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SideCall {
+    /// `search`, `vision`, `safety-check` or `summary`.
+    pub kind: String,
+    /// The id of the client's request that it was made for, if that has a row.
+    pub for_request: Option<String>,
+}
+
 /// How a request travelled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -98,6 +111,12 @@ pub enum Outcome {
     Failed,
     /// The client disconnected.
     Cancelled,
+}
+
+impl Outcome {
+    pub(crate) fn of(stop: StopReason) -> Self {
+        if stop == StopReason::Done { Self::Completed } else { Self::Incomplete }
+    }
 }
 
 /// What happened to one send of a request.
@@ -161,6 +180,8 @@ pub enum SendReason {
     FormRefused,
     /// The output limit was above the model's cap, or the room for it, so it was lowered.
     LimitLowered,
+    /// The model searched in the previous send, and this one has the results.
+    AfterSearch,
     NextKey,
     NextTarget,
     /// Every target was on cooldown, and the request waited for one.

@@ -135,7 +135,7 @@ impl EntryBuilder<'_> {
             display_name: facts.display_name.clone().unwrap_or_else(|| id.clone()),
             context_window,
             output_cap: facts.output_cap,
-            images: facts.images != Some(false),
+            images: facts.images != Some(false) || self.config.sidecars.vision.is_some(),
             default_effort: default_effort(&facts, &efforts),
             price: facts.price,
             targets: vec![(provider.name.clone(), model.to_owned())],

@@ -151,7 +151,7 @@ fn replace_parts(item: &mut Item, is_refused: impl Fn(&Part) -> bool, is_questio
 
 /// Returns whether the item is of a kind that has such content.
 fn replace_content(item: &mut Item) -> bool {
-    if !matches!(item.kind, ItemKind::Call(_) | ItemKind::Other { .. }) {
+    if !matches!(item.kind, ItemKind::Call(_) | ItemKind::Output(_) | ItemKind::Other { .. }) {
         return false;
     }
     match item.edit() {
@@ -159,6 +159,8 @@ fn replace_content(item: &mut Item) -> bool {
             call.input = json!({"note": notes::PART_REFUSED}).to_string().into()
         }
         ItemKind::Call(call) => call.input = notes::PART_REFUSED.into(),
+        // The results of a search that ferrodex ran, which have the position of the client's item for it.
+        ItemKind::Output(output) => output.parts = vec![Part::text(notes::PART_REFUSED, notes::OWN_PART)],
         ItemKind::Other { readable, .. } => *readable = Some(notes::PART_REFUSED.into()),
         _ => {}
     }

@@ -26,6 +26,8 @@ pub enum Change {
     OutputLimit { from: u64, to: Option<u64> },
     /// Sends at most this many images, the newest ones.
     ImageCount(usize),
+    /// Sends a description in place of every image.
+    NoImages,
     /// Sends the system prompt as the start of the first user message.
     SystemAsText,
     /// Leaves out most of a run of items that say nothing but that they were replaced. A note can be longer than what
@@ -52,6 +54,7 @@ impl Change {
                 | Self::AlternateRoles
                 | Self::NullContent
                 | Self::OutputLimit { .. }
+                | Self::NoImages
         )
     }
 
@@ -77,6 +80,7 @@ impl Change {
             | Self::NullContent
             | Self::OutputLimit { .. }
             | Self::ImageCount(_)
+            | Self::NoImages
             | Self::SystemAsText
             | Self::FewerNotes => None,
         }

@@ -50,6 +50,8 @@ struct StoredCheckpoint {
 pub(crate) struct Difference {
     /// For each item, whether it is new.
     pub(crate) is_new: Vec<bool>,
+    /// The target has accepted a request of this thread before.
+    pub(super) has_checkpoint: bool,
     pub(super) has_new_settings: bool,
     pub(super) has_new_tools: bool,
 }
@@ -110,6 +112,7 @@ impl Checkpoint {
         };
         let has_found_tools = items.iter().zip(&is_new).any(|(item, is_new)| *is_new && declares_tools(item));
         Difference {
+            has_checkpoint: accepted.is_some(),
             has_new_settings: accepted.is_none_or(|accepted| accepted.settings != self.settings),
             has_new_tools: has_found_tools || accepted.is_none_or(|accepted| accepted.tools != self.tools),
             is_new,

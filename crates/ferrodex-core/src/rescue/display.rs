@@ -19,6 +19,7 @@ impl Change {
             Self::OutputLimit { to: Some(limit), .. } => format!("the output limit is at most {}", number(*limit)),
             Self::OutputLimit { from, to: None } => format!("an output limit of {} or more is left out", number(*from)),
             Self::ImageCount(cap) => format!("only the newest {} sent", counted(*cap as u64, "image")),
+            Self::NoImages => "images go as descriptions".to_owned(),
             Self::SystemAsText => "the system prompt goes as a user message".to_owned(),
             Self::FewerNotes => "one note stands for many items".to_owned(),
             Self::Value(_) => format!("{} left out", counted(count, "encrypted value")),

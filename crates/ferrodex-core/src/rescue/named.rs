@@ -83,6 +83,10 @@ pub(super) fn field_change(field: &OptionalField, send: &RefusedSend<'_>) -> Cha
     Change::Field { path: field.path.clone(), value: field.value.clone().filter(may_be_cause) }
 }
 
+pub(super) fn no_images(send: &RefusedSend<'_>) -> Vec<Change> {
+    Vec::from_iter((send.may_describe_images && send.failure.refuses_all_images()).then_some(Change::NoImages))
+}
+
 /// A cap on the number of images, if the error states one.
 pub(super) fn image_count(send: &RefusedSend<'_>) -> Vec<Change> {
     let sent = send.filtered.items.iter().flat_map(|item| item.kind.parts()).filter(|part| is_image(part)).count();

@@ -46,6 +46,8 @@ pub(crate) struct RefusedSend<'a> {
     pub(crate) is_spliced: bool,
     /// The send asked a routed model to summarise the history.
     pub(crate) is_summary: bool,
+    /// Images can be described, and the model is not known to take them.
+    pub(crate) may_describe_images: bool,
     pub(crate) body: BodyFingerprint,
     /// The body that other changes would give, without any split of the history that the search has made.
     pub(crate) body_with: &'a dyn Fn(&Changes) -> BodyFingerprint,
@@ -197,6 +199,7 @@ impl Search {
             (named::effort(send), Cause::KnownWording, SendReason::EffortRefused),
             (named::output_limit(send, &current), Cause::KnownWording, SendReason::LimitLowered),
             (named::form(send), Cause::KnownWording, SendReason::FormRefused),
+            (named::no_images(send), Cause::KnownWording, SendReason::FormRefused),
             (guessed(named::image_count), Cause::Rescue, SendReason::Rescue),
             (guessed(named::fields), Cause::Rescue, SendReason::Rescue),
             (items, Cause::KnownWording, SendReason::HistoryItemRejection),

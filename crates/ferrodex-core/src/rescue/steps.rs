@@ -14,6 +14,7 @@ use super::search::RefusedSend;
 use crate::custody::ledger::Slot;
 use crate::custody::rule::Trust;
 use crate::digest::Digest;
+use crate::history::images::is_image;
 use crate::history::pairs;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -96,8 +97,12 @@ impl Step {
                 values.map(|sent| Change::Value(sent.key.short())).collect()
             }
             StepKind::Attachments => {
-                let is_attachment = |part: &Part| matches!(part.content, Content::Media(_) | Content::Other(_));
-                items().flat_map(|item| part_notes(history, item, is_attachment)).collect()
+                let describes = may_refuse_all_images(send);
+                let is_attachment = |part: &Part| {
+                    matches!(part.content, Content::Media(_) | Content::Other(_)) && !(describes && is_image(part))
+                };
+                let notes = items().flat_map(|item| part_notes(history, item, is_attachment));
+                notes.chain(describes.then_some(Change::NoImages)).collect()
             }
             StepKind::Settings => self.settings(send),
             StepKind::Text => {
@@ -145,6 +150,14 @@ impl Step {
         }
         changes
     }
+}
+
+/// Whether the request had images that could go as descriptions, and the target has accepted none of them before.
+fn may_refuse_all_images(send: &RefusedSend<'_>) -> bool {
+    let mut with_images = send.filtered.items.iter().filter(|item| item.kind.parts().iter().any(is_image)).peekable();
+    let is_new =
+        |item: &Item| !send.difference.has_checkpoint || send.difference.is_new.get(item.position) == Some(&true);
+    send.may_describe_images && with_images.peek().is_some() && with_images.all(is_new)
 }
 
 /// What the user and the model wrote is worth the most, and the output of a tool is the likeliest cause.

@@ -30,6 +30,10 @@ impl TargetBuilder<'_> {
         if self.caller.native_route_is_closed && provider.name == NATIVE {
             return Err(super::native_route_closed(model));
         }
+        if provider.is_forward() && self.caller.is_side_call_outside_codex {
+            let message = format!("`{model}` would use the ChatGPT login, which only Codex may; name another model");
+            return Err(Failure::new(FailureKind::Auth, message));
+        }
         if provider.is_forward() && self.caller.is_foreign_to_openai() {
             let message = format!(
                 "`{model}` would go to OpenAI, and this client has no ChatGPT login; name a model as PROVIDER/MODEL \
@@ -52,6 +56,7 @@ impl TargetBuilder<'_> {
         let base_url = BaseUrl::new(base_url, provider.address.query.as_deref()).map_err(|error| {
             Failure::new(FailureKind::Invalid, format!("the `baseUrl` of `{}` is not a URL: {error}", provider.name))
         })?;
+        let takes_images = facts.images == Some(true) || dialect.is_openai();
         let prices = self.prices(provider, model, dialect, &facts);
         let mut profile = profile::build(self.config, provider, model, protocol, dialect, facts);
         profile::set_service_tier(&mut profile, self.config, provider, self.is_fast);
@@ -71,6 +76,7 @@ impl TargetBuilder<'_> {
             credentials: credentials(&credential, provider, protocol, dialect),
             is_free: is_paid_by_others && prices.standard.is_none() && price.is_none(),
             is_premium_tier,
+            takes_images,
             send_policy: provider.send_policy,
             headers,
             proxy,
@@ -161,7 +167,7 @@ fn usual_key_header(provider: &Provider, protocol: UpstreamProtocol) -> HeaderNa
         UpstreamProtocol::Responses | UpstreamProtocol::Chat if provider.is_azure() => {
             HeaderName::from_static("api-key")
         }
-        UpstreamProtocol::Responses | UpstreamProtocol::Chat | UpstreamProtocol::Ollama => AUTHORIZATION,
+        _ => AUTHORIZATION,
     }
 }
 
@@ -170,6 +176,6 @@ fn custom_path(provider: &Provider, protocol: UpstreamProtocol) -> Option<String
     match protocol {
         UpstreamProtocol::Responses => provider.settings.responses_path.clone(),
         UpstreamProtocol::Chat => provider.settings.chat_completions_path.clone(),
-        UpstreamProtocol::Anthropic | UpstreamProtocol::Gemini | UpstreamProtocol::Ollama => None,
+        _ => None,
     }
 }

@@ -23,6 +23,8 @@ pub struct Caller {
     /// What caused the compaction, if the client says.
     pub trigger: Option<Trigger>,
     pub is_subagent: bool,
+    /// ferrodex makes the request for its own use, on behalf of a client other than Codex.
+    pub is_side_call_outside_codex: bool,
     /// It has a client key other than the operator's own token.
     pub has_named_key: bool,
     /// The client's own settings name another endpoint than its vendor's, so nothing may go to that vendor.

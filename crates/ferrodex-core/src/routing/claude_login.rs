@@ -1,14 +1,11 @@
 //! The route to Anthropic with the caller's own credential, which no other route gets.
 
 use ferrodex_wire::UpstreamProtocol;
-use ferrodex_wire::profile::Profile;
-use http::HeaderMap;
 
 use super::{BaseUrl, Caller};
-use crate::config::{ResolvedConfig, SendPolicy};
+use crate::config::ResolvedConfig;
 use crate::credential::{Billing, Credential};
 use crate::model_id::{CLAUDE_LOGIN, is_anthropic_id};
-use crate::price::TierPrices;
 use crate::routing::target::Target;
 
 /// `None` unless `model` is one of Anthropic's own ids, and the caller sent an Anthropic credential.
@@ -19,22 +16,8 @@ pub(super) fn target(config: &ResolvedConfig, model: &str, caller: &Caller) -> O
         return None;
     }
     let billing = if caller.has_claude_subscription { Billing::Plan } else { Billing::Metered };
-    Some(Target {
-        provider: CLAUDE_LOGIN.to_owned(),
-        protocol: UpstreamProtocol::Anthropic,
-        base_url: BaseUrl::new(base_url, None).ok()?,
-        path: None,
-        credentials: [Credential::from_caller(billing)].into(),
-        is_free: true,
-        is_premium_tier: false,
-        send_policy: SendPolicy::default(),
-        headers: HeaderMap::new(),
-        proxy: None,
-        websockets: false,
-        profile: Profile { model: model.to_owned(), ..Profile::default() },
-        weight: 1,
-        price: None,
-        prices: TierPrices::default(),
-        listed_models: None,
-    })
+    let base_url = BaseUrl::new(base_url, None).ok()?;
+    let credential = Credential::from_caller(billing);
+    let target = Target::unconfigured(CLAUDE_LOGIN, model, UpstreamProtocol::Anthropic, base_url, credential);
+    Some(Target { is_free: true, ..target })
 }

@@ -48,9 +48,14 @@ fn out_of_scope(policy: &KeyPolicy) -> Failure {
 fn unpriced(target: &Target) -> Failure {
     let tier = if target.is_premium_tier { FAST_SUFFIX } else { "" };
     let model = format!("{}/{}{tier}", target.provider, target.profile.model);
+    let command = if target.is_search_api() {
+        "config set webSearchSidecar.costPerSearch DOLLARS".to_owned()
+    } else {
+        format!("models set-price {model}")
+    };
     let message = format!(
         "this client key has a budget, and the price of `{model}` is not known; ask the gateway's operator to run \
-         `ferrodex models set-price {model}`"
+         `ferrodex {command}`"
     );
     Failure::new(FailureKind::Auth, message)
 }

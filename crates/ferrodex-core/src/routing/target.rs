@@ -37,6 +37,8 @@ pub struct Target {
     pub(crate) is_free: bool,
     /// Sends ask for a service tier that costs more than the standard one. `price` is that tier's.
     pub(crate) is_premium_tier: bool,
+    /// The model is known to take images, so a refusal of one is about that image.
+    pub(crate) takes_images: bool,
     pub send_policy: SendPolicy,
     pub profile: Profile,
     /// Its share of a combo's new threads. With 0 it serves only when the others cannot.
@@ -50,9 +52,42 @@ pub struct Target {
 }
 
 impl Target {
+    /// A target that is no provider in the config, and so has the default of every setting.
+    pub(super) fn unconfigured(
+        name: &str,
+        model: &str,
+        protocol: UpstreamProtocol,
+        base_url: BaseUrl,
+        credential: Credential,
+    ) -> Self {
+        Self {
+            provider: name.to_owned(),
+            protocol,
+            base_url,
+            path: None,
+            credentials: [credential].into(),
+            headers: HeaderMap::new(),
+            proxy: None,
+            websockets: false,
+            is_free: false,
+            is_premium_tier: false,
+            takes_images: true,
+            send_policy: SendPolicy::default(),
+            profile: Profile { model: model.to_owned(), ..Profile::default() },
+            weight: 1,
+            price: None,
+            prices: TierPrices::default(),
+            listed_models: None,
+        }
+    }
+
     /// `provider/model`.
     pub(crate) fn label(&self) -> String {
         format!("{}/{}", self.provider, self.profile.model)
+    }
+
+    pub(crate) fn is_search_api(&self) -> bool {
+        matches!(self.protocol, UpstreamProtocol::Search(_))
     }
 
     /// The credential for requests that have no failover, such as the model list.

@@ -1,8 +1,11 @@
 //! Describes a client's tool to a model as a plain function.
 
+use std::sync::LazyLock;
+
 use ferrodex_wire::json::Text;
 use ferrodex_wire::model::conversation::Function;
 use ferrodex_wire::model::request::{Tool, ToolKind};
+use ferrodex_wire::model::search::SEARCH_TOOL;
 use ferrodex_wire::schema::Schema;
 use serde_json::json;
 
@@ -13,6 +16,21 @@ const PATCH_GUIDE: &str = "The input starts with the line `*** Begin Patch` and 
     Between them, each file has one section: `*** Add File: PATH` followed by its lines, each starting with `+`; \
     `*** Delete File: PATH`; or `*** Update File: PATH` followed by hunks. A hunk starts with the line `@@`, and each \
     of its lines starts with a space (context), `-` (removed) or `+` (added). Use no line numbers.";
+
+/// The hosted search tool, described as a function that ferrodex runs.
+pub(super) fn search_tool() -> Tool {
+    static TOOL: LazyLock<Tool> = LazyLock::new(|| {
+        let description = "Searches the web, and returns titles, addresses and excerpts. Use it for what is recent or \
+            what you are unsure of, and give the addresses of the pages that you rely on.";
+        let properties = json!({"query": {"type": "string", "description": "What to search for, in a few words."}});
+        Tool {
+            description: Some(description.into()),
+            schema: Some(Schema::made(&json!({"type": "object", "properties": properties, "required": ["query"]}))),
+            ..Tool::named(SEARCH_TOOL.into(), ToolKind::Hosted)
+        }
+    });
+    TOOL.clone()
+}
 
 /// Returns the function that stands for `tool` under `wire_name`.
 pub(super) fn describe(wire_name: &Text, tool: &Tool) -> Function {

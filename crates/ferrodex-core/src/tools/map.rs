@@ -33,6 +33,15 @@ struct MappedTool {
     is_allowed: bool,
 }
 
+/// Whether the model gets a function in place of the client's hosted search tool.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SearchOffer {
+    None,
+    Offered,
+    /// The model has gone on searching past the limit, so it is made to answer.
+    Withdrawn,
+}
+
 /// The tools of a request, split by whether the model is given them.
 pub(crate) struct DeclaredTools {
     pub(crate) functions: Vec<Function>,
@@ -41,14 +50,17 @@ pub(crate) struct DeclaredTools {
 }
 
 impl ToolMap {
-    /// Maps the tools of `request`. Hosted tools are left out, because only their own provider can run them. A tool
-    /// that is declared twice keeps its first position and takes its last definition.
-    pub(crate) fn of(request: &Request, losses: &mut Losses) -> Self {
+    /// Maps the tools of `request`. Hosted tools are left out, because only their own provider can run them, unless
+    /// ferrodex runs the search. A tool that is declared twice keeps its first position and takes its last definition.
+    pub(crate) fn of(request: &Request, search: SearchOffer, losses: &mut Losses) -> Self {
         let mut map = Self::default();
         let allowed: Option<HashSet<&ToolName>> =
             request.options.allowed_tools.as_ref().map(|names| names.iter().collect());
         for tool in request.callable_tools() {
-            if tool.kind == ToolKind::Hosted {
+            let own_search = (tool.is_hosted_search() && search != SearchOffer::None).then(function::search_tool);
+            let is_withdrawn = own_search.is_some() && search == SearchOffer::Withdrawn;
+            let tool = own_search.as_ref().unwrap_or(tool);
+            if tool.kind == ToolKind::Hosted && own_search.is_none() {
                 losses.add("hosted tool left out");
             } else if let Some(&index) = map.by_name.get(&tool.name) {
                 map.tools[index].tool = tool.clone();
@@ -56,7 +68,7 @@ impl ToolMap {
                 let wire_name = map.wire_name(&tool.name);
                 map.by_name.insert(tool.name.clone(), map.tools.len());
                 map.by_wire_name.insert(wire_name.clone(), map.tools.len());
-                let is_allowed = allowed.as_ref().is_none_or(|allowed| allowed.contains(&tool.name));
+                let is_allowed = !is_withdrawn && allowed.as_ref().is_none_or(|allowed| allowed.contains(&tool.name));
                 map.tools.push(MappedTool { wire_name, tool: tool.clone(), is_allowed });
             }
         }
@@ -103,7 +115,8 @@ impl ToolMap {
 
     /// Returns the functions to declare to the provider, and the names of the tools that it cannot be given.
     pub(crate) fn declare(&self, request: &Request, profile: &Profile, losses: &mut Losses) -> DeclaredTools {
-        let hosted = request.callable_tools().filter(|tool| tool.kind == ToolKind::Hosted);
+        let hosted =
+            request.callable_tools().filter(|tool| tool.kind == ToolKind::Hosted && !self.declares(&tool.name));
         let mut missing: Vec<Text> = hosted.map(|tool| id::fit(&tool.name.name, MAX_NAME_LENGTH)).collect();
         let mut kept: Vec<usize> = (0..self.tools.len()).filter(|&index| self.tools[index].is_allowed).collect();
         if let Some(max_tools) = profile.quirks.max_tools
@@ -160,6 +173,11 @@ impl ToolMap {
             arguments::for_client(&model_call.arguments)
         };
         Call { call_id, kind, marked_plain: carries_agent_message(&tool), tool, input }
+    }
+
+    /// Whether the model calls the search tool, which it no longer has.
+    pub(crate) fn is_withdrawn_search(&self, model_call: &ModelCall) -> bool {
+        self.with_wire_name(&model_call.name).is_some_and(|tool| tool.is_hosted_search() && !self.declares(&tool.name))
     }
 
     pub(crate) fn is_empty(&self) -> bool {

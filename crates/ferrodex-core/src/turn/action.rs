@@ -12,7 +12,7 @@ use http::HeaderMap;
 use jiff::Timestamp;
 use url::Url;
 
-use super::{AdmittedRequest, RestoreRequest, Transcript};
+use super::{AdmittedRequest, RestoreRequest, SideTurn, Transcript};
 use crate::access::LimitReached;
 use crate::credential::Credential;
 use crate::custody::ledger::{LedgerQuery, LedgerView, LedgerWrite};
@@ -42,9 +42,9 @@ pub enum Action {
     Compress(Bytes),
     /// Run one more turn in the background, with the same caller. Nobody reads its reply.
     Spawn(Box<AdmittedRequest>),
-    /// Run one more turn with the same caller, and pass in its reply as [`Input::Answered`]. Until then, a
-    /// [`Self::Wait`] waits for that turn in place of the upstream.
-    Ask(Box<SideTurn>),
+    /// Run one more turn with the same caller, and pass in its reply as [`Input::Answered`] with this `id`. While
+    /// such turns run, a [`Self::Wait`] waits for them in place of the upstream.
+    Ask { id: usize, turn: Box<SideTurn> },
     /// Write these entries to the ledger, and wait until they are durable.
     Store(LedgerWrite),
     /// Write these entries to the ledger together with the next rows of the log, and do not wait. They may be lost.
@@ -64,8 +64,11 @@ pub enum Input {
     Compute(SocketStatus),
     Upstream(UpstreamEvent),
     NothingBuffered,
-    /// The body of the reply to [`Action::Ask`]. It is empty if that turn failed.
-    Answered(Bytes),
+    /// The body of the reply to [`Action::Ask`], which may be an error.
+    Answered {
+        id: usize,
+        body: Bytes,
+    },
     /// The time that [`Action::Wait`] named has come. It does no harm to pass this in early.
     Timeout,
     /// The body has been compressed, so the turn can drop its history.
@@ -76,13 +79,6 @@ pub enum Input {
     ClientGone,
     /// ferrodex itself has failed, so the turn must end with this error.
     Abort(Failure),
-}
-
-/// A turn whose answer another turn needs.
-pub struct SideTurn {
-    pub admitted: AdmittedRequest,
-    /// The request names a model from the config, whose route must replace the one in `admitted`.
-    pub needs_routing: bool,
 }
 
 /// All that a turn needs from the store before its first send.

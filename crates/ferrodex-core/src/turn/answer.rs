@@ -6,20 +6,20 @@
 use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::json::{Text, TextBuffer};
 use ferrodex_wire::model::event::{Event, ModelCall, StopReason};
-use ferrodex_wire::model::request::{Call, Item, Request};
+use ferrodex_wire::model::request::{Call, Item, Request, ToolKind};
 use ferrodex_wire::model::signature::ReasoningSignature;
 use ferrodex_wire::{ClientProtocol, id};
 
 use super::attempt::{AttemptEnd, UnusableReply};
 use super::compaction;
-use super::downstream::Downstream;
+use super::downstream::{Downstream, WrittenItem};
 use super::peer::Peer;
 use super::summary_pieces::Piece;
 use crate::custody::ledger::{ReasoningBlock, StoredReasoning};
 use crate::custody::{fingerprint, observe};
 use crate::log::record::Losses;
 use crate::reply_fix::{self, ReplyFixer};
-use crate::tools::ToolMap;
+use crate::tools::{SearchOffer, ToolMap};
 
 pub(super) struct TranslatedAnswer {
     tools: ToolMap,
@@ -44,6 +44,11 @@ pub(super) struct TranslatedAnswer {
     /// What will be stored under the id of the next message or call to end.
     pending_blocks: Vec<ReasoningBlock>,
     pending_signature: Option<ReasoningSignature>,
+    search_offer: SearchOffer,
+    /// The items that have been closed. They are kept only if a search may follow them.
+    pub(super) closed_items: Vec<WrittenItem>,
+    /// The first search and every call after it, which the client gets in this order as the searches end.
+    pub(super) held_calls: Vec<Call>,
 }
 
 /// What is needed to turn a model's answer into a compaction.
@@ -66,8 +71,12 @@ impl TranslatedAnswer {
         summary: Option<SummaryJob>,
         wants_safety_check: bool,
         client: ClientProtocol,
+        search_offer: SearchOffer,
     ) -> Self {
         Self {
+            search_offer,
+            closed_items: Vec::new(),
+            held_calls: Vec::new(),
             tools,
             fixer,
             unfixed: Vec::new(),
@@ -86,7 +95,7 @@ impl TranslatedAnswer {
 
     /// `outline` declares the same tools as the request did, so they get the same names.
     pub(super) fn rebuild_tool_map(&mut self, outline: &Request) {
-        self.tools = ToolMap::of(outline, &mut Losses::default());
+        self.tools = ToolMap::of(outline, self.search_offer, &mut Losses::default());
     }
 
     pub(super) fn is_summary(&self) -> bool {
@@ -104,6 +113,9 @@ impl TranslatedAnswer {
             for event in self.unfixed.drain(..) {
                 self.fixer.fix(event, &self.tools, events);
             }
+        }
+        if self.search_offer == SearchOffer::Withdrawn {
+            events.retain(|event| !matches!(event, Event::Call(call) if self.tools.is_withdrawn_search(call)));
         }
     }
 
@@ -140,6 +152,7 @@ impl TranslatedAnswer {
                 self.pending_signature = Some(signature.clone());
             }
             Event::Call(call) => return self.on_call(call, request, peer, downstream).err().map(AttemptEnd::Failed),
+            Event::Source(source) => downstream.writer.cite(source),
             Event::Finish(_) => self.close_item(peer, downstream),
             Event::Progress | Event::Usage(_) | Event::Failure(_) | Event::Relayed(_) => {}
         }
@@ -192,6 +205,9 @@ impl TranslatedAnswer {
             let message = "the model called a tool that the request's `allowed_tools` rules out; ask again";
             return Err(Failure::new(FailureKind::Invalid, message));
         }
+        if is_search(&call) {
+            call.call_id = request.protocol.mint_search_id();
+        }
         self.close_item(peer, downstream);
         self.leading_space = TextBuffer::default();
         // Codex takes some arguments for ciphertext unless the call is marked as plain text.
@@ -204,19 +220,37 @@ impl TranslatedAnswer {
         if let Some(calls) = &mut self.calls_to_check {
             calls.push(call.clone());
         }
-        downstream.writer.call(&call, &mut downstream.outbox);
+        if is_search(&call) || !self.held_calls.is_empty() {
+            self.held_calls.push(call);
+        } else {
+            downstream.writer.call(&call, &mut downstream.outbox);
+            self.keep(WrittenItem::Call);
+        }
         Ok(())
     }
 
     fn close_item(&mut self, peer: &Peer, downstream: &mut Downstream) {
         let Some(item) = self.open_item.take() else { return };
         let text = self.text.take();
-        match item {
-            OpenItem::Reasoning => self.unsigned_reasoning = Some(fingerprint(&text)),
-            OpenItem::Message { id } if self.replays_message_ids => self.store_pending_under(&id, peer, downstream),
-            OpenItem::Message { .. } => {}
-        }
         downstream.writer.close(&text, &mut downstream.outbox);
+        match item {
+            OpenItem::Reasoning => {
+                self.unsigned_reasoning = Some(fingerprint(&text));
+                self.keep(WrittenItem::Reasoning(text));
+            }
+            OpenItem::Message { id } => {
+                if self.replays_message_ids {
+                    self.store_pending_under(&id, peer, downstream);
+                }
+                self.keep(WrittenItem::Message { id, text });
+            }
+        }
+    }
+
+    fn keep(&mut self, item: WrittenItem) {
+        if self.search_offer == SearchOffer::Offered {
+            self.closed_items.push(item);
+        }
     }
 
     /// Gives the ledger the signatures that belong with the message or call that has this `id`.
@@ -268,6 +302,11 @@ impl TranslatedAnswer {
         }
         None
     }
+}
+
+/// Whether this is a call of the search tool that ferrodex runs, which is the only hosted tool that a model is given.
+pub(super) fn is_search(call: &Call) -> bool {
+    call.kind == ToolKind::Hosted
 }
 
 /// The bytes of text that the model wrote in this event.

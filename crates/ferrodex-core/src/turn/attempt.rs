@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use super::UpstreamEvent;
 use super::answer::{self, TranslatedAnswer};
 use super::cut_prompt;
-use super::downstream::{Downstream, SMALL_OUTPUT_BYTES};
+use super::downstream::{Downstream, SMALL_OUTPUT_BYTES, WrittenItem};
 use super::peer::Peer;
 use super::plain_summary::SummaryInputs;
 use super::rescue::{RescueSend, TestPurpose};
@@ -117,6 +117,8 @@ pub(super) enum AttemptEnd {
     /// The answer is complete, but its terminal event needs a safety check, or token counts that the provider did not
     /// give.
     NeedsEnding(StopReason),
+    /// The model has called the search tool, and the client's reply goes on once that has run.
+    NeedsSearch(StopReason),
     Failed(Failure),
     /// The provider reported no error, but the client could not use the reply.
     Unusable(UnusableReply),
@@ -192,6 +194,14 @@ impl Attempt {
 
     pub(super) fn take_calls_to_check(&mut self) -> Vec<Call> {
         self.answer.as_mut().and_then(|answer| answer.calls_to_check.take()).unwrap_or_default()
+    }
+
+    /// The items that the client has been given, and the calls that wait for a search.
+    pub(super) fn take_round(&mut self) -> (Vec<WrittenItem>, Vec<Call>) {
+        let take = |answer: &mut TranslatedAnswer| {
+            (std::mem::take(&mut answer.closed_items), std::mem::take(&mut answer.held_calls))
+        };
+        self.answer.as_mut().map(take).unwrap_or_default()
     }
 
     pub(super) fn deadline(&self) -> Timestamp {
@@ -408,6 +418,9 @@ impl Attempt {
         }
 
         let Event::Finish(stop) = *event else { return None };
+        if !answer.held_calls.is_empty() {
+            return Some(AttemptEnd::NeedsSearch(stop));
+        }
         // Clients decide from the input count when to compact, and without it they never would.
         let needs_usage = self.reply.usage.is_none_or(|usage| usage.input == 0);
         if needs_usage || answer.calls_to_check.is_some() {

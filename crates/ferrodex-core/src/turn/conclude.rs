@@ -49,6 +49,10 @@ impl Turn {
                 let usage = self.usage_for_client(&attempt);
                 self.finish_checked(attempt, stop, usage, now);
             }
+            AttemptEnd::NeedsSearch(stop) => {
+                let usage = self.usage_for_client(&attempt);
+                self.on_search_calls(attempt, stop, usage, now);
+            }
             AttemptEnd::Failed(failure) => {
                 let diagnosis = self.diagnose(&attempt, failure, now);
                 self.on_failure(&attempt, diagnosis, now);
@@ -62,7 +66,7 @@ impl Turn {
                 let peer_id = attempt.sent.peer_id;
                 self.record_answered(&attempt, Outcome::Completed, now);
                 self.selector.target_state_mut(peer_id).summary.advance(piece, summary);
-                self.retries.sends_for_earlier_pieces = self.record.send_count();
+                self.retries.sends_of_earlier_budgets = self.record.send_count();
                 self.phase = Phase::Due(DueSend::to_peer(peer_id, SendReason::CompactionPiece, now));
             }
             AttemptEnd::TestAccepted(purpose) => self.on_test_accepted(&attempt, purpose, now),
@@ -99,18 +103,22 @@ impl Turn {
     }
 
     pub(super) fn on_success(&mut self, mut attempt: Attempt, stop: StopReason, now: Timestamp) {
-        let outcome = if stop == StopReason::Done { Outcome::Completed } else { Outcome::Incomplete };
-        self.record_answered(&attempt, outcome, now);
+        self.on_accepted(&mut attempt, stop, now);
+        self.end(Outcome::of(stop), None, now);
+    }
+
+    /// Records a reply that has ended with no failure, and what its acceptance shows.
+    pub(super) fn on_accepted(&mut self, attempt: &mut Attempt, stop: StopReason, now: Timestamp) {
+        self.record_answered(attempt, Outcome::of(stop), now);
         // An upstream answers a warm-up without checking its history, so that proves nothing.
         if !self.request.parsed.warm_up {
-            self.learn_from_acceptance(&attempt, now);
+            self.learn_from_acceptance(attempt, now);
             if stop == StopReason::Done {
                 self.downstream.ledger_write.facts.append(&mut attempt.sent.values_on_trial);
-                self.keep_plain_summary(&mut attempt, now);
+                self.keep_plain_summary(attempt, now);
             }
         }
         self.upstream_history = attempt.sent.upstream_history.take();
-        self.end(outcome, None, now);
     }
 
     /// Records that the peer has answered a send.
@@ -143,7 +151,7 @@ impl Turn {
             TestPurpose::Compaction => {
                 self.abandon(attempt, Outcome::Cancelled);
                 self.retries.compaction_test_count += 1;
-                self.retries.sends_for_earlier_pieces = self.record.send_count();
+                self.retries.sends_of_earlier_budgets = self.record.send_count();
                 self.phase = Phase::Due(DueSend::to_peer(peer_id, SendReason::CompactionRestored, now));
             }
         }

@@ -9,8 +9,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ferrodex_wire::id;
+use ferrodex_wire::json::Text;
 use ferrodex_wire::model::event::{RelayedEvent, StopReason, Usage};
 use ferrodex_wire::model::request::Item;
+use ferrodex_wire::model::search::SearchResult;
+use ferrodex_wire::protocols::side_reply::SideReply;
 use ferrodex_wire::reply::{ClientError, ErrorResponse, Outbox, ReplyFormat, ReplyWriter};
 use http::HeaderMap;
 use jiff::Timestamp;
@@ -28,6 +31,22 @@ const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
 /// `maxConnections`, like a connection's own buffers.
 pub(super) const SMALL_OUTPUT_BYTES: usize = 64 << 10;
 
+/// An item of the reply that the writer has been given.
+pub(super) enum WrittenItem {
+    Reasoning(Text),
+    Message {
+        id: Text,
+        text: Text,
+    },
+    Search {
+        id: Text,
+        query: Text,
+        result: SearchResult,
+    },
+    /// A call that the client is to run, so the model is not asked again in this turn.
+    Call,
+}
+
 pub(super) struct Downstream {
     /// Writes the reply in the client's protocol, into `outbox`.
     pub(super) writer: Box<dyn ReplyWriter>,
@@ -43,6 +62,8 @@ pub(super) struct Downstream {
     /// An error that takes the place of the whole HTTP reply.
     error_response: Option<ErrorResponse>,
     is_committed: bool,
+    /// What was written before the current round of sends. See [`super::search`].
+    earlier_rounds: Vec<WrittenItem>,
     is_last_output_taken: bool,
     last_write_at: Timestamp,
     /// The driver is writing the output that it took at `last_write_at`.
@@ -60,6 +81,7 @@ impl Downstream {
             is_head_sent: format == ReplyFormat::Socket,
             error_response: None,
             is_committed: false,
+            earlier_rounds: Vec::new(),
             is_last_output_taken: false,
             last_write_at: now,
             is_writing: false,
@@ -99,6 +121,12 @@ impl Downstream {
         self.is_committed = false;
     }
 
+    /// Ends a round that wrote these `items`. The next one has a commit point of its own.
+    pub(super) fn begin_round(&mut self, items: Vec<WrittenItem>) {
+        self.is_committed = false;
+        self.earlier_rounds.extend(items);
+    }
+
     pub(super) fn relay(&mut self, event: &RelayedEvent) {
         self.writer.relay(event, &mut self.outbox);
     }
@@ -109,6 +137,28 @@ impl Downstream {
         if self.format() == ReplyFormat::Json {
             // The writer may have collected half an answer.
             self.writer = new_writer(request, now);
+            self.rewrite_earlier_rounds();
+        }
+    }
+
+    fn rewrite_earlier_rounds(&mut self) {
+        let Self { writer, outbox, earlier_rounds, .. } = self;
+        for item in earlier_rounds.iter() {
+            match item {
+                WrittenItem::Reasoning(text) => {
+                    writer.reasoning(text, outbox);
+                    writer.close(text, outbox);
+                }
+                WrittenItem::Message { id, text } => {
+                    writer.text(id, text, outbox);
+                    writer.close(text, outbox);
+                }
+                WrittenItem::Search { id, query, result } => {
+                    writer.search_started(id, query, outbox);
+                    writer.search_ended(id, query, result, outbox);
+                }
+                WrittenItem::Call => {}
+            }
         }
     }
 
@@ -191,6 +241,9 @@ impl Downstream {
 }
 
 fn new_writer(request: &TurnRequest, now: Timestamp) -> Box<dyn ReplyWriter> {
+    if request.purpose.is_sidecar() {
+        return Box::<SideReply>::default();
+    }
     request.parsed.protocol.reply_writer(&request.parsed, request.client.kind, now)
 }
 

@@ -1,6 +1,8 @@
 //! What ferrodex adds to a provider's error: how to mend its cause, and why each other target did not answer.
 
+use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::failure::FailureKind;
+use ferrodex_wire::protocols::search_api::SearchApi;
 use jiff::Timestamp;
 
 use super::Turn;
@@ -30,6 +32,16 @@ impl Turn {
         // Someone with a client key can run no command on the proxy's machine.
         if peer.is_callers_own() || self.request.client.key_name.is_some() {
             return None;
+        }
+        match (peer.target.protocol, kind) {
+            (UpstreamProtocol::Search(SearchApi::Searxng), FailureKind::Auth) => {
+                return Some("(Add `json` to `search.formats` in SearXNG's settings.yml.)".to_owned());
+            }
+            (UpstreamProtocol::Search(_), FailureKind::Auth) => {
+                return Some("(If the key is wrong, correct `webSearchSidecar.apiKey`.)".to_owned());
+            }
+            (UpstreamProtocol::Search(_), _) => return None,
+            _ => {}
         }
         let provider = self.environment.config.provider(peer.provider())?;
         let name = &provider.name;

@@ -35,7 +35,8 @@ impl Turn {
         let request = &self.request.parsed;
         let mut notice = Notice::default();
         // A program reads these answers, so a line before them would break it.
-        if request.asks_for_compaction() || request.options.format.is_some() || request.warm_up {
+        let is_side_call = self.request.purpose.name().is_some();
+        if is_side_call || request.asks_for_compaction() || request.options.format.is_some() || request.warm_up {
             return notice;
         }
         if self.selector.target_count() > 1 && self.is_read_by_user() {

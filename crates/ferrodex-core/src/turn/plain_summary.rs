@@ -9,7 +9,8 @@ use ferrodex_wire::reply::ReplyFormat;
 use jiff::Timestamp;
 
 use super::attempt::Attempt;
-use super::{Action, AdmittedRequest, Transcript, Turn};
+use super::request::Purpose;
+use super::{Action, AdmittedRequest, Turn};
 use crate::custody::ledger::{DocumentKind, LedgerEntry};
 use crate::custody::sealed;
 use crate::digest::Digest;
@@ -47,7 +48,7 @@ impl Turn {
     /// Call this for a reply that completed. It starts the second turn, or stores that turn's answer.
     pub(super) fn keep_plain_summary(&mut self, attempt: &mut Attempt, now: Timestamp) {
         let Some(SummaryInputs { compaction, answer }) = attempt.reply.summary_inputs.take() else { return };
-        if let Some(blob) = &self.request.summarised_compaction {
+        if let Purpose::PlainSummary(blob) = &self.request.purpose {
             let summary = answer.filter(|answer| !answer.is_blank() && answer.escaped().len() <= MAX_SUMMARY_BYTES);
             if let Some(sealed) = summary.and_then(|summary| sealed::seal(&summary.decode(), &blob.decoded_bytes())) {
                 let entry = LedgerEntry::document(Digest::of_text(blob), DocumentKind::Summary, sealed);
@@ -62,7 +63,7 @@ impl Turn {
     /// Whether this turn is one of the two that make a plain summary.
     pub(super) fn takes_part_in_plain_summary(&self) -> bool {
         let starts_one = self.environment.config.keeps_plain_summaries && self.request.parsed.asks_for_compaction();
-        starts_one || self.request.summarised_compaction.is_some()
+        starts_one || matches!(self.request.purpose, Purpose::PlainSummary(_))
     }
 
     fn summary_turn(&self, compaction: Text, attempt: &Attempt, now: Timestamp) -> AdmittedRequest {
@@ -74,15 +75,11 @@ impl Turn {
         request.continued = 0;
         request.fields.retain(|(name, _)| *name != "tool_choice" && *name != "input");
         request.fields.push(("tool_choice".into(), Raw::of("none")));
+        let route = Ok(Route::single((*attempt.sent.peer.target).clone()));
         AdmittedRequest {
-            request,
-            client: self.request.client.clone(),
-            route: Ok(Route::single((*attempt.sent.peer.target).clone())),
-            format: ReplyFormat::Json,
-            transcript: Transcript::default(),
-            arrived_at: now,
-            arrived_as_zstd: false,
-            summarised_compaction: Some(compaction),
+            purpose: Purpose::PlainSummary(compaction),
+            for_request: Some(self.record.id().to_owned()),
+            ..AdmittedRequest::new(request, self.request.client.clone(), route, ReplyFormat::Json, now)
         }
     }
 }

@@ -19,7 +19,7 @@ use jiff::Timestamp;
 
 use super::compaction;
 use super::peer::Peer;
-use super::request::TurnRequest;
+use super::request::{Purpose, TurnRequest};
 use super::summary_pieces::{Piece, SummaryProgress};
 use super::target_state::{Adjustment, Adjustments};
 use super::transcript::UpstreamHistory;
@@ -27,7 +27,10 @@ use crate::config::ResolvedConfig;
 use crate::custody::ledger::{LedgerEntry, LedgerView, LedgerWrite};
 use crate::custody::recovery::RejectedSend;
 use crate::custody::{Destination, FilteredHistory, filter_history};
+use crate::history::images::is_image;
 use crate::rescue::{self, Change, Changes, NamedItems};
+use crate::sidecar::stored_search;
+use crate::sidecar::vision::Descriptions;
 use crate::tools::ToolMap;
 use crate::{history, notes};
 
@@ -77,6 +80,16 @@ impl Preparer<'_> {
         let withheld = self.changes.withheld_values();
         let destination = self.destination(&withheld);
         let mut filtered = filter_history(&self.request.parsed, &self.request.ledger_keys, self.ledger, &destination);
+        stored_search::restore(self.ledger, &mut filtered);
+        if self.takes_only_text() {
+            match &self.request.descriptions {
+                Some(descriptions) => descriptions.replace_images(&mut filtered),
+                None if self.changes.contains(&Change::NoImages) => {
+                    Descriptions::default().replace_images(&mut filtered)
+                }
+                None => {}
+            }
+        }
         rescue::apply_to_history(self.changes, &self.request.history(), &mut filtered);
         let profile = &self.peer.target.profile;
         if !profile.no_images {
@@ -85,6 +98,10 @@ impl Preparer<'_> {
             history::images::fit_images(&mut filtered.items, limits, &mut filtered.losses);
         }
         filtered
+    }
+
+    pub(super) fn takes_only_text(&self) -> bool {
+        self.peer.target.profile.no_images || self.changes.contains(&Change::NoImages)
     }
 
     pub(super) fn prepare(&self) -> PreparedHistory {
@@ -100,7 +117,7 @@ impl Preparer<'_> {
             return PreparedHistory { filtered, form: PreparedForm::Spliced(protocol) };
         }
 
-        let tools = ToolMap::of(request, losses);
+        let tools = ToolMap::of(request, self.request.search_offer, losses);
         for field in unread_fields(request, self.peer.target.protocol) {
             losses.add(&format!("`{field}` left out"));
         }
@@ -141,11 +158,14 @@ impl Preparer<'_> {
         if prepared.filtered.lacks_task && !self.peer.is_callers_own() {
             return Some(notes::UNREADABLE_TASK);
         }
+        if matches!(self.request.purpose, Purpose::Vision { .. }) && !self.sends_image() {
+            return Some(notes::DESCRIBER_GETS_NO_IMAGE);
+        }
         let PreparedForm::Translated { tools, .. } = &prepared.form else { return None };
         let request = &self.request.parsed;
         // Claude Code searches the web with such a request, and would take whatever the model makes up for results.
         let has_only_a_hosted_tool = matches!(request.tools.as_deref(), Some([only]) if only.kind == ToolKind::Hosted);
-        if request.protocol == ClientProtocol::Anthropic && has_only_a_hosted_tool {
+        if request.protocol == ClientProtocol::Anthropic && has_only_a_hosted_tool && tools.is_empty() {
             return Some(notes::HOSTED_TOOL);
         }
         if !request.asks_for_compaction() && tools.lacks_forced_tool(request) {
@@ -156,6 +176,10 @@ impl Preparer<'_> {
             return Some(notes::STORED_AT_OPENAI);
         }
         None
+    }
+
+    fn sends_image(&self) -> bool {
+        !self.takes_only_text() && self.filter().items.iter().flat_map(|item| item.kind.parts()).any(is_image)
     }
 
     /// Encodes the request for HTTP, with all its fields.
@@ -262,7 +286,7 @@ impl Preparer<'_> {
     }
 
     /// Returns `None` if the request has to be translated.
-    fn spliced_protocol(&self) -> Option<SplicedProtocol> {
+    pub(super) fn spliced_protocol(&self) -> Option<SplicedProtocol> {
         if self.request.wants_summary {
             return None;
         }

@@ -8,9 +8,11 @@ use jiff::Timestamp;
 use super::attempt::Attempt;
 use super::error::TurnError;
 use super::peer::Peer;
-use super::request::TurnRequest;
+use super::request::{Purpose, TurnRequest};
 use crate::display::escape_controls;
-use crate::log::record::{LogRecord, LoggedError, Losses, NoRetryReason, Outcome, SendReason, SendRecord, Transport};
+use crate::log::record::{
+    LogRecord, LoggedError, Losses, NoRetryReason, Outcome, SendReason, SendRecord, SideCall, Transport,
+};
 use crate::log::usage;
 use crate::routing::Route;
 use crate::{estimate, project};
@@ -23,6 +25,8 @@ const CLIENT_CLOSED_REQUEST: u16 = 499;
 pub(super) struct RecordBuilder {
     record: LogRecord,
     is_warm_up: bool,
+    /// When the first output of an earlier round came, which a later send cannot take back.
+    earlier_output_ms: Option<u64>,
     /// The turn has ended, and its row has not been taken yet.
     is_ready: bool,
 }
@@ -59,6 +63,7 @@ impl RecordBuilder {
         route: Option<&Route>,
         format: ReplyFormat,
         arrived_at: Timestamp,
+        for_request: Option<String>,
     ) -> Self {
         let client = &request.client;
         let is_agent = client.kind != ClientKind::Sdk;
@@ -73,6 +78,7 @@ impl RecordBuilder {
             client: Some(client.kind.name().to_owned()),
             project: project.as_deref().map(logged_name),
             is_title: client.asks_for_title(),
+            side_call: request.purpose.name().map(|kind| SideCall { kind: kind.to_owned(), for_request }),
             combo: route.and_then(|route| Some(route.combo.as_ref()?.id.clone())),
             protocol: request.parsed.protocol.name().to_owned(),
             transport: if format == ReplyFormat::Socket { Transport::Websocket } else { Transport::Http },
@@ -96,7 +102,15 @@ impl RecordBuilder {
             losses: Vec::new(),
             reply_fixes: Vec::new(),
         };
-        Self { record, is_warm_up: request.parsed.warm_up, is_ready: false }
+        Self { record, is_warm_up: request.parsed.warm_up, earlier_output_ms: None, is_ready: false }
+    }
+
+    pub(super) fn id(&self) -> &str {
+        &self.record.id
+    }
+
+    pub(super) fn begin_round(&mut self) {
+        self.earlier_output_ms = self.record.first_output_ms;
     }
 
     /// The provider of the latest send, or nothing before the first.
@@ -134,7 +148,7 @@ impl RecordBuilder {
         record.provider = Some(peer.provider().to_owned());
         record.model = Some(logged_name(peer.model()));
         record.losses = losses.into_vec();
-        record.first_output_ms = None;
+        record.first_output_ms = self.earlier_output_ms;
         record.send_count += 1;
         record.sends.push(SendRecord {
             reason,
@@ -151,7 +165,8 @@ impl RecordBuilder {
     }
 
     pub(super) fn send_ended(&mut self, attempt: &Attempt, result: SendResult, request: &TurnRequest) {
-        self.record.first_output_ms = attempt.reply.first_output_at.map(|time| self.micros_since_arrival(time) / 1000);
+        let output_ms = attempt.reply.first_output_at.map(|time| self.micros_since_arrival(time) / 1000);
+        self.record.first_output_ms = self.earlier_output_ms.or(output_ms);
         self.record.plan.clone_from(&attempt.reply.plan);
         self.record.reply_fixes = attempt.fixes_made().iter().map(|fix| fix.name()).collect();
         if let Some(send) = self.record.sends.last_mut() {
@@ -163,6 +178,11 @@ impl RecordBuilder {
             let usage = billed_usage(attempt, result.charge, request);
             self.record.usage_estimated |= Some(usage) != attempt.reply.usage;
             self.add_usage(usage, &attempt.sent.peer);
+            if let Purpose::Search { cost: Some(fee), .. } = request.purpose
+                && usage.cost.is_none()
+            {
+                self.record.cost = self.record.cost.map(|cost| cost + fee);
+            }
         }
     }
 

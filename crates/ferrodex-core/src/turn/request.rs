@@ -1,11 +1,12 @@
 //! The client's request as a turn holds it. Nothing that is done for one target changes it.
 
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use ferrodex_wire::ClientKind;
 use ferrodex_wire::failure::Failure;
 use ferrodex_wire::json::Text;
-use ferrodex_wire::model::request::{Item, Request};
+use ferrodex_wire::model::request::{Item, Request, ToolChoice};
 use ferrodex_wire::protocols::anthropic;
 use ferrodex_wire::reply::ReplyFormat;
 use jiff::Timestamp;
@@ -21,7 +22,9 @@ use crate::history::images::is_image;
 use crate::rescue::{Checkpoint, ContentIds, History, RescueKeys};
 use crate::routing::Route;
 use crate::routing::target::Target;
+use crate::sidecar::vision::Descriptions;
 use crate::thread::ThreadId;
+use crate::tools::SearchOffer;
 
 /// Even a small image can take as long to scale as this many bytes of text take to translate.
 const IMAGE_WORK_BYTES: usize = 64 << 20;
@@ -56,6 +59,11 @@ impl Client {
     pub fn asks_for_title(&self) -> bool {
         self.thread_source.as_deref() == Some("thread_title")
     }
+
+    /// Only Codex may use the user's ChatGPT plan.
+    pub fn has_chatgpt_login(&self) -> bool {
+        self.kind == ClientKind::Codex && self.account.is_some()
+    }
 }
 
 /// A request that the server has read and routed.
@@ -70,8 +78,74 @@ pub struct AdmittedRequest {
     pub arrived_at: Timestamp,
     /// The client compressed the body with zstd, and the driver still has those bytes.
     pub arrived_as_zstd: bool,
-    /// Set only for a request that a turn has spawned, which asks for the plain summary of this compaction.
-    pub summarised_compaction: Option<Text>,
+    pub(super) purpose: Purpose,
+    /// The id in the log of the request that this one is made for.
+    pub(super) for_request: Option<String>,
+}
+
+impl AdmittedRequest {
+    /// A client's request that continues nothing, and came uncompressed.
+    pub fn new(
+        request: Request,
+        client: Client,
+        route: Result<Route, Failure>,
+        format: ReplyFormat,
+        arrived_at: Timestamp,
+    ) -> Self {
+        Self {
+            request,
+            client,
+            route,
+            format,
+            transcript: Transcript::default(),
+            arrived_at,
+            arrived_as_zstd: false,
+            purpose: Purpose::Client,
+            for_request: None,
+        }
+    }
+}
+
+/// Who reads a turn's answer. All but a client's turn are *side calls*, which ferrodex makes for its own use.
+#[derive(Debug, Clone)]
+pub(super) enum Purpose {
+    Client,
+    /// It asks for the plain summary of this compaction.
+    PlainSummary(Text),
+    SafetyCheck,
+    Search {
+        timeout: Duration,
+        cost: Option<f64>,
+    },
+    Vision {
+        timeout: Duration,
+    },
+}
+
+impl Purpose {
+    /// The kind of side call, as the log has it.
+    pub(super) fn name(&self) -> Option<&'static str> {
+        match self {
+            Self::Client => None,
+            Self::PlainSummary(_) => Some("summary"),
+            Self::SafetyCheck => Some("safety-check"),
+            Self::Search { .. } => Some("search"),
+            Self::Vision { .. } => Some("vision"),
+        }
+    }
+
+    /// For a call of a sidecar, how long it may take in all, and the config key that sets that.
+    pub(super) fn timeout(&self) -> Option<(Duration, &'static str)> {
+        match self {
+            Self::Search { timeout, .. } => Some((*timeout, "webSearchSidecar.timeoutMs")),
+            Self::Vision { timeout } => Some((*timeout, "visionSidecar.timeoutMs")),
+            Self::Client | Self::PlainSummary(_) | Self::SafetyCheck => None,
+        }
+    }
+
+    pub(super) fn is_sidecar(&self) -> bool {
+        matches!(self, Self::Search { .. } | Self::Vision { .. })
+    }
 }
 
 /// Decompresses and parses a request again. It must return the request as it was admitted.
@@ -90,14 +164,18 @@ pub(super) struct TurnRequest {
     /// `None` if the request names no thread.
     pub(super) checkpoint: Option<Checkpoint>,
     content_ids: OnceLock<ContentIds>,
-    has_images: bool,
+    pub(super) has_images: bool,
     /// A compaction must come back as a plain summary, even from a target that could encrypt it.
     pub(super) wants_summary: bool,
     /// Claude Code is in auto mode, and expects a verdict on each call.
     pub(super) wants_safety_check: bool,
     pub(super) arrived_as_zstd: bool,
-    /// See [`AdmittedRequest::summarised_compaction`].
-    pub(super) summarised_compaction: Option<Text>,
+    pub(super) purpose: Purpose,
+    pub(super) search_offer: SearchOffer,
+    /// `None` until a target needs them.
+    pub(super) descriptions: Option<Descriptions>,
+    /// How many items at the end of `parsed` the model has added in this turn, before its searches.
+    added_item_count: usize,
     /// A request is compressed at most once.
     pub(super) may_compress: bool,
     compressed: Option<CompressedHistory>,
@@ -140,7 +218,10 @@ impl TurnRequest {
             has_images: parsed.items.iter().flat_map(|item| item.kind.parts()).any(is_image),
             size: continued.size() + parsed.body.len(),
             wants_summary: route.is_some_and(|route| route.wants_summary),
-            summarised_compaction: None,
+            purpose: Purpose::Client,
+            search_offer: SearchOffer::None,
+            descriptions: None,
+            added_item_count: 0,
             may_compress: true,
             compressed: None,
             parsed,
@@ -186,6 +267,27 @@ impl TurnRequest {
         }
     }
 
+    /// Adds a response of the model that ended in searches, as the client will replay it in its next request.
+    pub(super) fn append_response(&mut self, items: Vec<Item>) {
+        self.restore_history();
+        self.may_compress = false;
+        self.added_item_count += items.len();
+        self.parsed.append_response(items);
+        self.ledger_keys.add_new_items(&self.parsed);
+        self.content_ids = OnceLock::new();
+        if self.checkpoint.is_some() {
+            self.checkpoint = Some(Checkpoint::of(&self.parsed));
+        }
+        // A choice that forced the first search would force every later one.
+        if self.parsed.options.tool_choice != ToolChoice::None {
+            self.parsed.options.tool_choice = ToolChoice::Auto;
+        }
+    }
+
+    pub(super) fn has_searched(&self) -> bool {
+        self.added_item_count > 0
+    }
+
     /// Moves the history, followed by the `output` of the response, into a transcript for the next request.
     pub(super) fn take_transcript(
         &mut self,
@@ -194,6 +296,8 @@ impl TurnRequest {
         upstream_history: Option<UpstreamHistory>,
         environment: &TurnEnvironment,
     ) -> Transcript {
+        // `output` has the added items too.
+        self.parsed.items.truncate(self.parsed.items.len().saturating_sub(self.added_item_count));
         let continued = std::mem::take(&mut self.continued);
         continued.extend(&mut self.parsed, response_id, output, upstream_history, environment)
     }

@@ -6,7 +6,7 @@ use twox_hash::XxHash3_64;
 
 use super::attempt::Attempt;
 use super::prepare::{self, PreparedForm, PreparedHistory, Preparer};
-use super::request::rescue_keys;
+use super::request::{Purpose, rescue_keys};
 use super::selector::PeerId;
 use super::summary_pieces::SummaryProgress;
 use super::{Action, Turn};
@@ -63,9 +63,11 @@ impl Turn {
     }
 
     fn freedom(&self) -> Freedom {
-        if !self.environment.config.rescues || self.request.client.thread.is_none() {
+        // A sidecar's request has no history to save, and a plainer form of it would ask for something else.
+        if !self.environment.config.rescues || self.request.client.thread.is_none() || self.request.purpose.is_sidecar()
+        {
             Freedom::KnownWordings
-        } else if self.request.parsed.warm_up || self.request.summarised_compaction.is_some() {
+        } else if self.request.parsed.warm_up || matches!(self.request.purpose, Purpose::PlainSummary(_)) {
             Freedom::ApplyOnly
         } else {
             Freedom::Full
@@ -101,7 +103,7 @@ impl Turn {
     ) -> Option<Proposal> {
         let id = attempt.sent.peer_id;
         let failure = &classified.failure;
-        let rescue = self.rescue(id)?;
+        let rescue = self.rescue(id).filter(|_| !attempt.sent.peer.target.is_search_api())?;
         let accepted = self.accepted_checkpoint(id);
         let fails_test = failure.kind == FailureKind::Policy && rescue.is_restoring();
         let is_refusal = rescue.is_refusal(failure, self.request_id(), accepted.is_some());
@@ -129,6 +131,7 @@ impl Turn {
             profile: field_rules.profile,
             is_spliced: field_rules.is_spliced,
             is_summary: attempt.is_summary(),
+            may_describe_images: self.vision_sidecar().is_some() && !attempt.sent.peer.target.takes_images,
             body_with: &|changes| body_with(unsplit, changes),
             sends_left: self.sends_left().max(1),
             now,
@@ -176,12 +179,14 @@ impl Turn {
 
         if let (Some(checkpoint), Freedom::Full, None) = (&self.request.checkpoint, self.freedom(), sent.rescue.test) {
             let entry = LedgerEntry::document(key, DocumentKind::Checkpoint, checkpoint.to_document());
-            self.queued.push_back(Action::StoreWithLog(LedgerWrite {
+            let write = LedgerWrite {
                 thread: self.request.custody_thread.id().to_owned(),
                 provider: sent.peer.provider().to_owned(),
                 facts: vec![entry],
                 reasoning: Vec::new(),
-            }));
+            };
+            self.ledger.apply(&write);
+            self.queued.push_back(Action::StoreWithLog(write));
         }
     }
 

@@ -31,8 +31,8 @@ const MAX_LOWERED_LIMITS: usize = 3;
 pub(super) struct RetryState {
     /// It has been sent again without rejected opaque values. That happens once for a request, whatever the target.
     has_repaired: bool,
-    /// Each piece of a summary has a send budget of its own, so the sends for earlier pieces do not count.
-    pub(super) sends_for_earlier_pieces: usize,
+    /// Each piece of a summary and each round of a search has a send budget of its own, so these sends do not count.
+    pub(super) sends_of_earlier_budgets: usize,
     /// How many sends of a compaction were accepted only as tests. Each starts a new send budget too.
     pub(super) compaction_test_count: usize,
     /// These start again from zero at each failover.
@@ -291,6 +291,11 @@ impl RetryState {
             SendReason::OpaqueBlobRejection => self.has_repaired = true,
             _ => {}
         }
+    }
+
+    /// The state after a search, when `send_count` sends have been made.
+    pub(super) fn for_new_round(send_count: usize) -> Self {
+        Self { sends_of_earlier_budgets: send_count, ..Self::default() }
     }
 
     /// Leaves the current peer, which failed with `error`.

@@ -10,13 +10,13 @@ use ferrodex_wire::ClientKind;
 use ferrodex_wire::json::Text;
 use ferrodex_wire::model::event::{StopReason, Usage};
 use ferrodex_wire::model::request::Call;
-use ferrodex_wire::reply::{ReplyFormat, Verdict};
+use ferrodex_wire::reply::Verdict;
 use jiff::Timestamp;
 
 use super::attempt::Attempt;
-use super::{Action, AdmittedRequest, Client, Phase, SideTurn, Transcript, Turn};
+use super::request::Purpose;
+use super::{Client, Phase, SideTurn, Turn};
 use crate::routing::Route;
-use crate::thread::ThreadId;
 
 /// Claude Code decides on these tools by its own rules, since they change nothing outside the session.
 const READ_ONLY_TOOLS: [&str; 9] =
@@ -55,14 +55,14 @@ impl Turn {
         let check = PendingCheck { attempt, stop, usage, asked, settled };
         match side_turn {
             Some(side_turn) => {
-                self.queued.push_back(Action::Ask(Box::new(side_turn)));
+                self.ask(0, side_turn);
                 self.phase = Phase::Checking(Box::new(check));
             }
             None => self.on_check_answered(check, &Bytes::new(), now),
         }
     }
 
-    /// `reply` is the body of the second turn's reply, which is empty if that failed.
+    /// `reply` is the body of the second turn's reply, which may be an error.
     pub(super) fn on_check_answered(&mut self, check: PendingCheck, reply: &Bytes, now: Timestamp) {
         let PendingCheck { attempt, stop, usage, asked, mut settled } = check;
         let verdicts = question::read_verdicts(reply, asked.len());
@@ -82,28 +82,8 @@ impl Turn {
         let target = &attempt.sent.peer.target;
         let model = self.environment.config.settings.claude_code.classifier_model.clone();
         let request = question::request(&self.request.parsed, calls, model.as_ref().unwrap_or(&target.label()))?;
-        let client = &self.request.client;
-        // As a thread of its own, the check is counted with its parent, and leaves the parent's checkpoint alone.
-        let own_thread =
-            |parent: &ThreadId| ThreadId::new(client.key_name.as_deref(), &format!("{}:auto", parent.id()));
-        let client = Client {
-            kind: ClientKind::ClaudeCode,
-            thread: client.thread.as_ref().and_then(own_thread),
-            parent_thread: client.thread.clone(),
-            agent: Some("safety check".to_owned()),
-            workspace: self.record.project().map(str::to_owned),
-            ..client.clone()
-        };
-        let admitted = AdmittedRequest {
-            request,
-            client,
-            route: Ok(Route::single((**target).clone())),
-            format: ReplyFormat::Json,
-            transcript: Transcript::default(),
-            arrived_at: now,
-            arrived_as_zstd: false,
-            summarised_compaction: None,
-        };
-        Some(SideTurn { admitted, needs_routing: model.is_some() })
+        let route = model.is_none().then(|| Ok(Route::single((**target).clone())));
+        let parent = Client { kind: ClientKind::ClaudeCode, ..self.request.client.clone() };
+        Some(SideTurn::new(request, Purpose::SafetyCheck, route, &parent, now))
     }
 }

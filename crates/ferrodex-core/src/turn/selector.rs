@@ -100,6 +100,14 @@ impl PeerSelector {
         &mut self.targets[id.target]
     }
 
+    /// Has every target load its rescue again, for a history that has grown.
+    pub(super) fn reset_rescues(&mut self) {
+        for target in &mut self.targets {
+            target.rescue = None;
+            target.first_refusal = None;
+        }
+    }
+
     /// Keeps only the targets that the caller pays for with a credential of its own. Call it before the first send.
     pub(super) fn keep_only_callers_own(&mut self) {
         self.targets.retain(|state| state.target.uses_callers_credential() && state.target.price.is_none());

@@ -18,6 +18,7 @@ use super::error::{LONGEST_CLIENT_WAIT, TurnError};
 use super::peer::Peer;
 use super::plain_summary::SummaryInputs;
 use super::prepare::{PreparedForm, PreparedHistory, Preparer, SocketMessage};
+use super::request::TurnRequest;
 use super::retry::{self, FIRST_BACKOFF, SkipReason};
 use super::selector::PeerId;
 use super::summary_pieces::MAX_SHRINKS;
@@ -116,6 +117,13 @@ impl Turn {
 
     fn send_to(&mut self, chosen: ChosenPeer, sockets: SocketStatus, now: Timestamp) {
         self.load_rescue(chosen.id, now);
+        if self.start_describing(chosen.id, chosen.reason, now) {
+            return;
+        }
+        let is_translated = self.preparer(chosen.id, now).spliced_protocol().is_none();
+        if is_translated && self.start_search_with_no_model(now) {
+            return;
+        }
         let preparer = self.preparer(chosen.id, now);
         let prepared = preparer.prepare();
         if let Some(why) = preparer.why_cannot_serve(&prepared) {
@@ -177,6 +185,7 @@ impl Turn {
         let preparer = self.preparer(id, now);
         let issuer = preparer.peer.issuer;
         let may_use_socket = self.downstream.format() == ReplyFormat::Socket
+            && !self.request.has_searched()
             && preparer.peer.target.websockets
             && !preparer.adjustments.contains(Adjustment::UseHttp)
             && sockets.refused != Some(issuer);
@@ -231,7 +240,8 @@ impl Turn {
                 let summary = request.asks_for_compaction().then_some(SummaryJob { unread_compactions, piece });
                 let disabled_fixes = &self.environment.config.settings.disabled_reply_fixes;
                 let fixer = ReplyFixer::new(&tools, &request.options.tool_choice, peer.target.protocol, disabled_fixes);
-                Some(TranslatedAnswer::new(tools, fixer, summary, self.request.wants_safety_check, request.protocol))
+                let TurnRequest { wants_safety_check, search_offer, .. } = self.request;
+                Some(TranslatedAnswer::new(tools, fixer, summary, wants_safety_check, request.protocol, search_offer))
             }
         };
         let unread_compaction = filtered.unread_compaction.filter(|_| answer.is_some());
@@ -289,6 +299,9 @@ impl Turn {
 
     /// Whether an empty reply to the send that is being made counts as a failure. If not, it is passed on.
     fn refuses_empty_reply(&self) -> bool {
+        if self.request.purpose.is_sidecar() {
+            return false;
+        }
         match EmptyReplyPolicy::of(&self.request.parsed, self.environment.config.empty_completion_retry) {
             EmptyReplyPolicy::PassOn => false,
             EmptyReplyPolicy::RetryOnce => self.retries.may_retry_empty_reply() && self.why_no_more_sends().is_none(),
@@ -301,7 +314,7 @@ impl Turn {
     }
 
     pub(super) fn sends_left(&self) -> usize {
-        let send_count = self.record.send_count() - self.retries.sends_for_earlier_pieces;
+        let send_count = self.record.send_count() - self.retries.sends_of_earlier_budgets;
         self.environment.config.send_budget.saturating_sub(send_count)
     }
 

@@ -9,7 +9,7 @@ use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::model_id::{is_anthropic_id, is_routed_provider};
 use ferrodex_core::routing::{Caller, Route};
 use ferrodex_core::thread::ThreadId;
-use ferrodex_core::turn::{AdmittedRequest, Client, Transcript};
+use ferrodex_core::turn::{AdmittedRequest, Client, SideTurn};
 use ferrodex_wire::ClientKind;
 use ferrodex_wire::ClientProtocol;
 use ferrodex_wire::failure::{Failure, FailureKind};
@@ -53,16 +53,10 @@ pub(super) fn admit(
 ) -> AdmittedRequest {
     let caller = context.key.for_routing(&context.headers);
     let client = identify_client(context, &request, &caller);
-    AdmittedRequest {
-        route: route(context, config, &request, &client, caller),
-        transcript: Transcript::default(),
-        arrived_as_zstd: context.zstd_body.is_some(),
-        summarised_compaction: None,
-        request,
-        client,
-        format,
-        arrived_at,
-    }
+    let route = route(context, config, &request, &client, caller);
+    let mut admitted = AdmittedRequest::new(request, client, route, format, arrived_at);
+    admitted.arrived_as_zstd = context.zstd_body.is_some();
+    admitted
 }
 
 /// Turns a panic during admission, when there is no turn to end yet, into a status that clients do not retry.
@@ -191,14 +185,20 @@ pub(super) async fn follow_users_turn(
     admitted.route = route(context, config, request, client, context.key.for_routing(&context.headers));
 }
 
-/// Routes a Messages request that a turn has written itself.
-pub(super) fn route_side_turn(
-    context: &RequestContext,
-    config: &ResolvedConfig,
-    request: &Request,
-) -> Result<Route, Failure> {
-    let caller = Caller { speaks_messages: true, ..context.key.for_routing(&context.headers) };
-    restrict_to_key(context.state.discovery.route(config, &request.model, &caller)?, context, request)
+/// Routes a request that ferrodex has written itself. The caller's client key limits it as it does any other.
+pub(super) fn admit_side_turn(context: &RequestContext, config: &ResolvedConfig, turn: SideTurn) -> AdmittedRequest {
+    let SideTurn { mut admitted, needs_routing } = turn;
+    let AdmittedRequest { request, client, route, .. } = &admitted;
+    let speaks_messages = request.protocol == ClientProtocol::Anthropic;
+    let caller = Caller {
+        speaks_messages,
+        is_side_call_outside_codex: !speaks_messages && client.kind != ClientKind::Codex,
+        ..context.key.for_routing(&context.headers)
+    };
+    let route =
+        if needs_routing { context.state.discovery.route(config, &request.model, &caller) } else { route.clone() };
+    admitted.route = route.and_then(|route| restrict_to_key(route, context, request));
+    admitted
 }
 
 fn restrict_to_key(route: Route, context: &RequestContext, request: &Request) -> Result<Route, Failure> {

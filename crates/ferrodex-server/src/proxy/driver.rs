@@ -16,8 +16,9 @@ use ferrodex_core::turn::{
     Action, AdmittedRequest, Input, Lookup, LookupResult, Output, SideTurn, Transcript, Turn, TurnEnvironment,
     UpstreamRequest,
 };
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use tokio::time::{Sleep, sleep, timeout};
 
@@ -45,8 +46,8 @@ pub(super) struct TurnDriver {
     /// A client's WebSocket lends this to each of its turns.
     pub(super) sockets: SocketState,
     timer: Pin<Box<Sleep>>,
-    /// The turn that [`Action::Ask`] started. Dropping it cancels it.
-    side_turn: Option<BoxFuture<'static, Bytes>>,
+    /// The turns that [`Action::Ask`] started. Dropping them cancels them.
+    side_turns: FuturesUnordered<BoxFuture<'static, Input>>,
 }
 
 /// Why [`TurnDriver::run`] has returned.
@@ -77,7 +78,7 @@ impl TurnDriver {
             upstream: Upstream::Idle,
             sockets: SocketState::default(),
             timer: Box::pin(sleep(Duration::MAX)),
-            side_turn: None,
+            side_turns: FuturesUnordered::new(),
         })
     }
 
@@ -146,8 +147,9 @@ impl TurnDriver {
                 }
             }
             Action::Spawn(admitted) => spawn(*admitted, Arc::clone(&self.context), self.environment.clone()),
-            Action::Ask(side_turn) => {
-                self.side_turn = Some(ask(*side_turn, Arc::clone(&self.context), self.environment.clone()));
+            Action::Ask { id, turn } => {
+                let reply = ask(*turn, Arc::clone(&self.context), self.environment.clone());
+                self.side_turns.push(reply.map(move |body| Input::Answered { id, body }).boxed());
             }
             Action::Store(write) => self.context.store.record(write).await,
             Action::StoreWithLog(write) => self.context.store.record_with_log(write),
@@ -200,12 +202,14 @@ impl TurnDriver {
         if deadline < self.timer.deadline() || self.timer.is_elapsed() {
             self.timer.as_mut().reset(deadline);
         }
-        let (upstream, side_turn) = (&mut self.upstream, &mut self.side_turn);
+        let (upstream, side_turns) = (&mut self.upstream, &mut self.side_turns);
         let next_input = async {
-            let Some(running) = side_turn else { return Input::Upstream(upstream.next().await) };
-            let reply = running.await;
-            *side_turn = None;
-            Input::Answered(reply)
+            if !side_turns.is_empty()
+                && let Some(answered) = side_turns.next().await
+            {
+                return answered;
+            }
+            Input::Upstream(upstream.next().await)
         };
         let input = tokio::select! {
             biased;
@@ -237,16 +241,18 @@ fn spawn(admitted: AdmittedRequest, context: Arc<RequestContext>, environment: T
     state.tasks.spawn(state.overdue.clone().run_until_cancelled_owned(run));
 }
 
-/// Runs a turn for another turn, and returns the body of its reply.
-fn ask(side_turn: SideTurn, context: Arc<RequestContext>, environment: TurnEnvironment) -> BoxFuture<'static, Bytes> {
-    let SideTurn { mut admitted, needs_routing } = side_turn;
-    if needs_routing {
-        admitted.route = admit::route_side_turn(&context, &environment.config, &admitted.request);
-    }
+/// Runs a turn of ferrodex's own, and returns the body of its reply or of its error.
+pub(super) fn ask(
+    turn: SideTurn,
+    context: Arc<RequestContext>,
+    environment: TurnEnvironment,
+) -> BoxFuture<'static, Bytes> {
+    let admitted = admit::admit_side_turn(&context, &environment.config, turn);
     let mut driver = TurnDriver::new(admitted, context, environment);
     Box::pin(async move {
         let mut frames = Vec::new();
         while let Some(output) = driver.next_output().await {
+            frames.extend(output.error.map(|error| error.body));
             frames.extend(output.frames);
         }
         frames.concat().into()

@@ -11,7 +11,7 @@ use ferrodex_core::turn::UpstreamEvent;
 use ferrodex_wire::failure::Failure;
 use ferrodex_wire::framer::{EventTooLarge, Framer};
 use ferrodex_wire::json::{Rope, RopeChunks};
-use http::{HeaderMap, HeaderValue, header};
+use http::{HeaderMap, HeaderValue, Method, header};
 use http_body::{Frame, SizeHint};
 use jiff::Timestamp;
 use tokio::time::timeout;
@@ -24,25 +24,31 @@ const SHORT_BODY_BYTES: usize = 64 << 10;
 const SHORT_BODY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Adds the headers that describe the request's body. One that the provider's config has set is left as it is.
-pub(super) fn add_request_headers(headers: &mut HeaderMap, protocol_headers: Vec<(&'static str, String)>) {
+pub(super) fn add_request_headers(
+    headers: &mut HeaderMap,
+    protocol_headers: Vec<(&'static str, String)>,
+    method: &Method,
+) {
     for (name, value) in protocol_headers {
         if let Ok(value) = HeaderValue::try_from(value) {
             headers.entry(name).or_insert(value);
         }
     }
-    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    if method == Method::POST {
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    }
     headers.entry(header::ACCEPT).or_insert(HeaderValue::from_static("text/event-stream"));
 }
 
 /// Sends the request, and returns the first event of its reply with the state that follows.
 pub(super) async fn send(
-    post: reqwest::RequestBuilder,
+    request: reqwest::RequestBuilder,
     body: Rope,
     framer: Box<dyn Framer>,
     permit: Permit,
 ) -> (UpstreamEvent, Upstream) {
     let body = reqwest::Body::wrap(RopeBody { chunks: body.into_chunks(), must_yield: false });
-    let mut response = match post.body(body).send().await {
+    let mut response = match request.body(body).send().await {
         Ok(response) => response,
         Err(error) => return (connection_failure(&error), Upstream::Idle),
     };

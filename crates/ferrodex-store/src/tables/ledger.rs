@@ -187,6 +187,26 @@ impl Database {
         Ok(deleted)
     }
 
+    /// Deletes a limited number of the search results and descriptions that have not been used for `retention`, or are
+    /// beyond the `max_rows` that were used last. Returns how many.
+    pub(crate) async fn prune_sidecar_documents(
+        &mut self,
+        retention: Duration,
+        max_rows: u64,
+        now: Timestamp,
+    ) -> Result<u64, Error> {
+        let old = "DELETE FROM facts WHERE kind IN ('search', 'description') AND key IN (
+            SELECT key FROM facts WHERE kind IN ('search', 'description') AND used_at < $1 LIMIT 500)";
+        let surplus = "DELETE FROM facts WHERE kind IN ('search', 'description') AND key IN (
+            SELECT key FROM facts WHERE kind IN ('search', 'description') ORDER BY used_at DESC LIMIT 500 OFFSET $1)";
+        let cutoff = millis_before(now, retention.saturating_add(2 * LAST_USE_PRECISION));
+        let mut deleted = 0;
+        for (sql, bound) in [(old, cutoff), (surplus, max_rows.try_into().unwrap_or(i64::MAX))] {
+            deleted += sqlx::query(sql).bind(bound).execute(&mut self.connection).await?.rows_affected();
+        }
+        Ok(deleted)
+    }
+
     /// Returns the marks that were made in `thread`, or in any thread, oldest first. Expired marks are included.
     pub async fn marks(&mut self, thread: Option<&str>) -> Result<Vec<StoredMark>, Error> {
         let sql = "SELECT * FROM facts WHERE kind = 'refused' AND ($1 IS NULL OR thread = $1) ORDER BY recorded_at";

@@ -291,6 +291,7 @@ impl WriterTask {
             database.touch_ledger_entries(used_keys, now).await?;
             let now = database.trusted_time(now, uptime).await?;
             let deleted = database.prune_ledger(settings.ledger_retention, now).await?
+                + database.prune_sidecar_documents(settings.sidecar_retention, settings.sidecar_max_rows, now).await?
                 + database.prune_threads(settings.ledger_retention, now).await?
                 + database.prune_spending(now).await?
                 + database.prune_health_updates(now).await?

@@ -1,5 +1,6 @@
 //! The HTTP and WebSocket side of an upstream.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -60,6 +61,10 @@ fn purpose(vendor: Vendor, path: &str, upgrade: bool) -> Purpose {
     }
 }
 
+fn next_or_last(answers: &mut VecDeque<Answer>) -> Answer {
+    if answers.len() > 1 { answers.pop_front().unwrap() } else { answers[0].clone() }
+}
+
 async fn route(State(shared): State<Arc<Shared>>, request: Request) -> Response {
     let (mut head, body) = request.into_parts();
     let upgrade = WebSocketUpgrade::from_request_parts(&mut head, &()).await.ok();
@@ -96,16 +101,13 @@ async fn route(State(shared): State<Arc<Shared>>, request: Request) -> Response 
         }
         (Purpose::Models, _) => {
             extra = &[("etag", MODELS_ETAG)];
-            shared.update(|state| {
-                let models = &mut state.settings.models;
-                if models.len() > 1 { models.pop_front().unwrap() } else { models[0].clone() }
-            })
+            shared.update(|state| next_or_last(&mut state.settings.models))
         }
         _ if backend && head.uri.path().starts_with("/codex/") => Answer::status(200, json!({"output": "relayed"})),
         _ if backend && head.uri.path().ends_with("/accounts/check") => Answer::status(200, accounts()),
         _ if head.uri.path() == "/v1/messages/count_tokens" => Answer::status(200, json!({"input_tokens": 100})),
         _ if head.uri.path().ends_with(":countTokens") => Answer::status(200, json!({"totalTokens": 100})),
-        _ => Answer::error(404, "No such route."),
+        _ => shared.update(|state| next_or_last(&mut state.settings.other_routes)),
     };
     let mut response = respond(shared, answer).await;
     for (name, value) in extra.iter().filter(|_| backend) {

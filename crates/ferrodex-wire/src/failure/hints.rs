@@ -50,6 +50,10 @@ impl Failure {
         self.says(Meaning::EmptyText)
     }
 
+    pub fn refuses_all_images(&self) -> bool {
+        self.says(Meaning::NoImages)
+    }
+
     pub fn refuses_regex(&self) -> bool {
         self.says(Meaning::BadRegex)
     }

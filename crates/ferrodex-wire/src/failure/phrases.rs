@@ -17,6 +17,8 @@ pub(super) enum Meaning {
     EncryptedPart,
     Reasoning,
     Image,
+    /// The model takes no image at all.
+    NoImages,
     /// An item is refused, and named by its id.
     NamesAnId,
     UnknownContinuation,
@@ -46,7 +48,10 @@ impl Meaning {
 
     /// Whether such a phrase decides a failure's kind or its repair by itself.
     pub(super) fn is_decisive(self) -> bool {
-        !matches!(self, Self::Complaint | Self::EmptyText | Self::BadRegex | Self::OutputLimit | Self::TooHigh)
+        !matches!(
+            self,
+            Self::NoImages | Self::Complaint | Self::EmptyText | Self::BadRegex | Self::OutputLimit | Self::TooHigh
+        )
     }
 
     /// Whether such a phrase puts a key or a target on cooldown for every conversation.
@@ -161,6 +166,7 @@ const WORDINGS: &[(Meaning, &[&str])] = &[
             "thought signature is not valid",
         ],
     ),
+    (Meaning::NoImages, &["unknown variant `image_url`", "support image"]),
     (
         Meaning::Image,
         &[

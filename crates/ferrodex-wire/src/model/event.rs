@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::failure::Failure;
 use crate::json::Text;
 use crate::model::request::Item;
+use crate::model::search::Source;
 use crate::model::signature::ReasoningSignature;
 
 /// One step of an upstream's reply. Every variant counts as output, except `Usage`, `Failure`, and a `Relayed` event
@@ -24,6 +25,8 @@ pub enum Event {
     /// The model has begun output that cannot be passed on yet, such as the first piece of a call.
     Progress,
     Call(ModelCall),
+    /// A page that the provider's own search has found.
+    Source(Box<Source>),
     /// The token counts so far. Each such event replaces the previous one.
     Usage(Usage),
     /// The reply is complete. No event follows.

@@ -100,6 +100,16 @@ impl Request {
         self.items = earlier;
     }
 
+    /// Adds one response of the model to the end of the history.
+    pub fn append_response(&mut self, items: impl IntoIterator<Item = Item>) {
+        let start = self.items.len();
+        self.items.extend(items.into_iter().zip(start..).map(|(item, position)| Item { position, ..item }));
+        if !self.envelopes.is_empty() {
+            let source = Raw::object([("role", Raw::of("assistant"))]);
+            self.envelopes.push(Envelope { role: Role::Assistant, items: start..self.items.len(), source });
+        }
+    }
+
     /// Returns only what is needed to read a reply: the model, and the names and kinds of the tools. The result has no
     /// history and shares no bytes with the body, so the body can be freed.
     pub fn outline(&self) -> Self {

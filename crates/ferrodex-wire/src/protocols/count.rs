@@ -22,7 +22,7 @@ pub fn request(
         UpstreamProtocol::Anthropic => (ANTHROPIC_FIELDS, "/count_tokens"),
         UpstreamProtocol::Responses if profile.dialect == Dialect::OpenAi => (OPENAI_FIELDS, "/input_tokens"),
         UpstreamProtocol::Gemini => (GEMINI_FIELDS, ":countTokens"),
-        UpstreamProtocol::Responses | UpstreamProtocol::Chat | UpstreamProtocol::Ollama => return None,
+        _ => return None,
     };
     let turn = turn();
     let body = Document::parse_to_depth(turn.body.into_bytes(), usize::MAX).ok()?;
@@ -37,10 +37,7 @@ pub fn request(
             writer.field("model", &format!("models/{}", profile.model.trim_start_matches("models/")));
             write_fields(writer);
         }),
-        UpstreamProtocol::Responses
-        | UpstreamProtocol::Chat
-        | UpstreamProtocol::Anthropic
-        | UpstreamProtocol::Ollama => write_fields(writer),
+        _ => write_fields(writer),
     });
     // Gemini's path ends in `:method?query`, which the suffix replaces.
     let route = turn.path.split(':').next().unwrap_or_default();

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use crate::failure::{Failure, FailureKind};
 use crate::json::{Document, Json, Text};
 use crate::model::event::{Decoder, Event};
+use crate::model::search::Source;
 pub(crate) use billing::{cost, output_by_total, service_tier};
 pub(crate) use calls::{PartialCall, PendingCalls};
 
@@ -177,6 +178,11 @@ pub(crate) fn emit(event: fn(Text) -> Event, text: Text, events: &mut Vec<Event>
     if !text.is_empty() {
         events.push(event(text));
     }
+}
+
+/// Pushes an [`Event::Source`] for each citation or search result in `list`.
+pub(crate) fn emit_sources(list: Json<'_>, events: &mut Vec<Event>) {
+    events.extend(list.elements().filter_map(Source::read).map(|source| Event::Source(Box::new(source))));
 }
 
 /// Reads a string, and treats an empty one as absent. Servers write both `""` and null for a missing value.

@@ -178,7 +178,7 @@ pub(crate) fn transcript(events: &[Event]) -> String {
             }
             Event::Finish(stop) => ("finish", format!("{stop:?}")),
             Event::Failure(failure) => ("failure", format!("{:?}", failure.kind)),
-            Event::Progress | Event::Relayed(_) => continue,
+            Event::Progress | Event::Source(_) | Event::Relayed(_) => continue,
         };
         match lines.last_mut() {
             Some((last, so_far)) if *last == kind && matches!(kind, "text" | "reasoning") => so_far.push_str(&detail),

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use ferrodex_core::config::claude_code::ClaudeCode;
+use ferrodex_core::config::file::claude_code::ClaudeCode;
 use ferrodex_core::display::counted;
 use ferrodex_server::config::file;
 use serde_json::Value;

@@ -1,6 +1,7 @@
 //! `ferrodex doctor` checks the config, the providers, the proxy, the clients and the store.
 
 mod clients;
+mod sidecars;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -40,7 +41,10 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     match file::read(&config_file) {
         Ok(config) => {
             findings.extend(check_config(&config, &config_file));
-            findings.extend(check_providers(Arc::new(config), home, &args).await);
+            let config = Arc::new(config);
+            findings.extend(check_providers(Arc::clone(&config), home, &args).await);
+            let sidecars = sidecars::check(&config, home, args.offline).await;
+            findings.extend(or_failure(sidecars, "sidecars", "run `ferrodex restart`"));
         }
         Err(error) => findings.push(Finding::from_error(
             Severity::Fail,

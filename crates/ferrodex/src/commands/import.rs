@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::config::edit::{Draft, Omission};
 use ferrodex_core::config::file::Combo;
+use ferrodex_core::config::{ResolvedConfig, SearchSidecar, Sidecars};
 use ferrodex_server::config::file;
 use serde_json::json;
 
@@ -185,6 +185,17 @@ impl ImportReport {
 fn follow_ups(config: &ResolvedConfig) -> Vec<String> {
     let mut notes: Vec<_> = config.providers.values().filter_map(|provider| provider.access.clone().err()).collect();
     notes.extend(config.lost_models());
+    let Sidecars { search, vision } = &config.sidecars;
+    let recipients = [
+        ("search queries", "webSearchSidecar", search.as_ref().map(SearchSidecar::recipient)),
+        ("images", "visionSidecar", vision.as_ref().map(|vision| vision.model.recipient())),
+    ];
+    for (what, key, recipient) in recipients {
+        notes.extend(recipient.map(|recipient| {
+            format!("routed models' {what} go to {recipient}; `ferrodex config set {key}.enabled false` stops that")
+        }));
+        notes.extend(config.warnings.iter().filter(|warning| warning.contains(&format!("{key}` is off"))).cloned());
+    }
     if !config.websockets {
         notes.push(
             "`websockets` is off, as is usual in OpenCodex; `ferrodex config unset websockets` turns it on".into(),

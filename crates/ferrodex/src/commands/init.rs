@@ -1,11 +1,13 @@
 //! `ferrodex init` adds providers to the config, from flags or by asking the user.
 //!
 //! - [`detect`] finds the providers that are ready to use on this machine.
+//! - [`sidecars`] finds the ways to add web search and vision.
 //! - [`wizard`] asks the questions.
 //!
 //! A key from the environment is not sent anywhere until the user has chosen its provider.
 
 mod detect;
+mod sidecars;
 mod wizard;
 
 use std::process::ExitCode;
@@ -129,8 +131,12 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
 
     // In the wizard, the user has already seen each failure and decided what to do about it.
     let ok = is_interactive || !findings::has_failure(&run.findings);
+    let offers = if is_interactive { Vec::new() } else { sidecars::offers(home, &*home.read_config()?) };
+    for offer in offers.iter().filter(|_| !args.format.json) {
+        terminal::print(offer.to_text())?;
+    }
     if args.format.json {
-        terminal::print_json(&json!({"ok": ok, "added": run.added, "findings": run.findings}))?;
+        terminal::print_json(&json!({"ok": ok, "added": run.added, "findings": run.findings, "offers": offers}))?;
     } else if run.added.is_empty() {
         let hint = if ok { "`ferrodex provider presets` lists the providers" } else { "--no-test saves it anyway" };
         terminal::print(format_args!("Nothing was added; {hint}."))?;

@@ -14,7 +14,7 @@ use serde_json::Value;
 /// How long a proxy may take to list its models.
 pub(crate) const MODELS_TIMEOUT: Duration = Duration::from_secs(15);
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(3);
-const ACTION_TIMEOUT: Duration = Duration::from_secs(60);
+const ACTION_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// The two routes that return a [`HealthResponse`].
 #[derive(Clone, Copy)]

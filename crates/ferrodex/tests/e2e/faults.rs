@@ -183,9 +183,8 @@ fn upstreams(rig: &Rig) -> [&Upstream; 6] {
 
 /// Reads the ledger of a proxy that was killed, so that nothing was flushed for the occasion.
 async fn lost_entries(rig: &Rig, seen: &LedgerQuery) -> usize {
-    let ResolvedConfig { ledger_retention, log_retention, log_max_rows, .. } = ResolvedConfig::default();
     let location = ferrodex_store::DatabaseLocation::File(rig.home().join("ferrodex.db"));
-    let settings = StoreSettings { location, ledger_retention, log_retention, log_max_rows };
+    let settings = StoreSettings::new(location, &ResolvedConfig::default());
     let store = Store::open(settings).await.unwrap();
     let known = store.lookup(seen).await;
     store.close().await;

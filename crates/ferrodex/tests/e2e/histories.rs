@@ -11,8 +11,7 @@ use ferrodex_core::health::HealthTable;
 use ferrodex_core::memory::MemoryLimit;
 use ferrodex_core::routing::{self, Caller};
 use ferrodex_core::turn::{
-    Action, AdmittedRequest, Client, Input, LookupResult, SocketStatus, Transcript, Turn, TurnEnvironment,
-    UpstreamEvent,
+    Action, AdmittedRequest, Client, Input, LookupResult, SocketStatus, Turn, TurnEnvironment, UpstreamEvent,
 };
 use ferrodex_testkit::{Context, Issued, Profile, Vendor, items};
 use ferrodex_wire::ClientKind;
@@ -57,16 +56,9 @@ fn sent(config: &Arc<ResolvedConfig>, model: &str, input: &[Value], tools: &[Val
         if model.starts_with("gpt") || model.starts_with("api") { "" } else { "\\ud83d" },
     );
     let request = responses::read_request(Document::parse(body.into()).unwrap().root()).unwrap();
-    let admitted = AdmittedRequest {
-        route: routing::route(config, &KnownModels::default(), model, &Caller::default()),
-        request,
-        client: Client { kind: ClientKind::Codex, ..Client::default() },
-        format: ReplyFormat::Socket,
-        transcript: Transcript::default(),
-        arrived_at: NOW,
-        arrived_as_zstd: false,
-        summarised_compaction: None,
-    };
+    let route = routing::route(config, &KnownModels::default(), model, &Caller::default());
+    let client = Client { kind: ClientKind::Codex, ..Client::default() };
+    let admitted = AdmittedRequest::new(request, client, route, ReplyFormat::Socket, NOW);
     let health = Arc::new(HealthTable::new(0));
     let environment = TurnEnvironment { config: Arc::clone(config), health, memory: MemoryLimit::default() };
     let mut turn = Turn::new(admitted, environment, NOW);

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::{idle_rig, rig};
 
 /// An image whose shade tells it apart.
-fn picture(width: u32, height: u32, shade: u8) -> Vec<u8> {
+pub(crate) fn picture(width: u32, height: u32, shade: u8) -> Vec<u8> {
     let mut file = Vec::new();
     GrayImage::from_pixel(width, height, Luma([shade]))
         .write_to(&mut Cursor::new(&mut file), ImageFormat::Png)

@@ -37,6 +37,7 @@ mod reload;
 mod repair;
 mod rescue;
 mod sdks;
+mod search;
 mod sockets;
 mod stand_ins;
 mod strain;
@@ -44,6 +45,7 @@ mod strain;
 mod team;
 mod turns;
 mod vendors;
+mod vision;
 
 use ferrodex_testkit::Rig;
 

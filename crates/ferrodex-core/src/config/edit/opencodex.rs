@@ -1,10 +1,12 @@
 //! Takes over a config of OpenCodex, and tells what did not carry over.
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Draft;
-use crate::config::{ConfigError, Env, ResolvedConfig};
+use crate::config::{ConfigError, Env, Provider, ResolvedConfig};
+
+const SIDECARS: [&str; 2] = ["webSearchSidecar", "visionSidecar"];
 
 const POOLS: &str = "ChatGPT account pools are not supported yet; Codex's own login is used";
 const GUIDANCE: &str = "ferrodex adds no delegation advice to prompts; put yours in AGENTS.md";
@@ -34,8 +36,6 @@ const LACKING: &[(&str, &str)] = &[
     ("routingProfiles", "routing profiles are not supported yet; a combo can stand in for one"),
     ("subagentEffortCap", "use `effortCap`, which holds for every thread"),
     ("syncCodexSubagentDefaults", AGENTS),
-    ("visionSidecar", "sidecars are not supported yet; a text-only model gets a note in place of an image"),
-    ("webSearchSidecar", "sidecars are not supported yet; routed models have no web search"),
 ];
 
 /// A setting of OpenCodex that was not imported, or has no effect.
@@ -49,6 +49,7 @@ impl Draft {
     /// OpenCodex's config, without what ferrodex lacks or cannot read. Only a file that is not JSON is refused.
     pub fn from_opencodex(file: &[u8], env: Env<'_>) -> Result<(Self, Vec<Omission>), ConfigError> {
         let mut draft = Self::open(file)?;
+        let written = draft.value.clone();
         let mut omissions = Vec::new();
         let mut omit = |key: &str, why: &str| omissions.push(Omission { key: key.to_owned(), why: why.to_owned() });
         // Each round removes the part that the config is refused for, until it is valid.
@@ -70,8 +71,16 @@ impl Draft {
             match LACKING.iter().find(|(lacking, _)| lacking == key) {
                 Some((_, why)) if draft.unset(&[key]).is_some_and(|value| is_on(&value)) => omit(key, why),
                 Some(_) => {}
+                None if key.ends_with(".webSearchBridge") => {
+                    omit(key, "`webSearchSidecar` serves every provider that does not search");
+                }
                 None => omit(key, "ferrodex does not know this key; it is kept, with no effect"),
             }
+        }
+        // OpenCodex has both on unless they are turned off, by the user's ChatGPT login.
+        let has_login = config.providers.values().any(Provider::is_forward);
+        for key in SIDECARS.into_iter().filter(|key| has_login && written.get(key).is_none()) {
+            draft.set(&[key], json!({"backend": "openai"}))?;
         }
         for (name, why) in config.disabled.iter().filter(|(name, _)| !config.settings.providers[*name].is_turned_off())
         {
@@ -106,6 +115,8 @@ fn smallest_part<'a>(path: &'a [&'a str]) -> &'a [&'a str] {
         ["providers", _, "adapter" | "authMode" | "apiKey" | "baseUrl" | "disabled" | "proxy", ..]
         | ["apiKeys", _, ..]
         | ["combos", _, "targets", ..] => &path[..2],
+        ["webSearchSidecar" | "visionSidecar", "backend" | "enabled" | "model", ..] => &path[..1],
+        ["claudeCode", "webSearchSidecar" | "visionSidecar", ..] => &path[..2],
         _ => path,
     }
 }

@@ -13,10 +13,11 @@ impl LogRecord {
         }
     }
 
-    /// Says in a few words why the request failed or took more than one send. The text is empty if it did neither.
+    /// Says in a few words which side call the request was, and why it failed or took more than one send. The text may be empty.
     pub fn summary(&self) -> String {
         let mut labels: Vec<&str> = self.recovery_kinds.iter().map(|reason| reason.label()).collect();
         labels.dedup();
+        labels.splice(0..0, self.side_call.as_ref().map(|call| call.kind.as_str()));
         labels.extend(self.error.as_ref().map(LoggedError::label));
         labels.join(", ")
     }
@@ -69,6 +70,7 @@ impl SendReason {
             Self::EffortRefused => "no effort",
             Self::FormRefused => "other form",
             Self::Unknown => "sent again",
+            Self::AfterSearch => "searched",
             Self::NextKey => "next key",
             Self::NextTarget => "failed over",
             Self::CooldownOver => "waited",
@@ -98,6 +100,7 @@ impl SendReason {
             Self::EffortRefused => "Sent again with no effort, since the model cannot reason",
             Self::FormRefused => "Sent again in the form that the error asked for",
             Self::Unknown => "Sent again, for a reason that only a later version of ferrodex knows",
+            Self::AfterSearch => "Sent with the results of the model's search",
             Self::NextKey => "Sent again with another key",
             Self::NextTarget => "Sent to the next target",
             Self::CooldownOver => "Sent again once a target's cooldown had ended",

@@ -114,7 +114,7 @@ impl World {
                     }
                 }
                 // The thread must survive whether or not a plain summary was kept.
-                Action::Spawn(_) | Action::Ask(_) => {}
+                Action::Spawn(_) | Action::Ask { .. } => {}
                 Action::Done(transcript) => break transcript,
             }
         };
@@ -129,22 +129,23 @@ impl World {
     }
 
     fn admit(&mut self, request: Request, on_socket: bool) -> Turn {
-        let admitted = AdmittedRequest {
-            client: Client {
-                kind: ClientKind::Codex,
-                thread: ThreadId::new(None, THREAD),
-                account: Some(self.codex.account.into()),
-                ..Client::default()
-            },
-            route: routing::route(&self.config, &KnownModels::default(), &request.model, &Caller::default()),
-            format: if on_socket { ReplyFormat::Socket } else { ReplyFormat::Sse },
-            transcript: std::mem::take(&mut self.session.transcript),
-            arrived_at: self.now,
-            // This makes every HTTP turn drop its history while the answer streams.
-            arrived_as_zstd: true,
-            summarised_compaction: None,
-            request,
+        let route = routing::route(&self.config, &KnownModels::default(), &request.model, &Caller::default());
+        let client = Client {
+            kind: ClientKind::Codex,
+            thread: ThreadId::new(None, THREAD),
+            account: Some(self.codex.account.into()),
+            ..Client::default()
         };
+        let mut admitted = AdmittedRequest::new(
+            request,
+            client,
+            route,
+            if on_socket { ReplyFormat::Socket } else { ReplyFormat::Sse },
+            self.now,
+        );
+        admitted.transcript = std::mem::take(&mut self.session.transcript);
+        // This makes every HTTP turn drop its history while the answer streams.
+        admitted.arrived_as_zstd = true;
         let environment = TurnEnvironment {
             config: Arc::clone(&self.config),
             health: Arc::clone(&self.health),

@@ -20,8 +20,7 @@ use crate::memory::MemoryLimit;
 use crate::routing::{self, Caller};
 use crate::thread::ThreadId;
 use crate::turn::{
-    Action, AdmittedRequest, Client, Input, LookupResult, Output, SocketStatus, Transcript, Turn, TurnEnvironment,
-    UpstreamEvent,
+    Action, AdmittedRequest, Client, Input, LookupResult, Output, SocketStatus, Turn, TurnEnvironment, UpstreamEvent,
 };
 
 const START: Timestamp = Timestamp::UNIX_EPOCH;
@@ -55,21 +54,10 @@ impl Proxy {
     pub(super) fn start(&self, protocol: ClientProtocol, format: ReplyFormat, body: &Value) -> TestTurn {
         let body = Document::parse(body.to_string().into()).unwrap();
         let request = protocol.read_request(body.root(), &HeaderMap::new()).unwrap();
-        let admitted = AdmittedRequest {
-            route: routing::route(
-                &self.environment.config,
-                &KnownModels::default(),
-                &request.model,
-                &Caller::default(),
-            ),
-            client: Client { kind: ClientKind::Codex, thread: self.thread.clone(), ..Client::default() },
-            transcript: Transcript::default(),
-            arrived_at: START,
-            arrived_as_zstd: false,
-            summarised_compaction: None,
-            request,
-            format,
-        };
+        let route =
+            routing::route(&self.environment.config, &KnownModels::default(), &request.model, &Caller::default());
+        let client = Client { kind: ClientKind::Codex, thread: self.thread.clone(), ..Client::default() };
+        let admitted = AdmittedRequest::new(request, client, route, format, START);
         let mut turn = TestTurn {
             turn: Turn::new(admitted, self.environment.clone(), START),
             now: START,
@@ -192,7 +180,7 @@ impl TestTurn {
                 }
                 Action::Wait { until } => break Some(until),
                 Action::StoreWithLog(write) => self.ledger.apply(&write),
-                Action::Spawn(_) | Action::Ask(_) => panic!("no test here starts a second turn"),
+                Action::Spawn(_) | Action::Ask { .. } => panic!("no test here starts a second turn"),
                 Action::Done(_) => break None,
             }
         };

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use super::{Media, Tool, ToolKind, ToolName};
+use crate::id;
 use crate::json::{Raw, Text};
+use crate::model::search::SEARCH_ITEM;
 use crate::model::signature::ReasoningSignature;
 
 /// One message as the client wrote it.
@@ -76,6 +78,18 @@ impl Item {
             ItemSource::Intact(raw) | ItemSource::Edited(raw) => raw.as_bytes().len(),
             ItemSource::Made => 0,
         }
+    }
+
+    /// Creates the record of a search that ferrodex has run, as a client will replay it.
+    pub fn search(id: Text, query: Text, position: usize) -> Self {
+        let kind = ItemKind::Other { kind: SEARCH_ITEM.to_owned(), readable: Some(query) };
+        Self { id: Some(id), ..Self::made(kind, position) }
+    }
+
+    /// The id of the search that this item records, if ferrodex may have run it.
+    pub fn own_search_id(&self) -> Option<&Text> {
+        let is_search = matches!(&self.kind, ItemKind::Other { kind, .. } if kind == SEARCH_ITEM);
+        self.id.as_ref().filter(|id| is_search && id::looks_minted(id))
     }
 
     pub fn item_position(&self) -> ItemPosition {

@@ -4,6 +4,7 @@ use serde_json::{Map, Value};
 
 use super::ToolName;
 use crate::json::{Json, Raw, Text};
+use crate::model::search::SearchOptions;
 
 /// The client's settings. `None` means that the client left a setting out.
 #[derive(Debug, Clone, Default)]
@@ -20,6 +21,8 @@ pub struct RequestOptions {
     pub stop: Vec<Text>,
     pub format: Option<OutputFormat>,
     pub cache_key: Option<Text>,
+    /// Set if the request declares the hosted search tool.
+    pub search: Option<SearchOptions>,
     /// The remaining fields of a Chat request, such as `seed`. They are sent only to a Chat upstream.
     pub chat_fields: Map<String, Value>,
 }

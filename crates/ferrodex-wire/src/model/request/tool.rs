@@ -1,6 +1,7 @@
 //! The tools that a request declares.
 
 use crate::json::Text;
+use crate::model::search::SEARCH_TOOL;
 use crate::schema::Schema;
 
 /// A tool's name as the client knows it. Only the Responses protocol has namespaces.
@@ -12,7 +13,7 @@ pub struct ToolName {
 
 impl ToolName {
     /// Creates a name with no namespace.
-    pub(crate) fn plain(name: Text) -> Self {
+    pub fn plain(name: Text) -> Self {
         Self { namespace: None, name }
     }
 }
@@ -46,7 +47,11 @@ pub struct Tool {
 }
 
 impl Tool {
-    pub(crate) fn named(name: Text, kind: ToolKind) -> Self {
+    pub fn is_hosted_search(&self) -> bool {
+        self.kind == ToolKind::Hosted && self.name.name == SEARCH_TOOL
+    }
+
+    pub fn named(name: Text, kind: ToolKind) -> Self {
         let name = ToolName::plain(name);
         Self {
             name,

@@ -3,3 +3,4 @@
 pub(super) mod error;
 pub(super) mod reply;
 pub(super) mod request;
+mod search;

@@ -2,6 +2,7 @@
 
 use crate::json::{Json, Text};
 use crate::model::request::{Tool, ToolKind, ToolName};
+use crate::model::search::{SEARCH_TOOL, SearchOptions};
 use crate::schema::Schema;
 
 /// The name that ferrodex gives to the tool of type `tool_search`, which is declared without one.
@@ -19,6 +20,11 @@ pub(super) fn read_name(namespace: Json<'_>, named: Json<'_>) -> ToolName {
         namespace: namespace.text().filter(|namespace| !namespace.is_empty() && *namespace != "functions"),
         name: named.get("name").text().unwrap_or_default(),
     }
+}
+
+/// A hosted tool has no name, and is known by its type.
+pub(super) fn hosted_name(type_name: &str) -> Text {
+    Text::from(if SearchOptions::is_tool_type(type_name) { SEARCH_TOOL } else { type_name })
 }
 
 /// Reads a list of tools. The tools inside a namespace are added to the same flat list.
@@ -46,7 +52,7 @@ fn read_tool(namespace: Json<'_>, declared: Json<'_>) -> Tool {
         _ => ToolKind::Hosted,
     };
     if name.name.is_empty() {
-        name.name = Text::from(&*type_name);
+        name.name = hosted_name(&type_name);
     }
     let parameters = tool.get("parameters");
     let properties = parameters.get("properties").fields();

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
-use ferrodex_core::config::claude_code::{ClaudeAuth, ClaudeCode};
+use ferrodex_core::config::file::claude_code::{ClaudeAuth, ClaudeCode};
 use ferrodex_core::model_id::is_anthropic_id;
 use ferrodex_server::config::file;
 use serde_json::{Value, json};

@@ -9,7 +9,7 @@ use dialoguer::{Confirm, FuzzySelect, Input, Password, Select};
 use ferrodex_core::config::{ConfigError, Preset, ResolvedConfig};
 use ferrodex_server::config::file;
 
-use super::{InitRun, ProviderCandidate, detect};
+use super::{InitRun, ProviderCandidate, detect, sidecars};
 use crate::commands::import;
 use crate::commands::provider::selection;
 use crate::home::Home;
@@ -75,6 +75,18 @@ async fn ask_and_add(init: &mut InitRun<'_>, config: &ResolvedConfig) -> Result<
     while init.added.is_empty() || confirm("Add another provider?").default(false).interact()? {
         let Some(candidate) = pick_provider(init.home)? else { break };
         test_and_save(init, candidate).await?;
+    }
+    offer_sidecars(init.home)
+}
+
+fn offer_sidecars(home: &Home) -> Result<()> {
+    for offer in sidecars::offers(home, &*home.read_config()?) {
+        let ways = offer.ways.iter().map(|way| terminal::single_line(&way.description));
+        let choices = ["Leave it off".to_owned()].into_iter().chain(ways);
+        let choice = Select::new().with_prompt(offer.title).items(choices).default(0).interact_opt()?;
+        if let Some(way) = choice.and_then(|choice| offer.ways.get(choice.checked_sub(1)?)) {
+            file::edit(&home.config_file(), |draft| draft.set(&[offer.key], way.setting.clone()))?;
+        }
     }
     Ok(())
 }

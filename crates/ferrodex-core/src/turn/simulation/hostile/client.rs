@@ -22,8 +22,7 @@ use crate::routing::{self, Caller};
 use crate::thread::ThreadId;
 use crate::turn::tests::client_events;
 use crate::turn::{
-    Action, AdmittedRequest, Client, Input, LookupResult, SocketStatus, Transcript, Turn, TurnEnvironment,
-    UpstreamEvent,
+    Action, AdmittedRequest, Client, Input, LookupResult, SocketStatus, Turn, TurnEnvironment, UpstreamEvent,
 };
 
 const SETTINGS: &str = r#""stream":true,"store":false,"instructions":"Work.","parallel_tool_calls":true,"temperature":1,
@@ -217,16 +216,9 @@ impl World {
         let body = self.thread.body(&self.provider.protocol.model(), compacts);
         let request = responses::read_request(Document::parse(body.into()).unwrap().root()).unwrap();
         let thread = ThreadId::new(None, self.thread.id);
-        let admitted = AdmittedRequest {
-            client: Client { kind: ClientKind::Codex, thread, account: Some("a".into()), ..Client::default() },
-            route: routing::route(&self.config, &KnownModels::default(), &request.model, &Caller::default()),
-            format: ReplyFormat::Sse,
-            transcript: Transcript::default(),
-            arrived_at: self.now,
-            arrived_as_zstd: false,
-            summarised_compaction: None,
-            request,
-        };
+        let route = routing::route(&self.config, &KnownModels::default(), &request.model, &Caller::default());
+        let client = Client { kind: ClientKind::Codex, thread, account: Some("a".into()), ..Client::default() };
+        let admitted = AdmittedRequest::new(request, client, route, ReplyFormat::Sse, self.now);
         // Nothing but the ledger passes from one request to the next, as if the proxy were restarted each time.
         let health = Arc::new(HealthTable::new(0));
         Turn::new(

@@ -1,5 +1,6 @@
 //! Reads a client's messages and their content blocks into items.
 
+use crate::id::looks_minted;
 use crate::json::{Json, Raw, Text};
 use crate::model::request::{
     Call, Content, Envelope, Item, ItemKind, ItemSource, Media, MediaKind, MediaLocation, Output, Part, Reasoning,
@@ -26,33 +27,44 @@ pub(super) fn read_history(messages: Json<'_>, tools: &[Tool]) -> Result<(Vec<It
             return invalid("content", "must be a string or a list of blocks");
         }
         let start = items.len();
-        let mut add = |kind, source: Raw| {
-            items.push(Item { source: ItemSource::Intact(source), ..Item::made(kind, items.len()) });
+        let mut add = |item: Item, source: Raw| {
+            items.push(Item { source: ItemSource::Intact(source), position: items.len(), ..item });
         };
+        let message_of = |parts| Item::made(ItemKind::Message { role, parts }, 0);
         let mut parts: Vec<Part> = content.text().map(|text| Part::text(text, 0)).into_iter().collect();
-        for block in content.elements() {
-            let Some((kind, source)) = read_block(block, role, tools).zip(block.raw()) else {
+        for block in content.elements().filter(|block| !is_own_search_result(*block)) {
+            let Some((item, source)) = read_block(block, role, tools).zip(block.raw()) else {
                 parts.push(read_part(block, parts.len()));
                 continue;
             };
             if !parts.is_empty() {
-                add(ItemKind::Message { role, parts: std::mem::take(&mut parts) }, raw.clone());
+                add(message_of(std::mem::take(&mut parts)), raw.clone());
             }
-            add(kind, source);
+            add(item, source);
         }
         // A system message with no content may still carry a setting.
         if !parts.is_empty() || role == Role::System {
-            add(ItemKind::Message { role, parts }, raw.clone());
+            add(message_of(parts), raw.clone());
         }
         envelopes.push(Envelope { role, items: start..items.len(), source: raw });
     }
     Ok((items, envelopes))
 }
 
+/// The block that follows a search which ferrodex ran has only titles. The store has the results themselves.
+fn is_own_search_result(block: Json<'_>) -> bool {
+    block.get("type").is("web_search_tool_result")
+        && block.get("tool_use_id").text().is_some_and(|id| looks_minted(&id))
+}
+
 /// Reads a block that is an item of its own. Returns `None` for a block that is a part of a message.
-fn read_block(block: Json<'_>, role: Role, tools: &[Tool]) -> Option<ItemKind> {
+fn read_block(block: Json<'_>, role: Role, tools: &[Tool]) -> Option<Item> {
     let text = |key: &str| block.get(key).text().filter(|text| !text.is_empty());
-    Some(match (role, &*block.get("type").str()?) {
+    let kind = match (role, &*block.get("type").str()?) {
+        (Role::Assistant, "server_tool_use") => {
+            let query = block.get("input").get("query").text().unwrap_or_default();
+            return Some(Item::search(text("id").filter(looks_minted)?, query, 0));
+        }
         (Role::User, "tool_result") => ItemKind::Output(read_result(block, tools)),
         (Role::Assistant, "tool_use") => ItemKind::Call(Call {
             call_id: text("id").unwrap_or_default(),
@@ -67,7 +79,8 @@ fn read_block(block: Json<'_>, role: Role, tools: &[Tool]) -> Option<ItemKind> {
             ..Reasoning::default()
         }),
         _ => return None,
-    })
+    };
+    Some(Item::made(kind, 0))
 }
 
 fn read_result(block: Json<'_>, tools: &[Tool]) -> Output {

@@ -2,13 +2,14 @@
 //! stream, the events are assembled into one message.
 
 use bytes::Bytes;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::assemble::MessageAssembler;
 use super::error::{AnthropicError, ErrorDelivery, to_protocol_error};
 use crate::json::{Document, Raw, Text, Writer};
 use crate::model::event::{RelayedEvent, RelayedKind, StopReason, Usage};
 use crate::model::request::{Call, Request};
+use crate::model::search::{SEARCH_TOOL, SearchError, SearchResult, Source};
 use crate::protocols::anthropic::events::{self, write_delta};
 use crate::protocols::anthropic::safeguards;
 use crate::protocols::anthropic::usage::write_counts;
@@ -123,6 +124,23 @@ impl AnthropicReplyWriter {
     }
 }
 
+/// `encrypted_content` is empty, because the client must never hold a value that Anthropic did not issue.
+fn search_result_content(result: &SearchResult) -> Value {
+    let error_code = match result.error {
+        Some(SearchError::Unavailable) => "unavailable",
+        Some(SearchError::InvalidInput) => "invalid_tool_input",
+        Some(SearchError::LimitReached) => "max_uses_exceeded",
+        None => {
+            let block = |source: &Source| {
+                json!({"type": "web_search_result", "title": source.title, "url": source.url,
+                    "encrypted_content": "", "page_age": Some(&source.date).filter(|date| !date.is_empty())})
+            };
+            return result.sources.iter().map(block).collect();
+        }
+    };
+    json!({"type": "web_search_tool_result_error", "error_code": error_code})
+}
+
 impl ReplyWriter for AnthropicReplyWriter {
     /// The block has an empty signature, because the client must never hold a signature that Anthropic did not issue.
     /// Its text is sent even if the client asked to omit it: the model may need the text back, and the store keeps
@@ -167,6 +185,27 @@ impl ReplyWriter for AnthropicReplyWriter {
         };
         self.write_block_delta("input_json_delta", "partial_json", &input, outbox);
         self.close(&input, outbox);
+    }
+
+    fn search_started(&mut self, id: &Text, query: &Text, outbox: &mut Outbox) {
+        self.open_block("server_tool_use", outbox, |writer| {
+            writer.field("id", id);
+            writer.field("name", SEARCH_TOOL);
+            writer.key("input").object(|_| {});
+            writer.key("caller").object(|writer| writer.field("type", "direct"));
+        });
+        let input = json!({"query": query.decode()}).to_string().into();
+        self.write_block_delta("input_json_delta", "partial_json", &input, outbox);
+        self.close(&input, outbox);
+    }
+
+    fn search_ended(&mut self, id: &Text, _: &Text, result: &SearchResult, outbox: &mut Outbox) {
+        self.open_block("web_search_tool_result", outbox, |writer| {
+            writer.field("tool_use_id", id);
+            writer.field("content", &search_result_content(result));
+            writer.key("caller").object(|writer| writer.field("type", "direct"));
+        });
+        self.close(&Text::default(), outbox);
     }
 
     fn relay(&mut self, event: &RelayedEvent, outbox: &mut Outbox) {
@@ -227,7 +266,7 @@ impl ReplyWriter for AnthropicReplyWriter {
         let AnthropicError { status, type_name, message } = to_protocol_error(client_error, self.client, delivery);
         let mut error = if client_error.own_login { client_error.failure.fields.clone() } else { Default::default() };
         error.extend([("type".into(), type_name.into()), ("message".into(), message.into())]);
-        let event = events::event("error", |writer| writer.field("error", &serde_json::Value::from(error)));
+        let event = events::event("error", |writer| writer.field("error", &Value::from(error)));
         if may_refuse {
             return Some(client_error.to_response(status, event.as_bytes().clone()));
         }

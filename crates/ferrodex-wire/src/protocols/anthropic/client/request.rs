@@ -8,6 +8,7 @@ use crate::json::{Json, Text};
 use crate::model::request::{
     OutputFormat, Request, RequestError, RequestOptions, Tool, ToolChoice, ToolKind, ToolName,
 };
+use crate::model::search::SearchOptions;
 use crate::protocols::anthropic::HEADERS;
 use crate::protocols::encoding::thinking_budget;
 use crate::schema::Schema;
@@ -89,6 +90,7 @@ fn read_options(body: Json<'_>) -> RequestOptions {
         top_p: body.get("top_p").f64(),
         stop: body.get("stop_sequences").elements().filter_map(Json::text).collect(),
         format: format.get("schema").portable().map(|schema| OutputFormat::Schema { name: None, schema, strict: None }),
+        search: SearchOptions::in_tools(body.get("tools")),
         ..RequestOptions::default()
     }
 }

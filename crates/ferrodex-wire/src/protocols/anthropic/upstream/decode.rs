@@ -100,6 +100,7 @@ impl AnthropicReader {
                     .map(|data| ReasoningSignature::signed(ReasoningFormat::RedactedThinking, data));
                 events.extend(signature.map(Event::ReasoningEnd));
             }
+            "web_search_tool_result" => decoding::emit_sources(block.get("content"), events),
             "image" => return Err(decoding::media_in_answer()),
             "tool_use" => {
                 let slot = self.calls.open(index, events)?;

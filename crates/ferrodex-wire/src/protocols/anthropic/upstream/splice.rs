@@ -160,12 +160,11 @@ fn regroup<'a>(envelopes: &'a [Envelope], mut items: &'a [Item]) -> Vec<SplicedM
         let count = items.partition_point(|item| item.position < envelope.items.end);
         let envelope_items = &items[..count];
         items = &items[count..];
-        for role in [Role::Assistant, Role::System, Role::User] {
-            let mut next = SplicedMessage {
-                role,
-                items: envelope_items.iter().filter(|item| role_of(item) == role).collect(),
-                envelope,
-            };
+        let roles = [Role::Assistant, Role::System, Role::User];
+        let rounds = envelope_items.chunk_by(|item, next| !is_search_result(item) || is_search_result(next));
+        for (round, role) in rounds.flat_map(|round| roles.map(|role| (round, role))) {
+            let mut next =
+                SplicedMessage { role, items: round.iter().filter(|item| role_of(item) == role).collect(), envelope };
             if !next.is_as_written() {
                 // Anthropic refuses a message that ends in a thinking block.
                 while next.items.last().is_some_and(|item| matches!(item.kind, ItemKind::Reasoning(_))) {
@@ -190,6 +189,11 @@ fn regroup<'a>(envelopes: &'a [Envelope], mut items: &'a [Item]) -> Vec<SplicedM
         }
     }
     messages
+}
+
+/// The client has a search that ferrodex ran inside the model's message. As a tool's result, it ends that message.
+fn is_search_result(item: &Item) -> bool {
+    matches!(&item.kind, ItemKind::Output(output) if output.call_id.escaped().starts_with(b"srvtoolu_"))
 }
 
 fn write_messages(request: &Request, items: &[Item], writer: &mut Writer, positions: &mut Positions) {

@@ -181,6 +181,7 @@ fn read_options(body: Json<'_>) -> RequestOptions {
         stop: stop.elements().chain([stop]).filter_map(Json::text).collect::<Vec<Text>>(),
         format: OutputFormat::read(format, format.get("json_schema")),
         cache_key: body.get("prompt_cache_key").text(),
+        search: None,
         chat_fields,
     }
 }

@@ -63,6 +63,7 @@ impl EventReader for ChatReader {
         let before = events.len();
         self.read_message(message, events)?;
         self.has_output |= events.len() > before;
+        decoding::emit_sources(message.get("annotations"), events);
         events.extend(self.read_usage(chunk).map(Event::Usage));
         match choice.get("finish_reason").str().filter(|reason| !reason.is_empty() && reason != "null") {
             Some(reason) => {

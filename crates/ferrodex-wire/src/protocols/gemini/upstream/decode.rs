@@ -27,6 +27,7 @@ impl EventReader for GeminiReader {
         for part in candidate.get("content").get("parts").elements() {
             self.read_part(part, events)?;
         }
+        decoding::emit_sources(candidate.get("groundingMetadata").get("groundingChunks"), events);
         events.extend(read_usage(chunk.get("usageMetadata")).map(Event::Usage));
         if let Some(reason) = non_empty_string(chunk.get("promptFeedback").get("blockReason")) {
             return Err(failure_for_stop_reason(FailureKind::Policy, &reason));

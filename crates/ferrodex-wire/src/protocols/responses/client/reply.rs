@@ -7,9 +7,11 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::error::{ResponsesError, to_protocol_error};
+use super::search::{Citations, annotated_part, search_item};
 use crate::json::{Document, Raw, Text, Writer};
 use crate::model::event::{RelayedEvent, RelayedKind, StopReason, Usage};
 use crate::model::request::{Call, Item, ItemKind, Part, Request, Role, ToolKind};
+use crate::model::search::{SearchResult, Source};
 use crate::protocols::responses::headers;
 use crate::protocols::responses::item::{read_item, type_name, write_item, write_item_fields, write_text_part};
 use crate::protocols::responses::usage::write_usage;
@@ -62,6 +64,7 @@ struct ResponsesReplyWriter {
     open: Option<OpenItem>,
     /// The finished items.
     output: Vec<Raw>,
+    citations: Citations,
     /// The bytes in `output` that came from relayed events.
     relayed_bytes: usize,
     /// The id by which a later request can continue this response. It is set when the reply ends without a failure.
@@ -277,13 +280,19 @@ impl ReplyWriter for ResponsesReplyWriter {
                     writer.field("text", full_text);
                     writer.key("logprobs").array(|_| {});
                 });
+                let annotations = self.citations.annotations(full_text);
+                for (index, annotation) in annotations.iter().enumerate() {
+                    let name = "response.output_text.annotation.added";
+                    self.write_part_event(name, &id, CONTENT_INDEX, outbox, |writer| {
+                        writer.field("annotation_index", &index);
+                        writer.field("annotation", annotation);
+                    });
+                }
+                let part = annotated_part(full_text, &annotations);
                 self.write_part_event("response.content_part.done", &id, CONTENT_INDEX, outbox, |writer| {
-                    write_text_part("output_text", full_text, writer.key("part"));
+                    writer.field("part", &part.source);
                 });
-                self.finish_item(
-                    output_item(&id, assistant_message(vec![Part::text(full_text.clone(), 0)]), "completed"),
-                    outbox,
-                );
+                self.finish_item(output_item(&id, assistant_message(vec![part]), "completed"), outbox);
             }
             None => {}
         }
@@ -309,6 +318,19 @@ impl ReplyWriter for ResponsesReplyWriter {
             });
         }
         self.finish_item(output_item(&id, ItemKind::Call(call.clone()), "completed"), outbox);
+    }
+
+    fn search_started(&mut self, id: &Text, query: &Text, outbox: &mut Outbox) {
+        self.add_item(&search_item(id, query, None), outbox);
+    }
+
+    fn search_ended(&mut self, id: &Text, query: &Text, result: &SearchResult, outbox: &mut Outbox) {
+        result.sources.iter().for_each(|source| self.citations.add(source));
+        self.finish_item(search_item(id, query, Some(result)), outbox);
+    }
+
+    fn cite(&mut self, source: &Source) {
+        self.citations.add(source);
     }
 
     fn compaction(&mut self, item: &Item, outbox: &mut Outbox) {

@@ -3,8 +3,9 @@
 use crate::ClientProtocol;
 use crate::json::Json;
 use crate::model::request::{Item, OutputFormat, Part, Request, RequestError, RequestOptions, ToolChoice, ToolName};
+use crate::model::search::SearchOptions;
 use crate::protocols::responses::item::read_item;
-use crate::protocols::responses::tool::{read_name, read_tools};
+use crate::protocols::responses::tool::{hosted_name, read_name, read_tools};
 
 /// Reads an HTTP body or a `response.create` message. A damaged item in the history does not make this fail.
 pub fn read_request(body: Json<'_>) -> Result<Request, RequestError> {
@@ -47,6 +48,7 @@ fn read_options(body: Json<'_>) -> RequestOptions {
         top_p: body.get("top_p").f64(),
         format: OutputFormat::read(format, format),
         cache_key: body.get("prompt_cache_key").text(),
+        search: SearchOptions::in_tools(body.get("tools")),
         ..RequestOptions::default()
     }
 }
@@ -60,11 +62,10 @@ fn read_choice(choice: Json<'_>) -> ToolChoice<ToolName> {
     }
 }
 
-/// A hosted tool has no name, and is known by its type.
 fn read_chosen_tool(tool: Json<'_>) -> Option<ToolName> {
     let named = tool.get("function").or(tool);
     if named.get("name").is_string() {
         return Some(read_name(tool.get("namespace"), named));
     }
-    tool.get("type").text().map(ToolName::plain)
+    Some(ToolName::plain(hosted_name(&tool.get("type").str()?)))
 }

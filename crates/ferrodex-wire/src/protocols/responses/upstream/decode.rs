@@ -132,6 +132,9 @@ impl ResponsesReader {
                     self.push_text(join_texts(item.get("content"), ""), events);
                 }
                 self.is_writing = false;
+                for part in item.get("content").elements() {
+                    decoding::emit_sources(part.get("annotations"), events);
+                }
             }
             "reasoning" => self.read_reasoning(item, events),
             "function_call" => self.read_call(item, index, events)?,

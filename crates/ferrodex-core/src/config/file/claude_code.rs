@@ -7,7 +7,9 @@ use ferrodex_wire::UpstreamProtocol;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Address, ConfigError};
+use super::sidecars::{SearchBackendName, SidecarOverride, VisionBackendName};
+use crate::config::address::Address;
+use crate::config::source::ConfigError;
 use crate::model_id;
 
 const ANTHROPIC_URL: &str = "https://api.anthropic.com";
@@ -36,6 +38,8 @@ pub struct ClaudeCode {
     pub native_passthrough: Option<bool>,
     /// A loopback address to take Anthropic's place in that, for tests.
     pub anthropic_base_url: Option<String>,
+    pub web_search_sidecar: Option<SidecarOverride<SearchBackendName>>,
+    pub vision_sidecar: Option<SidecarOverride<VisionBackendName>>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -61,7 +65,7 @@ impl ClaudeCode {
     }
 
     /// The one address that a caller's Anthropic credential may go to. `None` if `nativePassthrough` is off.
-    pub(super) fn login_url(&self) -> Result<Option<String>, ConfigError> {
+    pub(in crate::config) fn login_url(&self) -> Result<Option<String>, ConfigError> {
         let url = self.checked_base_url()?;
         Ok(self.native_passthrough.unwrap_or(true).then_some(url))
     }
