@@ -65,6 +65,7 @@ pub(crate) fn render(protocol: UpstreamProtocol, pieces: &[Piece]) -> Vec<Bytes>
         UpstreamProtocol::Gemini => gemini(pieces),
         UpstreamProtocol::Search(_) => unreachable!("a search API has no model"),
         UpstreamProtocol::Ollama => ollama(pieces),
+        UpstreamProtocol::Converse => converse(pieces),
     };
     events.iter().map(|event| event.to_string().into()).collect()
 }
@@ -190,4 +191,27 @@ fn ollama(pieces: &[Piece]) -> Vec<Value> {
     };
     let last = json!({"message": {}, "done": true, "done_reason": "stop"});
     pieces.iter().map(|piece| json!({"message": message(piece), "done": false})).chain([last]).collect()
+}
+
+fn converse(pieces: &[Piece]) -> Vec<Value> {
+    let mut events = Vec::new();
+    for (index, block) in blocks(pieces) {
+        let delta = |delta: Value| json!({"contentBlockDelta": {"contentBlockIndex": index, "delta": delta}});
+        for piece in block {
+            match piece {
+                Piece::Text(text) => events.push(delta(json!({"text": text}))),
+                Piece::Thinking(text, signature) => {
+                    events.push(delta(json!({"reasoningContent": {"text": text, "signature": signature}})));
+                }
+                Piece::Call(parts) => {
+                    let start = json!({"toolUse": {"toolUseId": word(), "name": "f"}});
+                    events.push(json!({"contentBlockStart": {"contentBlockIndex": index, "start": start}}));
+                    events.extend(parts.iter().map(|part| delta(json!({"toolUse": {"input": part}}))));
+                }
+            }
+        }
+        events.push(json!({"contentBlockStop": {"contentBlockIndex": index}}));
+    }
+    events.extend([json!({"messageStop": {"stopReason": "end_turn"}}), json!({"metadata": {}})]);
+    events
 }

@@ -32,7 +32,8 @@ const CLIENTS: [(ClientProtocol, ClientKind); 3] = [
     (ClientProtocol::Chat, ClientKind::Sdk),
 ];
 /// Each with its adapter and quirks. A new codec gets a row here, and a renderer in `replies`.
-const UPSTREAMS: [(UpstreamProtocol, &str, &[&str]); 6] = [
+const UPSTREAMS: [(UpstreamProtocol, &str, &[&str]); 7] = [
+    (UpstreamProtocol::Converse, "bedrock", &[]),
     (UpstreamProtocol::Responses, "openai-responses", &["openai-backed"]),
     (UpstreamProtocol::Responses, "openai-responses", &[]),
     (UpstreamProtocol::Chat, "openai-chat", &[]),

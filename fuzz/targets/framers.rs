@@ -4,6 +4,7 @@
 use bytes::Bytes;
 use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::framer::EventTooLarge;
+use ferrodex_wire::profile::Host;
 
 const MAX_EVENT: usize = 512;
 /// What the SSE framer counts for holding one more line.
@@ -26,7 +27,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 });
 
 fn read(protocol: UpstreamProtocol, stream: &[u8], chunk_size: usize) -> Vec<Result<Bytes, EventTooLarge>> {
-    let (mut framer, mut events) = (protocol.framer(MAX_EVENT), Vec::new());
+    let (mut framer, mut events) = (protocol.framer(Host::Direct, MAX_EVENT), Vec::new());
     for mut chunk in stream.chunks(chunk_size).map(Bytes::copy_from_slice) {
         while let Some(event) = framer.next(&mut chunk).transpose() {
             events.push(event.clone());

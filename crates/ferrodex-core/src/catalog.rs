@@ -3,6 +3,7 @@
 //! [`listing`] parses a provider's own list of models, and [`published`] parses the data of models.dev. Both give
 //! [`ModelFacts`], which are collected in [`KnownModels`] and which routing reads.
 
+pub mod balance;
 mod facts;
 mod fields;
 pub mod listing;

@@ -6,6 +6,7 @@ mod check;
 pub mod edit;
 mod failover;
 mod faults;
+mod fences;
 pub mod file;
 mod gateway;
 mod listen_settings;
@@ -28,19 +29,22 @@ use secrecy::{ExposeSecret, SecretString};
 
 use crate::digest::Digest;
 use crate::model_id::NATIVE;
+use crate::spend::SpendCaps;
 pub use address::{Address, CHATGPT_URL, OPENAI_URL, is_private_host};
+pub(crate) use failover::PROFILE_PREFIX;
 pub use failover::{ComboPolicy, RateLimitRetryPolicy, SendPolicy, Strategy};
 pub use faults::{Fault, faults};
+pub(crate) use fences::Fence;
 use file::{ConfigFile, Hosts, ProviderFile};
 pub use gateway::{ADMIN_TOKEN_VARIABLE, CLIENT_KEY_VARIABLES, ClientKey, REPLICA_VARIABLES};
 pub use listen_settings::ListenSettings;
 pub use preset::Preset;
 use provider::Unusable;
-pub use provider::{ADAPTERS, Access, ConfiguredAuth, Provider, protocol_of};
+pub use provider::{ADAPTERS, Access, Cloud, ConfiguredAuth, Provider, protocol_of};
 pub use references::ModelReference;
 pub use rules::CODEX_BACKGROUND_MODEL;
 use rules::RoutingRule;
-pub use secret::{HIDDEN, Secret, Unresolved, redact};
+pub use secret::{HIDDEN, KEYCHAIN_PREFIX, Secret, Unresolved, redact};
 pub use sidecars::{SearchApiAccess, SearchBackend, SearchSidecar, SideModel, Sidecars, VisionSidecar};
 pub use source::ConfigError;
 use source::Source;
@@ -107,6 +111,9 @@ pub struct ResolvedConfig {
     /// The one address that a caller's own Anthropic credential may go to. `None` if that route is turned off.
     pub(crate) claude_login_url: Option<String>,
     pub(crate) routing_rules: Vec<RoutingRule>,
+    pub(crate) fences: Vec<Fence>,
+    pub(crate) wait_for_limit: Duration,
+    pub(crate) spend_caps: SpendCaps,
     pub default_provider: String,
     /// The providers that the file names, and the native one.
     pub providers: BTreeMap<String, Provider>,
@@ -161,12 +168,24 @@ impl ResolvedConfig {
             && !combo_targets.any(|target| target.provider == name)
     }
 
+    /// Whether a request's route depends on its content, its project or its thread's earlier routes.
+    pub fn remembers_routing(&self) -> bool {
+        let has_named_login = self.providers.values().any(Provider::is_named_login);
+        has_named_login || !self.fences.is_empty() || !self.settings.routing_rules.is_empty()
+    }
+
+    /// Whether a fence or a rule names projects.
+    pub fn routes_by_project(&self) -> bool {
+        !self.fences.is_empty() || self.settings.routing_rules.iter().any(|rule| rule.when.project.is_some())
+    }
+
     /// Whether the file or the environment has a client key, even one that cannot be used.
     pub fn has_client_keys(&self) -> bool {
         !self.client_keys.is_empty() || !self.settings.api_keys.is_empty()
     }
 
-    fn resolve(file: ConfigFile, unknown_keys: Vec<String>, env: Env<'_>) -> Result<Self, ConfigError> {
+    fn resolve(mut file: ConfigFile, unknown_keys: Vec<String>, env: Env<'_>) -> Result<Self, ConfigError> {
+        failover::add_profiles_as_combos(&mut file);
         let size = |set: Option<NonZeroUsize>, default| set.map_or(default, NonZeroUsize::get);
         let count = |set: Option<NonZeroU32>, default| u64::from(set.map_or(default, NonZeroU32::get));
         let days = |set, default| Duration::from_hours(24 * count(set, default).min(36_500));
@@ -224,7 +243,10 @@ impl ResolvedConfig {
             model_cache_ttl: Duration::from_millis(file.model_cache_ttl_ms.unwrap_or(300_000)),
             serves_messages: file.claude_code.enabled.unwrap_or(true),
             claude_login_url: file.claude_code.login_url()?,
-            routing_rules: rules::resolve(&file),
+            routing_rules: Vec::new(),
+            fences: Vec::new(),
+            wait_for_limit: Duration::from_millis(file.wait_for_limit_ms.into()),
+            spend_caps: SpendCaps::new(file.spend.clone()),
             default_provider: file.default_provider.as_deref().unwrap_or(NATIVE).to_owned(),
             providers: BTreeMap::new(),
             disabled: BTreeMap::new(),
@@ -236,6 +258,8 @@ impl ResolvedConfig {
         };
         config.add_providers(env)?;
         check::all(&config)?;
+        config.routing_rules = rules::resolve(&config, env)?;
+        config.fences = fences::resolve(&config, env)?;
         config.add_sidecars(env);
         let reference_warnings = config.unknown_prefix_warnings();
         config.warnings.extend(reference_warnings);

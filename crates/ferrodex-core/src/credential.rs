@@ -1,9 +1,13 @@
 //! What a send is authorised with: which account, which secret, whose it is and who pays.
 
+mod fetched;
+
 use http::HeaderName;
+use http::header::AUTHORIZATION;
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::issuer::Issuer;
+pub use fetched::SecretSource;
 
 /// One way to call a provider. A target has one for each key in its provider's pool.
 #[derive(Debug, Clone)]
@@ -33,6 +37,8 @@ pub enum CredentialSource {
     None,
     /// A fixed key, sent in this header. In `Authorization` it goes as a bearer token.
     ApiKey { header: HeaderName, secret: SecretString },
+    /// A secret that the server gets when it is needed, and sends in this header.
+    Fetched { header: HeaderName, source: SecretSource },
     /// The caller's own request headers are forwarded, its login among them.
     Caller,
 }
@@ -60,7 +66,13 @@ pub enum Billing {
 pub struct ApiKey {
     /// Its id in the pool. It is safe to show.
     pub id: Option<String>,
-    pub secret: SecretString,
+    pub value: KeyValue,
+}
+
+#[derive(Debug, Clone)]
+pub enum KeyValue {
+    Fixed(SecretString),
+    Fetched(SecretSource),
 }
 
 impl Credential {
@@ -75,14 +87,27 @@ impl Credential {
         }
     }
 
-    /// A fixed key never rotates, so its fingerprint serves as its account.
+    /// A fixed key never rotates, so its fingerprint serves as its account. `header` is where the provider takes a key.
     pub(crate) fn api_key(key: &ApiKey, header: HeaderName) -> Self {
-        Self {
-            id: key.id.clone(),
-            account: Account::Configured(Issuer::account_fingerprint(key.secret.expose_secret())),
-            source: CredentialSource::ApiKey { header, secret: key.secret.clone() },
-            owner: Owner::Operator,
-            billing: Billing::Metered,
+        let (account, source) = match key.value.clone() {
+            KeyValue::Fixed(secret) => {
+                (Issuer::account_fingerprint(secret.expose_secret()), CredentialSource::ApiKey { header, secret })
+            }
+            KeyValue::Fetched(source) => {
+                let header = if source.yields_api_key() { header } else { AUTHORIZATION };
+                (Issuer::account_fingerprint(&source.account()), CredentialSource::Fetched { header, source })
+            }
+        };
+        let is_plan = matches!(key.value, KeyValue::Fetched(SecretSource::ChatGptLogin { .. }));
+        let billing = if is_plan { Billing::Plan } else { Billing::Metered };
+        Self { id: key.id.clone(), account: Account::Configured(account), source, owner: Owner::Operator, billing }
+    }
+
+    /// Where its secret is fetched from, if it is not fixed.
+    pub fn secret_source(&self) -> Option<&SecretSource> {
+        match &self.source {
+            CredentialSource::Fetched { source, .. } => Some(source),
+            CredentialSource::None | CredentialSource::ApiKey { .. } | CredentialSource::Caller => None,
         }
     }
 
@@ -95,7 +120,7 @@ impl Credential {
     pub fn secret(&self) -> Option<&str> {
         match &self.source {
             CredentialSource::ApiKey { secret, .. } => Some(secret.expose_secret()),
-            CredentialSource::None | CredentialSource::Caller => None,
+            CredentialSource::None | CredentialSource::Fetched { .. } | CredentialSource::Caller => None,
         }
     }
 
@@ -110,13 +135,11 @@ impl Credential {
 
 #[cfg(test)]
 mod tests {
-    use http::header::AUTHORIZATION;
-
     use super::*;
 
     #[test]
     fn a_fixed_key_has_the_issuer_that_stored_ledgers_know_it_by() {
-        let key = ApiKey { id: None, secret: "sk-one".into() };
+        let key = ApiKey { id: None, value: KeyValue::Fixed("sk-one".into()) };
         let issuer = |credential: Credential| credential.issuer("https://a.example/v1", "the caller");
         assert_eq!(issuer(Credential::api_key(&key, AUTHORIZATION)), Issuer::new("https://a.example/v1", "sk-one"));
         assert_eq!(issuer(Credential::anonymous()), Issuer::new("https://a.example/v1", ""));

@@ -4,7 +4,7 @@
 
 use ferrodex_wire::json::Text;
 use ferrodex_wire::model::conversation::Conversation;
-use ferrodex_wire::model::request::{Content, ItemKind, Request};
+use ferrodex_wire::model::request::{Content, Item, ItemKind, Request};
 use ferrodex_wire::quirks::Quirks;
 use ferrodex_wire::schema::Schema;
 
@@ -42,7 +42,17 @@ fn sum_over(request: &Request, text_tokens: impl Fn(&Text) -> u64, schema_tokens
         total += tool.description.as_ref().map_or(0, &text_tokens);
         total += tool.schema.as_ref().map_or(0, &schema_tokens);
     }
-    for item in &request.items {
+    total + sum_over_items(&request.items, text_tokens)
+}
+
+/// The same as [`rough_input_tokens`], for items alone.
+pub(crate) fn rough_item_tokens(items: &[Item]) -> u64 {
+    sum_over_items(items, |text| rough_tokens(text.escaped().len()))
+}
+
+fn sum_over_items(items: &[Item], text_tokens: impl Fn(&Text) -> u64) -> u64 {
+    let mut total = 0;
+    for item in items {
         total += FRAME;
         if let ItemKind::Call(call) = &item.kind {
             total += text_tokens(&call.tool.name) + text_tokens(&call.input);

@@ -19,6 +19,7 @@ mod update;
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use hashlink::LruCache;
 use jiff::Timestamp;
@@ -72,6 +73,11 @@ impl HealthTable {
             touched.insert(*key);
         }
         count
+    }
+
+    /// Notes how long a model took to begin an answer, for the strategy `fastest`.
+    pub fn record_latency(&self, provider: &str, model: &str, latency: Duration) {
+        self.lock().balancer.record_latency(hash_id((provider, model)), latency);
     }
 
     /// Lets the strategy of `combo` pick the target of the thread's next turn.

@@ -1,8 +1,13 @@
-//! Finds the folder that a coding agent works in, from what it says to the model.
+//! Finds the project that a coding agent works in. A *place* is a folder or a Git remote.
+
+mod pattern;
 
 use ferrodex_wire::json::Text;
-use ferrodex_wire::model::request::{Content, ItemKind, Request, Role};
+use ferrodex_wire::model::request::{Content, Item, ItemKind, Request, Role};
 use memchr::memmem;
+
+pub(crate) use pattern::ProjectPattern;
+pub use pattern::is_folder;
 
 /// What comes before the folder: in Codex's environment message, and in Claude Code's system prompt.
 const INTRODUCTIONS: [&str; 2] = ["<cwd>", "Primary working directory: "];
@@ -10,16 +15,37 @@ const INTRODUCTIONS: [&str; 2] = ["<cwd>", "Primary working directory: "];
 const MAX_ITEMS_SEARCHED: usize = 8;
 const MAX_PATH_BYTES: usize = 512;
 
+/// More places than this are not kept for one thread.
+const MAX_PLACES: usize = 32;
+
+/// The folder that the request began in, by what the client says to the model.
 pub(crate) fn folder_in(request: &Request) -> Option<String> {
-    let messages = request.items.iter().take(MAX_ITEMS_SEARCHED).filter_map(|item| match &item.kind {
+    request.instructions.iter().chain(texts_of(request.items.iter().take(MAX_ITEMS_SEARCHED))).find_map(folder_in_text)
+}
+
+/// That folder, and each that Codex has stated since, as it does when a thread is resumed elsewhere.
+pub fn folders_in(request: &Request) -> Vec<String> {
+    let later = texts_of(request.items.iter()).filter(|text| text.escaped().starts_with(b"<environment_context>"));
+    folder_in(request).into_iter().chain(later.filter_map(folder_in_text)).collect()
+}
+
+/// Adds `place` to a list that lacks it, without any credential that a remote holds.
+pub(crate) fn add_place(places: &mut Vec<String>, place: &str) {
+    let place = pattern::normalised(place);
+    if place.len() <= MAX_PATH_BYTES && !places.contains(&place) && places.len() < MAX_PLACES {
+        places.push(place);
+    }
+}
+
+fn texts_of<'a>(items: impl Iterator<Item = &'a Item>) -> impl Iterator<Item = &'a Text> {
+    let messages = items.filter_map(|item| match &item.kind {
         ItemKind::Message { role, parts } if *role != Role::Assistant => Some(parts),
         _ => None,
     });
-    let texts = messages.flatten().filter_map(|part| match &part.content {
+    messages.flatten().filter_map(|part| match &part.content {
         Content::Text(text) => Some(text),
         _ => None,
-    });
-    request.instructions.iter().chain(texts).find_map(folder_in_text)
+    })
 }
 
 fn folder_in_text(text: &Text) -> Option<String> {
@@ -29,8 +55,7 @@ fn folder_in_text(text: &Text) -> Option<String> {
     let rest = rest.decode();
     let folder = rest.split(['\n', '<']).next()?.trim();
     // Anything else is conversation text that happens to follow the same words, and must not reach the log.
-    let is_absolute = folder.starts_with(['/', '\\']) || folder.get(1..2) == Some(":");
-    is_absolute.then(|| folder.to_owned())
+    is_folder(folder).then(|| folder.to_owned())
 }
 
 #[cfg(test)]

@@ -1,15 +1,19 @@
 //! Turns the model id that a client sent into the targets that may serve it.
 //!
 //! [`route`] first applies the routing `rules`, which may name other models. `lookup` then finds the provider or combo
-//! of each id, and `build_target` makes a [`Target`] of each provider and model. Last, the server calls
+//! of each id, and `build_target` makes a [`Target`] of each provider and model. `fences` takes out those that the
+//! project may not use. A thread's `memory` keeps its project, its login and its moves. Last, the server calls
 //! [`Route::restrict_to`] with the request's client key.
 
 mod base_url;
 mod build_target;
 mod caller;
 mod claude_login;
+mod content;
+mod fences;
 mod image_limits;
 mod lookup;
+mod memory;
 mod profile;
 mod rules;
 mod scope;
@@ -25,11 +29,12 @@ use ferrodex_wire::failure::{Failure, FailureKind};
 
 use crate::catalog::KnownModels;
 use crate::config::{ComboPolicy, Provider, ResolvedConfig};
-use crate::model_id::NATIVE;
 pub use base_url::BaseUrl;
 use build_target::TargetBuilder;
 pub use caller::Caller;
+pub use content::ContentSummary;
 use lookup::ModelLookup;
+pub use memory::RoutingMemory;
 pub(crate) use profile::quirks;
 pub(crate) use search::search_api_route;
 pub use search::vendor_searches;
@@ -44,11 +49,21 @@ pub struct Route {
     pub combo: Option<ComboPolicy>,
     /// The thread's own model could not read a compaction that these targets encrypted, so they must write plain text.
     pub(crate) wants_summary: bool,
+    /// The names of the rules that changed it, in order.
+    pub rules: Vec<String>,
+    /// The one among them that must go on applying to the thread when its history no longer meets it.
+    lasting_rule: Option<String>,
+    /// The `project` of each fence that applies.
+    pub fences: Vec<String>,
 }
 
 impl Route {
     pub(crate) fn single(target: Target) -> Self {
-        Self { targets: vec![Arc::new(target)], combo: None, wants_summary: false }
+        Self::new(vec![Arc::new(target)], None)
+    }
+
+    fn new(targets: Vec<Arc<Target>>, combo: Option<ComboPolicy>) -> Self {
+        Self { targets, combo, wants_summary: false, rules: Vec::new(), lasting_rule: None, fences: Vec::new() }
     }
 
     /// There is at least one. A combo gives its usable targets in their configured order.
@@ -61,13 +76,27 @@ pub fn route(config: &ResolvedConfig, known: &KnownModels, model: &str, caller: 
     if caller.speaks_messages && !config.serves_messages {
         return Err(Failure::new(FailureKind::Auth, "`/v1/messages` is turned off; set `claudeCode.enabled` to true"));
     }
-    rules::route(&ModelLookup { config, known, caller }, model)
+    let mut route =
+        rules::route(&ModelLookup { config, known, caller }, model)?.within_fences(config, &caller.memory)?;
+    // Nothing fails over from one ChatGPT login to another.
+    if let Some(login) = route.targets.iter().find(|target| target.is_on_plan()).cloned() {
+        route.targets.retain(|target| !target.is_on_plan() || target.provider == login.provider);
+    }
+    Ok(route)
 }
 
 /// The target for Codex's requests that are not turns, which are relayed as they are.
 pub fn native(config: &ResolvedConfig, caller: &Caller) -> Option<Arc<Target>> {
-    let provider = config.providers.get(NATIVE).filter(|provider| provider.protocol == UpstreamProtocol::Responses)?;
+    let provider = config
+        .providers
+        .get(caller.login(config))
+        .filter(|provider| provider.protocol == UpstreamProtocol::Responses)?;
     endpoint(config, provider, caller).ok().map(Arc::new)
+}
+
+/// Fails if a fence of the caller's project rules `target` out.
+pub fn check_fences(config: &ResolvedConfig, target: &Arc<Target>, caller: &Caller) -> Result<(), Failure> {
+    Route::new(vec![Arc::clone(target)], None).within_fences(config, &caller.memory).map(drop)
 }
 
 /// A target with a provider's address and credentials, but no model.

@@ -38,6 +38,11 @@ impl ThreadId {
         &self.id
     }
 
+    /// The name of its client key. It is empty if there is none.
+    pub fn client_key(&self) -> &str {
+        self.client_key.as_deref().unwrap_or_default()
+    }
+
     /// The id together with the client key, for tables that all keys share.
     pub(crate) fn qualified(&self) -> String {
         match &self.client_key {

@@ -33,6 +33,7 @@ mod downstream;
 mod empty_reply;
 mod error;
 mod error_advice;
+mod limit_wait;
 mod notice;
 mod peer;
 mod plain_summary;
@@ -76,6 +77,7 @@ use attempt::{Attempt, AttemptEnd};
 use describe::Describing;
 use downstream::Downstream;
 use error::TurnError;
+use limit_wait::LimitWaits;
 use record_builder::RecordBuilder;
 pub use request::{AdmittedRequest, Client, RestoreRequest};
 use request::{Purpose, TurnRequest};
@@ -112,6 +114,7 @@ pub struct Turn {
     ledger: LedgerView,
     selector: PeerSelector,
     retries: RetryState,
+    limit_waits: LimitWaits,
     phase: Phase,
     /// What the upstream's WebSocket holds of this thread, if a send can continue from there.
     upstream_history: Option<UpstreamHistory>,
@@ -180,6 +183,7 @@ impl Turn {
             ledger: LedgerView::default(),
             selector: PeerSelector::new(route, &request.client, Arc::clone(&environment.health)),
             retries: RetryState::default(),
+            limit_waits: LimitWaits::default(),
             phase: Phase::Idle,
             upstream_history,
             downstream: Downstream::new(&request, format, now),
@@ -193,7 +197,7 @@ impl Turn {
         turn.offer_search();
         match failure {
             Some(failure) => turn.fail(TurnError::permanent(failure), now),
-            None => turn.queued.push_back(Action::Lookup(turn.lookup())),
+            None => turn.queued.push_back(Action::Lookup(turn.lookup(now))),
         }
         turn
     }
@@ -292,11 +296,17 @@ impl Turn {
         matches!(self.phase, Phase::Ended)
     }
 
-    fn lookup(&self) -> Lookup {
+    fn lookup(&self, now: Timestamp) -> Lookup {
         Lookup {
             ledger: self.request.ledger_keys.query.clone(),
             health: self.selector.health_keys(),
             counts_toward_limits: !self.request.parsed.warm_up,
+            spend: self
+                .environment
+                .config
+                .spend_caps
+                .query(&self.request.client, now)
+                .filter(|_| !self.request.parsed.warm_up),
         }
     }
 
@@ -314,6 +324,12 @@ impl Turn {
                     self.fail(TurnError::permanent(failure), now);
                 }
             }
+        }
+        if let Some(spent) = result.spent
+            && !self.has_ended()
+            && let Err(failure) = self.selector.apply_spend_caps(&self.environment.config.spend_caps, &spent)
+        {
+            self.fail(TurnError::permanent(failure), now);
         }
     }
 
@@ -344,6 +360,7 @@ impl Turn {
                 attempt.release_preamble(&mut self.downstream);
             }
             self.downstream.keep_alive(now);
+            self.announce_limit_wait();
         }
     }
 

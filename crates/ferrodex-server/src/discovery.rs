@@ -4,6 +4,7 @@
 //! needs data that has gone stale. An idle proxy fetches nothing. The last answer is cached on disk, and is used until
 //! there is a newer one.
 
+mod accounts;
 mod cache;
 mod ollama;
 pub(crate) mod requests;
@@ -17,7 +18,7 @@ use arc_swap::ArcSwap;
 use ferrodex_core::catalog::ollama::may_be_ollama;
 use ferrodex_core::catalog::{KnownModels, Models, listing, llama_cpp, published};
 use ferrodex_core::config::{Provider, ResolvedConfig};
-use ferrodex_core::credential::Credential;
+use ferrodex_core::credential::{Credential, SecretSource};
 use ferrodex_core::model_list::shapes::NativeModels;
 use ferrodex_core::routing::target::Target;
 use ferrodex_core::routing::{self, Caller, Route};
@@ -26,7 +27,9 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use crate::credentials::Credentials;
 use crate::upstream::clients::HttpClients;
+pub use accounts::KeyBalance;
 pub(crate) use cache::{Cache, digest};
 use ollama::OllamaServer;
 
@@ -48,6 +51,7 @@ pub(crate) const NATIVE_CACHE: &str = "native";
 pub struct Discovery {
     config: Arc<ArcSwap<ResolvedConfig>>,
     clients: Arc<HttpClients>,
+    credentials: Arc<Credentials>,
     known: ArcSwap<KnownModels>,
     folder: PathBuf,
     /// The latest fetch of each source, by provider name or [`PUBLISHED`].
@@ -68,6 +72,14 @@ pub(crate) struct Fetch {
     /// When to fetch again. `None` while this fetch runs.
     stale_at: Option<Instant>,
     failure: Option<Failure>,
+}
+
+/// Why the sources are refreshed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Occasion {
+    /// Nobody needs a list yet, so no cloud login, keychain or command is used for one.
+    ConfigLoaded,
+    Request,
 }
 
 /// The result of asking a provider for its models with one of its keys.
@@ -92,10 +104,16 @@ impl From<Failure> for ProbeFailure {
 }
 
 impl Discovery {
-    pub(crate) fn new(config: Arc<ArcSwap<ResolvedConfig>>, clients: Arc<HttpClients>, data_dir: &Path) -> Arc<Self> {
+    pub(crate) fn new(
+        config: Arc<ArcSwap<ResolvedConfig>>,
+        clients: Arc<HttpClients>,
+        credentials: Arc<Credentials>,
+        data_dir: &Path,
+    ) -> Arc<Self> {
         Arc::new(Self {
             config,
             clients,
+            credentials,
             known: ArcSwap::default(),
             folder: data_dir.join(CACHE_FOLDER),
             fetches: Mutex::default(),
@@ -109,7 +127,8 @@ impl Discovery {
     /// For a command that runs without a proxy. It shares the proxy's cache files.
     pub fn standalone(config: Arc<ResolvedConfig>, data_dir: &Path) -> Arc<Self> {
         let config = Arc::new(ArcSwap::new(config));
-        Self::new(Arc::clone(&config), Arc::new(HttpClients::new(config)), data_dir)
+        let clients = Arc::new(HttpClients::new(Arc::clone(&config)));
+        Self::new(config, Arc::clone(&clients), Credentials::new(clients, data_dir), data_dir)
     }
 
     /// The providers' lists as they were last cached, however old. Nothing is fetched.
@@ -151,7 +170,7 @@ impl Discovery {
         };
         let urls = listing::urls(provider);
         let probe = async |key: &Credential| {
-            let listed = requests::list(&self.clients, &target, key, &urls).await;
+            let listed = self.list(&target, key, &urls).await;
             let outcome = listed.map(|models| models.into_keys().collect()).map_err(ProbeFailure::from);
             Probe { key: key.id.clone(), outcome }
         };
@@ -207,6 +226,10 @@ impl Discovery {
 
     /// Starts to fetch the sources that are new, changed or stale, and forgets those that the config no longer has.
     pub(crate) fn refresh(self: &Arc<Self>) -> Vec<Fetch> {
+        self.refresh_for(Occasion::Request)
+    }
+
+    pub(crate) fn refresh_for(self: &Arc<Self>, occasion: Occasion) -> Vec<Fetch> {
         let config = self.config.load_full();
         let mut fetches = self.fetches();
         let mut wanted = BTreeSet::new();
@@ -216,10 +239,11 @@ impl Discovery {
             let Ok(target) = routing::endpoint(&config, provider, &Caller::default()) else { continue };
             let urls = listing::urls(provider);
             let key = target.credentials.iter().filter_map(Credential::secret);
-            let source = digest(urls.iter().map(String::as_str).chain(key));
+            let fetched_from = target.first_credential().secret_source().map(SecretSource::title);
+            let source = digest(urls.iter().map(String::as_str).chain(key).chain(fetched_from.as_deref()));
             wanted.insert(provider.name.as_str());
             if let Some(fetch) = Fetch::begin(&mut fetches, &provider.name, source) {
-                tokio::spawn(Arc::clone(self).fetch_provider_list(fetch, target, urls));
+                tokio::spawn(Arc::clone(self).fetch_provider_list(fetch, target, urls, occasion));
             }
         }
         if let Some((url, ids)) = published::url_and_provider_ids(&config).filter(|_| config.proxy.is_ok()) {
@@ -252,7 +276,7 @@ impl Discovery {
         Cache::new(self.folder.join(format!("{name}.json")), source)
     }
 
-    async fn fetch_provider_list(self: Arc<Self>, fetch: Fetch, target: Target, urls: Vec<String>) {
+    async fn fetch_provider_list(self: Arc<Self>, fetch: Fetch, target: Target, urls: Vec<String>, occasion: Occasion) {
         let name = &target.provider;
         let cache = self.cache(&format!("provider-{name}"), &fetch.source);
         let store_models = |models: Option<Arc<Models>>| {
@@ -268,9 +292,12 @@ impl Discovery {
                 fetch.has_data.cancel();
             }
         }
+        if occasion == Occasion::ConfigLoaded && target.credentials.iter().any(|key| key.secret_source().is_some()) {
+            return self.finish(name, &fetch, Duration::ZERO, None);
+        }
         let mut outcome = Err(Failure::new(FailureKind::Auth, "the provider has no key"));
         for key in target.credentials.iter() {
-            outcome = requests::list(&self.clients, &target, key, &urls).await.map(Arc::new);
+            outcome = self.list(&target, key, &urls).await.map(Arc::new);
             let another_key_may_work = outcome.as_ref().is_err_and(|failure| {
                 matches!(failure.kind, FailureKind::Auth | FailureKind::Quota | FailureKind::RateLimited)
             });

@@ -9,7 +9,7 @@
 //! 2. `listener` checks the caller's host, origin and client key.
 //! 3. `routes` picks the handler: `proxy` for turns, `models` for the model list, `admin` for the operator's routes.
 //! 4. `proxy` reads the request, and its driver runs the turn.
-//! 5. `upstream` makes each send, over HTTP or a WebSocket.
+//! 5. `upstream` makes each send, over HTTP or a WebSocket. `credentials` adds a secret that has to be fetched.
 //!
 //! In the background, [`config`] reloads the config file and [`Discovery`] fetches the providers' model lists.
 
@@ -21,11 +21,13 @@ mod budgets;
 mod concurrency;
 pub mod config;
 mod counted_socket;
+mod credentials;
 mod discovery;
 mod error_response;
 mod expired_logins;
 mod handle;
 mod host;
+mod latencies;
 mod listener;
 mod metrics;
 mod models;
@@ -45,10 +47,12 @@ mod upstream;
 pub use admin::dashboard::{admin_token, issue_ticket};
 pub use admin::status::ProxyStatus;
 pub use base_path::{BasePath, owner_token};
-pub use discovery::{Discovery, Probe, ProbeFailure};
+pub use credentials::{LoginHome, LoginOwner, aws_profile_region, google_credentials_file, store_in_keychain};
+pub use discovery::{Discovery, KeyBalance, Probe, ProbeFailure};
 pub use handle::{ModelSources, ServerHandle};
 pub use open_turns::OpenTurn;
 pub use options::{Options, Wiring, WiringProbe};
+pub use proxy::places::add_local_places;
 pub use proxy::sidecars::SidecarTest;
 pub use secrets::new_secret;
 pub use server::{Purpose, Server, StartError};

@@ -17,6 +17,9 @@ pub struct OpenTurn {
     pub model: String,
     pub thread: Option<String>,
     pub started_at: Timestamp,
+    /// The end of the latest limit that it has waited for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waits_until: Option<Timestamp>,
 }
 
 impl OpenTurn {
@@ -25,6 +28,7 @@ impl OpenTurn {
             model: admitted.request.model.chars().take(MAX_MODEL_CHARS).collect(),
             thread: admitted.client.thread.as_ref().map(|thread| thread.id().to_owned()),
             started_at: admitted.arrived_at,
+            waits_until: None,
         }
     }
 }
@@ -42,6 +46,10 @@ impl OpenTurns {
         let number = self.next_number.fetch_add(1, Ordering::Relaxed);
         self.lock().insert(number, turn);
         number
+    }
+
+    pub(crate) fn set_waiting(&self, number: u64, until: Timestamp) {
+        self.lock().entry(number).and_modify(|turn| turn.waits_until = Some(until));
     }
 
     pub(crate) fn remove(&self, number: u64) {

@@ -10,6 +10,8 @@ mod context;
 mod driver;
 pub(crate) mod http;
 pub(crate) mod passthrough;
+pub(crate) mod places;
+mod route;
 pub(crate) mod sidecars;
 pub(crate) mod token_count;
 pub(crate) mod websocket;

@@ -8,6 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ferrodex_core::digest::Digest;
+use ferrodex_core::routing::RoutingMemory;
 use hashlink::LruCache;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
@@ -26,6 +27,8 @@ pub(crate) struct RunModels {
 
 struct Run {
     routed_model: Option<String>,
+    /// That of the latest turn's thread.
+    memory: RoutingMemory,
     /// `None` after a warm-up, since the user may still pick another model.
     prompted_at: Option<Instant>,
 }
@@ -47,14 +50,18 @@ impl Default for RunModels {
 
 impl RunModels {
     /// Records that the user has begun a turn. `routed_model` is `None` if that turn may go to a native model.
-    pub(crate) fn begin_turn(&self, run: &RunId, routed_model: Option<&str>, is_warm_up: bool) {
+    pub(crate) fn begin_turn(&self, run: &RunId, routed_model: Option<&str>, memory: RoutingMemory, is_warm_up: bool) {
         let routed_model = routed_model.filter(|model| model.len() <= MAX_MODEL_BYTES).map(str::to_owned);
-        self.lock().insert(run.0, Run { routed_model, prompted_at: (!is_warm_up).then(Instant::now) });
+        self.lock().insert(run.0, Run { routed_model, memory, prompted_at: (!is_warm_up).then(Instant::now) });
         self.turn_began.notify_waiters();
     }
 
     pub(crate) fn routed_model(&self, run: &RunId) -> Option<String> {
         self.lock().get(&run.0)?.routed_model.clone()
+    }
+
+    pub(crate) fn memory(&self, run: &RunId) -> RoutingMemory {
+        self.lock().get(&run.0).map(|run| run.memory.clone()).unwrap_or_default()
     }
 
     /// Waits for up to [`MAX_ARRIVAL_GAP`] until `run` has a turn that is no older than `max_age`.
@@ -87,14 +94,14 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_title_that_overtakes_its_turn_follows_that_turn_and_not_the_warm_up() {
         let (models, run) = (RunModels::default(), RunId::new(None, Some("installation")));
-        models.begin_turn(&run, None, true);
+        models.begin_turn(&run, None, RoutingMemory::default(), true);
         let title = async {
             models.wait_for_turn(&run, MAX_ARRIVAL_GAP).await;
             models.routed_model(&run)
         };
         let turn = async {
             sleep(Duration::from_secs(1)).await;
-            models.begin_turn(&run, Some("local/m"), false);
+            models.begin_turn(&run, Some("local/m"), RoutingMemory::default(), false);
         };
         assert_eq!(tokio::join!(title, turn).0.as_deref(), Some("local/m"));
     }

@@ -13,13 +13,14 @@ use tokio::time::{sleep, timeout};
 
 use crate::admin::dashboard;
 use crate::config::{file, reload};
+use crate::discovery::Occasion;
 use crate::handle::ServerHandle;
 use crate::listener::connection::Connections;
 use crate::open_turns::OpenTurn;
 use crate::options::Options;
 use crate::socket_owner::OwnerLookup;
 use crate::state::State;
-use crate::{budgets, routes};
+use crate::{budgets, latencies, routes};
 
 /// How long to wait after a failed accept, which mostly means that the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
@@ -102,8 +103,9 @@ impl Server {
     pub async fn run(self, shutdown: impl Future<Output = ()>, overdue: impl Future<Output = ()>) -> Vec<OpenTurn> {
         let Self { listener, state } = self;
         state.discovery.load_native_ids().await;
-        state.discovery.refresh();
+        state.discovery.refresh_for(Occasion::ConfigLoaded);
         tokio::spawn(budgets::warn_of_unpriced_models(Arc::clone(&state)));
+        tokio::spawn(latencies::load(Arc::clone(&state)));
         let cut_turns = tokio::select! {
             cut_turns = async { shutdown.await; drain(&state, overdue).await } => cut_turns,
             () = reload::follow(&state) => Vec::new(),

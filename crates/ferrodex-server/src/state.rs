@@ -18,6 +18,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::base_path;
 use crate::concurrency::ConcurrencyLimit;
+use crate::credentials::Credentials;
 use crate::discovery::Discovery;
 use crate::expired_logins::ExpiredLogins;
 use crate::metrics::Metrics;
@@ -39,6 +40,7 @@ pub(crate) struct State {
     pub(crate) listen_settings: ListenSettings,
     pub(crate) discovery: Arc<Discovery>,
     pub(crate) clients: Arc<HttpClients>,
+    pub(crate) credentials: Arc<Credentials>,
     pub(crate) store: Store,
     pub(crate) metrics: Metrics,
     /// The cooldowns, rate limits and affinities of all targets and keys.
@@ -79,8 +81,15 @@ impl State {
         let listen_settings = config.listen_settings();
         let config = Arc::new(ArcSwap::from_pointee(config));
         let clients = Arc::new(HttpClients::new(Arc::clone(&config)));
+        let credentials = Credentials::new(Arc::clone(&clients), &options.data_dir);
         Self {
-            discovery: Discovery::new(Arc::clone(&config), Arc::clone(&clients), &options.data_dir),
+            discovery: Discovery::new(
+                Arc::clone(&config),
+                Arc::clone(&clients),
+                Arc::clone(&credentials),
+                &options.data_dir,
+            ),
+            credentials,
             clients,
             config,
             last_config_read: Mutex::new(Ok(Vec::new())),

@@ -7,19 +7,20 @@ mod websocket;
 
 use std::convert::Infallible;
 use std::future::pending;
+use std::sync::Arc;
 use std::vec;
 
 use ::http::{HeaderMap, HeaderValue, Method, header};
 use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::issuer::Issuer;
 use ferrodex_core::log::record::Transport;
-use ferrodex_core::memory::MemoryLimit;
 use ferrodex_core::turn::{SocketStatus, UpstreamEvent, UpstreamRequest};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use reqwest::RequestBuilder;
 
 use crate::counted_socket::SocketLimits;
-use clients::HttpClients;
+use crate::state::State;
 use http::HttpBody;
 use websocket::UpstreamSocket;
 
@@ -55,33 +56,44 @@ impl Upstream {
         request: UpstreamRequest,
         caller: &HeaderMap,
         open_socket: Option<Box<UpstreamSocket>>,
-        clients: &HttpClients,
-        memory: &MemoryLimit,
+        state: &State,
         config: &ResolvedConfig,
     ) -> Self {
         let mut headers = request.authorized_headers(caller);
         headers.entry(header::USER_AGENT).or_insert(USER_AGENT);
-        let UpstreamRequest { target, issuer, transport, url, protocol_headers, body, .. } = request;
-        let permit = memory.permit(config.max_in_flight_bytes);
-        let connecting = match transport {
+        let UpstreamRequest { target, credential, issuer, transport, url, protocol_headers, body, .. } = request;
+        let permit = state.memory.permit(config.max_in_flight_bytes);
+        let max_event_bytes = config.max_event_bytes;
+        let (client, method) = match transport {
             Transport::Http => {
                 let method = if body.is_empty() { Method::GET } else { Method::POST };
                 http::add_request_headers(&mut headers, protocol_headers, &method);
-                let request = clients.client(&target).request(method, url).headers(headers);
-                http::send(request, body, target.protocol.framer(config.max_event_bytes), permit).boxed()
+                (state.clients.client(&target), method)
             }
-            Transport::Websocket => {
-                let upgrade = clients.socket_client(&target).get(url).headers(headers);
-                let limits = SocketLimits {
-                    max_message_bytes: config.max_event_bytes,
-                    message_timeout: None,
-                    permit,
-                    always_read_bytes: ALWAYS_READ_BYTES,
-                };
-                websocket::send(open_socket, upgrade, issuer, body.into_bytes(), limits).boxed()
-            }
+            Transport::Websocket => (state.clients.socket_client(&target), Method::GET),
         };
-        Self::Connecting(connecting)
+        let mut request = reqwest::Request::new(method, url);
+        *request.headers_mut() = headers;
+        let credentials = Arc::clone(&state.credentials);
+        let connecting = async move {
+            let token = match credentials.authorize(&mut request, &body, &target, &credential).await {
+                Ok(token) => token,
+                Err(failure) => return (UpstreamEvent::Failed(failure), Self::Idle),
+            };
+            let request = RequestBuilder::from_parts(client, request);
+            if transport == Transport::Http {
+                let framer = target.protocol.framer(target.profile.host, max_event_bytes);
+                return http::send(request, body, token, framer, permit).await;
+            }
+            let limits = SocketLimits {
+                max_message_bytes: max_event_bytes,
+                message_timeout: None,
+                permit,
+                always_read_bytes: ALWAYS_READ_BYTES,
+            };
+            websocket::send(open_socket, request, issuer, body.into_bytes(), limits).boxed().await
+        };
+        Self::Connecting(connecting.boxed())
     }
 
     /// Waits for the next event, for ever if none is expected. Nothing is lost if this is cancelled.

@@ -7,6 +7,7 @@ use ferrodex_core::custody::ledger::{LedgerQuery, LedgerView, LedgerWrite};
 use ferrodex_core::digest::Digest;
 use ferrodex_core::health::{HealthKey, HealthUpdate};
 use ferrodex_core::log::record::LogRecord;
+use ferrodex_core::spend::{SpendQuery, Spent};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -21,7 +22,7 @@ use crate::namespace::Namespace;
 use crate::settings::StoreSettings;
 use crate::state::StoreState;
 use crate::tables::ledger::KeyedLedgerWrite;
-use crate::tasks::writer::{LOG_BATCH_SIZE, WriterTask};
+use crate::tasks::writer::WriterTask;
 
 /// Whether the database works, and how much is unsaved. The serialised form is part of `/healthz`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -179,24 +180,21 @@ impl Store {
         memory.backlog.push_deferred_write(KeyedLedgerWrite { client_key, entries: write });
     }
 
-    /// Queues a record for the request log. It is written within a second.
+    /// Queues a record for the request log.
     pub fn log(&self, record: LogRecord) {
         let mut memory = self.state.memory();
         memory.keys.add_cost(&record);
         memory.backlog.push_record(record);
-        // The first record starts the writer's timer, and a full batch is written at once.
-        let writer_must_act = matches!(memory.backlog.record_count(), 1 | LOG_BATCH_SIZE);
-        if writer_must_act && memory.write_error.is_none() {
+        if memory.write_error.is_none() {
             self.wake_writer();
         }
     }
 
-    /// Waits until the queued log records and health updates are written, if replicas or budgets depend on them.
+    /// Waits until the queued log records and health updates are written, so that they survive a crash, and so that
+    /// replicas, budgets and caps see them.
     pub async fn wait_for_log(&self) {
-        if self.state.serves_a_team() {
-            let position = self.state.memory().backlog.last_queued.log;
-            self.wait_for_writer(|released| released.log >= position).await;
-        }
+        let position = self.state.memory().backlog.last_queued.log;
+        self.wait_for_writer(|released| released.log >= position).await;
     }
 
     /// Waits until `is_done` accepts the writer's progress. It does not wait while the database is failing.
@@ -271,6 +269,12 @@ impl Store {
         };
         let usage = memory.keys.count_request(&policy.name, reading, now);
         policy.limit_reached(&usage, now)
+    }
+
+    /// Returns `None` while the database is unavailable.
+    pub async fn spent(&self, query: &SpendQuery) -> Option<Spent> {
+        let read = |mut database: Database| async move { Ok((database.spent(query).await?, database)) };
+        self.state.query_for_turn(read).await
     }
 
     pub fn health(&self) -> StoreHealth {

@@ -17,5 +17,6 @@ pub mod latest;
 pub mod ledger;
 pub mod log;
 pub mod rescue;
+mod spend;
 pub mod threads;
 pub mod totals;

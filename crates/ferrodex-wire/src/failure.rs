@@ -162,6 +162,10 @@ impl Failure {
     pub fn from_http(status: u16, headers: &HeaderMap, body: &[u8], now: jiff::Timestamp) -> Self {
         let retry_after = delay::from_headers(headers, now);
         let forbids_retry = headers.get("x-should-retry").is_some_and(|value| value == "false");
+        // AWS gives a limit on the account the status 400, and names it only in this header.
+        let is_aws_limit =
+            headers.get("x-amzn-errortype").is_some_and(|name| name.as_bytes().starts_with(b"ServiceQuota"));
+        let status = if is_aws_limit { 429 } else { status };
         Self::read(ErrorDelivery::Http { status, retry_after, forbids_retry }, body)
     }
 

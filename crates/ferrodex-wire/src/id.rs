@@ -36,6 +36,14 @@ pub fn fit(name: &Text, max: usize) -> Text {
     if is_plain(name, max) { name.clone() } else { tagged(name, &name.decoded_bytes(), max) }
 }
 
+/// Nine letters and digits derived from `id`, which is the only form of a call's id that Mistral's models take.
+pub(crate) fn for_mistral(id: &Text) -> Text {
+    const ALPHABET: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    let hash = blake3::hash(&id.decoded_bytes());
+    let letters = hash.as_bytes().iter().take(9).map(|byte| char::from(ALPHABET[usize::from(*byte) % ALPHABET.len()]));
+    letters.collect::<String>().into()
+}
+
 /// Builds a plain name of at most `max` bytes that ends in a hash of `identity`. If `name` is too long for that, its
 /// middle is cut out.
 pub fn tagged(name: &Text, identity: &[u8], max: usize) -> Text {

@@ -20,6 +20,7 @@
 //!
 //! `ferrodex-core` decides which upstream may receive an opaque value, and what happens after a failure.
 
+mod event_stream;
 pub mod failure;
 pub mod families;
 pub mod framer;

@@ -16,7 +16,8 @@ use crate::schema::keywords;
 /// The top-level fields that hold the conversation.
 const HISTORY: [&str; 5] = ["input", "messages", "contents", "system", "systemInstruction"];
 /// The top-level objects whose fields are settings that do not depend on each other.
-const SETTING_GROUPS: [&str; 5] = ["generationConfig", "options", "text", "output_config", "reasoning"];
+const SETTING_GROUPS: [&str; 6] =
+    ["generationConfig", "inferenceConfig", "options", "text", "output_config", "reasoning"];
 /// The settings that say what is asked for, what form the answer has, or what the provider may do.
 const REQUIRED_SETTINGS: &[&str] = &[
     "model",
@@ -28,6 +29,7 @@ const REQUIRED_SETTINGS: &[&str] = &[
     "conversation",
     "prompt",
     "toolConfig",
+    "anthropic_version",
     "mcp_servers",
     "container",
     "format",
@@ -40,7 +42,17 @@ const REQUIRED_SETTINGS: &[&str] = &[
     "n",
 ];
 /// The fields of a message or a tool that hold more of them.
-const CONTAINERS: [&str; 7] = ["content", "parts", "output", "tool_calls", "function", "functionDeclarations", "tools"];
+const CONTAINERS: [&str; 9] = [
+    "toolSpec",
+    "inputSchema",
+    "content",
+    "parts",
+    "output",
+    "tool_calls",
+    "function",
+    "functionDeclarations",
+    "tools",
+];
 /// The fields that say what a message, a call or a tool is, or where an attachment is.
 const IDENTITY: &[&str] = &[
     "role",
@@ -70,8 +82,11 @@ const IDENTITY: &[&str] = &[
     "file_id",
     "file_url",
     "fileData",
+    "toolChoice",
+    "toolUse",
+    "toolResult",
 ];
-const SCHEMAS: [&str; 3] = ["parameters", "input_schema", "parametersJsonSchema"];
+const SCHEMAS: [&str; 4] = ["parameters", "json", "input_schema", "parametersJsonSchema"];
 /// A longer value in a message is content, such as a file, and not a setting.
 const MAX_SETTING_BYTES: usize = 64;
 /// Names and values are logged and stored, so only short identifiers are used.
@@ -154,6 +169,9 @@ impl FieldRules<'_> {
         match area {
             Area::Top if self.profile.extra_body.contains_key(name) => (Need::Required, None),
             Area::Top if HISTORY.contains(&name) => (Need::Required, Some(Area::History)),
+            Area::Top if name == "toolConfig" && self.protocol == UpstreamProtocol::Converse => {
+                (Need::Required, Some(Area::Tools))
+            }
             Area::Top if name == "tools" => (Need::Required, Some(Area::Tools)),
             Area::Top if SETTING_GROUPS.contains(&name) && value.is_object() => {
                 let has_required = value.fields().any(|(key, _)| REQUIRED_SETTINGS.iter().any(|name| key.is(name)));

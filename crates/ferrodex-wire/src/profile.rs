@@ -18,6 +18,7 @@ pub struct Profile {
     /// The id that the provider knows the model by.
     pub model: String,
     pub dialect: Dialect,
+    pub host: Host,
     pub quirks: Quirks,
     /// The efforts that the model accepts. This is `None` if they are unknown, and empty if the model has no levels.
     pub efforts: Option<Vec<String>>,
@@ -82,6 +83,16 @@ impl Dialect {
     pub fn is_openai(self) -> bool {
         self != Self::Portable
     }
+}
+
+/// A cloud that serves a vendor's protocol under routes of its own.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Host {
+    /// The protocol is served as its vendor serves it.
+    #[default]
+    Direct,
+    Bedrock,
+    Vertex,
 }
 
 /// How long a provider that needs explicit cache breakpoints is asked to keep a prompt.

@@ -7,6 +7,7 @@
 
 pub mod anthropic;
 pub mod chat;
+mod converse;
 pub mod count;
 mod decoding;
 pub(crate) mod encoding;
@@ -24,13 +25,14 @@ use http::header::USER_AGENT;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::event_stream::EventStreamFramer;
 use crate::framer::{Framer, LineFramer};
 use crate::json::{Json, Raw, Rope, Text};
 use crate::model::conversation::{Conversation, Positions};
 use crate::model::event::Decoder;
 pub use crate::model::request::ClientProtocol;
 use crate::model::request::{Request, RequestError};
-use crate::profile::{Profile, is_premium_tier};
+use crate::profile::{Host, Profile, is_premium_tier};
 use crate::reply::ReplyWriter;
 use crate::{id, sse};
 use search_api::SearchApi;
@@ -47,6 +49,8 @@ pub enum ClientKind {
 }
 
 impl ClientKind {
+    pub const ALL: [Self; 3] = [Self::Codex, Self::ClaudeCode, Self::Sdk];
+
     /// The program's name in the request log.
     pub fn name(self) -> &'static str {
         match self {
@@ -123,6 +127,8 @@ pub enum UpstreamProtocol {
     Gemini,
     /// Ollama's own `/api/chat`.
     Ollama,
+    /// Bedrock's own.
+    Converse,
     /// A plain search API, which has no model.
     Search(SearchApi),
 }
@@ -138,6 +144,7 @@ impl UpstreamProtocol {
             Self::Anthropic => anthropic::encode(conversation, profile),
             Self::Gemini => gemini::encode(conversation, profile),
             Self::Ollama => ollama::encode(conversation, profile),
+            Self::Converse => converse::encode(conversation, profile),
             Self::Search(api) => api.encode(conversation),
         }
     }
@@ -147,13 +154,15 @@ impl UpstreamProtocol {
         match self {
             Self::Chat => true,
             Self::Ollama => ollama::CHAT_OPTIONS.contains(&name),
-            Self::Responses | Self::Anthropic | Self::Gemini | Self::Search(_) => false,
+            Self::Responses | Self::Anthropic | Self::Gemini | Self::Converse | Self::Search(_) => false,
         }
     }
 
     /// Creates the framer that cuts one HTTP reply into payloads of at most `max_event_bytes` each.
-    pub fn framer(self, max_event_bytes: usize) -> Box<dyn Framer> {
+    pub fn framer(self, host: Host, max_event_bytes: usize) -> Box<dyn Framer> {
         match self {
+            Self::Converse => Box::new(EventStreamFramer::new(max_event_bytes)),
+            Self::Anthropic if host == Host::Bedrock => Box::new(EventStreamFramer::new(max_event_bytes)),
             Self::Responses | Self::Chat | Self::Anthropic | Self::Gemini | Self::Search(_) => {
                 Box::new(sse::SseFramer::new(max_event_bytes))
             }
@@ -169,6 +178,7 @@ impl UpstreamProtocol {
             Self::Anthropic => anthropic::decoder(),
             Self::Gemini => gemini::decoder(),
             Self::Ollama => ollama::decoder(),
+            Self::Converse => converse::decoder(),
             Self::Search(api) => api.decoder(),
         }
     }

@@ -8,8 +8,10 @@
 //! - [`config_edit`] saves a change to the config, and [`examples`] adds an example to each `--help`.
 //! - [`codex_refresh`] has Codex take up a change of its config.
 
+mod account;
 mod alias;
 mod claude;
+mod clouds;
 mod codex;
 mod codex_refresh;
 mod combo;
@@ -39,6 +41,7 @@ mod quirks;
 mod repair;
 mod restart;
 mod restore;
+mod route;
 mod serve;
 mod service;
 mod start;
@@ -135,10 +138,14 @@ pub(crate) enum CliCommand {
     /// Set up your providers, interactively or with flags
     #[command(alias = "setup")]
     Init(init::Args),
-    /// Import OpenCodex's config
+    /// Import the config of OpenCodex or claude-code-router
     Import(import::Args),
     /// Add, change, test and remove providers
     Provider(provider::Args),
+    /// Add and choose named ChatGPT logins, such as work and home
+    Account(account::Args),
+    /// Say where a request would go and why, without sending it
+    Route(route::Args),
     /// List the routed models, and choose those that the picker shows
     Models(models::Args),
     /// Give providers and models short names
@@ -205,6 +212,8 @@ impl CliCommand {
             Self::Init(args) => init::run(args, home).await,
             Self::Import(args) => import::run(args, home),
             Self::Provider(args) => provider::run(args, home).await,
+            Self::Account(args) => account::run(args, home).await,
+            Self::Route(args) => route::run(args, home).await,
             Self::Models(args) => models::run(args, home).await,
             Self::Alias(args) => alias::run(args, home).await,
             Self::Combo(args) => combo::run(args, home).await,

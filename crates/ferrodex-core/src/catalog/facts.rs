@@ -40,6 +40,9 @@ pub struct ModelFacts {
     /// Whether its chat template refuses two messages of one role in a row.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub alternates_roles: Option<bool>,
+    /// Whether it can call tools.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<bool>,
     /// The model's protocol, if its provider serves different models over different protocols.
     pub protocol: Option<UpstreamProtocol>,
     pub price: Option<Price>,
@@ -64,6 +67,7 @@ impl ModelFacts {
             thinking_types: self.thinking_types.or_else(|| other.thinking_types.clone()),
             sampling: self.sampling.or(other.sampling),
             alternates_roles: self.alternates_roles.or(other.alternates_roles),
+            tools: self.tools.or(other.tools),
             protocol: self.protocol.or(other.protocol),
             price: self.price.or_else(|| other.price.clone()),
             priority_price: self.priority_price.or_else(|| other.priority_price.clone()),
@@ -166,7 +170,7 @@ impl KnownModels {
         let names_in_use: Vec<&String> = requested.chain(in_combos).chain([&config.default_provider]).collect();
         let presets_in_use = config.presets.values().filter(|preset| names_in_use.contains(&&preset.name));
         let mut providers: Vec<_> = config.providers.values().chain(presets_in_use).collect();
-        providers.retain(|provider| !provider.is_forward());
+        providers.retain(|provider| !provider.uses_chatgpt_login());
         providers.sort_by_key(|provider| provider.name != config.default_provider);
         providers
     }
@@ -215,7 +219,10 @@ fn is_published_price_valid(provider: &Provider, published: &ModelFacts) -> bool
     let Some(preset) = provider.preset else { return false };
     // A local address is taken to forward to the preset's own, but that does not make it free.
     let is_paid = published.price.as_ref().is_some_and(|price| price.output > 0.0);
-    preset.needs_url() || preset.is_at(&provider.address) || (provider.address.is_local() && is_paid)
+    preset.needs_url()
+        || preset.is_cloud()
+        || preset.is_at(&provider.address)
+        || (provider.address.is_local() && is_paid)
 }
 
 impl ResolvedConfig {

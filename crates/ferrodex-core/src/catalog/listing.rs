@@ -7,18 +7,37 @@ use serde_json::Value;
 
 use super::ModelFacts;
 use super::fields::{display_name, is_valid_id, list_contains, may_be_chat_model_id, sorted_efforts, token_count};
-use crate::config::Provider;
+use crate::config::{Cloud, Provider};
 use crate::price::Price;
+
+/// The models that can be called by their own id, and the profiles through which the others are called.
+const BEDROCK_LISTS: [&str; 2] = [
+    "/foundation-models?byInferenceType=ON_DEMAND&byOutputModality=TEXT",
+    "/inference-profiles?maxResults=1000&type=SYSTEM_DEFINED",
+];
 
 /// Whether discovery should fetch the provider's list. By default it does not ask Azure, which lists the models that
 /// could be deployed and not those that are.
 pub fn should_fetch(provider: &Provider) -> bool {
     let has_list = !provider.is_azure() && provider.hosted_preset().is_none_or(|preset| preset.has_list != Some(false));
-    !provider.is_forward() && provider.settings.live_models.unwrap_or(has_list)
+    !urls(provider).is_empty() && !provider.is_forward() && provider.settings.live_models.unwrap_or(has_list)
 }
 
 /// Returns the URLs at which the provider may have its list, starting with the one that gives the most detail.
+/// Bedrock has a part of its list at each. Vertex has no list of what a project may call.
 pub fn urls(provider: &Provider) -> Vec<String> {
+    match &provider.cloud {
+        Some(Cloud::Bedrock { .. }) if provider.address.is_mantle() => {
+            return vec![format!("{}/v1/models", provider.address.origin())];
+        }
+        Some(Cloud::Bedrock { control_url, .. }) => {
+            let base = control_url.as_deref().unwrap_or(provider.address.as_str()).trim_end_matches('/');
+            return BEDROCK_LISTS.map(|route| format!("{base}{route}")).into();
+        }
+        Some(Cloud::Vertex { .. }) => return Vec::new(),
+        None if provider.is_named_login() => return Vec::new(),
+        None => {}
+    }
     let mut urls = Vec::new();
     if let Some(path) = provider.preset.and_then(|preset| preset.rich_list_path) {
         urls.push(format!("{}{path}", provider.address.origin()));
@@ -34,7 +53,10 @@ pub fn urls(provider: &Provider) -> Vec<String> {
 fn standard_url(provider: &Provider) -> String {
     let base = provider.address.base_for(provider.protocol);
     let (path, page_size) = match provider.protocol {
-        UpstreamProtocol::Responses | UpstreamProtocol::Chat | UpstreamProtocol::Search(_) => ("/models", None),
+        UpstreamProtocol::Responses
+        | UpstreamProtocol::Chat
+        | UpstreamProtocol::Converse
+        | UpstreamProtocol::Search(_) => ("/models", None),
         UpstreamProtocol::Anthropic => ("/v1/models", Some("limit=1000")),
         UpstreamProtocol::Ollama => ("/v1/models", None),
         UpstreamProtocol::Gemini => ("/v1beta/models", Some("pageSize=1000")),
@@ -55,7 +77,9 @@ impl ModelListPage {
     /// Parses a page, and skips any row that cannot be read. Returns `None` if the body is not a model list.
     pub fn read(body: &[u8], protocol: UpstreamProtocol) -> Option<Self> {
         let page: Value = serde_json::from_slice(body).ok()?;
-        let rows = match [&page, &page["data"], &page["models"]].into_iter().find_map(Value::as_array) {
+        let lists =
+            [&page, &page["data"], &page["models"], &page["modelSummaries"], &page["inferenceProfileSummaries"]];
+        let rows = match lists.into_iter().find_map(Value::as_array) {
             Some(rows) => rows.as_slice(),
             // Ollama sends no array if it has no models.
             None if page["object"] == "list" => &[],
@@ -73,12 +97,15 @@ impl ModelListPage {
     }
 }
 
-/// Gemini pages with a token. OpenAI and Anthropic page with the id of the last row.
+/// Gemini and Bedrock page with a token. OpenAI and Anthropic page with the id of the last row.
 fn next_page_parameter(page: &Value, rows: &[Value], protocol: UpstreamProtocol) -> Option<(&'static str, String)> {
     if let Some(token) = page["nextPageToken"].as_str()
         && !token.is_empty()
     {
         return Some(("pageToken", token.to_owned()));
+    }
+    if let Some(token) = page["nextToken"].as_str() {
+        return Some(("nextToken", token.to_owned()));
     }
     if page["has_more"] != true {
         return None;
@@ -89,7 +116,8 @@ fn next_page_parameter(page: &Value, rows: &[Value], protocol: UpstreamProtocol)
 }
 
 fn read_id(row: &Value) -> Option<&str> {
-    let mut id = [row, &row["id"], &row["slug"], &row["key"], &row["name"]].into_iter().find_map(Value::as_str)?;
+    let keys = ["id", "slug", "key", "name", "modelId", "inferenceProfileId"];
+    let mut id = [row].into_iter().chain(keys.map(|key| &row[key])).find_map(Value::as_str)?;
     // Gemini has no `id` field, and puts `models/` before each name. In an `id`, that may be a part of a file's path.
     if row["id"].is_null() {
         id = id.strip_prefix("models/").unwrap_or(id);
@@ -103,6 +131,7 @@ fn is_chat_model(id: &str, row: &Value) -> bool {
     let signals = [
         list_contains(&row["supportedGenerationMethods"], "generateContent"),
         row["capabilities"]["completion_chat"].as_bool(),
+        row["responseStreamingSupported"].as_bool(),
         list_contains(&row["architecture"]["output_modalities"], "text"),
         row["architecture"]["modality"].as_str().map(|modality| modality.contains("->text")),
         list_contains(&row["metadata"]["tags"], "chat"),
@@ -148,13 +177,15 @@ fn read_facts(row: &Value) -> ModelFacts {
         images: capabilities["image_input"]["supported"]
             .as_bool()
             .or(capabilities["vision"].as_bool())
-            .or(accepts("image")),
+            .or(accepts("image"))
+            .or(list_contains(&row["inputModalities"], "IMAGE")),
         documents: capabilities["pdf_input"]["supported"].as_bool().or(accepts("file").filter(|&accepts| accepts)),
         reasons: (row["thinking"].as_bool().or(capabilities["reasoning"].as_bool()))
             .or(capabilities["thinking"]["supported"].as_bool())
             .or(list_contains(parameters, "reasoning")),
         efforts: supported_names(&capabilities["effort"]).map(sorted_efforts).filter(|efforts| !efforts.is_empty()),
         thinking_types: thinking_types.filter(|types| !types.is_empty()),
+        tools: list_contains(parameters, "tools").filter(|calls| !calls),
         sampling: list_contains(parameters, "temperature"),
         price: read_price(&row["pricing"]),
         ..ModelFacts::default()
@@ -162,7 +193,8 @@ fn read_facts(row: &Value) -> ModelFacts {
 }
 
 fn read_display_name(row: &Value) -> Option<String> {
-    if let Some(name) = display_name(&row["display_name"]).or_else(|| display_name(&row["displayName"])) {
+    let keys = ["display_name", "displayName", "modelName", "inferenceProfileName"];
+    if let Some(name) = keys.into_iter().find_map(|key| display_name(&row[key])) {
         return Some(name);
     }
     // In a row with no `id`, the field `name` holds the id.

@@ -52,6 +52,7 @@ fn read_facts(row: &Value) -> ModelFacts {
         documents: list_contains(inputs, "pdf"),
         reasons: row["reasoning"].as_bool(),
         efforts: Some(sorted_efforts(efforts)).filter(|efforts| !efforts.is_empty()),
+        tools: row["tool_call"].as_bool().filter(|calls| !calls),
         sampling: row["temperature"].as_bool(),
         protocol: read_protocol(&row["provider"]),
         price: read_price(&row["cost"]),

@@ -67,7 +67,10 @@ impl Address {
     /// The URL that `protocol`'s routes are appended to. Anthropic's and Gemini's routes include the version themselves.
     pub fn base_for(&self, protocol: UpstreamProtocol) -> &str {
         let versions: &[&str] = match protocol {
-            UpstreamProtocol::Responses | UpstreamProtocol::Chat | UpstreamProtocol::Search(_) => &[],
+            UpstreamProtocol::Responses
+            | UpstreamProtocol::Chat
+            | UpstreamProtocol::Converse
+            | UpstreamProtocol::Search(_) => &[],
             UpstreamProtocol::Anthropic | UpstreamProtocol::Ollama => &["/v1"],
             UpstreamProtocol::Gemini => &["/v1beta", "/v1"],
         };
@@ -80,6 +83,16 @@ impl Address {
 
     pub fn is_azure(&self) -> bool {
         is_under(&self.host, "openai.azure.com")
+    }
+
+    /// Whether it is a resource of Microsoft Foundry, which serves Claude beside OpenAI's models.
+    pub(crate) fn is_foundry(&self) -> bool {
+        is_under(&self.host, "services.ai.azure.com")
+    }
+
+    /// Whether it is the host at which Bedrock serves only other vendors' protocols.
+    pub(crate) fn is_mantle(&self) -> bool {
+        self.base.starts_with("https://bedrock-mantle.")
     }
 
     pub fn is_loopback(&self) -> bool {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ferrodex_wire::profile::EFFORTS;
 
-use super::{Address, ConfigError, ResolvedConfig, suggestion};
+use super::{Address, ConfigError, PROFILE_PREFIX, ResolvedConfig, suggestion};
 use crate::model_id::is_native_id;
 
 /// Deeper JSON could overflow a thread's stack.
@@ -20,6 +20,18 @@ pub(super) fn all(config: &ResolvedConfig) -> Result<(), ConfigError> {
     }
     provider_exists(config, &["defaultProvider"], &config.default_provider)?;
     effort(&["effortCap"], file.effort_cap.as_deref())?;
+    effort(&["subagentEffortCap"], file.subagent_effort_cap.as_deref())?;
+    if let Some(name) = &file.chatgpt_login
+        && file.providers.get(name).is_none_or(|provider| provider.auth_mode.as_deref() != Some("chatgpt"))
+    {
+        return Err(ConfigError::at(
+            &["chatgptLogin"],
+            format!("there is no such login; run `ferrodex account add {name}`"),
+        ));
+    }
+    for name in file.spend.providers.keys() {
+        provider_exists(config, &["spend", "providers", name], name)?;
+    }
     for (model, pinned) in &file.model_pinned_efforts {
         effort(&["modelPinnedEfforts", model], Some(pinned))?;
     }
@@ -68,26 +80,41 @@ fn providers(config: &ResolvedConfig) -> Result<(), ConfigError> {
 fn combos(config: &ResolvedConfig) -> Result<(), ConfigError> {
     let mut aliases = BTreeSet::new();
     for (id, combo) in &config.settings.combos {
-        plain_name(&["combos", id], id)?;
+        let profile = id.strip_prefix(PROFILE_PREFIX).filter(|id| config.settings.routing_profiles.contains_key(*id));
+        let [section, id, targets] =
+            profile.map_or(["combos", id, "targets"], |id| ["routingProfiles", id, "candidates"]);
+        plain_name(&[section, id], id)?;
         if combo.targets.is_empty() {
-            return Err(ConfigError::at(&["combos", id, "targets"], "list at least one `provider` and `model`"));
+            return Err(ConfigError::at(&[section, id, targets], "list at least one `provider` and `model`"));
         }
+        let mut logins = BTreeSet::new();
         for (index, target) in combo.targets.iter().enumerate() {
-            provider_exists(config, &["combos", id, "targets", &index.to_string(), "provider"], &target.provider)?;
+            let path = [section, id, targets, &index.to_string(), "provider"];
+            provider_exists(config, &path, &target.provider)?;
+            logins.extend(
+                config
+                    .provider(&target.provider)
+                    .filter(|provider| provider.uses_chatgpt_login())
+                    .map(|provider| &provider.name),
+            );
+            if logins.len() > 1 {
+                let fix = "OpenAI's terms forbid moving to another ChatGPT login at a limit; keep one login in a combo";
+                return Err(ConfigError::at(&path, fix));
+            }
         }
         effort(&["combos", id, "defaultEffort"], combo.default_effort.as_deref())?;
         if let Some(alias) = &combo.alias {
-            unique(&["combos", id, "alias"], alias.clone(), &mut aliases)?;
+            unique(&[section, id, "alias"], alias.clone(), &mut aliases)?;
             if is_native_id(alias) && !combo.native_alias {
                 let fix = "this is the name of a native model; choose another, or set `nativeAlias` to true";
-                return Err(ConfigError::at(&["combos", id, "alias"], fix));
+                return Err(ConfigError::at(&[section, id, "alias"], fix));
             }
         }
     }
     Ok(())
 }
 
-fn provider_exists(config: &ResolvedConfig, path: &[&str], name: &str) -> Result<(), ConfigError> {
+pub(super) fn provider_exists(config: &ResolvedConfig, path: &[&str], name: &str) -> Result<(), ConfigError> {
     if config.provider(name).is_some() || config.disabled.contains_key(name) {
         return Ok(());
     }

@@ -3,6 +3,7 @@
 //! A [`Draft`] is changed as plain JSON, and nothing comes of it unless the result is a valid config. The text of
 //! what did not change stays as it was, with its comments, its order and the keys that ferrodex does not know.
 
+mod claude_code_router;
 mod entries;
 mod opencodex;
 #[cfg(test)]
@@ -13,7 +14,7 @@ use serde_json::{Map, Value};
 
 use super::{ConfigError, Env, ResolvedConfig, Source};
 pub use entries::{ComboChange, ModelChange, ProviderChange};
-pub use opencodex::Omission;
+pub use opencodex::{Omission, POOLS};
 
 const NEW_FILE: &[u8] = b"{\n}\n";
 

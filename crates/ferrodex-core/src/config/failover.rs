@@ -3,7 +3,10 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use super::file::{Combo, ComboStrategy, PoolStrategy, ProviderFile, RequestPacing};
+use super::file::{Combo, ComboStrategy, ConfigFile, PoolStrategy, ProviderFile, RequestPacing};
+
+/// Starts the id of the combo that stands for a routing profile.
+pub(crate) const PROFILE_PREFIX: &str = "policy.";
 
 const LONGEST_PACING_INTERVAL: Duration = Duration::from_hours(24);
 
@@ -21,6 +24,10 @@ pub enum Strategy {
     SoonestReset,
     /// The one that has the most of its rate limit left.
     MostLeft,
+    /// The one at which the request is expected to cost least.
+    Cheapest,
+    /// The one that has lately been quickest to begin its answers.
+    Fastest,
 }
 
 /// How requests are spread over one provider's keys, paced and retried.
@@ -88,12 +95,37 @@ impl ComboPolicy {
                 ComboStrategy::RoundRobin => Strategy::RoundRobin,
                 ComboStrategy::Random => Strategy::Random,
                 ComboStrategy::LeastUsed => Strategy::LeastUsed,
+                ComboStrategy::Cheapest => Strategy::Cheapest,
+                ComboStrategy::Fastest => Strategy::Fastest,
                 ComboStrategy::ResetWindow => Strategy::SoonestReset,
             },
             sticky_limit: combo.sticky_limit.unwrap_or(NonZeroU32::MIN),
             cooldown: combo.cooldown_ms.map(millis),
             max_wait: millis(combo.wait_for_cooldown_ms.unwrap_or(0)),
         }
+    }
+}
+
+/// Adds a combo for each of OpenCodex's routing profiles.
+pub(super) fn add_profiles_as_combos(file: &mut ConfigFile) {
+    for (id, profile) in &file.routing_profiles {
+        let (latency, cost) = (profile.optimize.latency.unwrap_or(0.55), profile.optimize.cost.unwrap_or(0.1));
+        let strategy = if cost > latency {
+            ComboStrategy::Cheapest
+        } else if latency > 0.0 {
+            ComboStrategy::Fastest
+        } else {
+            ComboStrategy::Failover
+        };
+        let alias = profile.alias.clone().or_else(|| Some(format!("policy/{id}")));
+        let combo = Combo {
+            targets: profile.candidates.clone(),
+            strategy,
+            alias,
+            require: profile.require,
+            ..Combo::default()
+        };
+        file.combos.entry(format!("{PROFILE_PREFIX}{id}")).or_insert(combo);
     }
 }
 

@@ -14,7 +14,10 @@ use serde::Deserialize;
 use super::Secret;
 use claude_code::ClaudeCode;
 pub use provider::{CacheRetention, KeyTransport, PoolKey, PoolStrategy, ProviderFile, RequestPacing, ToolMode};
-pub use routing::{Combo, ComboStrategy, ComboTarget, CompactionRouting, EffortMode, ShadowCallIntercept, Trigger};
+pub use routing::{
+    Cap, Combo, ComboStrategy, ComboTarget, CompactionRouting, EffortMode, FenceFile, RequestKind, Requirements,
+    RoutingProfile, RuleFile, ShadowCallIntercept, SpendFile, Trigger,
+};
 pub use sidecars::{SearchBackendName, SidecarOverride, VisionBackendName, VisionSidecarFile, WebSearchSidecarFile};
 
 /// The configuration of ferrodex.
@@ -35,6 +38,16 @@ pub struct ConfigFile {
     pub default_provider: Option<String>,
     /// By id. A combo is called `combo/id`.
     pub combos: BTreeMap<String, Combo>,
+    /// By id. A profile is called `policy/id`.
+    pub routing_profiles: BTreeMap<String, RoutingProfile>,
+    /// The first rule that a request meets replaces its model.
+    pub routing_rules: Vec<RuleFile>,
+    pub fences: Vec<FenceFile>,
+    pub spend: SpendFile,
+    /// How long a turn with nowhere else to go may wait for a limit whose end is known. Default: 0.
+    pub wait_for_limit_ms: u32,
+    /// The named ChatGPT login for new threads. Default: Codex's own.
+    pub chatgpt_login: Option<String>,
     /// The URL of an outbound HTTP or SOCKS5 proxy.
     pub proxy: Option<Secret>,
     /// Hosts that are reached without the proxy.
@@ -95,6 +108,10 @@ pub struct ConfigFile {
     pub provider_context_caps: BTreeMap<String, u64>,
     /// The highest reasoning effort to send.
     pub effort_cap: Option<String>,
+    /// The same for sub-agents.
+    pub subagent_effort_cap: Option<String>,
+    /// Lists each native model a second time, with `--fast`.
+    pub fast_rows: bool,
     /// The effort to send whatever the client asks for, by `provider/model` or model id.
     pub model_pinned_efforts: BTreeMap<String, String>,
     /// True asks OpenAI for the priority tier on every request; false never does.

@@ -69,6 +69,11 @@ impl Preset {
         !self.quirks.split(' ').any(|quirk| quirk == "key-optional")
     }
 
+    /// Whether it is Bedrock or Vertex, which take the cloud's own login if they have no key.
+    pub fn is_cloud(&self) -> bool {
+        matches!(self.adapter, "bedrock" | "vertex")
+    }
+
     pub fn needs_url(&self) -> bool {
         self.base_url.contains('{')
     }

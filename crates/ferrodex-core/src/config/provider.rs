@@ -1,26 +1,32 @@
 //! Resolves one entry of `providers`. What the entry leaves out comes from its preset.
 
 mod access;
+mod cloud;
 
 use ferrodex_wire::UpstreamProtocol;
+use ferrodex_wire::families::family_of;
 use ferrodex_wire::quirks::Quirks;
 use http::HeaderName;
 
 use super::file::ProviderFile;
 use super::secret::expand_variables;
 use super::{Address, CHATGPT_URL, ConfigError, Env, Preset, SendPolicy};
+use crate::credential::{KeyValue, SecretSource};
 use crate::model_id::NATIVE;
 pub use access::{Access, ConfiguredAuth};
+pub use cloud::Cloud;
 
 /// The adapters that ferrodex has.
-pub const ADAPTERS: [&str; 5] = ["openai-chat", "openai-responses", "anthropic", "google", "azure-openai"];
+pub const ADAPTERS: [&str; 7] =
+    ["openai-chat", "openai-responses", "anthropic", "google", "azure-openai", "bedrock", "vertex"];
 
 pub fn protocol_of(adapter: &str) -> Option<UpstreamProtocol> {
     Some(match adapter {
         "openai-chat" => UpstreamProtocol::Chat,
         "openai-responses" | "azure" | "azure-openai" => UpstreamProtocol::Responses,
         "anthropic" => UpstreamProtocol::Anthropic,
-        "google" => UpstreamProtocol::Gemini,
+        "google" | "vertex" => UpstreamProtocol::Gemini,
+        "bedrock" => UpstreamProtocol::Converse,
         _ => return None,
     })
 }
@@ -33,6 +39,7 @@ pub struct Provider {
     pub adapter: String,
     pub protocol: UpstreamProtocol,
     pub address: Address,
+    pub cloud: Option<Cloud>,
     pub quirks: Quirks,
     /// The header that the quirk `auth` names.
     pub key_header: Option<HeaderName>,
@@ -61,12 +68,22 @@ impl Provider {
         let base_url = settings.base_url.as_deref().map(|url| expand_variables(url, env)).transpose();
         let base_url = base_url.map_err(|unresolved| Unusable::Unsupported(format!("`baseUrl`: {unresolved}")))?;
         let base_url = base_url.as_deref();
+        let cloud_preset = Cloud::preset_name(name, &settings);
+        let cloud = cloud_preset.map(|preset| Cloud::resolve(preset, &settings, env)).transpose().map_err(|key| {
+            Unusable::Invalid(ConfigError::at(&["providers", name, key], "write only letters, digits and `-`"))
+        })?;
+        let cloud_url = cloud.as_ref().map(|cloud| cloud.default_url(env));
+        let base_url = base_url.or(cloud_url.as_deref());
         let named = match name {
+            _ if mode == "chatgpt" => None,
+            // These may be the names of gateways.
+            "bedrock" | "vertex" if cloud.is_none() => None,
+            _ if cloud.is_some() => cloud_preset.and_then(Preset::named),
             NATIVE if mode != "forward" => Preset::named("openai-apikey"),
             "anthropic" if settings.base_url.is_none() => Preset::named("anthropic-apikey"),
             name => Preset::named(name),
         };
-        let preset = named.or_else(|| Preset::at(&Address::parse(base_url?).ok()?));
+        let preset = named.or_else(|| Preset::at(&Address::parse(base_url?).ok()?).filter(|preset| !preset.is_cloud()));
         let entry = ProviderEntry { name, settings: &settings, base_url, preset, is_named: named.is_some(), mode, env };
         let (adapter, protocol) = entry.adapter()?;
         let address = entry.address(adapter)?;
@@ -74,7 +91,7 @@ impl Provider {
         entry.check_routes()?;
         let quirks = entry.quirks()?;
         let key_header = entry.key_header(&quirks)?;
-        let access = entry.access(&address, &quirks, warnings);
+        let access = entry.access(&address, cloud.as_ref(), &quirks, warnings);
         let adapter = adapter.to_owned();
         let send_policy = SendPolicy::resolve(&settings);
         Ok(Self {
@@ -83,6 +100,7 @@ impl Provider {
             adapter,
             protocol,
             address,
+            cloud,
             quirks,
             key_header,
             access,
@@ -96,6 +114,33 @@ impl Provider {
         auth_mode(&self.name, &self.settings) == "forward"
     }
 
+    /// Whether it is a ChatGPT login that `ferrodex account add` has made.
+    pub fn is_named_login(&self) -> bool {
+        self.settings.auth_mode.as_deref() == Some("chatgpt")
+    }
+
+    pub fn uses_chatgpt_login(&self) -> bool {
+        self.is_forward() || self.is_named_login()
+    }
+
+    /// Where the key with this id, or else the active one, is fetched from.
+    pub fn secret_source(&self, key_id: Option<&str>) -> Option<&SecretSource> {
+        let Ok(Access { credential: ConfiguredAuth::Keys(keys), .. }) = &self.access else { return None };
+        match &keys.iter().find(|key| key_id.is_none() || key.id.as_deref() == key_id)?.value {
+            KeyValue::Fetched(source) => Some(source),
+            KeyValue::Fixed(_) => None,
+        }
+    }
+
+    /// The protocol in which it serves `model`, unless the config or its list says otherwise.
+    pub(crate) fn protocol_for(&self, model: &str) -> UpstreamProtocol {
+        match &self.cloud {
+            Some(cloud) => cloud.protocol_for(model, &self.address),
+            None if self.address.is_foundry() && family_of(model) == Some("claude") => UpstreamProtocol::Anthropic,
+            None => self.protocol,
+        }
+    }
+
     pub fn is_azure(&self) -> bool {
         self.adapter.starts_with("azure") || self.address.is_azure()
     }
@@ -103,6 +148,9 @@ impl Provider {
     /// What the user should do about a key that the provider refuses. `key_id` is its id in the pool.
     pub fn how_to_replace_key(&self, key_id: Option<&str>) -> String {
         let name = &self.name;
+        if let Some(source) = self.secret_source(key_id) {
+            return source.remedy(name);
+        }
         let pool_key =
             self.settings.api_key_pool.iter().find(|entry| key_id.is_some() && entry.id.as_deref() == key_id);
         let variable = match pool_key.map(|entry| &entry.key).or(self.settings.api_key.as_ref()) {
@@ -160,22 +208,24 @@ impl<'a> ProviderEntry<'a> {
                 elsewhere.map_or(preset.adapter, |(adapter, _)| adapter)
             }
             (Some(adapter), _) => adapter,
-            (None, None) if self.mode == "forward" => "openai-responses",
+            (None, None) if matches!(self.mode, "forward" | "chatgpt") => "openai-responses",
             (None, None) => "openai-chat",
         };
         let protocol = protocol_of(adapter).ok_or_else(|| {
             Unusable::Unsupported(format!("ferrodex has no adapter `{adapter}`; use one of {}", ADAPTERS.join(", ")))
         })?;
         match self.settings.google_mode.as_deref() {
-            None | Some("ai-studio") => Ok((adapter, protocol)),
-            Some(mode) => Err(Unusable::Unsupported(format!("ferrodex has no googleMode `{mode}`; use `ai-studio`"))),
+            None | Some("ai-studio" | "vertex") => Ok((adapter, protocol)),
+            Some(mode) => {
+                Err(Unusable::Unsupported(format!("ferrodex has no googleMode `{mode}`; use `ai-studio` or `vertex`")))
+            }
         }
     }
 
     fn address(&self, adapter: &str) -> Result<Address, Unusable> {
         let url = match (self.base_url, self.preset) {
             (Some(url), _) => url,
-            (None, _) if self.mode == "forward" => CHATGPT_URL,
+            (None, _) if matches!(self.mode, "forward" | "chatgpt") => CHATGPT_URL,
             (None, Some(preset)) if preset.needs_url() => {
                 return Err(self.invalid(&["baseUrl"], format!("add your own address, as in {}", preset.base_url)));
             }
@@ -201,12 +251,13 @@ impl<'a> ProviderEntry<'a> {
     }
 
     fn check_mode(&self, protocol: UpstreamProtocol, address: &Address) -> Result<(), Unusable> {
-        let may_get_login = self.name == NATIVE
-            && protocol == UpstreamProtocol::Responses
-            && (address.as_str() == CHATGPT_URL || address.is_loopback());
+        let may_get_login =
+            protocol == UpstreamProtocol::Responses && (address.as_str() == CHATGPT_URL || address.is_loopback());
         let reason = match self.mode {
-            "key" | "local" => return Ok(()),
-            "forward" if may_get_login => return Ok(()),
+            "key" | "local" | "entra" => return Ok(()),
+            "forward" if may_get_login && self.name == NATIVE => return Ok(()),
+            "chatgpt" if may_get_login && self.name != NATIVE => return Ok(()),
+            "chatgpt" => format!("a named login goes only to {CHATGPT_URL}, and cannot be named `{NATIVE}`"),
             "forward" => format!(
                 "the ChatGPT login goes only to the provider `{NATIVE}`, with the adapter `openai-responses`, at \
                  {CHATGPT_URL}; set `authMode` to `key` and give it an `apiKey`"

@@ -47,6 +47,7 @@ impl ResolvedConfig {
         add("shadowCallIntercept.model", &mut file.shadow_call_intercept.iter().flat_map(|intercept| &intercept.model));
         add("webSearchSidecar.model", &mut file.web_search_sidecar.iter().flat_map(|search| &search.model));
         add("visionSidecar.model", &mut file.vision_sidecar.iter().flat_map(|vision| &vision.model));
+        add("routingRules", &mut file.routing_rules.iter().map(|rule| &rule.model));
         add("claudeCode.model", &mut claude.model.iter());
         add("claudeCode.smallFastModel", &mut claude.small_fast_model.iter());
         add("claudeCode.classifierModel", &mut claude.classifier_model.iter());
@@ -75,7 +76,7 @@ impl ResolvedConfig {
 
     /// The routed provider that `reference` names, if it is usable.
     pub fn provider_of(&self, reference: &ModelReference) -> Option<&Provider> {
-        self.provider(self.name_behind(&reference.prefix)).filter(|provider| !provider.is_forward())
+        self.provider(self.name_behind(&reference.prefix)).filter(|provider| !provider.uses_chatgpt_login())
     }
 
     /// The warning for a reference to a model that is neither in the provider's own list nor declared in the config.
@@ -150,7 +151,11 @@ impl ResolvedConfig {
             let is_whole_id =
                 self.providers.values().any(|provider| self.offered_ids(provider).any(|model| model == id))
                     || self.settings.combos.values().any(|combo| combo.alias.as_ref() == Some(&id));
-            let exists = name == NATIVE || is_pattern(name) || is_whole_id || names.iter().any(|known| *known == name);
+            let exists = name == NATIVE
+                || name == "policy"
+                || is_pattern(name)
+                || is_whole_id
+                || names.iter().any(|known| *known == name);
             (!exists).then(|| {
                 let hint = suggestion(name, names.into_iter().map(String::as_str));
                 format!(

@@ -9,12 +9,16 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Env;
+use crate::credential::SecretSource;
 
 /// What is shown in place of a secret.
 pub const HIDDEN: &str = "[redacted]";
 
 /// Marks a value that is meant as it is written, although it looks like a reference to a variable.
 const LITERAL_PREFIX: &str = "literal:";
+
+/// Starts the name of an item in the OS keychain.
+pub const KEYCHAIN_PREFIX: &str = "keychain:";
 
 /// The value itself. Each `${NAME}` in it is read from the environment.
 #[derive(Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -26,7 +30,9 @@ pub enum Unresolved {
         "the environment variable {0} is not set where ferrodex was started; export it, then run `ferrodex restart` in that shell"
     )]
     Unset(String),
-    #[error("ferrodex does not read the OS keychain; write the value, or `${{NAME}}` for an environment variable")]
+    #[error(
+        "only a provider's or a search API's key can be in the OS keychain; write the value, or `${{NAME}}` for an environment variable"
+    )]
     Keychain,
 }
 
@@ -70,12 +76,17 @@ impl Secret {
         is_upper_case && ["_KEY", "_TOKEN", "_SECRET"].iter().any(|word| written.contains(word))
     }
 
+    /// The source that it names, if it is a reference to the keychain.
+    pub(super) fn in_keychain(&self) -> Option<SecretSource> {
+        Some(SecretSource::Keychain(self.0.trim().strip_prefix(KEYCHAIN_PREFIX)?.trim().to_owned()))
+    }
+
     pub fn resolve(&self, env: Env<'_>) -> Result<SecretString, Unresolved> {
         let written = self.0.trim();
         match (self.variable(), written.strip_prefix(LITERAL_PREFIX)) {
             (Some(name), _) => Ok(read_variable(name, env)?.into()),
             (None, Some(literal)) => Ok(literal.into()),
-            (None, None) if written.starts_with("keychain:") => Err(Unresolved::Keychain),
+            (None, None) if written.starts_with(KEYCHAIN_PREFIX) => Err(Unresolved::Keychain),
             (None, None) => Ok(expand_variables(written, env)?.into()),
         }
     }
@@ -120,7 +131,7 @@ pub(super) fn redact_field(key: &str, value: &mut Value) {
     let key = key.to_lowercase();
     let is_secret = ["key", "token", "secret", "password", "authorization"].iter().any(|end| key.ends_with(end));
     match value {
-        Value::String(text) if Secret::new(&*text).variable().is_some() => {}
+        Value::String(text) if Secret::new(&*text).variable().is_some() || text.starts_with(KEYCHAIN_PREFIX) => {}
         Value::String(text) if is_secret || key == "apikeys" || key == "apikeypool" => *text = HIDDEN.to_owned(),
         Value::String(text) if key == "proxy" || key.ends_with("url") => *text = redacted_url(text),
         Value::Number(_) if is_secret => *value = HIDDEN.into(),

@@ -15,7 +15,7 @@ use super::rules::CODEX_BACKGROUND_MODEL;
 use super::secret::expand_variables;
 use super::spelling::misspelt_key;
 use super::{Address, Env, ResolvedConfig, Secret};
-use crate::credential::ApiKey;
+use crate::credential::{ApiKey, KeyValue};
 use crate::model_id::NATIVE;
 
 #[derive(Debug, Clone, Default)]
@@ -193,7 +193,7 @@ impl ResolvedConfig {
             }
         };
         let provider = id.split_once('/').and_then(|(prefix, _)| self.provider(self.name_behind(prefix)));
-        Ok(SideModel { needs_login: provider.is_some_and(|provider| provider.is_forward()), id })
+        Ok(SideModel { needs_login: provider.is_some_and(|provider| provider.uses_chatgpt_login()), id })
     }
 }
 
@@ -217,13 +217,20 @@ fn search_api_access(api: SearchApi, file: &WebSearchSidecarFile, env: Env<'_>) 
     let usual_variable = facts.key_variables.iter().find(|name| env(name).is_some_and(|key| !key.trim().is_empty()));
     let written = file.api_key.as_ref().or(exa_key).filter(|key| !key.is_blank()).cloned();
     let written = written.or_else(|| usual_variable.map(|name| Secret::new(format!("${name}"))));
+    if let Some(source) = written.as_ref().and_then(Secret::in_keychain) {
+        return Ok(SearchApiAccess { api, address, key: Some(ApiKey { id: None, value: KeyValue::Fetched(source) }) });
+    }
     let secret = written.map(|key| key.resolve(env)).transpose().map_err(|unresolved| unresolved.to_string())?;
     match (&secret, facts.key_variables.first()) {
         (None, Some(variable)) => Err(format!("{} has no key; set its `apiKey`, or export {variable}", facts.title)),
         (Some(key), _) if !HeaderValue::try_from(key.expose_secret()).is_ok_and(|value| value.to_str().is_ok()) => {
             Err("its key holds a line break or a character outside ASCII; paste it again".to_owned())
         }
-        _ => Ok(SearchApiAccess { api, address, key: secret.map(|secret| ApiKey { id: None, secret }) }),
+        _ => Ok(SearchApiAccess {
+            api,
+            address,
+            key: secret.map(|secret| ApiKey { id: None, value: KeyValue::Fixed(secret) }),
+        }),
     }
 }
 

@@ -27,7 +27,13 @@ fn provider(name: &str, entry: Value) -> Provider {
 
 fn keys(provider: &Provider) -> Vec<&str> {
     match &provider.access.as_ref().unwrap().credential {
-        ConfiguredAuth::Keys(keys) => keys.iter().map(|key| key.secret.expose_secret()).collect(),
+        ConfiguredAuth::Keys(keys) => keys
+            .iter()
+            .map(|key| match &key.value {
+                crate::credential::KeyValue::Fixed(secret) => secret.expose_secret(),
+                crate::credential::KeyValue::Fetched(_) => "(fetched)",
+            })
+            .collect(),
         _ => Vec::new(),
     }
 }

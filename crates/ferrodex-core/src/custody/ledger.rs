@@ -47,6 +47,8 @@ pub enum DocumentKind {
     Search,
     /// The description of an image, encrypted under a key that is derived from the image.
     Description,
+    /// A [`RoutingMemory`](crate::routing::RoutingMemory).
+    Routing,
 }
 
 impl Fact {

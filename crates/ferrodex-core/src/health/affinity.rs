@@ -87,7 +87,7 @@ impl AffinityTable {
     /// Points the affinity at no candidate. A mere removal would not reach the other replicas.
     pub(super) fn end(&mut self, key: HealthKey, now: Timestamp) {
         self.affinities.remove(&key);
-        self.record(key, &Candidate { id: 0, weight: 0, is_plan: false, rate_limit: None }, now);
+        self.record(key, &Candidate::default(), now);
     }
 
     pub(super) fn take_updates(&mut self) -> Vec<HealthUpdate> {

@@ -19,6 +19,9 @@ pub struct Cooldown {
     /// and is cut short when no other peer is left.
     #[serde(rename = "firm")]
     pub must_wait_out: bool,
+    /// The provider has said when it ends.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_end_known: bool,
     pub cause: LoggedError,
 }
 

@@ -1,6 +1,7 @@
 //! Picks one of a combo's targets, or one of a pool's keys, for a request that has no affinity.
 
 use std::num::NonZeroU32;
+use std::time::Duration;
 
 use ferrodex_wire::rate_limit::RateLimitStatus;
 use hashlink::LruCache;
@@ -21,6 +22,7 @@ pub(crate) struct CandidateGroup {
 }
 
 /// A target or key that is available now.
+#[derive(Default)]
 pub(crate) struct Candidate {
     pub(crate) id: u64,
     /// With 0 it is picked only if every other candidate has 0 too.
@@ -28,6 +30,8 @@ pub(crate) struct Candidate {
     /// A subscription pays for it.
     pub(crate) is_plan: bool,
     pub(crate) rate_limit: Option<RateLimitStatus>,
+    /// What the request is expected to cost there, in dollars.
+    pub(crate) cost: f64,
 }
 
 /// Applies the strategies, and keeps the counters that they need.
@@ -35,6 +39,8 @@ pub(super) struct Balancer {
     /// By the ids of the group and the candidate.
     counters: LruCache<(u64, u64), PickCounters>,
     random: fastrand::Rng,
+    /// A moving average of each target's time to its first output, by its id as a candidate.
+    latencies: LruCache<u64, Duration>,
 }
 
 #[derive(Default)]
@@ -48,7 +54,16 @@ struct PickCounters {
 
 impl Balancer {
     pub(super) fn new(seed: u64) -> Self {
-        Self { counters: LruCache::new(MAX_COUNTERS), random: fastrand::Rng::with_seed(seed) }
+        Self {
+            counters: LruCache::new(MAX_COUNTERS),
+            random: fastrand::Rng::with_seed(seed),
+            latencies: LruCache::new(MAX_COUNTERS),
+        }
+    }
+
+    pub(super) fn record_latency(&mut self, target: u64, latency: Duration) {
+        let average = get_or_insert(&mut self.latencies, target, || latency);
+        *average = (*average * 3 + latency) / 4;
     }
 
     /// Returns the index of the pick. Among equals, the first in the config wins.
@@ -63,6 +78,9 @@ impl Balancer {
             Strategy::SoonestReset => {
                 lowest(candidates, |candidate| candidate.rate_limit.map_or(Timestamp::MAX, |status| status.resets_at))
             }
+            Strategy::Cheapest => lowest(candidates, |candidate| candidate.cost),
+            // A target that has not been measured comes first, so that it is.
+            Strategy::Fastest => lowest(candidates, |candidate| self.latencies.peek(&candidate.id).copied()),
             Strategy::MostLeft => {
                 lowest(candidates, |candidate| candidate.rate_limit.map_or(0.0, |status| status.used_percent))
             }

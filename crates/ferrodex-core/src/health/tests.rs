@@ -13,7 +13,10 @@ fn group(strategy: Strategy, sticky_limit: u32) -> CandidateGroup {
 }
 
 fn with_weights(weights: &[u32]) -> Vec<Candidate> {
-    (0..).zip(weights).map(|(id, &weight)| Candidate { id, weight, is_plan: false, rate_limit: None }).collect()
+    (0..)
+        .zip(weights)
+        .map(|(id, &weight)| Candidate { id, weight, is_plan: false, rate_limit: None, cost: 0.0 })
+        .collect()
 }
 
 fn picks(group: &CandidateGroup, candidates: &[Candidate], count: usize) -> Vec<usize> {

@@ -38,6 +38,9 @@ pub struct LogRecord {
     /// The name of the combo that the requested model stands for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub combo: Option<String>,
+    /// The names of the routing rules that changed where it went.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<String>,
     /// The name of the client's protocol. It is text, so that a row with a later version's protocol can be read.
     pub protocol: String,
     pub transport: Transport,
@@ -182,10 +185,14 @@ pub enum SendReason {
     LimitLowered,
     /// The model searched in the previous send, and this one has the results.
     AfterSearch,
+    /// The provider refused a secret that is fetched, so a new one was.
+    CredentialRenewed,
     NextKey,
     NextTarget,
     /// Every target was on cooldown, and the request waited for one.
     CooldownOver,
+    /// No peer was left, and the request waited under `waitForLimitMs`.
+    LimitEnded,
     /// The request waited for a rate limit to end.
     RateLimitRetry,
     /// The previous send failed in a way that is likely to be temporary.

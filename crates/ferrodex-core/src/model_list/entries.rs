@@ -10,7 +10,7 @@ use crate::catalog::{KnownModels, ModelFacts, listing, sorted_efforts};
 use crate::config::file::{Combo, Switch, ToolMode};
 use crate::config::{Provider, ResolvedConfig};
 use crate::display;
-use crate::model_id::matches_pattern;
+use crate::model_id::{is_native_id, matches_pattern};
 use crate::price::Price;
 use crate::routing::{self, Caller};
 
@@ -42,6 +42,9 @@ pub struct CatalogEntry {
     pub targets: Vec<(String, String)>,
     #[serde(skip)]
     pub tool_mode: ToolMode,
+    /// The id of the model that reviews its commands, if that is not the model itself.
+    #[serde(skip)]
+    pub review_model: Option<String>,
 }
 
 /// Whether clients are told about an entry.
@@ -140,6 +143,13 @@ impl EntryBuilder<'_> {
             price: facts.price,
             targets: vec![(provider.name.clone(), model.to_owned())],
             tool_mode: provider.settings.codex_tool_mode,
+            review_model: provider.settings.auto_review_model.as_ref().map(|id| {
+                let is_whole_id = is_native_id(id)
+                    || id
+                        .split_once('/')
+                        .is_some_and(|(prefix, _)| prefix == "combo" || self.config.providers.contains_key(prefix));
+                if is_whole_id { id.clone() } else { format!("{}/{id}", provider.name) }
+            }),
             provider: provider.name.clone(),
             model: model.to_owned(),
             efforts,
@@ -214,7 +224,7 @@ impl EntryBuilder<'_> {
     /// to several or to a native model, or if the entry would put one model in the picker twice.
     fn entry_for_id(&self, id: &str, visibility: Visibility) -> Option<CatalogEntry> {
         let [entry] = <[CatalogEntry; 1]>::try_from(self.target_entries(id)).ok()?;
-        let is_native = self.config.provider(&entry.provider).is_some_and(Provider::is_forward);
+        let is_native = self.config.provider(&entry.provider).is_some_and(Provider::uses_chatgpt_login);
         let is_duplicate = visibility == Visibility::Listed && id != entry.id && refers_to(id, &entry.id);
         if is_native || is_duplicate {
             return None;
@@ -260,8 +270,9 @@ impl CatalogEntry {
     fn merge_target(&mut self, target: Self) {
         self.context_window = self.context_window.min(target.context_window);
         self.output_cap = self.output_cap.into_iter().chain(target.output_cap).min();
-        self.images &= target.images;
-        // Efforts are the exception, because each target changes an effort to the nearest one that it accepts.
+        // Images are an exception, because a request with one prefers a target that takes it.
+        self.images |= target.images;
+        // Efforts are another, because each target changes an effort to the nearest one that it accepts.
         self.efforts.extend(target.efforts);
         self.targets.extend(target.targets);
         if self.tool_mode != target.tool_mode {
@@ -276,7 +287,7 @@ fn offered_efforts(provider: &Provider, model: &str, facts: &ModelFacts) -> Vec<
     if let Some(efforts) = &facts.efforts {
         return sorted_efforts(efforts.clone());
     }
-    let can_send_effort = facts.protocol.unwrap_or(provider.protocol) != UpstreamProtocol::Chat
+    let can_send_effort = facts.protocol.unwrap_or(provider.protocol_for(model)) != UpstreamProtocol::Chat
         || !routing::quirks(provider, model, facts).think.is_empty();
     if can_send_effort { DEFAULT_EFFORTS.map(str::to_owned).into() } else { Vec::new() }
 }

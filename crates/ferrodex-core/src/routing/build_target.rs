@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::failure::{Failure, FailureKind};
-use ferrodex_wire::profile::{Dialect, Profile, is_premium_tier};
+use ferrodex_wire::profile::{Dialect, Host, Profile, is_premium_tier};
+use ferrodex_wire::{ClientKind, UpstreamProtocol};
 use http::HeaderName;
 use http::header::AUTHORIZATION;
 
 use super::target::Target;
 use super::{BaseUrl, Caller, profile};
 use crate::catalog::{KnownModels, ModelFacts};
-use crate::config::file::KeyTransport;
-use crate::config::{Access, CHATGPT_URL, ConfiguredAuth, OPENAI_URL, Provider, ResolvedConfig, protocol_of};
-use crate::credential::{Billing, Credential};
+use crate::config::file::{KeyTransport, RequestKind};
+use crate::config::{Access, CHATGPT_URL, Cloud, ConfiguredAuth, OPENAI_URL, Provider, ResolvedConfig, protocol_of};
+use crate::credential::{ApiKey, Billing, Credential, KeyValue, SecretSource};
 use crate::model_id::NATIVE;
 use crate::price::TierPrices;
 
@@ -30,8 +30,15 @@ impl TargetBuilder<'_> {
         if self.caller.native_route_is_closed && provider.name == NATIVE {
             return Err(super::native_route_closed(model));
         }
-        if provider.is_forward() && self.caller.is_side_call_outside_codex {
-            let message = format!("`{model}` would use the ChatGPT login, which only Codex may; name another model");
+        let is_side_call = self.caller.kind == RequestKind::SideCall;
+        let is_for_codex_alone = provider.is_named_login() || (provider.is_forward() && is_side_call);
+        if is_for_codex_alone && self.caller.client.is_some_and(|client| client != ClientKind::Codex) {
+            let message = format!("`{model}` would use a ChatGPT login, which only Codex may; name another model");
+            return Err(Failure::new(FailureKind::Auth, message));
+        }
+        if provider.is_named_login() && self.caller.has_named_key {
+            let message =
+                format!("`{}` is the operator's own ChatGPT login, which no client key may use", provider.name);
             return Err(Failure::new(FailureKind::Auth, message));
         }
         if provider.is_forward() && self.caller.is_foreign_to_openai() {
@@ -41,7 +48,7 @@ impl TargetBuilder<'_> {
             );
             return Err(Failure::new(FailureKind::UnknownModel, message));
         }
-        let Access { credential, headers, proxy } =
+        let Access { mut credential, headers, proxy } =
             provider.access.clone().map_err(|message| Failure::new(FailureKind::Auth, message))?;
         if let (None, Err(message)) = (&proxy, &self.config.proxy) {
             return Err(Failure::new(FailureKind::Auth, message));
@@ -49,24 +56,41 @@ impl TargetBuilder<'_> {
 
         let facts = self.known.facts(self.config, provider, model);
         let protocol = match facts.protocol {
-            Some(models_own) if !provider.is_forward() => models_own,
-            _ => provider.protocol,
+            Some(models_own) if !provider.uses_chatgpt_login() => models_own,
+            _ => provider.protocol_for(model),
         };
-        let (base_url, dialect) = self.endpoint(provider, protocol);
-        let base_url = BaseUrl::new(base_url, provider.address.query.as_deref()).map_err(|error| {
+        let (mut base_url, dialect) = self.endpoint(provider, protocol);
+        let mut host = Host::Direct;
+        if let Some(cloud) = &provider.cloud {
+            let has_key = provider.secret_source(None).is_none_or(SecretSource::yields_api_key);
+            // A command gives Vertex an access token, and not an express key.
+            let is_token = !provider.settings.api_key_command.is_empty() || matches!(credential, ConfiguredAuth::None);
+            let endpoint = cloud.endpoint(model, protocol, &provider.address, has_key && !is_token);
+            if endpoint.needs_login && has_key && !is_token {
+                credential = cloud_login(provider, cloud, model)?;
+            }
+            (base_url, host) = (endpoint.base_url, endpoint.host);
+        }
+        let base_url = BaseUrl::new(&base_url, provider.address.query.as_deref()).map_err(|error| {
             Failure::new(FailureKind::Invalid, format!("the `baseUrl` of `{}` is not a URL: {error}", provider.name))
         })?;
         let takes_images = facts.images == Some(true) || dialect.is_openai();
+        let takes_tools = facts.tools != Some(false);
         let prices = self.prices(provider, model, dialect, &facts);
         let mut profile = profile::build(self.config, provider, model, protocol, dialect, facts);
+        profile.host = host;
+        if self.caller.kind == RequestKind::Subagent {
+            profile::lower_effort_cap(&mut profile, self.config.settings.subagent_effort_cap.as_deref());
+        }
         profile::set_service_tier(&mut profile, self.config, provider, self.is_fast);
         if self.caller.speaks_messages {
             profile::cap_stated_output_limit(&mut profile);
         }
         let is_premium_tier = self.uses_premium_tier(&profile, protocol);
         let price = if is_premium_tier { prices.priority.clone() } else { prices.standard.clone() };
-        let is_paid_by_others = provider.is_forward() || provider.address.is_local();
-        let usually_has_websockets = provider.is_forward() || provider.address.is_openai() || provider.is_azure();
+        let is_paid_by_others = provider.uses_chatgpt_login() || provider.address.is_local();
+        let usually_has_websockets =
+            provider.uses_chatgpt_login() || provider.address.is_openai() || provider.is_azure();
         let has_websockets = provider.settings.websockets.unwrap_or(usually_has_websockets);
         Ok(Target {
             provider: provider.name.clone(),
@@ -77,6 +101,7 @@ impl TargetBuilder<'_> {
             is_free: is_paid_by_others && prices.standard.is_none() && price.is_none(),
             is_premium_tier,
             takes_images,
+            takes_tools,
             send_policy: provider.send_policy,
             headers,
             proxy,
@@ -114,12 +139,19 @@ impl TargetBuilder<'_> {
     }
 
     /// The base URL at which the provider serves `protocol`, and the dialect that is spoken there.
-    fn endpoint<'p>(&self, provider: &'p Provider, protocol: UpstreamProtocol) -> (&'p str, Dialect) {
-        let base_url = other_protocols_url(provider, protocol).unwrap_or_else(|| provider.address.base_for(protocol));
-        if provider.is_forward() {
+    fn endpoint(&self, provider: &Provider, protocol: UpstreamProtocol) -> (String, Dialect) {
+        let address = &provider.address;
+        let base_url = match other_protocols_url(provider, protocol) {
+            Some(url) => url.to_owned(),
+            None if address.is_foundry() && protocol == UpstreamProtocol::Anthropic => {
+                format!("{}/anthropic", address.origin())
+            }
+            None => address.base_for(protocol).to_owned(),
+        };
+        if provider.uses_chatgpt_login() {
             // Codex has an API key in place of a ChatGPT login, and such a key works only at OpenAI's API.
-            let needs_api = self.caller.has_api_key && base_url == CHATGPT_URL;
-            return if needs_api { (OPENAI_URL, Dialect::OpenAi) } else { (base_url, Dialect::ChatGpt) };
+            let needs_api = provider.is_forward() && self.caller.has_api_key && base_url == CHATGPT_URL;
+            return if needs_api { (OPENAI_URL.to_owned(), Dialect::OpenAi) } else { (base_url, Dialect::ChatGpt) };
         }
         let is_openai = provider.address.is_openai() || provider.quirks.openai_backed;
         let dialect = match protocol {
@@ -129,6 +161,16 @@ impl TargetBuilder<'_> {
         };
         (base_url, dialect)
     }
+}
+
+/// The cloud's own login, for a model that the provider's key does not serve.
+fn cloud_login(provider: &Provider, cloud: &Cloud, model: &str) -> Result<ConfiguredAuth, Failure> {
+    let source = cloud.login(&provider.settings).map_err(|key| {
+        let name = &provider.name;
+        let message = format!("the key of `{name}` serves only Gemini; for `{model}`, set `providers.{name}.{key}`");
+        Failure::new(FailureKind::Auth, message)
+    })?;
+    Ok(ConfiguredAuth::Keys([ApiKey { id: None, value: KeyValue::Fetched(source) }].into()))
 }
 
 /// Some presets serve a second protocol at another URL than their usual one.
@@ -152,7 +194,9 @@ fn credentials(
         ConfiguredAuth::Forward if dialect == Dialect::ChatGpt => [Credential::from_caller(Billing::Plan)].into(),
         ConfiguredAuth::Forward => [Credential::from_caller(Billing::Metered)].into(),
         ConfiguredAuth::Keys(keys) => {
-            let header = provider.key_header.clone().unwrap_or_else(|| usual_key_header(provider, protocol));
+            let is_claude_on_foundry = provider.address.is_foundry() && protocol == UpstreamProtocol::Anthropic;
+            let named_header = provider.key_header.clone().filter(|_| !is_claude_on_foundry);
+            let header = named_header.unwrap_or_else(|| usual_key_header(provider, protocol));
             keys.iter().map(|key| Credential::api_key(key, header.clone())).collect()
         }
     }
@@ -160,7 +204,9 @@ fn credentials(
 
 fn usual_key_header(provider: &Provider, protocol: UpstreamProtocol) -> HeaderName {
     let wants_bearer = provider.settings.api_key_transport == Some(KeyTransport::Bearer);
+    let is_express_key = protocol == UpstreamProtocol::Gemini && provider.settings.api_key_command.is_empty();
     match protocol {
+        _ if provider.cloud.is_some() && !is_express_key => AUTHORIZATION,
         UpstreamProtocol::Anthropic if wants_bearer => AUTHORIZATION,
         UpstreamProtocol::Anthropic => HeaderName::from_static("x-api-key"),
         UpstreamProtocol::Gemini => HeaderName::from_static("x-goog-api-key"),

@@ -1,9 +1,10 @@
 //! What routing needs to know about a request, besides its model id.
 
-use ferrodex_wire::UpstreamProtocol;
+use ferrodex_wire::{ClientKind, UpstreamProtocol};
 use http::HeaderMap;
 
-use crate::config::file::Trigger;
+use super::{ContentSummary, RoutingMemory};
+use crate::config::file::{RequestKind, Trigger};
 
 /// How all of Anthropic's API keys and tokens start.
 const ANTHROPIC_PREFIX: &str = "sk-ant-";
@@ -23,8 +24,14 @@ pub struct Caller {
     /// What caused the compaction, if the client says.
     pub trigger: Option<Trigger>,
     pub is_subagent: bool,
-    /// ferrodex makes the request for its own use, on behalf of a client other than Codex.
-    pub is_side_call_outside_codex: bool,
+    /// The program that sent it, or that it is made for. `None` if there is no request, as for a list of models.
+    pub client: Option<ClientKind>,
+    pub kind: RequestKind,
+    /// This is measured only if the config has rules.
+    pub content: ContentSummary,
+    pub memory: RoutingMemory,
+    /// Claude Code's id of a sub-agent, which shares its parent's thread.
+    pub agent: Option<String>,
     /// It has a client key other than the operator's own token.
     pub has_named_key: bool,
     /// The client's own settings name another endpoint than its vendor's, so nothing may go to that vendor.

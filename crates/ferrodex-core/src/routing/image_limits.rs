@@ -28,6 +28,8 @@ pub(super) fn of(provider: &Provider, model: &str, protocol: UpstreamProtocol, d
         Some("groq") => limits(5, Some(4 * MB), Some(5760)),
         Some("mistral") => limits(8, Some(13 * MB), None),
         Some("xai" | "zai") => limits(100, Some(20 * MB), Some(8000)),
+        // A request to Bedrock may have 25 MB.
+        Some("bedrock") => ImageLimits { max_total_bytes: Some(20 * MB), ..ANTHROPIC },
         // A gateway passes an image on, so the limits of the vendor behind it apply.
         _ if protocol == UpstreamProtocol::Anthropic || model.contains("claude") => ANTHROPIC,
         _ if protocol == UpstreamProtocol::Gemini || model.contains("gemini") => {

@@ -9,8 +9,8 @@ use super::build_target::TargetBuilder;
 use super::target::Target;
 use super::{Caller, Route, claude_login};
 use crate::catalog::KnownModels;
-use crate::config::file::{Combo, ComboTarget, EffortMode};
-use crate::config::{ComboPolicy, Preset, Provider, ResolvedConfig, nearest_names, suggestion};
+use crate::config::file::{Combo, ComboTarget, EffortMode, Requirements};
+use crate::config::{ComboPolicy, PROFILE_PREFIX, Preset, Provider, ResolvedConfig, nearest_names, suggestion};
 use crate::model_id::{self, ModelId, NATIVE, is_codex_picker_id, is_native_id};
 
 pub(super) struct ModelLookup<'a> {
@@ -32,7 +32,7 @@ impl<'a> ModelLookup<'a> {
             TargetBuilder { config: self.config, known: self.known, caller: self.caller, is_fast: id.is_fast };
         if let Some((name, combo)) = self.find_combo(&id.name)? {
             let targets = self.combo_targets(&builder, combo)?;
-            return Ok(Route { targets, combo: Some(ComboPolicy::resolve(name, combo)), wants_summary: false });
+            return Ok(Route::new(targets, Some(ComboPolicy::resolve(name, combo))));
         }
         if let Some(target) = claude_login::target(self.config, &id.name, self.caller) {
             self.config.proxy.as_ref().map_err(|message| Failure::new(FailureKind::Auth, message))?;
@@ -40,7 +40,10 @@ impl<'a> ModelLookup<'a> {
         }
         let (provider, model) = match id.name.split_once('/') {
             Some((prefix, rest)) => self.find_prefixed(&id.name, prefix, rest)?,
-            None => self.find_bare(&id.name)?,
+            None => {
+                let (provider, model) = self.find_bare(&id.name)?;
+                (self.on_threads_login(provider)?, model)
+            }
         };
         if model.is_empty() {
             return Err(unknown_model("the request names no model; `ferrodex models list` shows them"));
@@ -53,8 +56,11 @@ impl<'a> ModelLookup<'a> {
     }
 
     fn find_combo(&self, id: &str) -> Result<Option<NamedCombo<'a>>, Failure> {
-        let Some(name) = id.strip_prefix("combo/") else { return Ok(self.combo_with_alias(id)) };
         let combos = &self.config.settings.combos;
+        let Some(name) = id.strip_prefix("combo/") else {
+            let profile = || combos.get_key_value(&format!("{PROFILE_PREFIX}{}", id.strip_prefix("policy/")?));
+            return Ok(self.combo_with_alias(id).or_else(profile));
+        };
         if let Some(combo) = combos.get_key_value(name) {
             return Ok(Some(combo));
         }
@@ -79,8 +85,14 @@ impl<'a> ModelLookup<'a> {
     }
 
     fn combo_target(&self, builder: &TargetBuilder<'_>, combo: &Combo, entry: &ComboTarget) -> Result<Target, Failure> {
-        let provider = self.provider_named(&entry.provider)?;
+        let provider = self.on_threads_login(self.provider_named(&entry.provider)?)?;
         let mut target = builder.build(provider, self.providers_own_id(provider, &entry.model))?;
+        if !meets(&target, provider, combo.require) {
+            return Err(unknown_model(format!(
+                "`{}` is not known to meet the combo's `require`; lower that, or add a target",
+                target.label()
+            )));
+        }
         target.weight = entry.weight.map_or(1, u32::from);
         if let Some(effort) = combo.default_effort.clone() {
             match combo.default_effort_mode {
@@ -89,6 +101,11 @@ impl<'a> ModelLookup<'a> {
             }
         }
         Ok(target)
+    }
+
+    /// The named login that takes the place of Codex's own for this thread, or else `provider`.
+    fn on_threads_login<'s>(&'s self, provider: &'s Provider) -> Result<&'s Provider, Failure> {
+        if provider.is_forward() { self.provider_named(self.caller.login(self.config)) } else { Ok(provider) }
     }
 
     /// Looks up an `id` of the form `prefix/rest`. The prefix is usually the name or alias of a provider.
@@ -261,6 +278,15 @@ impl<'a> ModelLookup<'a> {
         let mut ids = self.config.offered_ids(provider).chain(self.known.ids(provider)).chain(seen_before);
         ids.find(|id| model_id::flattens_to(id, written)).unwrap_or(written)
     }
+}
+
+fn meets(target: &Target, provider: &Provider, require: Requirements) -> bool {
+    let must_be_local = require.local_only || require.remote_allowed == Some(false);
+    target.profile.context_window >= require.min_context_window
+        && (target.takes_images || !require.image_input)
+        && (target.takes_tools || !require.tools)
+        && !(target.profile.quirks.no_json_schema && require.structured_output)
+        && (!must_be_local || (provider.address.is_local() && !provider.uses_chatgpt_login()))
 }
 
 fn aliased_model<'a>(provider: &'a Provider, alias: &str) -> Option<&'a str> {

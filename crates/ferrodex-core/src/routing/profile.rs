@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::families::Traits;
 use ferrodex_wire::model::signature::ReasoningFormat;
-use ferrodex_wire::profile::{CacheRetention, Dialect, EFFORTS, Profile};
+use ferrodex_wire::profile::{CacheRetention, Dialect, EFFORTS, Host, Profile};
 use ferrodex_wire::quirks::{Quirks, ThinkSwitch};
 use serde_json::{Map, Value};
 
@@ -25,15 +25,19 @@ pub(super) fn build(
     let no_reasoning = facts.reasons == Some(false);
     let default_max_output =
         settings.model_max_output_tokens.get(model).copied().or(settings.default_max_output_tokens);
-    let usually_takes_documents =
-        dialect.is_openai() || matches!(protocol, UpstreamProtocol::Anthropic | UpstreamProtocol::Gemini);
+    let usually_takes_documents = dialect.is_openai()
+        || matches!(protocol, UpstreamProtocol::Anthropic | UpstreamProtocol::Gemini | UpstreamProtocol::Converse);
     Profile {
         model: model.to_owned(),
         dialect,
+        host: Host::Direct,
         quirks: quirks(provider, model, &facts),
         effort_map: if no_reasoning { BTreeMap::new() } else { effort_map(settings, model) },
         pinned_effort: pinned_effort(config, provider, model),
-        effort_cap: lowest_effort_cap(config, provider),
+        effort_cap: lowest_effort([
+            config.settings.effort_cap.as_deref(),
+            provider.preset.and_then(|preset| preset.effort_cap),
+        ]),
         efforts: facts.efforts,
         default_effort: facts.default_effort,
         thinking_types: facts.thinking_types,
@@ -131,10 +135,13 @@ fn pinned_effort(config: &ResolvedConfig, provider: &Provider, model: &str) -> O
     pinned.get(&format!("{}/{model}", provider.name)).or_else(|| pinned.get(model)).cloned()
 }
 
-fn lowest_effort_cap(config: &ResolvedConfig, provider: &Provider) -> Option<String> {
-    let caps = [config.settings.effort_cap.as_deref(), provider.preset.and_then(|preset| preset.effort_cap)];
+pub(super) fn lower_effort_cap(profile: &mut Profile, cap: Option<&str>) {
+    profile.effort_cap = lowest_effort([profile.effort_cap.as_deref(), cap]);
+}
+
+fn lowest_effort(efforts: [Option<&str>; 2]) -> Option<String> {
     // `EFFORTS` is in rising order.
-    EFFORTS.into_iter().find(|effort| caps.contains(&Some(effort))).map(str::to_owned)
+    EFFORTS.into_iter().find(|effort| efforts.contains(&Some(effort))).map(str::to_owned)
 }
 
 /// `extraBody`, with `openRouterRouting` as the `provider` field that OpenRouter takes.

@@ -55,11 +55,12 @@ enum SearchVendor {
 
 impl SearchVendor {
     fn of(provider: &Provider, protocol: UpstreamProtocol, model: &str) -> Option<Self> {
-        let is_openai = provider.is_forward() || provider.address.is_openai() || provider.quirks.openai_backed;
+        let is_openai = provider.uses_chatgpt_login() || provider.address.is_openai() || provider.quirks.openai_backed;
         match (provider.preset.map(|preset| preset.name), protocol) {
             (Some("xai"), _) => Some(Self::Xai),
             (Some("openrouter"), _) => Some(Self::OpenRouter),
             (_, UpstreamProtocol::Responses) if is_openai || provider.is_azure() => Some(Self::OpenAi),
+            (Some("bedrock"), _) => None,
             (_, UpstreamProtocol::Anthropic) if family_of(model) == Some("claude") => Some(Self::Anthropic),
             (_, UpstreamProtocol::Gemini) => Some(Self::Google),
             _ => None,

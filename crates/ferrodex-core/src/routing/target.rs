@@ -3,17 +3,19 @@
 use std::sync::Arc;
 
 use ferrodex_wire::UpstreamProtocol;
+use ferrodex_wire::model::event::Usage;
 use ferrodex_wire::profile::Profile;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-use super::BaseUrl;
+use super::{BaseUrl, ContentSummary};
 use crate::catalog::Models;
 use crate::config::SendPolicy;
-use crate::credential::{Credential, CredentialSource, Owner};
+use crate::credential::{Billing, Credential, CredentialSource, Owner, SecretSource};
 use crate::headers;
+use crate::model_id::is_routed_provider;
 use crate::price::{Price, TierPrices};
 
 /// One model at one provider. Routing builds it from the config, so a turn reads no provider's settings itself.
@@ -39,6 +41,8 @@ pub struct Target {
     pub(crate) is_premium_tier: bool,
     /// The model is known to take images, so a refusal of one is about that image.
     pub(crate) takes_images: bool,
+    /// False only if the model is known to call no tools.
+    pub(crate) takes_tools: bool,
     pub send_policy: SendPolicy,
     pub profile: Profile,
     /// Its share of a combo's new threads. With 0 it serves only when the others cannot.
@@ -72,6 +76,7 @@ impl Target {
             is_free: false,
             is_premium_tier: false,
             takes_images: true,
+            takes_tools: true,
             send_policy: SendPolicy::default(),
             profile: Profile { model: model.to_owned(), ..Profile::default() },
             weight: 1,
@@ -82,7 +87,7 @@ impl Target {
     }
 
     /// `provider/model`.
-    pub(crate) fn label(&self) -> String {
+    pub fn label(&self) -> String {
         format!("{}/{}", self.provider, self.profile.model)
     }
 
@@ -98,6 +103,31 @@ impl Target {
     /// Whether sends go out under the caller's own login or key.
     pub fn uses_callers_credential(&self) -> bool {
         self.first_credential().owner == Owner::Caller
+    }
+
+    /// Whether it is not one of the clients' own vendors.
+    pub fn is_routed(&self) -> bool {
+        is_routed_provider(&self.provider) && !self.is_on_plan()
+    }
+
+    /// Whether a ChatGPT plan pays for it.
+    pub fn is_on_plan(&self) -> bool {
+        self.first_credential().billing == Billing::Plan
+    }
+
+    /// Whether nothing is known to keep it from taking a request with this `content` whole.
+    pub fn can_take(&self, content: &ContentSummary) -> bool {
+        let profile = &self.profile;
+        let lacks_feature = (content.has_image && profile.no_images)
+            || (content.has_tools && !self.takes_tools)
+            || (content.has_output_schema && profile.quirks.no_json_schema);
+        !lacks_feature && profile.context_window.is_none_or(|window| content.input_tokens <= window)
+    }
+
+    /// What a request of this size and a short answer would cost. It is infinite if the price is not known.
+    pub(crate) fn expected_cost(&self, input_tokens: u64) -> f64 {
+        let usage = Usage { input: input_tokens, output: 1000, ..Usage::default() };
+        self.price.as_ref().map_or(if self.is_free { 0.0 } else { f64::INFINITY }, |price| price.of(&usage))
     }
 
     /// Whether a budget can count what a send to it costs.
@@ -123,11 +153,19 @@ impl Target {
         self.base_url.join(&format!("{path}/compact{query}"))
     }
 
-    /// The headers of a request with `credential`. The caller's headers go only with the caller's own credential.
+    /// The headers of a request with `credential`. The server adds a secret that has to be fetched. The caller's
+    /// headers go only with a login of the caller's.
     pub fn headers_for(&self, credential: &Credential, caller: &HeaderMap) -> HeaderMap {
         let mut headers = HeaderMap::new();
         match &credential.source {
-            CredentialSource::None => {}
+            CredentialSource::Fetched { source: SecretSource::ChatGptLogin { .. }, .. } => {
+                // The backend needs Codex's other headers, and must get nothing of Codex's own login.
+                headers = headers::forwarded(caller);
+                for name in ["authorization", "chatgpt-account-id", "x-api-key", "cookie"] {
+                    headers.remove(name);
+                }
+            }
+            CredentialSource::None | CredentialSource::Fetched { .. } => {}
             CredentialSource::Caller => headers = headers::forwarded(caller),
             CredentialSource::ApiKey { header, secret } => {
                 let scheme = if header == AUTHORIZATION { "Bearer " } else { "" };

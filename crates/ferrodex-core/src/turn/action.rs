@@ -20,6 +20,7 @@ use crate::health::{HealthKey, HealthUpdate};
 use crate::issuer::Issuer;
 use crate::log::record::{LogRecord, Transport};
 use crate::routing::target::Target;
+use crate::spend::{SpendQuery, Spent};
 
 /// What the driver must do next.
 pub enum Action {
@@ -34,6 +35,9 @@ pub enum Action {
     ReadBuffered,
     /// Wait for an upstream event or a message from the client. At `until`, pass in [`Input::Timeout`].
     Wait { until: Timestamp },
+    /// The turn will do nothing but wait for a limit until this time. If ferrodex is stopped meanwhile, pass in
+    /// [`Input::Abort`].
+    WaitsForLimit { until: Timestamp },
     /// The upstream's reply is complete, so its connection can be used again.
     ReleaseUpstream,
     /// The rest of the upstream's reply is not wanted. Close its connection.
@@ -88,6 +92,8 @@ pub struct Lookup {
     pub health: Vec<HealthKey>,
     /// Whether the request counts toward the rate and budget of its client key.
     pub counts_toward_limits: bool,
+    /// Set if the config has a spend cap.
+    pub spend: Option<SpendQuery>,
 }
 
 #[derive(Default)]
@@ -95,6 +101,8 @@ pub struct LookupResult {
     pub ledger: LedgerView,
     pub health: Vec<HealthUpdate>,
     pub limit_reached: Option<LimitReached>,
+    /// `None` if it was not asked for, or the store cannot say.
+    pub spent: Option<Spent>,
 }
 
 /// What the driver knows of upstream WebSockets, from this turn and the earlier ones on the client's socket.

@@ -93,6 +93,7 @@ fn cooldown(send: &FailedSend<'_>, blame: Blame, now: Timestamp) -> Cooldown {
         since: now,
         until: now + length,
         must_wait_out: is_limit || (stated_length.is_some() && kind.is_transient()),
+        is_end_known: is_limit && providers_delay(send, is_limit, now).is_some(),
         cause: send.logged_error.clone(),
     }
 }

@@ -131,7 +131,12 @@ impl Turn {
         self.queued.push_back(action);
         self.record_rate_limit(attempt);
         if !self.request.parsed.warm_up {
-            self.selector.record_success(attempt.sent.peer_id, attempt.sent.sent_at, now);
+            self.selector.record_success(
+                attempt.sent.peer_id,
+                attempt.sent.sent_at,
+                attempt.reply.first_output_at,
+                now,
+            );
         }
         self.record.send_ended(attempt, SendResult::new(outcome, charge), &self.request);
     }
@@ -228,6 +233,7 @@ impl Turn {
                 self.retries.fail_over(peer_id, error);
                 self.phase = Phase::Due(DueSend::failover_from(peer_id, now));
             }
+            NextStep::GiveUp(_) if penalty.is_some() && self.wait_out_limit(now) => {}
             NextStep::GiveUp(reason) => {
                 self.record.set_no_retry_reason(reason);
                 self.add_advice(&mut error, peer_id, now);

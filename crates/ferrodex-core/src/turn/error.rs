@@ -7,6 +7,7 @@ use ferrodex_wire::failure::{ClassifiedFailure, Failure, FailureKind};
 use ferrodex_wire::reply::ClientError;
 
 use super::peer::Peer;
+use crate::credential::Billing;
 use crate::log::record::LoggedError;
 
 /// A client that is told to wait longer than this would seem to hang, so it is told to stop instead.
@@ -41,7 +42,9 @@ impl TurnError {
     /// stays as it is, because the client recognises those.
     pub(super) fn from_peer(classified: ClassifiedFailure, peer: &Peer, retry: bool) -> Self {
         let ClassifiedFailure { mut failure, mut log_message } = classified;
-        let own_login = peer.is_callers_own();
+        // Codex knows a plan's limit in the backend's own form. A named login's 401 would make it renew its own login.
+        let own_login = peer.is_callers_own()
+            || (peer.credential().billing == Billing::Plan && failure.kind == FailureKind::PlanLimit);
         if !(own_login && failure.from_upstream) {
             failure.message = format!("{}: {}", peer.provider(), failure.message);
             log_message = format!("{}: {log_message}", peer.provider());

@@ -14,7 +14,8 @@ use crate::config::suggestion;
 impl Turn {
     /// Completes `error`, which came from the peer `source`, before the client gets it.
     pub(super) fn add_advice(&self, error: &mut TurnError, source: PeerId, now: Timestamp) {
-        if let Some(remedy) = self.remedy(self.selector.peer(source), error.for_client.failure.kind) {
+        let failure = &error.for_client.failure;
+        if let Some(remedy) = self.remedy(self.selector.peer(source), failure.kind, failure.status) {
             error.append(&remedy);
         }
         for id in self.selector.first_peer_of_each_target().into_iter().filter(|id| id.target != source.target) {
@@ -22,13 +23,13 @@ impl Turn {
             let peer = self.selector.peer(id);
             let message = cause.message.trim_end_matches('.');
             error.append(&format!("`{}` failed too: {message}.", peer.target.label()));
-            if let Some(remedy) = self.remedy(peer, cause.kind) {
+            if let Some(remedy) = self.remedy(peer, cause.kind, cause.status) {
                 error.append(&remedy);
             }
         }
     }
 
-    fn remedy(&self, peer: &Peer, kind: FailureKind) -> Option<String> {
+    fn remedy(&self, peer: &Peer, kind: FailureKind, status: Option<u16>) -> Option<String> {
         // Someone with a client key can run no command on the proxy's machine.
         if peer.is_callers_own() || self.request.client.key_name.is_some() {
             return None;
@@ -46,6 +47,8 @@ impl Turn {
         let provider = self.environment.config.provider(peer.provider())?;
         let name = &provider.name;
         match kind {
+            // The error of a source that gave no secret has its remedy already.
+            FailureKind::Auth if peer.credential().secret_source().is_some() && status.is_none() => None,
             FailureKind::Auth => {
                 let key = peer.key_label().map_or_else(|| "key".to_owned(), |label| format!("key `{label}`"));
                 let how = provider.how_to_replace_key(peer.credential().id.as_deref());

@@ -4,6 +4,7 @@
 
 use ferrodex_wire::ClientKind;
 use ferrodex_wire::json::Text;
+use ferrodex_wire::reply::ReplyFormat;
 use jiff::Timestamp;
 
 use super::Turn;
@@ -32,11 +33,8 @@ impl Notice {
 impl Turn {
     /// What to say if this peer answers. `unread_compaction` is the hash of a compaction that it cannot read.
     pub(super) fn notice(&self, id: PeerId, unread_compaction: Option<Digest>, now: Timestamp) -> Notice {
-        let request = &self.request.parsed;
         let mut notice = Notice::default();
-        // A program reads these answers, so a line before them would break it.
-        let is_side_call = self.request.purpose.name().is_some();
-        if is_side_call || request.asks_for_compaction() || request.options.format.is_some() || request.warm_up {
+        if self.is_read_by_program() {
             return notice;
         }
         if self.selector.target_count() > 1 && self.is_read_by_user() {
@@ -46,6 +44,18 @@ impl Turn {
             self.add_unread_history(&mut notice, self.selector.peer(id), compaction);
         }
         notice
+    }
+
+    /// A line before such an answer would break it.
+    fn is_read_by_program(&self) -> bool {
+        let request = &self.request.parsed;
+        let is_side_call = self.request.purpose.name().is_some();
+        is_side_call || request.asks_for_compaction() || request.options.format.is_some() || request.warm_up
+    }
+
+    /// Whether a line in the reply would reach the user, and do no harm.
+    pub(super) fn takes_notices(&self) -> bool {
+        self.is_read_by_user() && !self.is_read_by_program() && self.downstream.format() != ReplyFormat::Json
     }
 
     fn is_read_by_user(&self) -> bool {

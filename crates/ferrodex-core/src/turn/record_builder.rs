@@ -80,6 +80,7 @@ impl RecordBuilder {
             is_title: client.asks_for_title(),
             side_call: request.purpose.name().map(|kind| SideCall { kind: kind.to_owned(), for_request }),
             combo: route.and_then(|route| Some(route.combo.as_ref()?.id.clone())),
+            rules: route.iter().flat_map(|route| &route.rules).map(|name| logged_name(name)).collect(),
             protocol: request.parsed.protocol.name().to_owned(),
             transport: if format == ReplyFormat::Socket { Transport::Websocket } else { Transport::Http },
             requested_model: logged_name(&request.parsed.model),
@@ -136,7 +137,7 @@ impl RecordBuilder {
     ) {
         let elapsed_micros = self.micros_since_arrival(now);
         let record = &mut self.record;
-        if reason == SendReason::First {
+        if record.send_count == 0 {
             record.added_micros = elapsed_micros;
         } else {
             record.recovery_kinds.push(reason);

@@ -20,8 +20,8 @@ use crate::digest::Digest;
 use crate::estimate;
 use crate::history::images::is_image;
 use crate::rescue::{Checkpoint, ContentIds, History, RescueKeys};
-use crate::routing::Route;
 use crate::routing::target::Target;
+use crate::routing::{ContentSummary, Route, RoutingMemory};
 use crate::sidecar::vision::Descriptions;
 use crate::thread::ThreadId;
 use crate::tools::SearchOffer;
@@ -47,6 +47,8 @@ pub struct Client {
     pub thread_source: Option<String>,
     /// The root of the Git repository that Codex works in.
     pub workspace: Option<String>,
+    /// Its thread's project and login, which the turn's side calls share.
+    pub routing: RoutingMemory,
     /// What made it ask for a compaction, if it says.
     pub compaction_trigger: Option<Trigger>,
     /// The account that it is logged in to, if that outlasts its token.
@@ -103,6 +105,11 @@ impl AdmittedRequest {
             purpose: Purpose::Client,
             for_request: None,
         }
+    }
+
+    /// Set `transcript` first. This takes time in proportion to the number of items.
+    pub fn content(&self) -> ContentSummary {
+        ContentSummary::of(&self.request, self.transcript.continued_by(&self.request))
     }
 }
 

@@ -49,6 +49,7 @@ struct SamePeerRetries {
     after_transient_failure: u32,
     after_empty_reply: u32,
     after_one_off: u32,
+    after_renewal: u32,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -134,7 +135,9 @@ pub(super) struct Retry {
 /// The same peer is tried again if there is a plainer form or something else to change, or if its provider's settings ask for retries.
 /// Otherwise the request fails over, if the fault is the peer's and not the request's.
 pub(super) fn decide(send: &FailedSend<'_>, state: &RetryState, now: Timestamp) -> Decision {
-    if let Some(next) = lower_output_limit(send).or_else(|| rescue_step(send, state)) {
+    if let Some(next) =
+        renew_credential(send, state).or_else(|| lower_output_limit(send)).or_else(|| rescue_step(send, state))
+    {
         return Decision { penalty: None, rules_out_target: false, next };
     }
     let penalty = blame::penalty(send, now);
@@ -156,6 +159,13 @@ pub(super) fn decide(send: &FailedSend<'_>, state: &RetryState, now: Timestamp) 
     };
     let rules_out_target = is_beyond_target && !matches!(next, NextStep::Retry(_));
     Decision { penalty, rules_out_target, next }
+}
+
+/// The driver has dropped the secret that was refused, so the next send gets a new one.
+fn renew_credential(send: &FailedSend<'_>, state: &RetryState) -> Option<NextStep> {
+    let may_renew = send.blocker.is_none() && state.same_peer.after_renewal == 0;
+    let retry = Retry { reason: SendReason::CredentialRenewed, adjustment: None, delay: Duration::ZERO };
+    (may_renew && send.peer.credential().may_have_expired(send.failure)).then_some(NextStep::Retry(retry))
 }
 
 /// The room differs from one turn to the next, so this limit is not remembered.
@@ -288,6 +298,7 @@ impl RetryState {
             SendReason::TransientRetry => self.same_peer.after_transient_failure += 1,
             SendReason::EmptyCompletion => self.same_peer.after_empty_reply += 1,
             SendReason::OneOffRetry => self.same_peer.after_one_off += 1,
+            SendReason::CredentialRenewed => self.same_peer.after_renewal += 1,
             SendReason::OpaqueBlobRejection => self.has_repaired = true,
             _ => {}
         }

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrodex_wire::failure::{Failure, FailureKind};
+use ferrodex_wire::model::request::Request;
 use ferrodex_wire::rate_limit::RateLimitStatus;
 use jiff::Timestamp;
 
 use super::Client;
 use super::blame::{Blame, Penalty};
-use super::error::{LONGEST_CLIENT_WAIT, TurnError};
+use super::error::{self, LONGEST_CLIENT_WAIT, TurnError};
 use super::peer::Peer;
 use super::retry::Alternatives;
 use super::target_state::{PeerState, TargetState};
@@ -24,8 +25,9 @@ use crate::health::{
     Candidate, CandidateGroup, Cooldown, CredentialHealth, HealthData, HealthKey, HealthTable, hash_id,
 };
 use crate::log::record::LoggedError;
-use crate::routing::Route;
 use crate::routing::target::Target;
+use crate::routing::{ContentSummary, Route};
+use crate::spend::{SpendCaps, Spent};
 use crate::thread::ThreadId;
 use crate::time::until;
 
@@ -113,6 +115,49 @@ impl PeerSelector {
         self.targets.retain(|state| state.target.uses_callers_credential() && state.target.price.is_none());
     }
 
+    /// Rules out the peers that have reached a cap, and fails if none is left. Call it before the first send.
+    pub(super) fn apply_spend_caps(&mut self, caps: &SpendCaps, spent: &Spent) -> Result<(), Failure> {
+        let mut first_refusal = None;
+        for target in &mut self.targets {
+            for state in &mut target.peers {
+                let Some(refusal) = caps.refusal(spent, &target.target, state.peer.credential().id.as_deref()) else {
+                    continue;
+                };
+                state.is_capped = true;
+                target.last_error = Some(error::logged_error(&refusal, &refusal.message));
+                first_refusal.get_or_insert(refusal);
+            }
+        }
+        first_refusal.filter(|_| self.usable_peers().next().is_none()).map_or(Ok(()), Err)
+    }
+
+    /// Notes which targets can take `request` whole, and what each would cost.
+    pub(super) fn weigh_targets(&mut self, request: &Request) {
+        if self.targets.len() < 2 {
+            return;
+        }
+        let content = ContentSummary::of(request, &[]);
+        for state in &mut self.targets {
+            // A compaction that does not fit is made in pieces.
+            state.is_unfit = !request.asks_for_compaction() && !state.target.can_take(&content);
+            state.expected_cost = state.target.expected_cost(content.input_tokens);
+        }
+    }
+
+    /// The peer whose limit ends first, of those whose provider has said when.
+    pub(super) fn first_end_of_limit(&self, now: Timestamp) -> Option<(PeerId, Timestamp)> {
+        let health = self.health.lock();
+        let known = self.cooldowns(&health, now).filter(|(_, cooldown)| cooldown.is_end_known);
+        known.map(|(id, cooldown)| (id, cooldown.until)).min_by_key(|(_, until)| *until)
+    }
+
+    /// Lets every peer be tried again, after a long wait.
+    pub(super) fn forget_failures(&mut self) {
+        for state in self.targets.iter_mut().flat_map(|target| &mut target.peers) {
+            state.has_failed = false;
+        }
+    }
+
     /// The entries of the health table that [`Self::select`] reads. There are none if there is no choice to make.
     pub(super) fn health_keys(&self) -> Vec<HealthKey> {
         if self.peer_count() < 2 {
@@ -155,10 +200,9 @@ impl PeerSelector {
     fn availability(&self, health: &HealthData, now: Timestamp) -> Availability {
         let is_available = |id: &PeerId| !self.peer_state(*id).has_failed && self.cooldown(*id, health, now).is_none();
         let mut available: Vec<PeerId> = self.usable_peers().filter(is_available).collect();
-        let reads_history = |id: &PeerId| !self.target_state(*id).lacks_history;
-        if available.iter().any(reads_history) {
-            available.retain(reads_history);
-        }
+        let drawbacks = |id: &PeerId| (self.target_state(*id).is_unfit, self.target_state(*id).lacks_history);
+        let fewest = available.iter().map(drawbacks).min();
+        available.retain(|id| Some(drawbacks(id)) == fewest);
         if !available.is_empty() {
             return Availability::Now(available);
         }
@@ -195,6 +239,7 @@ impl PeerSelector {
                 weight: first.target.weight,
                 is_plan: first.credential().billing == Billing::Plan,
                 rate_limit: rate_limits.min_by_key(|status| status.resets_at),
+                cost: self.target_state(peers[0]).expected_cost,
             });
         }
         health.pick(&group, &candidates, self.thread.as_ref(), now)
@@ -206,8 +251,8 @@ impl PeerSelector {
         let candidate = |id: &PeerId| Candidate {
             id: hash_id(self.peer(*id).issuer),
             weight: 1,
-            is_plan: false,
             rate_limit: self.peer_health(*id, health).and_then(|peer| peer.rate_limit(now)),
+            ..Candidate::default()
         };
         let candidates: Vec<Candidate> = peers.iter().map(candidate).collect();
         health.pick(&group, &candidates, self.thread.as_ref(), now)
@@ -249,9 +294,18 @@ impl PeerSelector {
         peer_health_mut(self.peer(id), &mut self.health.lock()).set_rate_limit(status);
     }
 
-    pub(super) fn record_success(&self, id: PeerId, sent_at: Timestamp, now: Timestamp) {
+    pub(super) fn record_success(
+        &self,
+        id: PeerId,
+        sent_at: Timestamp,
+        first_output_at: Option<Timestamp>,
+        now: Timestamp,
+    ) {
         let peer = self.peer(id);
         peer_health_mut(peer, &mut self.health.lock()).record_success(peer.model(), sent_at, now);
+        if let Some(first_output_at) = first_output_at {
+            self.health.record_latency(peer.provider(), peer.model(), until(first_output_at, sent_at));
+        }
     }
 
     /// Puts the peer on cooldown, and with it every other key of its target if the target is to blame.
@@ -315,7 +369,9 @@ impl PeerSelector {
     /// The peers of every target that has not been ruled out, in the order of the config.
     fn usable_peers(&self) -> impl Iterator<Item = PeerId> {
         let usable = self.targets.iter().enumerate().filter(|(_, state)| !state.is_ruled_out);
-        usable.flat_map(|(target, state)| (0..state.peers.len()).map(move |credential| PeerId { target, credential }))
+        let peers = usable
+            .flat_map(|(target, state)| (0..state.peers.len()).map(move |credential| PeerId { target, credential }));
+        peers.filter(|id| !self.peer_state(*id).is_capped)
     }
 
     /// The usable peers that are on cooldown.
@@ -356,5 +412,5 @@ fn key_group(target: &Target) -> Option<CandidateGroup> {
 }
 
 fn target_id(target: &Target) -> u64 {
-    hash_id((&target.provider, &target.profile.model))
+    hash_id((target.provider.as_str(), target.profile.model.as_str()))
 }

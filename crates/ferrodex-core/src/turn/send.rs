@@ -94,10 +94,13 @@ impl Turn {
     fn select_peer(&mut self, previous: Option<PeerId>, sockets: SocketStatus, now: Timestamp) {
         if previous.is_none() {
             self.find_targets_that_lack_history(now);
+            self.selector.weigh_targets(&self.request.parsed);
         }
         let Some(selection) = self.selector.select(previous, now) else {
-            let error = self.no_peer_error(now);
-            self.fail(error, now);
+            if !self.wait_out_limit(now) {
+                let error = self.no_peer_error(now);
+                self.fail(error, now);
+            }
             return;
         };
         let reason = if self.record.send_count() == 0 {
@@ -116,6 +119,7 @@ impl Turn {
     }
 
     fn send_to(&mut self, chosen: ChosenPeer, sockets: SocketStatus, now: Timestamp) {
+        self.limit_waits.on_send();
         self.load_rescue(chosen.id, now);
         if self.start_describing(chosen.id, chosen.reason, now) {
             return;
@@ -186,6 +190,7 @@ impl Turn {
         let issuer = preparer.peer.issuer;
         let may_use_socket = self.downstream.format() == ReplyFormat::Socket
             && !self.request.has_searched()
+            && !self.limit_waits.was_announced
             && preparer.peer.target.websockets
             && !preparer.adjustments.contains(Adjustment::UseHttp)
             && sockets.refused != Some(issuer);

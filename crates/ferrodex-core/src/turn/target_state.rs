@@ -27,6 +27,10 @@ pub(super) struct TargetState {
     pub(super) is_ruled_out: bool,
     /// The target cannot read the history's compaction, so it is used only when no target that can is available.
     pub(super) lacks_history: bool,
+    /// The request is too large for the target, or needs a feature that it lacks. The same preference applies.
+    pub(super) is_unfit: bool,
+    /// In dollars, for the strategy `cheapest`.
+    pub(super) expected_cost: f64,
     /// How much of a compaction's history this target has summarised so far.
     pub(super) summary: SummaryProgress,
 }
@@ -35,11 +39,13 @@ pub(super) struct PeerState {
     pub(super) peer: Peer,
     /// It has failed during this request, so the selector picks it again only after a wait for its cooldown.
     pub(super) has_failed: bool,
+    /// It has reached a spend cap, so it gets no send.
+    pub(super) is_capped: bool,
 }
 
 impl TargetState {
     pub(super) fn new(target: Arc<Target>, client: &Client) -> Self {
-        let peer = |index| PeerState { peer: Peer::new(&target, index, client), has_failed: false };
+        let peer = |index| PeerState { peer: Peer::new(&target, index, client), has_failed: false, is_capped: false };
         let peers = (0..target.credentials.len()).map(peer).collect();
         Self {
             target,
@@ -50,6 +56,8 @@ impl TargetState {
             last_error: None,
             is_ruled_out: false,
             lacks_history: false,
+            is_unfit: false,
+            expected_cost: 0.0,
             summary: SummaryProgress::default(),
         }
     }

@@ -53,6 +53,11 @@ impl Transcript {
         self.size
     }
 
+    /// The items that go before those of `request`.
+    pub(super) fn continued_by(&self, request: &Request) -> &[Item] {
+        if request.previous_response_id.is_some() { &self.items } else { &[] }
+    }
+
     pub(super) fn upstream_history(&self) -> Option<UpstreamHistory> {
         self.upstream_history.clone()
     }

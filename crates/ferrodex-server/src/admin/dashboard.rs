@@ -62,6 +62,7 @@ pub(crate) fn router(state: &Arc<State>) -> Router<Arc<State>> {
         .route("/api/providers/{name}", post(api::add_provider).patch(api::edit_provider).delete(api::remove_provider))
         .route("/api/providers/{name}/keys/{index}", put(api::replace_key).delete(api::remove_key))
         .route("/api/providers/{name}/test", post(api::test_provider))
+        .route("/api/providers/{name}/balance", post(api::provider_balance))
         .route("/api/sidecars/test", post(sidecars::test))
         .route("/api/combos/{id}", post(api::add_combo).put(api::set_combo).delete(api::remove_combo))
         .route_layer(middleware::from_fn_with_state(Arc::clone(state), require_admin))

@@ -10,6 +10,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use crate::config::file;
+use crate::discovery::Occasion;
 use crate::state::State;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
@@ -67,7 +68,7 @@ pub(crate) fn apply(state: &State, config: ResolvedConfig) {
     let config = Arc::new(config);
     let before = state.config.swap(Arc::clone(&config));
     state.config_error.store(None);
-    state.discovery.refresh();
+    state.discovery.refresh_for(Occasion::ConfigLoaded);
     tracing::info!("the config was reloaded");
     for warning in config.warnings.iter().filter(|warning| !before.warnings.contains(warning)) {
         tracing::warn!("{warning}");

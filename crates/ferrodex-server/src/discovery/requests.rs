@@ -10,17 +10,19 @@ use ferrodex_core::credential::Credential;
 use ferrodex_core::routing::target::Target;
 use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::failure::{Failure, FailureKind};
+use ferrodex_wire::json::Rope;
 use http::{HeaderMap, HeaderValue, Method, header};
 use http_body_util::{BodyExt, Limited};
 use jiff::Timestamp;
-use reqwest::RequestBuilder;
+use reqwest::{Request, RequestBuilder};
 use serde_json::Value;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use url::Url;
 
+use super::Discovery;
 use crate::upstream::clients::{HttpClients, root_cause};
 
-/// For a whole list, with all its pages.
+/// For one request. No further page of a list is asked for after it either.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(15);
 /// A larger reply is a failure.
 const MAX_BYTES: usize = 32 << 20;
@@ -29,63 +31,82 @@ const MAX_PAGES: usize = 50;
 const MAX_MODELS: usize = 2000;
 const USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("ferrodex/", env!("CARGO_PKG_VERSION")));
 
-/// The list at the first of `urls` that has one.
-pub(super) async fn list(
-    clients: &HttpClients,
-    target: &Target,
-    key: &Credential,
-    urls: &[String],
-) -> Result<Models, Failure> {
-    let mut headers = target.headers_for(key, &HeaderMap::new());
-    headers.entry(header::USER_AGENT).or_insert(USER_AGENT);
-    if target.protocol == UpstreamProtocol::Anthropic {
-        headers.entry("anthropic-version").or_insert(HeaderValue::from_static("2023-06-01"));
-    }
-    let client = clients.client(target);
-    let first = async {
-        let mut outcome = Err(not_a_list());
+impl Discovery {
+    /// The list at the first of `urls` that has one, or for Bedrock at all of them. With no URL, this only tests that
+    /// the key can be fetched.
+    pub(super) async fn list(&self, target: &Target, key: &Credential, urls: &[String]) -> Result<Models, Failure> {
+        if urls.is_empty() {
+            let mut request = Request::new(Method::GET, target.base_url.join("/"));
+            return self
+                .credentials
+                .authorize(&mut request, &Rope::default(), target, key)
+                .await
+                .map(|_| Models::new());
+        }
+        let mut outcome: Result<Models, Failure> = Err(not_a_list());
         for url in urls.iter().filter_map(|url| Url::parse(url).ok()) {
-            outcome = pages(&client, &url, &headers, target.protocol).await;
-            if outcome.is_ok() {
+            match (&mut outcome, self.pages(target, key, &url).await) {
+                (Ok(models), more) => models.extend(more.unwrap_or_default()),
+                (Err(_), first) => outcome = first,
+            }
+            let is_stalled = outcome.as_ref().is_err_and(|failure| failure.kind == FailureKind::Stalled);
+            if is_stalled || (outcome.is_ok() && target.protocol != UpstreamProtocol::Converse) {
                 break;
             }
         }
-        outcome
-    };
-    with_timeout(first).await.map_err(|mut failure| {
-        // Some providers quote the key that they refuse.
-        failure.redact(target.secrets(key));
-        if failure.message.trim_start().starts_with('<') {
-            let status = failure.status.unwrap_or_default();
-            failure.message = format!("the server answered with a web page (HTTP {status}), and not a list of models");
-        }
-        failure
-    })
-}
-
-async fn pages(
-    client: &reqwest::Client,
-    url: &Url,
-    headers: &HeaderMap,
-    protocol: UpstreamProtocol,
-) -> Result<Models, Failure> {
-    let mut models = Models::new();
-    // The query parameter that asks for the next page.
-    let mut cursor: Option<(&str, String)> = None;
-    for _ in 0..MAX_PAGES {
-        let mut url = url.clone();
-        if let Some((name, value)) = &cursor {
-            url.query_pairs_mut().append_pair(name, value);
-        }
-        let body = get(client.get(url).headers(headers.clone())).await?;
-        let page = ModelListPage::read(&body, protocol).ok_or_else(not_a_list)?;
-        models.extend(page.models.into_iter().take(MAX_MODELS - models.len()));
-        if page.next.is_none() || page.next == cursor || models.len() == MAX_MODELS {
-            break;
-        }
-        cursor = page.next;
+        outcome.map_err(|mut failure| {
+            if failure.message.trim_start().starts_with('<') {
+                let status = failure.status.unwrap_or_default();
+                failure.message =
+                    format!("the server answered with a web page (HTTP {status}), and not a list of models");
+            }
+            failure
+        })
     }
-    Ok(models)
+
+    async fn pages(&self, target: &Target, key: &Credential, url: &Url) -> Result<Models, Failure> {
+        let mut models = Models::new();
+        // The query parameter that asks for the next page.
+        let mut cursor: Option<(&str, String)> = None;
+        let started = Instant::now();
+        for _ in 0..MAX_PAGES {
+            let mut url = url.clone();
+            if let Some((name, value)) = &cursor {
+                url.query_pairs_mut().append_pair(name, value);
+            }
+            let page =
+                ModelListPage::read(&self.get(target, key, url).await?, target.protocol).ok_or_else(not_a_list)?;
+            models.extend(page.models.into_iter().take(MAX_MODELS - models.len()));
+            let is_enough = models.len() == MAX_MODELS || started.elapsed() > FETCH_TIMEOUT;
+            if page.next.is_none() || page.next == cursor || is_enough {
+                break;
+            }
+            cursor = page.next;
+        }
+        Ok(models)
+    }
+
+    /// The body of the reply to a `GET` of `url`, a route of the target's provider.
+    pub(super) async fn get(&self, target: &Target, key: &Credential, url: Url) -> Result<Bytes, Failure> {
+        let mut request = Request::new(Method::GET, url);
+        let headers = request.headers_mut();
+        *headers = target.headers_for(key, &HeaderMap::new());
+        headers.entry(header::USER_AGENT).or_insert(USER_AGENT);
+        if target.protocol == UpstreamProtocol::Anthropic {
+            headers.entry("anthropic-version").or_insert(HeaderValue::from_static("2023-06-01"));
+        }
+        let token = self.credentials.authorize(&mut request, &Rope::default(), target, key).await?;
+        with_timeout(get(RequestBuilder::from_parts(self.clients.client(target), request))).await.map_err(
+            |mut failure| {
+                // Some providers quote the key that they refuse.
+                failure.redact(target.secrets(key));
+                if let Some(token) = token {
+                    token.on_failure(&mut failure);
+                }
+                failure
+            },
+        )
+    }
 }
 
 pub(super) async fn published(

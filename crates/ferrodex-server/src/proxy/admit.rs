@@ -1,20 +1,15 @@
-//! Turns the bytes of a request into an [`AdmittedRequest`]: parses them, learns who is asking, and routes the model.
+//! Turns the bytes of a request into an [`AdmittedRequest`]: parses them, and learns who is asking.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::Duration;
 
 use bytes::Bytes;
-use ferrodex_core::config::CODEX_BACKGROUND_MODEL;
 use ferrodex_core::config::ResolvedConfig;
-use ferrodex_core::model_id::{is_anthropic_id, is_routed_provider};
-use ferrodex_core::routing::{Caller, Route};
+use ferrodex_core::routing::{Caller, RoutingMemory};
 use ferrodex_core::thread::ThreadId;
-use ferrodex_core::turn::{AdmittedRequest, Client, SideTurn};
-use ferrodex_wire::ClientKind;
+use ferrodex_core::turn::{AdmittedRequest, Client};
 use ferrodex_wire::ClientProtocol;
 use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::json::{self, Document, Json};
-use ferrodex_wire::model::request::ItemKind;
 use ferrodex_wire::model::request::Request;
 use ferrodex_wire::reply::{ErrorResponse, ReplyFormat};
 use http::{StatusCode, header};
@@ -23,7 +18,6 @@ use jiff::Timestamp;
 use super::INTERNAL_ERROR;
 use super::context::{ApiRoute, RequestContext};
 use crate::error_response;
-use crate::run_models::{MAX_ARRIVAL_GAP, RunId};
 
 /// Two bytes of JSON can make an item that takes some 500 bytes to hold, so the size of a body does not bound its cost.
 const MAX_ARRAY_ELEMENTS: usize = 500_000;
@@ -40,21 +34,19 @@ pub(super) fn admit_http(
     let request = read_request(context, parse_json(body, config)?.root())?;
     let is_streamed = request.stream && context.route != ApiRoute::ResponsesCompact;
     let format = if is_streamed { ReplyFormat::Sse } else { ReplyFormat::Json };
-    Ok(admit(context, config, request, format, arrived_at))
+    Ok(admit(context, request, format, arrived_at))
 }
 
-/// Admits a request that has been read. If it cannot be routed, its turn reports that in the client's own protocol.
+/// Admits a request that has been read. [`super::route::route`] must be called on it next.
 pub(super) fn admit(
     context: &RequestContext,
-    config: &ResolvedConfig,
     request: Request,
     format: ReplyFormat,
     arrived_at: Timestamp,
 ) -> AdmittedRequest {
-    let caller = context.key.for_routing(&context.headers);
-    let client = identify_client(context, &request, &caller);
-    let route = route(context, config, &request, &client, caller);
-    let mut admitted = AdmittedRequest::new(request, client, route, format, arrived_at);
+    let client = identify_client(context, Some(&request));
+    let not_routed = Err(Failure::new(FailureKind::Invalid, "the request was not routed"));
+    let mut admitted = AdmittedRequest::new(request, client, not_routed, format, arrived_at);
     admitted.arrived_as_zstd = context.zstd_body.is_some();
     admitted
 }
@@ -86,25 +78,35 @@ pub(super) fn read_request(context: &RequestContext, body: Json<'_>) -> Result<R
     Ok(request)
 }
 
-fn identify_client(context: &RequestContext, request: &Request, caller: &Caller) -> Client {
-    // The body's metadata wins over a header, because on a WebSocket the headers are as old as the upgrade.
-    let stated = |name: &str| {
-        let in_body = request.metadata(name).filter(|value| !value.is_empty()).map(ToString::to_string);
-        in_body.or_else(|| context.header(name).map(str::to_owned))
-    };
-    let turn_metadata = stated("x-codex-turn-metadata").and_then(|json| Document::parse(json.into()).ok());
+/// What the client says under `name`. The body wins, because on a WebSocket the headers are as old as the upgrade.
+pub(super) fn stated(context: &RequestContext, request: Option<&Request>, name: &str) -> Option<String> {
+    let in_body = request.and_then(|request| request.metadata(name)).filter(|value| !value.is_empty());
+    in_body.map(ToString::to_string).or_else(|| context.header(name).map(str::to_owned))
+}
+
+pub(super) fn turn_metadata(context: &RequestContext, request: Option<&Request>) -> Option<Document> {
+    Document::parse(stated(context, request, "x-codex-turn-metadata")?.into()).ok()
+}
+
+/// A relayed route has no `request`, and only its headers are read.
+pub(super) fn identify_client(context: &RequestContext, request: Option<&Request>) -> Client {
+    let stated = |name: &str| stated(context, request, name);
+    let protocol = context.route.protocol();
+    let turn_metadata = turn_metadata(context, request);
     let turn_metadata = turn_metadata.as_ref().map(Document::root);
     let turn_field = |name: &str| turn_metadata?.get(name).string();
     let trigger = turn_metadata.map(|metadata| metadata.get("compaction").get("trigger"));
 
     let key_name = context.key.name();
     let thread_id = |id: Option<String>| ThreadId::new(key_name.as_deref(), &id?);
-    let cache_key = || request.options.cache_key.as_ref().map(ToString::to_string);
+    let cache_key = || request?.options.cache_key.as_ref().map(ToString::to_string);
     // A Claude subscription's token rotates, and no header names its account.
-    let claude_account = caller.has_claude_subscription.then_some("claude subscription");
+    let claude_account = Caller::of(&context.headers).has_claude_subscription.then_some("claude subscription");
     Client {
-        kind: request.protocol.client_kind(&context.headers),
-        thread: thread_id(THREAD_ID_NAMES.into_iter().find_map(stated).or_else(cache_key)),
+        kind: protocol.client_kind(&context.headers),
+        thread: thread_id(
+            THREAD_ID_NAMES.into_iter().find_map(stated).or_else(|| turn_field("thread_id")).or_else(cache_key),
+        ),
         parent_thread: thread_id(stated("x-codex-parent-thread-id").or_else(|| turn_field("parent_thread_id"))),
         agent: turn_field("agent_name").or_else(|| stated("x-claude-code-agent-id")),
         installation: turn_field("installation_id").or_else(|| stated("x-codex-installation-id")),
@@ -112,7 +114,8 @@ fn identify_client(context: &RequestContext, request: &Request, caller: &Caller)
         workspace: turn_metadata.and_then(|metadata| metadata.get("workspaces").fields().next()?.0.string()),
         compaction_trigger: trigger.and_then(|trigger| serde_json::from_slice(trigger.bytes()).ok()),
         account: context.header("chatgpt-account-id").or(claude_account).map(str::to_owned),
-        secret: callers_secret(context, request.protocol).map(Into::into),
+        secret: callers_secret(context, protocol).map(Into::into),
+        routing: RoutingMemory::default(),
         key_name,
     }
 }
@@ -126,120 +129,4 @@ fn callers_secret(context: &RequestContext, protocol: ClientProtocol) -> Option<
     }
     let authorization = context.header(header::AUTHORIZATION.as_str())?;
     Some(authorization.split_once(' ').map_or(authorization, |(_scheme, token)| token))
-}
-
-/// Finds the targets for the request's model, and keeps those that its client key may use.
-fn route(
-    context: &RequestContext,
-    config: &ResolvedConfig,
-    request: &Request,
-    client: &Client,
-    mut caller: Caller,
-) -> Result<Route, Failure> {
-    caller.speaks_messages = request.protocol == ClientProtocol::Anthropic;
-    caller.is_compaction = request.asks_for_compaction();
-    caller.premium_tier_protocol = request.protocol.premium_tier_protocol(request);
-    caller.trigger = client.compaction_trigger;
-    caller.is_subagent = match context.header("x-openai-subagent") {
-        // Codex's approval reviews have a parent thread too, but no fallback model may make their judgement.
-        Some(kind) => kind == "collab_spawn",
-        None => client.parent_thread.is_some(),
-    };
-    let run_models = &context.state.run_models;
-    let (role, run) = role_and_run(context, request, client);
-    if role == RequestRole::Background {
-        caller.background_model = run_models.routed_model(&run);
-    }
-    let route = context.state.discovery.route(config, &request.model, &caller)?;
-    if role == RequestRole::UsersTurn {
-        let is_routed = route.targets().iter().all(|target| is_routed_provider(&target.provider));
-        run_models.begin_turn(&run, is_routed.then_some(&request.model), request.warm_up);
-    }
-    restrict_to_key(route, context, request)
-}
-
-fn role_and_run(context: &RequestContext, request: &Request, client: &Client) -> (RequestRole, RunId) {
-    let (role, run) = if client.kind == ClientKind::Codex {
-        (RequestRole::in_codex(request, client), client.installation.as_deref())
-    } else {
-        (RequestRole::in_claude_code(request, context), context.header("x-claude-code-session-id"))
-    };
-    (role, RunId::new(client.key_name.as_deref(), run))
-}
-
-/// If this is background work that may have overtaken the user's turn, waits for that turn and routes it again.
-pub(super) async fn follow_users_turn(
-    context: &RequestContext,
-    config: &ResolvedConfig,
-    admitted: &mut AdmittedRequest,
-) {
-    let AdmittedRequest { request, client, .. } = &*admitted;
-    let max_age = match client.kind {
-        ClientKind::Codex if client.asks_for_title() => MAX_ARRIVAL_GAP,
-        // A session's first prompt gives it its title, and all its other background work comes after a turn.
-        ClientKind::ClaudeCode => Duration::MAX,
-        ClientKind::Codex | ClientKind::Sdk => return,
-    };
-    let (RequestRole::Background, run) = role_and_run(context, request, client) else { return };
-    context.state.run_models.wait_for_turn(&run, max_age).await;
-    admitted.route = route(context, config, request, client, context.key.for_routing(&context.headers));
-}
-
-/// Routes a request that ferrodex has written itself. The caller's client key limits it as it does any other.
-pub(super) fn admit_side_turn(context: &RequestContext, config: &ResolvedConfig, turn: SideTurn) -> AdmittedRequest {
-    let SideTurn { mut admitted, needs_routing } = turn;
-    let AdmittedRequest { request, client, route, .. } = &admitted;
-    let speaks_messages = request.protocol == ClientProtocol::Anthropic;
-    let caller = Caller {
-        speaks_messages,
-        is_side_call_outside_codex: !speaks_messages && client.kind != ClientKind::Codex,
-        ..context.key.for_routing(&context.headers)
-    };
-    let route =
-        if needs_routing { context.state.discovery.route(config, &request.model, &caller) } else { route.clone() };
-    admitted.route = route.and_then(|route| restrict_to_key(route, context, request));
-    admitted
-}
-
-fn restrict_to_key(route: Route, context: &RequestContext, request: &Request) -> Result<Route, Failure> {
-    match context.key.policy().map_err(|why| Failure::new(FailureKind::Auth, why))? {
-        Some(policy) => route.restrict_to(&policy, request),
-        None => Ok(route),
-    }
-}
-
-/// What a request is to the client that sent it.
-#[derive(PartialEq, Eq)]
-enum RequestRole {
-    /// The start of a turn of the user's, or the warm-up before it.
-    UsersTurn,
-    /// Work for which the client chose a native model by itself.
-    Background,
-    Other,
-}
-
-impl RequestRole {
-    /// Claude Code sends the header if `CLAUDE_CODE_GATEWAY_HINT_HEADERS` is set.
-    fn in_claude_code(request: &Request, context: &RequestContext) -> Self {
-        match context.header("x-claude-code-request-class") {
-            Some("main") => Self::UsersTurn,
-            Some(_) if is_anthropic_id(&request.model) => Self::Background,
-            Some(_) | None => Self::Other,
-        }
-    }
-
-    fn in_codex(request: &Request, client: &Client) -> Self {
-        if client.parent_thread.is_some() {
-            return Self::Other;
-        }
-        let is_background = match client.thread_source.as_deref() {
-            Some("user") => false,
-            _ => client.asks_for_title() || request.model == CODEX_BACKGROUND_MODEL,
-        };
-        if is_background {
-            return if request.model.contains('/') { Self::Other } else { Self::Background };
-        }
-        let ends_with_prompt = request.items.last().is_some_and(|item| matches!(item.kind, ItemKind::Message { .. }));
-        if ends_with_prompt || request.warm_up { Self::UsersTurn } else { Self::Other }
-    }
 }

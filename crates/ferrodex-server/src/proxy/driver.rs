@@ -16,6 +16,7 @@ use ferrodex_core::turn::{
     Action, AdmittedRequest, Input, Lookup, LookupResult, Output, SideTurn, Transcript, Turn, TurnEnvironment,
     UpstreamRequest,
 };
+use ferrodex_wire::failure::{Failure, FailureKind};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -23,7 +24,7 @@ use jiff::Timestamp;
 use tokio::time::{Sleep, sleep, timeout};
 
 use super::context::RequestContext;
-use super::{admit, compress};
+use super::{compress, route};
 use crate::blocking;
 use crate::open_turns::OpenTurn;
 use crate::upstream::{SocketState, Upstream};
@@ -46,6 +47,8 @@ pub(super) struct TurnDriver {
     /// A client's WebSocket lends this to each of its turns.
     pub(super) sockets: SocketState,
     timer: Pin<Box<Sleep>>,
+    /// The end of the latest limit that the turn has waited for.
+    limit_ends_at: Option<Timestamp>,
     /// The turns that [`Action::Ask`] started. Dropping them cancels them.
     side_turns: FuturesUnordered<BoxFuture<'static, Input>>,
 }
@@ -78,6 +81,7 @@ impl TurnDriver {
             upstream: Upstream::Idle,
             sockets: SocketState::default(),
             timer: Box::pin(sleep(Duration::MAX)),
+            limit_ends_at: None,
             side_turns: FuturesUnordered::new(),
         })
     }
@@ -135,6 +139,10 @@ impl TurnDriver {
                 return None;
             }
             Action::Wait { until } => return self.wait(until, client).await.map(DriverStep::Client),
+            Action::WaitsForLimit { until } => {
+                self.limit_ends_at = Some(until);
+                self.turn.show_as_waiting(until);
+            }
             Action::ReleaseUpstream => std::mem::take(&mut self.upstream).release(&mut self.sockets),
             Action::DropUpstream => {
                 std::mem::take(&mut self.upstream).close(&mut self.sockets);
@@ -174,14 +182,7 @@ impl TurnDriver {
             Transport::Http => None,
         };
         let state = &self.context.state;
-        self.upstream = Upstream::send(
-            request,
-            &self.context.headers,
-            open_socket,
-            &state.clients,
-            &state.memory,
-            &self.environment.config,
-        );
+        self.upstream = Upstream::send(request, &self.context.headers, open_socket, state, &self.environment.config);
     }
 
     async fn read_buffered(&mut self) {
@@ -203,7 +204,16 @@ impl TurnDriver {
             self.timer.as_mut().reset(deadline);
         }
         let (upstream, side_turns) = (&mut self.upstream, &mut self.side_turns);
+        let waits_for_limit = self.limit_ends_at > Some(self.now);
+        let stopping = &self.context.state.draining;
         let next_input = async {
+            if waits_for_limit {
+                stopping.cancelled().await;
+                return Input::Abort(Failure::new(
+                    FailureKind::Server,
+                    "ferrodex was stopped while this turn waited for a limit",
+                ));
+            }
             if !side_turns.is_empty()
                 && let Some(answered) = side_turns.next().await
             {
@@ -247,7 +257,7 @@ pub(super) fn ask(
     context: Arc<RequestContext>,
     environment: TurnEnvironment,
 ) -> BoxFuture<'static, Bytes> {
-    let admitted = admit::admit_side_turn(&context, &environment.config, turn);
+    let admitted = route::route_side_turn(&context, &environment.config, turn);
     let mut driver = TurnDriver::new(admitted, context, environment);
     Box::pin(async move {
         let mut frames = Vec::new();
@@ -259,16 +269,17 @@ pub(super) fn ask(
     })
 }
 
-/// Asks the store three things at once: the ledger's entries, other replicas' health updates, and the key's limits.
+/// Asks the store all at once for the ledger's entries, other replicas' health updates, the key's limits and the spend.
 async fn look_up(context: &RequestContext, lookup: Lookup) -> LookupResult {
     let store = &context.store;
     let check_limits = async {
         let policy = context.key.policy().ok().flatten()?;
         if lookup.counts_toward_limits { store.count_request(&policy).await } else { None }
     };
-    let (ledger, health, limit_reached) =
-        tokio::join!(store.lookup(&lookup.ledger), store.health_updates(&lookup.health), check_limits);
-    LookupResult { ledger, health, limit_reached }
+    let read_spent = async { store.spent(lookup.spend.as_ref()?).await };
+    let (ledger, health, limit_reached, spent) =
+        tokio::join!(store.lookup(&lookup.ledger), store.health_updates(&lookup.health), check_limits, read_spent);
+    LookupResult { ledger, health, limit_reached, spent }
 }
 
 /// Lets the tasks that are ready run once. Unlike `yield_now`, it does not also wait for a poll of the operating system.

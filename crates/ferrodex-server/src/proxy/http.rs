@@ -100,7 +100,7 @@ pub(super) async fn read_and_admit<T: Send + 'static>(
         move || admit::admit_http(&context, &config, body.decoded)
     };
     let mut admitted = blocking::run(size, move || admit::catching_panics(admit)).await?;
-    admit::follow_users_turn(&context, &environment.config, &mut admitted).await;
+    super::route::route(&context, &environment.config, &mut admitted).await;
     blocking::run(size, move || admit::catching_panics(|| then(admitted, context, environment))).await
 }
 

@@ -25,6 +25,8 @@ use tokio::io::copy_bidirectional;
 use tokio::time::timeout;
 use url::Url;
 
+use super::context::{ApiRoute, RequestContext};
+use super::route;
 use crate::error_response;
 use crate::listener::auth::CallerIdentity;
 use crate::listener::body;
@@ -53,10 +55,14 @@ pub(crate) async fn relay(
 ) -> Result<Response, ErrorResponse> {
     let (mut head, body) = request.into_parts();
     let key = CallerIdentity::of(&head.extensions);
-    let target = routing::native(config, &key.for_routing(&head.headers)).ok_or_else(|| {
+    let context = RequestContext::new(Arc::clone(state), ApiRoute::Responses, head.clone(), None);
+    let caller = route::relayed_caller(&context, config).await;
+    let target = routing::native(config, &caller).ok_or_else(|| {
         let message = format!("only the provider `{NATIVE}` serves {}, and it is not in use", head.uri.path());
         error_response::new(StatusCode::NOT_FOUND, "not_found", &message)
     })?;
+    routing::check_fences(config, &target, &caller)
+        .map_err(|failure| error_response::new(StatusCode::FORBIDDEN, "fenced", &failure.message))?;
     authorize(&key, &target, &head.uri, state).await?;
 
     let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| wants_socket(&head.headers));
@@ -65,7 +71,14 @@ pub(crate) async fn relay(
         .request(head.method.clone(), upstream_url(&target, &head.uri)?)
         .headers(upstream_headers(&target, &head));
     let body = body::read(&head.headers, body, config, &state.memory).await?;
-    let sending = request.body(body.decoded).send();
+    let mut request = request
+        .body(body.decoded.clone())
+        .build()
+        .map_err(|error| unreachable(StatusCode::BAD_GATEWAY, &root_cause(&error)))?;
+    let body = body.decoded.into();
+    let authorized = state.credentials.authorize(&mut request, &body, &target, target.first_credential()).await;
+    authorized.map_err(|failure| unreachable(StatusCode::BAD_GATEWAY, &failure.message))?;
+    let sending = client.execute(request);
     let reply = match timeout(config.connect_timeout, sending).await {
         Ok(Ok(reply)) => reply,
         Ok(Err(error)) => return Err(unreachable(StatusCode::BAD_GATEWAY, &root_cause(&error))),

@@ -50,9 +50,12 @@ async fn search_or_relay(
     let context = RequestContext::new(Arc::clone(state), ApiRoute::Responses, head.clone(), None);
     let document = admit::parse_json(body.clone(), config)?;
     let request = admit::read_request(&context, document.root())?;
-    let AdmittedRequest { client, route, .. } =
-        admit::admit(&context, config, request, ReplyFormat::Json, Timestamp::now());
-    if route.is_ok_and(|route| route.targets().iter().all(|target| target.uses_callers_credential())) {
+    let mut admitted = admit::admit(&context, request, ReplyFormat::Json, Timestamp::now());
+    super::route::route(&context, config, &mut admitted).await;
+    let AdmittedRequest { client, route, .. } = admitted;
+    if route
+        .is_ok_and(|route| route.targets().iter().all(|target| target.uses_callers_credential() || target.is_on_plan()))
+    {
         head.headers.remove(header::CONTENT_ENCODING);
         head.headers.remove(header::CONTENT_LENGTH);
         return passthrough::relay(state, config, Request::from_parts(head, body.into())).await;

@@ -140,7 +140,7 @@ impl SocketSession {
             match message.root().get("type").str().as_deref() {
                 Some("response.create") => {
                     let request = admit::read_request(&context, message.root())?;
-                    Ok(Some(admit::admit(&context, &config, request, ReplyFormat::Socket, arrived_at)))
+                    Ok(Some(admit::admit(&context, request, ReplyFormat::Socket, arrived_at)))
                 }
                 Some(_) => Ok(None),
                 None => Err(error_response::new(
@@ -152,9 +152,8 @@ impl SocketSession {
         };
         let admitted = blocking::run(message_size, move || admit::catching_panics(admit_message)).await?;
         let Some(mut admitted) = admitted else { return Ok(None) };
-        admit::follow_users_turn(&self.context, &environment.config, &mut admitted).await;
-
         admitted.transcript = self.transcript.take().and_then(Evictable::take).unwrap_or_default();
+        super::route::route(&self.context, &environment.config, &mut admitted).await;
         let history_size = message_size + admitted.transcript.size();
         let context = Arc::clone(&self.context);
         let start = move || Ok(Some(TurnDriver::new(admitted, context, environment)));

@@ -1,10 +1,11 @@
 //! The HTTP clients that reach upstreams. They follow no redirect and make no retry of their own, because only a turn
 //! may decide where a request goes and whether it is sent again.
 
-use std::env;
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
+use std::{env, fmt};
 
 use arc_swap::ArcSwap;
 use ferrodex_core::config::{ResolvedConfig, is_private_host};
@@ -67,6 +68,12 @@ impl HttpClients {
         self.get_or_build(url, None, false)
     }
 
+    /// For a service that hands out a provider's tokens. One that is local to this machine is never behind a proxy.
+    pub(crate) fn token_client(&self, url: &str, providers_proxy: Option<&SecretString>) -> Client {
+        let is_local = url.parse::<Uri>().is_ok_and(|url| url.host().is_some_and(is_machine_local));
+        self.get_or_build(url, providers_proxy.filter(|_| !is_local), false)
+    }
+
     fn get_or_build(&self, url: &str, own_proxy: Option<&SecretString>, http1_only: bool) -> Client {
         let proxy = ProxyChoice::for_url(&url.parse().unwrap_or_default(), own_proxy, &self.config.load());
         let needs_certificates = proxy != ProxyChoice::Direct || !url.starts_with("http://");
@@ -84,11 +91,18 @@ impl HttpClients {
     }
 }
 
+/// The config holds secrets, so nothing is shown.
+impl fmt::Debug for HttpClients {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("HttpClients")
+    }
+}
+
 impl ProxyChoice {
     fn for_url(url: &Uri, own_proxy: Option<&SecretString>, config: &ResolvedConfig) -> Self {
         match (own_proxy, &config.proxy) {
             (Some(own), _) => Self::Own(own.expose_secret().to_owned()),
-            _ if url.host().is_some_and(is_loopback) || is_exempt(url, &config.no_proxy) => Self::Direct,
+            _ if url.host().is_some_and(is_machine_local) || is_exempt(url, &config.no_proxy) => Self::Direct,
             (None, Ok(Some(global))) => Self::Global(global.expose_secret().to_owned()),
             // Of the system's settings, only the proxy is read and not its list of exceptions.
             _ if url.host().is_some_and(is_private_host) && Matcher::from_env().intercept(url).is_none() => {
@@ -98,6 +112,11 @@ impl ProxyChoice {
             (None, Ok(None) | Err(_)) => Self::System,
         }
     }
+}
+
+/// Loopback, or a cloud's metadata service.
+fn is_machine_local(host: &str) -> bool {
+    is_loopback(host) || host == "metadata.google.internal" || host.parse().is_ok_and(|ip: Ipv4Addr| ip.is_link_local())
 }
 
 /// Whether `hosts`, written as in `NO_PROXY`, covers `url`. The matcher has no direct test for that, so it is

@@ -18,6 +18,7 @@ use tokio::time::timeout;
 
 use super::errors::{connection_failure, event_too_large};
 use super::{ALWAYS_READ_BYTES, Upstream};
+use crate::credentials::UsedToken;
 
 /// The body of an error is read only up to this size and for this long, and so is whatever follows a complete reply.
 const SHORT_BODY_BYTES: usize = 64 << 10;
@@ -44,6 +45,7 @@ pub(super) fn add_request_headers(
 pub(super) async fn send(
     request: reqwest::RequestBuilder,
     body: Rope,
+    token: Option<UsedToken>,
     framer: Box<dyn Framer>,
     permit: Permit,
 ) -> (UpstreamEvent, Upstream) {
@@ -58,7 +60,10 @@ pub(super) async fn send(
         Upstream::Body(Box::new(HttpBody { response, framer, permit, unframed: Bytes::new() }))
     } else {
         let body = read_short_body(response).await;
-        let failure = Failure::from_http(status.as_u16(), &headers, &body, Timestamp::now());
+        let mut failure = Failure::from_http(status.as_u16(), &headers, &body, Timestamp::now());
+        if let Some(token) = token {
+            token.on_failure(&mut failure);
+        }
         Upstream::Ending(vec![UpstreamEvent::Failed(failure)].into_iter())
     };
     (UpstreamEvent::Headers(headers), next_state)

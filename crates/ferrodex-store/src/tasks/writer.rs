@@ -17,10 +17,8 @@ use crate::db::{Database, Error, FileId};
 use crate::state::StoreState;
 use crate::tables::ledger::KeyedLedgerWrite;
 
-/// Log records are written once this many are waiting, or once the first has waited for [`LOG_DELAY`]. A store that
-/// serves a team writes them at once.
-pub(crate) const LOG_BATCH_SIZE: usize = 256;
-const LOG_DELAY: Duration = Duration::from_millis(400);
+/// The most log records in one transaction. Those that arrive during a write share the next.
+const LOG_BATCH_SIZE: usize = 256;
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 const PRUNE_INTERVAL: Duration = Duration::from_mins(1);
 /// One step of pruning deletes a limited number of rows. This pause before the next step lets other processes write.
@@ -30,22 +28,11 @@ const FILE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// A PostgreSQL server that is silent for this long is treated as a lost connection. SQLite has no such limit.
 const POSTGRES_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Which log records to write.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum LogFlush {
-    /// All that are waiting.
-    All,
-    /// Only a batch that is full or has waited long enough.
-    WhenDue,
-}
-
 /// The state of the writer task. Each store has one.
 pub(crate) struct WriterTask {
     state: Arc<StoreState>,
     /// A pool of one connection. It reconnects after a failure, and so finds a file that was repaired or moved away.
     pool: ConnectionPool,
-    /// When the waiting log records must be written, or `None` if there are none.
-    log_deadline: Option<Instant>,
     next_prune: Instant,
     last_prune: Instant,
     /// The SQLite file that the connections have open.
@@ -64,7 +51,7 @@ impl WriterTask {
         }
         let file_id = location.file_id();
         let now = Instant::now();
-        Self { state, pool, log_deadline: None, next_prune: now, last_prune: now, file_id, suspect_count: 0 }
+        Self { state, pool, next_prune: now, last_prune: now, file_id, suspect_count: 0 }
     }
 
     /// Runs until the store is closed or all its handles are dropped. It also starts and stops the sync task.
@@ -94,7 +81,7 @@ impl WriterTask {
 
     fn next_deadline(&self) -> Instant {
         let next_file_check = self.file_id.map(|_| Instant::now() + FILE_CHECK_INTERVAL);
-        self.log_deadline.into_iter().chain(next_file_check).fold(self.next_prune, Instant::min)
+        next_file_check.into_iter().fold(self.next_prune, Instant::min)
     }
 
     /// SQLite goes on writing to a file that was moved or deleted, where no other process finds it.
@@ -125,40 +112,34 @@ impl WriterTask {
     /// Does all the work that is due.
     async fn step(&mut self) -> Result<(), Error> {
         let is_recovering = self.state.memory().write_error.is_some();
-        self.save_backlog(if is_recovering { LogFlush::All } else { LogFlush::WhenDue }).await?;
+        self.save_backlog().await?;
         // Pruning always writes, so it also shows whether a failed database works again when the backlog is empty.
         if is_recovering || self.next_prune <= Instant::now() {
             self.prune().await?;
         }
-        self.clear_failure().await?;
-        // A record that was queued behind others did not wake the writer, so it may have no deadline yet.
-        self.update_log_deadline();
-        Ok(())
+        self.clear_failure().await
     }
 
     /// Writes everything, before the store closes.
     async fn final_step(&mut self) -> Result<(), Error> {
-        self.save_backlog(LogFlush::All).await?;
+        self.save_backlog().await?;
         sync::collect_inbox(&self.state).await?;
         self.prune().await?;
         self.clear_failure().await
     }
 
-    async fn save_backlog(&mut self, flush: LogFlush) -> Result<(), Error> {
+    async fn save_backlog(&mut self) -> Result<(), Error> {
         self.save_ledger().await?;
         self.save_health_updates().await?;
-        loop {
-            self.update_log_deadline();
-            if !self.log_is_due(flush) {
-                return Ok(());
-            }
+        while self.state.memory().backlog.record_count() > 0 {
             self.save_log_batch().await?;
             self.save_ledger().await?;
             // Under steady load this loop does not end, so pruning must get its turn here.
-            if flush == LogFlush::WhenDue && self.next_prune <= Instant::now() {
+            if self.next_prune <= Instant::now() {
                 self.prune().await?;
             }
         }
+        Ok(())
     }
 
     async fn save_ledger(&self) -> Result<(), Error> {
@@ -211,21 +192,6 @@ impl WriterTask {
         self.pool.run(|mut database| async move { Ok((database.write_health_updates(updates).await?, database)) }).await
     }
 
-    /// Starts the timer when records begin to wait, and stops it when none is left.
-    fn update_log_deadline(&mut self) {
-        if self.state.memory().backlog.record_count() == 0 {
-            self.log_deadline = None;
-        } else if self.log_deadline.is_none() {
-            self.log_deadline = Some(Instant::now() + LOG_DELAY);
-        }
-    }
-
-    fn log_is_due(&self, flush: LogFlush) -> bool {
-        let Some(deadline) = self.log_deadline else { return false };
-        let batch_is_full = self.state.memory().backlog.record_count() >= LOG_BATCH_SIZE;
-        flush == LogFlush::All || batch_is_full || deadline <= Instant::now() || self.state.serves_a_team()
-    }
-
     async fn save_log_batch(&mut self) -> Result<(), Error> {
         let is_suspect = self.suspect_count > 0;
         let batch_size = if is_suspect { 1 } else { LOG_BATCH_SIZE };
@@ -267,9 +233,6 @@ impl WriterTask {
         }
         self.suspect_count = self.suspect_count.saturating_sub(1);
         self.state.released.send_modify(|released| released.log = last_position.max(released.log));
-        if self.suspect_count == 0 {
-            self.log_deadline = None;
-        }
         self.remove_deferred_writes(deferred).await;
         Ok(())
     }
@@ -326,6 +289,6 @@ impl WriterTask {
         }
         tracing::info!("{} is usable again", self.state.settings.location);
         // Turns that queued writes while the error was set did not wake the writer.
-        self.save_backlog(LogFlush::All).await
+        self.save_backlog().await
     }
 }

@@ -120,7 +120,7 @@ fn kind_of(status: Option<u16>, text: &str) -> FailureKind {
         Some(401 | 403) => FailureKind::Auth,
         Some(402) => FailureKind::Quota,
         Some(404) => FailureKind::UnknownModel,
-        Some(408 | 409 | 425 | 500..) => FailureKind::Server,
+        Some(408 | 409 | 424 | 425 | 500..) => FailureKind::Server,
         _ if Meaning::MalformedCall.is_in(text) => FailureKind::Server,
         Some(300..) => FailureKind::Invalid,
         _ if Meaning::Invalid.is_in(text) => FailureKind::Invalid,

@@ -94,7 +94,7 @@ impl ErrorDetails {
             ["/response/error", "/error/error", "/error", "/choices/0/error", "/x_groq/error", "/base_resp", "/detail"];
         let found = places.iter().find_map(|place| envelope.pointer(place).filter(|error| !error.is_null()));
         let error = found.unwrap_or(envelope);
-        let message_field = ["message", "status_msg", "msg"]
+        let message_field = ["message", "Message", "status_msg", "msg"]
             .iter()
             .find_map(|key| error.get(key).filter(|message_field| !message_field.is_null()));
         match message_field.or(found) {

@@ -100,6 +100,7 @@ const WORDINGS: &[(Meaning, &[&str])] = &[
             "too_many_prompt_tokens",
             "messages is too long",
             "input tokens exceed",
+            "too many input tokens",
         ],
     ),
     (
@@ -121,7 +122,18 @@ const WORDINGS: &[(Meaning, &[&str])] = &[
         Meaning::Auth,
         &["invalid_api_key", "api_key_invalid", "api key not valid", "incorrect api key", "authentication_error"],
     ),
-    (Meaning::RateLimit, &["rate_limit", "rate limit", "resource_exhausted", "too many requests"]),
+    (
+        Meaning::RateLimit,
+        &[
+            "rate_limit",
+            "rate limit",
+            "resource_exhausted",
+            "too many requests",
+            "throttlingexception",
+            "too many tokens, please wait",
+            "servicequotaexceeded",
+        ],
+    ),
     (
         Meaning::Policy,
         &[
@@ -210,6 +222,8 @@ const WORDINGS: &[(Meaning, &[&str])] = &[
             "invalid_model",
             "supported api model names",
             "model not exist",
+            "model identifier is invalid",
+            "with on-demand throughput",
             // No model is served in this region.
             "location is not supported",
         ],

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::json::{Document, Writer};
-use crate::profile::{Dialect, Profile};
+use crate::profile::{Dialect, Host, Profile};
 use crate::{EncodedRequest, UpstreamProtocol};
 
 // The fields of a turn's body that each counting route accepts. It refuses any other.
@@ -19,6 +19,8 @@ pub fn request(
     turn: impl FnOnce() -> EncodedRequest,
 ) -> Option<EncodedRequest> {
     let (accepted_fields, suffix) = match protocol {
+        // The clouds count only for some models and in some regions.
+        _ if profile.host != Host::Direct => return None,
         UpstreamProtocol::Anthropic => (ANTHROPIC_FIELDS, "/count_tokens"),
         UpstreamProtocol::Responses if profile.dialect == Dialect::OpenAi => (OPENAI_FIELDS, "/input_tokens"),
         UpstreamProtocol::Gemini => (GEMINI_FIELDS, ":countTokens"),

@@ -1,5 +1,9 @@
 //! What every upstream encoder shares: the tools to declare, the record of what was lost, and common conversions.
 
+use std::fmt::Display;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
 use crate::EncodedRequest;
 use crate::json::{Raw, Rope, Text, Writer};
 use crate::model::conversation::{
@@ -216,4 +220,11 @@ pub(crate) fn thinking_budget(effort: &str) -> u64 {
         "max" | "ultra" => 32_768,
         other => other.parse().unwrap_or(8192),
     }
+}
+
+/// Writes a model's name for a URL's path. The client chooses the name, so it must not be able to change the route.
+pub(crate) fn in_path(model: &str) -> impl Display {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'@');
+    let is_only_dots = model.bytes().all(|byte| byte == b'.');
+    utf8_percent_encode(if is_only_dots { "_" } else { model }, ESCAPED)
 }

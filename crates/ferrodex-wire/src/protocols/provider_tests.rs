@@ -80,6 +80,6 @@ fn an_event_that_only_its_name_calls_an_error_keeps_its_words() {
     let mut events = Vec::new();
     Anthropic
         .decoder(&profile("m", ""))
-        .decode(Anthropic.framer(1000).next(&mut stream).unwrap().unwrap(), &mut events);
+        .decode(Anthropic.framer(crate::profile::Host::Direct, 1000).next(&mut stream).unwrap().unwrap(), &mut events);
     assert!(matches!(&events[..], [Event::Failure(failure)] if failure.message == "Not now."), "{events:?}");
 }

@@ -95,6 +95,7 @@ fn request(row: u64, started_at: Timestamp, rng: &mut Rng) -> LogRecord {
         project: Some("/src/shop".to_owned()),
         is_title: false,
         side_call: None,
+        rules: Vec::new(),
         combo: None,
         id: format!("req_fdx{:028x}", rng.u128(..1 << 112)),
         started_at,

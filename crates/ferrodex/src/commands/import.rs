@@ -1,11 +1,11 @@
-//! `ferrodex import` takes over OpenCodex's config, and reports what could not be carried over.
+//! `ferrodex import` takes over the config of OpenCodex or claude-code-router, and reports what could not be carried over.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ferrodex_core::config::edit::{Draft, Omission};
+use ferrodex_core::config::edit::{Draft, Omission, POOLS};
 use ferrodex_core::config::file::Combo;
 use ferrodex_core::config::{ResolvedConfig, SearchSidecar, Sidecars};
 use ferrodex_server::config::file;
@@ -18,15 +18,18 @@ use crate::terminal::{self, single_line};
 /// The other files in OpenCodex's folder, each with the reason why it is not imported.
 const OTHER_FILES: [(&str, &str); 3] = [
     ("auth.json", "ferrodex does not use other clients' logins; give those providers an API key"),
-    ("codex-accounts.json", "ChatGPT account pools are not supported yet; Codex's own login is used"),
+    ("codex-accounts.json", POOLS),
     ("usage.jsonl", "`ferrodex usage` counts from today"),
 ];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// OpenCodex's config.json, or its folder [default: $OPENCODEX_HOME, else ~/.opencodex]
-    #[arg(value_name = "PATH")]
-    from: Option<PathBuf>,
+    /// Its config.json, or its folder [default: $OPENCODEX_HOME or ~/.opencodex, or ~/.claude-code-router]
+    path: Option<PathBuf>,
+
+    /// The program whose config it is
+    #[arg(long, value_name = "PROGRAM", default_value = "opencodex")]
+    from: Program,
 
     /// Replace ferrodex's config and keep a backup. By default, only the settings that it lacks are added
     #[arg(long)]
@@ -38,6 +41,28 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     format: OutputFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Program {
+    Opencodex,
+    ClaudeCodeRouter,
+}
+
+impl Program {
+    fn title(self) -> &'static str {
+        match self {
+            Self::Opencodex => "OpenCodex",
+            Self::ClaudeCodeRouter => "claude-code-router",
+        }
+    }
+
+    fn stop_command(self) -> &'static str {
+        match self {
+            Self::Opencodex => "ocx stop",
+            Self::ClaudeCodeRouter => "ccr stop",
+        }
+    }
 }
 
 /// Where OpenCodex keeps its config, whether or not there is one.
@@ -56,9 +81,12 @@ struct ImportReport {
 }
 
 pub(crate) fn run(args: Args, home: &Home) -> Result<ExitCode> {
-    let source = match &args.from {
+    let source = match &args.path {
         Some(folder) if folder.is_dir() => folder.join("config.json"),
         Some(file) => file.clone(),
+        None if args.from == Program::ClaudeCodeRouter => env::home_dir()
+            .context("cannot find your home folder; name the config.json")?
+            .join(".claude-code-router/config.json"),
         None => default_source()?,
     };
     let config_file = home.config_file();
@@ -78,10 +106,11 @@ pub(crate) fn run(args: Args, home: &Home) -> Result<ExitCode> {
     } else {
         let verb = if args.dry_run { "Would import" } else { "Imported" };
         terminal::print(format_args!(
-            "{verb} {} into {}. OpenCodex's files are untouched.\n{}",
+            "{verb} {} into {}. {}'s files are untouched.\n{}",
             source.display(),
             config_file.display(),
-            report.to_text()
+            args.from.title(),
+            report.to_text(args.from)
         ))?;
     }
     Ok(ExitCode::SUCCESS)
@@ -90,13 +119,16 @@ pub(crate) fn run(args: Args, home: &Home) -> Result<ExitCode> {
 fn import(source: &Path, config_file: &Path, args: &Args) -> Result<ImportReport> {
     let source_name = source.display();
     let bytes = fs::read(source).with_context(|| {
-        format!("cannot read OpenCodex's config at {source_name}; name it with `ferrodex import PATH`")
+        format!("cannot read {}'s config at {source_name}; name it with `ferrodex import PATH`", args.from.title())
     })?;
     ensure!(!bytes.trim_ascii().is_empty(), "{source_name} is empty, so there is nothing to import");
     let is_own_config = fs::canonicalize(source).ok() == fs::canonicalize(config_file).ok();
     ensure!(!is_own_config, "{source_name} is the config of ferrodex itself");
-    let (imported, omissions) =
-        Draft::from_opencodex(&bytes, &file::variable).map_err(|error| anyhow!("{source_name}: {error}"))?;
+    let read = match args.from {
+        Program::Opencodex => Draft::from_opencodex,
+        Program::ClaudeCodeRouter => Draft::from_claude_code_router,
+    };
+    let (imported, omissions) = read(&bytes, &file::variable).map_err(|error| anyhow!("{source_name}: {error}"))?;
 
     let mut report = if args.force || !config_file.exists() {
         replace(config_file, imported, omissions, args)?
@@ -131,8 +163,8 @@ fn merge(config_file: &Path, imported: &Draft, mut omissions: Vec<Omission>, arg
     } else {
         file::edit(config_file, |draft| draft.absorb(imported))?
     };
-    let reason = "ferrodex has its own; `ferrodex import --force` takes OpenCodex's";
-    omissions.extend(conflicting_keys.into_iter().map(|key| Omission { key, why: reason.to_owned() }));
+    let reason = format!("ferrodex has its own; `ferrodex import --force` takes {}'s", args.from.title());
+    omissions.extend(conflicting_keys.into_iter().map(|key| Omission { key, why: reason.clone() }));
     Ok(ImportReport { config, backup: None, omissions })
 }
 
@@ -153,7 +185,7 @@ impl ImportReport {
             .collect()
     }
 
-    fn to_text(&self) -> String {
+    fn to_text(&self, from: Program) -> String {
         let mut lines = Vec::new();
         if let Some(backup) = &self.backup {
             lines.push(format!("The earlier config is in {}.", backup.display()));
@@ -176,7 +208,7 @@ impl ImportReport {
             lines.push("\nStill to do:".to_owned());
         }
         lines.extend(follow_ups.iter().map(|note| format!("  {}", single_line(note))));
-        lines.push("\nNext: stop OpenCodex with `ocx stop`, then run `ferrodex start`.".to_owned());
+        lines.push(format!("\nNext: stop {} with `{}`, then run `ferrodex start`.", from.title(), from.stop_command()));
         lines.join("\n")
     }
 }

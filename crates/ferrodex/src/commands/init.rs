@@ -22,7 +22,7 @@ use serde_json::json;
 use super::findings::{self, Finding};
 use super::output::{OutputFormat, exit_code};
 use super::provider_check::ProviderChecker;
-use super::{input, provider};
+use super::{clouds, input, provider};
 use crate::home::Home;
 use crate::terminal;
 
@@ -122,7 +122,8 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
         } else {
             candidates_from_flags(&args)?
         };
-        for candidate in candidates {
+        for mut candidate in candidates {
+            clouds::complete(&candidate.name, &mut candidate.change).await;
             if run.test(&candidate).await?.has_passed {
                 run.save(&candidate)?;
             }

@@ -1,6 +1,7 @@
 //! `ferrodex provider` adds, changes, tests and removes providers. [`listing`] prints them, [`keys`] manages
 //! their keys, [`selection`] asks which of their models to show, and [`full_test`] runs a thread on one.
 
+mod balance;
 mod full_test;
 mod keys;
 mod listing;
@@ -8,15 +9,19 @@ pub(super) mod selection;
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use ferrodex_core::config::edit::{Draft, ProviderChange};
-use ferrodex_core::config::{ADAPTERS, ConfigError, Preset, Provider, ResolvedConfig, protocol_of, suggestion};
+use ferrodex_core::config::{
+    ADAPTERS, ConfigError, KEYCHAIN_PREFIX, Preset, Provider, ResolvedConfig, Secret, protocol_of, suggestion,
+};
 use ferrodex_server::config::file;
+use ferrodex_server::store_in_keychain;
+use secrecy::ExposeSecret;
 use serde_json::json;
 
 use super::output::OutputFormat;
 use super::provider_check::ProviderChecker;
-use super::{config_edit, findings, input};
+use super::{clouds, config_edit, findings, input};
 use crate::home::Home;
 
 pub(crate) type Args = super::input::SubcommandArgs<ProviderCommand>;
@@ -65,6 +70,11 @@ pub(crate) enum ProviderCommand {
         /// The model for --full [default: the provider's default or first model]
         #[arg(long, requires = "full")]
         model: Option<String>,
+    },
+    /// Ask a provider, or each that can tell, how much credit is left
+    Balance {
+        /// The provider's name
+        name: Option<String>,
     },
     /// Choose the provider for model ids that name none
     SetDefault {
@@ -125,8 +135,23 @@ pub(crate) struct ProviderArgs {
     /// The key, '${NAME}' for an environment variable, or - to read it from standard input
     #[arg(long, value_name = "KEY")]
     api_key: Option<String>,
-    /// How it is logged in to: with a key, with none, or with Codex's ChatGPT login
-    #[arg(long, value_name = "MODE", value_parser = ["key", "local", "forward"])]
+    /// Store the key in the OS keychain, and only its name in the config
+    #[arg(long)]
+    keychain: bool,
+    /// Bedrock's region [default: that of the AWS CLI]
+    #[arg(long)]
+    region: Option<String>,
+    /// The AWS profile for Bedrock
+    #[arg(long)]
+    profile: Option<String>,
+    /// Vertex's project [default: that of your Google Cloud login]
+    #[arg(long)]
+    project: Option<String>,
+    /// Vertex's location [default: global]
+    #[arg(long)]
+    location: Option<String>,
+    /// How it is logged in to: with a key, with none, with Microsoft Entra, or with Codex's ChatGPT login
+    #[arg(long, value_name = "MODE", value_parser = ["key", "local", "entra", "forward"])]
     auth_mode: Option<String>,
     /// A model id that goes to this provider even without the PROVIDER/ prefix
     #[arg(long, value_name = "MODEL")]
@@ -158,12 +183,26 @@ fn parse_adapter(name: &str) -> Result<String, String> {
 }
 
 impl ProviderArgs {
-    fn into_change(self) -> Result<ProviderChange> {
+    /// With `--keychain`, this stores the key.
+    async fn into_change(self, name: &str) -> Result<ProviderChange> {
+        let mut api_key = input::key_from_flag(self.api_key)?;
+        if self.keychain {
+            let key = api_key.map_or_else(input::key_from_stdin, Ok)?;
+            let key = Secret::new(key).resolve(&file::variable)?;
+            store_in_keychain(name, key.expose_secret()).await.map_err(|cause| {
+                anyhow!("cannot store the key in the keychain: {cause}; start or unlock it, or leave out --keychain")
+            })?;
+            api_key = Some(format!("{KEYCHAIN_PREFIX}{name}"));
+        }
         let mut change = ProviderChange {
             adapter: self.adapter,
             base_url: self.base_url,
             auth_mode: self.auth_mode,
-            api_key: input::key_from_flag(self.api_key)?,
+            api_key,
+            region: self.region,
+            profile: self.profile,
+            project: self.project,
+            location: self.location,
             default_model: self.default_model,
             quirks: input::list_items(self.quirks),
             live_models: self.live_models,
@@ -185,7 +224,14 @@ pub(crate) async fn run(Args { format, command }: Args, home: &Home) -> Result<E
         ProviderCommand::List => listing::list(format, home).await,
         ProviderCommand::Show { name } => listing::show(format, home, &name).await,
         ProviderCommand::Add { name, settings, set_default, force } => {
-            let change = settings.into_change()?;
+            // A stored key would take the place of the one that the existing provider uses.
+            let is_taken = home.read_config().is_ok_and(|config| config.providers.contains_key(&name));
+            ensure!(
+                !(settings.keychain && is_taken && !force),
+                "`{name}` exists; use `ferrodex provider edit {name} --keychain`"
+            );
+            let mut change = settings.into_change(&name).await?;
+            clouds::complete(&name, &mut change).await;
             let mut warnings = save(home, &name, &change, |draft| {
                 if force {
                     draft.unset(&["providers", &name]);
@@ -203,7 +249,7 @@ pub(crate) async fn run(Args { format, command }: Args, home: &Home) -> Result<E
             )
         }
         ProviderCommand::Edit { name, settings } => {
-            let change = settings.into_change()?;
+            let change = settings.into_change(&name).await?;
             let is_empty = json!(change) == json!(ProviderChange::default());
             ensure!(!is_empty, "name what to change; --help lists the flags");
             let warnings = save(home, &name, &change, |draft| draft.edit_provider(&name, &change)).await?;
@@ -221,6 +267,7 @@ pub(crate) async fn run(Args { format, command }: Args, home: &Home) -> Result<E
             full_test::run(format, home, &name, model).await
         }
         ProviderCommand::Test { name, .. } => test(format, home, name.as_deref()).await,
+        ProviderCommand::Balance { name } => balance::run(format, home, name.as_deref()).await,
         ProviderCommand::SetDefault { name } => {
             format
                 .edit_config(home, |draft| {
@@ -285,9 +332,11 @@ async fn save(
 pub(super) fn add_to_draft(draft: &mut Draft, name: &str, mut change: ProviderChange) -> Result<(), ConfigError> {
     if change.api_key.is_none()
         && change.auth_mode.is_none()
+        && change.profile.is_none()
         && let Some(preset) = Preset::named(name)
     {
-        let default_variable = if preset.needs_key() { preset.key_variables.first().copied() } else { None };
+        let default_variable =
+            if preset.needs_key() && !preset.is_cloud() { preset.key_variables.first().copied() } else { None };
         let variable = preset.key_variable_in(&file::variable).or(default_variable);
         change.api_key = variable.map(variable_reference);
     }

@@ -142,6 +142,22 @@ fn probe_finding(provider: &Provider, probe: Probe) -> Finding {
         None => provider.name.clone(),
     };
     match probe.outcome {
+        Err(failure)
+            if provider
+                .secret_source(probe.key.as_deref())
+                .is_some_and(|source| failure.message.starts_with(&source.title())) =>
+        {
+            Finding::from_error(Severity::Fail, subject, &failure.message, "log in again")
+        }
+        Ok(_) if listing::urls(provider).is_empty() => match provider.secret_source(None) {
+            Some(source) => Finding::ok(subject, format!("{} gives a token", source.title())),
+            None => Finding::ok(subject, "it has no model list, so the key is not tested"),
+        },
+        // A role may be allowed to call models, and not to list them.
+        Err(failure) if provider.cloud.is_some() && failure.message.contains("not authorized to perform") => {
+            let fix = format!("name its models with `ferrodex models add {} MODEL`", provider.name);
+            Finding::warn(subject, "the login works, but may not list models", fix)
+        }
         Err(failure) if matches!(failure.kind, FailureKind::Unreachable | FailureKind::Stalled) => {
             let fix = if provider.address.is_local() {
                 "start the server, or correct `baseUrl`"

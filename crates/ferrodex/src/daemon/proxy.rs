@@ -106,7 +106,9 @@ pub(crate) fn describe_turns(turns: &[OpenTurn]) -> String {
     let describe = |turn: &OpenTurn| {
         let thread = turn.thread.as_ref().map(|id| format!(" in thread {}", short_id(id))).unwrap_or_default();
         let age = now.duration_since(turn.started_at).as_millis().try_into().unwrap_or(0);
-        format!("{}{thread}, for {}", turn.model, display::millis(age))
+        let limit_end = turn.waits_until.filter(|until| *until > now);
+        let waiting = limit_end.map(|until| format!(", waiting for a limit until {}", display::local_time(until, now)));
+        format!("{}{thread}, for {}{}", turn.model, display::millis(age), waiting.unwrap_or_default())
     };
     let mut named: Vec<String> = turns.iter().take(MAX_NAMED_TURNS).map(describe).collect();
     if turns.len() > MAX_NAMED_TURNS {

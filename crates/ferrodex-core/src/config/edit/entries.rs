@@ -12,6 +12,8 @@ use crate::model_id::{NATIVE, is_native_id, matches_pattern};
 use crate::price::Price;
 
 /// Keys of a provider to write. `None` leaves one as it is, and an empty text, list or map removes it.
+///
+/// The dashboard's API takes this, so it must never have `apiKeyCommand`, which runs a program.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct ProviderChange {
@@ -19,6 +21,10 @@ pub struct ProviderChange {
     pub base_url: Option<String>,
     pub auth_mode: Option<String>,
     pub api_key: Option<String>,
+    pub region: Option<String>,
+    pub profile: Option<String>,
+    pub project: Option<String>,
+    pub location: Option<String>,
     pub default_model: Option<String>,
     pub headers: Option<BTreeMap<String, String>>,
     pub quirks: Option<Vec<String>>,

@@ -8,7 +8,8 @@ use crate::config::{ConfigError, Env, Provider, ResolvedConfig};
 
 const SIDECARS: [&str; 2] = ["webSearchSidecar", "visionSidecar"];
 
-const POOLS: &str = "ChatGPT account pools are not supported yet; Codex's own login is used";
+pub const POOLS: &str = "OpenAI's terms forbid moving between ChatGPT logins at a limit, so ferrodex has no pool; \
+    `ferrodex account add NAME` adds a login that you can pick";
 const GUIDANCE: &str = "ferrodex adds no delegation advice to prompts; put yours in AGENTS.md";
 const AGENTS: &str = "set sub-agent defaults under [agents] in Codex's own config";
 const WIRING: &str = "`ferrodex start` chooses how to wire Codex";
@@ -28,13 +29,10 @@ const LACKING: &[(&str, &str)] = &[
     ("codexDesktopAuthless", WIRING),
     ("codexShimAutoRestore", STARTING),
     ("dropCodexSafetyBuffering", "the ChatGPT backend's replies pass through as they are"),
-    ("fastRows", "the picker has no `--fast` rows, but such ids still work"),
     ("injectionEffort", GUIDANCE),
     ("injectionModel", GUIDANCE),
     ("injectionPrompt", GUIDANCE),
     ("multiAgentGuidanceEnabled", GUIDANCE),
-    ("routingProfiles", "routing profiles are not supported yet; a combo can stand in for one"),
-    ("subagentEffortCap", "use `effortCap`, which holds for every thread"),
     ("syncCodexSubagentDefaults", AGENTS),
 ];
 
@@ -114,7 +112,8 @@ fn smallest_part<'a>(path: &'a [&'a str]) -> &'a [&'a str] {
     match path {
         ["providers", _, "adapter" | "authMode" | "apiKey" | "baseUrl" | "disabled" | "proxy", ..]
         | ["apiKeys", _, ..]
-        | ["combos", _, "targets", ..] => &path[..2],
+        | ["combos", _, "targets" | "require", ..]
+        | ["routingProfiles", _, "candidates" | "require", ..] => &path[..2],
         ["webSearchSidecar" | "visionSidecar", "backend" | "enabled" | "model", ..] => &path[..1],
         ["claudeCode", "webSearchSidecar" | "visionSidecar", ..] => &path[..2],
         _ => path,

@@ -16,14 +16,29 @@ type ByModel<T> = BTreeMap<String, T>;
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct ProviderFile {
-    /// `openai-chat`, `openai-responses`, `anthropic`, `google` or `azure-openai`.
+    /// `openai-chat`, `openai-responses`, `anthropic`, `google`, `azure-openai`, `bedrock` or `vertex`.
     pub adapter: Option<String>,
     pub base_url: Option<String>,
     /// Allows an `http://` address beyond this machine and private networks, where others can read the requests.
     pub allow_http: bool,
-    /// `key` (the default), `local` for no key, or `forward` for the ChatGPT login.
+    /// `key` (the default), `local` for no key, `entra` for Microsoft Entra, `forward` for Codex's own ChatGPT login,
+    /// or `chatgpt` for one that `ferrodex account add` has made.
     pub auth_mode: Option<String>,
     pub api_key: Option<Secret>,
+    /// A program and its arguments, which prints the key.
+    pub api_key_command: Vec<String>,
+    /// Bedrock's region. Default: `AWS_REGION`.
+    pub region: Option<String>,
+    /// The AWS profile for Bedrock. Default: the credentials that the AWS CLI would use.
+    pub profile: Option<String>,
+    /// Vertex's project. Default: `GOOGLE_CLOUD_PROJECT`.
+    pub project: Option<String>,
+    /// Vertex's location. Default: `GOOGLE_CLOUD_LOCATION`, or `global`.
+    pub location: Option<String>,
+    /// Whether the cloud's metadata service may be asked for this machine's own identity.
+    pub instance_metadata: bool,
+    /// The workspace of a `chatgpt` login. `ferrodex account add` writes it.
+    pub chatgpt_account_id: Option<String>,
     /// How the `anthropic` adapter sends the key.
     pub api_key_transport: Option<KeyTransport>,
     /// More keys, tried when one is refused or limited.
@@ -52,6 +67,8 @@ pub struct ProviderFile {
     /// A short name for the provider.
     pub alias: Option<String>,
     pub default_model: Option<String>,
+    /// The model that reviews the commands of a Codex thread on this provider. Default: the thread's own.
+    pub auto_review_model: Option<String>,
     /// Listed besides those that the provider names.
     pub models: Vec<String>,
     /// Whether to ask the provider for its models. Default: true.
@@ -97,7 +114,7 @@ pub struct ProviderFile {
     pub supports_service_tier: Option<bool>,
     /// OpenRouter's `provider` preferences.
     pub open_router_routing: Option<Map<String, Value>>,
-    /// Only `ai-studio` is supported.
+    /// `ai-studio` (the default), or `vertex`, which is the same as the adapter `vertex`.
     pub google_mode: Option<String>,
     /// The tools that Codex gives its models. Default: `shell`.
     pub codex_tool_mode: ToolMode,

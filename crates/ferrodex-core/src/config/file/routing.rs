@@ -1,5 +1,6 @@
 //! The keys that choose a request's model, as they are written.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use schemars::JsonSchema;
@@ -24,6 +25,127 @@ pub struct Combo {
     pub alias: Option<String>,
     /// Lets the alias take the name of a native model.
     pub native_alias: bool,
+    /// A target that is not known to meet these is left out.
+    pub require: Requirements,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", expecting = "an object")]
+pub struct Requirements {
+    pub min_context_window: Option<u64>,
+    pub image_input: bool,
+    /// A model is taken to have these two unless it is known not to.
+    pub tools: bool,
+    pub structured_output: bool,
+    /// Only providers at a private address.
+    pub local_only: bool,
+    /// False means the same as `"localOnly": true`.
+    pub remote_allowed: Option<bool>,
+}
+
+/// OpenCodex's form of a combo. It is called `policy/ID`.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", expecting = "an object")]
+pub struct RoutingProfile {
+    pub candidates: Vec<ComboTarget>,
+    pub alias: Option<String>,
+    pub require: Requirements,
+    /// The larger of `latency` and `cost` makes the strategy `fastest` or `cheapest`. With both 0 it is `failover`.
+    pub optimize: Weights,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(default, expecting = "an object")]
+pub struct Weights {
+    /// Default: 0.55.
+    pub latency: Option<f64>,
+    /// Default: 0.1.
+    pub cost: Option<f64>,
+}
+
+/// Sends the requests that meet all of `when` to another model.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "an object with `when` and `use`")]
+pub struct RuleFile {
+    /// For the log. Default: its position in the list.
+    pub name: Option<String>,
+    #[serde(default)]
+    pub when: RuleConditions,
+    /// A model id or a combo.
+    #[serde(rename = "use")]
+    pub model: String,
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields, expecting = "an object")]
+pub struct RuleConditions {
+    /// A glob for the model id that the client asks for.
+    pub model: Option<String>,
+    /// A glob for the folder or the Git remote.
+    pub project: Option<String>,
+    /// `codex`, `claude-code`, or another name that the log gives a client.
+    pub client: Option<String>,
+    pub kind: Option<RequestKind>,
+    pub has_image: Option<bool>,
+    pub min_input_tokens: Option<u64>,
+}
+
+/// What a request is for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum RequestKind {
+    #[default]
+    Turn,
+    Subagent,
+    Compaction,
+    /// Codex's review of a command that needs approval, or of code.
+    Review,
+    /// A title, a commit message or other work that the client does for itself.
+    Background,
+    /// ferrodex makes it for its own use, so no rule of the user's applies.
+    #[serde(skip)]
+    SideCall,
+}
+
+/// Keeps the work of some projects at some providers.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "an object with `project` and `allow`")]
+pub struct FenceFile {
+    /// A glob for the folder or the Git remote.
+    pub project: String,
+    /// The names of providers.
+    pub allow: Vec<String>,
+}
+
+/// Caps on what is spent. All but `task` start again at local midnight.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, expecting = "an object")]
+pub struct SpendFile {
+    /// For all providers together.
+    pub day: Cap,
+    /// By provider.
+    pub providers: BTreeMap<String, Cap>,
+    /// For each provider that `providers` does not name.
+    pub pool: Cap,
+    /// For each key of a provider.
+    pub identity: Cap,
+    /// For a thread with its sub-agents.
+    pub task: Cap,
+    /// OpenCodex's name for `task`.
+    pub root: Cap,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(
+    default,
+    rename_all = "camelCase",
+    deny_unknown_fields,
+    expecting = "an object with `maxDollars` or `maxTokens`"
+)]
+pub struct Cap {
+    pub max_dollars: Option<f64>,
+    /// Input and output together.
+    pub max_tokens: Option<u64>,
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -44,6 +166,8 @@ pub enum ComboStrategy {
     Random,
     LeastUsed,
     ResetWindow,
+    Cheapest,
+    Fastest,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -7,9 +7,9 @@ use ferrodex_wire::quirks::Quirks;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::ProviderEntry;
+use super::{Cloud, ProviderEntry};
 use crate::config::{Address, HIDDEN, Preset, Secret, check_proxy};
-use crate::credential::ApiKey;
+use crate::credential::{ApiKey, KeyValue, SecretSource};
 
 #[derive(Debug, Clone)]
 pub struct Access {
@@ -39,6 +39,7 @@ impl ProviderEntry<'_> {
     pub(super) fn access(
         &self,
         address: &Address,
+        cloud: Option<&Cloud>,
         quirks: &Quirks,
         warnings: &mut Vec<String>,
     ) -> Result<Access, String> {
@@ -52,11 +53,47 @@ impl ProviderEntry<'_> {
         }
         let headers = self.headers()?;
         let proxy = self.proxy()?;
-        let credential = match self.mode {
-            "forward" => ConfiguredAuth::Forward,
+        let cloud_login = cloud.map(|cloud| cloud.login(self.settings).map_err(|key| self.missing(key)));
+        // Bedrock's address needs the region, whatever the credential is.
+        if let (Some(Cloud::Bedrock { .. }), Some(Err(no_region)), None) =
+            (cloud, &cloud_login, &self.settings.base_url)
+        {
+            return Err(no_region.clone());
+        }
+        let credential = match (self.mode, self.secret_source(address)?, cloud_login) {
+            ("forward", ..) => ConfiguredAuth::Forward,
+            (_, Some(source), _) => fetched(source),
+            ("key", None, Some(login)) if self.written_keys().is_empty() => fetched(login?),
             _ => self.credential(address, quirks, warnings)?,
         };
         Ok(Access { credential, headers, proxy })
+    }
+
+    /// The source that the entry names in place of a key.
+    fn secret_source(&self, address: &Address) -> Result<Option<SecretSource>, String> {
+        let settings = self.settings;
+        Ok(match self.mode {
+            "entra" => {
+                let resource =
+                    if address.is_foundry() { "https://ai.azure.com" } else { "https://cognitiveservices.azure.com" };
+                Some(SecretSource::Entra { resource, may_ask_metadata: settings.instance_metadata })
+            }
+            "chatgpt" => {
+                let not_logged_in = || format!("`{0}` is not logged in; run `ferrodex account add {0}`", self.name);
+                let account_id = settings.chatgpt_account_id.clone().ok_or_else(not_logged_in)?;
+                Some(SecretSource::ChatGptLogin { name: self.name.to_owned(), account_id })
+            }
+            _ if settings.api_key_command.is_empty() => None,
+            _ if self.own_key().is_some() || !settings.api_key_pool.is_empty() => {
+                return Err(self.error("apiKeyCommand", "the provider also has an `apiKey`; remove one of them"));
+            }
+            _ => Some(SecretSource::Command(settings.api_key_command.clone())),
+        })
+    }
+
+    fn missing(&self, key: &str) -> String {
+        let (name, placeholder) = (self.name, key.to_uppercase());
+        format!("the provider `{name}` has no {key}; run `ferrodex config set providers.{name}.{key} {placeholder}`")
     }
 
     fn headers(&self) -> Result<HeaderMap, String> {
@@ -97,8 +134,9 @@ impl ProviderEntry<'_> {
                     ),
                 );
             }
-            match self.header_value(&path, &secret) {
-                Ok((secret, _)) => keys.push(ApiKey { id, secret }),
+            let fixed = || self.header_value(&path, &secret).map(|(secret, _)| KeyValue::Fixed(secret));
+            match secret.in_keychain().map_or_else(fixed, |source| Ok(KeyValue::Fetched(source))) {
+                Ok(value) => keys.push(ApiKey { id, value }),
                 Err(error) => errors.push(error),
             }
         }
@@ -144,7 +182,8 @@ impl ProviderEntry<'_> {
 
     /// The preset whose usual environment variable gives the key, if the entry has no key of its own.
     fn preset_for_key(&self) -> Option<&'static Preset> {
-        let has_own_key = self.own_key().is_some() || !self.settings.api_key_pool.is_empty();
+        let has_own_key =
+            self.own_key().is_some() || !self.settings.api_key_pool.is_empty() || self.settings.profile.is_some();
         self.preset.filter(|_| self.is_named && self.mode == "key" && !has_own_key)
     }
 
@@ -161,4 +200,8 @@ impl ProviderEntry<'_> {
     fn error(&self, path: &str, message: impl Display) -> String {
         format!("`providers.{}.{path}`: {message}", self.name)
     }
+}
+
+fn fetched(source: SecretSource) -> ConfiguredAuth {
+    ConfiguredAuth::Keys([ApiKey { id: None, value: KeyValue::Fetched(source) }].into())
 }

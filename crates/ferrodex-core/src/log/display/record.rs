@@ -73,10 +73,10 @@ impl SendReason {
             Self::AfterSearch => "searched",
             Self::NextKey => "next key",
             Self::NextTarget => "failed over",
-            Self::CooldownOver => "waited",
+            Self::LimitEnded | Self::CooldownOver => "waited",
             Self::RateLimitRetry => "waited",
             Self::TransientRetry => "retried",
-            Self::EmptyCompletion | Self::OneOffRetry => "retried",
+            Self::EmptyCompletion | Self::OneOffRetry | Self::CredentialRenewed => "retried",
         }
     }
 
@@ -106,6 +106,8 @@ impl SendReason {
             Self::CooldownOver => "Sent again once a target's cooldown had ended",
             Self::RateLimitRetry => "Sent again after waiting out a rate limit",
             Self::TransientRetry => "Sent again after a temporary failure",
+            Self::LimitEnded => "Sent once the limit had ended",
+            Self::CredentialRenewed => "Sent again, with a new token",
             Self::OneOffRetry => "Sent again, since the fault was that of one send",
             Self::EmptyCompletion => "Sent again, since the reply was empty",
         }

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::{CatalogEntry, NativeModels, Visibility, configured_position, is_disabled, slug};
 use crate::config::ResolvedConfig;
 use crate::config::file::{MultiAgentMode, ToolMode};
-use crate::model_id::NATIVE;
+use crate::model_id::{FAST_SUFFIX, NATIVE};
 
 /// The system prompt that Codex uses for every routed model.
 const INSTRUCTIONS: &str = include_str!("instructions.md");
@@ -27,11 +27,13 @@ pub fn codex(config: &ResolvedConfig, entries: &[CatalogEntry], NativeModels(nat
     let agent_version = multi_agent_version(config, offers_routed_model);
 
     let mut models = Vec::new();
+    let mut variants = Vec::new();
     for mut model in native {
         // A combo with `nativeAlias` replaces the native model that has its id.
         let is_replaced = entries.iter().any(|entry| entry.id == slug(&model));
         if !is_replaced {
             apply_config_to_native_model(config, agent_version, &mut model);
+            variants.extend(variants_of(config, &model, first_routed_priority + entries.len()));
             models.push(Value::Object(model));
         }
     }
@@ -42,7 +44,29 @@ pub fn codex(config: &ResolvedConfig, entries: &[CatalogEntry], NativeModels(nat
         };
         models.push(routed_model(entry, priority, agent_version.unwrap_or("v2")));
     }
+    models.append(&mut variants);
     json!({"models": models})
+}
+
+/// Copies of a listed native model: one on each named login, and with `fastRows` one in the priority tier.
+fn variants_of(config: &ResolvedConfig, model: &Map<String, Value>, priority: usize) -> Vec<Value> {
+    if model.get("visibility").is_some_and(|visibility| visibility != "list") {
+        return Vec::new();
+    }
+    let id = slug(model);
+    let logins = config.providers.values().filter(|provider| provider.is_named_login());
+    let fast = config.settings.fast_rows.then(|| format!("{id}{FAST_SUFFIX}"));
+    let ids = logins.map(|login| format!("{}/{id}", login.name)).chain(fast).filter(|id| !is_disabled(config, id));
+    let copy = |id: String| {
+        let mut copy = model.clone();
+        copy.extend([
+            ("slug".into(), json!(id)),
+            ("display_name".into(), json!(id)),
+            ("priority".into(), json!(priority)),
+        ]);
+        Value::Object(copy)
+    };
+    ids.map(copy).collect()
 }
 
 /// Returns how many positions at the top of the picker the config fills.
@@ -102,7 +126,7 @@ fn routed_model(entry: &CatalogEntry, priority: usize, multi_agent_version: &str
     let mut model = json!({
         "slug": entry.id,
         // Otherwise Codex would have a native model review the thread's commands, with its prompt.
-        "auto_review_model_override": entry.id,
+        "auto_review_model_override": entry.review_model.as_ref().unwrap_or(&entry.id),
         "display_name": entry.display_name,
         "description": entry.description(),
         "visibility": if entry.visibility == Visibility::Listed { "list" } else { "hide" },

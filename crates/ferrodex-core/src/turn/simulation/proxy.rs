@@ -101,6 +101,7 @@ impl World {
                         self.session.sockets.open = matches!(action, Action::ReleaseUpstream).then_some(issuer);
                     }
                 }
+                Action::WaitsForLimit { .. } => {}
                 Action::Compress(_) => {
                     let request = request.clone();
                     turn.handle(Input::Compressed(Box::new(|| request)), self.now);

@@ -229,6 +229,18 @@ pub(super) async fn test_provider(state: StateExtractor, Path(name): Path<String
     Ok(Json(json!({"ok": probes.iter().all(|probe| probe.outcome.is_ok()), "message": message, "probes": probes})))
 }
 
+pub(super) async fn provider_balance(state: StateExtractor, Path(name): Path<String>) -> DashboardApiResult {
+    let config = state.config.load_full();
+    let unknown =
+        || DashboardApiError::new(StatusCode::NOT_FOUND, "unknown_provider", format!("there is no provider `{name}`"));
+    let balances = state.discovery.balances(config.provider(&name).ok_or_else(unknown)?).await;
+    let lines: Vec<String> =
+        balances.iter().map(|row| format!("{}: {}", row.key.as_ref().unwrap_or(&name), row.text())).collect();
+    Ok(Json(
+        json!({"ok": balances.iter().all(|row| row.error.is_none()), "message": lines.join("\n"), "balances": balances}),
+    ))
+}
+
 /// Applies `change` to the config file, and replies with `message`. The proxy loads the new config at once, so that the
 /// next page shows it.
 async fn save(

@@ -104,6 +104,7 @@ impl ProviderDetails {
         let key_source = match (provider.access.as_ref().map(|access| &access.credential), variable) {
             (Ok(ConfiguredAuth::Forward), _) => "your ChatGPT login".to_owned(),
             (Ok(ConfiguredAuth::Keys(keys)), _) if keys.len() > 1 => format!("{} keys", keys.len()),
+            _ if let Some(source) = provider.secret_source(None) => source.title(),
             (_, Some(variable)) => format!("key from ${variable}"),
             (Ok(ConfiguredAuth::Keys(_)), _) => "key is set".to_owned(),
             (Ok(ConfiguredAuth::None) | Err(_), _) => "no key".to_owned(),

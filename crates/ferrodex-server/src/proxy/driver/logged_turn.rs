@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use ferrodex_core::display;
 use ferrodex_core::log::record::{LogRecord, SendReason, SendRecord};
 use ferrodex_core::turn::{Action, Input, Turn};
 use ferrodex_wire::failure::{Failure, FailureKind};
@@ -41,6 +42,11 @@ impl LoggedTurn {
         if catch_unwind(AssertUnwindSafe(|| turn.handle(input, now))).is_err() {
             turn.handle(Input::Abort(Failure::new(FailureKind::Invalid, INTERNAL_ERROR)), now);
         }
+    }
+
+    pub(super) fn show_as_waiting(&self, until: Timestamp) {
+        tracing::warn!("a turn waits for a limit until {}", display::local_time(until, self.clock.now()));
+        self.context.state.open_turns.set_waiting(self.number, until);
     }
 
     /// Reports a turn that has ended to the metrics, the process's log and the request log.

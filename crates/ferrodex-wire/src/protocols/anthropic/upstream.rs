@@ -5,6 +5,7 @@
 mod blocks;
 pub(super) mod decode;
 pub(super) mod encode;
+mod envelope;
 mod messages;
 mod model;
 pub(super) mod relay;

@@ -1,4 +1,4 @@
-//! Finds the providers that are ready to use: those with a key in the environment, and local servers that answer.
+//! Finds the providers that are ready to use: those with a key or a cloud login on this machine, and local servers that answer.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::{Args, ProviderCandidate};
+use crate::commands::clouds::{self, CloudLogin};
 use crate::home::Home;
 
 const LOCAL_PROBE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -32,6 +33,13 @@ struct LocalServer<'a> {
 pub(super) async fn providers(args: &Args, home: &Home, config: &ResolvedConfig) -> Vec<DetectedProvider> {
     let is_new = |name: &str| !config.settings.providers.contains_key(name);
     let mut detected = hosted_with_keys();
+    for CloudLogin { preset_name, change, description } in clouds::logins().await {
+        detected.retain(|provider| provider.candidate.name != preset_name);
+        detected.push(DetectedProvider {
+            candidate: ProviderCandidate { name: preset_name.to_owned(), change },
+            description,
+        });
+    }
     detected.retain(|provider| is_new(&provider.candidate.name));
 
     let servers = [

@@ -33,8 +33,11 @@ pub(super) struct Way {
 }
 
 pub(super) fn offers(home: &Home, config: &ResolvedConfig) -> Vec<Offer> {
-    let routed: Vec<&Provider> =
-        config.providers.values().filter(|provider| !provider.is_forward() && provider.access.is_ok()).collect();
+    let routed: Vec<&Provider> = config
+        .providers
+        .values()
+        .filter(|provider| !provider.uses_chatgpt_login() && provider.access.is_ok())
+        .collect();
     if routed.is_empty() {
         return Vec::new();
     }

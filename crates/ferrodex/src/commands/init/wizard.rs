@@ -139,7 +139,13 @@ fn pick_provider(home: &Home) -> Result<Option<ProviderCandidate>> {
             Select::new().with_prompt("The protocol that it speaks").items(descriptions).default(0).interact()?;
         candidate.change.adapter = Some(PROTOCOLS[index].1.to_owned());
     }
-    if preset.is_none_or(|preset| preset.needs_key() && preset.key_variable_in(&file::variable).is_none()) {
+    if preset.is_some_and(Preset::is_cloud) {
+        let (prompt, setting) = match name.as_str() {
+            "bedrock" => ("Its region, such as us-east-1", &mut candidate.change.region),
+            _ => ("The id of your project", &mut candidate.change.project),
+        };
+        *setting = Some(Input::new().with_prompt(prompt).interact_text()?);
+    } else if preset.is_none_or(|preset| preset.needs_key() && preset.key_variable_in(&file::variable).is_none()) {
         candidate.change.api_key = ask_key(home, &candidate)?;
     }
     Ok(Some(candidate))

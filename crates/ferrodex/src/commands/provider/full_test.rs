@@ -31,7 +31,7 @@ const REPORT_IT: &str = "report it with the output of this command under --json"
 pub(super) async fn run(format: OutputFormat, home: &Home, name: &str, model: Option<String>) -> Result<ExitCode> {
     let config = home.read_config()?;
     let provider = super::find(&config, name)?;
-    ensure!(!provider.is_forward(), "only Codex has the login for `{name}`; test it with `ferrodex codex`");
+    ensure!(!provider.uses_chatgpt_login(), "only Codex has the login for `{name}`; test it with `ferrodex codex`");
     if let Err(problem) = &provider.access {
         bail!("{problem}");
     }

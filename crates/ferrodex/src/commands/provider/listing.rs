@@ -151,6 +151,7 @@ fn credential_source(provider: &Provider) -> Option<String> {
         Ok(ConfiguredAuth::None) => None,
         Ok(ConfiguredAuth::Forward) => Some("Codex's login".to_owned()),
         Ok(ConfiguredAuth::Keys(keys)) if keys.len() > 1 => Some(format!("{} keys", keys.len())),
+        Ok(ConfiguredAuth::Keys(_)) if let Some(source) = provider.secret_source(None) => Some(source.title()),
         Ok(ConfiguredAuth::Keys(_)) => variable.or(Some("saved key".to_owned())),
         Err(_) => variable,
     }

@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use super::envelope::RequestEnvelope;
 use super::messages::{self, CacheMarker};
 use super::model::{ModelCapabilities, Thinking};
 use crate::EncodedRequest;
@@ -35,8 +36,9 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
     let system =
         encoding::system_prompt(conversation, options.format.as_ref().filter(|_| schema.is_none()), &mut report);
     let marker = CacheMarker(profile.cache_retention);
+    let envelope = RequestEnvelope::new(profile, None, None, model.takes_binding_controls());
     let body = profile.body(|body| {
-        body.field("model", &profile.model);
+        envelope.write_start(body);
         body.field("max_tokens", &max_tokens);
         if !selection.functions.is_empty() {
             body.field_with("tools", |writer| write_tools(&selection.functions, &model, profile, writer, &mut report));
@@ -48,7 +50,7 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
         body.field_with("messages", |writer| {
             messages::write(&conversation.entries, &model, marker, writer, &mut report)
         });
-        body.field("stream", &true);
+        envelope.write_stream(body);
         body.optional("thinking", &thinking_field(thinking, &model));
         let effort = if let Thinking::Adaptive(effort) = thinking { effort } else { None };
         if effort.is_some() || schema.is_some() {
@@ -65,12 +67,7 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
             body.field("stop_sequences", &stops[..]);
         }
     });
-    let mut encoded = report.finish("/v1/messages", body);
-    encoded.headers.push(("anthropic-version", VERSION.into()));
-    if model.has(Feature::BindsThinking) {
-        encoded.headers.push(("anthropic-beta", BINDING_CONTROLS.into()));
-    }
-    encoded
+    envelope.address(report.finish("", body))
 }
 
 /// Returns the thinking setting for the requested effort, or turns thinking off if Anthropic would refuse it for this
@@ -121,7 +118,7 @@ pub(super) fn thinking_field(thinking: Thinking, model: &ModelCapabilities<'_>) 
         }
         Thinking::Adaptive(_) => json!({"type": "adaptive"}),
     };
-    if model.has(Feature::BindsThinking) {
+    if model.takes_binding_controls() {
         field["block_binding"] = json!({"prefix_mismatch_behavior": "drop_block"});
     }
     Some(field)

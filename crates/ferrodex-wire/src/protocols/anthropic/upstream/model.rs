@@ -2,7 +2,7 @@
 //! leaves out.
 
 use crate::families::{Feature, Traits, family_of};
-use crate::profile::{EFFORTS, Profile, nearest};
+use crate::profile::{EFFORTS, Host, Profile, nearest};
 use crate::protocols::encoding::thinking_budget;
 
 /// The values of `output_config.effort`.
@@ -46,6 +46,11 @@ impl<'a> ModelCapabilities<'a> {
 
     pub(super) fn has(&self, feature: Feature) -> bool {
         self.claude.is_some_and(|traits| traits.has(feature))
+    }
+
+    /// The clouds are not known to have that beta.
+    pub(super) fn takes_binding_controls(&self) -> bool {
+        self.has(Feature::BindsThinking) && self.profile.host == Host::Direct
     }
 
     /// Whether the model accepts this `thinking.type`.

@@ -4,7 +4,8 @@
 //! another name cannot know, so its system messages and its thinking setting are adapted to the model.
 
 use super::blocks::write_blocks;
-use super::encode::{BINDING_CONTROLS, VERSION, thinking_field};
+use super::encode::thinking_field;
+use super::envelope::RequestEnvelope;
 use super::model::{ModelCapabilities, Thinking};
 use crate::families::Feature;
 use crate::json::{Raw, Writer};
@@ -60,14 +61,18 @@ pub(crate) fn splice(splice: &Splice<'_>) -> EncodedRequest {
     let max_tokens = model.max_tokens(max_output_tokens);
     let thinking = replacement_thinking(request, profile, max_tokens);
     let mut positions = Positions::default();
+    let [version, betas] = HEADERS.map(|name| request.metadata(name).map(ToString::to_string));
+    let binds_thinking = thinking.is_some() && model.takes_binding_controls();
+    let envelope = RequestEnvelope::new(profile, version, betas.as_deref(), binds_thinking);
     let body = profile.body(|body| {
-        body.field("model", &profile.model);
+        envelope.write_start(body);
         body.field("max_tokens", &max_tokens);
         for (key, value) in &request.fields {
             match (&*key.decode(), thinking) {
                 ("model" | "max_tokens" | "stream", _) | ("thinking" | "output_config", Some(_)) => {}
                 // This field edits thinking blocks, which Anthropic refuses when thinking is off.
                 ("context_management", Some(Thinking::Unset | Thinking::Off(_))) => {}
+                (key, _) if envelope.refuses(key) => {}
                 ("messages", _) => {
                     body.field_with("messages", |writer| write_messages(request, items, writer, &mut positions))
                 }
@@ -77,27 +82,10 @@ pub(crate) fn splice(splice: &Splice<'_>) -> EncodedRequest {
         if let Some(thinking) = thinking {
             write_thinking(thinking, request, &model, body);
         }
-        body.field("stream", &true);
+        envelope.write_stream(body);
     });
-    let [version, client_betas] = HEADERS.map(|name| request.metadata(name).map(ToString::to_string));
-    let needs_binding_beta = thinking.is_some() && model.has(Feature::BindsThinking);
-    let betas = match client_betas {
-        Some(betas) if needs_binding_beta => Some(format!("{betas},{BINDING_CONTROLS}")),
-        None if needs_binding_beta => Some(BINDING_CONTROLS.to_owned()),
-        unchanged => unchanged,
-    };
-    let [version_header, beta_header] = HEADERS;
-    let mut headers = vec![(version_header, version.unwrap_or_else(|| VERSION.into()))];
-    if let Some(betas) = betas {
-        headers.push((beta_header, betas));
-    }
-    EncodedRequest {
-        path: "/v1/messages".into(),
-        headers,
-        body,
-        positions,
-        losses: thinking.map(|_| "thinking fitted to the model").into_iter().collect(),
-    }
+    let losses = thinking.map(|_| "thinking fitted to the model").into_iter().collect();
+    envelope.address(EncodedRequest { body, positions, losses, ..EncodedRequest::default() })
 }
 
 /// Returns a replacement for the client's `thinking` field, if the model, the config or the output limit rules it out.

@@ -190,15 +190,8 @@ fn write_tool_call(call: &FunctionCall, is_first: bool, profile: &Profile, write
     });
 }
 
-/// Returns the id to send. With the quirk `id9`, that is nine letters and digits derived from a hash of `id`.
 fn call_id<'a>(id: &'a Text, profile: &Profile) -> Cow<'a, Text> {
-    const ALPHABET: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-    if !profile.quirks.id9 {
-        return Cow::Borrowed(id);
-    }
-    let hash = blake3::hash(&id.decoded_bytes());
-    let letters = hash.as_bytes().iter().take(9).map(|byte| char::from(ALPHABET[usize::from(*byte) % ALPHABET.len()]));
-    Cow::Owned(letters.collect::<String>().into())
+    if profile.quirks.id9 { Cow::Owned(crate::id::for_mistral(id)) } else { Cow::Borrowed(id) }
 }
 
 /// The reasoning of one assistant message, and the field in which it is sent back.

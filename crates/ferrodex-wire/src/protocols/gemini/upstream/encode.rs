@@ -1,6 +1,5 @@
 //! Encodes a conversation as a `generateContent` request.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::contents::{self, ResultMedia};
@@ -9,7 +8,7 @@ use crate::families::{Feature, Traits};
 use crate::json::{Joined, Json, Raw, Writer};
 use crate::model::conversation::{Conversation, Function};
 use crate::model::request::{OutputFormat, RequestOptions, ToolChoice};
-use crate::profile::{BodyWriter, EFFORTS, Profile, nearest};
+use crate::profile::{BodyWriter, EFFORTS, Host, Profile, nearest};
 use crate::protocols::encoding;
 use crate::protocols::encoding::{EncodeReport, ToolSelection, thinking_budget};
 use crate::quirks::Quirks;
@@ -20,10 +19,6 @@ const MAX_STOP_SEQUENCES: usize = 5;
 /// The values of `thinkingLevel`.
 const LEVELS: [&str; 5] = ["minimal", "low", "medium", "high", "xhigh"];
 const USUAL_BUDGET: (u64, u64) = (0, 24_576);
-
-/// The bytes of a model's name that are percent-encoded in the path. The client chooses the name, so the name must not
-/// be able to change the route.
-const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'@');
 
 pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedRequest {
     let options = &conversation.options;
@@ -64,8 +59,8 @@ pub(crate) fn encode(conversation: &Conversation, profile: &Profile) -> EncodedR
             });
         });
     });
-    let escaped_name = utf8_percent_encode(name, ESCAPED_IN_PATH);
-    report.finish(format!("/v1beta/models/{escaped_name}:streamGenerateContent?alt=sse"), body)
+    let root = if profile.host == Host::Vertex { "/publishers/google" } else { "/v1beta" };
+    report.finish(format!("{root}/models/{}:streamGenerateContent?alt=sse", encoding::in_path(name)), body)
 }
 
 fn write_limits(options: &RequestOptions, profile: &Profile, writer: &mut Writer) {
