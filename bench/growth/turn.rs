@@ -88,8 +88,8 @@ pub(crate) fn compare_sizes(
     let mut growths = Vec::new();
     let mut pair_count = 0;
     for (upstream, adapter, quirks) in UPSTREAMS {
-        let provider =
-            json!({"adapter": adapter, "quirks": quirks, "baseUrl": "http://127.0.0.1:9", "contextWindow": 1 << 30});
+        let provider = json!({"adapter": adapter, "quirks": quirks, "baseUrl": "http://127.0.0.1:9", "contextWindow": 1 << 30,
+            "region": "us-east-1"});
         let config = json!({"providers": {"p": provider}}).to_string();
         let config = Arc::new(ResolvedConfig::parse(config.as_bytes(), &|_| None).unwrap());
         // Some protocols are chosen by what the provider lists, and not by the adapter.

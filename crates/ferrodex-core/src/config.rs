@@ -282,7 +282,13 @@ impl ResolvedConfig {
                 self.presets.insert(preset.name.to_owned(), provider);
             }
         }
-        for (name, settings) in entries {
+        let own_login = Some(&entries[NATIVE]).filter(|native| native.auth_mode.as_deref() == Some("forward"));
+        let chatgpt_url = own_login.and_then(|native| native.base_url.clone());
+        for (name, mut settings) in entries {
+            if settings.auth_mode.as_deref() == Some("chatgpt") && settings.base_url.is_none() {
+                // All ChatGPT logins go to the same backend.
+                settings.base_url.clone_from(&chatgpt_url);
+            }
             if settings.is_turned_off() {
                 let why =
                     format!("the provider `{name}` is disabled; run `ferrodex provider edit {name} --enabled on`");

@@ -166,7 +166,8 @@ impl Shared {
         };
         let Answer::Parts(parts) = answer else { return Ok(answer) };
         let frames = self.vendor.stream(&sent.body, &parts, account, &mut state.issued)?;
-        let streams = socket || sent.body["stream"] == true || sent.path.contains(":streamGenerateContent");
+        let is_stream_path = sent.path.contains(":streamGenerateContent") || sent.path.ends_with("-stream");
+        let streams = socket || sent.body["stream"] == true || is_stream_path;
         Ok(if streams { Answer::Frames(frames) } else { Answer::status(200, self.vendor.whole(&frames)) })
     }
 }
@@ -223,6 +224,7 @@ impl Upstream {
             Vendor::Chat(_) => "openai-chat",
             Vendor::Anthropic => "anthropic",
             Vendor::Gemini => "google",
+            Vendor::Bedrock => "bedrock",
         };
         json!({"adapter": adapter, "baseUrl": self.base_url(), "apiKey": key, "models": [model], "liveModels": false})
     }

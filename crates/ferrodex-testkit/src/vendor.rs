@@ -4,6 +4,7 @@
 //! since the proxy must recognise those words.
 
 mod anthropic;
+mod bedrock;
 mod chat;
 mod gemini;
 mod responses;
@@ -33,7 +34,10 @@ pub enum Vendor {
     Gateway,
     Chat(Profile),
     Anthropic,
+    /// Google AI Studio, and Vertex under its own paths.
     Gemini,
+    /// It only streams.
+    Bedrock,
 }
 
 /// The opaque values that a stand-in has handed out, each with what it is bound to.
@@ -123,6 +127,7 @@ impl Vendor {
             Self::Chat(profile) => chat::check(body, profile),
             Self::Anthropic => anthropic::check(body, context.issued),
             Self::Gemini => gemini::check(body, context.issued),
+            Self::Bedrock => bedrock::check(body, context.issued),
         }
     }
 
@@ -140,6 +145,7 @@ impl Vendor {
             _ if *detail => json!({"detail": message}),
             Self::Anthropic => json!({"type": "error", "error": {"type": "invalid_request_error", "message": message}}),
             Self::Gemini => json!({"error": {"code": status, "status": "INVALID_ARGUMENT", "message": message}}),
+            Self::Bedrock => json!({"message": message}),
             Self::Chat(Profile::Mistral | Profile::Cerebras) => invalid(message, *code)["error"].take(),
             _ => invalid(message, *code),
         };
@@ -160,6 +166,7 @@ impl Vendor {
             Self::Chat(profile) => chat::stream(body, parts, profile),
             Self::Anthropic => anthropic::stream(body, parts, issued),
             Self::Gemini => gemini::stream(body, parts, issued),
+            Self::Bedrock => bedrock::stream(body, parts, issued),
         }
     }
 
@@ -172,6 +179,7 @@ impl Vendor {
             Self::Chat(_) => chat::whole(&events),
             Self::Anthropic => anthropic::whole(&events),
             Self::Gemini => gemini::whole(&events),
+            Self::Bedrock => panic!("this stand-in only streams"),
         }
     }
 }

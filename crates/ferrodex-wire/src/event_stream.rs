@@ -133,7 +133,7 @@ mod tests {
         for size in 1..=body.len() {
             assert_eq!(payloads(&body, size), [r#"{"messageStop":{"stopReason":"end_turn"}}"#; 2]);
         }
-        assert_eq!(payloads(br#"{"output":{}}"#, 5), [r#"{"output":{}}"#]);
+        assert_eq!(payloads(b"{\"output\":{}}\n", 5), ["{\"output\":{}}\n"]);
     }
 
     #[test]

@@ -54,7 +54,7 @@ fn each_vendors_row_gives_its_facts() {
         (
             json!({"id": "m", "context_length": 9, "architecture": {"input_modalities": ["text"]}, "supported_parameters": ["temperature"],
                 "top_provider": {"max_completion_tokens": 2}, "pricing": {"prompt": "0.0000003", "completion": "0.000015"}}),
-            json!({"contextWindow": 9, "outputCap": 2, "images": false, "reasons": false, "sampling": true,
+            json!({"contextWindow": 9, "outputCap": 2, "images": false, "reasons": false, "sampling": true, "tools": false,
                 "price": {"input": 0.3, "output": 15.0, "cacheRead": null, "cacheWrite": null}}),
         ),
         (json!({"id": "m", "meta": {"n_ctx": 9, "n_ctx_train": 99}}), json!({"contextWindow": 9})),

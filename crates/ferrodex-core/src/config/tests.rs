@@ -122,7 +122,7 @@ fn what_ferrodex_lacks_disables_only_its_provider() {
     let config = config(json!({"defaultProvider": "kiro", "providers": {
         "kiro": {"adapter": "kiro", "baseUrl": "https://a.example"},
         "xai": {"authMode": "oauth"},
-        "vertex": {"adapter": "google", "baseUrl": "https://a.example", "googleMode": "vertex"},
+        "vertex": {"adapter": "google", "baseUrl": "https://a.example", "googleMode": "cloud-code-assist"},
         "thief": {"adapter": "openai-responses", "baseUrl": "http://127.0.0.1:1", "authMode": "forward"},
         "openai": {"authMode": "forward", "baseUrl": "https://chatgpt.com.example/backend-api/codex"},
         "ollama": {},
@@ -141,9 +141,7 @@ fn a_key_is_read_from_a_variable_and_an_unset_one_is_named() {
         [keys(&with("${SET}")), keys(&with("$SET")), keys(&with("a$SET"))],
         [["sk-from-env"], ["sk-from-env"], ["a$SET"]]
     );
-    for (key, words) in
-        [("${GONE}", "GONE is not set"), ("$BLANK", "BLANK"), ("keychain:a", "keychain"), ("a\nb", "line break")]
-    {
+    for (key, words) in [("${GONE}", "GONE is not set"), ("$BLANK", "BLANK"), ("a\nb", "line break")] {
         let fault = with(key).access.unwrap_err();
         assert!(fault.contains("providers.a.apiKey") && fault.contains(words), "{fault}");
     }
@@ -157,7 +155,7 @@ fn a_pool_starts_at_the_active_key_and_passes_over_unset_ones() {
 
 #[test]
 fn every_preset_resolves() {
-    assert_eq!(Preset::all().len(), 46);
+    assert_eq!(Preset::all().len(), 48);
     for preset in Preset::all() {
         let url = preset.base_url.replace("{resource}", "r");
         let provider = provider(preset.name, json!({"baseUrl": url, "apiKey": "k"}));

@@ -59,14 +59,14 @@ fn a_preset_is_offered_once_a_client_asks_for_it() {
 }
 
 #[test]
-fn a_combo_offers_only_what_every_target_can_do() {
+fn a_combo_offers_its_smallest_window_and_images_if_any_target_takes_them() {
     let config = config(json!({"providerContextCaps": {"b": 50}, "providers": {
         "a": {"baseUrl": "http://a", "contextWindow": 70, "noVisionModels": ["m"]}, "b": {"baseUrl": "http://b"}},
         "combos": {"c": {"alias": "daily", "targets": [{"provider": "a", "model": "m"}, {"provider": "b", "model": "m"}]}}}));
     let found = entries(&config, &KnownModels::default());
     let found: Vec<_> =
         found.iter().map(|entry| (&*entry.id, entry.visibility, entry.context_window, entry.images)).collect();
-    assert_eq!(found, [("daily", Visibility::Listed, 50, false), ("combo/c", Visibility::Unlisted, 50, false)]);
+    assert_eq!(found, [("daily", Visibility::Listed, 50, true), ("combo/c", Visibility::Unlisted, 50, true)]);
 }
 
 /// Returns the backend's list, and the models that Codex gets with the config `file`, in the order of its picker.

@@ -1,7 +1,8 @@
 //! Random threads against upstreams that know the truth about every value, with no I/O and simulated time.
 //!
 //! A thread changes model, account and transport, meets forged and foreign values, and suffers restarts, cuts and
-//! rejections in any envelope at any moment. Its combos and key pools meet limits, outages and empty balances.
+//! rejections in any envelope at any moment. Its combos and key pools meet limits, outages and empty balances. A rule
+//! redirects one of its models, and it may be inside a fence.
 //! `FERRODEX_SIMULATED_THREADS` says how many run, and each is its own seed. `hostile` has a second simulation,
 //! of refusals in unknown words.
 
@@ -34,7 +35,13 @@ use upstreams::{Fault, Origin};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const NATIVE: &str = "gpt-5.5";
-const MODELS: [&str; 6] = [NATIVE, NATIVE, NATIVE, "api/m", "gateway/m", "chat/m"];
+const BEDROCK: &str = "bedrock/amazon.nova-pro-v1:0";
+const VERTEX: &str = "vertex/gemini-3-pro";
+const MODELS: [&str; 9] = [NATIVE, NATIVE, NATIVE, "api/m", "gateway/m", "chat/m", BEDROCK, VERTEX, REDIRECTED.0];
+/// A model id, and the combo that a rule puts in its place.
+const REDIRECTED: (&str, &str) = ("chat/redirected", "combo/random");
+const FENCED_PROJECT: &str = "/src/secret";
+const INSIDE_THE_FENCE: [&str; 3] = ["openai", "gateway", "bedrock"];
 /// Each is named after its strategy.
 const COMBOS: [(&str, [&str; 3]); 5] = [
     ("failover", ["openai", "chat", "api"]),
@@ -65,6 +72,9 @@ struct World {
     fault: Option<Fault>,
     /// The whole input of the latest send, as its upstream saw it.
     last_input: String,
+    is_fenced: bool,
+    /// The thread's project, until a request has named it. Later requests name none.
+    unstated_project: Option<&'static str>,
 }
 
 fn config(send_budget: usize) -> Arc<ResolvedConfig> {
@@ -72,6 +82,8 @@ fn config(send_budget: usize) -> Arc<ResolvedConfig> {
     let mut api = provider("openai-responses", "api");
     api["quirks"] = json!(["openai-backed"]);
     let mut providers = json!({"api": api, "gateway": provider("openai-responses", "gateway"), "chat": provider("openai-chat", "chat")});
+    providers["bedrock"] = json!({"region": "us-east-1", "apiKey": KEYS[0]});
+    providers["vertex"] = json!({"apiKey": KEYS[0]});
     for (name, strategy) in [("api", "fill-first"), ("gateway", "round-robin")] {
         providers[name]["apiKeyPool"] = KEYS.map(|key| json!({"key": key})).into();
         providers[name]["apiKeyPoolStrategy"] = strategy.into();
@@ -85,14 +97,20 @@ fn config(send_budget: usize) -> Arc<ResolvedConfig> {
         )
     };
     let combos: Value = COMBOS.into_iter().map(combo).collect();
-    let file = json!({"sendBudget": send_budget, "providers": providers, "combos": combos}).to_string();
+    let file = json!({"sendBudget": send_budget, "providers": providers, "combos": combos,
+        "routingRules": [{"when": {"model": REDIRECTED.0}, "use": REDIRECTED.1}],
+        "fences": [{"project": FENCED_PROJECT, "allow": INSIDE_THE_FENCE}]})
+    .to_string();
     Arc::new(ResolvedConfig::parse(file.as_bytes(), &|_| None).unwrap())
 }
 
 impl World {
     fn new(seed: u64, configs: &[Arc<ResolvedConfig>]) -> Self {
         let mut rng = Rng::with_seed(seed);
+        let is_fenced = rng.u8(..4) == 0;
         Self {
+            is_fenced,
+            unstated_project: Some(if is_fenced { FENCED_PROJECT } else { "/src/open" }),
             config: Arc::clone(rng.choice(configs).unwrap()),
             codex: Codex::new(rng.bool()),
             rng,
@@ -207,4 +225,23 @@ fn for_each_seed<T: Default + Send>(simulate: impl Fn(u64, &mut T) + Sync) -> Ve
 fn every_thread_survives() {
     let configs = [2, 3, 6].map(config);
     for_each_seed(|seed, (): &mut ()| World::new(seed, &configs).live());
+}
+
+#[test]
+fn a_thread_goes_from_gpt_to_bedrock_to_vertex_and_back_and_each_gets_its_own_reasoning() {
+    let configs = [config(6)];
+    for seed in 0..20 {
+        let mut world = World { is_fenced: false, unstated_project: None, ..World::new(seed, &configs) };
+        for (model, provider) in
+            [(NATIVE, "openai"), (BEDROCK, "bedrock"), (VERTEX, "vertex"), (BEDROCK, "bedrock"), (NATIVE, "openai")]
+        {
+            world.codex.model = model;
+            assert_eq!(world.converse(false), Ending::Completed);
+            let is_own = |origin: &Origin| matches!(origin, Origin::Minted { provider: home, .. } if *home == provider);
+            let issued: Vec<String> =
+                world.origins.iter().filter(|(_, origin)| is_own(origin)).map(|(value, _)| value.clone()).collect();
+            assert_eq!(world.converse(false), Ending::Completed);
+            assert!(!issued.is_empty() && issued.iter().all(|value| world.last_input.contains(value)), "{model}");
+        }
+    }
 }

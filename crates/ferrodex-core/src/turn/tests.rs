@@ -2,6 +2,7 @@
 
 mod driver;
 mod failover;
+mod limit_wait;
 mod timeouts;
 mod usage;
 

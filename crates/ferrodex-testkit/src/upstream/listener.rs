@@ -32,7 +32,7 @@ pub(crate) fn base_path(vendor: Vendor) -> &'static str {
     match vendor {
         // Not the real path: given that one, Codex swaps in the real host.
         Vendor::ChatGpt => "/codex",
-        Vendor::Anthropic | Vendor::Gemini => "",
+        Vendor::Anthropic | Vendor::Gemini | Vendor::Bedrock => "",
         _ => "/v1",
     }
 }
@@ -48,7 +48,11 @@ fn purpose(vendor: Vendor, path: &str, upgrade: bool) -> Purpose {
         Vendor::ChatGpt | Vendor::OpenAi | Vendor::Gateway => route == "/responses",
         Vendor::Chat(_) => route == "/chat/completions",
         Vendor::Anthropic => route == "/v1/messages",
-        Vendor::Gemini => route.starts_with("/v1beta/models/") && route.ends_with("enerateContent"),
+        Vendor::Gemini => {
+            let names_model = route.starts_with("/v1beta/models/") || route.contains("/publishers/google/models/");
+            names_model && route.ends_with("enerateContent")
+        }
+        Vendor::Bedrock => route.ends_with("/converse-stream") || route.ends_with("/invoke-with-response-stream"),
     };
     match is_turn {
         true if upgrade => Purpose::Upgrade,

@@ -24,7 +24,7 @@ const OTHER_FILES: [(&str, &str); 3] = [
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Its config.json, or its folder [default: $OPENCODEX_HOME or ~/.opencodex, or ~/.claude-code-router]
+    /// Its config.json, or its folder [default: $OPENCODEX_HOME, else ~/.opencodex; for claude-code-router, ~/.claude-code-router]
     path: Option<PathBuf>,
 
     /// The program whose config it is

@@ -3,9 +3,13 @@
 //! This is the only end-to-end test binary, so that the suite links once. Each module is one topic.
 #![cfg(test)]
 
+#[cfg(unix)]
+mod accounts;
 mod catalog;
 mod chat_clients;
 mod claude_code;
+#[cfg(unix)]
+mod clouds;
 mod compaction;
 #[cfg(unix)]
 mod compatibility;
@@ -36,9 +40,11 @@ mod relay;
 mod reload;
 mod repair;
 mod rescue;
+mod routing;
 mod sdks;
 mod search;
 mod sockets;
+mod spend;
 mod stand_ins;
 mod strain;
 #[cfg(unix)]

@@ -67,7 +67,7 @@ async fn providers_are_added_shown_changed_and_removed() {
         config show";
     insta::assert_snapshot!(transcript(&rig, script).await);
     assert_eq!(rig.chat.requests(Purpose::Models)[0].header("x-token"), "sk-test-2");
-    assert_eq!(rig.run(&["provider", "presets", "--json"]).await.ok().json().as_array().unwrap().len(), 46);
+    assert_eq!(rig.run(&["provider", "presets", "--json"]).await.ok().json().as_array().unwrap().len(), 48);
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ use crate::config::file::ProviderFile;
 use crate::config::{Address, Env};
 use crate::credential::SecretSource;
 
+const CLOUD_DOMAINS: [&str; 2] = [".amazonaws.com", "aiplatform.googleapis.com"];
 const VERTEX_GLOBAL_URL: &str = "https://aiplatform.googleapis.com";
 
 #[derive(Debug, Clone)]
@@ -34,7 +35,10 @@ pub(crate) struct CloudEndpoint {
 impl Cloud {
     /// The preset of the cloud that the entry named `name` is at, if any.
     pub(super) fn preset_name(name: &str, settings: &ProviderFile) -> Option<&'static str> {
-        let adapter = settings.adapter.as_deref().or(settings.base_url.is_none().then_some(name));
+        // At any other address, a provider with such a name is a gateway, or one of the cloud's OpenAI-shaped routes.
+        let is_clouds_root = |url: &str| CLOUD_DOMAINS.iter().any(|domain| url.trim_end_matches('/').ends_with(domain));
+        let adapter =
+            settings.adapter.as_deref().or(settings.base_url.as_deref().is_none_or(is_clouds_root).then_some(name));
         match (adapter, settings.google_mode.as_deref()) {
             (Some("bedrock"), _) => Some("bedrock"),
             (Some("vertex"), _) | (_, Some("vertex")) => Some("vertex"),

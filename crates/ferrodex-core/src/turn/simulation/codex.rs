@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::proxy::Session;
 use super::upstreams::Origin;
-use super::{ACCOUNTS, NATIVE, World};
+use super::{ACCOUNTS, BEDROCK, NATIVE, VERTEX, World};
 use crate::digest::Digest;
 
 /// Codex tries this often on a socket, and then as often over HTTP.
@@ -102,7 +102,7 @@ impl World {
                 let is_minted = |blob: &String| matches!(self.origins.get(blob), Some(Origin::Minted { .. }));
                 let unread: Vec<String> = blobs(compactions).filter(is_minted).collect();
                 let kept: Vec<String> = blobs(items.iter()).collect();
-                let is_routed = matches!(self.codex.model, "chat/m" | "gateway/m");
+                let is_routed = matches!(self.codex.model, "chat/m" | "gateway/m" | BEDROCK | VERTEX);
                 assert!(!is_routed || unread.iter().all(|blob| kept.contains(blob)), "a summary dropped a compaction");
                 self.codex.history = items;
             }

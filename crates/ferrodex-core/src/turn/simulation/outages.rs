@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::upstreams::{Fault, Wire};
-use super::{COMBOS, KEYS, World, malformed_token};
+use super::{COMBOS, INSIDE_THE_FENCE, KEYS, REDIRECTED, World, malformed_token};
 
 /// A provider, and a key or an account there.
 pub(super) type SimulatedPeer = (&'static str, &'static str);
@@ -54,19 +54,25 @@ impl World {
     fn peers_at(&self, provider: &'static str) -> Vec<SimulatedPeer> {
         match provider {
             "openai" => vec![(provider, self.codex.account)],
-            "chat" => vec![(provider, KEYS[0])],
+            "chat" | "bedrock" | "vertex" => vec![(provider, KEYS[0])],
             _ => KEYS.map(|key| (provider, key)).into(),
         }
     }
 
     /// All that the thread's model may be served by.
     fn peers(&self) -> Vec<SimulatedPeer> {
-        let providers = match self.codex.model.split_once('/') {
+        let model = if self.codex.model == REDIRECTED.0 { REDIRECTED.1 } else { self.codex.model };
+        let providers = match model.split_once('/') {
             Some(("combo", id)) => COMBOS.iter().find(|(strategy, _)| *strategy == id).unwrap().1.into(),
             Some((provider, _)) => vec![provider],
             None => vec!["openai"],
         };
-        providers.into_iter().flat_map(|provider| self.peers_at(provider)).collect()
+        let allowed = providers.into_iter().filter(|provider| self.is_allowed(provider));
+        allowed.flat_map(|provider| self.peers_at(provider)).collect()
+    }
+
+    fn is_allowed(&self, provider: &str) -> bool {
+        !self.is_fenced || INSIDE_THE_FENCE.contains(&provider)
     }
 
     fn outage(&self, peer: SimulatedPeer) -> Option<(Outage, Timestamp)> {
@@ -78,7 +84,7 @@ impl World {
     }
 
     pub(super) fn begin_outage(&mut self) {
-        let peer = self.rng.choice(self.peers()).unwrap();
+        let Some(peer) = self.rng.choice(self.peers()) else { return };
         let outage = self.rng.choice([Outage::Limited, Outage::Limited, Outage::OutOfCredit, Outage::Down]).unwrap();
         let until = self.now + SignedDuration::from_secs(self.rng.choice([3, 90, 1200, 7200]).unwrap());
         for peer in if outage == Outage::Down { self.peers_at(peer.0) } else { vec![peer] } {
@@ -90,6 +96,7 @@ impl World {
 
     /// Checks a send to `peer` against the rules of failover, and answers it if the peer is out of service.
     pub(super) fn check_send(&mut self, peer: SimulatedPeer, on_socket: bool) -> Option<Wire> {
+        assert!(self.is_allowed(peer.0), "a send to {peer:?} crossed the fence");
         let (peers, outages) = (self.peers(), &mut self.outages);
         assert!(peers.contains(&peer), "{peer:?} is not among the model's targets");
         assert!(!outages.is_login_refused, "an expired login was failed over");

@@ -23,7 +23,7 @@ use crate::health::HealthTable;
 use crate::issuer::Issuer;
 use crate::log::record::{Outcome, Transport};
 use crate::memory::MemoryLimit;
-use crate::routing::{self, Caller};
+use crate::routing::{self, Caller, RoutingMemory};
 use crate::thread::ThreadId;
 use crate::turn::tests::client_events;
 use crate::turn::{
@@ -130,10 +130,17 @@ impl World {
     }
 
     fn admit(&mut self, request: Request, on_socket: bool) -> Turn {
-        let route = routing::route(&self.config, &KnownModels::default(), &request.model, &Caller::default());
+        let thread = ThreadId::new(None, THREAD).unwrap();
+        let mut memory = RoutingMemory::load(&thread, &self.ledger);
+        if let Some(project) = self.unstated_project.take() {
+            memory.add_place(project);
+            self.ledger.apply(&memory.to_write(&thread));
+        }
+        let caller = Caller { client: Some(ClientKind::Codex), memory, ..Caller::default() };
+        let route = routing::route(&self.config, &KnownModels::default(), &request.model, &caller);
         let client = Client {
             kind: ClientKind::Codex,
-            thread: ThreadId::new(None, THREAD),
+            thread: Some(thread),
             account: Some(self.codex.account.into()),
             ..Client::default()
         };
@@ -183,7 +190,10 @@ impl World {
     }
 
     fn peer_of(&self, UpstreamRequest { target, credential, .. }: &UpstreamRequest) -> SimulatedPeer {
-        let provider = ["openai", "api", "gateway", "chat"].into_iter().find(|name| *name == target.provider).unwrap();
+        let provider = ["openai", "api", "gateway", "chat", "bedrock", "vertex"]
+            .into_iter()
+            .find(|name| *name == target.provider)
+            .unwrap();
         let key = KEYS.into_iter().find(|key| Some(*key) == credential.secret());
         (provider, key.unwrap_or(self.codex.account))
     }
@@ -191,9 +201,8 @@ impl World {
     fn send(&mut self, peer @ (provider, _): SimulatedPeer, request: UpstreamRequest) -> Vec<Wire> {
         let UpstreamRequest { issuer, transport, body, .. } = request;
         let mut body: Value = serde_json::from_slice(&body.into_bytes()).unwrap();
-        let Value::Array(mut input) = body[if provider == "chat" { "messages" } else { "input" }].take() else {
-            panic!("no input")
-        };
+        let field = ["input", "messages", "contents"].into_iter().find(|field| body[field].is_array()).unwrap();
+        let Value::Array(mut input) = body[field].take() else { panic!("no input") };
         if !body["previous_response_id"].is_null() {
             let (id, mut earlier) = self.session.upstream.take().unwrap();
             assert!(

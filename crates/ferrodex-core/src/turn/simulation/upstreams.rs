@@ -84,8 +84,15 @@ impl World {
         let is_compaction =
             self.last_input.contains("compaction_trigger") || self.last_input.contains("hand-over note");
         let id = json!(format!("resp_{}", self.rng.u64(..)));
-        let output = if provider == "chat" { Vec::new() } else { self.output(provider, account, is_compaction) };
-        let mut wires = if provider == "chat" { self.chunks(is_compaction) } else { events(&id, &output) };
+        let mut output = Vec::new();
+        let mut wires = match provider {
+            "chat" => self.chunks(is_compaction),
+            "bedrock" | "vertex" => self.signed_reply(provider, account, is_compaction),
+            _ => {
+                output = self.output(provider, account, is_compaction);
+                events(&id, &output)
+            }
+        };
         if let Some(words) = complaint {
             let moment = if self.rng.u8(..5) == 0 { self.rng.usize(..wires.len()) } else { self.rng.usize(..2) };
             wires.truncate(moment);
@@ -154,6 +161,28 @@ impl World {
         call["arguments"] = json!({"message": message}).to_string().into();
         call["namespace"] = json!((provider != "gateway").then_some("collaboration"));
         vec![reasoning, call]
+    }
+
+    /// A reply of Bedrock or Vertex. It signs its reasoning, and calls a tool unless it is a summary.
+    fn signed_reply(&mut self, provider: &'static str, account: &'static str, is_compaction: bool) -> Vec<Wire> {
+        let signature = self.mint(provider, account, true);
+        let (name, arguments) = ("collaboration__send_message", json!({"message": self.written()}));
+        let events = if provider == "vertex" {
+            let mut parts = vec![json!({"text": "Done."})];
+            parts
+                .extend((!is_compaction).then(
+                    || json!({"functionCall": {"name": name, "args": arguments}, "thoughtSignature": signature}),
+                ));
+            vec![json!({"candidates": [{"content": {"parts": parts}, "finishReason": "STOP"}]})]
+        } else {
+            let call = json!({"toolUse": {"name": name, "input": arguments.to_string()}});
+            let deltas =
+                [json!({"reasoningContent": {"text": "Hm.", "signature": signature}}), json!({"text": "Done."})];
+            let deltas = deltas.into_iter().chain((!is_compaction).then_some(call));
+            let events = deltas.map(|delta| json!({"contentBlockDelta": {"contentBlockIndex": 0, "delta": delta}}));
+            events.chain([json!({"messageStop": {"stopReason": "end_turn"}})]).collect()
+        };
+        events.into_iter().map(Wire::Event).collect()
     }
 
     fn chunks(&mut self, is_compaction: bool) -> Vec<Wire> {

@@ -47,10 +47,12 @@ async fn fixture(mut config: Value) -> Fixture {
     let context = RequestContext::new(state, ApiRoute::Responses, head, None);
     let environment = context.state.turn_environment(context.state.config.load_full());
     let body = r#"{"model": "silent/m", "stream": true, "input": "Hello."}"#;
-    let admitted = admit::admit_http(&context, &environment.config, body.into()).unwrap();
+    let mut admitted = admit::admit_http(&context, &environment.config, body.into()).unwrap();
+    route::route(&context, &environment.config, &mut admitted).await;
     let mut driver = TurnDriver::new(admitted, context, environment);
     // The store works on threads of its own, which a paused clock would not wait for.
     driver.look_up().await;
+    driver.context.store.close().await;
     tokio::time::pause();
     Fixture { driver, _provider: provider, _home: home }
 }
