@@ -37,7 +37,7 @@ use crate::issuer::Issuer;
 pub(crate) use apply::{apply_to_history, system_as_text};
 pub use change::Change;
 pub(crate) use change::Changes;
-pub(crate) use checkpoint::{Checkpoint, Difference};
+pub(crate) use checkpoint::{Checkpoint, Difference, is_instruction, mix};
 pub(crate) use content_ids::ContentIds;
 pub use memory::{Cause, Evidence, Refusal, Remembered, ThreadMemory};
 use memory::{NextTest, RefusedRequest, RepeatedFailure, SizeSuspicion};

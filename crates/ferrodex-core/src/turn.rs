@@ -25,6 +25,7 @@ mod action;
 mod answer;
 mod attempt;
 mod blame;
+mod cache_use;
 mod compaction;
 mod conclude;
 mod cut_prompt;
@@ -285,6 +286,7 @@ impl Turn {
             Input::Interrupt => {
                 self.upstream_history = None;
                 self.downstream.finish(StopReason::Interrupted, None);
+                self.record.set_stop_reason(StopReason::Interrupted);
                 self.end(Outcome::Incomplete, None, now);
             }
             Input::ClientGone => self.end(Outcome::Cancelled, None, now),

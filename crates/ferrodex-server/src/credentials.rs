@@ -170,6 +170,10 @@ impl Credentials {
 }
 
 impl UsedToken {
+    pub(crate) fn secrets(&self) -> Vec<&str> {
+        self.token.secrets()
+    }
+
     /// Takes the token out of the provider's error, and drops it if that may say that it has expired. A newer token
     /// is kept, so many refusals of one token make one refresh.
     pub(crate) fn on_failure(&self, failure: &mut Failure) {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Mutex, PoisonError};
 
-use ferrodex_core::log::record::{LogRecord, SendReason};
+use ferrodex_core::log::record::LogRecord;
 use ferrodex_core::log::usage::Totals;
 use ferrodex_store::StoreHealth;
 use prometheus_client::encoding::{EncodeLabelSet, text};
@@ -13,6 +13,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
+
+use crate::traces::serialised_name;
 
 const PREFIX: &str = "ferrodex";
 
@@ -47,6 +49,7 @@ pub(crate) struct Metrics {
     repairs: Family<SendLabels, Counter>,
     tokens: Family<(ModelLabels, Label), Counter>,
     cost: Family<ModelLabels, Counter<f64, AtomicU64>>,
+    cache_miss_tokens: Family<Label, Counter>,
     first_output: Family<Label<String>, Histogram>,
     added: Histogram,
     in_flight: Gauge<u64, AtomicU64>,
@@ -63,13 +66,25 @@ impl Default for Metrics {
             repairs: Family::default(),
             tokens: Family::default(),
             cost: Family::default(),
+            cache_miss_tokens: Family::default(),
             first_output: Family::new_with_constructor(|| Histogram::new(FIRST_OUTPUT_SECONDS)),
             added: Histogram::new(ADDED_SECONDS),
             in_flight: Gauge::default(),
             labelled_models: Mutex::default(),
         };
-        let Self { registry, requests, sends, repairs, tokens, cost, first_output, added, in_flight, .. } =
-            &mut metrics;
+        let Self {
+            registry,
+            requests,
+            sends,
+            repairs,
+            tokens,
+            cost,
+            cache_miss_tokens,
+            first_output,
+            added,
+            in_flight,
+            ..
+        } = &mut metrics;
         registry.register("requests", "Requests that have ended, by the target of their last send", requests.clone());
         registry.register("sends", "Sends to an upstream, by why they were made", sends.clone());
         registry.register("repairs", "Sends that left out something that the upstream had rejected", repairs.clone());
@@ -83,6 +98,11 @@ impl Default for Metrics {
             "first_token_seconds",
             "The time from a request's arrival to its first output",
             first_output.clone(),
+        );
+        registry.register(
+            "cache_miss_tokens",
+            "Input that a thread had sent before, and that missed the cache",
+            cache_miss_tokens.clone(),
         );
         registry.register("added_seconds", "The time that ferrodex takes before a request's first send", added.clone());
         registry.register("streams_in_flight", "Requests that have begun and not ended", in_flight.clone());
@@ -109,7 +129,7 @@ impl Metrics {
         for send in &record.sends {
             let labels = SendLabels {
                 provider: send.provider.clone(),
-                reason: reason_name(send.reason),
+                reason: serialised_name(send.reason),
                 outcome: send.outcome.name(),
             };
             self.sends.get_or_create(&labels).inc();
@@ -119,6 +139,10 @@ impl Metrics {
         }
         if !record.sends.is_empty() {
             self.added.observe(record.added_micros as f64 / 1e6);
+        }
+
+        if let Some(miss) = &record.cache_miss {
+            self.cache_miss_tokens.get_or_create(&[("cause", miss.cause.name())]).inc_by(miss.tokens);
         }
 
         let model = self.model_labels(record);
@@ -187,9 +211,4 @@ fn store_registry(health: &StoreHealth) -> Registry {
     registry.register("store_unsaved", "Ledger entries and log rows that wait to be written", unsaved);
     registry.register("store_dropped", "Ledger entries and log rows that were never written", dropped);
     registry
-}
-
-/// The name that the log has for `reason`.
-fn reason_name(reason: SendReason) -> String {
-    serde_json::json!(reason).as_str().unwrap_or_default().to_owned()
 }

@@ -11,6 +11,7 @@ mod driver;
 pub(crate) mod http;
 pub(crate) mod passthrough;
 pub(crate) mod places;
+pub(crate) mod replay;
 mod route;
 pub(crate) mod sidecars;
 pub(crate) mod token_count;

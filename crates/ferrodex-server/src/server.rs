@@ -9,6 +9,7 @@ use ferrodex_core::config::{Env, ResolvedConfig};
 use ferrodex_store::{Database, OpenError, Store};
 use jiff::Timestamp;
 use tokio::net::{TcpListener, lookup_host};
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::admin::dashboard;
@@ -20,6 +21,7 @@ use crate::open_turns::OpenTurn;
 use crate::options::Options;
 use crate::socket_owner::OwnerLookup;
 use crate::state::State;
+use crate::traces::Traces;
 use crate::{budgets, latencies, routes};
 
 /// How long to wait after a failed accept, which mostly means that the process is out of file descriptors.
@@ -84,7 +86,8 @@ impl Server {
         }
         let (listener, address) = listen(&config, &options, options.port.unwrap_or(config.port)).await?;
         let store = Store::open(options.store_settings(&config)).await?;
-        let state = State::new(config, store, options, address, OwnerLookup::detect(address).await);
+        let mut state = State::new(config, store, options, address, OwnerLookup::detect(address).await);
+        state.traces = Traces::from_environment(&state.clients);
         state.config_error.store(config_error.map(|error| Arc::new(error.to_string())));
         *state.last_config_read.lock().await = Ok(config_bytes);
         Ok(Self { listener, state: Arc::new(state) })
@@ -105,6 +108,8 @@ impl Server {
         state.discovery.load_native_ids().await;
         state.discovery.refresh_for(Occasion::ConfigLoaded);
         tokio::spawn(budgets::warn_of_unpriced_models(Arc::clone(&state)));
+        let captures = state.captures.clone();
+        spawn_blocking(move || captures.keep_newest(usize::MAX));
         tokio::spawn(latencies::load(Arc::clone(&state)));
         let cut_turns = tokio::select! {
             cut_turns = async { shutdown.await; drain(&state, overdue).await } => cut_turns,
@@ -112,6 +117,9 @@ impl Server {
             () = accept(listener, &state) => Vec::new(),
         };
         state.store.close().await;
+        if let Some(traces) = &state.traces {
+            traces.flush().await;
+        }
         cut_turns
     }
 }

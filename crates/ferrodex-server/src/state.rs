@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::base_path;
+use crate::capture::CaptureFolder;
 use crate::concurrency::ConcurrencyLimit;
 use crate::credentials::Credentials;
 use crate::discovery::Discovery;
@@ -26,6 +27,8 @@ use crate::open_turns::OpenTurns;
 use crate::options::Options;
 use crate::run_models::RunModels;
 use crate::socket_owner::OwnerLookup;
+use crate::traces::Traces;
+use crate::upstream::captured::CapturedReplies;
 use crate::upstream::clients::HttpClients;
 
 pub(crate) struct State {
@@ -43,6 +46,11 @@ pub(crate) struct State {
     pub(crate) credentials: Arc<Credentials>,
     pub(crate) store: Store,
     pub(crate) metrics: Metrics,
+    /// Set by a server whose environment names a collector.
+    pub(crate) traces: Option<Traces>,
+    pub(crate) captures: CaptureFolder,
+    /// Set for a replay. No turn reaches the network then.
+    pub(crate) captured_replies: Option<CapturedReplies>,
     /// The cooldowns, rate limits and affinities of all targets and keys.
     pub(crate) health: Arc<HealthTable>,
     /// The bytes held for requests in flight.
@@ -98,6 +106,9 @@ impl State {
             health: Arc::new(HealthTable::new(fastrand::u64(..))),
             store,
             metrics: Metrics::default(),
+            traces: None,
+            captures: CaptureFolder::new(&options.data_dir),
+            captured_replies: None,
             memory: MemoryLimit::default(),
             concurrency: ConcurrencyLimit::default(),
             expired_logins: ExpiredLogins::default(),

@@ -1,5 +1,6 @@
 //! Sends a request to an upstream and reads its reply. HTTP, SSE and WebSocket all yield the same [`UpstreamEvent`]s.
 
+pub(crate) mod captured;
 pub(crate) mod clients;
 mod errors;
 mod http;
@@ -19,6 +20,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use reqwest::RequestBuilder;
 
+use crate::capture::Recorder;
 use crate::counted_socket::SocketLimits;
 use crate::state::State;
 use http::HttpBody;
@@ -58,7 +60,11 @@ impl Upstream {
         open_socket: Option<Box<UpstreamSocket>>,
         state: &State,
         config: &ResolvedConfig,
+        recorder: Option<Arc<Recorder>>,
     ) -> Self {
+        if let Some(replies) = &state.captured_replies {
+            return Self::Ending(replies.next(recorder.as_deref()).into_iter());
+        }
         let mut headers = request.authorized_headers(caller);
         headers.entry(header::USER_AGENT).or_insert(USER_AGENT);
         let UpstreamRequest { target, credential, issuer, transport, url, protocol_headers, body, .. } = request;
@@ -83,7 +89,7 @@ impl Upstream {
             let request = RequestBuilder::from_parts(client, request);
             if transport == Transport::Http {
                 let framer = target.protocol.framer(target.profile.host, max_event_bytes);
-                return http::send(request, body, token, framer, permit).await;
+                return http::send(request, body, token, framer, permit, recorder).await;
             }
             let limits = SocketLimits {
                 max_message_bytes: max_event_bytes,

@@ -7,6 +7,7 @@
 //! An insert that selects from `json_each` ends in `WHERE true`, because SQLite would otherwise read the `ON CONFLICT`
 //! that follows as the `ON` of a join.
 
+mod cache_misses;
 mod clock;
 mod health;
 mod inbox;

@@ -356,7 +356,8 @@ fn has_secret(text: &str, secret: &str) -> bool {
     secret_offsets(text, secret).next().is_some()
 }
 
-fn redacted(text: &str, secret: &str) -> String {
+/// Returns `text` with a mark in place of each occurrence of `secret`, which must not be empty.
+pub fn redacted(text: &str, secret: &str) -> String {
     let mut result = String::new();
     let mut copied_until = 0;
     for start in secret_offsets(text, secret) {

@@ -30,6 +30,11 @@ impl Schema {
         self.raw.as_bytes().len()
     }
 
+    /// The schema as the client wrote it.
+    pub fn as_bytes(&self) -> &[u8] {
+        self.raw.as_bytes()
+    }
+
     /// Reads a tool's schema. Returns `None` if it is absent or null.
     pub fn read(schema: Json<'_>) -> Option<Self> {
         let refused_at_root = |key: Json<'_>| UNIONS.iter().chain(&["enum", "not", "const"]).any(|name| key.is(name));

@@ -10,6 +10,7 @@
 
 mod account;
 mod alias;
+mod capture;
 mod claude;
 mod clouds;
 mod codex;
@@ -50,6 +51,7 @@ mod stop;
 mod thread;
 mod time;
 mod usage;
+mod why;
 
 use std::process::ExitCode;
 
@@ -171,6 +173,10 @@ pub(crate) enum CliCommand {
     Ready(health::ReadyArgs),
     /// Open the dashboard in a browser
     Dashboard(dashboard::Args),
+    /// Explain the last turn, or another: where it went, why it failed or was slow, and what it cost
+    Why(why::Args),
+    /// Record what is sent and received for some requests, and show or replay that
+    Capture(capture::Args),
     /// List the latest requests, or show one in full
     Logs(Box<logs::Args>),
     /// Show token usage and cost
@@ -226,6 +232,8 @@ impl CliCommand {
             Self::Health(args) => health::run_health(args, home).await,
             Self::Ready(args) => health::run_ready(args, home).await,
             Self::Dashboard(args) => dashboard::run(&args, home).await,
+            Self::Why(args) => why::run(args, home).await,
+            Self::Capture(args) => capture::run(args, home).await,
             Self::Logs(args) => logs::run(*args, home).await,
             Self::Usage(args) => usage::run(*args, home).await,
             Self::Cooldown(command) => cooldown::run(command, home).await,

@@ -7,6 +7,7 @@ use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::families::family_of;
 use ferrodex_wire::quirks::Quirks;
 use http::HeaderName;
+use secrecy::SecretString;
 
 use super::file::ProviderFile;
 use super::secret::expand_variables;
@@ -130,6 +131,15 @@ impl Provider {
             KeyValue::Fetched(source) => Some(source),
             KeyValue::Fixed(_) => None,
         }
+    }
+
+    /// Its keys, but for those that are fetched.
+    pub fn fixed_keys(&self) -> impl Iterator<Item = &SecretString> {
+        let keys = match &self.access {
+            Ok(Access { credential: ConfiguredAuth::Keys(keys), .. }) => &keys[..],
+            _ => &[],
+        };
+        keys.iter().filter_map(|key| if let KeyValue::Fixed(secret) = &key.value { Some(secret) } else { None })
     }
 
     /// The protocol in which it serves `model`, unless the config or its list says otherwise.

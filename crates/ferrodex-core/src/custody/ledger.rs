@@ -49,6 +49,8 @@ pub enum DocumentKind {
     Description,
     /// A [`RoutingMemory`](crate::routing::RoutingMemory).
     Routing,
+    /// The fingerprints and the size of the last prompt that any model answered for one agent of a thread.
+    Prompt,
 }
 
 impl Fact {

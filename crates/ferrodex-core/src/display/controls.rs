@@ -15,3 +15,9 @@ pub fn escape_controls(text: &str, keep: fn(char) -> bool) -> String {
     }
     escaped
 }
+
+/// Whether a shell would take `text` as one argument, as it is, and a program would not take it for a flag.
+pub fn is_shell_word(text: &str) -> bool {
+    let is_plain = |character: char| character.is_ascii_alphanumeric() || "/._:@-".contains(character);
+    !text.is_empty() && !text.starts_with('-') && text.chars().all(is_plain)
+}

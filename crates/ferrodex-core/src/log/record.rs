@@ -8,6 +8,7 @@ use ferrodex_wire::model::event::{StopReason, Usage};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::log::cache_miss::CacheMiss;
 use crate::log::usage::{ChatGptPlan, Totals};
 pub use crate::notes::losses::{Loss, Losses, REASONING_LEFT_OUT};
 
@@ -77,6 +78,43 @@ pub struct LogRecord {
     /// The names of the fixes that were made to the last send's reply.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reply_fixes: Vec<String>,
+    /// The targets before that of the first send, which were on cooldown or at a spend cap.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skipped: Vec<SkippedTarget>,
+    /// Why the outcome is `Incomplete`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub incomplete_reason: Option<IncompleteReason>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_miss: Option<CacheMiss>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SkippedTarget {
+    /// As `provider/model`.
+    pub target: String,
+    pub cause: LoggedError,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum IncompleteReason {
+    OutputLimit,
+    ContentFilter,
+    Interrupted,
+    /// Stands for a reason that a later version wrote.
+    #[serde(other)]
+    Unknown,
+}
+
+impl IncompleteReason {
+    pub(crate) fn of(stop: StopReason) -> Option<Self> {
+        match stop {
+            StopReason::Done => None,
+            StopReason::Length => Some(Self::OutputLimit),
+            StopReason::Filtered => Some(Self::ContentFilter),
+            StopReason::Interrupted => Some(Self::Interrupted),
+        }
+    }
 }
 
 impl LogRecord {
@@ -134,6 +172,9 @@ pub struct SendRecord {
     pub transport: Transport,
     /// When the send started, in milliseconds since the start of the request.
     pub at_ms: u64,
+    /// `None` in a row of a version that did not measure it.
+    #[serde(default)]
+    pub duration_ms: Option<u64>,
     pub outcome: Outcome,
     pub error: Option<LoggedError>,
     /// How many values or items were marked as refused because this send was rejected.

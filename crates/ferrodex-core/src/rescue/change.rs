@@ -98,7 +98,7 @@ impl Changes {
         self.0.contains(change)
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Change> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Change> {
         self.0.iter()
     }
 

@@ -83,6 +83,18 @@ impl Checkpoint {
         XxHash3_64::oneshot(&words.flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>())
     }
 
+    /// Identifies the first `count` items. Returns `None` if there are fewer.
+    pub(crate) fn id_of_first(&self, count: usize) -> Option<u32> {
+        let bytes: Vec<u8> = self.items.get(..count)?.iter().flat_map(|item| item.to_le_bytes()).collect();
+        Some(XxHash3_64::oneshot(&bytes) as u32)
+    }
+
+    /// The position of the first item that `accepted` is known to have had otherwise.
+    pub(crate) fn first_changed_item(&self, accepted: &Self) -> Option<usize> {
+        let compared = self.items.iter().skip(accepted.skipped);
+        Some(accepted.skipped + compared.zip(&accepted.items).position(|(item, earlier)| item != earlier)?)
+    }
+
     pub(crate) fn to_document(&self) -> String {
         let skipped = self.items.len().saturating_sub(MAX_ITEMS);
         let bytes: Vec<u8> = self.items[skipped..].iter().flat_map(|item| item.to_le_bytes()).collect();
@@ -130,7 +142,7 @@ impl Checkpoint {
     }
 }
 
-fn is_instruction(item: &Item) -> bool {
+pub(crate) fn is_instruction(item: &Item) -> bool {
     matches!(item.kind, ItemKind::Message { role: Role::System | Role::Developer, .. } | ItemKind::Tools(_))
 }
 
@@ -172,6 +184,6 @@ fn fingerprint(item: &Item) -> u32 {
 }
 
 /// Combines a hash with that of `bytes`. A seeded hash would have to derive a new secret for each long text.
-fn mix(hash: u64, bytes: &[u8]) -> u64 {
+pub(crate) fn mix(hash: u64, bytes: &[u8]) -> u64 {
     hash.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(23) ^ XxHash3_64::oneshot(bytes)
 }

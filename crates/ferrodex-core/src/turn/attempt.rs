@@ -14,6 +14,7 @@ use jiff::Timestamp;
 
 use super::UpstreamEvent;
 use super::answer::{self, TranslatedAnswer};
+use super::cache_use::CacheExpectation;
 use super::cut_prompt;
 use super::downstream::{Downstream, SMALL_OUTPUT_BYTES, WrittenItem};
 use super::peer::Peer;
@@ -73,6 +74,7 @@ pub(super) struct SentRequest {
     /// A reported input below this many tokens shows that the provider cut the prompt.
     pub(super) min_input_tokens: u64,
     pub(super) rescue: RescueSend,
+    pub(super) cache: Option<Box<CacheExpectation>>,
 }
 
 /// What the reply has shown so far.

@@ -35,6 +35,7 @@ impl Turn {
     /// A reply that finished is concluded at once. Any other end needs a pass over the history, so it waits for
     /// [`Action::Compute`], which the driver may run on a blocking OS thread.
     pub(super) fn on_attempt_end(&mut self, end: AttemptEnd, now: Timestamp) {
+        self.record.reply_ended(now);
         match (std::mem::replace(&mut self.phase, Phase::Idle), end) {
             (Phase::Reading(attempt), end @ AttemptEnd::Finished(_)) => self.conclude(*attempt, end, now),
             (Phase::Reading(attempt), end) => self.phase = Phase::Concluding(attempt, Box::new(end)),
@@ -104,6 +105,7 @@ impl Turn {
 
     pub(super) fn on_success(&mut self, mut attempt: Attempt, stop: StopReason, now: Timestamp) {
         self.on_accepted(&mut attempt, stop, now);
+        self.record.set_stop_reason(stop);
         self.end(Outcome::of(stop), None, now);
     }
 
@@ -113,6 +115,7 @@ impl Turn {
         // An upstream answers a warm-up without checking its history, so that proves nothing.
         if !self.request.parsed.warm_up {
             self.learn_from_acceptance(attempt, now);
+            self.check_cache_use(attempt, now);
             if stop == StopReason::Done {
                 self.downstream.ledger_write.facts.append(&mut attempt.sent.values_on_trial);
                 self.keep_plain_summary(attempt, now);

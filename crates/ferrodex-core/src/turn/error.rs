@@ -12,7 +12,7 @@ use crate::log::record::LoggedError;
 
 /// A client that is told to wait longer than this would seem to hang, so it is told to stop instead.
 pub(super) const LONGEST_CLIENT_WAIT: Duration = Duration::from_mins(2);
-const MAX_LOGGED_CHARS: usize = 300;
+const MAX_LOGGED_CHARS: usize = 600;
 
 #[derive(Debug, Clone)]
 pub(super) struct TurnError {
@@ -103,6 +103,9 @@ impl TurnError {
 
 /// A failure as the log and the health table keep it. `log_message` must hold no conversation text.
 pub(super) fn logged_error(failure: &Failure, log_message: &str) -> LoggedError {
-    let message = log_message.chars().take(MAX_LOGGED_CHARS).collect();
+    let message = match log_message.char_indices().nth(MAX_LOGGED_CHARS) {
+        Some((end, _)) => format!("{}… (cut)", &log_message[..end]),
+        None => log_message.to_owned(),
+    };
     LoggedError { kind: failure.kind, status: failure.status, message }
 }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use ferrodex_wire::model::event::Usage;
 use secrecy::ExposeSecret;
 
 use super::Client;
 use crate::credential::{Credential, Owner};
 use crate::issuer::Issuer;
+use crate::price::Price;
 use crate::routing::target::Target;
 
 #[derive(Clone)]
@@ -44,6 +46,11 @@ impl Peer {
 
     pub(super) fn model(&self) -> &str {
         &self.target.profile.model
+    }
+
+    /// The price of the tier that served a reply with this usage.
+    pub(super) fn price_of(&self, usage: &Usage) -> Option<&Price> {
+        usage.tier.and_then(|tier| self.target.prices.get(tier)).or(self.target.price.as_ref())
     }
 
     /// Whether the credential is the client's own login or key.

@@ -1,6 +1,6 @@
 //! Builds a turn's row of the request log, and adds up what its sends cost.
 
-use ferrodex_wire::model::event::Usage;
+use ferrodex_wire::model::event::{StopReason, Usage};
 use ferrodex_wire::reply::ReplyFormat;
 use ferrodex_wire::{ClientKind, id};
 use jiff::Timestamp;
@@ -10,8 +10,10 @@ use super::error::TurnError;
 use super::peer::Peer;
 use super::request::{Purpose, TurnRequest};
 use crate::display::escape_controls;
+use crate::log::cache_miss::CacheMiss;
 use crate::log::record::{
-    LogRecord, LoggedError, Losses, NoRetryReason, Outcome, SendReason, SendRecord, SideCall, Transport,
+    IncompleteReason, LogRecord, LoggedError, Losses, NoRetryReason, Outcome, SendReason, SendRecord, SideCall,
+    SkippedTarget, Transport,
 };
 use crate::log::usage;
 use crate::routing::Route;
@@ -102,6 +104,9 @@ impl RecordBuilder {
             withheld: None,
             losses: Vec::new(),
             reply_fixes: Vec::new(),
+            skipped: Vec::new(),
+            incomplete_reason: None,
+            cache_miss: None,
         };
         Self { record, is_warm_up: request.parsed.warm_up, earlier_output_ms: None, is_ready: false }
     }
@@ -158,6 +163,7 @@ impl RecordBuilder {
             key: peer.credential().id.clone(),
             transport,
             at_ms: elapsed_micros / 1000,
+            duration_ms: None,
             outcome: Outcome::Cancelled,
             error: None,
             marked: 0,
@@ -190,8 +196,7 @@ impl RecordBuilder {
     fn add_usage(&mut self, usage: Usage, peer: &Peer) {
         let record = &mut self.record;
         record.usage = Some(record.usage.map_or(usage, |earlier| usage::sum(earlier, usage)));
-        let price = usage.tier.and_then(|tier| peer.target.prices.get(tier)).or(peer.target.price.as_ref());
-        match usage::cost(&usage, price) {
+        match usage::cost(&usage, peer.price_of(&usage)) {
             Some(cost) => record.cost = Some(cost + record.cost.unwrap_or_default()),
             // A plan or a local server adds nothing to the cost of earlier sends.
             None if peer.target.is_free => {}
@@ -200,11 +205,33 @@ impl RecordBuilder {
         }
     }
 
+    /// Notes when the latest send's reply ended, unless that is known.
+    pub(super) fn reply_ended(&mut self, now: Timestamp) {
+        let elapsed_ms = self.micros_since_arrival(now) / 1000;
+        if let Some(send) = self.record.sends.last_mut() {
+            send.duration_ms.get_or_insert(elapsed_ms.saturating_sub(send.at_ms));
+        }
+    }
+
+    pub(super) fn set_skipped(&mut self, skipped: Vec<SkippedTarget>) {
+        self.record.skipped = skipped;
+    }
+
+    pub(super) fn set_stop_reason(&mut self, stop: StopReason) {
+        self.record.incomplete_reason = IncompleteReason::of(stop);
+    }
+
+    /// Of a turn with several rounds, the first miss is kept.
+    pub(super) fn add_cache_miss(&mut self, miss: CacheMiss) {
+        self.record.cache_miss.get_or_insert(miss);
+    }
+
     pub(super) fn set_no_retry_reason(&mut self, reason: Option<NoRetryReason>) {
         self.record.withheld = reason;
     }
 
     pub(super) fn turn_ended(&mut self, outcome: Outcome, error: Option<&TurnError>, now: Timestamp) {
+        self.reply_ended(now);
         self.record.outcome = outcome;
         self.record.duration_ms = self.micros_since_arrival(now) / 1000;
         self.record.error = error.map(TurnError::logged);
@@ -255,7 +282,7 @@ fn billed_usage(attempt: &Attempt, charge: Charge, request: &TurnRequest) -> Usa
 }
 
 /// A name as the log and the metrics have it: cut, and with its control characters spelled out.
-fn logged_name(name: &str) -> String {
+pub(super) fn logged_name(name: &str) -> String {
     let end = name.char_indices().nth(MAX_NAME_CHARS).map_or(name.len(), |(end, _)| end);
     escape_controls(&name[..end], |_| false)
 }

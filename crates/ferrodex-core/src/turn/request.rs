@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use ferrodex_wire::ClientKind;
 use ferrodex_wire::failure::Failure;
-use ferrodex_wire::json::Text;
-use ferrodex_wire::model::request::{Item, Request, ToolChoice};
+use ferrodex_wire::json::{Raw, Text};
+use ferrodex_wire::model::request::{Item, ItemSource, Request, ToolChoice};
 use ferrodex_wire::protocols::anthropic;
 use ferrodex_wire::reply::ReplyFormat;
 use jiff::Timestamp;
 use secrecy::SecretString;
 
 use super::TurnEnvironment;
+use super::cache_use::last_prompt_key;
 use super::transcript::{Transcript, UpstreamHistory};
 use crate::config::file::Trigger;
 use crate::custody::LedgerKeys;
@@ -105,6 +106,18 @@ impl AdmittedRequest {
             purpose: Purpose::Client,
             for_request: None,
         }
+    }
+
+    pub fn is_side_call(&self) -> bool {
+        self.purpose.name().is_some()
+    }
+
+    /// The items that a request on a WebSocket leaves out, because its transcript has them.
+    pub fn continued_items(&self) -> impl Iterator<Item = &Raw> {
+        self.transcript.continued_by(&self.request).iter().filter_map(|item| match &item.source {
+            ItemSource::Intact(raw) | ItemSource::Edited(raw) => Some(raw),
+            ItemSource::Made => None,
+        })
     }
 
     /// Set `transcript` first. This takes time in proportion to the number of items.
@@ -214,6 +227,7 @@ impl TurnRequest {
             let RescueKeys { thread, endpoint } = rescue_keys(&custody_thread, target);
             ledger_keys.query.marks.extend([thread, endpoint]);
         }
+        ledger_keys.query.marks.extend(last_prompt_key(&client));
         if targets.len() > 1 {
             ledger_keys.query.marks.extend([moves_key(custody_thread.id(), &parsed.model)]);
         }

@@ -209,7 +209,7 @@ impl Turn {
         self.request.checkpoint.as_ref().map_or(0, Checkpoint::id)
     }
 
-    fn accepted_checkpoint(&self, id: PeerId) -> Option<Checkpoint> {
+    pub(super) fn accepted_checkpoint(&self, id: PeerId) -> Option<Checkpoint> {
         let key = rescue_keys(&self.request.custody_thread, &self.selector.peer(id).target).thread;
         Checkpoint::from_document(self.ledger.document(&key, DocumentKind::Checkpoint)?)
     }

@@ -29,7 +29,7 @@ use super::{Action, BodyCompression, Phase, SocketStatus, Turn, UpstreamRequest}
 use crate::custody::observe;
 use crate::digest::Digest;
 use crate::health::QueueFull;
-use crate::log::record::{NoRetryReason, Outcome, SendReason, Transport};
+use crate::log::record::{NoRetryReason, Outcome, SendReason, SkippedTarget, Transport};
 use crate::log::usage::ChatGptPlan;
 use crate::reply_fix::ReplyFixer;
 use crate::rescue::{Changes, Rescue};
@@ -104,6 +104,7 @@ impl Turn {
             return;
         };
         let reason = if self.record.send_count() == 0 {
+            self.record.set_skipped(self.targets_skipped_for(selection.peer, now));
             SendReason::First
         } else if selection.wait.is_some() {
             SendReason::CooldownOver
@@ -116,6 +117,16 @@ impl Turn {
             Some(wait) => self.phase = Phase::Due(DueSend::to_peer(selection.peer, reason, now + wait)),
             None => self.send_to(ChosenPeer { id: selection.peer, reason, has_pacing_slot: false }, sockets, now),
         }
+    }
+
+    fn targets_skipped_for(&self, chosen: PeerId, now: Timestamp) -> Vec<SkippedTarget> {
+        let skipped = |id: PeerId| {
+            Some(SkippedTarget {
+                cause: self.selector.trouble(id, now)?,
+                target: self.selector.peer(id).target.label(),
+            })
+        };
+        self.selector.first_peer_of_each_target().into_iter().take(chosen.target).filter_map(skipped).collect()
     }
 
     fn send_to(&mut self, chosen: ChosenPeer, sockets: SocketStatus, now: Timestamp) {
@@ -261,6 +272,7 @@ impl Turn {
             values_on_trial: observe::entries_if_accepted(&filtered.sent_values, peer.issuer),
             refuses_empty_reply: self.refuses_empty_reply(),
             min_input_tokens,
+            cache: self.expect_cache_use(chosen.id, now),
             rescue,
             sent_at: now,
             peer,

@@ -6,6 +6,7 @@
 //! `FERRODEX_SIMULATED_THREADS` says how many run, and each is its own seed. `hostile` has a second simulation,
 //! of refusals in unknown words.
 
+mod cache;
 mod codex;
 mod hostile;
 mod outages;
@@ -25,6 +26,7 @@ use crate::config::ResolvedConfig;
 use crate::custody::ledger::LedgerView;
 use crate::custody::token::tests::token;
 use crate::health::HealthTable;
+use cache::PromptCache;
 use codex::{Codex, Ending};
 use outages::Outages;
 use proxy::Session;
@@ -72,6 +74,7 @@ struct World {
     fault: Option<Fault>,
     /// The whole input of the latest send, as its upstream saw it.
     last_input: String,
+    prompt_cache: PromptCache,
     is_fenced: bool,
     /// The thread's project, until a request has named it. Later requests name none.
     unstated_project: Option<&'static str>,
@@ -122,6 +125,7 @@ impl World {
             outages: Outages::default(),
             fault: None,
             last_input: String::new(),
+            prompt_cache: PromptCache::default(),
         }
     }
 
@@ -224,7 +228,12 @@ fn for_each_seed<T: Default + Send>(simulate: impl Fn(u64, &mut T) + Sync) -> Ve
 #[test]
 fn every_thread_survives() {
     let configs = [2, 3, 6].map(config);
-    for_each_seed(|seed, (): &mut ()| World::new(seed, &configs).live());
+    let comparison_counts = for_each_seed(|seed, count: &mut usize| {
+        let mut world = World::new(seed, &configs);
+        world.live();
+        *count += world.prompt_cache.comparison_count;
+    });
+    assert!(comparison_counts.iter().sum::<usize>() >= seeds().count() / 10, "too few prompts were compared");
 }
 
 #[test]

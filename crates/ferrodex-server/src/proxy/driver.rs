@@ -1,10 +1,11 @@
-//! The one loop that runs a turn. It performs each [`Action`] that the [`Turn`] asks for, and decides nothing itself.
+//! The one loop that runs a turn. It performs each [`Action`] that the turn asks for, and decides nothing itself.
 
 mod clock;
 mod logged_turn;
 
 use std::convert::Infallible;
 use std::future::{pending, poll_fn};
+use std::path::PathBuf;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use ferrodex_core::log::record::{LogRecord, Transport};
 use ferrodex_core::turn::{
-    Action, AdmittedRequest, Input, Lookup, LookupResult, Output, SideTurn, Transcript, Turn, TurnEnvironment,
+    Action, AdmittedRequest, Input, Lookup, LookupResult, Output, SideTurn, Transcript, TurnEnvironment,
     UpstreamRequest,
 };
 use ferrodex_wire::failure::{Failure, FailureKind};
@@ -26,7 +27,7 @@ use tokio::time::{Sleep, sleep, timeout};
 use super::context::RequestContext;
 use super::{compress, route};
 use crate::blocking;
-use crate::open_turns::OpenTurn;
+use crate::capture::Recorder;
 use crate::upstream::{SocketState, Upstream};
 use clock::Clock;
 use logged_turn::LoggedTurn;
@@ -69,11 +70,26 @@ impl TurnDriver {
         context: Arc<RequestContext>,
         environment: TurnEnvironment,
     ) -> Box<Self> {
+        let state = &context.state;
+        let capture_file = state.captures.claim(&admitted);
+        let start_recorder =
+            || Recorder::new(&admitted, &context.headers, Arc::clone(&environment.config), state.discovery.known());
+        let recorder = capture_file.is_some().then(start_recorder);
+        Self::with_recorder(admitted, context, environment, recorder, capture_file)
+    }
+
+    /// With a `capture_file`, what `recorder` has collected is written there when the turn ends.
+    pub(super) fn with_recorder(
+        admitted: AdmittedRequest,
+        context: Arc<RequestContext>,
+        environment: TurnEnvironment,
+        recorder: Option<Arc<Recorder>>,
+        capture_file: Option<PathBuf>,
+    ) -> Box<Self> {
         let clock = Clock::start();
-        let description = OpenTurn::of(&admitted);
-        let turn = Turn::new(admitted, environment.clone(), clock.now());
+        let turn = LoggedTurn::new(admitted, environment.clone(), clock, Arc::clone(&context), recorder, capture_file);
         Box::new(Self {
-            turn: Arc::new(LoggedTurn::new(turn, description, clock, Arc::clone(&context))),
+            turn: Arc::new(turn),
             context,
             environment,
             clock,
@@ -182,7 +198,14 @@ impl TurnDriver {
             Transport::Http => None,
         };
         let state = &self.context.state;
-        self.upstream = Upstream::send(request, &self.context.headers, open_socket, state, &self.environment.config);
+        self.upstream = Upstream::send(
+            request,
+            &self.context.headers,
+            open_socket,
+            state,
+            &self.environment.config,
+            self.turn.recorder.clone(),
+        );
     }
 
     async fn read_buffered(&mut self) {

@@ -47,7 +47,7 @@ async fn input_tokens(state: &Arc<State>, config: Arc<ResolvedConfig>, request: 
         blocking::run(size, move || (count.upstream_request(&ledger, Timestamp::now()), count)).await;
 
     if let Some(request) = request {
-        let upstream = Upstream::send(request, &context.headers, None, state, &config);
+        let upstream = Upstream::send(request, &context.headers, None, state, &config, None);
         if let Ok(Some(tokens)) = timeout(PROVIDER_TIMEOUT, read_count(upstream)).await {
             return Ok(tokens);
         }

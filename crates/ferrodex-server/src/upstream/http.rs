@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ use tokio::time::timeout;
 
 use super::errors::{connection_failure, event_too_large};
 use super::{ALWAYS_READ_BYTES, Upstream};
+use crate::capture::Recorder;
 use crate::credentials::UsedToken;
 
 /// The body of an error is read only up to this size and for this long, and so is whatever follows a complete reply.
@@ -48,6 +50,7 @@ pub(super) async fn send(
     token: Option<UsedToken>,
     framer: Box<dyn Framer>,
     permit: Permit,
+    recorder: Option<Arc<Recorder>>,
 ) -> (UpstreamEvent, Upstream) {
     let body = reqwest::Body::wrap(RopeBody { chunks: body.into_chunks(), must_yield: false });
     let mut response = match request.body(body).send().await {
@@ -60,6 +63,13 @@ pub(super) async fn send(
         Upstream::Body(Box::new(HttpBody { response, framer, permit, unframed: Bytes::new() }))
     } else {
         let body = read_short_body(response).await;
+        if let Some(recorder) = recorder {
+            recorder.on_error_status(
+                status.as_u16(),
+                &body,
+                &token.as_ref().map(UsedToken::secrets).unwrap_or_default(),
+            );
+        }
         let mut failure = Failure::from_http(status.as_u16(), &headers, &body, Timestamp::now());
         if let Some(token) = token {
             token.on_failure(&mut failure);

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::{Any, AnyConnection, Arguments, AssertSqlSafe, Encode, Row, Type};
 
-use super::{key_usage, latest, threads, totals};
+use super::{cache_misses, key_usage, latest, threads, totals};
 use crate::db::batch::json_batch;
 use crate::db::columns::{millis_before, read_json};
 use crate::db::unreadable::SkippedRows;
@@ -207,6 +207,7 @@ pub(super) async fn add(
         FROM json_each($1)";
     sqlx::query(sql).bind(json_batch(rows)?).execute(&mut *connection).await?;
     totals::add(connection, records).await?;
+    cache_misses::add(connection, records).await?;
     key_usage::add(connection, records).await?;
     threads::add(connection, records).await?;
     latest::add(connection, records).await?;

@@ -81,6 +81,7 @@ impl Database {
         for sql in [
             "DELETE FROM totals WHERE grain = 1 AND hour < $1
                 AND hour = (SELECT min(hour) FROM totals WHERE grain = 1)",
+            "DELETE FROM cache_misses WHERE hour < $1 AND hour = (SELECT min(hour) FROM cache_misses)",
             "DELETE FROM threads WHERE (id, client) IN (SELECT id, client FROM threads WHERE last_at < $1 LIMIT 500)",
         ] {
             deleted += sqlx::query(sql).bind(cutoff).execute(&mut self.connection).await?.rows_affected();

@@ -297,7 +297,7 @@ pub(super) async fn add_late_costs(connection: &mut AnyConnection, records: &[Lo
 /// Returns the start of the local hour that contains `time`, in milliseconds.
 ///
 /// Hours are local so that they add up to local days. In some time zones, a day does not begin on an hour of UTC.
-fn start_of_hour(time: Timestamp, zone: &TimeZone) -> i64 {
+pub(super) fn start_of_hour(time: Timestamp, zone: &TimeZone) -> i64 {
     let offset = i64::from(zone.to_offset(time).seconds()) * 1000;
     time.as_millisecond() - (time.as_millisecond() + offset).rem_euclid(MILLIS_PER_HOUR)
 }

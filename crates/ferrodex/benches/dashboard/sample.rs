@@ -79,6 +79,7 @@ fn request(row: u64, started_at: Timestamp, rng: &mut Rng) -> LogRecord {
     let transport = if provider == "openai" { Transport::Websocket } else { Transport::Http };
     let outcome = Outcome::Completed;
     let send = SendRecord {
+        duration_ms: None,
         reason: SendReason::First,
         provider: provider.to_owned(),
         model: model.to_owned(),
@@ -126,6 +127,9 @@ fn request(row: u64, started_at: Timestamp, rng: &mut Rng) -> LogRecord {
         sends: vec![send],
         withheld: None,
         losses: Vec::new(),
+        skipped: Vec::new(),
+        incomplete_reason: None,
+        cache_miss: None,
         reply_fixes: Vec::new(),
     };
     match (record.sends[0].provider.as_str(), rng.u8(..100)) {

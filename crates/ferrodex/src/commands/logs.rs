@@ -73,8 +73,8 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(mut args: Args, home: &Home) -> Result<ExitCode> {
     args.thread = thread::whole_id(home, args.thread.as_deref(), args.key.as_deref()).await?;
-    if let Some(id) = &args.id {
-        show_request(&args, id, home).await?;
+    if args.id.is_some() {
+        show_request(&args, home).await?;
     } else if args.follow {
         follow(&args, home).await?;
     } else {
@@ -100,11 +100,17 @@ impl Args {
     }
 }
 
-async fn show_request(args: &Args, id: &str, home: &Home) -> Result<()> {
+async fn show_request(args: &Args, home: &Home) -> Result<()> {
+    let record = find_request(home, &args.filter()).await?;
+    if args.json { terminal::print_json(&record) } else { terminal::print(details(&record)) }
+}
+
+/// The one request whose id starts with that of `filter`.
+pub(super) async fn find_request(home: &Home, filter: &LogFilter) -> Result<LogRecord> {
+    let id = filter.id.as_deref().unwrap_or_default();
     // Two rows are enough to tell whether the id is ambiguous.
-    match &read_latest(home, &args.filter(), 2).await?[..] {
-        [row] if args.json => terminal::print_json(&row.record),
-        [row] => terminal::print(details(&row.record)),
+    match &read_latest(home, filter, 2).await?[..] {
+        [row] => Ok(row.record.clone()),
         [] => bail!("no request has the id {id}; `ferrodex logs` lists the latest"),
         _ => bail!("several ids start with {id}; give more of it"),
     }
@@ -209,11 +215,13 @@ fn details(record: &LogRecord) -> String {
         ("Parent", record.parent_thread.clone()),
         ("Agent", record.agent.clone()),
         ("Asked for", Some(format!("{} over {}", record.requested_model, record.transport.name()))),
+        ("Rules", Some(record.rules.join(", ")).filter(|rules| !rules.is_empty())),
         ("Outcome", Some(format!("{} ({})", record.outcome.name(), record.status))),
         ("Error", record.error.as_ref().map(|error| format!("{}: {}", error.title(), error.message))),
         ("Took", Some(display::millis(record.duration_ms) + &first_output.unwrap_or_default())),
         ("Tokens", record.usage.map(|_| totals.tokens_text())),
         ("Cost", Some(totals.cost_text())),
+        ("Cache miss", record.cache_miss.as_ref().map(|miss| miss.detail.clone())),
     ];
     let mut lines = Vec::new();
     for (name, value) in fields {

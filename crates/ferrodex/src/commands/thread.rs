@@ -1,20 +1,14 @@
 //! `ferrodex thread` acts on one thread. Other commands find the thread that the user means with [`find`].
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ferrodex_core::thread::short_id;
 use ferrodex_store::threads::StoredThread;
-use tokio::time::sleep;
 
 use super::cooldown;
 use super::output::OutputFormat;
-use crate::daemon::instance::Instance;
 use crate::home::Home;
-
-/// A running proxy has logged a request within this time, and a thread is known only from its requests.
-const LOG_DELAY: Duration = Duration::from_millis(1200);
 
 #[derive(clap::Subcommand)]
 pub(crate) enum ThreadCommand {
@@ -43,18 +37,11 @@ pub(crate) async fn run(ThreadCommand::Reset { thread, format }: ThreadCommand, 
 
 /// Finds the thread whose id is `typed` or ends with it. With a key name, only that key's threads are searched.
 pub(super) async fn find(home: &Home, typed: &str, key: Option<&str>) -> Result<StoredThread> {
-    let look_up = async || {
-        let found = home.with_database(async |database| match database.complete_thread_id(typed.trim(), key).await? {
-            Some(id) => database.find_thread(&id, key).await,
-            None => Ok(None),
-        });
-        found.await
-    };
-    let mut found = look_up().await?;
-    if found.is_none() && !Instance::serving(home)?.is_empty() {
-        sleep(LOG_DELAY).await;
-        found = look_up().await?;
-    }
+    let found = home.with_database(async |database| match database.complete_thread_id(typed.trim(), key).await? {
+        Some(id) => database.find_thread(&id, key).await,
+        None => Ok(None),
+    });
+    let found = found.await?;
     found.with_context(|| format!("there is no thread `{typed}`; `ferrodex usage --by thread` lists them"))
 }
 

@@ -7,6 +7,7 @@ use clap::ValueEnum;
 use csv::{QuoteStyle, Terminator, WriterBuilder};
 use ferrodex_core::display;
 use ferrodex_core::display::NONE;
+use ferrodex_core::log::cache_miss::CacheMissTotals;
 use ferrodex_core::log::usage::{ChatGptPlan, Totals};
 use ferrodex_core::thread::short_id;
 use ferrodex_store::latest::Observed;
@@ -129,6 +130,7 @@ pub(crate) async fn run(mut args: Args, home: &Home) -> Result<ExitCode> {
     let (groups, plans): (Vec<UsageGroup>, Vec<Observed<ChatGptPlan>>) = home
         .with_database(async |database| Ok((database.usage(&selection, &dimensions).await?, database.plans().await?)))
         .await?;
+    let cache_misses = home.with_database(async |database| database.cache_misses(&selection).await).await?;
     let total: Totals = groups.iter().map(|group| &group.totals).sum();
     if args.json {
         terminal::print_json(&json!({
@@ -136,12 +138,14 @@ pub(crate) async fn run(mut args: Args, home: &Home) -> Result<ExitCode> {
             "until": selection.until,
             "groups": groups.iter().map(|group| group_json(&label_names, group)).collect::<Vec<_>>(),
             "total": Value::from_iter(figures(&total)),
+            "cacheMisses": cache_misses,
             "plans": plans,
         }))?;
     } else if args.csv {
         print_csv(&label_names, &groups)?;
     } else {
         print_table(&label_names, &groups, &total, &describe_range(&args))?;
+        print_cache_misses(&cache_misses)?;
         if total.unpriced > 0 {
             let by_model =
                 home.with_database(async |database| database.usage(&selection, &[UsageDimension::Model]).await);
@@ -252,13 +256,24 @@ fn print_table(label_names: &[&str], groups: &[UsageGroup], total: &Totals, rang
     terminal::print_table(&header, rows)
 }
 
+fn print_cache_misses(by_cause: &[CacheMissTotals]) -> Result<()> {
+    if by_cause.is_empty() {
+        return Ok(());
+    }
+    let cells = |misses: &CacheMissTotals| {
+        let cause = misses.cause.description().to_owned();
+        [cause, display::number(misses.requests), display::brief(misses.tokens), misses.cost_text()]
+    };
+    terminal::print("")?;
+    terminal::print_table(&["WHY THE CACHE MISSED", "REQUESTS", "TOKENS", "EXTRA COST"], by_cause.iter().map(cells))
+}
+
 fn print_price_commands(by_model: &[UsageGroup], unpriced_count: u64) -> Result<()> {
     let requests = display::counted(unpriced_count, "request");
     terminal::print(format_args!("\nThe cost of {requests} is unknown. Give the prices of a million tokens:"))?;
     for model in by_model.iter().filter(|group| group.totals.unpriced > 0).flat_map(|group| &group.labels) {
         // A client chose the id, and the user will paste it into a shell.
-        let is_plain = model.chars().all(|character| character.is_ascii_alphanumeric() || "/._:@-".contains(character));
-        let model = if is_plain { model } else { "PROVIDER/MODEL" };
+        let model = if display::is_shell_word(model) { model } else { "PROVIDER/MODEL" };
         terminal::print(format_args!("  ferrodex models set-price {model} --input USD --output USD"))?;
     }
     Ok(())

@@ -5,6 +5,7 @@
 
 #[cfg(unix)]
 mod accounts;
+mod capture;
 mod catalog;
 mod chat_clients;
 mod claude_code;
@@ -49,9 +50,11 @@ mod stand_ins;
 mod strain;
 #[cfg(unix)]
 mod team;
+mod traces;
 mod turns;
 mod vendors;
 mod vision;
+mod why;
 
 use ferrodex_testkit::Rig;
 

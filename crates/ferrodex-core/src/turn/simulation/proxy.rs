@@ -82,7 +82,10 @@ impl World {
                 }
                 Action::ReadBuffered => turn.handle(Input::NothingBuffered, self.now),
                 Action::Wait { until } => match reply.pop_front() {
-                    Some(Some(Wire::Rejecting)) => rejections += 1,
+                    Some(Some(Wire::Rejecting)) => {
+                        rejections += 1;
+                        self.prompt_cache.on_rejection();
+                    }
                     Some(step) => {
                         if self.crashes() {
                             return events;
@@ -125,6 +128,9 @@ impl World {
         let record = record.unwrap();
         assert_eq!(record.send_count, sends);
         let answered_by = last_send.filter(|_| record.outcome != Outcome::Failed);
+        if let Some((peer, ..)) = answered_by.filter(|_| !request.asks_for_compaction()) {
+            self.prompt_cache.on_answer(peer, &self.codex.history, serde_json::from_str(&self.last_input).unwrap());
+        }
         self.outages.set_affinity(answered_by.map(|(peer, ..)| (self.codex.model, peer)));
         events
     }

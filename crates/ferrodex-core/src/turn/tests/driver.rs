@@ -30,6 +30,8 @@ pub(super) struct Proxy {
     pub(super) environment: TurnEnvironment,
     pub(super) ledger: LedgerView,
     pub(super) thread: Option<ThreadId>,
+    /// When its next turn starts.
+    pub(super) now: Timestamp,
 }
 
 impl Proxy {
@@ -42,7 +44,7 @@ impl Proxy {
         let config = Arc::new(ResolvedConfig::parse(config.to_string().as_bytes(), &|_| None).unwrap());
         let environment =
             TurnEnvironment { config, health: Arc::new(HealthTable::new(0)), memory: MemoryLimit::default() };
-        Self { environment, ledger: LedgerView::default(), thread: ThreadId::new(None, "thread") }
+        Self { environment, ledger: LedgerView::default(), thread: ThreadId::new(None, "thread"), now: START }
     }
 
     /// A streamed turn of Codex with one user message.
@@ -57,10 +59,10 @@ impl Proxy {
         let route =
             routing::route(&self.environment.config, &KnownModels::default(), &request.model, &Caller::default());
         let client = Client { kind: ClientKind::Codex, thread: self.thread.clone(), ..Client::default() };
-        let admitted = AdmittedRequest::new(request, client, route, format, START);
+        let admitted = AdmittedRequest::new(request, client, route, format, self.now);
         let mut turn = TestTurn {
-            turn: Turn::new(admitted, self.environment.clone(), START),
-            now: START,
+            turn: Turn::new(admitted, self.environment.clone(), self.now),
+            now: self.now,
             wakes_at: None,
             write_takes: Duration::ZERO,
             ledger: self.ledger.clone(),

@@ -1,10 +1,13 @@
 //! Every send that a provider bills is counted, by an estimate if need be.
 
+use std::time::Duration;
+
 use ferrodex_wire::ClientProtocol;
 use ferrodex_wire::reply::ReplyFormat;
 use serde_json::json;
 
 use super::driver::{Proxy, TestTurn};
+use crate::log::cache_miss::CacheMissCause;
 use crate::turn::{Input, UpstreamEvent};
 
 /// A request of about 1,000 tokens, to a model that costs a dollar for each token.
@@ -63,4 +66,22 @@ fn an_answer_that_was_cut_off_is_added_to_the_one_that_replaced_it() {
     turn.text("ok");
     report_usage(&mut turn);
     assert_eq!(charged(&turn), (Some(1059.0), true));
+}
+
+#[test]
+fn a_miss_after_more_than_the_caches_lifetime_is_put_down_to_idleness() {
+    let usage = json!({"choices": [], "usage": {"prompt_tokens": 5000, "completion_tokens": 1}});
+    for (idle_seconds, cause) in [(200, CacheMissCause::Provider), (400, CacheMissCause::Idle)] {
+        let mut proxy = Proxy::new(|_| {});
+        let mut causes = Vec::new();
+        for _ in 0..2 {
+            let mut turn = proxy.ask("a/m");
+            turn.payload(&usage);
+            turn.answer("ok");
+            causes.push(turn.record().cache_miss.as_ref().map(|miss| miss.cause));
+            proxy.ledger = turn.ledger;
+            proxy.now += Duration::from_secs(idle_seconds);
+        }
+        assert_eq!(causes, [None, Some(cause)]);
+    }
 }
