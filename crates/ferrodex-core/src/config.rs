@@ -29,7 +29,6 @@ use secrecy::{ExposeSecret, SecretString};
 
 use crate::digest::Digest;
 use crate::model_id::NATIVE;
-use crate::spend::SpendCaps;
 pub use address::{Address, CHATGPT_URL, OPENAI_URL, is_private_host};
 pub(crate) use failover::PROFILE_PREFIX;
 pub use failover::{ComboPolicy, RateLimitRetryPolicy, SendPolicy, Strategy};
@@ -113,7 +112,6 @@ pub struct ResolvedConfig {
     pub(crate) routing_rules: Vec<RoutingRule>,
     pub(crate) fences: Vec<Fence>,
     pub(crate) wait_for_limit: Duration,
-    pub(crate) spend_caps: SpendCaps,
     pub default_provider: String,
     /// The providers that the file names, and the native one.
     pub providers: BTreeMap<String, Provider>,
@@ -246,7 +244,6 @@ impl ResolvedConfig {
             routing_rules: Vec::new(),
             fences: Vec::new(),
             wait_for_limit: Duration::from_millis(file.wait_for_limit_ms.into()),
-            spend_caps: SpendCaps::new(file.spend.clone()),
             default_provider: file.default_provider.as_deref().unwrap_or(NATIVE).to_owned(),
             providers: BTreeMap::new(),
             disabled: BTreeMap::new(),

@@ -11,13 +11,11 @@ use crate::display;
 use crate::log::usage::Totals;
 use crate::routing::target::Target;
 use crate::thread::ThreadId;
-use crate::turn::Client;
 
 /// What a million tokens of input and of output count as, in dollars, at a model whose price is not known.
 const ASSUMED_PRICES: (f64, f64) = (3.0, 15.0);
 
-#[derive(Debug, Clone, Default)]
-pub(crate) struct SpendCaps(SpendFile);
+pub(crate) struct SpendCaps<'a>(pub(crate) &'a SpendFile);
 
 /// What a turn needs to know of earlier spending.
 #[derive(Debug, Clone, Default)]
@@ -64,13 +62,10 @@ impl Spent {
     }
 }
 
-impl SpendCaps {
-    pub(crate) fn new(file: SpendFile) -> Self {
-        Self(file)
-    }
-
+impl SpendCaps<'_> {
     /// Returns `None` if no cap applies.
-    pub(crate) fn query(&self, client: &Client, now: Timestamp) -> Option<SpendQuery> {
+    /// `threads` are the thread and its parent.
+    pub(crate) fn query(&self, threads: [&Option<ThreadId>; 2], now: Timestamp) -> Option<SpendQuery> {
         let SpendFile { day, providers, pool, identity, task, root } = &self.0;
         let is_set = |cap: &Cap| *cap != Cap::default();
         let mut query = SpendQuery::default();
@@ -78,7 +73,7 @@ impl SpendCaps {
             query.since = start_of_day(now);
         }
         if is_set(task) || is_set(root) {
-            query.threads = client.thread.iter().chain(&client.parent_thread).cloned().collect();
+            query.threads = threads.into_iter().flatten().cloned().collect();
         }
         (query.since.is_some() || !query.threads.is_empty()).then_some(query)
     }

@@ -70,6 +70,7 @@ use crate::custody::ledger::LedgerView;
 use crate::health::HealthTable;
 use crate::log::record::Outcome;
 use crate::memory::MemoryLimit;
+use crate::spend::SpendCaps;
 use crate::tools::SearchOffer;
 pub use action::{
     Action, BodyCompression, Input, Lookup, LookupResult, Output, SocketStatus, UpstreamEvent, UpstreamRequest,
@@ -299,16 +300,14 @@ impl Turn {
     }
 
     fn lookup(&self, now: Timestamp) -> Lookup {
+        let client = &self.request.client;
+        let spend =
+            SpendCaps(&self.environment.config.settings.spend).query([&client.thread, &client.parent_thread], now);
         Lookup {
             ledger: self.request.ledger_keys.query.clone(),
             health: self.selector.health_keys(),
             counts_toward_limits: !self.request.parsed.warm_up,
-            spend: self
-                .environment
-                .config
-                .spend_caps
-                .query(&self.request.client, now)
-                .filter(|_| !self.request.parsed.warm_up),
+            spend: spend.filter(|_| !self.request.parsed.warm_up),
         }
     }
 
@@ -329,7 +328,8 @@ impl Turn {
         }
         if let Some(spent) = result.spent
             && !self.has_ended()
-            && let Err(failure) = self.selector.apply_spend_caps(&self.environment.config.spend_caps, &spent)
+            && let Err(failure) =
+                self.selector.apply_spend_caps(&SpendCaps(&self.environment.config.settings.spend), &spent)
         {
             self.fail(TurnError::permanent(failure), now);
         }

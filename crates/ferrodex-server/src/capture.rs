@@ -5,6 +5,7 @@
 
 mod format;
 mod recorder;
+mod replies;
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -18,6 +19,7 @@ use crate::atomic::{self, Mode};
 pub use format::{Capture, CapturedReply, CapturedRequest, CapturedSend};
 pub(crate) use format::{body_bytes, header_map};
 pub(crate) use recorder::Recorder;
+pub(crate) use replies::CapturedReplies;
 
 /// The folder holds no more captures than this. A new plan deletes the oldest to make room.
 pub const MAX_CAPTURES: u32 = 100;

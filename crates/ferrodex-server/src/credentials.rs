@@ -27,7 +27,7 @@ use jiff::Timestamp;
 use secrecy::SecretString;
 use tokio::time::{Instant, timeout};
 
-use crate::upstream::clients::HttpClients;
+use crate::http_clients::HttpClients;
 pub use aws::aws_profile_region;
 pub use chatgpt::{LoginHome, LoginOwner};
 pub use google::google_credentials_file;

@@ -28,7 +28,7 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::credentials::Credentials;
-use crate::upstream::clients::HttpClients;
+use crate::http_clients::HttpClients;
 pub use accounts::KeyBalance;
 pub(crate) use cache::{Cache, digest};
 use ollama::OllamaServer;

@@ -28,6 +28,7 @@ mod error_response;
 mod expired_logins;
 mod handle;
 mod host;
+mod http_clients;
 mod latencies;
 mod listener;
 mod metrics;

@@ -20,6 +20,7 @@ use tokio::time::timeout;
 
 use crate::discovery::{Cache, NATIVE_CACHE, digest, requests};
 use crate::error_response;
+use crate::http_clients::read_reply;
 use crate::listener::auth::CallerIdentity;
 use crate::state::{RequestConfig, State};
 
@@ -130,7 +131,7 @@ async fn fetch_native(state: &Arc<State>, config: &ResolvedConfig, head: &Parts)
     let discovery = Arc::clone(&state.discovery);
     // In a task, so that an answer that comes too late for this caller is still kept for the next.
     let fetching = tokio::spawn(async move {
-        let body = requests::with_timeout(requests::get(request)).await?;
+        let body = requests::with_timeout(read_reply(request)).await?;
         let native = NativeModels::read(&body).ok_or_else(requests::not_a_list)?;
         discovery.set_native_ids(&native);
         cache.write(&native).await;

@@ -17,19 +17,18 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::base_path;
-use crate::capture::CaptureFolder;
+use crate::capture::{CaptureFolder, CapturedReplies};
 use crate::concurrency::ConcurrencyLimit;
 use crate::credentials::Credentials;
 use crate::discovery::Discovery;
 use crate::expired_logins::ExpiredLogins;
+use crate::http_clients::HttpClients;
 use crate::metrics::Metrics;
 use crate::open_turns::OpenTurns;
 use crate::options::Options;
 use crate::run_models::RunModels;
 use crate::socket_owner::OwnerLookup;
 use crate::traces::Traces;
-use crate::upstream::captured::CapturedReplies;
-use crate::upstream::clients::HttpClients;
 
 pub(crate) struct State {
     /// The last valid config. A reload can replace it at any time, so the listener loads it once for each request.

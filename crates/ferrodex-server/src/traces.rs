@@ -4,6 +4,7 @@
 //! thread of its own, and drops them when its queue is full, so a dead collector slows no turn.
 
 use std::collections::HashMap;
+use std::env;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -22,8 +23,7 @@ use serde::Serialize;
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
-use crate::config::file::variable;
-use crate::upstream::clients::HttpClients;
+use crate::http_clients::HttpClients;
 
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a stop waits for the last spans to be taken.
@@ -37,7 +37,7 @@ pub(crate) struct Traces {
 impl Traces {
     /// Returns `None` unless the standard variables name a collector.
     pub(crate) fn from_environment(clients: &Arc<HttpClients>) -> Option<Self> {
-        let set = |name: &str| variable(name).map(|value| value.trim().to_lowercase()).filter(|it| !it.is_empty());
+        let set = |name: &str| env::var(name).ok().map(|value| value.trim().to_lowercase()).filter(|it| !it.is_empty());
         let otlp = |key: &str| {
             set(&format!("OTEL_EXPORTER_OTLP_TRACES_{key}")).or_else(|| set(&format!("OTEL_EXPORTER_OTLP_{key}")))
         };

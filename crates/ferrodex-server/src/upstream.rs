@@ -1,7 +1,5 @@
 //! Sends a request to an upstream and reads its reply. HTTP, SSE and WebSocket all yield the same [`UpstreamEvent`]s.
 
-pub(crate) mod captured;
-pub(crate) mod clients;
 mod errors;
 mod http;
 mod websocket;

@@ -2,8 +2,6 @@
 
 use glob::{MatchOptions, Pattern};
 
-use crate::config::Env;
-
 /// Some file systems and all Git hosts ignore case, and a fence had better match too much than too little.
 const OPTIONS: MatchOptions =
     MatchOptions { case_sensitive: false, require_literal_separator: true, require_literal_leading_dot: false };
@@ -17,7 +15,7 @@ pub(crate) struct ProjectPattern {
 
 impl ProjectPattern {
     /// The error says how to correct it.
-    pub(crate) fn parse(written: &str, env: Env<'_>) -> Result<Self, String> {
+    pub(crate) fn parse(written: &str, env: &dyn Fn(&str) -> Option<String>) -> Result<Self, String> {
         let mut text = written.trim().to_owned();
         if let Some(rest) = text.strip_prefix('~') {
             let home = env("HOME").or_else(|| env("USERPROFILE")).ok_or("HOME is not set; write the whole path")?;

@@ -116,7 +116,7 @@ impl PeerSelector {
     }
 
     /// Rules out the peers that have reached a cap, and fails if none is left. Call it before the first send.
-    pub(super) fn apply_spend_caps(&mut self, caps: &SpendCaps, spent: &Spent) -> Result<(), Failure> {
+    pub(super) fn apply_spend_caps(&mut self, caps: &SpendCaps<'_>, spent: &Spent) -> Result<(), Failure> {
         let mut first_refusal = None;
         for target in &mut self.targets {
             for state in &mut target.peers {

@@ -30,7 +30,7 @@ use super::Network;
 use super::oauth::variable;
 use super::token::{SourceError, Token};
 use crate::blocking;
-use crate::upstream::clients::root_cause;
+use crate::http_clients::root_cause;
 
 const MAX_REPLY_BYTES: usize = 1 << 20;
 

@@ -1,5 +1,6 @@
 //! The requests by which Google and Microsoft hand out access tokens.
 
+use ferrodex_core::config::is_private_host;
 use ferrodex_wire::failure::Failure;
 use http::header::CONTENT_TYPE;
 use jiff::{SignedDuration, Timestamp};
@@ -9,8 +10,7 @@ use url::{Url, form_urlencoded};
 
 use super::Network;
 use super::token::{SourceError, Token};
-use crate::discovery::requests;
-use ferrodex_core::config::is_private_host;
+use crate::http_clients::read_reply;
 
 /// The address of a cloud's metadata service, from one of its own machines.
 pub(super) const METADATA_HOST: &str = "169.254.169.254";
@@ -44,7 +44,7 @@ pub(super) async fn request_token(request: RequestBuilder, secrets: &[&str]) -> 
         let message = format!("its token service failed: {}", failure.message);
         if failure.kind.is_transient() { SourceError::transient(message) } else { SourceError::new(message) }
     };
-    read_token(&requests::get(request).await.map_err(refused)?)
+    read_token(&read_reply(request).await.map_err(refused)?)
 }
 
 /// Reads a token service's reply, or the Azure CLI's.

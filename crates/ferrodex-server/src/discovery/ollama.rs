@@ -13,7 +13,7 @@ use futures_util::StreamExt;
 use serde_json::{Value, json};
 
 use super::requests;
-use crate::upstream::clients::HttpClients;
+use crate::http_clients::HttpClients;
 
 const CONCURRENT_REQUESTS: usize = 8;
 /// The models beyond this many are called over Chat Completions, with no window known.

@@ -12,20 +12,16 @@ use ferrodex_wire::UpstreamProtocol;
 use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::json::Rope;
 use http::{HeaderMap, HeaderValue, Method, header};
-use http_body_util::{BodyExt, Limited};
-use jiff::Timestamp;
 use reqwest::{Request, RequestBuilder};
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 use url::Url;
 
 use super::Discovery;
-use crate::upstream::clients::{HttpClients, root_cause};
+use crate::http_clients::{HttpClients, read_reply};
 
 /// For one request. No further page of a list is asked for after it either.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(15);
-/// A larger reply is a failure.
-const MAX_BYTES: usize = 32 << 20;
 /// Past either, the rest of a list is left out. Its models can still be called.
 const MAX_PAGES: usize = 50;
 const MAX_MODELS: usize = 2000;
@@ -96,7 +92,7 @@ impl Discovery {
             headers.entry("anthropic-version").or_insert(HeaderValue::from_static("2023-06-01"));
         }
         let token = self.credentials.authorize(&mut request, &Rope::default(), target, key).await?;
-        with_timeout(get(RequestBuilder::from_parts(self.clients.client(target), request))).await.map_err(
+        with_timeout(read_reply(RequestBuilder::from_parts(self.clients.client(target), request))).await.map_err(
             |mut failure| {
                 // Some providers quote the key that they refuse.
                 failure.redact(target.secrets(key));
@@ -114,7 +110,8 @@ pub(super) async fn published(
     url: &str,
     ids: BTreeSet<&'static str>,
 ) -> Result<BTreeMap<String, Models>, Failure> {
-    let body = with_timeout(get(clients.client_for_url(url).get(url).header(header::USER_AGENT, USER_AGENT))).await?;
+    let body =
+        with_timeout(read_reply(clients.client_for_url(url).get(url).header(header::USER_AGENT, USER_AGENT))).await?;
     tokio::task::spawn_blocking(move || published::read(&body, &ids)).await.ok().flatten().ok_or_else(not_a_list)
 }
 
@@ -132,18 +129,7 @@ pub(super) async fn server_api(
     if let Some(body) = body {
         request = request.header(header::CONTENT_TYPE, "application/json").body(body.to_string());
     }
-    serde_json::from_slice(&with_timeout(get(request)).await.ok()?).ok()
-}
-
-pub(crate) async fn get(request: RequestBuilder) -> Result<Bytes, Failure> {
-    let unreachable = |error: &dyn std::error::Error| Failure::new(FailureKind::Unreachable, root_cause(error));
-    let reply = request.send().await.map_err(|error| unreachable(&error.without_url()))?;
-    let (head, body) = http::Response::from(reply).into_parts();
-    let body = Limited::new(body, MAX_BYTES).collect().await.map_err(|error| unreachable(&*error))?.to_bytes();
-    if !head.status.is_success() {
-        return Err(Failure::from_http(head.status.as_u16(), &head.headers, &body, Timestamp::now()));
-    }
-    Ok(body)
+    serde_json::from_slice(&with_timeout(read_reply(request)).await.ok()?).ok()
 }
 
 pub(crate) async fn with_timeout<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {

@@ -28,10 +28,10 @@ use url::Url;
 use super::context::{ApiRoute, RequestContext};
 use super::route;
 use crate::error_response;
+use crate::http_clients::root_cause;
 use crate::listener::auth::CallerIdentity;
 use crate::listener::body;
 use crate::state::State;
-use crate::upstream::clients::root_cause;
 
 /// What follows `/v1/` in the routes that Codex is known to call.
 const KNOWN_FAMILIES: [&str; 6] = ["alpha", "audio", "images", "live", "memories", "realtime"];

@@ -17,11 +17,10 @@ use serde_json::{Value, json};
 use super::admit;
 use super::context::{ApiRoute, RequestContext};
 use super::driver::TurnDriver;
-use crate::capture::{Capture, CapturedRequest, CapturedSend, Recorder, body_bytes, header_map};
+use crate::capture::{Capture, CapturedReplies, CapturedRequest, CapturedSend, Recorder, body_bytes, header_map};
 use crate::options::{Options, WiringProbe};
 use crate::socket_owner::OwnerLookup;
 use crate::state::State;
-use crate::upstream::captured::CapturedReplies;
 
 type ReplayError = Box<dyn std::error::Error + Send + Sync>;
 

@@ -5,7 +5,7 @@ use std::error::Error;
 use ferrodex_core::turn::UpstreamEvent;
 use ferrodex_wire::failure::{Failure, FailureKind};
 
-use super::clients::root_cause;
+use crate::http_clients::root_cause;
 use crate::open_files;
 
 pub(super) fn connection_failure(error: &reqwest::Error) -> UpstreamEvent {

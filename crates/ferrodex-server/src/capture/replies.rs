@@ -7,7 +7,7 @@ use ferrodex_core::turn::UpstreamEvent;
 use ferrodex_wire::failure::Failure;
 use jiff::Timestamp;
 
-use crate::capture::{CapturedReply, Recorder, body_bytes, header_map};
+use super::{CapturedReply, Recorder, body_bytes, header_map};
 
 pub(crate) struct CapturedReplies(Mutex<vec::IntoIter<CapturedReply>>);
 
@@ -17,7 +17,7 @@ impl CapturedReplies {
     }
 
     /// The events of the next reply.
-    pub(super) fn next(&self, recorder: Option<&Recorder>) -> Vec<UpstreamEvent> {
+    pub(crate) fn next(&self, recorder: Option<&Recorder>) -> Vec<UpstreamEvent> {
         let Some(reply) = self.0.lock().unwrap_or_else(PoisonError::into_inner).next() else {
             return vec![UpstreamEvent::LocalFault(
                 "this version makes a send that the capture has no reply to".to_owned(),

@@ -8,11 +8,15 @@ use std::time::Duration;
 use std::{env, fmt};
 
 use arc_swap::ArcSwap;
+use bytes::Bytes;
 use ferrodex_core::config::{ResolvedConfig, is_private_host};
 use ferrodex_core::routing::target::Target;
+use ferrodex_wire::failure::{Failure, FailureKind};
 use http::Uri;
+use http_body_util::{BodyExt, Limited};
 use hyper_util::client::proxy::matcher::Matcher;
-use reqwest::{Certificate, Client, ClientBuilder, NoProxy, Proxy, redirect, retry};
+use jiff::Timestamp;
+use reqwest::{Certificate, Client, ClientBuilder, NoProxy, Proxy, RequestBuilder, redirect, retry};
 use rustls::RootCertStore;
 use rustls_native_certs::load_certs_from_paths;
 use secrecy::{ExposeSecret, SecretString};
@@ -23,6 +27,8 @@ use crate::host::is_loopback;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Beyond this many, the oldest client is dropped with its idle connections.
 const MAX_CLIENTS: usize = 32;
+/// For [`read_reply`]. A larger reply is a failure.
+const MAX_REPLY_BYTES: usize = 32 << 20;
 
 /// Clients are built at first use, since reading the system's certificates is slower than the rest of a start.
 pub(crate) struct HttpClients {
@@ -167,6 +173,18 @@ fn extra_roots() -> Vec<Certificate> {
     // One certificate that cannot be parsed would fail the whole client.
     roots.retain(|root| RootCertStore::empty().add(root.clone()).is_ok());
     roots.iter().filter_map(|root| Certificate::from_der(root).ok()).collect()
+}
+
+/// Sends a request that is no turn, and returns the body of its reply. An error status is a failure.
+pub(crate) async fn read_reply(request: RequestBuilder) -> Result<Bytes, Failure> {
+    let unreachable = |error: &dyn std::error::Error| Failure::new(FailureKind::Unreachable, root_cause(error));
+    let reply = request.send().await.map_err(|error| unreachable(&error.without_url()))?;
+    let (head, body) = http::Response::from(reply).into_parts();
+    let body = Limited::new(body, MAX_REPLY_BYTES).collect().await.map_err(|error| unreachable(&*error))?.to_bytes();
+    if !head.status.is_success() {
+        return Err(Failure::from_http(head.status.as_u16(), &head.headers, &body, Timestamp::now()));
+    }
+    Ok(body)
 }
 
 /// The innermost cause of `error`. The outer ones say little, and quote the URL.
