@@ -17,7 +17,7 @@ from typing import Any
 
 from targets import MOCK_PORT, Launch, Target
 
-RIG = Path(__file__).resolve().parent.parent / "target/release/rig"
+RIG = Path(__file__).resolve().parent.parent / "target/dist/rig"
 PATH = "/usr/bin:/bin"
 KB, MB = 1000, 1000_000
 PORTS = itertools.count(MOCK_PORT + 1)

@@ -27,7 +27,7 @@ def set_up(targets: list[Target], builds_ferrodex: bool) -> None:
     # One at a time, so that the rig's features do not reach the binary under test.
     for package in ["ferrodex-bench"] + ["ferrodex"] * builds_ferrodex:
         subprocess.run(
-            ["cargo", "build", "--release", "--locked", "-p", package], cwd=Path(__file__).parent, check=True
+            ["cargo", "build", "--profile", "dist", "--locked", "-p", package], cwd=Path(__file__).parent, check=True
         )
     CACHE.mkdir(parents=True, exist_ok=True)
     request = (

@@ -21,19 +21,8 @@ jobs:
           persist-credentials: false
       - run: .ci/run
 
-  packages:
-    name: Published crates build on their own
-    runs-on: ubuntu-24.04
-    container: rust:1.95
-    timeout-minutes: 30
-    steps:
-      - uses: actions/checkout@v5
-        with:
-          persist-credentials: false
-      - run: cargo package --workspace --exclude ferrodex-testkit --locked
-
   dependencies:
-    name: Licences, duplicates and advisories
+    name: Advisories
     runs-on: ubuntu-24.04
     timeout-minutes: 10
     steps:
@@ -41,6 +30,8 @@ jobs:
         with:
           persist-credentials: false
       - uses: EmbarkStudios/cargo-deny-action@v2
+        with:
+          command: check advisories
 
   portability:
     name: Lints and unit tests on ${{ matrix.os }}

@@ -20,8 +20,8 @@ jobs:
     strategy:
       matrix:
         include:
-          - { os: ubuntu-24.04, target: x86_64-unknown-linux-musl }
-          - { os: ubuntu-24.04-arm, target: aarch64-unknown-linux-musl }
+          - { os: ubuntu-24.04, target: x86_64-unknown-linux-gnu }
+          - { os: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu }
           - { os: macos-15-intel, target: x86_64-apple-darwin }
           - { os: macos-15, target: aarch64-apple-darwin }
           - { os: windows-2025, target: x86_64-pc-windows-msvc }
@@ -34,20 +34,19 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - if: runner.os == 'Linux'
-        run: |
-          sudo apt-get update
-          sudo apt-get install -y musl-tools
-          echo "CC_${TARGET//-/_}=musl-gcc" >> "$GITHUB_ENV"
-      - run: rustup toolchain install 1.95 --profile minimal --target "$TARGET"
-      - run: cargo +1.95 build --release --locked --package ferrodex --target "$TARGET"
+      - run: rustup toolchain install 1.95 --profile minimal
+      - run: rustup override set 1.95
+      - run: scripts/package "$TARGET"
       - name: Check that the tag is the version
-        run: test "$("target/$TARGET/release/ferrodex" --version)" = "ferrodex ${GITHUB_REF_NAME#v}"
-      - run: scripts/archive "target/$TARGET/release" "ferrodex-$GITHUB_REF_NAME-$TARGET"
+        run: test "$("target/$TARGET/dist/ferrodex" --version)" = "ferrodex ${GITHUB_REF_NAME#v}"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}
-          path: target/archives/
+          path: |
+            target/dist/*.tar.gz
+            target/dist/*.whl
+            target/dist/*.deb
+            target/dist/ferrodex-*-*-*.tgz
           if-no-files-found: error
 
   publish:
@@ -56,11 +55,15 @@ jobs:
     permissions:
       contents: write
     steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
       - uses: actions/download-artifact@v5
         with:
           merge-multiple: true
-      - run: sha256sum ferrodex-* > SHA256SUMS
-      - run: gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes ferrodex-* SHA256SUMS
+          path: target/dist
+      - run: scripts/package --index-only --release-url "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME"
+      - run: gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes target/dist/*
         env:
           GH_REPO: ${{ github.repository }}
           GH_TOKEN: ${{ github.token }}

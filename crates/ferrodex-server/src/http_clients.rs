@@ -22,6 +22,7 @@ use rustls_native_certs::load_certs_from_paths;
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::host::is_loopback;
+use crate::suspend::SuspendDetector;
 
 /// For the connection alone. The wait for a reply's headers is `connectTimeoutMs`, and belongs to the sender.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -33,7 +34,7 @@ const MAX_REPLY_BYTES: usize = 32 << 20;
 /// Clients are built at first use, since reading the system's certificates is slower than the rest of a start.
 pub(crate) struct HttpClients {
     config: Arc<ArcSwap<ResolvedConfig>>,
-    clients: Mutex<Vec<(ClientSettings, Client)>>,
+    clients: Mutex<Vec<(ClientSettings, Client, SuspendDetector)>>,
 }
 
 /// Requests with equal settings share one client, and so its connections.
@@ -85,14 +86,15 @@ impl HttpClients {
         let needs_certificates = proxy != ProxyChoice::Direct || !url.starts_with("http://");
         let settings = ClientSettings { proxy, needs_certificates, http1_only };
         let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, client)) = clients.iter().find(|(built_for, _)| *built_for == settings) {
+        clients.retain(|(_, _, since_built)| !since_built.was_suspended());
+        if let Some((_, client, _)) = clients.iter().find(|(built_for, ..)| *built_for == settings) {
             return client.clone();
         }
         if clients.len() == MAX_CLIENTS {
             clients.remove(0);
         }
         let client = settings.build();
-        clients.push((settings, client.clone()));
+        clients.push((settings, client.clone(), SuspendDetector::start()));
         client
     }
 }

@@ -44,6 +44,7 @@ mod secrets;
 mod server;
 mod socket_owner;
 mod state;
+mod suspend;
 mod traces;
 mod upstream;
 

@@ -17,6 +17,7 @@ pub(crate) enum OwnerLookup {
     Unavailable,
 }
 
+#[cfg_attr(not(unix), expect(unused_variables, reason = "only Unix has a lookup"))]
 impl OwnerLookup {
     /// Picks the first way that can see our own listener.
     pub(crate) async fn detect(listener: SocketAddr) -> Self {

@@ -170,7 +170,7 @@ impl Caller {
         let mut request = format!("ws://{address}/v1/responses").into_client_request().unwrap();
         request.headers_mut().insert("openai-beta", "responses_websockets=2026-02-06".parse().unwrap());
         request.headers_mut().extend(self.headers.clone());
-        let stream = TcpStream::connect(address).await?;
+        let stream = TcpStream::connect(address.split('/').next().unwrap()).await?;
         stream.set_nodelay(true)?;
         Ok(Socket(within("the upgrade", client_async(request, stream)).await?.0))
     }

@@ -16,6 +16,7 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 use super::errors::{connection_failure, event_too_large};
 use super::{UpgradeRefusal, Upstream};
 use crate::counted_socket::{CountedSocket, ReadError, SocketLimits};
+use crate::suspend::SuspendDetector;
 
 /// OpenAI closes a socket after an hour, even in the middle of an answer. An older one than this starts no new reply.
 const MAX_AGE: Duration = Duration::from_mins(45);
@@ -25,6 +26,7 @@ pub(crate) struct UpstreamSocket {
     socket: CountedSocket<reqwest::Upgraded>,
     issuer: Issuer,
     opened: Instant,
+    since_opened: SuspendDetector,
 }
 
 enum UpgradeError {
@@ -83,7 +85,8 @@ async fn connect(
     let headers = response.headers().clone();
     let connection = response.upgrade().await.map_err(UpgradeError::Connection)?;
     let socket = CountedSocket::new(connection, Role::Client, limits).await;
-    Ok((Box::new(UpstreamSocket { socket, issuer, opened: Instant::now() }), UpstreamEvent::Headers(headers)))
+    let socket = UpstreamSocket { socket, issuer, opened: Instant::now(), since_opened: SuspendDetector::start() };
+    Ok((Box::new(socket), UpstreamEvent::Headers(headers)))
 }
 
 /// The reason for a refusal is not read. The turn falls back to HTTP, and gets it there in a form that clients know.
@@ -105,7 +108,7 @@ impl UpstreamSocket {
     }
 
     pub(super) fn is_too_old(&self) -> bool {
-        self.opened.elapsed() >= MAX_AGE
+        self.opened.elapsed() >= MAX_AGE || self.since_opened.was_suspended()
     }
 
     pub(crate) async fn send(&mut self, message: Bytes) -> Result<(), Error> {

@@ -18,7 +18,6 @@ pub enum DatabaseLocation {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[cfg_attr(not(unix), expect(dead_code, reason = "only Unix has these numbers"))]
 pub(crate) struct FileId {
     device: u64,
     inode: u64,

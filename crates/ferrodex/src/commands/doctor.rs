@@ -2,6 +2,7 @@
 
 mod clients;
 mod sidecars;
+mod versions;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -57,6 +58,7 @@ pub(crate) async fn run(args: Args, home: &Home) -> Result<ExitCode> {
     findings.extend(clients::check_connection(home, args.offline).await);
     findings.extend(or_failure(clients::check_codex(home).await, "codex", "correct Codex's config.toml"));
     findings.extend(or_failure(clients::check_claude(home), "claude", "correct Claude Code's settings.json"));
+    findings.extend(clients::check_claude_version(home).await);
     findings.extend(check_http_proxy());
     findings.extend(check_store_and_threads(home).await);
     findings::report(&findings, args.format)

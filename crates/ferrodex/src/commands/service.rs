@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 use ferrodex_core::config::{CLIENT_KEY_VARIABLES, REPLICA_VARIABLES, Secret};
+use ferrodex_core::credential::SecretSource;
 use ferrodex_server::Server;
 use ferrodex_server::config::file;
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,28 @@ use ferrodex_server::atomic::{self, Mode};
 const LOCATION_VARIABLES: [&str; 7] =
     ["PATH", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "NO_PROXY", "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR"];
 const PROXY_VARIABLES: [&str; 6] = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
+/// The variables that say where a cloud's login or a collector of traces is. They hold no secret.
+const CLOUD_VARIABLES: [&str; 19] = [
+    "AWS_PROFILE",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_CONFIG_FILE",
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "GOOGLE_CLOUD_PROJECT",
+    "GOOGLE_CLOUD_LOCATION",
+    "CLOUDSDK_CONFIG",
+    "AZURE_TENANT_ID",
+    "AZURE_CLIENT_ID",
+    "AZURE_AUTHORITY_HOST",
+    "AZURE_CONFIG_DIR",
+    "OTEL_EXPORTER_OTLP_ENDPOINT",
+    "OTEL_EXPORTER_OTLP_PROTOCOL",
+    "OTEL_TRACES_EXPORTER",
+    "OTEL_SDK_DISABLED",
+];
 
 #[derive(clap::Subcommand)]
 pub(crate) enum ServiceCommand {
@@ -71,6 +94,19 @@ pub(crate) struct InstallArgs {
 struct ServiceLaunch {
     args: Vec<String>,
     env: BTreeMap<String, String>,
+    /// Where ferrodex was when the service was installed.
+    #[serde(default)]
+    program: Option<PathBuf>,
+}
+
+impl ServiceLaunch {
+    /// The installed ferrodex. If an upgrade has moved it, that is the one on `PATH`, or else this program.
+    fn command(&self) -> Result<Command> {
+        let on_path = || which::which_in_global("ferrodex", self.env.get("PATH")).ok()?.next();
+        let installed =
+            self.program.as_ref().and_then(|program| Some(program.clone()).filter(|it| it.exists()).or_else(on_path));
+        installed.map_or_else(process::ferrodex_command, |program| Ok(Command::new(program)))
+    }
 }
 
 pub(crate) async fn run(command: ServiceCommand, home: &Home) -> Result<ExitCode> {
@@ -116,7 +152,8 @@ async fn install(args: &InstallArgs, home: &Home) -> Result<()> {
 }
 
 fn build_launch(args: &InstallArgs, home: &Home, config_variables: &BTreeSet<String>) -> Result<ServiceLaunch> {
-    let mut launch = ServiceLaunch { args: vec!["start".into(), "--service".into()], env: BTreeMap::new() };
+    let program = env::current_exe().ok();
+    let mut launch = ServiceLaunch { args: vec!["start".into(), "--service".into()], env: BTreeMap::new(), program };
     if let Some(port) = args.port {
         launch.args.push(format!("--port={port}"));
     }
@@ -129,7 +166,7 @@ fn build_launch(args: &InstallArgs, home: &Home, config_variables: &BTreeSet<Str
         launch.args.push(format!("--claude-shell={}", if claude.has_login { "login" } else { "no-login" }));
     }
 
-    let mut names: Vec<&str> = LOCATION_VARIABLES.into_iter().chain(PROXY_VARIABLES).collect();
+    let mut names: Vec<&str> = LOCATION_VARIABLES.into_iter().chain(PROXY_VARIABLES).chain(CLOUD_VARIABLES).collect();
     if args.save_keys {
         names.extend(config_variables.iter().map(String::as_str));
     }
@@ -161,6 +198,13 @@ fn config_variables(home: &Home) -> Result<BTreeSet<String>> {
             && let Some(preset) = provider.preset
         {
             implicit_names.extend(&preset.key_variables);
+        }
+        match provider.secret_source(None) {
+            Some(SecretSource::Aws { profile: None, .. }) => {
+                implicit_names.extend(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"])
+            }
+            Some(SecretSource::Entra { .. }) => implicit_names.push("AZURE_CLIENT_SECRET"),
+            _ => {}
         }
     }
     names.extend(implicit_names.into_iter().filter(|name| env::var_os(name).is_some()).map(str::to_owned));
@@ -245,7 +289,7 @@ async fn start_proxy(launch_file: &Path) -> Result<ExitCode> {
     // This process lacks the saved environment, so it finds the data folder from the launch file, which is in it.
     let data_dir = launch_file.parent().with_context(unreadable)?;
     let log = background::open_log(&Home::at(data_dir))?;
-    let mut command = process::ferrodex_command()?;
+    let mut command = launch.command()?;
     command.args(launch.args).envs(launch.env).stdout(log.try_clone()?).stderr(log);
     if cfg!(windows) {
         // A logon task opens a console window, which would stay for as long as this process does.

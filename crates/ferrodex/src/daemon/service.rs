@@ -2,9 +2,10 @@
 
 mod definition;
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::{env, fs};
+use std::{env, fs, io};
 
 use anyhow::{Context, Result, ensure};
 use etcetera::BaseStrategy;
@@ -61,7 +62,7 @@ impl Service {
     }
 
     fn register(&self, stop_seconds: u64) -> Result<()> {
-        let program = stable_program_path()?;
+        let program = self.stable_program_path()?;
         let program = path_text(&program)?;
         let launch_file = path_text(&self.launch_file)?;
         let definition_file = path_text(&self.definition_file)?;
@@ -117,7 +118,31 @@ impl Service {
         }
     }
 
+    /// The program for the service manager to run. An upgrade may move the real file, so that is the entry on `PATH` if
+    /// it leads here. Otherwise it is a copy, whose `service run` looks for the installed program at each start.
+    fn stable_program_path(&self) -> Result<PathBuf> {
+        let real = env::current_exe().context("cannot find the ferrodex program")?;
+        if let Some(on_path) =
+            which::which(NAME).ok().filter(|link| link.canonicalize().ok() == real.canonicalize().ok())
+        {
+            return Ok(on_path);
+        }
+        let copy = self.starter_file();
+        // An earlier copy may be read-only, as its original was.
+        let _ = fs::remove_file(&copy);
+        atomic::write_with(&copy, Mode::Keep, |file| {
+            file.set_permissions(real.metadata()?.permissions())?;
+            io::copy(&mut File::open(&real)?, file)
+        })?;
+        Ok(copy)
+    }
+
+    fn starter_file(&self) -> PathBuf {
+        self.launch_file.with_file_name(format!("service-starter{}", env::consts::EXE_SUFFIX))
+    }
+
     fn remove_files(&self) -> Result<()> {
+        let _ = fs::remove_file(self.starter_file());
         for file in [&self.launch_file, &self.definition_file] {
             fs::remove_file(file).with_context(|| format!("cannot remove {}", file.display()))?;
         }
@@ -127,14 +152,6 @@ impl Service {
 
 fn utf16_with_bom(text: &str) -> Vec<u8> {
     "\u{feff}".encode_utf16().chain(text.encode_utf16()).flat_map(u16::to_le_bytes).collect()
-}
-
-/// The path of this program. Its entry on `PATH` is preferred if that links here, because a package manager may move
-/// the real file at each upgrade.
-fn stable_program_path() -> Result<PathBuf> {
-    let real = env::current_exe().context("cannot find the ferrodex program")?;
-    let on_path = which::which(NAME).ok().filter(|link| link.canonicalize().ok() == real.canonicalize().ok());
-    Ok(on_path.unwrap_or(real))
 }
 
 /// Returns the path as text, or an error if it cannot be written safely in a service definition.

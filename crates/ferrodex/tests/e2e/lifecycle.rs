@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ferrodex_testkit::items::user;
-use ferrodex_testkit::{Caller, Codex, CodexRun, Frame, Part, Purpose, Rig, Transport, finish, within};
+use ferrodex_testkit::{Caller, ClaudeCode, Codex, CodexRun, Frame, Part, Purpose, Rig, Transport, finish, within};
 use serde_json::json;
 
 use crate::{idle_rig, rig, rig_with};
@@ -215,6 +215,47 @@ async fn service_runs_with_the_saved_environment_and_leaves_nothing_behind() {
     rig.run(&["service", "uninstall"]).await.ok();
     rig.run(&["service", "status"]).await.failed_with(&["not installed"]);
     assert_eq!((read(&file), unit.exists(), saved.exists()), (USER_CONFIG.into(), false, false));
+}
+
+#[tokio::test]
+async fn service_starts_the_new_program_after_an_upgrade_has_moved_it() {
+    let (mut rig, _) = with_codex_config().await;
+    let systemctl = r#"[ "$2" = restart ] || exit 0
+        eval "env -i HOME=$HOME $(sed -n 's/^ExecStart=//p' ~/.config/systemd/user/ferrodex.service) >/dev/null 2>&1 &""#;
+    install_script(&mut rig, "systemctl", systemctl);
+    let [old, new] = ["version-1", "version-2"].map(|name| rig.dir().join(name));
+    fs::hard_link(env!("CARGO_BIN_EXE_ferrodex"), &old).unwrap();
+    // As npm does, this puts a script on `PATH` in place of the program.
+    install_script(&mut rig, "ferrodex", &format!(r#"touch ~/ran-version-2; exec '{}' "$@""#, new.display()));
+    let _stop_on_drop = StopOnDrop(rig.command(&["stop"]));
+    finish(rig.program(&old).args(["service", "install"])).await.ok();
+    assert!(!rig.dir().join("ran-version-2").exists());
+
+    fs::rename(old, new).unwrap();
+    rig.run(&["restart"]).await.ok();
+    assert!(rig.dir().join("ran-version-2").exists());
+    rig.run(&["service", "uninstall"]).await.ok();
+    assert!(!rig.home().join("service-starter").exists());
+}
+
+#[tokio::test]
+async fn doctor_tries_a_client_that_is_newer_than_the_tested_one() {
+    let mut rig = idle_rig().await;
+    let (Some(codex), Some(claude)) = (Codex::set_up(&rig).await, ClaudeCode::find()) else { return };
+    let newer = |rest: String| format!(r#"[ "$1" = --version ] && echo 999.0.0 && exit; {rest}"#);
+    let findings_with =
+        async |rig: &Rig, words: &str| rig.run(&["doctor", "--offline"]).await.stdout.matches(words).count();
+    for (name, real) in [("codex", &codex.path), ("claude", &claude.path)] {
+        install_script(&mut rig, name, &format!(r#"exec '{}' "$@""#, real.display()));
+    }
+    assert_eq!(findings_with(&rig, "than").await, 0, "the tested versions are not those that scripts/test installs");
+    for (name, real) in [("codex", &codex.path), ("claude", &claude.path)] {
+        install_script(&mut rig, name, &newer(format!(r#"exec '{}' "$@""#, real.display())));
+    }
+    assert_eq!(findings_with(&rig, "it still takes the wiring").await, 2);
+    install_script(&mut rig, "codex", &newer("exit 1".to_owned()));
+    rig.run(&["doctor", "--offline"]).await.failed_with(&["999.0.0 is newer", "did not come through ferrodex"]);
+    assert!(rig.native.sends().is_empty());
 }
 
 #[tokio::test]

@@ -32,6 +32,10 @@ mod lifecycle;
 mod manage;
 mod messages;
 mod model_habits;
+#[cfg(target_os = "linux")]
+mod packages;
+#[cfg(target_os = "linux")]
+mod platforms;
 mod provider_test;
 mod providers;
 mod real_codex;

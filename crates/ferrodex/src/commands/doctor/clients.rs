@@ -1,10 +1,13 @@
 //! Checks Codex and Claude Code, and their connection to a gateway.
 
 use std::path::Path;
+use std::process::Stdio;
 
 use anyhow::Result;
 use ferrodex_server::{BasePath, Wiring};
+use tokio::process::Command;
 
+use super::versions;
 use crate::clients::claude::{self, ClaudeInstall};
 use crate::clients::codex::config::CodexConfig;
 use crate::clients::codex::daemon::{CodexDaemon, RESTART_COMMAND};
@@ -20,9 +23,6 @@ use crate::commands::findings::{Finding, Severity};
 use crate::daemon::api;
 use crate::daemon::instance::Instance;
 use crate::home::Home;
-
-/// The version of Codex that ferrodex is tested with.
-const TESTED_CODEX_VERSION: [u32; 3] = [0, 177, 3];
 
 /// Checks that the gateway still accepts the key, and that each connected client's file still names the gateway.
 pub(super) async fn check_connection(home: &Home, is_offline: bool) -> Vec<Finding> {
@@ -69,7 +69,7 @@ fn check_connected_file(path: &Path, url_in_file: Option<&str>, gateway: &Gatewa
 
 pub(super) async fn check_codex(home: &Home) -> Result<Vec<Finding>> {
     let codex = CodexInstall::locate()?;
-    let mut findings = vec![check_codex_version(&codex).await];
+    let mut findings = vec![check_codex_version(home, &codex).await];
     let config = CodexConfig::load(&codex.config_file())?;
     // No changes are planned here, so the planner needs no proxy URL.
     let planner = CodexPlanner::new(home, &codex, &config, codex.login(&config), "");
@@ -169,7 +169,7 @@ pub(super) fn check_claude(home: &Home) -> Result<Vec<Finding>> {
     }])
 }
 
-async fn check_codex_version(codex: &CodexInstall) -> Finding {
+async fn check_codex_version(home: &Home, codex: &CodexInstall) -> Finding {
     let Some(program) = &codex.program else {
         let fix = format!("unless you use only the app, {HOW_TO_INSTALL}");
         return Finding::warn("codex", "it is not on your PATH", fix);
@@ -178,11 +178,18 @@ async fn check_codex_version(codex: &CodexInstall) -> Finding {
         Ok(version) => version,
         Err(error) => return Finding::fail("codex", format!("{error:#}"), HOW_TO_INSTALL),
     };
-    let numbers: Vec<u32> = version.split(['.', '-']).map_while(|number| number.parse().ok()).collect();
-    if numbers.as_slice() < TESTED_CODEX_VERSION.as_slice() {
-        let tested = TESTED_CODEX_VERSION.map(|number| number.to_string()).join(".");
+    let tested = versions::tested(ClientName::Codex);
+    if versions::numbers(&version) < versions::numbers(tested) {
         let message = format!("version {version} is older than {tested}, which ferrodex is tested with");
         return Finding::warn("codex", message, "run `npm install -g @openai/codex`");
     }
-    Finding::ok("codex", format!("version {version}"))
+    let if_newer = versions::check_if_newer(home, ClientName::Codex, program, &version).await;
+    if_newer.unwrap_or_else(|| Finding::ok("codex", format!("version {version}")))
+}
+
+pub(super) async fn check_claude_version(home: &Home) -> Option<Finding> {
+    let program = ClaudeInstall::locate().ok()?.program?;
+    let printed = Command::new(&program).arg("--version").stdin(Stdio::null()).output().await.ok()?.stdout;
+    let version = str::from_utf8(&printed).ok()?.split_whitespace().next()?;
+    versions::check_if_newer(home, ClientName::Claude, &program, version).await
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::path::PathBuf;
 
-use ferrodex_testkit::items::{output, user};
+use ferrodex_testkit::items::{NATIVE, output, user};
 use ferrodex_testkit::{Part, Rig, Transport, eventually, finish, skip};
 use futures_util::future::join_all;
 use serde_json::json;
@@ -188,4 +188,43 @@ async fn too_few_file_descriptors_give_a_503_that_says_so_and_no_cooldown() {
     };
     eventually("room for a health check", is_unblamed).await;
     assert!(rig.logs().await.iter().all(|row| row["status"] != 502));
+}
+
+/// Relays to `origin`. At each message on the returned channel, its open connections go silent without closing.
+async fn fragile_relay(origin: &str) -> (String, tokio::sync::watch::Sender<()>) {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (address, target) = (listener.local_addr().unwrap(), origin.trim_start_matches("http://").to_owned());
+    let silence = tokio::sync::watch::Sender::new(());
+    let sender = silence.clone();
+    tokio::spawn(async move {
+        while let Ok((mut near, _)) = listener.accept().await {
+            let (mut far, mut silenced) = (tokio::net::TcpStream::connect(&target).await.unwrap(), sender.subscribe());
+            tokio::spawn(async move {
+                tokio::select! {
+                    _ = tokio::io::copy_bidirectional(&mut near, &mut far) => {}
+                    _ = silenced.changed() => std::future::pending().await,
+                }
+            });
+        }
+    });
+    (format!("http://{address}"), silence)
+}
+
+#[tokio::test]
+async fn after_a_suspend_no_turn_waits_on_a_connection_from_before_it() {
+    let mut rig = idle_rig().await;
+    let Some(clock) = fake_clock(&mut rig) else { return };
+    let (relay, silence) = fragile_relay(rig.native.origin()).await;
+    rig.config["providers"]["openai"]["baseUrl"] = format!("{relay}/codex").into();
+    rig.start().await;
+    let caller = rig.caller();
+    let mut socket = caller.connect().await;
+    let first = socket.exchange(caller.request(NATIVE, &[user("Go.")])).await.ok();
+    rig.turn(NATIVE, &[user("Go.")]).await.ok();
+
+    silence.send_replace(());
+    fs::write(&clock, "+10m").unwrap();
+    socket.exchange(caller.continuation(NATIVE, &first, &[user("More.")])).await.ok();
+    rig.turn(NATIVE, &[user("More.")]).await.ok();
+    assert_eq!(rig.native.sends().len(), 4);
 }
