@@ -75,6 +75,16 @@ impl HealthTable {
         count
     }
 
+    /// Ends the cooldowns of these peers, such as those of a key that the config no longer has.
+    pub fn end_cooldowns_of(&self, keys: impl IntoIterator<Item = HealthKey>, now: Timestamp) {
+        let HealthData { peers, touched, .. } = &mut *self.lock();
+        for key in keys {
+            if peers.peek_mut(&key).is_some_and(|peer| peer.end_cooldowns(now) > 0) {
+                touched.insert(key);
+            }
+        }
+    }
+
     /// Notes how long a model took to begin an answer, for the strategy `fastest`.
     pub fn record_latency(&self, provider: &str, model: &str, latency: Duration) {
         self.lock().balancer.record_latency(hash_id((provider, model)), latency);

@@ -51,7 +51,22 @@ impl Amount {
     }
 }
 
+impl SpendQuery {
+    /// Asks for all that counts against the caps for the day.
+    pub fn for_today(now: Timestamp) -> Self {
+        Self { since: start_of_day(now), threads: Vec::new() }
+    }
+}
+
 impl Spent {
+    pub fn today_in_all(&self) -> Amount {
+        self.today_at(|_| true)
+    }
+
+    pub fn today_at_provider(&self, provider: &str) -> Amount {
+        self.today_at(|label| label.split('/').next() == Some(provider))
+    }
+
     /// The sum of today's amounts whose label `is_counted`.
     fn today_at(&self, is_counted: impl Fn(&str) -> bool) -> Amount {
         let counted = self.today.iter().filter(|(label, _)| is_counted(label));
@@ -83,7 +98,7 @@ impl SpendCaps<'_> {
         let SpendFile { day, providers, pool, identity, task, root } = &self.0;
         let provider = &target.provider;
         let key = key_id.map_or_else(|| provider.clone(), |id| format!("{provider}/{id}"));
-        let at_provider = spent.today_at(|label| label.split('/').next() == Some(provider));
+        let at_provider = spent.today_at_provider(provider);
         let (providers_key, providers_cap) = match providers.get(provider) {
             Some(cap) => (format!("providers.{provider}"), cap),
             None => ("pool".to_owned(), pool),
@@ -91,7 +106,7 @@ impl SpendCaps<'_> {
         let (in_task, or_new_thread) = ("this task has used".to_owned(), "start a new thread");
         let or_midnight = "wait for midnight";
         let caps = [
-            ("day", day, spent.today_at(|_| true), "today's requests have used".to_owned(), or_midnight),
+            ("day", day, spent.today_in_all(), "today's requests have used".to_owned(), or_midnight),
             (&providers_key, providers_cap, at_provider, format!("today `{provider}` has used"), or_midnight),
             (
                 "identity",

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use super::change::Change;
 use super::memory::{Cause, Evidence, Remembered, ThreadMemory};
+use super::quirks::Quirk;
 use crate::display::{counted, number, relative};
 
 impl Change {
@@ -38,6 +39,13 @@ impl Remembered {
             (_, Evidence::Needed, Some(expiry)) if expiry > now => format!("tried again {}", relative(expiry, now)),
             _ => "tried again in the next turns".to_owned(),
         }
+    }
+}
+
+impl Quirk {
+    /// Says when a request next goes without the change, as a test.
+    pub fn next_try(&self, now: Timestamp) -> String {
+        if self.expires_at > now { relative(self.expires_at, now) } else { "at the next turn".to_owned() }
     }
 }
 

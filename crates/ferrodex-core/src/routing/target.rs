@@ -15,6 +15,7 @@ use crate::catalog::Models;
 use crate::config::SendPolicy;
 use crate::credential::{Billing, Credential, CredentialSource, Owner, SecretSource};
 use crate::headers;
+use crate::health::HealthKey;
 use crate::model_id::is_routed_provider;
 use crate::price::{Price, TierPrices};
 
@@ -89,6 +90,12 @@ impl Target {
     /// `provider/model`.
     pub fn label(&self) -> String {
         format!("{}/{}", self.provider, self.profile.model)
+    }
+
+    /// The health table's entry for each of its credentials. That of a caller's own login matches no real caller.
+    pub fn health_keys(&self) -> impl Iterator<Item = HealthKey> {
+        let issuers = self.credentials.iter().map(|credential| credential.issuer(self.base_url.as_str(), ""));
+        issuers.map(|issuer| HealthKey::of_peer(&self.provider, issuer))
     }
 
     pub(crate) fn is_search_api(&self) -> bool {

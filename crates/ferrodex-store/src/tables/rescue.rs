@@ -23,7 +23,24 @@ pub struct Learned<T> {
     key: String,
 }
 
+impl Learned<EndpointQuirks> {
+    /// `provider/model`.
+    pub fn model_id(&self) -> String {
+        format!("{}/{}", self.provider, self.document.model)
+    }
+
+    /// Whether they were learned of `name`, which is a provider or a `provider/model`.
+    pub fn is_of(&self, name: &str) -> bool {
+        name == self.provider || name == self.model_id()
+    }
+}
+
 impl Database {
+    /// Lifts the marks and forgets the changes of `thread`, or of every thread. Returns how many there were.
+    pub async fn forget_refusals(&mut self, thread: Option<&str>) -> Result<u64, Error> {
+        Ok(self.delete_marks(thread).await? + self.delete_thread_changes(thread).await?)
+    }
+
     /// The changes that are remembered for `thread`, or for any thread, oldest first.
     pub async fn thread_changes(&mut self, thread: Option<&str>) -> Result<Vec<Learned<ThreadMemory>>, Error> {
         let sql = "SELECT * FROM facts WHERE kind = 'changes' AND ($1 IS NULL OR thread = $1) ORDER BY recorded_at";

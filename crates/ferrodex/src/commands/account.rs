@@ -20,8 +20,6 @@ use super::output::{OutputFormat, or_dash};
 use crate::clients::codex::{CodexInstall, HOW_TO_INSTALL};
 use crate::home::Home;
 
-const DEFAULT_LOGIN_KEY: &str = "chatgptLogin";
-
 pub(crate) type Args = super::input::SubcommandArgs<AccountCommand>;
 
 #[derive(clap::Subcommand)]
@@ -62,16 +60,7 @@ pub(crate) async fn run(Args { format, command }: Args, home: &Home) -> Result<E
     match command.unwrap_or(AccountCommand::List) {
         AccountCommand::List => list(format, home).await,
         AccountCommand::Add { name, login_args } => add(format, home, &name, &login_args).await,
-        AccountCommand::Use { name } => {
-            let choose = |draft: &mut Draft| {
-                draft.unset(&[DEFAULT_LOGIN_KEY]);
-                if name != NATIVE {
-                    draft.set(&[DEFAULT_LOGIN_KEY], name.as_str())?;
-                }
-                Ok(format!("New threads use the login `{name}`."))
-            };
-            format.edit_config(home, choose).await
-        }
+        AccountCommand::Use { name } => format.edit_config(home, |draft| draft.set_default_login(&name)).await,
         AccountCommand::Remove { name } => remove(format, home, &name).await,
     }
 }
@@ -120,7 +109,7 @@ async fn remove(format: OutputFormat, home: &Home, name: &str) -> Result<ExitCod
     ensure!(is_login(&config, name), "there is no login `{name}`; `ferrodex account list` shows them");
     let forget = |draft: &mut Draft| {
         if config.settings.chatgpt_login.as_deref() == Some(name) {
-            draft.unset(&[DEFAULT_LOGIN_KEY]);
+            draft.set_default_login(NATIVE)?;
         }
         draft.remove_provider(name)
     };

@@ -158,11 +158,7 @@ fn mark_json(stored: &StoredMark, now: Timestamp) -> Value {
 async fn forget(args: &Args, home: &Home) -> Result<()> {
     let thread = whole_thread_id(args, home).await?;
     let thread = thread.as_deref();
-    let lifted = home
-        .with_database(async |database| {
-            Ok(database.delete_marks(thread).await? + database.delete_thread_changes(thread).await?)
-        })
-        .await?;
+    let lifted = home.with_database(async |database| database.forget_refusals(thread).await).await?;
     if args.json {
         terminal::print_json(&json!({"lifted": lifted}))
     } else if lifted == 0 {

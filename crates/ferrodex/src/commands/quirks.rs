@@ -32,7 +32,7 @@ pub(crate) struct Args {
 
 impl Args {
     fn selects(&self, endpoint: &Learned<EndpointQuirks>) -> bool {
-        self.model.as_ref().is_none_or(|wanted| *wanted == endpoint.provider || *wanted == model_id(endpoint))
+        self.model.as_ref().is_none_or(|wanted| endpoint.is_of(wanted))
     }
 }
 
@@ -72,19 +72,13 @@ pub(crate) async fn run(command: QuirksCommand, home: &Home) -> Result<ExitCode>
     Ok(ExitCode::SUCCESS)
 }
 
-fn model_id(endpoint: &Learned<EndpointQuirks>) -> String {
-    format!("{}/{}", endpoint.provider, endpoint.document.model)
-}
-
 fn quirk_cells((endpoint, quirk): (&Learned<EndpointQuirks>, &Quirk)) -> [String; 4] {
     let now = Timestamp::now();
     let model = match endpoint.client_key.as_str() {
-        "" => model_id(endpoint),
-        key => format!("{} (key {key})", model_id(endpoint)),
+        "" => endpoint.model_id(),
+        key => format!("{} (key {key})", endpoint.model_id()),
     };
-    let next_try =
-        if quirk.expires_at > now { display::relative(quirk.expires_at, now) } else { "at the next turn".to_owned() };
-    [model, quirk.change.description(1), next_try, quirk.refusal.message.clone()]
+    [model, quirk.change.description(1), quirk.next_try(now), quirk.refusal.message.clone()]
 }
 
 fn quirk_json((endpoint, quirk): (&Learned<EndpointQuirks>, &Quirk)) -> Value {

@@ -172,6 +172,15 @@ impl Draft {
         self.set(&["defaultProvider"], name)
     }
 
+    /// Chooses the ChatGPT login for new threads: a named one, or Codex's own. Returns what to tell the user.
+    pub fn set_default_login(&mut self, name: &str) -> Result<String, ConfigError> {
+        self.unset(&["chatgptLogin"]);
+        if name != NATIVE {
+            self.set(&["chatgptLogin"], name)?;
+        }
+        Ok(format!("New threads use the login `{name}`."))
+    }
+
     /// Adds a key to the provider's pool, and returns its id. The key that is in use stays so.
     pub fn add_key(&mut self, provider: &str, key: &str, label: Option<&str>) -> Result<String, ConfigError> {
         self.require_provider(provider)?;

@@ -23,8 +23,8 @@ impl Mark {
     /// Describes where the mark applies, and until when.
     pub fn description(&self, now: Timestamp) -> String {
         let scope = match self.scope {
-            MarkScope::Everywhere => "held back in every thread",
-            MarkScope::Thread(_) => "held back in its thread, as a suspect",
+            MarkScope::Everywhere => "left out of every thread",
+            MarkScope::Thread(_) => "left out of its thread, since it may be what was refused",
             MarkScope::Content(_) => "sent as a note in its thread",
         };
         match self.expires_at {
