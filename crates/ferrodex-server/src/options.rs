@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use ferrodex_core::config::ResolvedConfig;
 use ferrodex_store::{DatabaseLocation, StoreSettings};
+use ferrodex_wire::ClientKind;
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -14,7 +15,7 @@ pub struct Options {
     pub data_dir: PathBuf,
     /// Overrides the config's port. With 0, the system picks a free one.
     pub port: Option<u16>,
-    /// Lets the dashboard show whether Codex is pointed at this proxy.
+    /// Lets the dashboard show whether the clients are pointed at this proxy.
     pub wiring: WiringProbe,
     /// Counts the lines of the log that were dropped because nobody was reading it.
     pub dropped_log_lines: fn() -> u64,
@@ -46,9 +47,9 @@ pub enum Wiring {
     Connected,
 }
 
-/// A function that returns the [`Wiring`], or `None` if it cannot tell. It may block on reading files.
+/// A function that returns the [`Wiring`] of a client, or `None` if it cannot tell. It may block on reading files.
 #[derive(Clone)]
-pub struct WiringProbe(pub Arc<dyn Fn() -> Option<Wiring> + Send + Sync>);
+pub struct WiringProbe(pub Arc<dyn Fn(ClientKind) -> Option<Wiring> + Send + Sync>);
 
 impl fmt::Debug for WiringProbe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -12,5 +12,8 @@ pub(crate) fn is_monitoring(path: &str) -> bool {
 
 /// Whether `path` belongs to the dashboard, whose routes check the admin token instead of a client key.
 pub(crate) fn is_dashboard(path: &str) -> bool {
-    matches!(path.split('/').nth(1), Some("" | "requests" | "threads" | "keys" | "providers" | "assets" | "api"))
+    matches!(
+        path.split('/').nth(1),
+        Some("" | "requests" | "threads" | "keys" | "providers" | "routing" | "learned" | "assets" | "api")
+    )
 }

@@ -16,6 +16,7 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::admin::provider_changes::ProviderChanges;
 use crate::base_path;
 use crate::capture::{CaptureFolder, CapturedReplies};
 use crate::concurrency::ConcurrencyLimit;
@@ -58,6 +59,7 @@ pub(crate) struct State {
     pub(crate) expired_logins: ExpiredLogins,
     pub(crate) run_models: RunModels,
     pub(crate) open_turns: OpenTurns,
+    pub(crate) provider_changes: ProviderChanges,
     pub(crate) options: Options,
     /// `None` if the data folder cannot be written.
     pub(crate) owner_token: Option<String>,
@@ -113,6 +115,7 @@ impl State {
             expired_logins: ExpiredLogins::default(),
             run_models: RunModels::default(),
             open_turns: OpenTurns::default(),
+            provider_changes: ProviderChanges::default(),
             last_request_secs: AtomicU64::new(0),
             owner_token: base_path::owner_token(&options.data_dir).ok(),
             owner_lookup,

@@ -32,4 +32,4 @@ mod testing;
 pub use db::{Database, DatabaseLocation, Error, OpenError};
 pub use settings::StoreSettings;
 pub use store::{Store, StoreHealth};
-pub use tables::{latest, ledger, log, rescue, threads, totals};
+pub use tables::{latest, ledger, log, losses, rescue, threads, totals};

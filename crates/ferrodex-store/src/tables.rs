@@ -17,6 +17,7 @@ mod late_prices;
 pub mod latest;
 pub mod ledger;
 pub mod log;
+pub mod losses;
 pub mod rescue;
 mod spend;
 pub mod threads;

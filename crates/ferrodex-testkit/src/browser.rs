@@ -70,8 +70,8 @@ impl Browser {
         Some(browser)
     }
 
-    async fn try_post(&self, path: &str, body: Value) -> Result<Value, Value> {
-        let request = self.driver.build(Method::POST, &format!("{}{path}", self.session)).body(body.to_string());
+    async fn try_send(&self, method: Method, path: &str, body: Value) -> Result<Value, Value> {
+        let request = self.driver.build(method, &format!("{}{path}", self.session)).body(body.to_string());
         let response = within("the browser", request.send()).await.unwrap();
         let is_ok = response.status().is_success();
         let value = serde_json::from_slice::<Value>(&response.bytes().await.unwrap()).unwrap()["value"].take();
@@ -79,7 +79,7 @@ impl Browser {
     }
 
     async fn post(&self, path: &str, body: Value) -> Value {
-        self.try_post(path, body).await.unwrap_or_else(|error| panic!("{path}: {}", error["message"]))
+        self.try_send(Method::POST, path, body).await.unwrap_or_else(|error| panic!("{path}: {}", error["message"]))
     }
 
     pub async fn open(&self, url: &str) {
@@ -118,12 +118,49 @@ impl Browser {
         self.act(selector, "value", json!({"text": text})).await;
     }
 
-    /// Tries again if a live region was replaced between finding the element and using it.
+    /// Replaces the text of a field.
+    pub async fn fill(&self, selector: &str, text: &str) {
+        self.act(selector, "clear", json!({})).await;
+        self.type_into(selector, text).await;
+    }
+
+    /// Clicks a button that asks for confirmation, and confirms.
+    pub async fn click_and_confirm(&self, selector: &str) {
+        self.click(selector).await;
+        self.post("/alert/accept", json!({})).await;
+    }
+
+    /// The visible text of the first element that matches, once there is one.
+    pub async fn text_of(&self, selector: &str) -> String {
+        let text = self.until(&format!("document.querySelector({})?.innerText ?? null", json!(selector))).await;
+        text.as_str().unwrap().to_owned()
+    }
+
+    /// Waits until exactly `count` elements match.
+    pub async fn counts(&self, selector: &str, count: usize) {
+        self.until(&format!("document.querySelectorAll({}).length === {count}", json!(selector))).await;
+    }
+
+    /// Waits until the page no longer shows `words`.
+    pub async fn no_longer_sees(&self, words: &str) {
+        self.until(&format!("!document.body.innerText.includes({})", json!(words))).await;
+    }
+
+    /// Runs `visit` in a new tab, and then closes that and returns to this one.
+    pub async fn in_another_tab(&self, visit: impl AsyncFnOnce()) {
+        let tab = self.post("/window/new", json!({"type": "tab"})).await;
+        self.post("/window", json!({"handle": tab["handle"]})).await;
+        visit().await;
+        let remaining = self.try_send(Method::DELETE, "/window", json!({})).await.unwrap();
+        self.post("/window", json!({"handle": remaining[0]})).await;
+    }
+
+    /// Tries again if a refresh replaced the element between finding and using it.
     async fn act(&self, selector: &str, action: &str, body: Value) {
         loop {
             let element = self.post("/element", json!({"using": "css selector", "value": selector})).await;
             let path = format!("/element/{}/{action}", element[ELEMENT].as_str().unwrap());
-            match self.try_post(&path, body.clone()).await {
+            match self.try_send(Method::POST, &path, body.clone()).await {
                 Ok(_) => return,
                 Err(error) => assert_eq!(error["error"], "stale element reference", "{selector}: {}", error["message"]),
             }

@@ -63,7 +63,7 @@ impl Home {
             config_file: self.config_file(),
             data_dir: self.data_dir.clone(),
             port: None,
-            wiring: WiringProbe(Arc::new(|| None)),
+            wiring: WiringProbe(Arc::new(|_| None)),
             dropped_log_lines: terminal::log::dropped_lines,
         }
     }

@@ -6,15 +6,25 @@
 
 mod access;
 mod api;
+mod banners;
+mod caps;
 mod chart;
 mod keys;
+mod learned;
 mod overview;
 mod page;
 mod provider_status;
 mod providers;
+mod ranges;
+mod request;
 mod requests;
+mod routing;
+mod thread;
+mod thread_table;
 mod threads;
 mod versions;
+mod waiting;
+mod wiring;
 
 use std::sync::Arc;
 
@@ -22,18 +32,18 @@ use axum::Router;
 use axum::extract::{self, Request};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{delete, get, post, put};
+use axum::routing::{delete, get, patch, post, put};
 use http::{HeaderValue, Method, StatusCode, header};
 
 pub(crate) use access::token_warning;
 pub use access::{admin_token, issue_ticket};
+use api::{combos, lists, logins, sidecars, undo};
 use page::ErrorPage;
 
 use crate::admin::{status, steering};
 use crate::error_response;
 use crate::listener::auth::CallerIdentity;
 use crate::listener::guard;
-use crate::proxy::sidecars;
 use crate::state::State;
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -46,30 +56,56 @@ pub(crate) fn router(state: &Arc<State>) -> Router<Arc<State>> {
     let asset = |content_type: &'static str, text: &'static str| {
         get(async move || ([(header::CONTENT_TYPE, content_type)], text))
     };
+    let script = |text| asset("text/javascript; charset=utf-8", text);
     Router::new()
         .route("/", get(overview::page))
         .route("/requests", get(requests::list))
-        .route("/requests/{seq}", get(requests::one))
+        .route("/requests/{id}", get(request::page))
         .route("/threads", get(threads::list))
-        .route("/threads/one", get(threads::one))
+        .route("/threads/one", get(thread::page))
         .route("/keys", get(keys::page))
         .route("/providers", get(providers::page))
+        .route("/routing", get(routing::page))
+        .route("/learned", get(learned::page))
         .route("/api/status", get(status::report))
         .route("/api/cooldowns", delete(steering::end_cooldowns))
         .route("/api/cooldowns/{provider}", delete(steering::end_cooldowns))
         .route("/api/threads/{id}/affinity", delete(steering::end_affinity))
         .route("/api/threads/{id}/affinity/{key}", delete(steering::end_affinity))
-        .route("/api/providers/{name}", post(api::add_provider).patch(api::edit_provider).delete(api::remove_provider))
-        .route("/api/providers/{name}/keys/{index}", put(api::replace_key).delete(api::remove_key))
-        .route("/api/providers/{name}/test", post(api::test_provider))
-        .route("/api/providers/{name}/balance", post(api::provider_balance))
+        .route(
+            "/api/providers/{name}",
+            post(api::providers::add_provider)
+                .patch(api::providers::edit_provider)
+                .delete(api::providers::remove_provider),
+        )
+        .route(
+            "/api/providers/{name}/keys/{index}",
+            put(api::providers::replace_key).delete(api::providers::remove_key),
+        )
+        .route("/api/providers/{name}/test", post(api::providers::test_provider))
+        .route("/api/providers/{name}/balance", post(api::providers::provider_balance))
+        .route("/api/logins/{name}/use", post(logins::choose))
+        .route("/api/logins/{name}/limits", post(logins::limits))
+        .route("/api/combos/{id}", post(combos::add_combo).put(combos::set_combo).delete(combos::remove_combo))
+        .route("/api/routing/{list}", post(lists::add))
+        .route("/api/routing/{list}/{index}", delete(lists::remove))
+        .route("/api/routing/{list}/{index}/up", post(lists::move_up))
+        .route("/api/spend/{scope}", patch(api::caps::set).delete(api::caps::remove))
         .route("/api/sidecars/test", post(sidecars::test))
-        .route("/api/combos/{id}", post(api::add_combo).put(api::set_combo).delete(api::remove_combo))
+        .route("/api/sidecars/{sidecar}", patch(sidecars::set))
+        .route("/api/custody/forget", post(undo::forget_refusals))
+        .route("/api/quirks/forget", post(undo::forget_quirks))
+        .route("/api/turns/{number}", delete(undo::stop_waiting_turn))
         .route_layer(middleware::from_fn_with_state(Arc::clone(state), require_admin))
         // The layer above covers only the routes before it, so a browser can sign in and load assets without a token.
         .route("/api/session", post(api::sign_in))
         .route("/assets/app.css", asset("text/css; charset=utf-8", include_str!("../../assets/app.css")))
-        .route("/assets/app.js", asset("text/javascript; charset=utf-8", include_str!("../../assets/app.js")))
+        .route("/assets/app.js", script(include_str!("../../assets/app.js")))
+        .route("/assets/forms.js", script(include_str!("../../assets/forms.js")))
+        .route("/assets/live.js", script(include_str!("../../assets/live.js")))
+        .route("/assets/morph.js", script(include_str!("../../assets/morph.js")))
+        .route("/assets/notice.js", script(include_str!("../../assets/notice.js")))
+        .route("/assets/session.js", script(include_str!("../../assets/session.js")))
         .route("/assets/icon.svg", asset("image/svg+xml", include_str!("../../assets/icon.svg")))
         .route_layer(middleware::from_fn(enforce_same_origin))
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{self, Path};
+use ferrodex_core::display::counted;
 use ferrodex_core::thread::ThreadId;
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -29,7 +30,8 @@ pub(crate) async fn end_cooldowns(
     }
     let ended = state.health.end_cooldowns(provider.as_ref().map(|name| name.as_str()), Timestamp::now());
     state.store.publish_health(state.health.take_updates());
-    Json(json!({"ok": true, "ended": ended}))
+    let message = format!("Ended {}.", counted(ended as u64, "cooldown"));
+    Json(json!({"ok": true, "ended": ended, "message": message}))
 }
 
 /// `DELETE /api/threads/ID/affinity`, and `/api/threads/ID/affinity/KEY`.
@@ -43,5 +45,5 @@ pub(crate) async fn end_affinity(
         }
         state.store.publish_health(state.health.take_updates());
     }
-    Json(json!({"ok": true}))
+    Json(json!({"ok": true, "message": "The thread's next turn goes where a new thread's would."}))
 }

@@ -68,6 +68,7 @@ pub(crate) fn apply(state: &State, config: ResolvedConfig) {
     let config = Arc::new(config);
     let before = state.config.swap(Arc::clone(&config));
     state.config_error.store(None);
+    state.provider_changes.on_reload(&before, &config, &state.health);
     state.discovery.refresh_for(Occasion::ConfigLoaded);
     tracing::info!("the config was reloaded");
     for warning in config.warnings.iter().filter(|warning| !before.warnings.contains(warning)) {

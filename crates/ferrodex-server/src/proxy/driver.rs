@@ -229,13 +229,14 @@ impl TurnDriver {
         let (upstream, side_turns) = (&mut self.upstream, &mut self.side_turns);
         let waits_for_limit = self.limit_ends_at > Some(self.now);
         let stopping = &self.context.state.draining;
+        let stop_waiting = &self.turn.stop_waiting;
         let next_input = async {
             if waits_for_limit {
-                stopping.cancelled().await;
-                return Input::Abort(Failure::new(
-                    FailureKind::Server,
-                    "ferrodex was stopped while this turn waited for a limit",
-                ));
+                let (kind, message) = tokio::select! {
+                    () = stopping.cancelled() => (FailureKind::Server, "ferrodex was stopped while this turn waited for a limit"),
+                    () = stop_waiting.cancelled() => (FailureKind::Invalid, "this turn was stopped in the dashboard while it waited for a limit"),
+                };
+                return Input::Abort(Failure::new(kind, message));
             }
             if !side_turns.is_empty()
                 && let Some(answered) = side_turns.next().await

@@ -38,7 +38,7 @@ pub async fn replay(capture: &Capture) -> Result<Capture, ReplayError> {
         config_file: home.path().join("config.json"),
         data_dir: home.path().into(),
         port: None,
-        wiring: WiringProbe(Arc::new(|| None)),
+        wiring: WiringProbe(Arc::new(|_| None)),
         dropped_log_lines: || 0,
     };
     let store = Store::open(options.store_settings(&config)).await?;

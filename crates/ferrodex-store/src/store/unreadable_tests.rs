@@ -186,7 +186,7 @@ async fn a_value_of_the_wrong_type_hides_no_other_thread_or_total() {
     let damage = "UPDATE threads SET first_at = 'x' WHERE id = 'damaged';
         UPDATE totals SET first_at = 'x' WHERE thread = 'damaged'";
     let mut database = home.run_sql(damage).await;
-    assert!(database.recent_threads(10).await.unwrap().iter().map(|thread| &thread.id).eq(["intact"]));
+    assert!(database.search_threads("", None, 0, 10).await.unwrap().iter().map(|thread| &thread.id).eq(["intact"]));
     let groups = database.usage(&UsageFilter::default(), &[UsageDimension::Thread]).await.unwrap();
     assert!(groups.iter().map(|group| group.labels.concat()).eq(["intact"]));
 }

@@ -1,5 +1,6 @@
 //! The `requests` table, which is the request log.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use ferrodex_core::log::record::{LogRecord, Outcome};
@@ -50,6 +51,14 @@ pub struct LogFilter {
     pub before: Option<i64>,
 }
 
+/// Which sends the provider and the model of a [`LogFilter`] are compared with.
+#[derive(Clone, Copy)]
+enum Sends {
+    Last,
+    /// Every send of a request that may have gone to more than one target.
+    OfMovedRequest,
+}
+
 impl Database {
     /// Adds `records` to the log and to every table that summarises it, in one transaction. The log is pruned to about
     /// `max_rows`.
@@ -71,13 +80,32 @@ impl Database {
     ///
     /// Unreadable rows do not count towards `limit`, so a shorter result always means that no older request matches.
     pub async fn requests(&mut self, filter: &LogFilter, limit: u32) -> Result<Vec<LogRow>, Error> {
+        let filter = self.split_provider_from_model(filter).await?;
+        self.read_requests(filter, Sends::Last, limit as usize).await
+    }
+
+    /// The same as [`Self::requests`], but the filter's provider and model may be those of any send.
+    pub async fn requests_by_any_send(&mut self, filter: &LogFilter, limit: u32) -> Result<Vec<LogRow>, Error> {
         let limit = limit as usize;
-        let mut filter = self.split_provider_from_model(filter).await?;
+        let mut rows = self.read_requests(filter.clone(), Sends::Last, limit).await?;
+        if filter.provider.is_none() {
+            return Ok(rows);
+        }
+        // Once the page is full, only a later row can get onto it.
+        let after = rows.last().filter(|_| rows.len() == limit).map(|oldest| oldest.seq).or(filter.after);
+        rows.extend(self.read_requests(LogFilter { after, ..filter.clone() }, Sends::OfMovedRequest, limit).await?);
+        rows.sort_by_key(|row| Reverse(row.seq));
+        rows.dedup_by_key(|row| row.seq);
+        rows.truncate(limit);
+        Ok(rows)
+    }
+
+    async fn read_requests(&mut self, mut filter: LogFilter, sends: Sends, limit: usize) -> Result<Vec<LogRow>, Error> {
         let mut skipped = SkippedRows::in_table("requests");
         let mut requests = Vec::new();
         let mut batch_size = limit;
         while requests.len() < limit {
-            let rows = self.fetch_requests(&filter, batch_size).await?;
+            let rows = self.fetch_requests(&filter, sends, batch_size).await?;
             for row in &rows {
                 if requests.len() == limit {
                     break;
@@ -112,8 +140,11 @@ impl Database {
         Ok(split)
     }
 
-    async fn fetch_requests(&mut self, filter: &LogFilter, limit: usize) -> Result<Vec<AnyRow>, Error> {
-        let WhereClause { sql: conditions, arguments } = WhereClause::for_filter(filter)?;
+    async fn fetch_requests(&mut self, filter: &LogFilter, sends: Sends, limit: usize) -> Result<Vec<AnyRow>, Error> {
+        let WhereClause { sql: conditions, arguments } = match sends {
+            Sends::Last => WhereClause::for_filter(filter)?,
+            Sends::OfMovedRequest => WhereClause::for_moved_requests(filter)?,
+        };
         let sql = format!("SELECT seq, record FROM requests WHERE true{conditions} ORDER BY seq DESC LIMIT {limit}");
         Ok(sqlx::query_with(AssertSqlSafe(sql), arguments).fetch_all(&mut self.connection).await?)
     }
@@ -160,6 +191,21 @@ impl WhereClause {
         if filter.resent {
             clause.sql.push_str(" AND resent = 1");
         }
+        Ok(clause)
+    }
+
+    fn for_moved_requests(filter: &LogFilter) -> Result<Self, Error> {
+        let columns = LogFilter { provider: None, model: None, failed: false, resent: false, ..filter.clone() };
+        let mut clause = Self::for_filter(&columns)?;
+        clause.sql.push_str(" AND resent = 1");
+        if filter.failed {
+            // The `+ 0` keeps the planner from reading every failed request.
+            clause.sql.push_str(" AND failed + 0 = 1");
+        }
+        // A send is stored with these two fields side by side.
+        let provider = serde_json::to_string(&filter.provider)?;
+        let model = filter.model.as_ref().map(serde_json::to_string).transpose()?.unwrap_or_default();
+        clause.add("replace(record, $, '') <> record", Some(format!(r#""provider":{provider},"model":{model}"#)))?;
         Ok(clause)
     }
 

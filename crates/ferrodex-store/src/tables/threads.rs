@@ -42,10 +42,32 @@ pub struct StoredThread {
 }
 
 impl Database {
-    /// Returns the families of the `limit` most recently active threads, the latest thread first.
-    pub async fn recent_threads(&mut self, limit: u32) -> Result<Vec<StoredThread>, Error> {
-        let sql = families_sql("SELECT id, client FROM threads ORDER BY last_at DESC LIMIT $1");
-        let rows = sqlx::query(sql).bind(i64::from(limit)).fetch_all(&mut self.connection).await?;
+    /// Returns up to `limit` threads, the most recently active first, after skipping `skip` of them.
+    ///
+    /// Only those are counted that have `text` in their id, agent or project, in any case. Every thread has the empty
+    /// text. With a key name, only that key's threads are searched.
+    pub async fn search_threads(
+        &mut self,
+        text: &str,
+        key: Option<&str>,
+        skip: u32,
+        limit: u32,
+    ) -> Result<Vec<StoredThread>, Error> {
+        let names = "lower(id || ' ' || coalesce(agent, '') || ' ' || coalesce(project, ''))";
+        let sql = format!(
+            "SELECT * FROM threads WHERE ($1 = '' OR replace({names}, lower($1), '') <> {names})
+                AND ($2 IS NULL OR client = $2)
+            ORDER BY last_at DESC, id DESC, client DESC LIMIT {limit} OFFSET {skip}"
+        );
+        let rows = sqlx::query(AssertSqlSafe(sql)).bind(text).bind(key).fetch_all(&mut self.connection).await?;
+        Ok(read_readable_rows("threads", &rows, read_thread))
+    }
+
+    /// Returns the families of `threads`, the latest thread first.
+    pub async fn families(&mut self, threads: &[StoredThread]) -> Result<Vec<StoredThread>, Error> {
+        let sql = families_sql("SELECT value->>0 AS id, value->>1 AS client FROM json_each($1)");
+        let batch = json_batch(threads.iter().map(|thread| (&thread.id, &thread.key)))?;
+        let rows = sqlx::query(sql).bind(batch).fetch_all(&mut self.connection).await?;
         Ok(read_readable_rows("threads", &rows, read_thread))
     }
 

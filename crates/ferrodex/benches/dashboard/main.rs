@@ -56,7 +56,7 @@ async fn start_proxy(rows: u64) -> Rig {
 }
 
 /// Returns the name and the path of each page to time, for a log of `rows` requests.
-fn pages(rows: u64) -> [(&'static str, String); 14] {
+fn pages(rows: u64) -> [(&'static str, String); 16] {
     let thread = sample::thread(rows - 100, 0);
     [
         ("Overview, 24 hours", "/".to_owned()),
@@ -73,6 +73,8 @@ fn pages(rows: u64) -> [(&'static str, String); 14] {
         ("One thread", format!("/threads/one?id={thread}")),
         ("Keys", "/keys".to_owned()),
         ("Providers", "/providers".to_owned()),
+        ("Routing", "/routing".to_owned()),
+        ("Learned", "/learned".to_owned()),
     ]
 }
 
@@ -105,14 +107,15 @@ async fn screenshots(folder: &Path) -> ExitCode {
         let rig = start_proxy(rows).await;
         browser.open(rig.run(&["dashboard", "--no-open"]).await.ok().stdout.trim()).await;
         browser.sees("Live").await;
-        let mut pages =
-            ["", "requests", "threads", "keys", "providers"].map(|page| (page, format!("/{page}"))).to_vec();
+        let mut pages = ["", "requests", "threads", "keys", "providers", "routing", "learned"]
+            .map(|page| (page, format!("/{page}")))
+            .to_vec();
         if rows > 0 {
             pages.extend([("month", "/?range=30d".to_owned())]);
             for (name, only) in [("repaired", "resent"), ("failed", "failed")] {
                 browser.open(&format!("{}/requests?only={only}", rig.origin())).await;
                 let link = browser.evaluate("document.querySelector('.cover').getAttribute('href')").await;
-                let link = link.as_str().unwrap();
+                let link = link.as_str().unwrap().split('?').next().unwrap();
                 pages.push((name, link.to_owned()));
                 if name == "repaired" {
                     let row: u64 = link.trim_start_matches("/requests/").parse().unwrap();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use ferrodex_server::{Wiring, WiringProbe};
+use ferrodex_wire::ClientKind;
 
 use super::claude::settings::ClaudeSettings;
 use super::claude::{ClaudeInstall, plan};
@@ -30,10 +31,13 @@ pub(crate) fn status(home: &Home, client: ClientName) -> Result<WiringStatus> {
     }
 }
 
-/// Returns the callback through which the dashboard finds out the state of Codex's wiring.
+/// Returns the callback through which the dashboard finds out the state of a client's wiring.
 pub(crate) fn probe(home: &Home) -> WiringProbe {
     let home = home.clone();
-    WiringProbe(Arc::new(move || Some(status(&home, ClientName::Codex).ok()?.state)))
+    WiringProbe(Arc::new(move |kind| {
+        let client = if kind == ClientKind::ClaudeCode { ClientName::Claude } else { ClientName::Codex };
+        Some(status(&home, client).ok()?.state)
+    }))
 }
 
 /// Whether `ferrodex connect` has edited the client's settings, from this home or another.

@@ -1,5 +1,32 @@
 //! The dashboard: who may read and change what, and its pages in a real browser.
 
+/// Makes two tests of each function, which takes the width of the window.
+macro_rules! wide_and_narrow {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[tokio::test]
+            async fn wide() {
+                super::$test($crate::dashboard::WIDE).await;
+            }
+
+            #[tokio::test]
+            async fn narrow() {
+                super::$test($crate::dashboard::NARROW).await;
+            }
+        }
+    )*};
+}
+
+mod figures;
+mod forms;
+mod layout;
+mod live;
+#[cfg(unix)]
+mod replicas;
+mod settings;
+mod undo;
+mod wording;
+
 use std::fs;
 
 use ferrodex_testkit::items::{NATIVE, agent_message, forged, user};
@@ -9,7 +36,50 @@ use serde_json::{Value, json};
 use crate::keys::a_dollar_a_turn;
 use crate::{idle_rig, rig, rig_with};
 
-const PAGES: [&str; 5] = ["/", "/requests", "/threads", "/keys", "/providers"];
+const PAGES: [&str; 7] = ["/", "/requests", "/threads", "/keys", "/providers", "/routing", "/learned"];
+const WIDE: u64 = 1280;
+const NARROW: u64 = 360;
+
+/// A browser of this width that has signed in, and shows `path`.
+async fn browse(rig: &Rig, width: u64, path: &str) -> Option<Browser> {
+    let browser = Browser::start().await?;
+    browser.emulate(width, 900, "light").await;
+    browser.open(&sign_in_link(rig).await).await;
+    browser.sees("Live").await;
+    visit(&browser, rig, path).await;
+    Some(browser)
+}
+
+async fn visit(browser: &Browser, rig: &Rig, path: &str) {
+    browser.open(&format!("{}{path}", rig.origin())).await;
+}
+
+/// Waits for the notice that answers a form, and closes it so that it covers no button.
+async fn is_told(browser: &Browser, words: &str) {
+    browser.until(&format!("document.querySelector('#notice').innerText.includes({})", json!(words))).await;
+    browser.evaluate("document.querySelector('#notice').click()").await;
+}
+
+/// Waits for a form's refusal, and checks that it marks the field `name` and shows no path of the config.
+async fn is_refused(browser: &Browser, form: &str, name: &str, words: &str) {
+    browser.until(&format!("document.querySelector('{form} .problem')?.innerText.includes({})", json!(words))).await;
+    assert_eq!(browser.evaluate(&format!("document.querySelector('{form} [aria-invalid]')?.name")).await, name);
+    let problem = browser.text_of(&format!("{form} .problem")).await;
+    assert!(["`", "providers.", "combos.", "routingRules."].iter().all(|raw| !problem.contains(raw)), "{problem}");
+}
+
+async fn value_of(browser: &Browser, selector: &str) -> Value {
+    browser.evaluate(&format!("document.querySelector({}).value", json!(selector))).await
+}
+
+/// One turn in `thread`, whatever its outcome.
+async fn turn_in(rig: &Rig, thread: &str, model: &str) {
+    rig.caller().thread(thread).turn(Transport::Sse, model, &[user("Go.")]).await;
+}
+
+fn combo_of_chat_and_backup() -> Value {
+    json!({"targets": [{"provider": "chat", "model": "m"}, {"provider": "backup", "model": "m"}]})
+}
 
 /// Returns a new sign-in link.
 pub(crate) async fn sign_in_link(rig: &Rig) -> String {

@@ -1,9 +1,9 @@
-//! ChartBar charts. They are SVG with coordinates in percent, so they fit any width without a script.
+//! Bar charts. They are SVG with coordinates in percent, so they fit any width without a script.
 
 use askama::Template;
 use ferrodex_core::log::usage::Totals;
 
-/// The usage in one hour or one day, which becomes one bar.
+/// The usage in one hour, one day or one turn, which becomes one bar.
 pub(super) struct ChartPeriod {
     pub(super) label: String,
     pub(super) totals: Totals,
@@ -47,39 +47,74 @@ struct ChartBar {
     width: f64,
     height: f64,
     failed_height: f64,
+    /// The height of the line that marks a limit. It is 0 if there is none.
+    limit_height: f64,
     tooltip: String,
 }
 
 impl askama::filters::HtmlSafe for Chart {}
 
+/// What a chart says besides its bars.
+pub(super) struct ChartHeading {
+    pub(super) title: &'static str,
+    pub(super) class: &'static str,
+    pub(super) headline: String,
+    pub(super) note: String,
+    pub(super) axis_label: fn(f64) -> String,
+}
+
+/// The figures of one bar.
+pub(super) struct ChartPoint {
+    pub(super) label: String,
+    pub(super) value: f64,
+    pub(super) failed: f64,
+    pub(super) limit: f64,
+    /// The tooltip's lines after the label.
+    pub(super) details: String,
+}
+
 impl Chart {
-    pub(super) fn new(definition: &ChartDefinition, periods: &[ChartPeriod]) -> Self {
+    pub(super) fn of_periods(definition: &ChartDefinition, periods: &[ChartPeriod]) -> Self {
+        let ChartDefinition { title, class, value, failed, axis_label, headline, note } = *definition;
         let total: Totals = periods.iter().map(|period| &period.totals).sum();
-        let highest = periods.iter().filter_map(|period| (definition.value)(&period.totals)).fold(0.0, f64::max);
-        let top = round_up(highest);
-        let width = 100.0 / periods.len() as f64;
-        // A value above zero gets a minimum height, so that it is visible.
-        let height = |value: f64| if value > 0.0 { (value / top * 100.0).max(1.5) } else { 0.0 };
-        let bar = |(index, ChartPeriod { label, totals }): (usize, &ChartPeriod)| ChartBar {
-            x: index as f64 * width,
-            width,
-            height: (definition.value)(totals).map_or(0.0, height),
-            failed_height: height((definition.failed)(totals)),
-            tooltip: match totals.requests {
-                0 => format!("{label}\nNo turns"),
-                _ => format!("{label}\n{}\n{}", (definition.headline)(totals), (definition.note)(totals)),
+        let point = |ChartPeriod { label, totals }: &ChartPeriod| ChartPoint {
+            label: label.clone(),
+            value: value(totals).unwrap_or_default(),
+            failed: failed(totals),
+            limit: 0.0,
+            details: match totals.requests {
+                0 => "No turns".to_owned(),
+                _ => format!("{}\n{}", headline(totals), note(totals)),
             },
         };
-        let label = |period: Option<&ChartPeriod>| period.map(|period| period.label.clone()).unwrap_or_default();
+        let heading = ChartHeading { title, class, headline: headline(&total), note: note(&total), axis_label };
+        Self::new(heading, &periods.iter().map(point).collect::<Vec<_>>())
+    }
+
+    pub(super) fn new(heading: ChartHeading, points: &[ChartPoint]) -> Self {
+        let highest = points.iter().map(|point| point.value.max(point.limit)).fold(0.0, f64::max);
+        let top = round_up(highest);
+        let width = 100.0 / points.len() as f64;
+        // A value above zero gets a minimum height, so that it is visible.
+        let height = |value: f64| if value > 0.0 { (value / top * 100.0).max(1.5) } else { 0.0 };
+        let bar = |(index, point): (usize, &ChartPoint)| ChartBar {
+            x: index as f64 * width,
+            width,
+            height: height(point.value),
+            failed_height: height(point.failed),
+            limit_height: height(point.limit),
+            tooltip: format!("{}\n{}", point.label, point.details),
+        };
+        let label = |point: Option<&ChartPoint>| point.map(|point| point.label.clone()).unwrap_or_default();
         Self {
-            title: definition.title,
-            class: definition.class,
-            headline: (definition.headline)(&total),
-            note: (definition.note)(&total),
-            top: if highest > 0.0 { (definition.axis_label)(top) } else { String::new() },
-            first_label: label(periods.first()),
-            last_label: label(periods.last()),
-            bars: periods.iter().enumerate().map(bar).collect(),
+            title: heading.title,
+            class: heading.class,
+            headline: heading.headline,
+            note: heading.note,
+            top: if highest > 0.0 { (heading.axis_label)(top) } else { String::new() },
+            first_label: label(points.first()),
+            last_label: label(points.last()),
+            bars: points.iter().enumerate().map(bar).collect(),
         }
     }
 }

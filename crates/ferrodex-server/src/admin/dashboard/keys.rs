@@ -1,5 +1,7 @@
 //! The page of client keys: what each may do, and what it has spent.
 
+use std::collections::HashSet;
+
 use askama::Template;
 use axum::extract;
 use ferrodex_core::access::{KeyPolicy, Spending};
@@ -7,6 +9,7 @@ use ferrodex_core::display;
 use jiff::Timestamp;
 
 use super::StateExtractor;
+use super::banners::Banners;
 use super::page::{PageResult, Tone, render};
 
 /// The page shows at most this many issued keys, in addition to the keys in the config.
@@ -17,7 +20,8 @@ struct KeyRow {
     policy: KeyPolicy,
     /// When the key expires, if it is still active and has an expiry.
     upcoming_expiry: Option<Timestamp>,
-    spent: Spending,
+    /// Spend belongs to a name. It is `None` if an earlier line has the same name, and so shows it.
+    spent: Option<Spending>,
     tone: Tone,
     label: &'static str,
 }
@@ -25,6 +29,7 @@ struct KeyRow {
 #[derive(Template)]
 #[template(path = "keys.html")]
 struct KeysPage {
+    banners: Banners,
     rows: Vec<KeyRow>,
     /// Whether there may be more keys than the page shows.
     is_truncated: bool,
@@ -43,7 +48,14 @@ pub(super) async fn page(extract::State(state): StateExtractor) -> PageResult {
     let issued = database.keys(MAX_KEYS, now).await?;
     let is_truncated = issued.len() == MAX_KEYS as usize;
     rows.extend(issued.into_iter().map(|(policy, spent)| KeyRow::new(policy, spent, now)));
-    render(&KeysPage { rows, is_truncated, now })
+    // A key that is in use comes before the revoked ones of its name.
+    let mut names = HashSet::new();
+    for row in &mut rows {
+        if !names.insert(row.policy.name.clone()) {
+            row.spent = None;
+        }
+    }
+    render(&KeysPage { banners: Banners::of(&state), rows, is_truncated, now })
 }
 
 impl KeyRow {
@@ -57,6 +69,6 @@ impl KeyRow {
             (Tone::Good, policy.state(now))
         };
         let upcoming_expiry = if is_active { policy.expires_at } else { None };
-        Self { policy, upcoming_expiry, spent, tone, label }
+        Self { policy, upcoming_expiry, spent: Some(spent), tone, label }
     }
 }

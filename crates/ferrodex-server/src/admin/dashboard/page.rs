@@ -3,12 +3,21 @@
 use std::fmt;
 
 use askama::Template;
+use axum::extract::Query;
+use axum::extract::rejection::QueryRejection;
 use axum::response::{Html, IntoResponse, Response};
+use ferrodex_core::log::record::{LoggedError, Outcome};
 use http::StatusCode;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 pub(super) type PageResult = Result<Html<String>, ErrorPage>;
+
+/// The query string of a page, which a user may have typed.
+pub(super) type PageQuery<T> = Result<Query<T>, QueryRejection>;
+
+/// The log keeps this much of an error's message.
+const LOGGED_MESSAGE_CHARS: usize = 300;
 
 pub(super) fn render(page: &impl fmt::Display) -> PageResult {
     Ok(Html(page.to_string()))
@@ -28,6 +37,13 @@ impl ErrorPage {
     pub(super) fn not_found(noun: &str) -> Self {
         let detail = format!("There is no such {noun}. It may have been removed from the log because of its age.");
         Self { status: StatusCode::NOT_FOUND, title: "Not found", detail }
+    }
+}
+
+impl From<QueryRejection> for ErrorPage {
+    fn from(_: QueryRejection) -> Self {
+        let detail = "A part of this address is missing or mistyped. Choose a page above.".to_owned();
+        Self { status: StatusCode::BAD_REQUEST, title: "This address leads nowhere", detail }
     }
 }
 
@@ -53,6 +69,26 @@ pub(super) enum Tone {
     Idle,
 }
 
+impl Tone {
+    pub(super) fn of_outcome(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Completed => Self::Good,
+            Outcome::Incomplete => Self::Warn,
+            Outcome::Failed => Self::Bad,
+            Outcome::Cancelled => Self::Idle,
+        }
+    }
+
+    /// The colour of a limit that is this full.
+    pub(super) fn of_limit(used_percent: f64) -> Self {
+        match used_percent {
+            95.0.. => Self::Bad,
+            75.0.. => Self::Warn,
+            _ => Self::Good,
+        }
+    }
+}
+
 /// Writes the name of the tone's CSS class.
 impl fmt::Display for Tone {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -71,4 +107,17 @@ pub(super) fn local_time(time: Timestamp) -> String {
     let local = zone.to_datetime(time);
     let today = zone.to_datetime(Timestamp::now()).date();
     local.strftime(if local.date() == today { "%T" } else { "%b %-d, %T" }).to_string()
+}
+
+/// An error's message, with a mark if the log has only its start.
+pub(super) fn error_text(error: &LoggedError) -> String {
+    let is_cut = error.message.chars().count() == LOGGED_MESSAGE_CHARS;
+    format!("{}{}", error.message, if is_cut { "… (the log keeps no more)" } else { "" })
+}
+
+/// Builds a link from a path and the parameters that are not empty.
+pub(super) fn link(path: &str, parameters: &[(&str, &str)]) -> String {
+    let mut query = url::form_urlencoded::Serializer::new(String::new());
+    let query = query.extend_pairs(parameters.iter().filter(|(_, value)| !value.is_empty())).finish();
+    if query.is_empty() { path.to_owned() } else { format!("{path}?{query}") }
 }

@@ -6,17 +6,20 @@ use ferrodex_core::display::counted;
 use ferrodex_core::log::record::SendRecord;
 use ferrodex_core::log::usage::Totals;
 use ferrodex_store::latest::Observed;
+use ferrodex_store::log::LogFilter;
 use ferrodex_store::totals::{UsageDimension, UsageFilter};
 use ferrodex_store::{Database, Error};
 use ferrodex_wire::failure::FailureKind;
 use jiff::{SignedDuration, Timestamp};
 
-use super::page::Tone;
+use super::page::{Tone, error_text};
 use crate::state::State;
 
 /// A provider whose last send succeeded is shown as unsteady if more than one in this many recent sends failed.
 const UNSTEADY_RATIO: u64 = 10;
 const MAX_COOLDOWNS: usize = 5;
+/// This many of a provider's latest failed requests, and of those sent again, are searched for failures to excuse.
+const MAX_EXCUSED_REQUESTS: u32 = 50;
 /// Sends count as recent for this long.
 const RECENT: SignedDuration = SignedDuration::from_hours(24);
 
@@ -57,7 +60,22 @@ pub(super) async fn load_all(
             continue;
         }
         let totals = recent_usage.iter().find(|group| group.labels.contains(name)).map(|group| group.totals);
-        let mut status = ProviderStatus::from_sends(name, last_send(name), &totals.unwrap_or_default(), now);
+        let mut totals = totals.unwrap_or_default();
+        let changed_at = state.provider_changes.changed_at(name);
+        let mut status = match last_send(name) {
+            // The log's times are in whole milliseconds.
+            Some(last) if changed_at.is_some_and(|time| last.seen_at.as_millisecond() + 1 < time.as_millisecond()) => {
+                let detail = "No send since it was added, turned on, or given another key or address";
+                ProviderStatus::new(name, Tone::Idle, "Not used yet", detail.to_owned())
+            }
+            last => {
+                if totals.failed_sends > 0 {
+                    let excused = count_excused_failures(name, changed_at, database, now).await?;
+                    totals.failed_sends = totals.failed_sends.saturating_sub(excused);
+                }
+                ProviderStatus::from_sends(name, last, &totals, now)
+            }
+        };
         for peer in peers.iter().filter(|peer| peer.provider == *name) {
             for cooldown in &peer.cooldowns {
                 status.add_cooldown(cooldown.description(peer.key.as_deref(), now));
@@ -69,6 +87,40 @@ pub(super) async fn load_all(
         statuses.push(ProviderStatus::new(name, Tone::Idle, "Off", reason.clone()));
     }
     Ok(statuses)
+}
+
+/// Counts the recent failed sends that say nothing of the provider as it is now: those that were refused for what the
+/// request held and then sent in another form, and those from before `changed_at`.
+async fn count_excused_failures(
+    provider: &str,
+    changed_at: Option<Timestamp>,
+    database: &mut Database,
+    now: Timestamp,
+) -> Result<u64, Error> {
+    let of_provider = LogFilter { provider: Some(provider.to_owned()), ..LogFilter::default() };
+    let resent = LogFilter { resent: true, ..of_provider.clone() };
+    let mut rows = Vec::new();
+    if changed_at.is_some_and(|time| time > now - RECENT) {
+        rows = database.requests(&LogFilter { failed: true, ..of_provider }, MAX_EXCUSED_REQUESTS).await?;
+        rows.retain(|row| row.record.send_count == 1);
+        rows.extend(database.requests_by_any_send(&resent, MAX_EXCUSED_REQUESTS).await?);
+    } else {
+        rows.extend(database.requests(&resent, MAX_EXCUSED_REQUESTS).await?);
+    }
+    let mut count = 0;
+    for record in rows.iter().map(|row| &row.record).filter(|record| record.started_at > now - RECENT) {
+        for (index, send) in record.sends.iter().enumerate().filter(|(_, send)| send.provider == provider) {
+            let Some(error) = &send.error else { continue };
+            let is_requests_fault = matches!(
+                error.kind,
+                FailureKind::Rejected | FailureKind::Invalid | FailureKind::Overflow | FailureKind::UnknownContinuation
+            );
+            let was_repaired =
+                record.sends.get(index + 1).is_some_and(|next| is_requests_fault || next.reason.is_repair());
+            count += u64::from(was_repaired || changed_at > Some(record.started_at));
+        }
+    }
+    Ok(count)
 }
 
 impl ProviderStatus {
@@ -116,7 +168,7 @@ impl ProviderStatus {
             _ => (Tone::Warn, "Last send failed"),
         };
         let detail = format!("Last send {when}: {}{counts}", error.title());
-        Self { error_message: Some(error.message.clone()), ..Self::new(name, tone, label, detail) }
+        Self { error_message: Some(error_text(error)), ..Self::new(name, tone, label, detail) }
     }
 }
 

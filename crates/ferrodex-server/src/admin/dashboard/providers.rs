@@ -1,28 +1,32 @@
 //! The page that edits providers and combos. The template never receives an API key, only where it comes from.
 
-use std::sync::Arc;
+use std::path::Path;
 
 use askama::Template;
 use axum::extract;
 use ferrodex_core::catalog::KnownModels;
-use ferrodex_core::config::edit::Draft;
+use ferrodex_core::catalog::balance::BalanceRoute;
 use ferrodex_core::config::file::{Combo, ComboTarget, PoolKey};
 use ferrodex_core::config::{ADAPTERS, ConfiguredAuth, Preset, Provider, ResolvedConfig};
 use ferrodex_core::model_id::NATIVE;
 use jiff::Timestamp;
 
+use super::StateExtractor;
+use super::banners::Banners;
 use super::page::{PageResult, render};
 use super::provider_status::{self, ProviderStatus};
-use super::{StateExtractor, versions};
-use crate::config::file;
+use super::versions::VersionedConfig;
+use crate::LoginHome;
 
 /// The strategies of a combo, each with its name in the config and its label on the page.
-const STRATEGIES: [(&str, &str); 5] = [
+const STRATEGIES: [(&str, &str); 7] = [
     ("failover", "In order, until one works"),
     ("round-robin", "In rotation"),
     ("random", "At random, by weight"),
     ("least-used", "The least used first"),
     ("reset-window", "By the next reset"),
+    ("cheapest", "The cheapest first"),
+    ("fastest", "The fastest first"),
 ];
 
 /// The card of one provider.
@@ -33,6 +37,16 @@ struct ProviderCard {
     /// Whether the config file has an entry to edit. A preset can be used without one, if its key's variable is set.
     is_in_config: bool,
     version: String,
+    /// Set for a ChatGPT login, once there is more than one to choose from.
+    login: Option<Login>,
+}
+
+struct Login {
+    /// Whether `ferrodex account add` made it.
+    is_named: bool,
+    /// Whether new threads use it.
+    is_default: bool,
+    email: Option<String>,
 }
 
 /// The settings that the card of an enabled provider shows.
@@ -43,8 +57,10 @@ struct ProviderDetails {
     /// A name for each key in the pool.
     pool_keys: Vec<String>,
     key_source: String,
-    /// Whether the provider is sent the caller's own login.
-    is_forward: bool,
+    uses_chatgpt_login: bool,
+    /// False if a command gives the key. The config allows no key beside that.
+    takes_key: bool,
+    has_balance: bool,
     models: Vec<ModelCheckbox>,
 }
 
@@ -66,7 +82,9 @@ struct ComboForm {
 #[derive(Template)]
 #[template(path = "providers.html")]
 struct ProvidersPage {
-    config_error: Option<String>,
+    banners: Banners,
+    /// Whether the database is shared, so that the config cannot be changed from here.
+    is_replica: bool,
     cards: Vec<ProviderCard>,
     /// The presets that are not yet in the config.
     presets: Vec<&'static Preset>,
@@ -75,26 +93,39 @@ struct ProvidersPage {
 
 pub(super) async fn page(extract::State(state): StateExtractor) -> PageResult {
     let known = state.discovery.current().await;
-    // The forms and their versions must come from the same reading of the file, which a reload may not have seen yet.
-    let config_file = state.options.config_file.clone();
-    let (draft, config) = match tokio::task::spawn_blocking(move || file::draft_and_config(&config_file)).await {
-        Ok(Ok((draft, config))) => (Some(draft), Arc::new(config)),
-        _ => (None, state.config.load_full()),
-    };
+    let file = VersionedConfig::read(&state).await;
+    let config = &file.config;
     let mut database = state.store.database().await?;
-    let statuses = provider_status::load_all(&state, &config, &mut database, Timestamp::now()).await?;
-    let card = |status: ProviderStatus| ProviderCard {
-        details: config.provider(&status.name).map(|provider| ProviderDetails::of(provider, &config, &known)),
-        is_in_config: status.name == NATIVE || config.settings.providers.contains_key(&status.name),
-        version: draft.as_ref().map(|draft| versions::of_provider(draft, &status.name)).unwrap_or_default(),
-        status,
-    };
+    let mut cards = Vec::new();
+    for status in provider_status::load_all(&state, config, &mut database, Timestamp::now()).await? {
+        let provider = config.provider(&status.name);
+        cards.push(ProviderCard {
+            details: provider.map(|provider| ProviderDetails::of(provider, config, &known)),
+            is_in_config: status.name == NATIVE || config.settings.providers.contains_key(&status.name),
+            version: file.version(&["providers", &status.name]),
+            login: Login::of(provider, config, &state.options.data_dir).await,
+            status,
+        });
+    }
     let mut presets: Vec<&Preset> = Preset::all().iter().collect();
     presets.retain(|preset| preset.name != NATIVE && !config.settings.providers.contains_key(preset.name));
     presets.sort_by_key(|preset| preset.title.to_lowercase());
-    let combos = config.settings.combos.iter().map(|(id, combo)| ComboForm::of(id, combo, draft.as_ref())).collect();
-    let config_error = state.config_error.load().as_deref().cloned();
-    render(&ProvidersPage { config_error, cards: statuses.into_iter().map(card).collect(), presets, combos })
+    let combos = config.settings.combos.iter().map(|(id, combo)| ComboForm::of(id, combo, &file)).collect();
+    let is_replica = state.store.location().is_shared();
+    render(&ProvidersPage { banners: Banners::of(&state), is_replica, cards, presets, combos })
+}
+
+impl Login {
+    async fn of(provider: Option<&Provider>, config: &ResolvedConfig, data_dir: &Path) -> Option<Self> {
+        let has_choice = config.providers.values().any(Provider::is_named_login);
+        let provider = provider.filter(|provider| has_choice && provider.uses_chatgpt_login())?;
+        let home = LoginHome::new(data_dir, &provider.name);
+        Some(Self {
+            is_named: provider.is_named_login(),
+            is_default: config.settings.chatgpt_login.as_deref().unwrap_or(NATIVE) == provider.name,
+            email: tokio::task::spawn_blocking(move || home.owner()?.email).await.ok().flatten(),
+        })
+    }
 }
 
 impl ProviderDetails {
@@ -122,7 +153,9 @@ impl ProviderDetails {
             base_url: provider.address.as_str().to_owned(),
             pool_keys: settings.api_key_pool.iter().enumerate().map(pool_key_name).collect(),
             key_source,
-            is_forward: provider.is_forward(),
+            uses_chatgpt_login: provider.uses_chatgpt_login(),
+            takes_key: settings.api_key_command.is_empty(),
+            has_balance: BalanceRoute::of(provider).is_some(),
             models: models.into_iter().map(model).collect(),
         }
     }
@@ -133,9 +166,9 @@ fn pool_key_name((index, key): (usize, &PoolKey)) -> String {
 }
 
 impl ComboForm {
-    fn of(id: &str, combo: &Combo, draft: Option<&Draft>) -> Self {
+    fn of(id: &str, combo: &Combo, file: &VersionedConfig) -> Self {
         let targets = combo.targets.iter().map(ComboTarget::written).collect::<Vec<_>>().join("\n");
-        let version = draft.map(|draft| versions::of_combo(draft, id)).unwrap_or_default();
+        let version = file.version(&["combos", id]);
         Self { id: id.to_owned(), targets, version, strategy: serde_json::json!(combo.strategy) }
     }
 }

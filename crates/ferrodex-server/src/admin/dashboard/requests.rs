@@ -1,40 +1,45 @@
-//! The list of requests, and the page of one request, which shows a timeline of its sends.
+//! The list of requests.
 
 use std::time::Duration;
 
 use askama::Template;
-use axum::extract::{self, Path, Query};
+use axum::extract::{self, Query};
 use ferrodex_core::display;
-use ferrodex_core::log::record::{LogRecord, LoggedError, Outcome};
 use ferrodex_core::log::usage::Totals;
+use ferrodex_core::thread::short_id;
 use ferrodex_store::log::{LogFilter, LogRow};
+use ferrodex_store::threads::StoredThread;
 use ferrodex_store::totals::{UsageDimension, UsageFilter};
 use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::StateExtractor;
-use super::page::{ErrorPage, PageResult, Tone, local_time, render};
-use ferrodex_core::thread::short_id;
+use super::banners::Banners;
+use super::page::{PageQuery, PageResult, Tone, link, local_time, render};
+use super::waiting::WaitingTurns;
 
 const PAGE_ROWS: u32 = 50;
+/// If what was typed matches several threads, this many are offered.
+const MAX_THREAD_CHOICES: u32 = 20;
 /// The filter form offers the providers and models that were used within this time.
 const RECENT_TARGETS_AGE: Duration = Duration::from_hours(7 * 24);
 
 /// The query string of the list. An empty field does not filter.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct RequestListQuery {
     /// A provider, or `provider/model`.
     target: String,
     /// `failed` or `resent`.
     only: String,
+    /// Any part of a thread's id, agent or project.
     thread: String,
     /// The name of a client key.
     key: String,
     /// Shows only requests that had no client key, unless `key` names one.
     keyless: bool,
     /// Shows only log rows whose `seq` is less than this, for paging.
-    before: Option<i64>,
+    pub(super) before: Option<i64>,
 }
 
 impl RequestListQuery {
@@ -54,15 +59,25 @@ impl RequestListQuery {
         }
     }
 
-    /// Returns the URL of the first page with the same filters.
-    fn first_page_url(&self) -> String {
-        let pairs = [("target", &self.target), ("only", &self.only), ("thread", &self.thread), ("key", &self.key)];
-        let mut query = url::form_urlencoded::Serializer::new(String::new());
-        query.extend_pairs(pairs);
-        if self.keyless {
-            query.append_pair("keyless", "true");
-        }
-        format!("/requests?{}", query.finish())
+    /// Returns a link to `path` with the same filters, and with `before` in place of this page's.
+    pub(super) fn link(&self, path: &str, before: Option<i64>) -> String {
+        let before = before.map(|seq| seq.to_string()).unwrap_or_default();
+        let keyless = if self.keyless { "true" } else { "" };
+        link(
+            path,
+            &[
+                ("target", &self.target),
+                ("only", &self.only),
+                ("thread", &self.thread),
+                ("key", &self.key),
+                ("keyless", keyless),
+                ("before", &before),
+            ],
+        )
+    }
+
+    fn link_to_thread(&self, thread: &StoredThread) -> String {
+        Self { thread: thread.id.clone(), ..self.clone() }.link("/requests", None)
     }
 
     fn is_filtered(&self) -> bool {
@@ -75,6 +90,8 @@ impl RequestListQuery {
 #[template(path = "request_table.html")]
 pub(super) struct RequestTable {
     pub(super) rows: Vec<LogRow>,
+    /// The query string that each request's link carries, so that its page can lead back to the same list.
+    pub(super) list_query: String,
 }
 
 impl askama::filters::HtmlSafe for RequestTable {}
@@ -82,34 +99,36 @@ impl askama::filters::HtmlSafe for RequestTable {}
 #[derive(Template)]
 #[template(path = "requests.html")]
 struct RequestListPage {
+    banners: Banners,
+    waiting: WaitingTurns,
     query: RequestListQuery,
     /// The providers and models that the filter form offers.
     targets: Vec<String>,
+    /// The threads to choose from, if the filter matches several.
+    threads: Vec<StoredThread>,
     table: RequestTable,
-    /// The value of `before` for the next page, if there is one.
-    older: Option<i64>,
+    latest_url: String,
+    older_url: Option<String>,
     in_flight: u64,
 }
 
-#[derive(Template)]
-#[template(path = "request.html")]
-struct RequestPage {
-    record: LogRecord,
-    totals: Totals,
-}
-
-pub(super) async fn list(extract::State(state): StateExtractor, Query(query): Query<RequestListQuery>) -> PageResult {
+pub(super) async fn list(extract::State(state): StateExtractor, query: PageQuery<RequestListQuery>) -> PageResult {
+    let Query(query) = query?;
     let mut database = state.store.database().await?;
     let mut filter = query.filter();
-    // Pages show only the end of a thread's id, so that is what people type.
-    if let Some(suffix) = &filter.thread
-        && let Some(id) = database.complete_thread_id(suffix, filter.key.as_deref()).await?
+    let mut threads = Vec::new();
+    if let Some(typed) = &filter.thread
+        && database.find_thread(typed, filter.key.as_deref()).await?.is_none()
     {
-        filter.thread = Some(id);
+        threads = database.search_threads(typed, filter.key.as_deref(), 0, MAX_THREAD_CHOICES).await?;
+    }
+    if let [only] = &threads[..] {
+        filter.thread = Some(only.id.clone());
+        threads.clear();
     }
     // One extra row shows whether there is a next page.
-    let mut rows = database.requests(&filter, PAGE_ROWS + 1).await?;
-    let older = rows.get(PAGE_ROWS as usize).map(|next| next.seq + 1);
+    let mut rows = database.requests_by_any_send(&filter, PAGE_ROWS + 1).await?;
+    let older_url = rows.get(PAGE_ROWS as usize).map(|next| query.link("/requests", Some(next.seq + 1)));
     rows.truncate(PAGE_ROWS as usize);
 
     let recent = UsageFilter { since: Some(Timestamp::now() - RECENT_TARGETS_AGE), ..UsageFilter::default() };
@@ -120,70 +139,14 @@ pub(super) async fn list(extract::State(state): StateExtractor, Query(query): Qu
     targets.sort();
     targets.dedup();
     render(&RequestListPage {
-        query,
+        banners: Banners::of(&state),
+        waiting: WaitingTurns::of(&state),
         targets,
-        table: RequestTable { rows },
-        older,
+        threads,
+        table: RequestTable { rows, list_query: query.link("", query.before) },
+        latest_url: query.link("/requests", None),
+        older_url,
         in_flight: state.metrics.in_flight(),
+        query,
     })
-}
-
-pub(super) async fn one(extract::State(state): StateExtractor, Path(seq): Path<i64>) -> PageResult {
-    let filter =
-        LogFilter { after: Some(seq.saturating_sub(1)), before: Some(seq.saturating_add(1)), ..LogFilter::default() };
-    let found = state.store.database().await?.requests(&filter, 1).await?.pop();
-    let LogRow { record, .. } = found.ok_or_else(|| ErrorPage::not_found("request"))?;
-    render(&RequestPage { totals: Totals::of(&record), record })
-}
-
-/// Where a send lies on the timeline of its request.
-struct TimelineSpan {
-    start_percent: f64,
-    width_percent: f64,
-    duration_ms: u64,
-}
-
-impl RequestPage {
-    /// Explains where the request's cost comes from, or why it has none.
-    fn cost_source(&self) -> &'static str {
-        match (self.record.cost, self.record.usage.and_then(|usage| usage.cost)) {
-            (Some(cost), stated) if Some(cost) == stated => "as the provider stated",
-            (Some(_), _) => "at the model's price",
-            _ if self.totals.on_plan > 0 => "part of your ChatGPT plan",
-            _ if self.record.usage.is_some() => "set a price in modelCosts",
-            _ => "no tokens to price",
-        }
-    }
-
-    /// Whether the error that the client received differs from the last send's, and so must be quoted too.
-    fn differs_from_last_send(&self, client_error: &LoggedError) -> bool {
-        let last_error = self.record.sends.last().and_then(|send| send.error.as_ref());
-        last_error.is_none_or(|error| error.message != client_error.message)
-    }
-
-    /// A send lasts until the next one begins or the request ends. Even the shortest is drawn wide enough to see.
-    fn span_of_send(&self, index: usize) -> TimelineSpan {
-        let start_of = |index: usize| self.record.sends.get(index).map_or(self.record.duration_ms, |send| send.at_ms);
-        let percent = |millis: u64| millis as f64 * 100.0 / self.record.duration_ms.max(1) as f64;
-        let duration_ms = start_of(index + 1).saturating_sub(start_of(index));
-        TimelineSpan {
-            start_percent: percent(start_of(index)).min(99.0),
-            width_percent: percent(duration_ms).max(1.0),
-            duration_ms,
-        }
-    }
-}
-
-fn outcome_tone(outcome: Outcome) -> Tone {
-    match outcome {
-        Outcome::Completed => Tone::Good,
-        Outcome::Incomplete => Tone::Warn,
-        Outcome::Failed => Tone::Bad,
-        Outcome::Cancelled => Tone::Idle,
-    }
-}
-
-/// [`display::counted`] for a `usize`, which a template cannot convert.
-fn counted(count: usize, noun: &str) -> String {
-    display::counted(count as u64, noun)
 }

@@ -9,6 +9,7 @@ use ferrodex_core::log::record::{LogRecord, SendReason, SendRecord};
 use ferrodex_core::turn::{Action, AdmittedRequest, Input, Turn, TurnEnvironment};
 use ferrodex_wire::failure::{Failure, FailureKind};
 use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
 
 use super::clock::Clock;
 use crate::atomic::{self, Mode};
@@ -25,6 +26,8 @@ pub(super) struct LoggedTurn {
     turn: Mutex<Turn>,
     /// Its number among the open turns.
     number: u64,
+    /// Fires when the operator ends its wait for a limit.
+    pub(super) stop_waiting: CancellationToken,
     clock: Clock,
     context: Arc<RequestContext>,
     pub(super) recorder: Option<Arc<Recorder>>,
@@ -50,8 +53,8 @@ impl LoggedTurn {
         });
         let turn = Mutex::new(Turn::new(admitted, environment, clock.now()));
         context.state.metrics.turn_began();
-        let number = context.state.open_turns.add(description);
-        Self { turn, number, clock, context, recorder, capture_file, trace_parent }
+        let (number, stop_waiting) = context.state.open_turns.add(description);
+        Self { turn, number, stop_waiting, clock, context, recorder, capture_file, trace_parent }
     }
 
     pub(super) fn poll(&self, now: Timestamp) -> Action {

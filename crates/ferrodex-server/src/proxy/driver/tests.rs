@@ -26,7 +26,7 @@ async fn fixture(mut config: Value) -> Fixture {
     config["providers"]["silent"]["liveModels"] = false.into();
     let config = ResolvedConfig::parse(config.to_string().as_bytes(), &|_| None).unwrap();
     let home = tempfile::tempdir().unwrap();
-    let wiring = WiringProbe(Arc::new(|| None));
+    let wiring = WiringProbe(Arc::new(|_| None));
     let options = Options {
         config_file: home.path().join("config.json"),
         data_dir: home.path().into(),

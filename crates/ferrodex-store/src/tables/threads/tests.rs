@@ -35,7 +35,7 @@ async fn one_key_cannot_change_the_thread_of_another(home: TestHome) {
     assert_eq!((thread.parent.as_deref(), thread.agent.as_deref()), (Some("root"), Some("a-agent")));
     let family = database.family(&thread).await.unwrap();
     assert!(family.len() == 2 && family.iter().all(|relative| relative.key == "a"), "{family:?}");
-    assert_eq!(database.recent_threads(10).await.unwrap().len(), 4);
+    assert_eq!(database.search_threads("", None, 0, 10).await.unwrap().len(), 4);
     assert_eq!(database.complete_thread_id("t", None).await.unwrap().as_deref(), Some("t"));
     assert_eq!(database.complete_thread_id("ild", Some("a")).await.unwrap(), None);
 }
@@ -46,7 +46,7 @@ async fn pruning_a_thread_leaves_another_keys_thread_with_the_same_id(home: Test
     let old = LogRecord { started_at: now - 200 * DAY, ..request("a", "t", None) };
     database.append(&[old, request("b", "t", None)], 10).await.unwrap();
     database.prune_threads(180 * DAY, now).await.unwrap();
-    assert!(database.recent_threads(10).await.unwrap().iter().map(|thread| &thread.key).eq(["b"]));
+    assert!(database.search_threads("", None, 0, 10).await.unwrap().iter().map(|thread| &thread.key).eq(["b"]));
 }
 
 async fn a_mark_belongs_to_the_thread_of_the_key_that_made_it(home: TestHome) {
@@ -110,7 +110,7 @@ async fn migration_5_keeps_every_thread_and_splits_shared_ids(home: TestHome) {
 
     let mut database = Database::open(&home.settings.location).await.unwrap();
     let mut migrated = Vec::new();
-    for thread in database.recent_threads(10).await.unwrap() {
+    for thread in database.search_threads("", None, 0, 10).await.unwrap() {
         let times = [thread.first_at, thread.last_at].map(Timestamp::as_millisecond);
         migrated.push(json!([thread.id, thread.key, thread.parent, thread.agent, times]));
     }

@@ -76,7 +76,7 @@ async fn pruning_a_thread_keeps_its_usage_in_the_daily_totals(home: TestHome) {
     database.prune_threads(180 * DAY, now).await.unwrap();
 
     assert_eq!(usage_by(&mut database, UsageFilter::default(), UsageDimension::Thread).await.len(), 1);
-    assert_eq!(database.recent_threads(10).await.unwrap().len(), 1);
+    assert_eq!(database.search_threads("", None, 0, 10).await.unwrap().len(), 1);
     assert_eq!(usage_by(&mut database, UsageFilter::default(), UsageDimension::Day).await.len(), 2);
     let recent = UsageFilter { since: Some(now), ..UsageFilter::default() };
     assert_eq!(usage_by(&mut database, recent, UsageDimension::Day).await.len(), 1);
