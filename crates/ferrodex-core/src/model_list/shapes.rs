@@ -37,6 +37,10 @@ impl NativeModels {
     pub fn has(&self, id: &str) -> bool {
         self.0.iter().any(|model| slug(model) == id)
     }
+
+    pub fn context_window(&self, id: &str) -> Option<u64> {
+        self.0.iter().find(|model| slug(model) == id)?.get("context_window")?.as_u64()
+    }
 }
 
 /// Returns a native model's id, which the backend calls its slug.

@@ -114,7 +114,7 @@ async fn screenshots(folder: &Path) -> ExitCode {
             pages.extend([("month", "/?range=30d".to_owned())]);
             for (name, only) in [("repaired", "resent"), ("failed", "failed")] {
                 browser.open(&format!("{}/requests?only={only}", rig.origin())).await;
-                let link = browser.evaluate("document.querySelector('.cover').getAttribute('href')").await;
+                let link = browser.until("document.querySelector('.cover')?.getAttribute('href') ?? null").await;
                 let link = link.as_str().unwrap().split('?').next().unwrap();
                 pages.push((name, link.to_owned()));
                 if name == "repaired" {
@@ -125,6 +125,8 @@ async fn screenshots(folder: &Path) -> ExitCode {
         }
         for (page, path) in pages {
             browser.open(&format!("{}{path}", rig.origin())).await;
+            // Until the script has sent the token, the page asks to sign in.
+            browser.counts("#error-page", 0).await;
             for (look, width, scheme) in [("light", 1280, "light"), ("dark", 1280, "dark"), ("narrow", 400, "light")] {
                 browser.emulate(width, 600, scheme).await;
                 let height = browser.evaluate("document.documentElement.scrollHeight").await.as_u64().unwrap();

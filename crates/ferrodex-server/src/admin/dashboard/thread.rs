@@ -58,7 +58,7 @@ pub(super) async fn page(extract::State(state): StateExtractor, query: PageQuery
     let table = ThreadTable::load(&family, &mut database).await?;
     let (totals, with_sub_agents) = table.totals_of(&thread);
     let mut rows = database.requests(&requests_of(&thread), MAX_PLOTTED_REQUESTS).await?;
-    let charts = charts::of_turns(&rows, &state.config.load(), &state.discovery.known());
+    let charts = charts::of_turns(&rows, &state).await;
     rows.truncate(MAX_LISTED_REQUESTS);
     let noun = if thread.parent.is_some() && thread.agent.is_some() { "Sub-agent" } else { "Thread" };
     render(&ThreadPage {

@@ -19,14 +19,20 @@ pub(super) struct ClientWiring {
 pub(super) async fn of_clients(WiringProbe(probe): WiringProbe) -> [ClientWiring; 2] {
     let states = tokio::task::spawn_blocking(move || [probe(ClientKind::Codex), probe(ClientKind::ClaudeCode)]).await;
     let [codex, claude] = states.unwrap_or_default();
-    [ClientWiring::new("Codex", codex), ClientWiring::new("Claude Code", claude)]
+    // If one is wired, `ferrodex start` is running and has passed the other over, so running it again would not help.
+    let is_started = [codex, claude].contains(&Some(Wiring::Wired));
+    let remedy = |launcher: &str| match is_started {
+        true => format!("`ferrodex {launcher}` runs it through ferrodex"),
+        false => format!("run {HOW_TO_WIRE}"),
+    };
+    [ClientWiring::new("Codex", codex, &remedy("codex")), ClientWiring::new("Claude Code", claude, &remedy("claude"))]
 }
 
 impl ClientWiring {
-    fn new(client: &str, state: Option<Wiring>) -> Self {
+    fn new(client: &str, state: Option<Wiring>, remedy: &str) -> Self {
         let (tone, sentence) = match state {
             Some(Wiring::Wired) => (Tone::Good, format!("{client} is wired to ferrodex")),
-            Some(Wiring::Unwired) => (Tone::Idle, format!("{client} is not wired; run {HOW_TO_WIRE}")),
+            Some(Wiring::Unwired) => (Tone::Idle, format!("{client} is not wired; {remedy}")),
             Some(Wiring::Stale) => {
                 (Tone::Bad, format!("{client} points at a ferrodex that has stopped; run `ferrodex restore`"))
             }

@@ -1,6 +1,7 @@
 //! Tests that the threads of different client keys stay apart, both when they are written and when they are migrated.
 
 use ferrodex_core::custody::ledger::MarkScope;
+use ferrodex_core::log::record::Loss;
 use serde_json::json;
 use sqlx::{Connection, Executor};
 
@@ -13,6 +14,8 @@ on_both_databases!(
     one_key_cannot_change_the_thread_of_another,
     pruning_a_thread_leaves_another_keys_thread_with_the_same_id,
     a_mark_belongs_to_the_thread_of_the_key_that_made_it,
+    threads_are_found_by_any_part_of_a_name_and_in_pages,
+    the_losses_of_every_turn_are_summed,
     migration_5_keeps_every_thread_and_splits_shared_ids,
 );
 
@@ -38,6 +41,39 @@ async fn one_key_cannot_change_the_thread_of_another(home: TestHome) {
     assert_eq!(database.search_threads("", None, 0, 10).await.unwrap().len(), 4);
     assert_eq!(database.complete_thread_id("t", None).await.unwrap().as_deref(), Some("t"));
     assert_eq!(database.complete_thread_id("ild", Some("a")).await.unwrap(), None);
+}
+
+async fn threads_are_found_by_any_part_of_a_name_and_in_pages(home: TestHome) {
+    let mut database = home.database().await;
+    let records = [request("a", "Root", None), request("a", "kid", Some("Root")), request("b", "100%", None)];
+    database.append(&records, 10).await.unwrap();
+    let mut found = async |text, key, skip| -> Vec<String> {
+        database.search_threads(text, key, skip, 2).await.unwrap().into_iter().map(|thread| thread.id).collect()
+    };
+    assert_eq!(found("rOO", None, 0).await, ["Root"]);
+    assert_eq!(found("a-agent", None, 0).await, ["kid"]);
+    assert_eq!(found("%", None, 0).await, ["100%"]);
+    assert_eq!(found("", Some("b"), 0).await, ["100%"]);
+    let mut pages = [found("", None, 0).await, found("", None, 2).await].concat();
+    pages.sort();
+    assert_eq!(pages, ["100%", "Root", "kid"]);
+    let kid = find(&mut database, "kid", "a").await;
+    assert_eq!(database.families(&[kid]).await.unwrap().len(), 2);
+}
+
+async fn the_losses_of_every_turn_are_summed(home: TestHome) {
+    let mut database = home.database().await;
+    let with_losses = |key, names: &[&str]| LogRecord {
+        losses: names.iter().map(|name| Loss { what: (*name).to_owned(), count: 2 }).collect(),
+        ..request(key, "t", None)
+    };
+    let turns = [&["early", "often"][..], &["often"], &["often"], &[]].map(|names| with_losses("a", names));
+    database.append(&turns, 10).await.unwrap();
+    database.append(&[with_losses("b", &["another key's"])], 10).await.unwrap();
+    let thread = find(&mut database, "t", "a").await;
+    let losses = database.thread_losses(&thread).await.unwrap();
+    let summed: Vec<_> = losses.iter().map(|loss| (&*loss.what, loss.turn_count, loss.last_seq)).collect();
+    assert_eq!(summed, [("often", 3, 3), ("early", 1, 1)]);
 }
 
 async fn pruning_a_thread_leaves_another_keys_thread_with_the_same_id(home: TestHome) {

@@ -61,6 +61,10 @@ async fn a_threads_page_has_its_charts_its_own_figures_and_every_loss(width: u64
     browser.sees("Sub-agent explorer").await;
     let figures = browser.text_of(".figures").await;
     assert!(figures.contains("$1.00") && !figures.contains("$3.00"), "{figures}");
+
+    assert_eq!(rig.caller().get("/v1/models?client_version=0.200.0").await.status, 200);
+    turn_in(&rig, "child", NATIVE).await;
+    browser.sees("of a window of 272.0k").await;
 }
 
 #[tokio::test]

@@ -109,6 +109,23 @@ async fn a_providers_state_goes_with_its_key() {
     assert!(!shows("backup", "Not used yet").await.contains("No such key"));
 }
 
+#[tokio::test]
+async fn the_models_of_a_provider_that_was_down_appear_once_it_is_back() {
+    let mut rig = idle_rig().await;
+    rig.config["providers"]["chat"] = json!({"baseUrl": rig.chat.base_url(), "apiKey": "sk-test-chat"});
+    rig.chat.set(|settings| settings.models = [Answer::error(503, "Down for now.")].into());
+    rig.start().await;
+    let Some(browser) = browse(&rig, WIDE, "/providers").await else { return };
+    browser.click("[aria-controls=models-chat]").await;
+    browser.sees("has listed no models").await;
+    browser.click("#provider-chat [action$=test] button").await;
+    is_told(&browser, "Down for now.").await;
+    rig.chat.set(|settings| settings.models = [Answer::status(200, json!({"data": [{"id": "back-again"}]}))].into());
+    browser.click("#provider-chat [action$=test] button").await;
+    is_told(&browser, "it lists 1 model").await;
+    browser.sees("back-again").await;
+}
+
 #[cfg(unix)]
 #[tokio::test]
 async fn a_page_says_when_the_proxy_is_frozen() {

@@ -69,6 +69,7 @@ async fn the_commands_that_the_overview_names_wire_a_client_under_serve() {
     assert!(tokio::join!(stop, rig.ended()).0.unwrap().status.success());
     rig.start_as(&["start"]).await;
     visit(&browser, &rig, "/").await;
-    browser.sees("Codex is wired to ferrodex").await;
+    let page = browser.sees("Codex is wired to ferrodex").await;
+    assert!(!page.contains("ferrodex stop and then ferrodex start"), "{page}");
     rig.stop().await;
 }
