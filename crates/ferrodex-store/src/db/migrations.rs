@@ -20,6 +20,7 @@ pub(crate) const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/7-projects.sql"),
     include_str!("../../migrations/8-sidecars.sql"),
     include_str!("../../migrations/9-cache-misses.sql"),
+    include_str!("../../migrations/10-moved-requests.sql"),
 ];
 
 /// Returns how many migrations the database has had. Fails if it has had more than this version knows.

@@ -17,6 +17,10 @@ use crate::db::{Database, DatabaseLock, Error};
 /// How many rows to read at least, once a page has turned out to have unreadable rows.
 const REFILL_ROWS: usize = 256;
 
+/// The condition of the index `moved_requests`: a send of the request has a reason that can change the target.
+const MOVED: &str =
+    r#"(record LIKE '%"next-target"%' OR record LIKE '%"cooldown-over"%' OR record LIKE '%"limit-ended"%')"#;
+
 /// One row of the request log.
 #[derive(Debug, Clone)]
 pub struct LogRow {
@@ -197,9 +201,12 @@ impl WhereClause {
     fn for_moved_requests(filter: &LogFilter) -> Result<Self, Error> {
         let columns = LogFilter { provider: None, model: None, failed: false, resent: false, ..filter.clone() };
         let mut clause = Self::for_filter(&columns)?;
-        clause.sql.push_str(" AND resent = 1");
+        clause.sql += &format!(" AND {MOVED}");
+        // Each `+ 0` keeps the planner from an index that has more rows.
+        if filter.resent {
+            clause.sql.push_str(" AND resent + 0 = 1");
+        }
         if filter.failed {
-            // The `+ 0` keeps the planner from reading every failed request.
             clause.sql.push_str(" AND failed + 0 = 1");
         }
         // A send is stored with these two fields side by side.

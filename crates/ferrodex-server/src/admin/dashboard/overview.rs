@@ -4,6 +4,7 @@ use askama::Template;
 use axum::extract::{self, Query};
 use ferrodex_core::display;
 use ferrodex_core::display::NONE;
+use ferrodex_core::log::cache_miss::CacheMissTotals;
 use ferrodex_core::log::usage::{ChatGptPlan, Totals};
 use ferrodex_store::log::LogFilter;
 use ferrodex_store::totals::{UsageDimension, UsageGroup};
@@ -115,6 +116,7 @@ struct OverviewPage {
     providers: Vec<ProviderStatus>,
     plans: Vec<PlanReport>,
     models: Vec<ModelRow>,
+    cache_misses: Vec<CacheMissTotals>,
 }
 
 pub(super) async fn page(extract::State(state): StateExtractor, query: PageQuery<OverviewQuery>) -> PageResult {
@@ -143,6 +145,7 @@ pub(super) async fn page(extract::State(state): StateExtractor, query: PageQuery
         plans: plans.map(|seen| PlanReport { plan: seen.value, reported_at: seen.seen_at }).collect(),
         is_gateway: state.is_exposed(&config) || (state.store.location().is_shared() && state.needs_key(&config)),
         models: model_rows(models),
+        cache_misses: database.cache_misses(&selection).await?,
     };
     render(&overview)
 }

@@ -16,8 +16,8 @@ pub(super) type PageResult = Result<Html<String>, ErrorPage>;
 /// The query string of a page, which a user may have typed.
 pub(super) type PageQuery<T> = Result<Query<T>, QueryRejection>;
 
-/// The log keeps this much of an error's message.
-const LOGGED_MESSAGE_CHARS: usize = 300;
+/// Older versions cut an error's message to this length, and did not mark the cut.
+const OLD_MESSAGE_CHARS: usize = 300;
 
 pub(super) fn render(page: &impl fmt::Display) -> PageResult {
     Ok(Html(page.to_string()))
@@ -109,10 +109,10 @@ pub(super) fn local_time(time: Timestamp) -> String {
     local.strftime(if local.date() == today { "%T" } else { "%b %-d, %T" }).to_string()
 }
 
-/// An error's message, with a mark if the log has only its start.
+/// An error's message, with a mark if an older version may have cut it.
 pub(super) fn error_text(error: &LoggedError) -> String {
-    let is_cut = error.message.chars().count() == LOGGED_MESSAGE_CHARS;
-    format!("{}{}", error.message, if is_cut { "… (the log keeps no more)" } else { "" })
+    let is_cut = error.message.chars().count() == OLD_MESSAGE_CHARS;
+    format!("{}{}", error.message, if is_cut { "… (may be cut)" } else { "" })
 }
 
 /// Builds a link from a path and the parameters that are not empty.

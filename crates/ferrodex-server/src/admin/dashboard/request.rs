@@ -1,10 +1,11 @@
-//! The page of one request, which shows a timeline of its sends.
+//! The page of one request, which explains it as `ferrodex why` does, and shows a timeline of its sends.
 
 use askama::Template;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{self, Path, Query};
 use axum::response::{IntoResponse, Redirect, Response};
 use ferrodex_core::display;
+use ferrodex_core::log::explain::{Explanation, explain};
 use ferrodex_core::log::record::{LogRecord, LoggedError, SendReason, SendRecord};
 use ferrodex_core::log::usage::Totals;
 use ferrodex_store::log::{LogFilter, LogRow};
@@ -18,6 +19,7 @@ use super::requests::RequestListQuery;
 #[template(path = "request.html")]
 struct RequestPage {
     banners: Banners,
+    explanation: Explanation,
     record: LogRecord,
     totals: Totals,
     /// The list that the user came from, with its filters.
@@ -51,7 +53,13 @@ pub(super) async fn page(
         return Ok(Redirect::to(&format!("/requests/{seq}")).into_response());
     }
     let list_url = query.link("/requests", query.before);
-    let page = RequestPage { banners: Banners::of(&state), totals: Totals::of(&record), record, list_url };
+    let page = RequestPage {
+        banners: Banners::of(&state),
+        explanation: explain(&record),
+        totals: Totals::of(&record),
+        record,
+        list_url,
+    };
     Ok(render(&page)?.into_response())
 }
 
@@ -80,11 +88,12 @@ impl RequestPage {
         last_error.is_none_or(|error| error.message != client_error.message)
     }
 
-    /// A send lasts until the next one begins or the request ends. Even the shortest is drawn wide enough to see.
+    /// A send whose duration was not logged lasts until the next one begins or the request ends. Even the shortest is drawn wide enough to see.
     fn span_of_send(&self, index: usize) -> TimelineSpan {
         let start_of = |index: usize| self.record.sends.get(index).map_or(self.record.duration_ms, |send| send.at_ms);
         let percent = |millis: u64| millis as f64 * 100.0 / self.record.duration_ms.max(1) as f64;
-        let duration_ms = start_of(index + 1).saturating_sub(start_of(index));
+        let logged_duration = self.record.sends.get(index).and_then(|send| send.duration_ms);
+        let duration_ms = logged_duration.unwrap_or(start_of(index + 1).saturating_sub(start_of(index)));
         TimelineSpan {
             start_percent: percent(start_of(index)).min(99.0),
             width_percent: percent(duration_ms).max(1.0),

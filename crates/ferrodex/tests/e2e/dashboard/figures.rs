@@ -12,6 +12,13 @@ use crate::keys::{holding, issue};
 
 wide_and_narrow!(any_thread_can_be_found, a_threads_page_has_its_charts_its_own_figures_and_every_loss);
 
+/// The rig must use SQLite.
+async fn append_to_log(rig: &Rig, records: &[LogRecord]) {
+    let mut database = Database::open(&DatabaseLocation::File(rig.home().join("ferrodex.db"))).await.unwrap();
+    database.append(records, 10_000).await.unwrap();
+    database.close().await;
+}
+
 async fn any_thread_can_be_found(width: u64) {
     let rig = rig().await;
     let history = [user("Begin."), agent_message(&forged()), user("Go on.")];
@@ -101,9 +108,7 @@ async fn each_range_has_the_figures_of_its_command_across_a_change_of_the_clocks
     let sample: LogRecord = serde_json::from_value(rig.logs().await.remove(0)).unwrap();
     let hours_ago = |hours| LogRecord { started_at: now - SignedDuration::from_hours(hours), ..sample.clone() };
     let records: Vec<LogRecord> = (1..32 * 24).map(hours_ago).collect();
-    let mut database = Database::open(&DatabaseLocation::File(rig.home().join("ferrodex.db"))).await.unwrap();
-    database.append(&records, 10_000).await.unwrap();
-    database.close().await;
+    append_to_log(&rig, &records).await;
     rig.start().await;
 
     let Some(browser) = browse(&rig, WIDE, "/").await else { return };
@@ -121,6 +126,27 @@ async fn each_range_has_the_figures_of_its_command_across_a_change_of_the_clocks
         };
         eventually("the page and the command to agree", agree).await;
     }
+}
+
+#[tokio::test]
+async fn the_overview_sums_the_cost_of_cache_misses_by_cause() {
+    let mut rig = idle_rig().await;
+    rig.env.clear();
+    rig.start().await;
+    turn_in(&rig, "t", "chat/m").await;
+    let sample = rig.logs().await.remove(0);
+    let missed = |(cause, cost): (&str, f64)| {
+        let mut record = sample.clone();
+        record["cacheMiss"] = json!({"cause": cause, "detail": "", "tokens": 5000, "cost": cost});
+        serde_json::from_value(record).unwrap()
+    };
+    append_to_log(&rig, &[("idle", 0.25), ("tools", 1.0), ("tools", 2.0)].map(missed)).await;
+    rig.start().await;
+    let Some(browser) = browse(&rig, WIDE, "/").await else { return };
+    assert_eq!(browser.text_of("#cache-misses tbody tr").await, "The tools changed\t2\t10.0k\t$3.00");
+    assert!(browser.text_of("#cache-misses [data-key=idle]").await.ends_with("$0.25"));
+    visit(&browser, &rig, "/?range=yesterday").await;
+    browser.counts("#cache-misses", 0).await;
 }
 
 #[tokio::test]
