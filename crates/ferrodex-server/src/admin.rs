@@ -3,6 +3,5 @@
 pub(crate) mod dashboard;
 pub(crate) mod health;
 pub(crate) mod metrics;
-pub(crate) mod provider_changes;
 pub(crate) mod status;
 pub(crate) mod steering;

@@ -37,6 +37,7 @@ mod open_files;
 mod open_turns;
 mod options;
 mod paths;
+mod provider_changes;
 mod proxy;
 mod routes;
 mod run_models;

@@ -16,7 +16,6 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::admin::provider_changes::ProviderChanges;
 use crate::base_path;
 use crate::capture::{CaptureFolder, CapturedReplies};
 use crate::concurrency::ConcurrencyLimit;
@@ -27,6 +26,7 @@ use crate::http_clients::HttpClients;
 use crate::metrics::Metrics;
 use crate::open_turns::OpenTurns;
 use crate::options::Options;
+use crate::provider_changes::ProviderChanges;
 use crate::run_models::RunModels;
 use crate::socket_owner::OwnerLookup;
 use crate::traces::Traces;
