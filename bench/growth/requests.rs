@@ -166,11 +166,13 @@ impl Thread {
             ClientProtocol::Responses => ("input", entries.flat_map(Entry::as_items).collect()),
             ClientProtocol::Anthropic => ("messages", entries.filter_map(Entry::as_anthropic_message).collect()),
             ClientProtocol::Chat => ("messages", entries.filter_map(Entry::as_chat_message).collect()),
+            ClientProtocol::Gemini => ("contents", entries.filter_map(Entry::as_gemini_content).collect()),
         };
         let declare = |(name, schema): &(String, Value)| match protocol {
             ClientProtocol::Responses => json!({"type": "function", "name": name, "parameters": schema}),
             ClientProtocol::Anthropic => json!({"name": name, "input_schema": schema}),
             ClientProtocol::Chat => json!({"type": "function", "function": {"name": name, "parameters": schema}}),
+            ClientProtocol::Gemini => json!({"functionDeclarations": [{"name": name, "parameters": schema}]}),
         };
         let mut body = Value::Object(self.fields.clone());
         body["model"] = "p/m".into();
@@ -216,6 +218,21 @@ impl Entry {
             Self::Codex(_) => return None,
         };
         Some(json!({"role": role, "content": content}))
+    }
+
+    fn as_gemini_content(&self) -> Option<Value> {
+        let text = |text: &String| json!({"text": text});
+        let call =
+            |Call { id, name, arguments }: &Call| json!({"functionCall": {"id": id, "name": name, "args": arguments}});
+        let (role, parts): (_, Vec<Value>) = match self {
+            Self::User(texts) => ("user", texts.iter().map(text).collect()),
+            Self::Assistant(answer) => ("model", vec![text(answer)]),
+            Self::Thinking(thought) => ("model", vec![json!({"text": thought, "thought": true})]),
+            Self::Calls(calls) => ("model", calls.iter().map(call).collect()),
+            Self::Output(id) => ("user", vec![json!({"functionResponse": {"id": id, "name": "f", "response": {}}})]),
+            Self::System(_) | Self::Codex(_) => return None,
+        };
+        Some(json!({"role": role, "parts": parts}))
     }
 
     fn as_chat_message(&self) -> Option<Value> {

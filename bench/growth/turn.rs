@@ -26,10 +26,11 @@ use crate::replies::{self, Piece};
 use crate::requests::{self, Thread};
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
-const CLIENTS: [(ClientProtocol, ClientKind); 3] = [
+const CLIENTS: [(ClientProtocol, ClientKind); 4] = [
     (ClientProtocol::Responses, ClientKind::Codex),
     (ClientProtocol::Anthropic, ClientKind::ClaudeCode),
     (ClientProtocol::Chat, ClientKind::Sdk),
+    (ClientProtocol::Gemini, ClientKind::GeminiCli),
 ];
 /// Each with its adapter and quirks. A new codec gets a row here, and a renderer in `replies`.
 const UPSTREAMS: [(UpstreamProtocol, &str, &[&str]); 7] = [

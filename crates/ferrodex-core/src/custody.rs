@@ -31,4 +31,4 @@ pub mod token;
 pub(crate) use filter::{FilteredHistory, filter_history, is_task};
 pub(crate) use ledger_keys::{LedgerKeys, marks_key};
 pub(crate) use rule::Destination;
-pub(crate) use stored_reasoning::{fingerprint, key_of_id};
+pub(crate) use stored_reasoning::{WrittenReasoning, key_of_id};

@@ -41,6 +41,7 @@ fn is_for_ferrodex(name: &HeaderName) -> bool {
         || name.starts_with("sec-websocket-")
         || name.starts_with("x-forwarded-")
         || matches!(name, "forwarded" | "x-real-ip")
+        || name.starts_with("x-ferrodex-")
         || CLIENT_KEY_HEADERS.contains(&name)
 }
 

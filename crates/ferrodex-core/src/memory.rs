@@ -110,6 +110,15 @@ impl<T: 'static> Evictable<T> {
     }
 }
 
+impl<T: Clone + 'static> Evictable<T> {
+    /// Returns a copy of the value, or `None` if it has been evicted.
+    pub fn get(&self) -> Option<T> {
+        let queue = self.memory.queue();
+        let (value, _) = queue.values.get(&self.id)?;
+        value.downcast_ref().cloned()
+    }
+}
+
 impl<T> Drop for Evictable<T> {
     fn drop(&mut self) {
         self.memory.remove(self.id);

@@ -95,6 +95,11 @@ pub fn is_anthropic_id(id: &str) -> bool {
     id.starts_with("claude") && !id.starts_with("claude-ocx") && !id.contains('/')
 }
 
+/// Whether `id` is one of the ids that Gemini CLI chooses by itself, with no provider before it.
+pub fn is_google_id(id: &str) -> bool {
+    id.starts_with("gemini-") && !id.contains('/')
+}
+
 /// Whether `id` has the form of an id in Codex's own picker, which starts at GPT-5.
 pub(crate) fn is_codex_picker_id(id: &str) -> bool {
     let is_current_gpt = matches!(id.strip_prefix("gpt-").map(str::as_bytes), Some([b'5'..=b'9', ..]));

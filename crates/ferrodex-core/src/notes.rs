@@ -68,6 +68,10 @@ pub(crate) const HOSTED_TOOL: &str = "`tools.0` is a tool that only Anthropic ha
     model is served by another provider. For web search, set `webSearchSidecar` in ferrodex's config. Otherwise use \
     another tool, or a Claude model.";
 
+/// The error for a Gemini client's request that has no tools but those that Google runs.
+pub(crate) const GOOGLES_TOOL: &str = "`tools` has only tools that Google runs, such as `urlContext` or \
+    `codeExecution`, and of those ferrodex serves only `googleSearch`. Leave them out, or declare a function.";
+
 /// The error for a description that would be made without its image.
 pub(crate) const DESCRIBER_GETS_NO_IMAGE: &str = "the describing model does not take this image. If it takes none, set \
     `visionSidecar.model` to one that does.";

@@ -9,9 +9,22 @@ use memchr::memmem;
 pub(crate) use pattern::ProjectPattern;
 pub use pattern::is_folder;
 
-/// What comes before the folder: in Codex's environment message, and in Claude Code's system prompt.
-const INTRODUCTIONS: [&str; 2] = ["<cwd>", "Primary working directory: "];
-/// Both clients describe their environment before the model's first answer.
+/// What comes before the folder in a client's system prompt or first message, as escaped JSON.
+const INTRODUCTIONS: [&str; 6] = [
+    // Codex.
+    "<cwd>",
+    // Claude Code.
+    "Primary working directory: ",
+    // OpenCode and Kilo.
+    "Working directory: ",
+    // Pi.
+    "Current working directory: ",
+    // Cline.
+    "Working Directory: ",
+    // Gemini CLI.
+    "**Workspace Directories:**\\n  - ",
+];
+/// Clients describe their environment before the model's first answer.
 const MAX_ITEMS_SEARCHED: usize = 8;
 const MAX_PATH_BYTES: usize = 512;
 
@@ -49,8 +62,11 @@ fn texts_of<'a>(items: impl Iterator<Item = &'a Item>) -> impl Iterator<Item = &
 }
 
 fn folder_in_text(text: &Text) -> Option<String> {
-    let after = |introduction: &str| Some(memmem::find(text.escaped(), introduction.as_bytes())? + introduction.len());
-    let start = INTRODUCTIONS.into_iter().find_map(after)?;
+    INTRODUCTIONS.into_iter().find_map(|introduction| folder_after(introduction, text))
+}
+
+fn folder_after(introduction: &str, text: &Text) -> Option<String> {
+    let start = memmem::find(text.escaped(), introduction.as_bytes())? + introduction.len();
     let rest = text.excerpt(start, MAX_PATH_BYTES);
     let rest = rest.decode();
     let folder = rest.split(['\n', '<']).next()?.trim();
@@ -67,6 +83,8 @@ mod tests {
         for (text, folder) in [
             ("<environment_context>\n  <cwd>/src/my app</cwd>", Some("/src/my app")),
             (" - Primary working directory: C:\\src\\app\n - Platform", Some("C:\\src\\app")),
+            ("<env>\n  Working directory: /src/app\n</env>", Some("/src/app")),
+            ("- **Workspace Directories:**\n  - /src/app\n- **Directory Structure:**", Some("/src/app")),
             ("what is <cwd> for?", None),
         ] {
             assert_eq!(folder_in_text(&text.into()).as_deref(), folder);

@@ -1,8 +1,11 @@
 //! The identity of a conversation.
 
+mod derived;
+
 use ferrodex_wire::id;
 
 use crate::digest::Digest;
+pub use derived::derived_id;
 
 /// A longer id is replaced by its hash, because database indexes limit the length of a value.
 const MAX_ID_BYTES: usize = 128;

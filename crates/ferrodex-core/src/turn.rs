@@ -61,7 +61,6 @@ use std::sync::Arc;
 
 use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::model::event::StopReason;
-use ferrodex_wire::reply::ReplyFormat;
 use jiff::Timestamp;
 
 use crate::access::LimitReached;
@@ -166,6 +165,11 @@ impl Turn {
         let route = match (&purpose, &request.options.search) {
             (Purpose::Search { .. }, Some(options)) => {
                 route.and_then(|route| route.with_search_tool(&environment.config, options))
+            }
+            (Purpose::Client, Some(options)) if search::is_left_to_vendor(&request, &environment.config) => {
+                let route = route.and_then(|route| route.with_search_tool(&environment.config, options));
+                request.tools = Some(Vec::new());
+                route
             }
             _ => route,
         };
@@ -367,14 +371,14 @@ impl Turn {
     }
 
     /// While an answer streams, which is most of a turn's life, the history is needed again only if the reply fails.
-    /// So it can be kept compressed. That is not done for a WebSocket, whose next request continues this history, nor
-    /// for a compaction, whose answer is built from it.
+    /// So it can be kept compressed. That is not done if a later request may continue this history, nor if the body
+    /// has only a part of it, nor for a compaction, whose answer is built from it.
     fn compress_if_worthwhile(&mut self) -> Option<Action> {
         let Phase::Reading(attempt) = &self.phase else { return None };
         if !self.request.may_compress || !attempt.has_output() || self.request.parsed.asks_for_compaction() {
             return None;
         }
-        if self.downstream.format() == ReplyFormat::Socket {
+        if self.downstream.may_be_continued || self.request.parsed.continued > 0 {
             return None;
         }
         let is_memory_busy = self.environment.memory.in_use() > COMPRESS_ABOVE_BYTES + self.request.size();
@@ -409,9 +413,11 @@ impl Turn {
         self.record.turn_ended(outcome, error, now);
     }
 
-    /// What a client's WebSocket is to remember for its next request. It is empty after a failure.
+    /// What is to be remembered for a request that continues this one. It is empty after a failure.
     fn take_transcript(&mut self) -> Transcript {
-        let Some((response_id, output)) = self.downstream.take_socket_output() else { return Transcript::default() };
+        let Some((response_id, output)) = self.downstream.take_continuable_output() else {
+            return Transcript::default();
+        };
         let upstream_history = self.upstream_history.take();
         self.request.take_transcript(response_id, output, upstream_history, &self.environment)
     }

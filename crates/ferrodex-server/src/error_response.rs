@@ -6,11 +6,14 @@ use axum::body::Body;
 use axum::response::Response;
 use ferrodex_core::memory::MemoryFull;
 use ferrodex_wire::model::request::RequestError;
+use ferrodex_wire::protocols::gemini;
 use ferrodex_wire::reply::ErrorResponse;
 use http::{HeaderValue, StatusCode, header};
-use serde_json::json;
+use serde_json::{Value, json};
 
-/// An error that ferrodex reports itself, in a shape that the clients of every protocol can read.
+use crate::paths;
+
+/// An error that ferrodex reports itself, in a shape that the clients of OpenAI's and Anthropic's protocols can read.
 pub(crate) fn new(status: StatusCode, code: &str, message: &str) -> ErrorResponse {
     with_param(None, status, code, message)
 }
@@ -37,6 +40,19 @@ fn with_param(field: Option<&str>, status: StatusCode, code: &str, message: &str
     let body = json!({"type": "error", "error": {"message": message, "type": kind, "param": field, "code": code}});
     let retry = status.is_server_error() || status == StatusCode::REQUEST_TIMEOUT;
     ErrorResponse { status: status.as_u16(), retry_after: None, retry, body: body.to_string().into() }
+}
+
+/// Like [`respond`], in the form that the clients of the route at `path` read.
+pub(crate) fn respond_at(path: &str, mut error: ErrorResponse) -> Response {
+    if paths::is_gemini(path) {
+        let body: Value = serde_json::from_slice(&error.body).unwrap_or_default();
+        // A turn's error is in Google's form already.
+        if !body["error"]["status"].is_string() {
+            let message = body["error"]["message"].as_str().unwrap_or_default();
+            error.body = gemini::error_body(error.status, message, error.retry_after);
+        }
+    }
+    respond(error)
 }
 
 pub(crate) fn respond(error: ErrorResponse) -> Response {

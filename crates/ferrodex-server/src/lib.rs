@@ -14,6 +14,7 @@
 //! In the background, [`config`] reloads the config file and [`Discovery`] fetches the providers' model lists.
 
 mod admin;
+mod agent_path;
 pub mod atomic;
 mod base_path;
 mod blocking;
@@ -40,6 +41,7 @@ mod paths;
 mod proxy;
 mod routes;
 mod run_models;
+mod saved_responses;
 mod secrets;
 mod server;
 mod socket_owner;
@@ -49,6 +51,7 @@ mod upstream;
 
 pub use admin::dashboard::{admin_token, issue_ticket};
 pub use admin::status::ProxyStatus;
+pub use agent_path::AgentPath;
 pub use base_path::{BasePath, owner_token};
 pub use credentials::{LoginHome, LoginOwner, aws_profile_region, google_credentials_file, store_in_keychain};
 pub use discovery::{Discovery, KeyBalance, Probe, ProbeFailure};

@@ -8,6 +8,7 @@ mod client_socket;
 mod compress;
 mod context;
 mod driver;
+pub(crate) mod gemini;
 pub(crate) mod http;
 pub(crate) mod passthrough;
 pub(crate) mod places;

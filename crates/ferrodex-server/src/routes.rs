@@ -21,7 +21,9 @@ pub(crate) fn router(state: &Arc<State>) -> Router {
         .route("/v1/responses", get(proxy::websocket::upgrade).post(proxy::http::responses))
         .route("/v1/responses/compact", post(proxy::http::compact))
         .route("/v1/models", get(models::list))
-        .route("/v1/models/{*id}", get(models::one))
+        .route("/v1/models/{*id}", get(models::one).post(proxy::gemini::call))
+        .route("/v1beta/models", get(models::list))
+        .route("/v1beta/models/{*id}", get(models::one).post(proxy::gemini::call))
         .route("/v1/messages", post(proxy::http::messages))
         .route("/v1/messages/count_tokens", post(proxy::token_count::count_tokens))
         .route("/v1/chat/completions", post(proxy::http::chat_completions))
@@ -42,10 +44,13 @@ async fn relay_or_not_found(
         return passthrough::relay(&state, &config, request).await.unwrap_or_else(error_response::respond);
     }
     let message = format!("Unknown endpoint: {} {}", request.method(), request.uri().path());
-    error_response::respond(error_response::new(StatusCode::NOT_FOUND, "not_found", &message))
+    error_response::respond_at(request.uri().path(), error_response::new(StatusCode::NOT_FOUND, "not_found", &message))
 }
 
 async fn wrong_method(method: Method, uri: Uri) -> Response {
     let message = format!("{} does not take {method}", uri.path());
-    error_response::respond(error_response::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", &message))
+    error_response::respond_at(
+        uri.path(),
+        error_response::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", &message),
+    )
 }

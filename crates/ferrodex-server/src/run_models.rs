@@ -1,4 +1,5 @@
-//! Remembers which routed model each Codex, and each session of Claude Code, is running on, so that its background work can follow.
+//! Remembers which routed model each Codex, Gemini CLI or session of Claude Code is running on, so that its background
+//! work can follow.
 //!
 //! Codex asks a native model for a thread's title and for commit messages, with the user's prompt or diff in the
 //! request. Such a request names no thread but its own. It belongs to the turn that the same Codex began last. A title
@@ -33,7 +34,7 @@ struct Run {
     prompted_at: Option<Instant>,
 }
 
-/// Identifies one user's installation of Codex, or session of Claude Code.
+/// Identifies one user's installation of Codex, run of Gemini CLI, or session of Claude Code.
 pub(crate) struct RunId(Digest);
 
 impl RunId {

@@ -27,6 +27,7 @@ use crate::metrics::Metrics;
 use crate::open_turns::OpenTurns;
 use crate::options::Options;
 use crate::run_models::RunModels;
+use crate::saved_responses::SavedResponses;
 use crate::socket_owner::OwnerLookup;
 use crate::traces::Traces;
 
@@ -57,6 +58,7 @@ pub(crate) struct State {
     pub(crate) concurrency: ConcurrencyLimit,
     pub(crate) expired_logins: ExpiredLogins,
     pub(crate) run_models: RunModels,
+    pub(crate) saved_responses: SavedResponses,
     pub(crate) open_turns: OpenTurns,
     pub(crate) options: Options,
     /// `None` if the data folder cannot be written.
@@ -112,6 +114,7 @@ impl State {
             concurrency: ConcurrencyLimit::default(),
             expired_logins: ExpiredLogins::default(),
             run_models: RunModels::default(),
+            saved_responses: SavedResponses::default(),
             open_turns: OpenTurns::default(),
             last_request_secs: AtomicU64::new(0),
             owner_token: base_path::owner_token(&options.data_dir).ok(),

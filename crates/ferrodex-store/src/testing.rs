@@ -113,7 +113,13 @@ pub(crate) fn facts(facts: impl IntoIterator<Item = (usize, Fact)>) -> LedgerWri
 /// Returns a write of stored reasoning under the [`key`] of `number`.
 pub(crate) fn reasoning(number: usize, signature: &str) -> LedgerWrite {
     let signature = Some(ReasoningSignature::signed(ReasoningFormat::ThoughtSignature, signature.to_owned()));
-    let reasoning = StoredReasoning { issuer: ISSUER, model: "m".into(), blocks: Vec::new(), signature };
+    let reasoning = StoredReasoning {
+        issuer: ISSUER,
+        model: "m".into(),
+        blocks: Vec::new(),
+        message_blocks: Vec::new(),
+        signature,
+    };
     LedgerWrite { reasoning: vec![(key(number), Arc::new(reasoning))], ..facts([]) }
 }
 

@@ -20,6 +20,7 @@
 //!
 //! `ferrodex-core` decides which upstream may receive an opaque value, and what happens after a failure.
 
+mod client_kind;
 mod event_stream;
 pub mod failure;
 pub mod families;
@@ -39,4 +40,5 @@ pub mod sse;
 mod testing;
 pub mod text_calls;
 
-pub use protocols::{ClientKind, ClientProtocol, EncodedRequest, UpstreamProtocol};
+pub use client_kind::{AGENT_HEADER, ClientKind};
+pub use protocols::{ClientProtocol, EncodedRequest, UpstreamProtocol};

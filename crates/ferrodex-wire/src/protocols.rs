@@ -11,7 +11,7 @@ mod converse;
 pub mod count;
 mod decoding;
 pub(crate) mod encoding;
-mod gemini;
+pub mod gemini;
 mod ollama;
 pub mod responses;
 pub mod search_api;
@@ -21,10 +21,10 @@ mod splicing;
 mod unread;
 
 use http::HeaderMap;
-use http::header::USER_AGENT;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::client_kind::ClientKind;
 use crate::event_stream::EventStreamFramer;
 use crate::framer::{Framer, LineFramer};
 use crate::json::{Json, Raw, Rope, Text};
@@ -38,29 +38,6 @@ use crate::{id, sse};
 use search_api::SearchApi;
 pub use unread::unread_fields;
 
-/// Which program sent a request. Each coding agent acts on errors in its own way, so replies are written to suit it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum ClientKind {
-    Codex,
-    ClaudeCode,
-    /// Any other program. It is assumed to behave like the protocol's official SDK.
-    #[default]
-    Sdk,
-}
-
-impl ClientKind {
-    pub const ALL: [Self; 3] = [Self::Codex, Self::ClaudeCode, Self::Sdk];
-
-    /// The program's name in the request log.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Codex => "codex",
-            Self::ClaudeCode => "claude-code",
-            Self::Sdk => "other",
-        }
-    }
-}
-
 impl ClientProtocol {
     /// The protocol's name in the request log.
     pub fn name(self) -> &'static str {
@@ -68,25 +45,17 @@ impl ClientProtocol {
             Self::Responses => "responses",
             Self::Chat => "chat",
             Self::Anthropic => "anthropic",
+            Self::Gemini => "gemini",
         }
     }
 
-    /// Reads a request body into the neutral model.
+    /// Reads a request body into the neutral model. Gemini has `model` and `stream` in the URL, so the caller sets those.
     pub fn read_request(self, body: Json<'_>, headers: &HeaderMap) -> Result<Request, RequestError> {
         match self {
             Self::Responses => responses::read_request(body),
             Self::Chat => chat::read_request(body),
             Self::Anthropic => anthropic::read_request(body, headers),
-        }
-    }
-
-    /// Tells from a request's headers which program sent it.
-    pub fn client_kind(self, headers: &HeaderMap) -> ClientKind {
-        let header = |name: &str| headers.get(name).map_or(&[][..], |value| value.as_bytes());
-        match self {
-            Self::Responses if !header("originator").is_empty() => ClientKind::Codex,
-            Self::Anthropic if header(USER_AGENT.as_str()).starts_with(b"claude-cli/") => ClientKind::ClaudeCode,
-            Self::Responses | Self::Chat | Self::Anthropic => ClientKind::Sdk,
+            Self::Gemini => gemini::read_request(body),
         }
     }
 
@@ -97,6 +66,7 @@ impl ClientProtocol {
             Self::Responses => ("service_tier", UpstreamProtocol::Responses),
             Self::Chat => ("service_tier", UpstreamProtocol::Chat),
             Self::Anthropic => ("speed", UpstreamProtocol::Anthropic),
+            Self::Gemini => return None,
         };
         let is_premium = |tier: &Raw| tier.reopen().root().str().is_some_and(|tier| is_premium_tier(&tier));
         request.fields_named(field).any(is_premium).then_some(upstream)
@@ -113,6 +83,7 @@ impl ClientProtocol {
             Self::Responses => responses::reply(request, client == ClientKind::Codex, now),
             Self::Chat => chat::reply(request, now),
             Self::Anthropic => anthropic::reply(request, client),
+            Self::Gemini => gemini::reply(request, client),
         }
     }
 }

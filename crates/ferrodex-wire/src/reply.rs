@@ -80,8 +80,7 @@ pub trait ReplyWriter: Send {
     /// return an error response in place of writing events. With [`ReplyFormat::Json`] it must do so.
     fn fail(&mut self, client_error: &ClientError, may_refuse: bool, outbox: &mut Outbox) -> Option<ErrorResponse>;
 
-    /// After the reply has ended, returns the id and the items from which a later request on the same socket can
-    /// continue.
+    /// After the reply has ended, returns the id and the items from which a later request can continue.
     fn take_transcript(&mut self) -> Option<(String, Vec<Item>)> {
         None
     }

@@ -267,7 +267,7 @@ impl HistoryFilter<'_> {
         if let Some(key) = stored_reasoning_key
             && !self.destination.is_spliced
         {
-            stored_reasoning::restore(key, item.item_position(), self.ledger, self.destination, &mut self.filtered);
+            stored_reasoning::restore(key, &item, self.ledger, self.destination, &mut self.filtered);
         }
         self.filtered.items.push(item);
     }

@@ -130,12 +130,16 @@ pub struct StoredReasoning {
     /// The reasoning that came right before the item, in order.
     #[serde(rename = "thoughts", default, skip_serializing_if = "Vec::is_empty")]
     pub blocks: Vec<ReasoningBlock>,
+    /// For a call, a copy of the reasoning that is stored for the message before it. It is used if the client sends
+    /// that message back without its id.
+    #[serde(rename = "messageThoughts", default, skip_serializing_if = "Vec::is_empty")]
+    pub message_blocks: Vec<ReasoningBlock>,
     /// The signature of the message or call itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<ReasoningSignature>,
 }
 
-/// One block of reasoning, without its text. This is a stored format.
+/// One block of reasoning, with no readable text. This is a stored format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReasoningBlock {
     #[serde(rename = "seal")]
@@ -143,6 +147,9 @@ pub struct ReasoningBlock {
     /// A short hash of the text, which the client received and will replay. `None` if the block had no text.
     #[serde(rename = "text", default, skip_serializing_if = "Option::is_none")]
     pub text_fingerprint: Option<i64>,
+    /// The text, for a client that may not replay it. It is encrypted under the id of the message or call.
+    #[serde(rename = "sealedText", default, skip_serializing_if = "Option::is_none")]
+    pub sealed_text: Option<String>,
 }
 
 /// What a turn needs from the ledger before it can be sent.

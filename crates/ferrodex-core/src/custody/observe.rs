@@ -57,7 +57,7 @@ pub(crate) fn record_written(call: &Call, request: &Request, write: &mut LedgerW
 
 /// Records the reasoning signatures that came with the message or call that has this minted id, if there were any.
 pub(crate) fn record_reasoning(id: &Text, reasoning: StoredReasoning, write: &mut LedgerWrite) {
-    if !reasoning.blocks.is_empty() || reasoning.signature.is_some() {
+    if !reasoning.blocks.is_empty() || !reasoning.message_blocks.is_empty() || reasoning.signature.is_some() {
         write.reasoning.push((stored_reasoning::key_of_id(id), Arc::new(reasoning)));
     }
 }

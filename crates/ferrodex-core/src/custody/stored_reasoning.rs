@@ -3,6 +3,9 @@
 //! A client must not hold another provider's signatures, because it would replay them to OpenAI once ferrodex is gone.
 //! So the client gets only the text of the reasoning. The store keeps the signatures, under the id that ferrodex
 //! minted for the message or call that followed the reasoning. This module puts the two back together.
+//!
+//! Many clients do not send the text back, and a provider refuses a signature without it. For them the store also keeps
+//! the text, encrypted under that same id.
 
 use ferrodex_wire::id;
 use ferrodex_wire::json::Text;
@@ -12,10 +15,35 @@ use ferrodex_wire::model::signature::ReasoningSignature;
 use super::filter::{FilteredHistory, SentValue};
 use super::ledger::{Fact, LedgerView, ReasoningBlock, Slot};
 use super::rule::{self, Destination, Disposition, Trust};
+use super::sealed;
 use crate::digest::Digest;
 
+/// Longer reasoning is not stored, so it returns to its model only if the client replays it.
+const MAX_SEALED_BYTES: usize = 1 << 20;
+
+/// One block of reasoning as a model wrote it.
+#[derive(Clone)]
+pub(crate) struct WrittenReasoning {
+    pub(crate) signature: ReasoningSignature,
+    pub(crate) text: Option<Text>,
+}
+
+impl WrittenReasoning {
+    /// The block to store. It holds the text if there is an id to seal that under.
+    pub(crate) fn to_block(&self, seal_under: Option<&Text>) -> ReasoningBlock {
+        let storable = self.text.as_ref().filter(|text| text.escaped().len() <= MAX_SEALED_BYTES);
+        ReasoningBlock {
+            signature: self.signature.clone(),
+            text_fingerprint: self.text.as_ref().map(fingerprint),
+            sealed_text: storable
+                .zip(seal_under)
+                .and_then(|(text, id)| sealed::seal(&text.decode(), &id.decoded_bytes())),
+        }
+    }
+}
+
 /// Hashes the text of a reasoning block, so that its signature can be matched to it without storing the text.
-pub(crate) fn fingerprint(text: &Text) -> i64 {
+fn fingerprint(text: &Text) -> i64 {
     Digest::derive("thought", [&*text.decoded_bytes()]).short()
 }
 
@@ -26,21 +54,25 @@ pub(crate) fn key_of_id(id: &Text) -> Digest {
 
 /// Returns the key of the reasoning that is stored for `item`, if it is a message, call or search whose id ferrodex minted.
 pub(super) fn key_of_item(item: &Item) -> Option<Digest> {
+    minted_id(item).map(key_of_id)
+}
+
+fn minted_id(item: &Item) -> Option<&Text> {
     let id = match &item.kind {
         ItemKind::Message { role: Role::Assistant, .. } => item.id.as_ref()?,
         ItemKind::Call(call) => &call.call_id,
         _ => item.own_search_id()?,
     };
-    id::looks_minted(id).then(|| key_of_id(id))
+    id::looks_minted(id).then_some(id)
 }
 
-/// Restores what is stored under `key` for the message or call at `position`, which the caller adds next.
+/// Restores what is stored under `key` for `output`, the message or call that the caller adds next.
 ///
 /// The reasoning items at the end of `filtered.items` get their signatures back, and the signature of the message or
 /// call itself is appended as an item. Nothing is restored for an endpoint other than the one that wrote it.
 pub(super) fn restore(
     key: Digest,
-    position: ItemPosition,
+    output: &Item,
     ledger: &LedgerView,
     destination: &Destination<'_>,
     filtered: &mut FilteredHistory,
@@ -49,6 +81,7 @@ pub(super) fn restore(
     if stored.issuer.endpoint != destination.issuer.endpoint || destination.withholds(key) {
         return;
     }
+    let position = output.item_position();
     let facts = [ledger.facts(&key), &[Fact::Issued(stored.issuer)]].concat();
     let trust = match rule::decide(Slot::Signature, &Text::default(), &facts, destination) {
         Disposition::Send(trust) if stored.model == destination.profile.model => Some(trust),
@@ -59,8 +92,11 @@ pub(super) fn restore(
     let candidate_count = filtered.items.iter().rev().take_while(|item| may_belong_to_next_item(item)).count();
     let first_candidate = filtered.items.len() - candidate_count;
     let mut candidates: Vec<Item> = filtered.items.drain(first_candidate..).collect();
-    for block in &stored.blocks {
-        let Some(mut item) = take_item_for(block, &mut candidates, position) else { continue };
+    let follows_known_message = filtered.items.last().is_some_and(|item| is_models_message(&item.kind));
+    let message_blocks = if follows_known_message { &[][..] } else { &stored.message_blocks };
+    for block in message_blocks.iter().chain(&stored.blocks) {
+        let replayed = take_item_for(block, &mut candidates, position);
+        let Some(mut item) = replayed.or_else(|| unsealed_item(block, output)) else { continue };
         if let ItemKind::Reasoning(reasoning) = item.edit() {
             reasoning.signature = signatures.admit(&block.signature, &mut filtered.sent_values);
         }
@@ -79,10 +115,20 @@ pub(super) fn restore(
 fn may_belong_to_next_item(item: &Item) -> bool {
     match &item.kind {
         ItemKind::Reasoning(reasoning) => reasoning.signature.is_none() && reasoning.blob.is_none(),
-        // Nothing can be stored for a message that has no id, so the reasoning before it belongs to the next item.
-        ItemKind::Message { role: Role::Assistant, .. } => item.id.is_none(),
-        _ => false,
+        // Nothing is stored for a message that has no id of ours, so the reasoning before it belongs to the next item.
+        kind => is_models_message(kind) && minted_id(item).is_none(),
     }
+}
+
+fn is_models_message(kind: &ItemKind) -> bool {
+    matches!(kind, ItemKind::Message { role: Role::Assistant, .. })
+}
+
+/// A reasoning item with the text that is stored in `block`, which belongs to `output`.
+fn unsealed_item(block: &ReasoningBlock, output: &Item) -> Option<Item> {
+    let text = sealed::open(block.sealed_text.as_ref()?, &minted_id(output)?.decoded_bytes())?;
+    let reasoning = Reasoning { summary: vec![text.into()], ..Reasoning::default() };
+    Some(Item::made(ItemKind::Reasoning(reasoning), output.position))
 }
 
 /// Removes from `candidates` the reasoning item that has the text of `block`, and returns it. The client never saw a

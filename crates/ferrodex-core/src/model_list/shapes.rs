@@ -1,4 +1,4 @@
-//! Writes the model list in the format of each kind of client: OpenAI's, Anthropic's and Codex's.
+//! Writes the model list in the format of each kind of client: OpenAI's, Anthropic's, Gemini's and Codex's.
 
 mod codex;
 
@@ -71,7 +71,9 @@ pub fn openai_native_model(id: &str) -> Value {
 /// Describes a routed model in OpenAI's format. SDKs require a creation time, which is not known, so it is 0.
 pub fn openai_model(entry: &CatalogEntry) -> Value {
     json!({"id": entry.id, "object": "model", "created": 0, "owned_by": entry.provider,
-        "context_length": entry.context_window, "description": entry.description()})
+        "context_length": entry.context_window, "description": entry.description(), "name": entry.display_name,
+        "max_output_tokens": entry.output_cap, "supports_images": entry.images, "reasoning_efforts": entry.efforts,
+        "price": entry.price})
 }
 
 /// Returns the list in Anthropic's format, as one page. Claude Code shows only ids that contain `claude`, so with
@@ -90,4 +92,17 @@ pub fn anthropic(entries: &[CatalogEntry], for_claude_code: bool) -> Value {
 pub fn anthropic_model(id: &str, entry: &CatalogEntry) -> Value {
     json!({"type": "model", "id": id, "display_name": entry.display_name, "created_at": "1970-01-01T00:00:00Z",
         "max_input_tokens": entry.context_window, "max_tokens": entry.output_cap, "description": entry.description()})
+}
+
+/// Returns the list in Gemini's format, as one page.
+pub fn gemini(entries: &[CatalogEntry]) -> Value {
+    json!({"models": listed(entries).map(|entry| gemini_model(&entry.id, entry)).collect::<Vec<_>>()})
+}
+
+/// Describes a routed model in Gemini's format, under `id`.
+pub fn gemini_model(id: &str, entry: &CatalogEntry) -> Value {
+    json!({"name": format!("models/{id}"), "displayName": entry.display_name, "description": entry.description(),
+        "inputTokenLimit": entry.context_window, "outputTokenLimit": entry.output_cap,
+        "thinking": !entry.efforts.is_empty(),
+        "supportedGenerationMethods": ["generateContent", "streamGenerateContent", "countTokens"]})
 }

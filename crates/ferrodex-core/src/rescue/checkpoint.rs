@@ -14,7 +14,10 @@ use twox_hash::XxHash3_64;
 /// Of a longer history, only the last items are kept. The earlier ones count as old.
 const MAX_ITEMS: usize = 4096;
 /// The fields that differ from one request to the next, or from one transport to the other.
-const VARYING_FIELDS: [&str; 10] = [
+const VARYING_FIELDS: [&str; 13] = [
+    "contents",
+    "systemInstruction",
+    "system_instruction",
     "input",
     "messages",
     "system",

@@ -14,7 +14,7 @@ use crate::catalog::{KnownModels, ModelFacts};
 use crate::config::file::{KeyTransport, RequestKind};
 use crate::config::{Access, CHATGPT_URL, Cloud, ConfiguredAuth, OPENAI_URL, Provider, ResolvedConfig, protocol_of};
 use crate::credential::{ApiKey, Billing, Credential, KeyValue, SecretSource};
-use crate::model_id::NATIVE;
+use crate::model_id::{NATIVE, is_native_id};
 use crate::price::TierPrices;
 
 pub(super) struct TargetBuilder<'a> {
@@ -33,8 +33,7 @@ impl TargetBuilder<'_> {
         let is_side_call = self.caller.kind == RequestKind::SideCall;
         let is_for_codex_alone = provider.is_named_login() || (provider.is_forward() && is_side_call);
         if is_for_codex_alone && self.caller.client.is_some_and(|client| client != ClientKind::Codex) {
-            let message = format!("`{model}` would use a ChatGPT login, which only Codex may; name another model");
-            return Err(Failure::new(FailureKind::Auth, message));
+            return Err(only_for_codex(model));
         }
         if provider.is_named_login() && self.caller.has_named_key {
             let message =
@@ -44,9 +43,13 @@ impl TargetBuilder<'_> {
         if provider.is_forward() && self.caller.is_foreign_to_openai() {
             let message = format!(
                 "`{model}` would go to OpenAI, and this client has no ChatGPT login; name a model as PROVIDER/MODEL \
-                 (`ferrodex models list` shows them), or map this id in `claudeCode.modelMap`"
+                 (`ferrodex models list` shows them), or map this id in `claudeCode.modelMap`. {}",
+                how_to_use_a_key(model)
             );
             return Err(Failure::new(FailureKind::UnknownModel, message));
+        }
+        if provider.is_forward() && !self.may_forward_credential(provider) {
+            return Err(only_for_codex(model));
         }
         let Access { mut credential, headers, proxy } =
             provider.access.clone().map_err(|message| Failure::new(FailureKind::Auth, message))?;
@@ -114,6 +117,16 @@ impl TargetBuilder<'_> {
         })
     }
 
+    /// Whether the caller's own credential may go to OpenAI. A client other than Codex needs an API key of OpenAI's,
+    /// or else must be a script or Claude Code that the user has given a login.
+    fn may_forward_credential(&self, provider: &Provider) -> bool {
+        match self.caller.client {
+            None | Some(ClientKind::Codex) => true,
+            Some(client) if self.caller.has_chatgpt_login => !client.is_other_agent(),
+            Some(_) => self.caller.has_openai_key && self.endpoint(provider, provider.protocol).1 != Dialect::ChatGpt,
+        }
+    }
+
     fn prices(&self, provider: &Provider, model: &str, dialect: Dialect, facts: &ModelFacts) -> TierPrices {
         // The plan pays, so the model's list price does not apply.
         let configured = (dialect == Dialect::ChatGpt).then(|| ModelFacts::from_config(self.config, provider, model));
@@ -161,6 +174,23 @@ impl TargetBuilder<'_> {
         };
         (base_url, dialect)
     }
+}
+
+fn only_for_codex(model: &str) -> Failure {
+    let message = format!(
+        "`{model}` would use a ChatGPT login, which only Codex may; name another model as PROVIDER/MODEL \
+         (`ferrodex models list` shows them). {}",
+        how_to_use_a_key(model)
+    );
+    Failure::new(FailureKind::Auth, message)
+}
+
+fn how_to_use_a_key(model: &str) -> String {
+    format!(
+        "To use OpenAI's models with an API key, run `ferrodex provider add openai-apikey` and name \
+         `openai-apikey/{}`",
+        if is_native_id(model) { model } else { "MODEL" }
+    )
 }
 
 /// The cloud's own login, for a model that the provider's key does not serve.

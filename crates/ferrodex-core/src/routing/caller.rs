@@ -6,6 +6,7 @@ use http::HeaderMap;
 use super::{ContentSummary, RoutingMemory};
 use crate::config::file::{RequestKind, Trigger};
 
+const OPENAI_PREFIX: &str = "sk-";
 /// How all of Anthropic's API keys and tokens start.
 const ANTHROPIC_PREFIX: &str = "sk-ant-";
 const CLAUDE_SUBSCRIPTION_PREFIX: &str = "sk-ant-oat";
@@ -14,6 +15,8 @@ const CLAUDE_SUBSCRIPTION_PREFIX: &str = "sk-ant-oat";
 pub struct Caller {
     /// It sent a bearer token and no `chatgpt-account-id`.
     pub has_api_key: bool,
+    /// That token has the form of one of OpenAI's keys, and so is not a placeholder.
+    pub has_openai_key: bool,
     pub has_chatgpt_login: bool,
     pub has_anthropic_credential: bool,
     /// That credential is the token of a Claude subscription, and not an API key.
@@ -48,6 +51,7 @@ impl Caller {
         let has_chatgpt_login = headers.contains_key("chatgpt-account-id");
         Self {
             has_api_key: headers.contains_key("authorization") && !has_chatgpt_login,
+            has_openai_key: has_token(headers, OPENAI_PREFIX) && headers.contains_key("authorization"),
             has_chatgpt_login,
             has_anthropic_credential: has_token(headers, ANTHROPIC_PREFIX),
             has_claude_subscription: has_token(headers, CLAUDE_SUBSCRIPTION_PREFIX),

@@ -2,11 +2,11 @@
 
 use std::fmt::Write;
 
-use ferrodex_wire::ClientProtocol;
 use ferrodex_wire::json::{Json, Text};
 use ferrodex_wire::model::request::{Content, Item, ItemKind, Part, Request, Role};
 use ferrodex_wire::model::search::{SearchError, SearchOptions, SearchResult, Source, read_domains};
 use ferrodex_wire::protocols::side_reply::SideReply;
+use ferrodex_wire::{ClientKind, ClientProtocol};
 use serde_json::{Value, json};
 use url::Url;
 
@@ -51,14 +51,19 @@ impl SearchQuery {
     }
 
     /// Returns the query if the request asks for nothing but one search, so that it needs no model.
-    pub(crate) fn of_claude_code(request: &Request) -> Option<Self> {
+    pub(crate) fn of_whole_request(request: &Request, client: ClientKind) -> Option<Self> {
         let ([_], [Item { kind: ItemKind::Message { role: Role::User, parts }, .. }]) =
             (request.tools.as_deref()?, &request.items[..])
         else {
             return None;
         };
         let [.., Part { content: Content::Text(text), .. }] = &parts[..] else { return None };
-        let query = text.strip_prefix(CLAUDE_CODE_PROMPT).filter(|_| request.protocol == ClientProtocol::Anthropic)?;
+        let query = match request.protocol {
+            ClientProtocol::Anthropic => text.strip_prefix(CLAUDE_CODE_PROMPT)?,
+            // Its search tool sends the bare query. Any other Gemini client expects a model's answer.
+            ClientProtocol::Gemini if client == ClientKind::GeminiCli => text.clone(),
+            ClientProtocol::Gemini | ClientProtocol::Responses | ClientProtocol::Chat => return None,
+        };
         Some(Self::new(&query.decode(), request.options.search.clone()?))
     }
 

@@ -57,7 +57,7 @@ pub enum Action {
     Log(Box<LogRecord>),
     /// Send this to the client. Polling again means that the client has taken it.
     Write(Output),
-    /// The turn is over. A client's WebSocket keeps the transcript for its next request.
+    /// The turn is over. The transcript is kept for a request that continues it.
     Done(Transcript),
 }
 

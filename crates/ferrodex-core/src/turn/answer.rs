@@ -15,8 +15,8 @@ use super::compaction;
 use super::downstream::{Downstream, WrittenItem};
 use super::peer::Peer;
 use super::summary_pieces::Piece;
-use crate::custody::ledger::{ReasoningBlock, StoredReasoning};
-use crate::custody::{fingerprint, observe};
+use crate::custody::ledger::StoredReasoning;
+use crate::custody::{WrittenReasoning, observe};
 use crate::log::record::Losses;
 use crate::reply_fix::{self, ReplyFixer};
 use crate::tools::{SearchOffer, ToolMap};
@@ -39,11 +39,13 @@ pub(super) struct TranslatedAnswer {
     text: TextBuffer,
     /// White space that becomes the start of a message only if words follow it.
     leading_space: TextBuffer,
-    /// The fingerprint of reasoning that has been closed, and whose signature has not come yet.
-    unsigned_reasoning: Option<i64>,
+    /// Reasoning that has been closed, and whose signature has not come yet.
+    unsigned_reasoning: Option<Text>,
     /// What will be stored under the id of the next message or call to end.
-    pending_blocks: Vec<ReasoningBlock>,
+    pending_blocks: Vec<WrittenReasoning>,
     pending_signature: Option<ReasoningSignature>,
+    /// What has been stored under the ids of messages since the last call, if the client may drop those ids.
+    message_blocks: Vec<WrittenReasoning>,
     search_offer: SearchOffer,
     /// The items that have been closed. They are kept only if a search may follow them.
     pub(super) closed_items: Vec<WrittenItem>,
@@ -90,6 +92,7 @@ impl TranslatedAnswer {
             unsigned_reasoning: None,
             pending_blocks: Vec::new(),
             pending_signature: None,
+            message_blocks: Vec::new(),
         }
     }
 
@@ -175,7 +178,7 @@ impl TranslatedAnswer {
             self.close_item(peer, downstream);
         }
         self.pending_blocks
-            .push(ReasoningBlock { signature: signature.clone(), text_fingerprint: self.unsigned_reasoning.take() });
+            .push(WrittenReasoning { signature: signature.clone(), text: self.unsigned_reasoning.take() });
     }
 
     fn on_text(&mut self, delta: &Text, peer: &Peer, downstream: &mut Downstream) {
@@ -216,7 +219,8 @@ impl TranslatedAnswer {
         if model_call.signature.is_some() {
             self.pending_signature.clone_from(&model_call.signature);
         }
-        self.store_pending_under(&call.call_id, peer, downstream);
+        let message_blocks = std::mem::take(&mut self.message_blocks);
+        self.store_pending_under(&call.call_id, &message_blocks, peer, downstream);
         if let Some(calls) = &mut self.calls_to_check {
             calls.push(call.clone());
         }
@@ -235,12 +239,15 @@ impl TranslatedAnswer {
         downstream.writer.close(&text, &mut downstream.outbox);
         match item {
             OpenItem::Reasoning => {
-                self.unsigned_reasoning = Some(fingerprint(&text));
+                self.unsigned_reasoning = Some(text.clone());
                 self.keep(WrittenItem::Reasoning(text));
             }
             OpenItem::Message { id } => {
                 if self.replays_message_ids {
-                    self.store_pending_under(&id, peer, downstream);
+                    if !downstream.client.replays_reasoning() {
+                        self.message_blocks.extend_from_slice(&self.pending_blocks);
+                    }
+                    self.store_pending_under(&id, &[], peer, downstream);
                 }
                 self.keep(WrittenItem::Message { id, text });
             }
@@ -254,11 +261,20 @@ impl TranslatedAnswer {
     }
 
     /// Gives the ledger the signatures that belong with the message or call that has this `id`.
-    fn store_pending_under(&mut self, id: &Text, peer: &Peer, downstream: &mut Downstream) {
+    fn store_pending_under(
+        &mut self,
+        id: &Text,
+        message_blocks: &[WrittenReasoning],
+        peer: &Peer,
+        downstream: &mut Downstream,
+    ) {
+        let seal_under = (!downstream.client.replays_reasoning()).then_some(id);
+        let to_blocks = |written: &[WrittenReasoning]| written.iter().map(|block| block.to_block(seal_under)).collect();
         let reasoning = StoredReasoning {
             issuer: peer.issuer,
             model: peer.model().to_owned(),
-            blocks: std::mem::take(&mut self.pending_blocks),
+            blocks: to_blocks(&std::mem::take(&mut self.pending_blocks)),
+            message_blocks: to_blocks(message_blocks),
             signature: self.pending_signature.take(),
         };
         observe::record_reasoning(id, reasoning, &mut downstream.ledger_write);

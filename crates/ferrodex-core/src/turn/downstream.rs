@@ -8,13 +8,13 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use ferrodex_wire::id;
 use ferrodex_wire::json::Text;
 use ferrodex_wire::model::event::{RelayedEvent, StopReason, Usage};
 use ferrodex_wire::model::request::Item;
 use ferrodex_wire::model::search::SearchResult;
 use ferrodex_wire::protocols::side_reply::SideReply;
 use ferrodex_wire::reply::{ClientError, ErrorResponse, Outbox, ReplyFormat, ReplyWriter};
+use ferrodex_wire::{ClientKind, id};
 use http::HeaderMap;
 use jiff::Timestamp;
 
@@ -51,6 +51,9 @@ pub(super) struct Downstream {
     /// Writes the reply in the client's protocol, into `outbox`.
     pub(super) writer: Box<dyn ReplyWriter>,
     pub(super) outbox: Outbox,
+    pub(super) client: ClientKind,
+    /// A later request may name this response as its `previous_response_id`.
+    pub(super) may_be_continued: bool,
     /// What the ledger must hold before the client gets the outbox.
     pub(super) ledger_write: LedgerWrite,
     /// What goes before the answer to the current send.
@@ -75,6 +78,8 @@ impl Downstream {
         Self {
             writer: new_writer(request, now),
             outbox: Outbox::new(format),
+            client: request.client.kind,
+            may_be_continued: format == ReplyFormat::Socket || request.asks_to_be_stored(),
             ledger_write: LedgerWrite::default(),
             notice: None,
             upstream_headers: HeaderMap::new(),
@@ -234,9 +239,9 @@ impl Downstream {
         Some(until(now, self.last_write_at))
     }
 
-    /// On a WebSocket, the id and the items of a response that the next request may continue.
-    pub(super) fn take_socket_output(&mut self) -> Option<(String, Vec<Item>)> {
-        if self.format() == ReplyFormat::Socket { self.writer.take_transcript() } else { None }
+    /// The id and the items of a response that the next request may continue.
+    pub(super) fn take_continuable_output(&mut self) -> Option<(String, Vec<Item>)> {
+        if self.may_be_continued { self.writer.take_transcript() } else { None }
     }
 }
 

@@ -64,7 +64,8 @@ impl Turn {
             ClientKind::Codex => client.parent_thread.is_none() && !client.asks_for_title(),
             // Its sub-agents and side requests share the session's id. The side requests have no tools.
             ClientKind::ClaudeCode => client.agent.is_none() && self.request.parsed.callable_tools().next().is_some(),
-            ClientKind::Sdk => false,
+            // Other clients would join a notice to the model's own text, and send it back as that.
+            _ => false,
         };
         is_main_agent && client.thread.is_some()
     }

@@ -168,6 +168,10 @@ impl Preparer<'_> {
         if request.protocol == ClientProtocol::Anthropic && has_only_a_hosted_tool && tools.is_empty() {
             return Some(notes::HOSTED_TOOL);
         }
+        // Gemini CLI fetches a page with such a request. After this error it fetches the page itself.
+        if request.protocol == ClientProtocol::Gemini && request.callable_tools().next().is_some() && tools.is_empty() {
+            return Some(notes::GOOGLES_TOOL);
+        }
         if !request.asks_for_compaction() && tools.lacks_forced_tool(request) {
             return Some(notes::FORCED_TOOL_MISSING);
         }

@@ -3,12 +3,12 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use ferrodex_wire::ClientKind;
 use ferrodex_wire::failure::Failure;
 use ferrodex_wire::json::{Raw, Text};
 use ferrodex_wire::model::request::{Item, ItemSource, Request, ToolChoice};
 use ferrodex_wire::protocols::anthropic;
 use ferrodex_wire::reply::ReplyFormat;
+use ferrodex_wire::{ClientKind, ClientProtocol};
 use jiff::Timestamp;
 use secrecy::SecretString;
 
@@ -46,7 +46,7 @@ pub struct Client {
     pub installation: Option<String>,
     /// What Codex says started the thread, such as `user` or `thread_title`.
     pub thread_source: Option<String>,
-    /// The root of the Git repository that Codex works in.
+    /// The root of the Git repository that Codex works in, or the folder that a launcher started an agent in.
     pub workspace: Option<String>,
     /// Its thread's project and login, which the turn's side calls share.
     pub routing: RoutingMemory,
@@ -76,7 +76,7 @@ pub struct AdmittedRequest {
     /// If routing failed, that failure becomes the reply.
     pub route: Result<Route, Failure>,
     pub format: ReplyFormat,
-    /// What the client's WebSocket remembers of its last turn. It is empty over HTTP.
+    /// What is remembered of the response that the request may continue.
     pub transcript: Transcript,
     pub arrived_at: Timestamp,
     /// The client compressed the body with zstd, and the driver still has those bytes.
@@ -251,6 +251,15 @@ impl TurnRequest {
             arrived_as_zstd,
             continued,
         }
+    }
+
+    /// Whether a Responses client expects to be able to continue the response over HTTP. Codex never does that.
+    pub(super) fn asks_to_be_stored(&self) -> bool {
+        self.parsed.protocol == ClientProtocol::Responses
+            && self.client.kind != ClientKind::Codex
+            && matches!(self.purpose, Purpose::Client)
+            && !self.parsed.asks_for_compaction()
+            && self.parsed.field("store").is_none_or(|store| store.as_bytes() != "false")
     }
 
     /// The bytes of the whole history.

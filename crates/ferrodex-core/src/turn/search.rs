@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use ferrodex_wire::json::Text;
 use ferrodex_wire::model::event::{StopReason, Usage};
-use ferrodex_wire::model::request::{Call, Item, ItemKind, Part, Reasoning, Role, ToolKind};
+use ferrodex_wire::model::request::{Call, Item, ItemKind, Part, Reasoning, Request, Role, ToolKind};
 use ferrodex_wire::model::search::{SEARCH_TOOL, SearchError, SearchResult};
 use ferrodex_wire::{ClientProtocol, id};
 use jiff::Timestamp;
@@ -20,7 +20,7 @@ use super::retry::RetryState;
 use super::selector::PeerId;
 use super::send::DueSend;
 use super::{Phase, SideTurn, Turn};
-use crate::config::{SearchSidecar, Sidecars};
+use crate::config::{ResolvedConfig, SearchSidecar, Sidecars};
 use crate::log::record::{Outcome, SendReason};
 use crate::sidecar::search::{self, SearchQuery};
 use crate::sidecar::stored_search::StoredSearch;
@@ -99,7 +99,9 @@ impl Turn {
     /// If the request asks for nothing but one search, starts that in place of a send, and returns true.
     pub(super) fn start_search_with_no_model(&mut self, now: Timestamp) -> bool {
         let is_offered = self.request.search_offer == SearchOffer::Offered;
-        let Some(query) = is_offered.then(|| SearchQuery::of_claude_code(&self.request.parsed)).flatten() else {
+        let Some(query) =
+            is_offered.then(|| SearchQuery::of_whole_request(&self.request.parsed, self.request.client.kind)).flatten()
+        else {
             return false;
         };
         let search = self.start_search(self.request.parsed.protocol.mint_search_id(), Text::default(), query, now);
@@ -225,7 +227,7 @@ impl Turn {
         self.phase = Phase::Due(DueSend::to_peer(peer, SendReason::AfterSearch, now));
     }
 
-    /// Claude Code passes on only titles and addresses from a search's own block, so the excerpts go as text.
+    /// Clients pass on only titles and addresses from a search's own block, so the excerpts go as text.
     fn answer_with_results(&mut self, written: &[WrittenItem], now: Timestamp) {
         for item in written {
             if let WrittenItem::Search { result, .. } = item {
@@ -237,6 +239,13 @@ impl Turn {
         self.downstream.finish(StopReason::Done, None);
         self.end(Outcome::Completed, None, now);
     }
+}
+
+/// Whether a Gemini client asks for search and no other tool, and has no sidecar. The model's own vendor then searches.
+pub(super) fn is_left_to_vendor(request: &Request, config: &ResolvedConfig) -> bool {
+    request.protocol == ClientProtocol::Gemini
+        && request.callable_tools().all(|tool| tool.is_hosted_search())
+        && config.sidecars.search.as_ref().is_none_or(SearchSidecar::needs_login)
 }
 
 /// The item as a client of `protocol` sends it back.

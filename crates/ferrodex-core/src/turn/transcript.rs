@@ -1,9 +1,12 @@
-//! What a client's WebSocket remembers between turns.
+//! What is remembered of a response, for a request that continues it.
 //!
 //! Over a WebSocket, Codex sends only the new items, and names the previous response. ferrodex needs the whole history
 //! to route each request by its own model, so it keeps a transcript and puts that in front of the new items.
+//! OpenAI's SDKs do the same over HTTP.
 
+use bytes::Bytes;
 use ferrodex_wire::failure::{Failure, FailureKind};
+use ferrodex_wire::json::{Document, Raw};
 use ferrodex_wire::model::request::{Item, Request};
 use ferrodex_wire::protocols::responses;
 
@@ -12,7 +15,10 @@ use super::peer::Peer;
 use crate::issuer::Issuer;
 use crate::memory::Permit;
 
-/// The history and output of a socket's last response. If it is lost, the client sends the whole history again.
+/// An item takes far more memory than its JSON, so a transcript with more of them is not saved.
+const MAX_SAVED_ITEMS: usize = 100_000;
+
+/// The history and output of one response. If it is lost, the client sends the whole history again.
 #[derive(Default)]
 pub struct Transcript {
     response_id: Option<String>,
@@ -51,6 +57,24 @@ impl Transcript {
     /// The bytes that it keeps in memory.
     pub fn size(&self) -> usize {
         self.size
+    }
+
+    /// The id of its response, and its items as a JSON list that shares no memory with any request. Returns `None` if
+    /// it is empty.
+    pub fn into_saved(self) -> Option<(String, Vec<u8>)> {
+        let response_id = self.response_id.filter(|_| self.items.len() <= MAX_SAVED_ITEMS)?;
+        let items = Raw::written(|writer| {
+            writer.array(|writer| self.items.iter().for_each(|item| responses::write_item(item, writer)));
+        });
+        Some((response_id, items.as_bytes().to_vec()))
+    }
+
+    /// Undoes [`Self::into_saved`].
+    pub fn from_saved(response_id: String, saved: Bytes) -> Self {
+        let size = saved.len();
+        let Ok(document) = Document::parse_to_depth(saved, usize::MAX) else { return Self::default() };
+        let items = document.root().elements().enumerate().map(|(position, item)| responses::read_item(item, position));
+        Self { response_id: Some(response_id), items: items.collect(), size, ..Self::default() }
     }
 
     /// The items that go before those of `request`.

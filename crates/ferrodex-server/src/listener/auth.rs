@@ -19,6 +19,7 @@ use http::{Extensions, HeaderMap, HeaderValue, Request, StatusCode, header};
 use jiff::Timestamp;
 use tokio::sync::OnceCell;
 use tokio::time::sleep;
+use url::form_urlencoded;
 
 use crate::base_path::BasePath;
 use crate::secrets::secrets_match;
@@ -189,8 +190,12 @@ fn remove_client_keys<B>(request: &mut Request<B>, config: &ResolvedConfig) -> O
     let is_client_key =
         |token: &&[u8]| token.starts_with(KEY_PREFIX.as_bytes()) || config.client_key(&Digest::of(token)).is_some();
 
-    let mut first = None;
-    for name in CLIENT_KEY_HEADERS.into_iter().chain(["authorization", "x-api-key"]) {
+    // Google's examples put the key in the query. No Gemini route passes its query on.
+    let query = request.uri().query().filter(|_| paths::is_gemini(path)).unwrap_or_default();
+    let in_query =
+        form_urlencoded::parse(query.as_bytes()).find(|(name, key)| name == "key" && is_client_key(&key.as_bytes()));
+    let mut first = in_query.map(|(_, key)| Digest::of(key.as_bytes()));
+    for name in CLIENT_KEY_HEADERS.into_iter().chain(["authorization", "x-api-key", "x-goog-api-key"]) {
         let key = request.headers().get_all(name).iter().map(token).find(is_client_key);
         let Some(hash) = key.map(Digest::of) else { continue };
         request.headers_mut().remove(name);

@@ -17,7 +17,7 @@ use super::auth::{self, Endpoints};
 use crate::base_path::BasePath;
 use crate::host::is_loopback;
 use crate::state::State;
-use crate::{error_response, paths};
+use crate::{agent_path, error_response, paths};
 
 /// Returns the response for a request that must not be routed: an error, or the answer to a CORS preflight.
 ///
@@ -29,24 +29,24 @@ pub(super) async fn intercept<B>(
     config: &ResolvedConfig,
 ) -> Option<Response> {
     let base_path = BasePath::take_from(request.uri_mut());
+    agent_path::move_to_headers(request);
     if let Err(error) = check_host(request, state, config).and_then(|()| check_origin(request.headers(), config)) {
-        return Some(error_response::respond(error));
+        return Some(error_response::respond_at(request.uri().path(), error));
     }
     if request.method() == Method::OPTIONS && cors_origin(request.headers(), config).is_some() {
         return Some(preflight(request.headers()));
     }
     if let Err(error) = auth::authenticate(request, base_path, endpoints, state, config).await {
-        return Some(error_response::respond(error));
+        return Some(error_response::respond_at(request.uri().path(), error));
     }
     state.last_request_secs.store(state.started.elapsed().as_secs(), Ordering::Relaxed);
     // A turn that began now might be cut off, so the client or its load balancer is told to try elsewhere.
     if state.stopping.is_cancelled() && !paths::is_monitoring(request.uri().path()) {
         let message = "this ferrodex is stopping; try again";
-        return Some(error_response::respond(error_response::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "draining",
-            message,
-        )));
+        return Some(error_response::respond_at(
+            request.uri().path(),
+            error_response::new(StatusCode::SERVICE_UNAVAILABLE, "draining", message),
+        ));
     }
     None
 }

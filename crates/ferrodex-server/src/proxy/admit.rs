@@ -5,24 +5,35 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use bytes::Bytes;
 use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::routing::{Caller, RoutingMemory};
-use ferrodex_core::thread::ThreadId;
+use ferrodex_core::thread::{ThreadId, derived_id};
 use ferrodex_core::turn::{AdmittedRequest, Client};
-use ferrodex_wire::ClientProtocol;
 use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::json::{self, Document, Json};
 use ferrodex_wire::model::request::Request;
 use ferrodex_wire::reply::{ErrorResponse, ReplyFormat};
+use ferrodex_wire::{ClientKind, ClientProtocol};
 use http::{StatusCode, header};
 use jiff::Timestamp;
 
 use super::INTERNAL_ERROR;
-use super::context::{ApiRoute, RequestContext};
+use super::context::{ApiRoute, GeminiReply, PathModel, RequestContext};
+use crate::agent_path::{self, RUN_HEADER};
 use crate::error_response;
 
 /// Two bytes of JSON can make an item that takes some 500 bytes to hold, so the size of a body does not bound its cost.
 const MAX_ARRAY_ELEMENTS: usize = 500_000;
 /// Where clients put the id of their thread, in order of preference.
-const THREAD_ID_NAMES: [&str; 4] = ["thread_id", "thread-id", "session-id", "session_id"];
+const THREAD_ID_NAMES: [&str; 7] = [
+    "thread_id",
+    "thread-id",
+    "session-id",
+    "session_id",
+    "x-opencode-session-id",
+    "x-session-id",
+    "x-session-affinity",
+];
+/// Where Codex and OpenCode put the id of the thread that started a sub-agent.
+const PARENT_ID_NAMES: [&str; 2] = ["x-codex-parent-thread-id", "x-parent-session-id"];
 
 /// Admits the body of an HTTP request.
 pub(super) fn admit_http(
@@ -32,7 +43,8 @@ pub(super) fn admit_http(
 ) -> Result<AdmittedRequest, ErrorResponse> {
     let arrived_at = Timestamp::now();
     let request = read_request(context, parse_json(body, config)?.root())?;
-    let is_streamed = request.stream && context.route != ApiRoute::ResponsesCompact;
+    let is_streamed =
+        request.stream && !matches!(context.route, ApiRoute::ResponsesCompact | ApiRoute::Gemini(GeminiReply::List));
     let format = if is_streamed { ReplyFormat::Sse } else { ReplyFormat::Json };
     Ok(admit(context, request, format, arrived_at))
 }
@@ -75,6 +87,10 @@ pub(super) fn read_request(context: &RequestContext, body: Json<'_>) -> Result<R
     let mut request =
         protocol.read_request(body, &context.headers).map_err(|error| error_response::of_field(&error))?;
     request.compact_route = context.route == ApiRoute::ResponsesCompact;
+    if let (ApiRoute::Gemini(reply), Some(PathModel(model))) = (context.route, &context.path_model) {
+        request.model.clone_from(model);
+        request.stream = reply != GeminiReply::Whole;
+    }
     Ok(request)
 }
 
@@ -100,18 +116,26 @@ pub(super) fn identify_client(context: &RequestContext, request: Option<&Request
     let key_name = context.key.name();
     let thread_id = |id: Option<String>| ThreadId::new(key_name.as_deref(), &id?);
     let cache_key = || request?.options.cache_key.as_ref().map(ToString::to_string);
+    let kind = ClientKind::of(protocol, &context.headers, request);
+    let project = agent_path::project(&context.headers);
+    // Aider rewrites the start of its conversation as it goes, and has only one in a run.
+    let aiders_run = || stated(RUN_HEADER).filter(|_| kind == ClientKind::Aider).map(|run| format!("aider-{run}"));
+    let stated_thread = THREAD_ID_NAMES.into_iter().find_map(stated).or_else(|| turn_field("thread_id"));
+    let thread = stated_thread.or_else(cache_key).or_else(aiders_run);
+    let thread = thread.or_else(|| derived_id(kind, request?, key_name.as_deref(), project));
+    let codex_workspace = turn_metadata.and_then(|metadata| metadata.get("workspaces").fields().next()?.0.string());
     // A Claude subscription's token rotates, and no header names its account.
     let claude_account = Caller::of(&context.headers).has_claude_subscription.then_some("claude subscription");
     Client {
-        kind: protocol.client_kind(&context.headers),
-        thread: thread_id(
-            THREAD_ID_NAMES.into_iter().find_map(stated).or_else(|| turn_field("thread_id")).or_else(cache_key),
+        kind,
+        thread: thread_id(thread),
+        parent_thread: thread_id(
+            PARENT_ID_NAMES.into_iter().find_map(stated).or_else(|| turn_field("parent_thread_id")),
         ),
-        parent_thread: thread_id(stated("x-codex-parent-thread-id").or_else(|| turn_field("parent_thread_id"))),
         agent: turn_field("agent_name").or_else(|| stated("x-claude-code-agent-id")),
         installation: turn_field("installation_id").or_else(|| stated("x-codex-installation-id")),
         thread_source: turn_field("thread_source"),
-        workspace: turn_metadata.and_then(|metadata| metadata.get("workspaces").fields().next()?.0.string()),
+        workspace: codex_workspace.or(project.map(str::to_owned)),
         compaction_trigger: trigger.and_then(|trigger| serde_json::from_slice(trigger.bytes()).ok()),
         account: context.header("chatgpt-account-id").or(claude_account).map(str::to_owned),
         secret: callers_secret(context, protocol).map(Into::into),

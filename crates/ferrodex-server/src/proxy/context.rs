@@ -18,7 +18,21 @@ pub(super) enum ApiRoute {
     ResponsesCompact,
     Messages,
     ChatCompletions,
+    Gemini(GeminiReply),
 }
+
+/// The form of reply that the URL of a Gemini request asks for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum GeminiReply {
+    Whole,
+    Events,
+    /// A stream as a JSON list, which ferrodex sends all at once.
+    List,
+}
+
+/// The model that a request's URL names.
+#[derive(Clone)]
+pub(super) struct PathModel(pub(super) String);
 
 impl ApiRoute {
     pub(super) fn protocol(self) -> ClientProtocol {
@@ -26,6 +40,7 @@ impl ApiRoute {
             Self::Responses | Self::ResponsesCompact => ClientProtocol::Responses,
             Self::Messages => ClientProtocol::Anthropic,
             Self::ChatCompletions => ClientProtocol::Chat,
+            Self::Gemini(_) => ClientProtocol::Gemini,
         }
     }
 }
@@ -34,6 +49,7 @@ impl ApiRoute {
 pub(super) struct RequestContext {
     pub(super) state: Arc<State>,
     pub(super) route: ApiRoute,
+    pub(super) path_model: Option<PathModel>,
     pub(super) headers: HeaderMap,
     /// The body of an HTTP request as it was sent, if it was compressed with zstd.
     pub(super) zstd_body: Option<Bytes>,
@@ -49,7 +65,15 @@ impl RequestContext {
             Some(name) => state.store.for_client_key(&name),
             None => state.store.clone(),
         };
-        Arc::new(Self { state, route, headers: head.headers, zstd_body, key, store })
+        Arc::new(Self {
+            state,
+            route,
+            path_model: head.extensions.get().cloned(),
+            headers: head.headers,
+            zstd_body,
+            key,
+            store,
+        })
     }
 
     /// Returns `None` if the header is missing, empty or not text.

@@ -11,12 +11,14 @@ use tokio::time::timeout;
 
 use super::admit;
 use super::context::RequestContext;
+use crate::agent_path;
 
 /// A folder on a network drive may not answer.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) async fn add_stated(memory: &mut RoutingMemory, context: &RequestContext, request: Option<&Request>) {
     let mut folders = request.map(project::folders_in).unwrap_or_default();
+    folders.extend(agent_path::project(&context.headers).map(str::to_owned));
     if let Some(metadata) = admit::turn_metadata(context, request) {
         for (folder, workspace) in metadata.root().get("workspaces").fields() {
             folders.extend(folder.string());

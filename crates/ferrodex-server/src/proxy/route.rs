@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ferrodex_core::config::file::RequestKind;
 use ferrodex_core::config::{CODEX_BACKGROUND_MODEL, ResolvedConfig};
-use ferrodex_core::model_id::is_anthropic_id;
+use ferrodex_core::model_id::{is_anthropic_id, is_google_id};
 use ferrodex_core::routing::{Caller, Route, RoutingMemory};
 use ferrodex_core::turn::{AdmittedRequest, Client, SideTurn};
 use ferrodex_wire::failure::{Failure, FailureKind};
@@ -13,6 +13,7 @@ use ferrodex_wire::{ClientKind, ClientProtocol};
 
 use super::context::RequestContext;
 use super::{admit, places};
+use crate::agent_path::RUN_HEADER;
 use crate::run_models::{MAX_ARRIVAL_GAP, RunId};
 
 /// Sets the request's route. If that is a failure, its turn reports it in the client's own protocol.
@@ -29,6 +30,11 @@ pub(super) async fn route(context: &RequestContext, config: &ResolvedConfig, adm
             _ => {}
         }
         caller.background_model = runs.routed_model(&run);
+    }
+    // Gemini CLI names Google's models for its side requests and its sub-agents, whatever model it runs on.
+    if client.kind == ClientKind::GeminiCli {
+        let model_of_run = runs.routed_model(&run).or_else(|| gemini_clis_first_model(context));
+        caller.background_model = model_of_run.filter(|_| is_google_id(&request.model));
     }
     let mut stored = RoutingMemory::default();
     if config.remembers_routing() {
@@ -130,12 +136,19 @@ fn caller_of(context: &RequestContext, request: &Request, client: &Client, role:
 }
 
 fn run_of(context: &RequestContext, client: &Client) -> RunId {
-    let run = if client.kind == ClientKind::Codex {
-        client.installation.as_deref()
-    } else {
-        context.header("x-claude-code-session-id")
+    let run = match client.kind {
+        ClientKind::Codex => client.installation.as_deref(),
+        // Its `User-Agent` has the model that it started on, which keeps runs on different models apart.
+        ClientKind::GeminiCli => context.header(RUN_HEADER).or(context.header("user-agent")),
+        _ => context.header("x-claude-code-session-id"),
     };
     RunId::new(client.key_name.as_deref(), run)
+}
+
+/// The routed model in a `User-Agent` of the form `GeminiCLI/VERSION/MODEL (…)`, for a run that the proxy has forgotten.
+fn gemini_clis_first_model(context: &RequestContext) -> Option<String> {
+    let product = context.header("user-agent")?.split(' ').next()?;
+    product.splitn(3, '/').nth(2).filter(|model| model.contains('/')).map(str::to_owned)
 }
 
 /// Routes a request that ferrodex has written itself. The caller's fences and client key limit it as they do any other.
@@ -177,10 +190,19 @@ enum RequestRole {
 
 impl RequestRole {
     fn of(context: &RequestContext, request: &Request, client: &Client) -> Self {
-        if client.kind == ClientKind::Codex {
-            Self::in_codex(request, client)
-        } else {
-            Self::in_claude_code(request, context)
+        match client.kind {
+            ClientKind::Codex => Self::in_codex(request, client),
+            ClientKind::GeminiCli => Self::in_gemini_cli(request),
+            _ => Self::in_claude_code(request, context),
+        }
+    }
+
+    /// Gemini CLI streams its turns, and none of its side requests.
+    fn in_gemini_cli(request: &Request) -> Self {
+        match (request.stream, is_google_id(&request.model)) {
+            (true, false) => Self::UsersTurn,
+            (true, true) => Self::Other,
+            (false, _) => Self::Background,
         }
     }
 

@@ -1,4 +1,4 @@
-//! `POST /v1/messages/count_tokens`: the provider's own count if it gives one, and otherwise an estimate.
+//! Counts the tokens of a request: the provider's own count if it gives one, and otherwise an estimate.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,23 +24,29 @@ use crate::{blocking, error_response};
 /// An exact count is not worth a longer wait than this.
 const PROVIDER_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// `POST /v1/messages/count_tokens`.
 pub(crate) async fn count_tokens(
     extract::State(state): extract::State<Arc<State>>,
     Extension(config): RequestConfig,
     request: Request,
 ) -> Response {
-    match input_tokens(&state, config, request).await {
+    match input_tokens(&state, config, ApiRoute::Messages, request).await {
         Ok(tokens) => Json(json!({"input_tokens": tokens})).into_response(),
         Err(error) => error_response::respond(error),
     }
 }
 
-async fn input_tokens(state: &Arc<State>, config: Arc<ResolvedConfig>, request: Request) -> Result<u64, ErrorResponse> {
+pub(super) async fn input_tokens(
+    state: &Arc<State>,
+    config: Arc<ResolvedConfig>,
+    route: ApiRoute,
+    request: Request,
+) -> Result<u64, ErrorResponse> {
     let start_count = |admitted, context, environment: TurnEnvironment| {
         let count = TokenCount::new(admitted, Arc::clone(&environment.config))?;
         Ok((count, context, environment.config))
     };
-    let (count, context, config) = read_and_admit(state, config, ApiRoute::Messages, request, start_count).await?;
+    let (count, context, config) = read_and_admit(state, config, route, request, start_count).await?;
     let size = count.size();
     let ledger = context.store.lookup(count.ledger_query()).await;
     let (request, count) =

@@ -68,9 +68,11 @@ impl Weighter<Digest, CachedAnswer<Arc<StoredReasoning>>> for ReasoningWeighter 
 /// Estimates how much memory `reasoning` takes.
 pub(super) fn reasoning_bytes(reasoning: &StoredReasoning) -> usize {
     const SIGNATURE_OVERHEAD: usize = 128;
-    let signatures = reasoning.blocks.iter().map(|block| &block.signature).chain(&reasoning.signature);
+    let blocks = reasoning.blocks.iter().chain(&reasoning.message_blocks);
+    let text_bytes: usize = blocks.clone().filter_map(|block| block.sealed_text.as_ref()).map(String::len).sum();
+    let signatures = blocks.map(|block| &block.signature).chain(&reasoning.signature);
     let sizes = signatures.map(|signature| SIGNATURE_OVERHEAD + signature.value.as_ref().map_or(0, String::len));
-    size_of::<StoredReasoning>() + sizes.sum::<usize>()
+    size_of::<StoredReasoning>() + text_bytes + sizes.sum::<usize>()
 }
 
 /// What the cache knows about a query.

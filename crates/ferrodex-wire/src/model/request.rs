@@ -23,6 +23,7 @@ pub enum ClientProtocol {
     Responses,
     Chat,
     Anthropic,
+    Gemini,
 }
 
 /// One request from a client.
@@ -62,7 +63,11 @@ impl Request {
         if !body.is_object() {
             return Err(RequestError::new("body", "must be a JSON object"));
         }
-        let model = body.get("model").string().ok_or(RequestError::new("model", "must be a string"))?;
+        let model = match body.get("model").string() {
+            Some(model) => model,
+            None if protocol == ClientProtocol::Gemini => String::new(),
+            None => return Err(RequestError::new("model", "must be a string")),
+        };
         Ok(Self {
             body: body.raw().map(|raw| raw.as_bytes().clone()).unwrap_or_default(),
             fields: body.fields().filter_map(|(key, value)| Some((key.text()?, value.raw()?))).collect(),

@@ -222,6 +222,11 @@ pub(crate) fn thinking_budget(effort: &str) -> u64 {
     }
 }
 
+/// Converts a client's budget of thinking tokens to an effort.
+pub(crate) fn effort_of_budget(budget: u64) -> &'static str {
+    ["low", "medium"].into_iter().find(|effort| budget <= thinking_budget(effort)).unwrap_or("high")
+}
+
 /// Writes a model's name for a URL's path. The client chooses the name, so it must not be able to change the route.
 pub(crate) fn in_path(model: &str) -> impl Display {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'@');

@@ -25,6 +25,8 @@ impl SplicedProtocol {
             }
             // No two Chat servers accept the same fields, so each gets a translation that follows its quirks.
             ClientProtocol::Chat => None,
+            // A relayed reply would hand the client Google's signatures, which it would replay to any other model.
+            ClientProtocol::Gemini => None,
         }
     }
 

@@ -1,6 +1,6 @@
 //! Finds the fields of a client's request that a translation does not carry, so that the log can name them.
 
-use super::{ClientProtocol, UpstreamProtocol};
+use super::{ClientProtocol, UpstreamProtocol, gemini};
 use crate::id;
 use crate::model::request::Request;
 
@@ -53,6 +53,9 @@ const ANTHROPIC: &[&str] = &[
 pub fn unread_fields(request: &Request, upstream: UpstreamProtocol) -> Vec<String> {
     let name = |key: &str| id::fit(&key.into(), MAX_NAME_LENGTH).to_string();
     let known = match request.protocol {
+        ClientProtocol::Gemini => {
+            return gemini::unread_fields(request).iter().take(MAX_FIELDS).map(|key| name(key)).collect();
+        }
         ClientProtocol::Responses => RESPONSES,
         ClientProtocol::Anthropic => ANTHROPIC,
         ClientProtocol::Chat => {

@@ -56,6 +56,13 @@ impl Outbox {
         });
     }
 
+    /// Adds bytes to a stream of server-sent events, outside any event. This does nothing in another format.
+    pub(crate) fn between_events(&mut self, bytes: &[u8]) {
+        if self.format == ReplyFormat::Sse {
+            self.writer.raw_buffer().extend_from_slice(bytes);
+        }
+    }
+
     /// Writes the body of a reply that is not streamed. This does nothing if the reply is streamed.
     pub fn body(&mut self, value: impl FnOnce(&mut Writer)) {
         if self.format == ReplyFormat::Json {

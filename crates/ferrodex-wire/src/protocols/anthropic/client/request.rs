@@ -10,7 +10,7 @@ use crate::model::request::{
 };
 use crate::model::search::SearchOptions;
 use crate::protocols::anthropic::HEADERS;
-use crate::protocols::encoding::thinking_budget;
+use crate::protocols::encoding::effort_of_budget;
 use crate::schema::Schema;
 
 /// The start of a system block that only Anthropic reads. The block varies between requests, so it is left out of
@@ -107,7 +107,5 @@ fn read_effort(body: Json<'_>) -> Option<String> {
     if stated.is_some() {
         return stated;
     }
-    let budget = thinking.get("budget_tokens").u64()?;
-    let effort = ["low", "medium"].into_iter().find(|effort| budget <= thinking_budget(effort));
-    Some(effort.unwrap_or("high").into())
+    thinking.get("budget_tokens").u64().map(|budget| effort_of_budget(budget).into())
 }
