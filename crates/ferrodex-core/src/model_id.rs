@@ -15,6 +15,8 @@ pub const CLAUDE_LOGIN: &str = "claude-login";
 pub const FAST_SUFFIX: &str = "--fast";
 /// Claude Code adds this to an id to ask for a context window of a million tokens.
 const LONG_CONTEXT_SUFFIX: &str = "[1m]";
+/// How an id starts whose rest is another id in hexadecimal.
+const HEX_PREFIX: &str = "claude-ocx-0x";
 
 /// A model id from a request, without the suffixes and escapes that clients add.
 pub(crate) struct ModelId<'a> {
@@ -47,8 +49,16 @@ pub(crate) fn claude_id(provider: &str, model: &str) -> String {
     }
 }
 
-/// Undoes [`claude_id`], and returns `provider/model`.
+/// The id that Claude Desktop is given for a model. It takes only lower-case letters, digits and `-` after `claude-`.
+pub fn plain_claude_id(id: &str) -> String {
+    format!("{HEX_PREFIX}{}", hex::encode(id))
+}
+
+/// Undoes [`claude_id`] or [`plain_claude_id`], and returns `provider/model`.
 fn from_claude_id(id: &str) -> Option<String> {
+    if let Some(bytes) = id.strip_prefix(HEX_PREFIX).and_then(|digits| hex::decode(digits).ok()) {
+        return String::from_utf8(bytes).ok();
+    }
     let rest = match id.strip_prefix("claude-ocx2-") {
         Some(escaped) => escaped.replace("~s", "/").replace("~t", "~"),
         None => id.strip_prefix("claude-ocx-")?.to_owned(),

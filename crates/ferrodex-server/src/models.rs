@@ -11,8 +11,9 @@ use ferrodex_core::model_id::{NATIVE, is_native_id};
 use ferrodex_core::model_list;
 use ferrodex_core::model_list::CatalogEntry;
 use ferrodex_core::model_list::shapes::{self, NativeModels};
-use ferrodex_core::routing;
+use ferrodex_core::routing::{self, Caller};
 use ferrodex_wire::failure::{Failure, FailureKind};
+use ferrodex_wire::{ClientKind, ClientProtocol};
 use http::request::Parts;
 use http::{HeaderMap, StatusCode, header};
 use serde_json::Value;
@@ -74,7 +75,9 @@ pub(crate) async fn one(
     };
     state.discovery.wait_for_first_answers().await;
     let key = CallerIdentity::of(&head.extensions);
-    let caller = key.for_routing(&head.headers);
+    // An agent that may not use the ChatGPT plan is told why.
+    let agent = Some(ClientKind::of(ClientProtocol::Chat, &head.headers, None)).filter(|kind| kind.is_other_agent());
+    let caller = Caller { client: agent, ..key.for_routing(&head.headers) };
     let route = match state.discovery.route(&config, &id, &caller) {
         Ok(route) => route,
         Err(failure) => return not_found(&failure.message),

@@ -9,6 +9,7 @@
 //! - [`codex_refresh`] has Codex take up a change of its config.
 
 mod account;
+mod agent;
 mod alias;
 mod capture;
 mod claude;
@@ -26,6 +27,7 @@ mod dashboard;
 mod disconnect;
 mod doctor;
 mod examples;
+mod export;
 mod findings;
 mod health;
 mod import;
@@ -119,7 +121,9 @@ pub(crate) fn parse_error_exit_code(error: &clap::Error) -> ExitCode {
 /// Whether the arguments have `--json`, even if they are otherwise invalid. A launcher's arguments are its client's.
 pub(crate) fn asks_for_json() -> bool {
     let matches = Cli::command().ignore_errors(true).try_get_matches();
-    let is_launcher = matches.is_ok_and(|matches| matches!(matches.subcommand_name(), Some("codex" | "claude")));
+    let is_launcher = matches.is_ok_and(|matches| {
+        matches!(matches.subcommand_name(), Some("codex" | "claude" | "opencode" | "gemini" | "pi" | "aider"))
+    });
     !is_launcher && std::env::args_os().any(|argument| argument == "--json")
 }
 
@@ -133,6 +137,16 @@ pub(crate) enum CliCommand {
     Codex(codex::Args),
     /// Run Claude Code through the proxy, for this one run
     Claude(claude::Args),
+    /// Run OpenCode through the proxy, for this one run
+    Opencode(agent::Args),
+    /// Run Gemini CLI through the proxy, for this one run
+    Gemini(agent::Args),
+    /// Run Pi through the proxy, for this one run
+    Pi(agent::Args),
+    /// Run Aider through the proxy, for this one run
+    Aider(agent::Args),
+    /// Print or write the settings that point another coding agent at the proxy
+    Export(export::Args),
     /// Point Codex and Claude Code at your team's gateway, until you disconnect
     Connect(connect::Args),
     /// Restore the settings that Codex and Claude Code had before `connect`
@@ -213,6 +227,11 @@ impl CliCommand {
             Self::Serve(args) => serve::run(args, home).await,
             Self::Codex(args) => codex::run(args, home).await,
             Self::Claude(args) => claude::run(args, home).await,
+            Self::Opencode(args) => agent::run("opencode", args, home).await,
+            Self::Gemini(args) => agent::run("gemini", args, home).await,
+            Self::Pi(args) => agent::run("pi", args, home).await,
+            Self::Aider(args) => agent::run("aider", args, home).await,
+            Self::Export(args) => export::run(args, home).await,
             Self::Connect(args) => connect::run(args, home).await,
             Self::Disconnect => disconnect::run(home).await,
             Self::Init(args) => init::run(args, home).await,

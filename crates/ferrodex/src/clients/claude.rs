@@ -2,10 +2,8 @@
 //!
 //! - [`plan`] decides which variables Claude Code needs. `ferrodex claude` passes them for one run.
 //! - [`wiring`] lets the editor write them to its `settings.json`, and undo them.
-//! - [`settings`] edits that file without disturbing the rest of it.
 
 pub(crate) mod plan;
-pub(crate) mod settings;
 pub(crate) mod wiring;
 
 use std::path::{Path, PathBuf};
@@ -14,7 +12,11 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 
+use super::formats::json::JsonFile;
 use crate::home::folder_from_env;
+
+/// Claude Code's `settings.json`.
+pub(crate) type ClaudeSettings = JsonFile;
 
 /// The start of every key and token that Anthropic issues.
 const ANTHROPIC_KEY_PREFIX: &str = "sk-ant-";

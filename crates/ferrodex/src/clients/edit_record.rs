@@ -11,6 +11,7 @@ use ferrodex_server::atomic::{self, Mode};
 use serde::{Deserialize, Serialize};
 
 use super::files;
+use super::formats::SettingsFile;
 
 /// A client's file before and after an edit. This is a stored format.
 #[derive(Serialize, Deserialize)]
@@ -51,6 +52,16 @@ impl EditRecord {
 
     pub(super) fn original_text(&self) -> &str {
         self.original.as_deref().unwrap_or_default()
+    }
+
+    /// Gives each changed setting in `current` its original value, unless the user has changed it since.
+    pub(super) fn restore_unchanged<F: SettingsFile>(&self, current: &mut F, original: &F, edited: &F) -> Result<()> {
+        for path in &self.changed_paths {
+            if current.agrees_with(edited, path) {
+                current.restore(original, path)?;
+            }
+        }
+        Ok(())
     }
 
     /// Saves the record, and then writes the edit to the client's file.

@@ -1,7 +1,9 @@
-//! Makes and undoes every edit of a client's settings, for `start`, `connect` and the launchers.
+//! Makes and undoes every edit of a client's settings, for `start`, `connect`, `export` and the launchers.
 //!
 //! Each edit leaves an [`EditRecord`]. An undo compares the file with that record key by key, so it keeps what the user
 //! has changed since. If the user has picked a routed model meanwhile, the undo moves it to the saved [`picks`].
+
+mod export;
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -10,13 +12,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use ferrodex_server::atomic::{self, Mode, create_private_dir};
 
-use super::claude::settings::ClaudeSettings;
+use super::claude::ClaudeSettings;
 use super::codex::config::CodexConfig;
 use super::edit_record::EditRecord;
 use super::files;
 use super::picks::{self, Pick, SavedPick};
 use super::settings::{ClientName, EditKind, MODEL, SettingChange, Settings};
 use crate::home::Home;
+pub(crate) use export::{ExportFile, ExportedSetting, Syntax};
 
 /// Holds a lock that keeps every other process of this home from editing either client.
 pub(crate) struct Editor {
@@ -242,11 +245,7 @@ impl Editor {
         if let Some(pick) = self.routed_pick(&current, &original, kind) {
             restore_pick(&mut current, &original, &pick)?;
         }
-        for path in &record.changed_paths {
-            if current.agrees_with(&edited, path) {
-                current.restore(&original, path)?;
-            }
-        }
+        record.restore_unchanged(&mut current, &original, &edited)?;
         current.finish_undo(&original, &edited, kind)
     }
 

@@ -114,7 +114,7 @@ fn say_how_to_resume(home: &Home, client: ClientName) {
 
 /// Finds a running proxy that serves only this machine, and that has this shell's key for the provider of `model`. If
 /// that provider is not known, it needs the keys of all that the config names.
-async fn usable_proxy(home: &Home, model: Option<&str>) -> Result<Option<Instance>> {
+pub(super) async fn usable_proxy(home: &Home, model: Option<&str>) -> Result<Option<Instance>> {
     let Some(running) = Instance::first_healthy(home, None).await?.filter(|running| !running.is_exposed) else {
         return Ok(None);
     };

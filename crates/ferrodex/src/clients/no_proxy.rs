@@ -1,4 +1,4 @@
-//! Keeps a client's requests for ferrodex away from the user's HTTP proxy. Neither client exempts loopback by itself.
+//! Keeps a client's requests for ferrodex away from the user's HTTP proxy. No client exempts loopback by itself.
 
 use std::env;
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::claude::ClaudeInstall;
 use super::codex::CodexInstall;
+use super::formats::SettingsFile;
 use crate::home::Home;
 
 /// The key under which both clients save the model that the user picks.
@@ -81,13 +82,11 @@ impl<V> SettingChange<V> {
     }
 }
 
-/// A client's settings file, parsed so that it prints with its layout unchanged. A setting is named by its path of keys.
-pub(crate) trait Settings: Display + Sized {
+/// The settings file of Codex or Claude Code.
+pub(crate) trait Settings: SettingsFile {
     type Value: Clone + for<'a> From<&'a str>;
 
     const CLIENT: ClientName;
-    /// The file's syntax, for messages.
-    const FORMAT: &str;
     /// The setting that holds the base URL.
     const URL_PATH: &[&str];
 
@@ -97,18 +96,10 @@ pub(crate) trait Settings: Display + Sized {
     /// Whether the client would fail on `model` once an edit of this kind is undone.
     fn is_routed(model: &str, kind: EditKind, home: &Home) -> bool;
 
-    fn from_text(text: &str) -> Result<Self>;
-
     fn string_at(&self, path: &[&str]) -> Option<String>;
-
-    /// Whether both files give a setting the same value, whatever its layout.
-    fn agrees_with(&self, other: &Self, path: &[String]) -> bool;
 
     /// Returns whether the change made a difference.
     fn change(&mut self, change: &SettingChange<Self::Value>, kind: EditKind) -> Result<bool>;
-
-    /// Gives a setting the value that it has in `original`, or removes it if it has none there.
-    fn restore(&mut self, original: &Self, path: &[impl AsRef<str>]) -> Result<()>;
 
     /// Removes what an edit must not leave behind even where the user has changed it, and returns the file's text.
     fn finish_undo(self, original: &Self, edited: &Self, kind: EditKind) -> Result<String>;

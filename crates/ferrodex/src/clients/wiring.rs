@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use ferrodex_server::{Wiring, WiringProbe};
 
-use super::claude::settings::ClaudeSettings;
+use super::claude::ClaudeSettings;
 use super::claude::{ClaudeInstall, plan};
 use super::codex::config::CodexConfig;
 use super::edit_record::EditRecord;

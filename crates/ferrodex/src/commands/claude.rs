@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use ferrodex_server::atomic::create_private_dir;
 use ferrodex_server::config::file;
 
+use crate::clients::claude::ClaudeSettings;
 use crate::clients::claude::plan::{self, ClaudePlanner};
-use crate::clients::claude::settings::ClaudeSettings;
 use crate::clients::claude::{ClaudeInstall, wiring};
 use crate::clients::editor;
 use crate::clients::endpoint::{self, ProxyEndpoint};

@@ -10,8 +10,8 @@ use ferrodex_server::config::file;
 use serde_json::Value;
 
 use super::{codex_refresh, disconnect, input};
+use crate::clients::claude::ClaudeSettings;
 use crate::clients::claude::plan::ClaudePlanner;
-use crate::clients::claude::settings::ClaudeSettings;
 use crate::clients::claude::{self, ClaudeInstall};
 use crate::clients::codex::config::CodexConfig;
 use crate::clients::codex::plan::CodexPlanner;

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::codex_refresh;
 use super::output::OutputFormat;
-use crate::clients::claude::settings::ClaudeSettings;
+use crate::clients::claude::ClaudeSettings;
 use crate::clients::codex::config::CodexConfig;
 use crate::clients::codex::{CodexInstall, opencodex};
 use crate::clients::editor::{Editor, Restored};

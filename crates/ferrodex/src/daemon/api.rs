@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use ferrodex_core::health::HealthReport;
 use ferrodex_server::BasePath;
 use ferrodex_store::StoreHealth;
-use reqwest::{Client, Method, Url, redirect};
+use reqwest::{Client, Method, Response, Url, redirect};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -81,9 +81,24 @@ pub(crate) fn routed_ids(model_list: &Value) -> Vec<&str> {
 
 /// Fetches the proxy's description of one model. Returns `None` on any failure.
 pub(crate) async fn describe_model(proxy_url: &str, model: &str) -> Option<Value> {
-    let mut url = models_url(proxy_url)?;
-    url.path_segments_mut().ok()?.push(model);
-    get_json(url).await
+    describe_model_or_say_why(proxy_url, model).await.ok()
+}
+
+/// Like [`describe_model`]. The error has the proxy's own message.
+pub(crate) async fn describe_model_or_say_why(proxy_url: &str, model: &str) -> Result<Value> {
+    let mut url = models_url(proxy_url).context("the proxy's URL is not valid")?;
+    url.path_segments_mut().ok().context("the proxy's URL has no path")?.push(model);
+    // The URL may hold the owner token, so no error names it.
+    let response = client()?.get(url).timeout(MODELS_TIMEOUT).send().await.map_err(reqwest::Error::without_url);
+    body_or_message(response.context("the proxy does not answer")?).await
+}
+
+async fn body_or_message(response: Response) -> Result<Value> {
+    let status = response.status();
+    let bytes = response.bytes().await.map_err(reqwest::Error::without_url)?;
+    let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+    ensure!(status.is_success(), "{}", body["error"]["message"].as_str().unwrap_or(status.as_str()));
+    Ok(body)
 }
 
 /// Calls a route under `/api`. The error has the proxy's own message.
@@ -92,11 +107,7 @@ pub(super) async fn call_as_admin(proxy_url: &str, token: &str, method: Method, 
     url.path_segments_mut().ok().context("the proxy's URL has no path")?.push("api").extend(route);
     let timeout = if method == Method::GET { HEALTH_TIMEOUT } else { ACTION_TIMEOUT };
     let response = client()?.request(method, url).bearer_auth(token).timeout(timeout).send().await;
-    let response = response.with_context(|| format!("the ferrodex at {proxy_url} does not answer"))?;
-    let status = response.status();
-    let body: Value = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
-    ensure!(status.is_success(), "{}", body["error"]["message"].as_str().unwrap_or(status.as_str()));
-    Ok(body)
+    body_or_message(response.with_context(|| format!("the ferrodex at {proxy_url} does not answer"))?).await
 }
 
 /// An HTTP client for a proxy on this machine, which needs no outbound proxy and no certificates.

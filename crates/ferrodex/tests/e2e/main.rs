@@ -6,6 +6,7 @@
 #[cfg(unix)]
 mod accounts;
 mod capture;
+mod agents;
 mod catalog;
 mod chat_clients;
 mod claude_code;

@@ -11,7 +11,7 @@ use ferrodex_core::model_id::is_anthropic_id;
 use ferrodex_server::config::file;
 use serde_json::{Value, json};
 
-use super::settings::ClaudeSettings;
+use super::ClaudeSettings;
 use super::{ANTHROPIC_KEY_PREFIX, ClaudeInstall, wiring};
 use crate::clients::endpoint::{self, ProxyEndpoint};
 use crate::clients::picks::Pick;

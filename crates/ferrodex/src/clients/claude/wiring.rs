@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::ClaudeSettings;
 use super::plan::{BASE_URL, PICKER, is_routed};
-use super::settings::{BOM, ClaudeSettings};
 use crate::clients::files;
+use crate::clients::formats::{BOM, SettingsFile};
 use crate::clients::gateway::connection::GatewayConnection;
 use crate::clients::gateway::{Gateway, KEY_HEADER};
 use crate::clients::settings::{ClientName, EditKind, SettingChange, Settings};
@@ -83,7 +84,6 @@ impl Settings for ClaudeSettings {
     type Value = Value;
 
     const CLIENT: ClientName = ClientName::Claude;
-    const FORMAT: &str = "JSON";
     const URL_PATH: &[&str] = &[ENV, BASE_URL];
 
     fn effort_path(model: &str) -> Vec<&str> {
@@ -94,33 +94,14 @@ impl Settings for ClaudeSettings {
         is_routed(model)
     }
 
-    fn from_text(text: &str) -> Result<Self> {
-        Self::parse(text)
-    }
-
     fn string_at(&self, path: &[&str]) -> Option<String> {
         self.text(path)
-    }
-
-    fn agrees_with(&self, other: &Self, path: &[String]) -> bool {
-        self.get(path) == other.get(path)
     }
 
     fn change(&mut self, SettingChange { path, value }: &ClaudeChange, _kind: EditKind) -> Result<bool> {
         let differs = self.get(path) != *value;
         self.set(path, value.as_ref());
         Ok(differs)
-    }
-
-    /// Also removes each object around the setting that is now empty, unless `original` has it.
-    fn restore(&mut self, original: &Self, path: &[impl AsRef<str>]) -> Result<()> {
-        self.set(path, original.get(path).as_ref());
-        for parent in (1..path.len()).rev().map(|length| &path[..length]) {
-            if original.get(parent).is_none() && self.get(parent) == Some(json!({})) {
-                self.set(parent, None);
-            }
-        }
-        Ok(())
     }
 
     fn finish_undo(mut self, original: &Self, edited: &Self, _kind: EditKind) -> Result<String> {

@@ -12,8 +12,10 @@ use ferrodex_core::routing::{self, Caller};
 use ferrodex_server::config::file;
 use toml_edit::{Item, Value};
 
-use super::config::{BASE_URL, CodexConfig, EFFORT, HEADERS, MANAGED_PROVIDERS, PROVIDERS, same_value};
+use super::config::{BASE_URL, CodexConfig, EFFORT, HEADERS, MANAGED_PROVIDERS, PROVIDERS};
 use crate::clients::files;
+use crate::clients::formats::SettingsFile;
+use crate::clients::formats::toml::same_value;
 use crate::clients::gateway::KEY_HEADER;
 use crate::clients::settings::{ClientName, EditKind, SettingChange, Settings};
 use crate::home::Home;
@@ -22,7 +24,6 @@ impl Settings for CodexConfig {
     type Value = Value;
 
     const CLIENT: ClientName = ClientName::Codex;
-    const FORMAT: &str = "TOML";
     const URL_PATH: &[&str] = &[BASE_URL];
 
     fn effort_path(_model: &str) -> Vec<&str> {
@@ -45,16 +46,8 @@ impl Settings for CodexConfig {
         route.targets().iter().any(|target| target.provider != NATIVE || target.profile.model != model)
     }
 
-    fn from_text(text: &str) -> Result<Self> {
-        Self::parse(text)
-    }
-
     fn string_at(&self, path: &[&str]) -> Option<String> {
         self.text(path).map(str::to_owned)
-    }
-
-    fn agrees_with(&self, other: &Self, path: &[String]) -> bool {
-        same_value(self.get(path), other.get(path))
     }
 
     fn change(&mut self, SettingChange { path, value }: &SettingChange<Value>, kind: EditKind) -> Result<bool> {
@@ -66,14 +59,6 @@ impl Settings for CodexConfig {
             None => self.remove(path),
         }
         Ok(true)
-    }
-
-    fn restore(&mut self, original: &Self, path: &[impl AsRef<str>]) -> Result<()> {
-        match original.get(path).and_then(Item::as_value) {
-            Some(value) => self.set(path, value.clone())?,
-            None => self.remove(path),
-        }
-        Ok(())
     }
 
     fn finish_undo(mut self, original: &Self, edited: &Self, kind: EditKind) -> Result<String> {

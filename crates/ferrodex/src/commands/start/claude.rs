@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::wired_proxy::{Report, WiredProxy};
+use crate::clients::claude::ClaudeSettings;
 use crate::clients::claude::plan::{self, ClaudePlanner};
-use crate::clients::claude::settings::ClaudeSettings;
 use crate::clients::claude::{ClaudeInstall, wiring};
 use crate::clients::endpoint::{self, ProxyEndpoint};
 use crate::clients::settings::ClientName;

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 
+use serde_json::json;
+
 use super::*;
 use crate::clients::editor::{Edit, Editor, Restored};
 
