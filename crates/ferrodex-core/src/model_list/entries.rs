@@ -133,11 +133,14 @@ impl EntryBuilder<'_> {
             context_window = context_window.min(cap);
         }
         let efforts = offered_efforts(provider, model, &facts);
+        let settings = &provider.settings;
+        let configured_limit =
+            settings.model_max_output_tokens.get(model).copied().or(settings.default_max_output_tokens);
         CatalogEntry {
             visibility,
             display_name: facts.display_name.clone().unwrap_or_else(|| id.clone()),
             context_window,
-            output_cap: facts.output_cap,
+            output_cap: facts.output_cap.into_iter().chain(configured_limit.map(u64::from)).min(),
             images: facts.images != Some(false) || self.config.sidecars.vision.is_some(),
             default_effort: default_effort(&facts, &efforts),
             price: facts.price,

@@ -234,7 +234,8 @@ fn check_key(
         None => {
             "ferrodex needs a key from `ferrodex key create` or its `apiKeys`, as a bearer token or in \
              `x-ferrodex-api-key`. Its own user's Codex and Claude Code need none if `ferrodex start`, `ferrodex codex` \
-             or `ferrodex claude` has set them up; restart one that has been open since before the first key"
+             or `ferrodex claude` has set them up; restart one that has been open since before the first key. \
+             For another agent, run `ferrodex export` again"
         }
         Some(_) if state.store.health().ok => "this client key is not known; check it, or ask for a new one",
         Some(_) => "this client key is not known, and none can be looked up while the database is away",

@@ -5,8 +5,8 @@
 
 #[cfg(unix)]
 mod accounts;
-mod capture;
 mod agents;
+mod capture;
 mod catalog;
 mod chat_clients;
 mod claude_code;

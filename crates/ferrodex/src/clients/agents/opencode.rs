@@ -65,8 +65,11 @@ fn describe(model: &Model) -> Value {
 }
 
 fn prepare(run: &AgentRun<'_>, command: &mut Command) -> Result<()> {
-    let model = ExportedSetting::set(&["model"], format!("{PROVIDER}/{}", run.offer.first_model().id));
-    let config = Syntax::Json.merged(&env::var(CONFIG_VARIABLE).unwrap_or_default(), &[provider(run.offer), model]);
+    let model = format!("{PROVIDER}/{}", run.offer.first_model().id);
+    // Left to itself, OpenCode would send the prompt to any small model in the list for a title.
+    let settings =
+        [provider(run.offer), ExportedSetting::set(&["model"], &*model), ExportedSetting::set(&["small_model"], model)];
+    let config = Syntax::Json.merged(&env::var(CONFIG_VARIABLE).unwrap_or_default(), &settings);
     let config = config.with_context(|| format!("cannot add to {CONFIG_VARIABLE}; correct it, or unset it"))?;
     // No JSON string spans lines, so this removes only indentation, which is half of the variable's size.
     command.env(CONFIG_VARIABLE, config.lines().map(str::trim_start).collect::<Vec<_>>().join("\n"));

@@ -99,17 +99,27 @@ fn write_text(text: &Text, is_thought: bool, writer: &mut Writer) {
     writer.optional("thought", &is_thought.then_some(true));
 }
 
-fn write_call(call: &Call, writer: &mut Writer) {
+fn write_call(call: &Call, arguments: &Raw, writer: &mut Writer) {
     writer.key("functionCall").object(|writer| {
         writer.field("id", &call.call_id);
         writer.field("name", &call.tool.name);
-        match call.input.parse_object() {
-            Some(arguments) => writer.field("args", &arguments),
-            None if call.input.is_blank() => writer.key("args").object(|_| {}),
-            // `args` must be an object. The client then reports the missing arguments, and the model sees what it wrote.
-            None => writer.key("args").object(|writer| writer.field("invalid_arguments", &call.input)),
-        }
+        writer.field("args", arguments);
     });
+}
+
+/// The arguments as an object on one line, since a line break would end the event.
+fn arguments_of(call: &Call) -> Raw {
+    // In valid JSON a line break can only be white space.
+    let on_one_line = || Text::from(call.input.decode().replace(['\r', '\n'], " ")).parse_object();
+    match call.input.parse_object() {
+        Some(arguments) if memchr::memchr2(b'\r', b'\n', arguments.as_bytes()).is_some() => {
+            on_one_line().unwrap_or(arguments)
+        }
+        Some(arguments) => arguments,
+        None if call.input.is_blank() => Raw::of(&json!({})),
+        // The client then reports the missing arguments, and the model sees what it wrote.
+        None => Raw::object([("invalid_arguments", Raw::of(&call.input))]),
+    }
 }
 
 fn write_usage(usage: &Usage, writer: &mut Writer) {
@@ -146,8 +156,9 @@ impl ReplyWriter for GeminiReplyWriter {
     }
 
     fn call(&mut self, call: &Call, outbox: &mut Outbox) {
-        self.stream_part(outbox, |writer| write_call(call, writer));
-        self.collect_part(outbox, |writer| write_call(call, writer));
+        let arguments = arguments_of(call);
+        self.stream_part(outbox, |writer| write_call(call, &arguments, writer));
+        self.collect_part(outbox, |writer| write_call(call, &arguments, writer));
     }
 
     fn search_ended(&mut self, _: &Text, query: &Text, result: &SearchResult, _: &mut Outbox) {
@@ -201,5 +212,30 @@ impl ReplyWriter for GeminiReplyWriter {
         // Google ends a stream with bare JSON. Its SDK for JavaScript would take a `data:` line for an empty response.
         outbox.between_events(&body);
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::request::{ToolKind, ToolName};
+
+    #[test]
+    fn a_keep_alive_is_no_event_and_arguments_are_always_an_object() {
+        let (mut writer, mut outbox) = (GeminiReplyWriter::default(), Outbox::new(ReplyFormat::Sse));
+        writer.keep_alive(&mut outbox);
+        assert_eq!(outbox.drain().collect::<Vec<_>>(), ["\n\n"]);
+        for (input, expected) in
+            [("", json!({})), ("{\n\"a\": 1}", json!({"a": 1})), ("{\"a", json!({"invalid_arguments": "{\"a"}))]
+        {
+            let tool = ToolName::plain("f".into());
+            let call =
+                Call { call_id: "c".into(), kind: ToolKind::Function, tool, input: input.into(), marked_plain: false };
+            writer.call(&call, &mut outbox);
+            let event = outbox.drain().next().unwrap();
+            let line = str::from_utf8(&event).unwrap().lines().next().unwrap();
+            let response: Value = serde_json::from_str(line.strip_prefix("data: ").unwrap()).unwrap();
+            assert_eq!(response["candidates"][0]["content"]["parts"][0]["functionCall"]["args"], expected);
+        }
     }
 }
