@@ -28,6 +28,7 @@ use crate::open_turns::OpenTurns;
 use crate::options::Options;
 use crate::provider_changes::ProviderChanges;
 use crate::run_models::RunModels;
+use crate::saved_responses::SavedResponses;
 use crate::socket_owner::OwnerLookup;
 use crate::traces::Traces;
 
@@ -58,6 +59,7 @@ pub(crate) struct State {
     pub(crate) concurrency: ConcurrencyLimit,
     pub(crate) expired_logins: ExpiredLogins,
     pub(crate) run_models: RunModels,
+    pub(crate) saved_responses: SavedResponses,
     pub(crate) open_turns: OpenTurns,
     pub(crate) provider_changes: ProviderChanges,
     pub(crate) options: Options,
@@ -114,6 +116,7 @@ impl State {
             concurrency: ConcurrencyLimit::default(),
             expired_logins: ExpiredLogins::default(),
             run_models: RunModels::default(),
+            saved_responses: SavedResponses::default(),
             open_turns: OpenTurns::default(),
             provider_changes: ProviderChanges::default(),
             last_request_secs: AtomicU64::new(0),

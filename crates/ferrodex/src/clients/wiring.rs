@@ -7,7 +7,7 @@ use anyhow::Result;
 use ferrodex_server::{Wiring, WiringProbe};
 use ferrodex_wire::ClientKind;
 
-use super::claude::settings::ClaudeSettings;
+use super::claude::ClaudeSettings;
 use super::claude::{ClaudeInstall, plan};
 use super::codex::config::CodexConfig;
 use super::edit_record::EditRecord;

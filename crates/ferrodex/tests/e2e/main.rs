@@ -5,6 +5,7 @@
 
 #[cfg(unix)]
 mod accounts;
+mod agents;
 mod capture;
 mod catalog;
 mod chat_clients;
