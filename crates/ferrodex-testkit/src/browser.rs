@@ -41,14 +41,7 @@ impl Browser {
             .kill_on_drop(true);
         #[cfg(unix)]
         command.process_group(0);
-        let mut child = command.spawn().inspect_err(|_| skip("chromedriver")).ok()?;
-        let (group, mut lines) = (Group(child.id()), BufReader::new(child.stdout.take().unwrap()).lines());
-        let port = loop {
-            let line = within("chromedriver to start", lines.next_line()).await.unwrap().unwrap();
-            if let Some((_, port)) = line.split_once("successfully on port ") {
-                break port.trim_end_matches('.').to_owned();
-            }
-        };
+        let (port, group, child) = Self::start_driver(&mut command).await?;
         let arguments = [
             "--headless",
             // Chromium's sandbox refuses to run as root, which CI is.
@@ -68,6 +61,26 @@ impl Browser {
         let session = browser.post("", json!({"capabilities": {"alwaysMatch": wanted}})).await;
         browser.session = format!("/session/{}", session["sessionId"].as_str().unwrap());
         Some(browser)
+    }
+
+    /// Returns the driver's port. It picks one that is free for IPv6, and exits if another test has that one for IPv4.
+    async fn start_driver(command: &mut Command) -> Option<(String, Group, Child)> {
+        let mut printed = String::new();
+        for _ in 0..3 {
+            let mut child = command.spawn().inspect_err(|_| skip("chromedriver")).ok()?;
+            let (group, mut lines) = (Group(child.id()), BufReader::new(child.stdout.take().unwrap()).lines());
+            printed.clear();
+            while let Some(line) = within("chromedriver to start", lines.next_line()).await.unwrap() {
+                if let Some((_, port)) = line.split_once("successfully on port ") {
+                    return Some((port.trim_end_matches('.').to_owned(), group, child));
+                }
+                printed += &format!("{line}\n");
+            }
+            if !printed.contains("port not available") {
+                break;
+            }
+        }
+        panic!("chromedriver ended before it listened:\n{printed}")
     }
 
     async fn try_send(&self, method: Method, path: &str, body: Value) -> Result<Value, Value> {
