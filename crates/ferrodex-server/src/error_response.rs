@@ -11,7 +11,7 @@ use ferrodex_wire::reply::ErrorResponse;
 use http::{HeaderValue, StatusCode, header};
 use serde_json::{Value, json};
 
-use crate::paths;
+use crate::api_style::ApiStyle;
 
 /// An error that ferrodex reports itself, in a shape that the clients of OpenAI's and Anthropic's protocols can read.
 pub(crate) fn new(status: StatusCode, code: &str, message: &str) -> ErrorResponse {
@@ -42,9 +42,9 @@ fn with_param(field: Option<&str>, status: StatusCode, code: &str, message: &str
     ErrorResponse { status: status.as_u16(), retry_after: None, retry, body: body.to_string().into() }
 }
 
-/// Like [`respond`], in the form that the clients of the route at `path` read.
-pub(crate) fn respond_at(path: &str, mut error: ErrorResponse) -> Response {
-    if paths::is_gemini(path) {
+/// Like [`respond`], in the form that the caller reads.
+pub(crate) fn respond_in(style: ApiStyle, mut error: ErrorResponse) -> Response {
+    if style == ApiStyle::Gemini {
         let body: Value = serde_json::from_slice(&error.body).unwrap_or_default();
         // A turn's error is in Google's form already.
         if !body["error"]["status"].is_string() {

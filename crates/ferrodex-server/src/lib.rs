@@ -15,6 +15,7 @@
 
 mod admin;
 mod agent_path;
+mod api_style;
 pub mod atomic;
 mod base_path;
 mod blocking;

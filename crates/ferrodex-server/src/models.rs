@@ -19,11 +19,12 @@ use http::{HeaderMap, StatusCode, header};
 use serde_json::Value;
 use tokio::time::timeout;
 
+use crate::api_style::ApiStyle;
 use crate::discovery::{Cache, NATIVE_CACHE, digest, requests};
+use crate::error_response;
 use crate::http_clients::read_reply;
 use crate::listener::auth::CallerIdentity;
 use crate::state::{RequestConfig, State};
-use crate::{error_response, paths};
 
 /// Codex gives up on the list after 5 seconds, and would then show no routed model.
 const NATIVE_WAIT: Duration = Duration::from_secs(3);
@@ -55,7 +56,7 @@ pub(crate) async fn list(
             let message = format!("cannot get the models of the ChatGPT backend: {}", failure.message);
             return error_response::respond(error_response::new(status, "models_unavailable", &message));
         }
-        _ if paths::is_gemini(head.uri.path()) => shapes::gemini(&entries),
+        _ if is_gemini(&head) => shapes::gemini(&entries),
         native if is_codex => shapes::codex(&config, &entries, native.unwrap_or_default()),
         _ if is_claude_code || is_anthropic(&head) => shapes::anthropic(&entries, is_claude_code),
         native => shapes::openai(&config, &entries, &native.unwrap_or_default()),
@@ -71,7 +72,10 @@ pub(crate) async fn one(
     head: Parts,
 ) -> Response {
     let not_found = |why: &str| {
-        error_response::respond_at(head.uri.path(), error_response::new(StatusCode::NOT_FOUND, "model_not_found", why))
+        error_response::respond_in(
+            ApiStyle::of(&head.extensions),
+            error_response::new(StatusCode::NOT_FOUND, "model_not_found", why),
+        )
     };
     state.discovery.wait_for_first_answers().await;
     let key = CallerIdentity::of(&head.extensions);
@@ -89,7 +93,7 @@ pub(crate) async fn one(
         Some(combo) => ("combo", &combo.id),
         None if target.uses_callers_credential() => {
             let is_listed = cached_native(&state, &head.headers).await.is_some_and(|native| native.has(&id));
-            if paths::is_gemini(head.uri.path()) || (!is_listed && !is_native_id(&id)) {
+            if is_gemini(&head) || (!is_listed && !is_native_id(&id)) {
                 return not_found("no provider has this model; `ferrodex models list` shows them");
             }
             return with_etag(&head.headers, &shapes::openai_native_model(&id));
@@ -101,13 +105,15 @@ pub(crate) async fn one(
     };
     let entries = entries(&state, &config, &head).await;
     match entries.into_iter().find(|entry| entry.provider == provider && entry.model == *model) {
-        Some(entry) if paths::is_gemini(head.uri.path()) => {
-            with_etag(&head.headers, &shapes::gemini_model(&id, &entry))
-        }
+        Some(entry) if is_gemini(&head) => with_etag(&head.headers, &shapes::gemini_model(&id, &entry)),
         Some(entry) if is_anthropic(&head) => with_etag(&head.headers, &shapes::anthropic_model(&id, &entry)),
         Some(entry) => with_etag(&head.headers, &shapes::openai_model(&CatalogEntry { id, ..entry })),
         None => not_found("this is not the id of a model"),
     }
+}
+
+fn is_gemini(head: &Parts) -> bool {
+    ApiStyle::of(&head.extensions) == ApiStyle::Gemini
 }
 
 fn is_anthropic(head: &Parts) -> bool {

@@ -14,11 +14,3 @@ pub(crate) fn is_monitoring(path: &str) -> bool {
 pub(crate) fn is_dashboard(path: &str) -> bool {
     matches!(path.split('/').nth(1), Some("" | "requests" | "threads" | "keys" | "providers" | "assets" | "api"))
 }
-
-/// Whether the path is one of Gemini's protocol, whose clients read errors in another form.
-pub(crate) fn is_gemini(path: &str) -> bool {
-    let is_method = |id: &str| {
-        [":generateContent", ":streamGenerateContent", ":countTokens"].iter().any(|method| id.ends_with(method))
-    };
-    path.starts_with("/v1beta/") || path.strip_prefix("/v1/models/").is_some_and(is_method)
-}

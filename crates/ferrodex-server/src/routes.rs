@@ -7,9 +7,10 @@ use axum::Router;
 use axum::extract::{self, Request};
 use axum::response::Response;
 use axum::routing::{get, post};
-use http::{Method, StatusCode, Uri};
+use http::StatusCode;
 
 use crate::admin::{dashboard, health, metrics};
+use crate::api_style::ApiStyle;
 use crate::proxy::passthrough;
 use crate::state::{RequestConfig, State};
 use crate::{error_response, models, proxy};
@@ -44,13 +45,14 @@ async fn relay_or_not_found(
         return passthrough::relay(&state, &config, request).await.unwrap_or_else(error_response::respond);
     }
     let message = format!("Unknown endpoint: {} {}", request.method(), request.uri().path());
-    error_response::respond_at(request.uri().path(), error_response::new(StatusCode::NOT_FOUND, "not_found", &message))
+    error_response::respond_in(
+        ApiStyle::of(request.extensions()),
+        error_response::new(StatusCode::NOT_FOUND, "not_found", &message),
+    )
 }
 
-async fn wrong_method(method: Method, uri: Uri) -> Response {
-    let message = format!("{} does not take {method}", uri.path());
-    error_response::respond_at(
-        uri.path(),
-        error_response::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", &message),
-    )
+async fn wrong_method(request: Request) -> Response {
+    let message = format!("{} does not take {}", request.uri().path(), request.method());
+    let error = error_response::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", &message);
+    error_response::respond_in(ApiStyle::of(request.extensions()), error)
 }

@@ -117,13 +117,16 @@ impl TargetBuilder<'_> {
         })
     }
 
-    /// Whether the caller's own credential may go to OpenAI. A client other than Codex needs an API key of OpenAI's,
-    /// or else must be a script or Claude Code that the user has given a login.
+    /// Whether the caller's own credential may go to OpenAI. A placeholder never does, since the conversation would go
+    /// with it. Another agent may send only an API key, and only to OpenAI's API.
     fn may_forward_credential(&self, provider: &Provider) -> bool {
-        match self.caller.client {
+        let Caller { client, has_openai_key, has_chatgpt_login, .. } = *self.caller;
+        match client {
             None | Some(ClientKind::Codex) => true,
-            Some(client) if self.caller.has_chatgpt_login => !client.is_other_agent(),
-            Some(_) => self.caller.has_openai_key && self.endpoint(provider, provider.protocol).1 != Dialect::ChatGpt,
+            Some(client) if client.is_other_agent() => {
+                has_openai_key && self.endpoint(provider, provider.protocol).1 != Dialect::ChatGpt
+            }
+            Some(_) => has_openai_key || has_chatgpt_login,
         }
     }
 

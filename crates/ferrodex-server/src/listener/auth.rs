@@ -21,6 +21,7 @@ use tokio::sync::OnceCell;
 use tokio::time::sleep;
 use url::form_urlencoded;
 
+use crate::api_style::ApiStyle;
 use crate::base_path::BasePath;
 use crate::secrets::secrets_match;
 use crate::socket_owner::OwnerLookup;
@@ -191,7 +192,8 @@ fn remove_client_keys<B>(request: &mut Request<B>, config: &ResolvedConfig) -> O
         |token: &&[u8]| token.starts_with(KEY_PREFIX.as_bytes()) || config.client_key(&Digest::of(token)).is_some();
 
     // Google's examples put the key in the query. No Gemini route passes its query on.
-    let query = request.uri().query().filter(|_| paths::is_gemini(path)).unwrap_or_default();
+    let query =
+        request.uri().query().filter(|_| ApiStyle::of(request.extensions()) == ApiStyle::Gemini).unwrap_or_default();
     let in_query =
         form_urlencoded::parse(query.as_bytes()).find(|(name, key)| name == "key" && is_client_key(&key.as_bytes()));
     let mut first = in_query.map(|(_, key)| Digest::of(key.as_bytes()));

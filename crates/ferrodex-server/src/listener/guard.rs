@@ -14,6 +14,7 @@ use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, header};
 
 use super::auth::{self, Endpoints};
+use crate::api_style::ApiStyle;
 use crate::base_path::BasePath;
 use crate::host::is_loopback;
 use crate::state::State;
@@ -30,21 +31,23 @@ pub(super) async fn intercept<B>(
 ) -> Option<Response> {
     let base_path = BasePath::take_from(request.uri_mut());
     agent_path::move_to_headers(request);
+    let style = ApiStyle::detect(request);
+    request.extensions_mut().insert(style);
     if let Err(error) = check_host(request, state, config).and_then(|()| check_origin(request.headers(), config)) {
-        return Some(error_response::respond_at(request.uri().path(), error));
+        return Some(error_response::respond_in(style, error));
     }
     if request.method() == Method::OPTIONS && cors_origin(request.headers(), config).is_some() {
         return Some(preflight(request.headers()));
     }
     if let Err(error) = auth::authenticate(request, base_path, endpoints, state, config).await {
-        return Some(error_response::respond_at(request.uri().path(), error));
+        return Some(error_response::respond_in(style, error));
     }
     state.last_request_secs.store(state.started.elapsed().as_secs(), Ordering::Relaxed);
     // A turn that began now might be cut off, so the client or its load balancer is told to try elsewhere.
     if state.stopping.is_cancelled() && !paths::is_monitoring(request.uri().path()) {
         let message = "this ferrodex is stopping; try again";
-        return Some(error_response::respond_at(
-            request.uri().path(),
+        return Some(error_response::respond_in(
+            style,
             error_response::new(StatusCode::SERVICE_UNAVAILABLE, "draining", message),
         ));
     }

@@ -21,6 +21,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use super::admit;
 use super::context::{ApiRoute, RequestContext};
 use super::driver::{DriverStep, TurnDriver};
+use crate::api_style::ApiStyle;
 use crate::listener::body;
 use crate::saved_responses::ResponseKey;
 use crate::state::{RequestConfig, State};
@@ -65,7 +66,7 @@ pub(super) async fn run_turn(
     route: ApiRoute,
     request: Request,
 ) -> Response {
-    let uri = request.uri().clone();
+    let style = ApiStyle::of(request.extensions());
     let start = async {
         let start_turn = |admitted, context, environment| Ok(HttpTurn::new(admitted, context, environment));
         let mut turn = read_and_admit(state, config, route, request, start_turn).await?;
@@ -74,7 +75,7 @@ pub(super) async fn run_turn(
     };
     let mut turn = match state.concurrency.run(start).await {
         Ok(turn) => turn,
-        Err(error) => return error_response::respond_at(uri.path(), error),
+        Err(error) => return error_response::respond_in(style, error),
     };
     let first = turn.next_output().await.expect("every turn has a last output");
     let Output { format, headers, error, frames, is_last } = first;

@@ -127,6 +127,9 @@ async fn models_are_listed_described_and_counted() {
     let listed = list["models"].as_array().unwrap().iter().find(|model| model["name"] == "models/chat/m").unwrap();
     assert_eq!(listed["inputTokenLimit"], 128_000);
     assert_eq!(&sdk(&rig).get("/v1beta/models/chat/m").await.json(), listed);
+    // Google's SDK for Python calls the same routes as OpenAI's.
+    assert_eq!(sdk(&rig).get("/v1/models").await.json(), list);
+    assert_eq!(sdk(&rig).get("/v1/models/nowhere/m").await.json()["error"]["status"], "NOT_FOUND");
 
     let wrapped = json!({"generateContentRequest": hello(json!({"model": "models/chat/m"}))});
     assert_eq!(call(&sdk(&rig), Route::Gemini.model(), "countTokens", &wrapped).await.json()["totalTokens"], 100);
