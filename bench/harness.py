@@ -58,6 +58,7 @@ def load(port: int, mode: str, **options: object) -> list[Row]:
         "history": 30 * KB,
         "reasoning": mode == "passthrough",
         "nest": 0,
+        "search": False,
         "via": "http",
         "script": script,
     }

@@ -20,7 +20,7 @@ import team
 from harness import PATH, RIG, Row, log, server
 from targets import CACHE, CERTIFICATE, FERRODEX, MOCK_PORT, MODES, NGINX, TARGETS, Target
 
-PARTS = ("peers", "scaling", "team")
+PARTS = ("peers", "scaling", "team", "search")
 
 
 def set_up(targets: list[Target], builds_ferrodex: bool) -> None:
@@ -65,6 +65,8 @@ def measure(targets: list[Target], parts: list[str], quick: bool) -> Iterator[Ro
         yield from scaling.soak()
     if "team" in parts:
         yield from team.measure()
+    if "search" in parts:
+        yield from scaling.unused_search()
 
 
 def main() -> None:

@@ -47,8 +47,22 @@ def in_turns(cases: dict[str, tuple[Proxy, Row]], count: int, rounds: int = 5) -
             seen[name],
             upstream=upstream_stats(f"{proxy.mode}-{name}"),
             cpu_ms_per_request=cpu[name] / len(seen[name]),
+            first_ms=median(verdict["first_ms"] for verdict in seen[name]),
             peak_rss_mb=proxy.memory_mb("VmHWM"),
         )
+
+
+def unused_search() -> Iterator[Row]:
+    """Turns that offer the model a search and get none, beside the same turns without the tool."""
+    sidecar = {"backend": "searxng", "baseUrl": MOCK}
+    with running(FERRODEX, "translate", webSearchSidecar=sidecar) as proxy:
+        for size, history, count in (("30KB", 30 * KB, 100), ("1MB", MB, 20)):
+            log("search", size)
+            cases = {
+                f"{size}/{name}": (proxy, {"history": history, "search": name == "search"})
+                for name in ("plain", "search")
+            }
+            yield from in_turns(cases, count=count, rounds=30)
 
 
 def sizes(mode: str) -> Iterator[Row]:

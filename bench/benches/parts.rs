@@ -31,7 +31,7 @@ const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 const DELTAS: usize = 1000;
 
 fn request(history_bytes: usize) -> Bytes {
-    Conversation::new(0, history_bytes, true, 0).body(&Script::default()).concat().into()
+    Conversation::new(0, history_bytes, true, 0, false).body(&Script::default()).concat().into()
 }
 
 fn walk(criterion: &mut Criterion) {

@@ -35,6 +35,8 @@ pub struct Spec {
     history: usize,
     reasoning: bool,
     nest: usize,
+    /// Whether the request declares OpenAI's search tool.
+    search: bool,
     via: Via,
     /// A client key of ferrodex.
     #[serde(default)]
@@ -67,7 +69,7 @@ pub struct Verdict {
 
 pub async fn run(spec: Spec) -> Vec<Verdict> {
     let conversations: Vec<_> =
-        (0..spec.streams).map(|n| Conversation::new(n, spec.history, spec.reasoning, spec.nest)).collect();
+        (0..spec.streams).map(|n| Conversation::new(n, spec.history, spec.reasoning, spec.nest, spec.search)).collect();
     let mut tasks = JoinSet::new();
     for (n, conversation) in conversations.into_iter().enumerate() {
         let session = session_id(n % spec.sessions);

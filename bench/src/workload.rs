@@ -149,10 +149,13 @@ pub struct Conversation {
 
 impl Conversation {
     /// `nest` > 0 adds a tool whose schema is that many arrays deep.
-    pub fn new(seed: usize, history_bytes: usize, reasoning: bool, nest: usize) -> Self {
+    pub fn new(seed: usize, history_bytes: usize, reasoning: bool, nest: usize, search: bool) -> Self {
         let mut rng = Rng(1); // all conversations share instructions and tools, as in Codex
         let instructions = json!(rng.prose(20_000) + MARK);
         let mut tools: Vec<String> = rng.tools().iter().map(Value::to_string).collect();
+        if search {
+            tools.push(json!({"type": "web_search"}).to_string());
+        }
         if nest > 0 {
             let (open, close) = (r#"{"type":"array","items":"#.repeat(nest), "}".repeat(nest));
             tools.push(format!(

@@ -35,9 +35,12 @@ pub struct Capture {
 #[serde(rename_all = "camelCase")]
 pub struct CapturedRequest {
     pub protocol: String,
+    /// Gemini's protocol has this and `is_streamed` in the URL, not in the body.
+    pub model: String,
+    pub is_streamed: bool,
     pub headers: BTreeMap<String, String>,
     pub body: Value,
-    /// The history that a request on a WebSocket continued, and so left out.
+    /// The history that a request continued, and so left out.
     pub continued_items: Vec<Value>,
     pub is_compact_route: bool,
 }

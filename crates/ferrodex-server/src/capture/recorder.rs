@@ -62,6 +62,8 @@ impl Recorder {
         if recording.has_room_for(admitted.request.body.len() + continued_bytes) {
             recording.capture.request = CapturedRequest {
                 protocol: admitted.request.protocol.name().to_owned(),
+                model: admitted.request.model.clone(),
+                is_streamed: admitted.request.stream,
                 headers: public_headers(headers),
                 body: body_value(&admitted.request.body),
                 continued_items: admitted.continued_items().map(|item| body_value(item.as_bytes())).collect(),

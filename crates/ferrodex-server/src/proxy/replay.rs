@@ -15,7 +15,7 @@ use ferrodex_wire::reply::ReplyFormat;
 use serde_json::{Value, json};
 
 use super::admit;
-use super::context::{ApiRoute, RequestContext};
+use super::context::{ApiRoute, GeminiReply, PathModel, RequestContext};
 use super::driver::TurnDriver;
 use crate::capture::{Capture, CapturedReplies, CapturedRequest, CapturedSend, Recorder, body_bytes, header_map};
 use crate::options::{Options, WiringProbe};
@@ -47,6 +47,7 @@ pub async fn replay(capture: &Capture) -> Result<Capture, ReplayError> {
 
     let (mut head, ()) = http::Request::new(()).into_parts();
     head.headers = header_map(&capture.request.headers);
+    head.extensions.insert(PathModel(capture.request.model.clone()));
     let context = RequestContext::new(Arc::new(state), api_route(&capture.request)?, head, None);
     let environment = context.state.turn_environment(context.state.config.load_full());
     let admitted = admit::admit_http(&context, &environment.config, body_bytes(&whole_body(&capture.request)));
@@ -120,7 +121,8 @@ fn api_route(request: &CapturedRequest) -> Result<ApiRoute, String> {
     if request.is_compact_route {
         return Ok(ApiRoute::ResponsesCompact);
     }
-    let routes = [ApiRoute::Responses, ApiRoute::Messages, ApiRoute::ChatCompletions];
+    let gemini = ApiRoute::Gemini(if request.is_streamed { GeminiReply::Events } else { GeminiReply::Whole });
+    let routes = [ApiRoute::Responses, ApiRoute::Messages, ApiRoute::ChatCompletions, gemini];
     let route = routes.into_iter().find(|route| route.protocol().name() == request.protocol);
     route.ok_or_else(|| format!("a request in the protocol `{}` cannot be replayed", request.protocol))
 }

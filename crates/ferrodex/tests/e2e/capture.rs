@@ -3,7 +3,7 @@
 use std::fs;
 
 use ferrodex_testkit::items::{NATIVE, user};
-use ferrodex_testkit::{Answer, Part, Rig, Route, Transport, case, eventually, login};
+use ferrodex_testkit::{Answer, Caller, Part, Rig, Route, Transport, case, eventually, login};
 use serde_json::{Value, json};
 
 use crate::{rig, rig_with};
@@ -110,4 +110,19 @@ async fn a_continuation_on_a_socket_is_captured_with_its_history() {
     captures(&rig, 1).await;
     let sent = rig.run(&["capture", "replay", "--json"]).await.ok().json()["sends"][0]["body"].to_string();
     assert!(["First.", "\"ok\"", "Second."].iter().all(|text| sent.contains(text)), "{sent}");
+}
+
+#[tokio::test]
+async fn a_gemini_clients_request_replays_although_its_model_was_in_the_url() {
+    let rig = rig().await;
+    rig.run(&["capture"]).await.ok();
+    let body = json!({"contents": [{"role": "user", "parts": [{"text": "Go."}]}]});
+    for method in ["generateContent", "streamGenerateContent?alt=sse"] {
+        let path = format!("/v1beta/models/chat/m:{method}");
+        assert_eq!(Caller::bare(rig.origin()).post(&path, body.to_string()).await.status, 200);
+    }
+    for row in captures(&rig, 2).await {
+        let printed = rig.run(&["capture", "replay", row["name"].as_str().unwrap()]).await.ok().stdout;
+        assert!(printed.contains("Send 1 is the same") && !printed.contains('≠'), "{printed}");
+    }
 }
