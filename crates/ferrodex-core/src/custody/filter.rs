@@ -267,7 +267,8 @@ impl HistoryFilter<'_> {
         if let Some(key) = stored_reasoning_key
             && !self.destination.is_spliced
         {
-            stored_reasoning::restore(key, &item, self.ledger, self.destination, &mut self.filtered);
+            let client = self.request.protocol;
+            stored_reasoning::restore(key, &item, client, self.ledger, self.destination, &mut self.filtered);
         }
         self.filtered.items.push(item);
     }

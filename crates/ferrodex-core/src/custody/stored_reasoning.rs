@@ -7,10 +7,10 @@
 //! Many clients do not send the text back, and a provider refuses a signature without it. For them the store also keeps
 //! the text, encrypted under that same id.
 
-use ferrodex_wire::id;
 use ferrodex_wire::json::Text;
 use ferrodex_wire::model::request::{Item, ItemKind, ItemPosition, Reasoning, Role};
 use ferrodex_wire::model::signature::ReasoningSignature;
+use ferrodex_wire::{ClientProtocol, id};
 
 use super::filter::{FilteredHistory, SentValue};
 use super::ledger::{Fact, LedgerView, ReasoningBlock, Slot};
@@ -73,6 +73,7 @@ fn minted_id(item: &Item) -> Option<&Text> {
 pub(super) fn restore(
     key: Digest,
     output: &Item,
+    client: ClientProtocol,
     ledger: &LedgerView,
     destination: &Destination<'_>,
     filtered: &mut FilteredHistory,
@@ -89,7 +90,10 @@ pub(super) fn restore(
     };
     let signatures = SignatureFilter { key, position, trust, is_refused: destination.has_refused(&facts) };
 
-    let candidate_count = filtered.items.iter().rev().take_while(|item| may_belong_to_next_item(item)).count();
+    // For a Responses client, reasoning before a message is stored with that message, and with a call only as a copy.
+    let may_precede_message = client != ClientProtocol::Responses || !stored.message_blocks.is_empty();
+    let candidate_count =
+        filtered.items.iter().rev().take_while(|item| may_be_covered(item, may_precede_message)).count();
     let first_candidate = filtered.items.len() - candidate_count;
     let mut candidates: Vec<Item> = filtered.items.drain(first_candidate..).collect();
     let follows_known_message = filtered.items.last().is_some_and(|item| is_models_message(&item.kind));
@@ -112,11 +116,11 @@ pub(super) fn restore(
 }
 
 /// Whether `item` may be covered by the reasoning that is stored for a message or call after it.
-fn may_belong_to_next_item(item: &Item) -> bool {
+fn may_be_covered(item: &Item, may_precede_message: bool) -> bool {
     match &item.kind {
         ItemKind::Reasoning(reasoning) => reasoning.signature.is_none() && reasoning.blob.is_none(),
-        // Nothing is stored for a message that has no id of ours, so the reasoning before it belongs to the next item.
-        kind => is_models_message(kind) && minted_id(item).is_none(),
+        // A message that has an id of ours has had its own reasoning restored.
+        kind => may_precede_message && is_models_message(kind) && minted_id(item).is_none(),
     }
 }
 

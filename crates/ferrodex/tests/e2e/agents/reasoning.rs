@@ -1,6 +1,6 @@
 //! Reasoning returns to its model although the client does not send it back.
 
-use ferrodex_testkit::items::{function, output, user};
+use ferrodex_testkit::items::{function, output, user, with};
 use ferrodex_testkit::{Caller, Part, Profile, Rig, Route, Sent, Transport, Upstream, Vendor, case};
 use serde_json::{Value, json};
 
@@ -69,7 +69,12 @@ async fn a_chat_client_keeps_it_across_a_crash_and_the_store_cannot_read_it() {
 #[tokio::test]
 async fn a_responses_client_keeps_it_whatever_it_drops() {
     type Replay = fn(&Value) -> Option<Value>;
-    let replays: [(&str, Replay); 4] = [
+    let replays: [(&str, Replay); 5] = [
+        ("reasoning, and gives the message a new id", |item| match item["type"].as_str() {
+            Some("reasoning") => None,
+            Some("message") => Some(with(item.clone(), json!({"id": "msg_1"}))),
+            _ => Some(item.clone()),
+        }),
         ("nothing", |item| Some(item.clone())),
         ("reasoning", |item| (item["type"] != "reasoning").then(|| item.clone())),
         ("all but the call", |item| (item["type"] == "function_call").then(|| item.clone())),
