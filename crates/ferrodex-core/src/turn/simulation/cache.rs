@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::outages::SimulatedPeer;
+use crate::notes;
 
 #[derive(Default)]
 pub(super) struct PromptCache {
@@ -36,6 +37,8 @@ impl PromptCache {
                 "ferrodex changed the start of a prompt for {peer:?}: {changed:?}"
             );
         }
+        // A history that leaves nothing to answer is sent with a note at its end, which no later request has.
+        input.pop_if(|last| last.to_string().contains(&format!("\"{}\"", notes::CONTINUE)));
         self.answered.insert(peer, (history.to_vec(), input));
     }
 }
