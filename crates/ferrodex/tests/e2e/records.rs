@@ -143,7 +143,7 @@ async fn a_mark_is_shown_and_a_running_proxy_notices_its_removal() {
     assert_eq!(rig.native.sends().len(), 3);
     let shown = rig.run(&["custody", "show", Rig::THREAD, "--json"]).await.ok().json();
     assert_eq!(json!([shown["marks"][0]["slot"], shown["marks"][0]["stands"]]), json!(["part", true]));
-    assert!(stdout_of(&rig, &["custody", "show"]).await.contains("held back"));
+    assert!(stdout_of(&rig, &["custody", "show"]).await.contains("left out of"));
     rig.run(&["custody", "show", "other"]).await.failed_with(&["no thread `other`"]);
 
     assert_eq!(stdout_of(&rig, &["custody", "forget"]).await, "Lifted 1 mark.\n");
