@@ -273,7 +273,13 @@ impl Store {
 
     /// Returns `None` while the database is unavailable.
     pub async fn spent(&self, query: &SpendQuery) -> Option<Spent> {
-        let read = |mut database: Database| async move { Ok((database.spent(query).await?, database)) };
+        let read = |mut database: Database| async move {
+            // The latest turns may not be in the usage totals yet.
+            if self.location().is_shared() {
+                database.collect_inbox(self.state.settings.log_max_rows).await?;
+            }
+            Ok((database.spent(query).await?, database))
+        };
         self.state.query_for_turn(read).await
     }
 

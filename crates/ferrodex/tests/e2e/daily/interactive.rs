@@ -118,6 +118,7 @@ async fn codex_with_its_daemon_follows_start_restart_and_stop() {
     });
     codex.type_line("Take your time.").await;
     eventually("the turn", async || rig.chat.sends().iter().any(is_users_turn)).await;
+    rig.native.assert_refused_nothing();
     let mut stop = Terminal::open(&rig.command(&["stop"]));
     stop.wait_for("Waiting for").await;
     rig.chat.release();
@@ -131,7 +132,8 @@ async fn codex_with_its_daemon_follows_start_restart_and_stop() {
     let mut codex = open_codex(&rig, &["resume", "--last", "-m", "gpt-5.5"], "gpt-5.5").await;
     ask(&mut codex, "Go on.", "NATIVE DONE").await;
     assert!(rig.native.sends().iter().any(|sent| sent.holds("SLOW DONE")));
-    rig.native.assert_refused_nothing();
+    // A Codex that is still open after the stop may reconnect, and warm up its routed model at ChatGPT, which refuses that.
+    assert!(rig.native.sends().iter().all(|sent| sent.refused.is_none()), "{:?}", rig.native.refusals());
 }
 
 /// Installs a Claude Code that has been through its first-run questions.
