@@ -4,6 +4,7 @@ pub(crate) mod batch;
 pub(crate) mod change_file;
 pub(crate) mod columns;
 mod error;
+pub(crate) mod journal;
 mod location;
 pub(crate) mod migrations;
 pub(crate) mod pool;

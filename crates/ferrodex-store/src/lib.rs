@@ -14,12 +14,14 @@
 //! | `cache` | What is kept in memory: ledger entries, client keys, and writes that are waiting |
 //! | `tasks` | The background tasks: one writes, and one picks up changes by other processes |
 //! | `state` | What the handles of a [`Store`] share with those tasks |
+//! | `lookup` | Answers a ledger query from the cache, the database and the backlog |
 //! | `namespace` | Keeps the ledger entries of different client keys apart |
 //!
 //! Nothing here decides what a ledger fact means. That is the job of `ferrodex_core::custody`.
 
 mod cache;
 mod db;
+mod lookup;
 mod namespace;
 mod settings;
 mod state;

@@ -23,7 +23,7 @@ impl Namespace {
     }
 
     /// Converts a caller's key to the stored key. Applying it to a stored key gives the caller's key back.
-    fn apply_mask(&self, key: Digest) -> Digest {
+    pub(crate) fn apply_mask(&self, key: Digest) -> Digest {
         Digest(std::array::from_fn(|index| key.0[index] ^ self.mask.0[index]))
     }
 

@@ -11,6 +11,7 @@ use crate::cache::backlog::{Backlog, QueuePositions};
 use crate::cache::keys::KeyCache;
 use crate::cache::ledger::LedgerCache;
 use crate::db::change_file::ChangeFile;
+use crate::db::journal::JournalFile;
 use crate::db::pool::ConnectionPool;
 use crate::db::{Database, Error};
 use crate::settings::StoreSettings;
@@ -30,6 +31,7 @@ pub(crate) struct StoreState {
     /// How long a turn waits for the database.
     pub(crate) timeout: Duration,
     pub(crate) change_file: Option<ChangeFile>,
+    pub(crate) journal_file: Option<JournalFile>,
     memory: Mutex<StoreMemory>,
     pub(crate) readers: ConnectionPool,
     /// A lookup holds this for reading from its database read until it has cached the answer. The writer holds it for
@@ -87,6 +89,7 @@ impl StoreState {
         Self {
             readers: ConnectionPool::new(settings.location.clone(), reader_count, timeout),
             timeout,
+            journal_file: settings.location.journal().map(|journal| journal.new_file()),
             settings,
             change_file,
             memory,

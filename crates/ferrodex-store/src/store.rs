@@ -11,16 +11,16 @@ use ferrodex_core::spend::{SpendQuery, Spent};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::cache::backlog::QueuePositions;
 use crate::cache::keys::UsageReading;
-use crate::cache::ledger::CacheLookup;
-use crate::db::change_file::ChangeFile;
+use crate::cache::revision::Revision;
 use crate::db::{DATABASE_TIMEOUT, Database, DatabaseLocation, Error, OpenError};
 use crate::namespace::Namespace;
 use crate::settings::StoreSettings;
 use crate::state::StoreState;
+use crate::tables::journal;
 use crate::tables::ledger::KeyedLedgerWrite;
 use crate::tasks::writer::WriterTask;
 
@@ -68,6 +68,10 @@ impl Store {
             let mut database = Database::open(&state.settings.location).await?;
             let revisions = database.key_revisions(0).await?;
             state.memory().keys.apply_revisions(0, revisions);
+            // A process that crashed may have left requests and checkpoints there. The writer task tries again.
+            if database.collect_journal(state.settings.log_max_rows).await.is_err() {
+                state.memory().backlog.journal_due = Some(Instant::now());
+            }
             Ok(database)
         };
         let database = match timeout(DATABASE_TIMEOUT, open_and_read_keys).await.unwrap_or(Err(Error::Timeout)) {
@@ -75,6 +79,7 @@ impl Store {
             Err(Error::Open(error)) => return Err(error),
             Err(error) => {
                 state.note_write_failure(&error);
+                state.memory().backlog.journal_due = Some(Instant::now());
                 None
             }
         };
@@ -101,47 +106,11 @@ impl Store {
     /// Returns what the ledger has for the keys in `query`.
     ///
     /// With SQLite, recently seen keys are answered from the cache, unless another process has changed the ledger
-    /// since. With PostgreSQL, facts are always read from the database, because another replica may have added one.
+    /// since. With PostgreSQL, the database is always asked, because another replica may have added a fact.
     pub async fn lookup(&self, query: &LedgerQuery) -> LedgerView {
-        let Some(namespace) = &self.namespace else { return self.lookup_stored_keys(query).await };
-        let view = self.lookup_stored_keys(&namespace.mask_query(query)).await;
+        let Some(namespace) = &self.namespace else { return self.state.lookup(query, Revision::key()).await };
+        let view = self.state.lookup(&namespace.mask_query(query), namespace.apply_mask(Revision::key())).await;
         namespace.unmask_view(view)
-    }
-
-    async fn lookup_stored_keys(&self, query: &LedgerQuery) -> LedgerView {
-        let state = &*self.state;
-        let (epoch, CacheLookup { mut view, misses }) = {
-            let mut memory = state.memory();
-            let stamp = state.change_file.as_ref().map(ChangeFile::stamp);
-            let epoch = memory.ledger.refresh_epoch(stamp, Timestamp::now());
-            (epoch, memory.ledger.lookup(query))
-        };
-        if misses.values.is_empty() && misses.reasoning.is_empty() {
-            return view;
-        }
-
-        let misses = &misses;
-        let _lookup_guard = state.lookup_lock.read().await;
-        let read = state.query_for_turn(|mut database| async move {
-            Ok((database.read_ledger(misses, Timestamp::now()).await?, database))
-        });
-        let read = read.await;
-        let mut memory = state.memory();
-        let Some(mut read) = read else {
-            memory.lookup_error = memory.error().cloned();
-            memory.backlog.add_unsaved_entries(misses, &mut view);
-            return view;
-        };
-        memory.backlog.add_unsaved_entries(misses, &mut read.view);
-        memory.backlog.note_used_keys(read.keys_to_touch);
-        memory.ledger.fill(misses, &read.view, epoch);
-        // A stale cached fact may have been deleted since, so the database's answer replaces it even if it is empty.
-        for key in &misses.values {
-            view.facts.remove(key);
-        }
-        view.facts.extend(read.view.facts);
-        view.reasoning.extend(read.view.reasoning);
-        view
     }
 
     /// Why some [lookup](Self::lookup) since the start could not read the database, if one could not.
@@ -155,6 +124,9 @@ impl Store {
     pub async fn record(&self, mut write: LedgerWrite) {
         if write.is_empty() {
             return;
+        }
+        if self.location().is_shared() {
+            Revision::add_if_needed(&mut write);
         }
         if let Some(namespace) = &self.namespace {
             namespace.mask_write(&mut write);
@@ -182,6 +154,9 @@ impl Store {
 
     /// Queues a record for the request log.
     pub fn log(&self, record: LogRecord) {
+        if self.add_to_journal(&record).is_some() {
+            return;
+        }
         let mut memory = self.state.memory();
         memory.keys.add_cost(&record);
         memory.backlog.push_record(record);
@@ -190,11 +165,29 @@ impl Store {
         }
     }
 
+    /// Returns `None` if the record has to be queued for the database instead.
+    fn add_to_journal(&self, record: &LogRecord) -> Option<()> {
+        // A client key's budget is read from the database, which must have its cost before its next turn.
+        let file = self.state.journal_file.as_ref().filter(|_| record.client_key.is_none())?;
+        let writes = {
+            let memory = self.state.memory();
+            let is_backlog_in_use = memory.write_error.is_some() || memory.backlog.record_count() > 0;
+            memory.backlog.writes_for_journal().filter(|_| !is_backlog_in_use && !memory.is_closing)?
+        };
+        file.append(journal::lines(record, &writes).ok()?.as_bytes()).ok()?;
+        if self.state.memory().backlog.note_journal_record(&writes) {
+            self.wake_writer();
+        }
+        Some(())
+    }
+
     /// Waits until the queued log records and health updates are written, so that they survive a crash, and so that
     /// replicas, budgets and caps see them.
     pub async fn wait_for_log(&self) {
         let position = self.state.memory().backlog.last_queued.log;
-        self.wait_for_writer(|released| released.log >= position).await;
+        if self.state.released.borrow().log < position {
+            self.wait_for_writer(|released| released.log >= position).await;
+        }
     }
 
     /// Waits until `is_done` accepts the writer's progress. It does not wait while the database is failing.
@@ -275,9 +268,7 @@ impl Store {
     pub async fn spent(&self, query: &SpendQuery) -> Option<Spent> {
         let read = |mut database: Database| async move {
             // The latest turns may not be in the usage totals yet.
-            if self.location().is_shared() {
-                database.collect_inbox(self.state.settings.log_max_rows).await?;
-            }
+            database.catch_up().await?;
             Ok((database.spent(query).await?, database))
         };
         self.state.query_for_turn(read).await
@@ -286,11 +277,12 @@ impl Store {
     pub fn health(&self) -> StoreHealth {
         let memory = self.state.memory();
         let error = memory.error().cloned();
+        let stuck_in_journal = if memory.write_error.is_some() { memory.backlog.journal_count } else { 0 };
         StoreHealth {
             ok: error.is_none(),
             error,
             unsaved_entries: memory.backlog.entry_count(),
-            unsaved_requests: memory.backlog.record_count(),
+            unsaved_requests: memory.backlog.record_count() + stuck_in_journal,
             dropped_entries: memory.backlog.dropped_entries,
             dropped_requests: memory.backlog.dropped_records,
         }
@@ -298,7 +290,11 @@ impl Store {
 
     /// Opens a separate connection for the caller, so that a slow report cannot delay a turn.
     pub async fn database(&self) -> Result<Database, Error> {
-        timeout(DATABASE_TIMEOUT, Database::open(self.location())).await.unwrap_or(Err(Error::Timeout))
+        let mut database =
+            timeout(DATABASE_TIMEOUT, Database::open(self.location())).await.unwrap_or(Err(Error::Timeout))?;
+        // If this fails, a report lacks the latest requests, and the writer task says why.
+        let _ = database.collect_journal(u64::MAX).await;
+        Ok(database)
     }
 
     /// Makes one attempt to write the backlog, and stops the background tasks. Nothing is written afterwards.
@@ -311,6 +307,8 @@ impl Store {
 
 #[cfg(test)]
 mod fault_tests;
+#[cfg(test)]
+mod journal_tests;
 #[cfg(test)]
 mod key_tests;
 #[cfg(all(test, unix))]

@@ -11,6 +11,7 @@ mod cache_misses;
 mod clock;
 mod health;
 mod inbox;
+pub(crate) mod journal;
 mod key_usage;
 pub(crate) mod keys;
 mod late_prices;

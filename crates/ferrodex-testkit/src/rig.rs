@@ -221,9 +221,10 @@ impl Rig {
 
     /// All that the proxies have printed or stored, less the config.
     pub fn traces(&self) -> String {
-        let files = fs::read_dir(self.home()).unwrap().map(|entry| entry.unwrap().path());
+        let entries = [self.home(), self.home().join("ferrodex.db-inbox")].into_iter().flat_map(fs::read_dir).flatten();
+        let files = entries.map(|entry| entry.unwrap().path());
         let stored = files.filter(|path| path.is_file() && !path.ends_with("config.json"));
-        stored.fold(self.printed(), |all, path| all + &String::from_utf8_lossy(&fs::read(path).unwrap()))
+        stored.fold(self.printed(), |all, path| all + &String::from_utf8_lossy(&fs::read(path).unwrap_or_default()))
     }
 
     /// Sends the signal `name`, such as `TERM`, to the proxy.

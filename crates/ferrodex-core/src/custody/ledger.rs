@@ -51,6 +51,8 @@ pub enum DocumentKind {
     Routing,
     /// The fingerprints and the size of the last prompt that any model answered for one agent of a thread.
     Prompt,
+    /// A random text by which replicas notice that a value has been accepted or refused. Only the store reads it.
+    Revision,
 }
 
 impl Fact {
@@ -231,7 +233,7 @@ pub struct LedgerEntry {
 }
 
 impl LedgerEntry {
-    pub(crate) fn document(key: Digest, kind: DocumentKind, body: String) -> Self {
+    pub fn document(key: Digest, kind: DocumentKind, body: String) -> Self {
         Self { key, slot: Slot::Item, fact: Fact::Document(kind, body.into()) }
     }
 

@@ -2,13 +2,15 @@
 //!
 //! The backlog is nearly empty unless the database is unavailable. Each of its queues has a cap.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferrodex_core::custody::ledger::{LedgerEntry, LedgerQuery, LedgerView, LedgerWrite, with_fact};
 use ferrodex_core::digest::Digest;
 use ferrodex_core::health::{HealthKey, HealthUpdate};
 use ferrodex_core::log::record::LogRecord;
+use tokio::time::Instant;
 
 use super::ledger::{document_bytes, reasoning_bytes};
 use crate::tables::ledger::KeyedLedgerWrite;
@@ -23,6 +25,11 @@ const MAX_RECORDS: usize = 10_000;
 const MAX_HEALTH_UPDATES: usize = 1024;
 /// Beyond this, a used key is not noted. It is noted when it is next read from the database.
 const MAX_USED_KEYS: usize = 1 << 16;
+
+/// How long a record stays in the journal, so that others can share its transaction.
+const JOURNAL_DELAY: Duration = Duration::from_millis(250);
+/// This many records in the journal are collected at once.
+const JOURNAL_BATCH_SIZE: usize = 128;
 
 /// The number of an item in a queue. The first item since the process started has number 1.
 pub(crate) type QueuePosition = u64;
@@ -41,7 +48,13 @@ pub(crate) struct Backlog {
     ledger_bytes: usize,
     /// The writes that wait for the next log records, by their first key. A later one replaces an earlier one.
     deferred_writes: BTreeMap<Digest, Arc<KeyedLedgerWrite>>,
+    /// The keys of the deferred writes that are not in the journal.
+    unjournaled_keys: BTreeSet<Digest>,
     records: VecDeque<LogRecord>,
+    /// How many records this store has put in the journal, and has not collected.
+    pub(crate) journal_count: usize,
+    /// When they are to be collected.
+    pub(crate) journal_due: Option<Instant>,
     /// The position of the newest item that was pushed to each queue.
     pub(crate) last_queued: QueuePositions,
     pub(crate) health_updates: BTreeMap<HealthKey, HealthUpdate>,
@@ -89,7 +102,43 @@ impl Backlog {
         let Some(key) = write.entries.facts.first().map(|entry| entry.key) else { return };
         if self.deferred_writes.len() < MAX_DEFERRED_WRITES || self.deferred_writes.contains_key(&key) {
             self.deferred_writes.insert(key, Arc::new(write));
+            self.unjournaled_keys.insert(key);
         }
+    }
+
+    /// Returns the deferred writes to put in the journal with the next record, or `None` if the journal is full.
+    pub(crate) fn writes_for_journal(&self) -> Option<Vec<Arc<KeyedLedgerWrite>>> {
+        let writes = self.unjournaled_keys.iter().filter_map(|key| self.deferred_writes.get(key)).cloned();
+        (self.journal_count < MAX_RECORDS).then(|| writes.collect())
+    }
+
+    /// The deferred writes that collecting the journal saves.
+    pub(crate) fn journaled_writes(&self) -> Vec<Arc<KeyedLedgerWrite>> {
+        let journaled = self.deferred_writes.iter().filter(|(key, _)| !self.unjournaled_keys.contains(key));
+        journaled.map(|(_, write)| Arc::clone(write)).collect()
+    }
+
+    /// Counts a record that has been put in the journal with `writes`. Returns whether that has changed when the journal is due.
+    pub(crate) fn note_journal_record(&mut self, writes: &[Arc<KeyedLedgerWrite>]) -> bool {
+        let is_journaled = |key: &Digest| {
+            self.deferred_writes.get(key).is_some_and(|latest| writes.iter().any(|write| Arc::ptr_eq(write, latest)))
+        };
+        self.unjournaled_keys.retain(|key| !is_journaled(key));
+        self.journal_count += 1;
+        let delay = match self.journal_due {
+            None => JOURNAL_DELAY,
+            Some(_) if self.journal_count == JOURNAL_BATCH_SIZE => Duration::ZERO,
+            Some(_) => return false,
+        };
+        self.journal_due = Some(Instant::now() + delay);
+        true
+    }
+
+    /// Notes that the oldest `count` records of the journal have been collected.
+    pub(crate) fn note_journal_collected(&mut self, count: usize) {
+        self.journal_count -= count;
+        let delay = if self.journal_count < JOURNAL_BATCH_SIZE { JOURNAL_DELAY } else { Duration::ZERO };
+        self.journal_due = (self.journal_count > 0).then(|| Instant::now() + delay);
     }
 
     /// They stay in the backlog until [`Self::remove_deferred_writes`], so that lookups still find them.
@@ -101,6 +150,7 @@ impl Backlog {
     pub(crate) fn remove_deferred_writes(&mut self, saved: &[Arc<KeyedLedgerWrite>]) {
         let saved: HashSet<*const KeyedLedgerWrite> = saved.iter().map(Arc::as_ptr).collect();
         self.deferred_writes.retain(|_, write| !saved.contains(&Arc::as_ptr(write)));
+        self.unjournaled_keys.retain(|key| self.deferred_writes.contains_key(key));
     }
 
     /// Adds the unsaved entries that `query` asks for to `view`.

@@ -15,6 +15,7 @@ use ferrodex_core::digest::Digest;
 use jiff::Timestamp;
 use quick_cache::{Weighter, unsync};
 
+use super::revision::Revision;
 use crate::db::change_file::ChangeStamp;
 use crate::db::columns::millis_before;
 
@@ -39,6 +40,8 @@ struct CachedAnswer<T> {
     /// `None` means that the database has nothing under the key.
     value: Option<T>,
     epoch: Epoch,
+    /// With PostgreSQL, the revision at which the answer was read, if that covers it.
+    revision: Option<Revision>,
 }
 
 /// Weighs cached facts by their size in memory.
@@ -93,8 +96,8 @@ pub(crate) struct LedgerCache {
     epoch_began: Timestamp,
     /// The stamp of the change file that the current epoch is valid for.
     ///
-    /// It is `None` with PostgreSQL, where replicas do not announce changes. The only answer that can be trusted then
-    /// is reasoning that was found, because stored reasoning never changes.
+    /// It is `None` with PostgreSQL, where replicas do not announce changes. The answers that can be trusted then
+    /// are facts that a [`Revision`] covers, and reasoning that was found, because stored reasoning never changes.
     stamp: Option<ChangeStamp>,
 }
 
@@ -132,7 +135,13 @@ impl LedgerCache {
         self.epoch.0 += 1;
     }
 
-    pub(crate) fn lookup(&self, query: &LedgerQuery) -> CacheLookup {
+    /// The revision that was last seen under `key`.
+    pub(crate) fn revision(&self, key: &Digest) -> Option<Revision> {
+        Some(Revision::of(self.facts.get(key)?.value.as_deref().unwrap_or_default()))
+    }
+
+    /// With a `revision`, the answer holds only if the database turns out to have that revision too.
+    pub(crate) fn lookup(&self, query: &LedgerQuery, revision: Option<Revision>) -> CacheLookup {
         let changes_are_announced = self.stamp.is_some();
         let mut view = LedgerView::default();
         let mut misses = LedgerQuery::default();
@@ -145,7 +154,8 @@ impl LedgerCache {
             if let Some(facts) = &answer.value {
                 view.facts.insert(*key, Arc::clone(facts));
             }
-            if answer.epoch != self.epoch || !changes_are_announced {
+            let is_covered = revision.is_some() && answer.revision == revision;
+            if answer.epoch != self.epoch || !(changes_are_announced || is_covered) {
                 misses.values.push(*key);
             }
         }
@@ -165,14 +175,16 @@ impl LedgerCache {
         CacheLookup { view, misses }
     }
 
-    /// Caches the complete answer to `query`, from a database read that began in `epoch`.
-    pub(crate) fn fill(&mut self, query: &LedgerQuery, found: &LedgerView, epoch: Epoch) {
+    /// Caches the complete answer to `query`, from a database read that began in `epoch` and saw `revision`.
+    pub(crate) fn fill(&mut self, query: &LedgerQuery, found: &LedgerView, epoch: Epoch, revision: Option<Revision>) {
         for key in &query.values {
             let value = found.facts.get(key).map(|facts| self.intern(Arc::clone(facts)));
-            self.facts.insert(*key, CachedAnswer { value, epoch });
+            let revision = revision.filter(|_| value.as_deref().is_some_and(Revision::covers));
+            self.facts.insert(*key, CachedAnswer { value, epoch, revision });
         }
         for key in &query.reasoning {
-            self.reasoning.insert(*key, CachedAnswer { value: found.reasoning.get(key).cloned(), epoch });
+            self.reasoning
+                .insert(*key, CachedAnswer { value: found.reasoning.get(key).cloned(), epoch, revision: None });
         }
     }
 
@@ -187,10 +199,11 @@ impl LedgerCache {
             };
             let facts = with_fact(older_facts.unwrap_or_default(), fact);
             let value = Some(self.intern(facts));
-            self.facts.insert(*key, CachedAnswer { value, epoch });
+            self.facts.insert(*key, CachedAnswer { value, epoch, revision: None });
         }
         for (key, reasoning) in &write.reasoning {
-            self.reasoning.insert(*key, CachedAnswer { value: Some(Arc::clone(reasoning)), epoch: self.epoch });
+            self.reasoning
+                .insert(*key, CachedAnswer { value: Some(Arc::clone(reasoning)), epoch: self.epoch, revision: None });
         }
     }
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use secrecy::SecretString;
 
 use super::change_file::ChangeFile;
+use super::journal::Journal;
 use super::postgres;
 
 /// Where the database is. Its `Display` form leaves out the credentials.
@@ -46,6 +47,14 @@ impl DatabaseLocation {
             return file.metadata().ok().map(|metadata| FileId { device: metadata.dev(), inode: metadata.ino() });
         }
         None
+    }
+
+    /// Only SQLite has a journal. Replicas use the table `inbox` for the same purpose.
+    pub(crate) fn journal(&self) -> Option<Journal> {
+        match self {
+            Self::File(file) => Some(Journal::beside(file)),
+            Self::Postgres(_) => None,
+        }
     }
 
     /// Only SQLite has a change file, because replicas share no file system.

@@ -174,3 +174,27 @@ async fn a_turn_that_has_waited_for_a_stopped_server_does_not_wait_again_to_writ
     signal_all("CONT");
     assert!(has_failed && written.is_ok());
 }
+
+#[tokio::test]
+async fn a_history_is_read_again_only_after_another_replica_has_added_to_what_is_known_of_it() {
+    let Some(server) = Postgres::common() else { return };
+    let home = TestHome::at(&server.database());
+    let (ours, theirs) = (home.store().await.for_client_key("a"), home.store().await.for_client_key("a"));
+    let mut known = vec![Fact::Issued(ISSUER)];
+    theirs.record(facts([(0, known[0].clone()), (1, Fact::Written)])).await;
+    assert_eq!(ours.lookup(&query(0..2)).await.facts.len(), 2);
+
+    // This row could be seen to be gone only by reading it. Another key's marks do not cause that.
+    home.run_sql("DELETE FROM facts WHERE kind = 'written'").await;
+    theirs.for_client_key("b").record(facts([(0, refused(MarkScope::Everywhere, 0))])).await;
+    assert_eq!(ours.lookup(&query(0..2)).await.facts.len(), 2);
+
+    for fact in [Fact::Accepted(ISSUER), refused(MarkScope::Everywhere, 0)] {
+        theirs.record(facts([(0, fact.clone())])).await;
+        known.push(fact);
+        let view = ours.lookup(&query(0..2)).await;
+        assert!(view.facts.len() == 1 && known.iter().all(|fact| view.facts(&key(0)).contains(fact)));
+    }
+    home.database().await.delete_marks(None).await.unwrap();
+    assert_eq!(ours.lookup(&query(0..2)).await.facts(&key(0)).len(), 2);
+}

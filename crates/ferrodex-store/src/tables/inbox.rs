@@ -62,13 +62,14 @@ impl Database {
         timeout(DATABASE_TIMEOUT, Self::open_with(location, older_schema)).await.unwrap_or(Err(Error::Timeout))
     }
 
-    /// Collects the inbox, so that a report counts every finished request even if no replica is running.
+    /// Collects the inbox or the journal, so that a report counts every finished request even if no proxy is running.
     pub async fn catch_up(&mut self) -> Result<(), Error> {
-        if !self.location.is_shared() {
-            return Ok(());
+        // The proxies limit the size of the log. This machine may not have their config, so it prunes nothing.
+        if self.location.is_shared() {
+            self.collect_inbox(u64::MAX).await
+        } else {
+            self.collect_journal(u64::MAX).await.map(drop)
         }
-        // The replicas limit the size of the log. This machine may not have their config, so it prunes nothing.
-        self.collect_inbox(u64::MAX).await
     }
 
     /// Adds finished requests to the inbox. A record that is added twice is logged once, so a write whose reply was
@@ -174,17 +175,10 @@ impl Database {
         // Another replica may have collected some of the rows since they were read.
         let deleted = delete_rows(&mut transaction, rows.iter().map(|row| row.seq)).await?;
         if !deleted.is_empty() {
-            let mut logged_ids = logged_ids(&mut transaction, rows.iter().map(|row| &row.record)).await?;
-            let mut records = Vec::new();
-            let mut documents = Vec::new();
-            for row in rows.iter().filter(|row| deleted.contains(&row.seq)) {
-                let is_new = logged_ids.insert(row.record.id.clone());
-                if is_new {
-                    records.push(row.record.clone());
-                    documents.push(row.document.clone());
-                }
-            }
-            log::add(&mut transaction, &records, &documents, max_rows).await?;
+            let taken = rows.iter().filter(|row| deleted.contains(&row.seq));
+            let (records, documents): (Vec<_>, Vec<_>) =
+                taken.map(|row| (row.record.clone(), row.document.clone())).unzip();
+            log::add_new(&mut transaction, &records, &documents, max_rows).await?;
         }
         Ok(transaction.commit().await?)
     }
@@ -218,17 +212,4 @@ async fn delete_rows(connection: &mut AnyConnection, seqs: impl Iterator<Item = 
     let seqs = json_batch(seqs.map(|seq| (seq,)))?;
     let deleted: Vec<i64> = sqlx::query_scalar(sql).bind(seqs).fetch_all(connection).await?;
     Ok(deleted.into_iter().collect())
-}
-
-/// Returns a set of request ids that includes each of `records` that is already in the log.
-///
-/// The log has no index on ids, so the rows are found by their start times.
-async fn logged_ids(
-    connection: &mut AnyConnection,
-    records: impl Iterator<Item = &LogRecord>,
-) -> Result<HashSet<String>, Error> {
-    let sql = "SELECT id FROM requests WHERE started_at IN (SELECT CAST(value->>0 AS BIGINT) FROM json_each($1))";
-    let start_times = json_batch(records.map(|record| (record.started_at.as_millisecond(),)))?;
-    let ids: Vec<String> = sqlx::query_scalar(sql).bind(start_times).fetch_all(connection).await?;
-    Ok(ids.into_iter().collect())
 }

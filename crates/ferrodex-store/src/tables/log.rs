@@ -1,6 +1,7 @@
 //! The `requests` table, which is the request log.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::time::Duration;
 
 use ferrodex_core::log::record::{LogRecord, Outcome};
@@ -231,10 +232,32 @@ fn read_request(row: &AnyRow) -> Result<LogRow, Error> {
     Ok(LogRow { seq: row.try_get("seq")?, record: read_json(row, "record")? })
 }
 
+/// The same as [`add`], but it leaves out a record that is in the log already, or earlier in `records`.
+pub(super) async fn add_new(
+    connection: &mut AnyConnection,
+    records: &[LogRecord],
+    documents: &[String],
+    max_rows: u64,
+) -> Result<(), Error> {
+    // The log has no index on ids, so the rows are found by their start times.
+    let sql = "SELECT id FROM requests WHERE started_at IN (SELECT CAST(value->>0 AS BIGINT) FROM json_each($1))";
+    let start_times = json_batch(records.iter().map(|record| (record.started_at.as_millisecond(),)))?;
+    let logged_ids: Vec<String> = sqlx::query_scalar(sql).bind(start_times).fetch_all(&mut *connection).await?;
+    let mut ids: HashSet<&String> = logged_ids.iter().collect();
+    let is_new: Vec<bool> = records.iter().map(|record| ids.insert(&record.id)).collect();
+    if !is_new.contains(&false) {
+        return add(connection, records, documents, max_rows).await;
+    }
+    let new = records.iter().zip(documents).zip(is_new).filter(|(_, is_new)| *is_new);
+    let (records, documents): (Vec<_>, Vec<_>) =
+        new.map(|((record, document), _)| (record.clone(), document.clone())).unzip();
+    add(connection, &records, &documents, max_rows).await
+}
+
 /// Does the work of [`Database::append`] inside the caller's transaction, which must hold [`DatabaseLock::Log`].
 ///
 /// `documents` has the JSON to store for each record. It may have fields that this version does not know.
-pub(super) async fn add(
+async fn add(
     connection: &mut AnyConnection,
     records: &[LogRecord],
     documents: &[String],
@@ -269,7 +292,7 @@ pub(super) async fn add(
 }
 
 /// Deletes a limited number of the oldest rows beyond `max_rows`, and returns how many.
-async fn prune_by_size(connection: &mut AnyConnection, max_rows: u64) -> Result<u64, Error> {
+pub(super) async fn prune_by_size(connection: &mut AnyConnection, max_rows: u64) -> Result<u64, Error> {
     let sql = "DELETE FROM requests WHERE seq IN
         (SELECT seq FROM requests WHERE seq <= (SELECT max(seq) FROM requests) - $1 ORDER BY seq LIMIT 500)";
     let max_rows = i64::try_from(max_rows).unwrap_or(i64::MAX);

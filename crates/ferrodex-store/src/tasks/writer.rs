@@ -60,7 +60,8 @@ impl WriterTask {
         let mut deadline = self.next_deadline();
         loop {
             let store_was_dropped = matches!(timeout_at(deadline, wakeups.recv()).await, Ok(None));
-            let is_closing = store_was_dropped || self.state.memory().is_closing;
+            self.state.memory().is_closing |= store_was_dropped;
+            let is_closing = self.state.memory().is_closing;
             self.reopen_if_moved().await;
             let result = if is_closing { self.final_step().await } else { self.step().await };
             deadline = match result {
@@ -81,7 +82,8 @@ impl WriterTask {
 
     fn next_deadline(&self) -> Instant {
         let next_file_check = self.file_id.map(|_| Instant::now() + FILE_CHECK_INTERVAL);
-        next_file_check.into_iter().fold(self.next_prune, Instant::min)
+        let journal_due = self.state.memory().backlog.journal_due;
+        next_file_check.into_iter().chain(journal_due).fold(self.next_prune, Instant::min)
     }
 
     /// SQLite goes on writing to a file that was moved or deleted, where no other process finds it.
@@ -131,7 +133,9 @@ impl WriterTask {
     async fn save_backlog(&mut self) -> Result<(), Error> {
         self.save_ledger().await?;
         self.save_health_updates().await?;
+        self.collect_journal_if_due().await?;
         while self.state.memory().backlog.record_count() > 0 {
+            self.collect_journal_if_due().await?;
             self.save_log_batch().await?;
             self.save_ledger().await?;
             // Under steady load this loop does not end, so pruning must get its turn here.
@@ -139,6 +143,28 @@ impl WriterTask {
                 self.prune().await?;
             }
         }
+        Ok(())
+    }
+
+    /// The journal's records are older than the backlog's, so they are not left behind those.
+    async fn collect_journal_if_due(&self) -> Result<(), Error> {
+        let (count, deferred) = {
+            let memory = self.state.memory();
+            let Some(due) = memory.backlog.journal_due else { return Ok(()) };
+            if due > Instant::now() && memory.backlog.record_count() == 0 && !memory.is_closing {
+                return Ok(());
+            }
+            (memory.backlog.journal_count, memory.backlog.journaled_writes())
+        };
+        let max_rows = self.state.settings.log_max_rows;
+        let collect = |mut database: Database| async move { Ok((database.collect_journal(max_rows).await?, database)) };
+        let refused_count = self.pool.run(collect).await?;
+        {
+            let backlog = &mut self.state.memory().backlog;
+            backlog.note_journal_collected(count);
+            backlog.dropped_records += refused_count;
+        }
+        self.remove_deferred_writes(&deferred).await;
         Ok(())
     }
 

@@ -1,0 +1,68 @@
+//! Answers a ledger query from the cache, the database and the backlog.
+
+use ferrodex_core::custody::ledger::{LedgerQuery, LedgerView};
+use ferrodex_core::digest::Digest;
+use jiff::Timestamp;
+
+use crate::cache::ledger::CacheLookup;
+use crate::cache::revision::Revision;
+use crate::db::change_file::ChangeFile;
+use crate::state::StoreState;
+
+impl StoreState {
+    /// The keys of `query`, and `revision_key`, are as they are stored.
+    pub(crate) async fn lookup(&self, query: &LedgerQuery, revision_key: Digest) -> LedgerView {
+        let revision_key = (self.settings.location.is_shared() && !query.values.is_empty()).then_some(revision_key);
+        let assumed = revision_key.and_then(|key| self.memory().ledger.revision(&key));
+        let (view, found) = self.lookup_assuming(query, revision_key, assumed).await;
+        match (assumed, found) {
+            (Some(assumed), Some(found)) if assumed != found => self.lookup_assuming(query, revision_key, None).await.0,
+            _ => view,
+        }
+    }
+
+    /// Takes from the cache what holds at the `assumed` revision. Returns the answer with the database's revision, if
+    /// that was read.
+    async fn lookup_assuming(
+        &self,
+        query: &LedgerQuery,
+        revision_key: Option<Digest>,
+        assumed: Option<Revision>,
+    ) -> (LedgerView, Option<Revision>) {
+        let (epoch, CacheLookup { mut view, mut misses }) = {
+            let mut memory = self.memory();
+            let stamp = self.change_file.as_ref().map(ChangeFile::stamp);
+            let epoch = memory.ledger.refresh_epoch(stamp, Timestamp::now());
+            (epoch, memory.ledger.lookup(query, assumed))
+        };
+        misses.values.extend(revision_key);
+        if misses.values.is_empty() && misses.reasoning.is_empty() {
+            return (view, None);
+        }
+
+        let misses = &misses;
+        let _lookup_guard = self.lookup_lock.read().await;
+        let read = self.query_for_turn(|mut database| async move {
+            Ok((database.read_ledger(misses, Timestamp::now()).await?, database))
+        });
+        let read = read.await;
+        let mut memory = self.memory();
+        let Some(mut read) = read else {
+            memory.lookup_error = memory.error().cloned();
+            memory.backlog.add_unsaved_entries(misses, &mut view);
+            return (view, None);
+        };
+        // This is taken before an unsaved revision of our own can hide another replica's.
+        let revision = revision_key.map(|key| Revision::of(read.view.facts(&key)));
+        memory.backlog.add_unsaved_entries(misses, &mut read.view);
+        memory.backlog.note_used_keys(read.keys_to_touch);
+        memory.ledger.fill(misses, &read.view, epoch, revision);
+        // A stale cached fact may have been deleted since, so the database's answer replaces it even if it is empty.
+        for key in &misses.values {
+            view.facts.remove(key);
+        }
+        view.facts.extend(read.view.facts.into_iter().filter(|(key, _)| Some(*key) != revision_key));
+        view.reasoning.extend(read.view.reasoning);
+        (view, revision)
+    }
+}
