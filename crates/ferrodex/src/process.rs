@@ -32,7 +32,32 @@ pub(crate) fn detach(command: &mut Command) -> &mut Command {
     {
         const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
         const CREATE_NO_WINDOW: u32 = 0x0800_0000;
+        stop_inheritance_of_standard_handles();
         std::os::windows::process::CommandExt::creation_flags(command, CREATE_NEW_PROCESS_GROUP | CREATE_NO_WINDOW)
+    }
+}
+
+/// On Windows a child inherits our standard handles besides its own. If those are pipes, a child that outlives us keeps
+/// them open, and whoever reads our output waits for ever. This replaces each with a copy that is not inherited.
+#[cfg(windows)]
+fn stop_inheritance_of_standard_handles() {
+    use std::io::{IsTerminal, stderr, stdout};
+    use std::os::windows::io::AsRawHandle;
+
+    use filedescriptor::{FileDescriptor, StdioDescriptor};
+
+    let mut originals = Vec::new();
+    if !stdout().is_terminal() {
+        originals.extend(FileDescriptor::redirect_stdio(&stdout(), StdioDescriptor::Stdout));
+    }
+    if !stderr().is_terminal() {
+        originals.extend(FileDescriptor::redirect_stdio(&stderr(), StdioDescriptor::Stderr));
+    }
+    // Both streams may have the same handle, which must be closed only once.
+    if let [first, second] = &originals[..]
+        && first.as_raw_handle() == second.as_raw_handle()
+    {
+        std::mem::forget(originals.pop());
     }
 }
 

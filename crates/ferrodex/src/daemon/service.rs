@@ -77,6 +77,8 @@ impl Service {
                 write(definition::launch_agent(program, launch_file, stop_seconds).as_bytes())?;
                 // An earlier definition may or may not be loaded.
                 let _ = run_manager("launchctl", &["bootout", &launchd_target()]);
+                // A service that was once disabled cannot be loaded, even from a new file.
+                run_manager("launchctl", &["enable", &launchd_target()])?;
                 run_manager("launchctl", &["bootstrap", &launchd_domain(), definition_file])
             }
             ServiceManager::TaskScheduler => {

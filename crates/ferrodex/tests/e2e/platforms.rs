@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use ferrodex_testkit::items::{NATIVE, agent_message, forged, user};
-use ferrodex_testkit::{Part, Rig, Route, Transport, case, eventually};
+use ferrodex_testkit::{Part, Rig, Route, Transport, case, eventually, finish};
 use serde_json::json;
 
 /// `scripts/check-platforms` puts a script here for each system, which runs that system's binary.
@@ -88,8 +88,13 @@ async fn windows_restores_codexs_config_after_a_stop_and_after_a_kill() {
 #[ignore = "scripts/check-platforms runs it"]
 async fn windows_starts_in_the_background_and_restarts() {
     let rig = rig_for("windows").await;
-    rig.run(&["start", "--detach", "--only", "codex"]).await.ok();
-    let restarted = rig.run(&["restart"]).await;
+    // Wine itself gives its standard error to every child. Standard output is a pipe, which must close.
+    let run = async |arguments: &[&str]| {
+        let binary = format!("{PLATFORMS}/windows/ferrodex");
+        finish(rig.program("sh").args(["-c", r#"exec "$0" "$@" 2>>"$HOME/proxy.log""#, &binary]).args(arguments)).await
+    };
+    run(&["start", "--detach", "--only", "codex"]).await.ok();
+    let restarted = run(&["restart"]).await;
     let was_wired = codex_config(&rig).contains("openai_base_url");
     rig.run(&["stop"]).await.ok();
     restarted.ok();

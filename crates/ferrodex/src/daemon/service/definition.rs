@@ -30,7 +30,7 @@ WantedBy=default.target
     )
 }
 
-/// The launchd agent.
+/// The launchd agent. Without a `ThrottleInterval`, a restart within ten seconds of the last start would be delayed.
 pub(super) fn launch_agent(program: &str, launch_file: &str, stop_seconds: u64) -> String {
     let program = escape_xml(program);
     let launch_file = escape_xml(launch_file);
@@ -48,6 +48,7 @@ pub(super) fn launch_agent(program: &str, launch_file: &str, stop_seconds: u64) 
   </array>
   <key>RunAtLoad</key><true/>
   <key>KeepAlive</key><dict><key>SuccessfulExit</key><false/></dict>
+  <key>ThrottleInterval</key><integer>2</integer>
   <key>ExitTimeOut</key><integer>{stop_seconds}</integer>
   <key>ProcessType</key><string>Interactive</string>
 </dict>
