@@ -1,4 +1,4 @@
-//! Moves long computations off the event thread, which serves every stream.
+//! Moves long computations off a worker's thread, which serves many streams.
 
 use std::future::pending;
 

@@ -4,6 +4,7 @@
 use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 use std::{env, fmt};
 
@@ -26,7 +27,7 @@ use crate::suspend::SuspendDetector;
 
 /// For the connection alone. The wait for a reply's headers is `connectTimeoutMs`, and belongs to the sender.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-/// Beyond this many, the oldest client is dropped with its idle connections.
+/// Beyond this many for one worker, its oldest client is dropped with its idle connections.
 const MAX_CLIENTS: usize = 32;
 /// For [`read_reply`]. A larger reply is a failure.
 const MAX_REPLY_BYTES: usize = 32 << 20;
@@ -40,6 +41,8 @@ pub(crate) struct HttpClients {
 /// Requests with equal settings share one client, and so its connections.
 #[derive(PartialEq)]
 struct ClientSettings {
+    /// Each worker has connections of its own.
+    worker: ThreadId,
     proxy: ProxyChoice,
     needs_certificates: bool,
     http1_only: bool,
@@ -84,17 +87,22 @@ impl HttpClients {
     fn get_or_build(&self, url: &str, own_proxy: Option<&SecretString>, http1_only: bool) -> Client {
         let proxy = ProxyChoice::for_url(&url.parse().unwrap_or_default(), own_proxy, &self.config.load());
         let needs_certificates = proxy != ProxyChoice::Direct || !url.starts_with("http://");
-        let settings = ClientSettings { proxy, needs_certificates, http1_only };
-        let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        let worker = thread::current().id();
+        let settings = ClientSettings { worker, proxy, needs_certificates, http1_only };
+        let lock = || self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut clients = lock();
         clients.retain(|(_, _, since_built)| !since_built.was_suspended());
         if let Some((_, client, _)) = clients.iter().find(|(built_for, ..)| *built_for == settings) {
             return client.clone();
         }
-        if clients.len() == MAX_CLIENTS {
-            clients.remove(0);
+        let own: Vec<usize> = (0..clients.len()).filter(|index| clients[*index].0.worker == worker).collect();
+        if own.len() == MAX_CLIENTS {
+            clients.remove(own[0]);
         }
+        // Building is slow, and other workers must not wait for it.
+        drop(clients);
         let client = settings.build();
-        clients.push((settings, client.clone(), SuspendDetector::start()));
+        lock().push((settings, client.clone(), SuspendDetector::start()));
         client
     }
 }

@@ -5,7 +5,7 @@
 //!
 //! A request meets the modules in this order:
 //!
-//! 1. [`Server`] accepts the connection. `state` is what all requests share.
+//! 1. [`Server`] accepts the connection, and gives it to one of the `workers`. `state` is what all requests share.
 //! 2. `listener` checks the caller's host, origin and client key.
 //! 3. `routes` picks the handler: `proxy` for turns, `models` for the model list, `admin` for the operator's routes.
 //! 4. `proxy` reads the request, and its driver runs the turn.
@@ -51,6 +51,8 @@ mod state;
 mod suspend;
 mod traces;
 mod upstream;
+mod warm_connections;
+mod workers;
 
 pub use admin::dashboard::{admin_token, issue_ticket};
 pub use admin::status::ProxyStatus;

@@ -6,14 +6,15 @@ use axum::Extension;
 use axum::Router;
 use axum::extract::{self, Request};
 use axum::response::Response;
-use axum::routing::{get, post};
+use axum::routing::{get, head, post};
 use http::StatusCode;
 
 use crate::admin::{dashboard, health, metrics};
 use crate::api_style::ApiStyle;
+use crate::listener::auth::CallerIdentity;
 use crate::proxy::passthrough;
 use crate::state::{RequestConfig, State};
-use crate::{error_response, models, proxy};
+use crate::{error_response, models, proxy, warm_connections};
 
 pub(crate) fn router(state: &Arc<State>) -> Router {
     Router::new()
@@ -29,11 +30,20 @@ pub(crate) fn router(state: &Arc<State>) -> Router {
         .route("/v1/messages/count_tokens", post(proxy::token_count::count_tokens))
         .route("/v1/chat/completions", post(proxy::http::chat_completions))
         .route("/v1/alpha/search", post(proxy::sidecars::codex_search))
+        .route("/api/hello", head(hello))
         .route("/metrics", get(metrics::scrape))
         .merge(dashboard::router(state))
         .fallback(relay_or_not_found)
         .method_not_allowed_fallback(wrong_method)
         .with_state(Arc::clone(state))
+}
+
+/// Claude Code calls this as it starts.
+async fn hello(extract::State(state): extract::State<Arc<State>>, request: Request) -> StatusCode {
+    if CallerIdentity::of(request.extensions()).is_owner {
+        tokio::spawn(warm_connections::connect_to_recent(state));
+    }
+    StatusCode::NO_CONTENT
 }
 
 async fn relay_or_not_found(

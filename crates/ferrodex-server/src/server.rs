@@ -2,7 +2,9 @@
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::thread::available_parallelism;
 use std::time::Duration;
 
 use ferrodex_core::config::{Env, ResolvedConfig};
@@ -13,6 +15,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::admin::dashboard;
+use crate::concurrency::ConcurrencyLimit;
 use crate::config::{file, reload};
 use crate::discovery::Occasion;
 use crate::handle::ServerHandle;
@@ -22,7 +25,8 @@ use crate::options::Options;
 use crate::socket_owner::OwnerLookup;
 use crate::state::State;
 use crate::traces::Traces;
-use crate::{budgets, latencies, routes};
+use crate::workers::Workers;
+use crate::{budgets, latencies, routes, warm_connections};
 
 /// How long to wait after a failed accept, which mostly means that the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
@@ -43,12 +47,16 @@ pub enum StartError {
     Listen { host: String, port: u16, source: io::Error },
     #[error(transparent)]
     Store(#[from] OpenError),
+    #[error("cannot start {count} threads; lower `workers`")]
+    Workers { count: NonZeroUsize, source: io::Error },
 }
 
 /// A proxy that has bound its port. Connections wait until [`Self::run`] is called.
 pub struct Server {
     listener: TcpListener,
     state: Arc<State>,
+    workers: Workers,
+    purpose: Purpose,
 }
 
 /// What a server is for.
@@ -90,7 +98,10 @@ impl Server {
         state.traces = Traces::from_environment(&state.clients);
         state.config_error.store(config_error.map(|error| Arc::new(error.to_string())));
         *state.last_config_read.lock().await = Ok(config_bytes);
-        Ok(Self { listener, state: Arc::new(state) })
+        let count = worker_count(&state, purpose);
+        state.concurrency = ConcurrencyLimit::for_workers(count.get());
+        let workers = Workers::start(count).await.map_err(|source| StartError::Workers { count, source })?;
+        Ok(Self { listener, state: Arc::new(state), workers, purpose })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -104,23 +115,38 @@ impl Server {
     /// Serves until `shutdown` ends, and then lets running turns finish until `overdue` ends. Returns the turns that it
     /// cut off. The port stays open meanwhile, so that a balancer can ask `/readyz`.
     pub async fn run(self, shutdown: impl Future<Output = ()>, overdue: impl Future<Output = ()>) -> Vec<OpenTurn> {
-        let Self { listener, state } = self;
+        let Self { listener, state, workers, purpose } = self;
         state.discovery.load_native_ids().await;
         state.discovery.refresh_for(Occasion::ConfigLoaded);
         tokio::spawn(budgets::warn_of_unpriced_models(Arc::clone(&state)));
         let captures = state.captures.clone();
         spawn_blocking(move || captures.keep_newest(usize::MAX));
         tokio::spawn(latencies::load(Arc::clone(&state)));
+        if purpose == Purpose::Private {
+            tokio::spawn(warm_connections::connect_to_recent(Arc::clone(&state)));
+        }
         let cut_turns = tokio::select! {
             cut_turns = async { shutdown.await; drain(&state, overdue).await } => cut_turns,
             () = reload::follow(&state) => Vec::new(),
-            () = accept(listener, &state) => Vec::new(),
+            () = accept(listener, &state, &workers) => Vec::new(),
         };
         state.store.close().await;
         if let Some(traces) = &state.traces {
             traces.flush().await;
         }
         cut_turns
+    }
+}
+
+/// One person's proxy needs one worker, and each further one would cost memory.
+fn worker_count(state: &State, purpose: Purpose) -> NonZeroUsize {
+    let config = state.config.load();
+    let is_gateway = state.is_exposed(&config) || state.store.location().is_shared();
+    match config.settings.workers {
+        _ if purpose != Purpose::Shared => NonZeroUsize::MIN,
+        Some(count) => count.into(),
+        None if is_gateway => available_parallelism().unwrap_or(NonZeroUsize::MIN),
+        None => NonZeroUsize::MIN,
     }
 }
 
@@ -185,12 +211,12 @@ async fn can_authenticate(config: &ResolvedConfig, options: &Options) -> bool {
     database.keys(1, Timestamp::now()).await.is_ok_and(|keys| !keys.is_empty())
 }
 
-async fn accept(listener: TcpListener, state: &Arc<State>) {
+async fn accept(listener: TcpListener, state: &Arc<State>, workers: &Workers) {
     let mut connections = Connections::new(state, routes::router(state));
     loop {
         connections.wait_for_room().await;
         match listener.accept().await {
-            Ok((stream, _)) => connections.accept(stream),
+            Ok((stream, _)) => connections.accept(stream, workers.least_busy()),
             Err(error) if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset) => {}
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");

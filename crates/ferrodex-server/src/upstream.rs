@@ -21,6 +21,7 @@ use reqwest::RequestBuilder;
 use crate::capture::Recorder;
 use crate::counted_socket::SocketLimits;
 use crate::state::State;
+use crate::warm_connections;
 use http::HttpBody;
 use websocket::UpstreamSocket;
 
@@ -56,7 +57,7 @@ impl Upstream {
         request: UpstreamRequest,
         caller: &HeaderMap,
         open_socket: Option<Box<UpstreamSocket>>,
-        state: &State,
+        state: &Arc<State>,
         config: &ResolvedConfig,
         recorder: Option<Arc<Recorder>>,
     ) -> Self {
@@ -72,6 +73,7 @@ impl Upstream {
             Transport::Http => {
                 let method = if body.is_empty() { Method::GET } else { Method::POST };
                 http::add_request_headers(&mut headers, protocol_headers, &method);
+                warm_connections::keep_open(state, &target);
                 (state.clients.client(&target), method)
             }
             Transport::Websocket => (state.clients.socket_client(&target), Method::GET),

@@ -6,7 +6,7 @@ mod routing;
 mod sidecars;
 
 use std::collections::BTreeMap;
-use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
+use std::num::{NonZeroU8, NonZeroU32, NonZeroU64, NonZeroUsize};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -82,6 +82,8 @@ pub struct ConfigFile {
     pub max_in_flight_bytes: Option<NonZeroUsize>,
     /// The most open client connections. Default: 4096.
     pub max_connections: Option<NonZeroUsize>,
+    /// How many threads serve connections. Default: one for each core on a gateway, and otherwise 1.
+    pub workers: Option<NonZeroU8>,
     /// How long a request's headers may take to arrive, and a connection may stay idle. Default: 120.
     pub header_timeout_sec: Option<NonZeroU32>,
     /// How long a request's body may take to arrive. Default: 300.

@@ -1,5 +1,7 @@
 //! The settings that a proxy reads only when it starts.
 
+use std::num::NonZeroU8;
+
 use super::{ResolvedConfig, Secret};
 
 #[derive(Debug, Clone)]
@@ -7,6 +9,7 @@ pub struct ListenSettings {
     port: u16,
     hostname: Option<String>,
     database_url: Option<Secret>,
+    workers: Option<NonZeroU8>,
 }
 
 impl ResolvedConfig {
@@ -16,6 +19,7 @@ impl ResolvedConfig {
             port: self.port,
             hostname: settings.hostname.clone(),
             database_url: settings.database_url.clone(),
+            workers: settings.workers,
         }
     }
 }
@@ -28,6 +32,7 @@ impl ListenSettings {
             ("port", self.port != new.port),
             ("hostname", self.hostname != new.hostname),
             ("databaseUrl", self.database_url != new.database_url),
+            ("workers", self.workers != new.workers),
         ];
         keys.into_iter().filter(|(_, is_changed)| *is_changed).map(|(key, _)| key).collect()
     }

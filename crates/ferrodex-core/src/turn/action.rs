@@ -31,6 +31,8 @@ pub enum Action {
     Compute { bytes: usize },
     /// Start this request. Its reply comes in as [`Input::Upstream`].
     Send(Box<UpstreamRequest>),
+    /// Open a connection to this target, for the request that is about to follow. This is optional.
+    Connect(Arc<Target>),
     /// Pass in the next upstream event if it has already arrived, or else [`Input::NothingBuffered`]. Do not wait.
     ReadBuffered,
     /// Wait for an upstream event or a message from the client. At `until`, pass in [`Input::Timeout`].

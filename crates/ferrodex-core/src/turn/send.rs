@@ -163,6 +163,7 @@ impl Turn {
         let socket_message = self.socket_message(chosen.id, &prepared, sockets, now);
         if socket_message.is_none() && self.request.parsed.warm_up {
             // A warm-up only fills the cache of an upstream's WebSocket. Without one, it is answered here.
+            self.queued.push_back(Action::Connect(Arc::clone(&self.selector.peer(chosen.id).target)));
             self.upstream_history = None;
             self.downstream.finish(StopReason::Done, None);
             self.end(Outcome::Completed, None, now);

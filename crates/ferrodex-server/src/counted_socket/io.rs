@@ -9,6 +9,7 @@ use ferrodex_core::memory::{Evictable, Permit, STALLED_AFTER};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
 
+use super::frames::FrameScanner;
 use super::{READ_BUFFER_BYTES, SocketLimits};
 
 /// Counts what is read. A read fails if the memory limit has no room for it, or if its message is overdue.
@@ -20,6 +21,8 @@ pub(super) struct CountingIo<Connection> {
     message_timeout: Option<Duration>,
     /// Set while a message that has a timeout is arriving.
     arrival: Option<Arrival>,
+    /// Set if messages may be compressed.
+    frames: Option<FrameScanner>,
 }
 
 struct Arrival {
@@ -32,9 +35,14 @@ struct Arrival {
 }
 
 impl<Connection> CountingIo<Connection> {
-    pub(super) fn new(connection: Connection, limits: SocketLimits) -> Self {
+    pub(super) fn new(connection: Connection, limits: SocketLimits, frames: Option<FrameScanner>) -> Self {
         let SocketLimits { permit, always_read_bytes, message_timeout, .. } = limits;
-        Self { connection, unclaimed: permit, always_read_bytes, message_timeout, arrival: None }
+        Self { connection, unclaimed: permit, always_read_bytes, message_timeout, arrival: None, frames }
+    }
+
+    /// Call this once for each data message, in order.
+    pub(super) fn take_is_compressed(&mut self) -> bool {
+        self.frames.as_mut().is_some_and(FrameScanner::take_is_compressed)
     }
 
     /// Returns the permit for a message that is complete. A control message may come between the frames of another.
@@ -105,10 +113,14 @@ impl<Connection: AsyncRead + Unpin> AsyncRead for CountingIo<Connection> {
             self.unclaimed = stalled.take().ok_or(ErrorKind::TimedOut)?;
         }
         let filled_before = buffer.filled().len();
-        match Pin::new(&mut self.connection).poll_read(context, buffer)? {
-            Poll::Ready(()) => Poll::Ready(self.count_read(buffer.filled().len() - filled_before)),
-            Poll::Pending => self.poll_deadline(context),
+        if Pin::new(&mut self.connection).poll_read(context, buffer)?.is_pending() {
+            return self.poll_deadline(context);
         }
+        let read = &mut buffer.filled_mut()[filled_before..];
+        if let Some(frames) = &mut self.frames {
+            frames.scan(read);
+        }
+        Poll::Ready(self.count_read(read.len()))
     }
 }
 

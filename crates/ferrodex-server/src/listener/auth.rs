@@ -56,6 +56,8 @@ pub(crate) struct CallerIdentity {
     key: Option<(Digest, Arc<State>)>,
     /// It is the proxy's own user, with no client key.
     pub(crate) is_owner: bool,
+    /// It is on another machine, or behind a reverse proxy.
+    pub(crate) is_remote: bool,
     /// See [`BasePath::closes_native_route`].
     closes_native_route: bool,
 }
@@ -161,9 +163,11 @@ pub(super) async fn authenticate<B>(
         check_key(presented, request.headers(), state, config)?;
     }
     let key = presented.map(|hash| (hash, Arc::clone(state)));
+    let is_remote = !endpoints.peer.ip().to_canonical().is_loopback() || is_forwarded(request.headers());
     request.extensions_mut().insert(CallerIdentity {
         key,
         is_owner,
+        is_remote,
         closes_native_route: base_path.closes_native_route,
     });
     Ok(())

@@ -26,6 +26,7 @@ use super::guard;
 use crate::error_response;
 use crate::open_files::ConnectionLimits;
 use crate::state::State;
+use crate::workers::Worker;
 
 /// How long a closing connection is still read. Closing it with unread data would reset it, and the client would
 /// lose the response that explains the error.
@@ -62,12 +63,15 @@ impl Connections {
         Arc::strong_count(&self.served) <= self.limits.served
     }
 
-    /// Gives `stream` a task of its own, so that a panic ends no other connection.
-    pub(crate) fn accept(&mut self, stream: TcpStream) {
+    /// Gives `stream` a task of its own on `worker`, so that a panic ends no other connection.
+    pub(crate) fn accept(&mut self, stream: TcpStream, worker: &Worker) {
+        let _spawns_on_worker = worker.runtime.enter();
+        // This moves the socket to the worker's own event loop.
+        let Ok(stream) = stream.into_std().and_then(TcpStream::from_std) else { return };
         let (Ok(peer), Ok(local)) = (stream.peer_addr(), stream.local_addr()) else { return };
         let _ = stream.set_nodelay(true);
         let config = self.state.config.load();
-        let stream = with_write_timeout(stream, config.stall_timeout);
+        let stream = with_write_timeout(counted(stream, &worker.connections), config.stall_timeout);
         if config.max_connections != self.limits.configured {
             self.limits = ConnectionLimits::for_config(config.max_connections);
         }

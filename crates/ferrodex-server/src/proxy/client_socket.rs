@@ -12,7 +12,7 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
-use crate::counted_socket::{CountedSocket, ReadError, SocketLimits};
+use crate::counted_socket::{CountedSocket, DeflateTerms, ReadError, SocketLimits};
 
 /// Up to this many bytes are read even when the memory is full, so that an interrupt or a ping always gets through.
 const ALWAYS_READ_BYTES: usize = 32 << 10;
@@ -60,14 +60,19 @@ impl From<ReadError> for SocketEnd {
 }
 
 impl<Connection: AsyncRead + AsyncWrite + Unpin> ClientSocket<Connection> {
-    pub(super) async fn new(connection: Connection, config: &ResolvedConfig, permit: Permit) -> Self {
+    pub(super) async fn new(
+        connection: Connection,
+        config: &ResolvedConfig,
+        permit: Permit,
+        deflate: Option<DeflateTerms>,
+    ) -> Self {
         let limits = SocketLimits {
             max_message_bytes: config.max_body_bytes,
             message_timeout: Some(config.body_timeout),
             permit,
             always_read_bytes: ALWAYS_READ_BYTES,
         };
-        let socket = CountedSocket::new(connection, Role::Server, limits).await;
+        let socket = CountedSocket::new(connection, Role::Server, limits, deflate).await;
         Self { socket, ping_interval: config.header_timeout, awaits_pong: false }
     }
 
@@ -145,7 +150,7 @@ mod tests {
 
     async fn connect(memory: &MemoryLimit) -> (ClientSocket<DuplexStream>, DuplexStream) {
         let (server, client) = io::duplex(LIMIT);
-        (ClientSocket::new(server, &ResolvedConfig::default(), memory.permit(LIMIT)).await, client)
+        (ClientSocket::new(server, &ResolvedConfig::default(), memory.permit(LIMIT), None).await, client)
     }
 
     /// Sends a part of a message of 65,535 bytes.

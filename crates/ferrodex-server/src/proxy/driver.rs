@@ -26,9 +26,9 @@ use tokio::time::{Sleep, sleep, timeout};
 
 use super::context::RequestContext;
 use super::{compress, route};
-use crate::blocking;
 use crate::capture::Recorder;
 use crate::upstream::{SocketState, Upstream};
+use crate::{blocking, warm_connections};
 use clock::Clock;
 use logged_turn::LoggedTurn;
 
@@ -150,6 +150,8 @@ impl TurnDriver {
                 blocking::run(bytes, move || turn.handle(Input::Compute(sockets), clock.now())).await;
             }
             Action::Send(request) => self.send(*request).await,
+            Action::Connect(_) if self.context.state.captured_replies.is_some() => {}
+            Action::Connect(target) => warm_connections::connect(&self.context.state, target),
             Action::ReadBuffered => {
                 self.read_buffered().await;
                 return None;

@@ -12,7 +12,7 @@ use ferrodex_core::memory::Evictable;
 use ferrodex_core::turn::{Transcript, TurnEnvironment};
 use ferrodex_wire::json::{Document, Raw};
 use ferrodex_wire::reply::{ErrorResponse, ReplyFormat};
-use http::StatusCode;
+use http::{StatusCode, header};
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
 use jiff::Timestamp;
@@ -22,6 +22,7 @@ use super::admit;
 use super::client_socket::{ClientMessage, ClientSocket, SocketEnd};
 use super::context::{ApiRoute, RequestContext};
 use super::driver::{DriverStep, TurnDriver};
+use crate::counted_socket::DeflateTerms;
 use crate::listener::body;
 use crate::state::{RequestConfig, State};
 use crate::upstream::SocketState;
@@ -39,7 +40,7 @@ pub(crate) async fn upgrade(
     let refuse = |status, code, message| error_response::respond(error_response::new(status, code, message));
     let mut request = request.map(drop);
     let on_upgrade = request.extensions_mut().remove::<OnUpgrade>();
-    let (Ok(response), Some(on_upgrade)) = (create_response(&request), on_upgrade) else {
+    let (Ok(mut response), Some(on_upgrade)) = (create_response(&request), on_upgrade) else {
         return refuse(StatusCode::UPGRADE_REQUIRED, "upgrade_required", "use POST, or a WebSocket");
     };
     if !config.websockets {
@@ -53,9 +54,13 @@ pub(crate) async fn upgrade(
     state.discovery.wait_for_first_answers().await;
     let permit = state.memory.permit(config.max_in_flight_bytes);
     let context = RequestContext::new(Arc::clone(&state), ApiRoute::Responses, request.into_parts().0, None);
+    // Between two programs on one machine, compression only costs time.
+    let offer = DeflateTerms::accept_offer(&context.headers).filter(|_| context.key.is_remote);
+    let (deflate, answer) = offer.unzip();
+    response.headers_mut().extend(answer.map(|answer| (header::SEC_WEBSOCKET_EXTENSIONS, answer)));
     state.tasks.spawn(state.overdue.clone().run_until_cancelled_owned(async move {
         let Ok(connection) = on_upgrade.await else { return };
-        let socket = ClientSocket::new(TokioIo::new(connection), &config, permit).await;
+        let socket = ClientSocket::new(TokioIo::new(connection), &config, permit, deflate).await;
         drop(config);
         let upstream_sockets = SocketState::default();
         SocketSession { socket, context, transcript: None, upstream_sockets, next_message: None }.run().await;

@@ -15,7 +15,7 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 
 use super::errors::{connection_failure, event_too_large};
 use super::{UpgradeRefusal, Upstream};
-use crate::counted_socket::{CountedSocket, ReadError, SocketLimits};
+use crate::counted_socket::{CountedSocket, DEFLATE_OFFER, DeflateTerms, ReadError, SocketLimits};
 use crate::suspend::SuspendDetector;
 
 /// OpenAI closes a socket after an hour, even in the middle of an answer. An older one than this starts no new reply.
@@ -75,6 +75,7 @@ async fn connect(
         .build_split();
     let mut request = request.map_err(UpgradeError::Connection)?;
     request.headers_mut().entry("openai-beta").or_insert(BETA_HEADER);
+    request.headers_mut().insert(header::SEC_WEBSOCKET_EXTENSIONS, DEFLATE_OFFER);
     let response = client.execute(request).await.map_err(UpgradeError::Connection)?;
 
     let accept = response.headers().get(header::SEC_WEBSOCKET_ACCEPT);
@@ -83,8 +84,9 @@ async fn connect(
         return Err(UpgradeError::Refused(response.status()));
     }
     let headers = response.headers().clone();
+    let deflate = DeflateTerms::from_answer(&headers).map_err(|_| UpgradeError::Refused(response.status()))?;
     let connection = response.upgrade().await.map_err(UpgradeError::Connection)?;
-    let socket = CountedSocket::new(connection, Role::Client, limits).await;
+    let socket = CountedSocket::new(connection, Role::Client, limits, deflate).await;
     let socket = UpstreamSocket { socket, issuer, opened: Instant::now(), since_opened: SuspendDetector::start() };
     Ok((Box::new(socket), UpstreamEvent::Headers(headers)))
 }

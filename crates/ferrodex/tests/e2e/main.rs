@@ -16,6 +16,7 @@ mod compaction;
 #[cfg(unix)]
 mod compatibility;
 mod connect;
+mod connections;
 mod custody;
 #[cfg(unix)]
 mod daily;

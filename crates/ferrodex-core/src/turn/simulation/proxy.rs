@@ -105,6 +105,7 @@ impl World {
                     }
                 }
                 Action::WaitsForLimit { .. } => {}
+                Action::Connect(_) => {}
                 Action::Compress(_) => {
                     let request = request.clone();
                     turn.handle(Input::Compressed(Box::new(|| request)), self.now);

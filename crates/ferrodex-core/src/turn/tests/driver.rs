@@ -173,8 +173,11 @@ impl TestTurn {
                     body: serde_json::from_slice(&request.body.into_bytes()).unwrap(),
                 }),
                 Action::ReadBuffered => self.turn.handle(Input::NothingBuffered, self.now),
-                Action::ReleaseUpstream | Action::DropUpstream | Action::Compress(_) | Action::WaitsForLimit { .. } => {
-                }
+                Action::ReleaseUpstream
+                | Action::DropUpstream
+                | Action::Compress(_)
+                | Action::Connect(_)
+                | Action::WaitsForLimit { .. } => {}
                 Action::Store(write) => self.ledger.apply(&write),
                 Action::Log(record) => assert!(self.record.replace(*record).is_none(), "a turn was logged twice"),
                 Action::Write(output) => {
