@@ -14,13 +14,13 @@ CPU = "cpu_ms_per_request"
 # (workload, modes, metric, {yardstick: the most that ferrodex may cost, as a multiple of it}).
 # A yardstick is a peer on the same workload, or ferrodex on another.
 TARGETS: list[tuple[str, tuple[str, ...], str, dict[str, float]]] = [
-    ("30KB", BOTH, CPU, {"opencodex": 1 / 20, "codex-relay": 1 / 4, "nginx": 4}),
-    ("1MB", BOTH, CPU, {"opencodex": 1 / 20, "codex-relay": 1 / 20, "nginx": 3}),
-    ("10MB", BOTH, CPU, {"opencodex": 1 / 20, "nginx": 3}),
-    ("1MB", BOTH, "added_p50_ms", {"opencodex": 1 / 12}),
-    ("burst", BOTH, "cpu_us_per_event", {"opencodex": 1 / 10, "codex-relay": 1 / 5}),
+    ("30KB", BOTH, CPU, {"opencodex": 1 / 20, "codex-relay": 1 / 4, "nginx": 2}),
+    ("1MB", BOTH, CPU, {"opencodex": 1 / 20, "codex-relay": 1 / 20, "nginx": 2}),
+    ("10MB", BOTH, CPU, {"opencodex": 1 / 20, "nginx": 2}),
+    ("1MB", BOTH, "added_p50_ms", {"opencodex": 1 / 15}),
+    ("burst", BOTH, "cpu_us_per_event", {"opencodex": 1 / 10, "codex-relay": 1 / 5, "nginx": 2}),
     ("paced", BOTH, "cpu_us_per_event", {"nginx": 1.5}),
-    ("crowd/50", BOTH, "peak_rss_mb", {"opencodex": 1 / 10, "codex-relay": 1 / 3}),
+    ("crowd/50", BOTH, "peak_rss_mb", {"opencodex": 1 / 10, "codex-relay": 1 / 3, "nginx": 2}),
     ("start", TRANSLATE, "first_reply_ms", {"opencodex": 1 / 25}),
     ("start", TRANSLATE, "idle_rss_mb", {"opencodex": 1 / 8}),
     ("start", TRANSLATE, "install_mb", {"opencodex": 1 / 8}),
@@ -32,6 +32,15 @@ TARGETS: list[tuple[str, tuple[str, ...], str, dict[str, float]]] = [
     ("path/anthropic", TRANSLATE, CPU, {"path/plain": 1.5}),
     ("path/gemini", TRANSLATE, CPU, {"path/plain": 1.5}),
     ("limited/10MB", PASSTHROUGH, "statements_per_request", {"limited/30KB": 1}),
+    ("continuation", TRANSLATE, CPU, {"nginx": 1}),
+    ("workers/2", TRANSLATE, CPU, {"workers/1": 1.1}),
+    ("busy/30KB", PASSTHROUGH, "between_turns_ms", {"baseline": 1 / 2}),
+    ("busy/1MB", PASSTHROUGH, "between_turns_ms", {"baseline": 1 / 2}),
+    *(
+        (f"link/{turn}", PASSTHROUGH, metric, {"codex": 1.05})
+        for turn in ("first", "continuation", "reconnect")
+        for metric in ("first_ms", "uploaded_kb")
+    ),
 ]
 
 
@@ -50,6 +59,9 @@ def ratios(rows: dict[tuple[str, str, str], Row]) -> Iterator[tuple[str, float, 
             if metric in theirs:
                 ours = figure(rows.get((workload, mode, "ferrodex"), {}), metric)
                 yield f"{workload} {mode} {metric} against {yardstick}", ours / theirs[metric], limit
+    if first := rows.get(("link/routed-first", "passthrough", "ferrodex")):
+        more_ms = first["first_ms"] - rows["link/routed-second", "passthrough", "ferrodex"]["first_ms"]
+        yield "link/routed-first round trips more than the second", more_ms / first["round_trip"], 1
     for mode in BOTH:
         if row := rows.get(("size/100MB", mode, "ferrodex")):
             yield f"size/100MB {mode} peak_rss_mb against the body", figure(row, "peak_rss_mb") / 100, 3

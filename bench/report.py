@@ -17,7 +17,9 @@ def table(rows: list[Row], names: list[str]) -> str:
     figures: dict[tuple[str, ...], dict[str, str]] = {}
     notes = []
     for row in rows:
-        cells = {key: show(value) for key, value in row.items() if key.endswith(("_ms", "_mb", "_request", "_event"))}
+        cells = {
+            key: show(value) for key, value in row.items() if key.endswith(("_ms", "_kb", "_mb", "_request", "_event"))
+        }
         if "sent" in row:
             cells["verified"] = f"{row['ok']}/{row['sent']}"
         for metric, cell in cells.items():

@@ -13,17 +13,32 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import link
 import peers
 import report
 import scaling
 import team
 from harness import PATH, RIG, Row, log, server
-from targets import CACHE, CERTIFICATE, FERRODEX, MOCK_PORT, MODES, NGINX, TARGETS, Target
+from slow_link import FAR
+from targets import (
+    AIOHTTP,
+    BASELINE,
+    CACHE,
+    CERTIFICATE,
+    CODEX,
+    FERRODEX,
+    MOCK_PORT,
+    MODES,
+    NGINX,
+    TARGETS,
+    Package,
+    Target,
+)
 
-PARTS = ("peers", "scaling", "team", "search")
+PARTS = ("peers", "scaling", "team", "search", "link")
 
 
-def set_up(targets: list[Target], builds_ferrodex: bool) -> None:
+def set_up(packages: list[Package], builds_ferrodex: bool) -> None:
     # One at a time, so that the rig's features do not reach the binary under test.
     for package in ["ferrodex-bench"] + ["ferrodex"] * builds_ferrodex:
         subprocess.run(
@@ -32,15 +47,15 @@ def set_up(targets: list[Target], builds_ferrodex: bool) -> None:
     CACHE.mkdir(parents=True, exist_ok=True)
     request = (
         "openssl req -x509 -newkey rsa:2048 -noenc -days 2 -subj /CN=mock "
-        "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+        f"-addext subjectAltName=IP:127.0.0.1,IP:{FAR} -addext basicConstraints=CA:FALSE"
     )
     subprocess.run([*request.split(), "-keyout", CERTIFICATE, "-out", CERTIFICATE], check=True, capture_output=True)
-    for target in targets:
-        if target.install and not (target.path / ".installed").exists():
-            log("installing", target.name, target.version)
-            target.path.mkdir(exist_ok=True)
-            subprocess.run(target.install.format(version=target.version), shell=True, cwd=target.path, check=True)
-            (target.path / ".installed").touch()
+    for needed in packages:
+        if needed.install and not (needed.path / ".installed").exists():
+            log("installing", needed.name, needed.version)
+            needed.path.mkdir(exist_ok=True)
+            subprocess.run(needed.install.format(version=needed.version), shell=True, cwd=needed.path, check=True)
+            (needed.path / ".installed").touch()
 
 
 def enter_jail() -> None:
@@ -61,19 +76,26 @@ def measure(targets: list[Target], parts: list[str], quick: bool) -> Iterator[Ro
         for workload in (scaling.sizes, scaling.paths, scaling.bystander, scaling.throng):
             for mode in MODES:
                 yield from workload(mode)
+        yield from scaling.continuation()
+        yield from scaling.workers()
         yield from scaling.ledger()
         yield from scaling.soak()
     if "team" in parts:
         yield from team.measure()
     if "search" in parts:
         yield from scaling.unused_search()
+    if "link" in parts:
+        yield from link.measure()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ferrodex", type=Path, metavar="BINARY", help="measure this binary, and build none")
+    parser.add_argument(
+        "--baseline", type=Path, metavar="BINARY", help="an earlier build, for the team part to compare"
+    )
     parser.add_argument("--quick", action="store_true", help="fewer samples, and only the workloads of the peers")
-    parser.add_argument("--part", choices=PARTS, help="run only these workloads")
+    parser.add_argument("--part", choices=PARTS, nargs="+", help="run only these workloads")
     parser.add_argument("--peers", nargs="*", choices=[t.name for t in TARGETS], help="the peers to run beside nginx")
     parser.add_argument("--json", type=Path, default=CACHE / "results.json", metavar="FILE")
     parser.add_argument("--chart", type=Path, metavar="SVG")
@@ -81,9 +103,11 @@ def main() -> None:
     args = parser.parse_args()
 
     FERRODEX.binary = args.ferrodex.resolve(strict=True) if args.ferrodex else RIG.with_name("ferrodex")
+    BASELINE.binary = args.baseline and args.baseline.resolve(strict=True)
+    parts = args.part or list(PARTS[: 1 if args.quick else 2])
     targets = [t for t in TARGETS if args.peers is None or t.name in args.peers or t in (NGINX, FERRODEX)]
     if not args.jailed:
-        set_up(targets, builds_ferrodex=not args.ferrodex)
+        set_up([*targets, *([CODEX, AIOHTTP] if "link" in parts else [])], builds_ferrodex=not args.ferrodex)
         enter_jail()
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         sys.exit("refusing to run: this network namespace has more than loopback")
@@ -91,7 +115,7 @@ def main() -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
-    began, parts = time.monotonic(), [args.part] if args.part else list(PARTS[: 1 if args.quick else 2])
+    began = time.monotonic()
     with server([RIG, "mock", MOCK_PORT, CERTIFICATE], {}, MOCK_PORT):
         rows = list(measure(targets, parts, args.quick))
     run = {
@@ -105,7 +129,7 @@ def main() -> None:
     args.json.write_text(json.dumps(run, indent=1) + "\n")
     if args.chart:
         args.chart.write_text(report.chart(rows))
-    print(report.table(rows, [target.name for target in targets]))
+    print(report.table(rows, list(dict.fromkeys(row["target"] for row in rows))))
     log(f"took {run['seconds']:.0f} s; wrote {args.json}")
     if any(row["target"] == "ferrodex" and row.get("errors") for row in rows):
         sys.exit("ferrodex failed some requests")

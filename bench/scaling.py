@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from statistics import median
+from statistics import mean, median
 
 from harness import KB, MB, Proxy, Row, log, running, tally, upstream_stats
 from targets import FERRODEX, MOCK, MOCK_TLS, NGINX
@@ -82,6 +82,37 @@ def paths(mode: str) -> Iterator[Row]:
             for name, (provider, request) in (PATHS | (PROTOCOLS if mode == "translate" else {})).items()
         }
         yield from in_turns(cases, count=20)
+
+
+def continuation() -> Iterator[Row]:
+    """A translated turn that continues 1 MB on a socket, and nginx relaying the whole of that history."""
+    log("continuation")
+    with running(FERRODEX, "translate") as ours, running(NGINX, "translate") as theirs:
+        cases: dict[str, tuple[Proxy, Row]] = {
+            "continuation": (ours, {"history": MB, "via": "socket"}),
+            "relayed": (theirs, {"history": MB}),
+        }
+        for result, target in zip(in_turns(cases, count=200), (FERRODEX, NGINX), strict=True):
+            yield result | {"workload": "continuation", "target": target.name}
+
+
+def workers() -> Iterator[Row]:
+    """Sixteen threads send 1 MB requests as fast as they are answered. The proxies take turns."""
+    log("workers")
+    with running(FERRODEX, "translate", workers=1) as one, running(FERRODEX, "translate", workers=2) as two:
+        proxies = {"workers/1": one, "workers/2": two}
+        seen: dict[str, list[Row]] = {name: [] for name in proxies}
+        cpu = dict.fromkeys(proxies, 0.0)
+        for _ in range(5):
+            for name, proxy in proxies.items():
+                verdicts, cost = proxy.timed(streams=16, sessions=16, count=50, history=MB, **UNHURRIED)
+                seen[name] += verdicts
+                cpu[name] += cost
+        for name, verdicts in seen.items():
+            between = mean(verdict["total_ms"] for verdict in verdicts) / 16
+            yield row(
+                name, "translate", verdicts, cpu_ms_per_request=cpu[name] / len(verdicts), between_turns_ms=between
+            )
 
 
 def bystander(mode: str) -> Iterator[Row]:

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 CACHE = Path(os.environ.get("RIG_CACHE") or Path.home() / ".cache/ferrodex-rig").resolve()
@@ -35,18 +35,22 @@ class Launch:
 
 
 @dataclass
-class Target:
+class Package:
     name: str
     version: str
-    launch: Callable[[Launch], Command]
     # A shell command, run in an empty directory. Prebuilt packages only.
-    install: str = ""
-    modes: tuple[str, ...] = MODES
-    binary: Path | None = None
+    install: str = field(default="", kw_only=True)
+    binary: Path | None = field(default=None, kw_only=True)
 
     @property
     def path(self) -> Path:
         return self.binary or CACHE / f"{self.name}-{self.version}"
+
+
+@dataclass
+class Target(Package):
+    launch: Callable[[Launch], Command]
+    modes: tuple[str, ...] = MODES
 
 
 def ferrodex(at: Launch) -> Command:
@@ -94,8 +98,15 @@ WHEEL = (
     f"'{sys.executable}' -m venv --without-pip . && "
     f"'{sys.executable}' -m pip --python bin/python install -q --only-binary :all:"
 )
+NPM = "npm install --prefix . --silent --ignore-scripts --no-audit --no-fund"
+CODEX = Package("codex", "0.177.3", install=NPM + " @openai/codex@{version}")
+AIOHTTP = Package("aiohttp", "3.14.5", install=WHEEL + " aiohttp=={version}")
 FERRODEX = Target("ferrodex", "local", ferrodex)
-NGINX = Target("nginx", "debian", nginx, "apt-get download -qq nginx && dpkg-deb -x nginx_*.deb . && rm nginx_*.deb")
+# An earlier build to compare with, if `run.py` is given one.
+BASELINE = Target("baseline", "local", ferrodex)
+NGINX = Target(
+    "nginx", "debian", nginx, install="apt-get download -qq nginx && dpkg-deb -x nginx_*.deb . && rm nginx_*.deb"
+)
 TARGETS = [
     NGINX,
     FERRODEX,
@@ -103,7 +114,7 @@ TARGETS = [
         "opencodex",
         "2.63.0",
         opencodex,
-        "npm install --prefix . --silent --ignore-scripts --no-audit --no-fund @bitkyc08/opencodex@{version}",
+        install=NPM + " @bitkyc08/opencodex@{version}",
     ),
-    Target("codex-relay", "0.5.8", codex_relay, WHEEL + " codex-relay=={version}", modes=("translate",)),
+    Target("codex-relay", "0.5.8", codex_relay, install=WHEEL + " codex-relay=={version}", modes=("translate",)),
 ]

@@ -15,7 +15,7 @@ from statistics import median
 
 from harness import KB, MB, PATH, PORTS, Proxy, Row, log, running
 from scaling import UNHURRIED, row
-from targets import FERRODEX
+from targets import BASELINE, FERRODEX, Target
 
 MODE = "passthrough"
 # Each reply has a tool call and a new reasoning blob, as in a coding turn.
@@ -24,7 +24,7 @@ SIZES = {"30KB": (30 * KB, 100), "1MB": (MB, 40), "10MB": (10 * MB, 6)}
 LIMITS = ["--rpm", "100000000", "--monthly-budget", "1000"]
 LEDGER_ROWS = 1_000_000
 # The statements that a turn waits for. The others run by the clock.
-OF_A_TURN = r"^(SELECT (key,|news|coalesce\(sum\(CASE)|INSERT INTO (facts|trails|inbox|rates|roster))"
+OF_A_TURN = r"^(SELECT (key,|news|coalesce\(sum\(CASE)|INSERT INTO (facts|trails|inbox|rates|roster)|WITH )"
 
 
 @dataclass
@@ -32,6 +32,8 @@ class Database:
     process: Proxy
     programs: Path
     url: str
+    # The build that uses it.
+    target: Target
 
     def ask(self, sql: str) -> str:
         command = [str(self.programs / "psql"), "-XAtq", "-v", "ON_ERROR_STOP=1", "-c", sql, self.url]
@@ -48,12 +50,12 @@ class Database:
     def issue(self, name: str, flags: list[str]) -> str:
         with tempfile.TemporaryDirectory() as home:
             env = {"FERRODEX_HOME": home, "FERRODEX_DATABASE_URL": self.url}
-            command = [str(FERRODEX.path), "key", "create", name, *flags]
+            command = [str(self.target.path), "key", "create", name, *flags]
             return subprocess.check_output(command, env=env, text=True, stderr=subprocess.DEVNULL).strip()
 
 
 @contextmanager
-def postgres() -> Iterator[Database]:
+def postgres(target: Target) -> Iterator[Database]:
     """A server with its default settings, so every commit waits for the disk."""
     debian = [str(folder) for folder in sorted(Path("/usr/lib/postgresql").glob("*/bin"))]
     initdb = shutil.which("initdb", path=os.pathsep.join([*debian, PATH]))
@@ -71,7 +73,7 @@ def postgres() -> Iterator[Database]:
                 url = f"postgres://rig@127.0.0.1:{port}/postgres"
                 while subprocess.call([programs / "pg_isready", "-q", "-d", url]) and server.poll() is None:
                     time.sleep(0.05)
-                database = Database(Proxy(server.pid, port, MODE, 0), programs, url)
+                database = Database(Proxy(server.pid, port, MODE, 0), programs, url, target)
                 database.ask("CREATE EXTENSION pg_stat_statements")
                 yield database
             finally:
@@ -80,7 +82,9 @@ def postgres() -> Iterator[Database]:
 
 def fill(database: Database) -> None:
     database.ask(
-        "INSERT INTO facts SELECT sha256(n::text::bytea), 'issued', 1, 1, '', NULL, 0, 'reasoning', 't', 'p', at, at "
+        "INSERT INTO facts (key, kind, endpoint, account, scope, lapses_at, renewals, slot, thread, provider, "
+        "recorded_at, used_at) "
+        "SELECT sha256(n::text::bytea), 'issued', 1, 1, '', NULL, 0, 'reasoning', 't', 'p', at, at "
         f"FROM generate_series(1, {LEDGER_ROWS}) AS n, CAST(extract(epoch FROM now()) * 1000 AS BIGINT) AS at"
     )
     database.ask("VACUUM ANALYZE")
@@ -114,12 +118,12 @@ def one_by_one(database: Database, cases: dict[str, tuple[Proxy, Row]], size: st
         yield row(f"{name}/{size}", MODE, verdicts, "ferrodex", **figures)
 
 
-def all_at_once(database: Database, replicas: list[Proxy]) -> Row:
+def all_at_once(database: Database, replicas: list[Proxy], size: str) -> Row:
     """Sixteen people, each with a limited key, send as fast as two replicas answer."""
-    keys = [database.issue(f"person-{n}", LIMITS) for n in range(16)]
+    keys = [database.issue(f"person-{size}-{n}", LIMITS) for n in range(16)]
 
     def converse(n: int, count: int) -> list[Row]:
-        return replicas[n % 2].load(history=MB, count=count, key=keys[n], **TURN)
+        return replicas[n % 2].load(history=SIZES[size][0], count=count, key=keys[n], **TURN)
 
     with ThreadPoolExecutor(len(keys)) as pool:
         list(pool.map(converse, range(len(keys)), [1] * len(keys)))
@@ -130,9 +134,10 @@ def all_at_once(database: Database, replicas: list[Proxy]) -> Row:
     after = [process.settled_cpu_ms() for process in (*replicas, database.process)]
     disk_after, wal_after = database.kilobytes()
     return row(
-        "busy/1MB",
+        f"busy/{size}",
         MODE,
         verdicts,
+        database.target.name,
         cpu_ms_per_request=(sum(after[:2]) - sum(before[:2])) / turns,
         database_cpu_ms_per_request=(after[2] - before[2]) / turns,
         disk_kb_per_request=(disk_after - disk) / turns,
@@ -142,7 +147,7 @@ def all_at_once(database: Database, replicas: list[Proxy]) -> Row:
 
 
 def measure() -> Iterator[Row]:
-    with postgres() as database, ExitStack() as stack:
+    with postgres(FERRODEX) as database, ExitStack() as stack:
         alone = stack.enter_context(running(FERRODEX, MODE))
         replicas = [stack.enter_context(running(FERRODEX, MODE, databaseUrl=database.url)) for _ in range(2)]
         fill(database)
@@ -154,5 +159,10 @@ def measure() -> Iterator[Row]:
         for size in SIZES:
             log("team", size)
             yield from one_by_one(database, cases, size)
-        log("team, all at once")
-        yield all_at_once(database, replicas)
+    for target in [FERRODEX, BASELINE] if BASELINE.binary else [FERRODEX]:
+        log("team, all at once:", target.name)
+        with postgres(target) as database, ExitStack() as stack:
+            replicas = [stack.enter_context(running(target, MODE, databaseUrl=database.url)) for _ in range(2)]
+            fill(database)
+            for size in ("30KB", "1MB"):
+                yield all_at_once(database, replicas, size)
