@@ -20,10 +20,11 @@ BACKEND = f"https://{FAR}:{PORT}/backend-api/codex"
 ROUNDS = 15
 # How long a person takes to type the next message, at the least.
 PAUSE_SECONDS = 1
-CODEX_CONFIG = """
+# Codex asks about its account at an address that bypasses the link.
+CODEX_CONFIG = f"""
 check_for_update_on_startup = false
 cli_auth_credentials_store = "file"
-chatgpt_base_url = "http://127.0.0.1:9/"
+chatgpt_base_url = "https://{NEAR}:{PORT}/backend-api/"
 analytics.enabled = false
 feedback.enabled = false
 otel.exporter = "none"
@@ -77,11 +78,11 @@ class CodexThread:
         began, bytes_before = time.monotonic(), self.link.up.bytes
         self.call("turn/start", {"threadId": self.id, "input": [{"type": "text", "text": text}]})
         received = int(self.wait_for("method", "item/agentMessage/delta")["params"]["delta"])
-        first_ms = 1000 * (time.monotonic() - began)
+        first_ms, uploaded = 1000 * (time.monotonic() - began), self.link.up.bytes - bytes_before
         self.wait_for("method", "turn/completed")
         if received < least_received:
             raise SystemExit(f"the backend got only {received} bytes")
-        return {"first_ms": first_ms, "uploaded_kb": (self.link.up.bytes - bytes_before) / KB}
+        return {"first_ms": first_ms, "uploaded_kb": uploaded / KB}
 
 
 @contextmanager
@@ -131,7 +132,8 @@ def measure() -> Iterator[Row]:
             for name in ("codex", "ferrodex"):
                 with codex_thread(link, "gpt-5.5", through_ferrodex=name == "ferrodex") as thread:
                     samples["link/first", name].append(thread.turn(history, MB))
-                    samples["link/continuation", name].append(thread.turn("Go on. Then hang up.", 1))
+                    samples["link/continuation", name].append(thread.turn("Go on.", 1))
+                    thread.turn("Go on. Then hang up.", 1)
                     samples["link/reconnect", name].append(thread.turn("Go on.", MB))
             with codex_thread(link, "p/m", through_ferrodex=True) as thread:
                 for workload in ("link/routed-first", "link/routed-second"):

@@ -49,6 +49,12 @@ async def chat_completions(request: web.Request) -> web.Response:
     return web.Response(text=f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n", content_type="text/event-stream")
 
 
+async def accounts(_: web.Request) -> web.Response:
+    routing = {"workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"}
+    account = {"id": "a", "plan_type": "pro", "structure": "personal", **routing}
+    return web.json_response({"accounts": [account], "account_ordering": ["a"], "default_account_id": "a"})
+
+
 def main(address: str, port: int, pem: str) -> None:
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(pem)
@@ -56,6 +62,7 @@ def main(address: str, port: int, pem: str) -> None:
     app.add_routes(
         [web.get("/backend-api/codex/responses", responses), web.post("/v1/chat/completions", chat_completions)]
     )
+    app.add_routes([web.get("/{start:.*}/accounts/check", accounts)])
     web.run_app(app, host=address, port=port, ssl_context=tls, print=lambda _: print("ready", flush=True))
 
 

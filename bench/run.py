@@ -19,7 +19,7 @@ import report
 import scaling
 import team
 from harness import PATH, RIG, Row, log, server
-from slow_link import FAR
+from slow_link import FAR, NEAR
 from targets import (
     AIOHTTP,
     BASELINE,
@@ -47,7 +47,7 @@ def set_up(packages: list[Package], builds_ferrodex: bool) -> None:
     CACHE.mkdir(parents=True, exist_ok=True)
     request = (
         "openssl req -x509 -newkey rsa:2048 -noenc -days 2 -subj /CN=mock "
-        f"-addext subjectAltName=IP:127.0.0.1,IP:{FAR} -addext basicConstraints=CA:FALSE"
+        f"-addext subjectAltName=IP:127.0.0.1,IP:{NEAR},IP:{FAR} -addext basicConstraints=CA:FALSE"
     )
     subprocess.run([*request.split(), "-keyout", CERTIFICATE, "-out", CERTIFICATE], check=True, capture_output=True)
     for needed in packages:

@@ -92,7 +92,7 @@ def continuation() -> Iterator[Row]:
             "continuation": (ours, {"history": MB, "via": "socket"}),
             "relayed": (theirs, {"history": MB}),
         }
-        for result, target in zip(in_turns(cases, count=200), (FERRODEX, NGINX), strict=True):
+        for result, target in zip(in_turns(cases, count=40, rounds=10), (FERRODEX, NGINX), strict=True):
             yield result | {"workload": "continuation", "target": target.name}
 
 

@@ -1,6 +1,6 @@
 //! The SQL of each table, as methods of [`Database`](crate::Database).
 //!
-//! Every statement runs unchanged on SQLite and on PostgreSQL. The files in `migrations/` define the tables.
+//! Nearly every statement runs unchanged on SQLite and on PostgreSQL. The files in `migrations/` define the tables.
 //!
 //! A query that returns several rows skips those that it cannot read, with the help of `db::unreadable`.
 //!

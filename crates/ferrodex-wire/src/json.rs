@@ -281,7 +281,7 @@ impl Raw {
     }
 
     /// Copies the value, so that the copy does not keep the whole source buffer in memory.
-    pub(crate) fn detached(&self) -> Self {
+    pub fn detached(&self) -> Self {
         Self(Bytes::copy_from_slice(&self.0))
     }
 

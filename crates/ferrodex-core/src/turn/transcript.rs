@@ -7,7 +7,7 @@
 use bytes::Bytes;
 use ferrodex_wire::failure::{Failure, FailureKind};
 use ferrodex_wire::json::{Document, Raw};
-use ferrodex_wire::model::request::{Item, Request};
+use ferrodex_wire::model::request::{Item, ItemSource, Request};
 use ferrodex_wire::protocols::responses;
 
 use super::TurnEnvironment;
@@ -26,7 +26,7 @@ pub struct Transcript {
     upstream_history: Option<UpstreamHistory>,
     /// The bytes that `items` keep in memory.
     size: usize,
-    /// Counts the items that models wrote. The client's items are slices of messages that have permits of their own.
+    /// Counts the items that models wrote, and those that were copied. The others are slices of messages that have permits of their own.
     output_permit: Option<Permit>,
 }
 
@@ -112,17 +112,33 @@ impl Transcript {
         environment: &TurnEnvironment,
     ) -> Self {
         let TurnEnvironment { config, memory, .. } = environment;
-        let output_size: usize = output.iter().map(Item::size).sum();
-        let size = self.size + request.body.len() + output_size;
+        let copied_size = copy_new_items(request);
+        let own_size = output.iter().map(Item::size).sum::<usize>() + copied_size.unwrap_or(0);
+        let size = self.size + own_size + if copied_size.is_some() { 0 } else { request.body.len() };
         if size > config.max_transcript_bytes {
             return Self::default();
         }
         let mut permit = self.output_permit.unwrap_or_else(|| memory.permit(config.max_in_flight_bytes));
-        if permit.grow_to(permit.bytes() + output_size).is_err() {
+        if permit.grow_to(permit.bytes() + own_size).is_err() {
             return Self::default();
         }
         let mut items = std::mem::take(&mut request.items);
         items.extend(output);
         Self { response_id: Some(response_id), items, upstream_history, size, output_permit: Some(permit) }
     }
+}
+
+/// An item keeps its whole message in memory, and most of a continuation is the same tools and instructions again. If
+/// so, this replaces its new items with copies, and returns their size.
+fn copy_new_items(request: &mut Request) -> Option<usize> {
+    let new_items = request.items.get_mut(request.continued..)?;
+    let size: usize = new_items.iter().map(Item::size).sum();
+    if size > request.body.len() / 2 {
+        return None;
+    }
+    for item in new_items {
+        let ItemSource::Intact(raw) = &item.source else { return None };
+        *item = responses::read_item(raw.detached().reopen().root(), item.position);
+    }
+    Some(size)
 }

@@ -25,44 +25,65 @@ pub(super) const SPENDING_COLUMNS: &str = "coalesce(sum(CASE WHEN day = $1 THEN 
     CAST(coalesce(sum(unpriced), 0) AS BIGINT) AS unpriced,
     CAST(coalesce(sum(CASE WHEN day = $1 THEN unpriced END), 0) AS BIGINT) AS unpriced_today";
 
+/// Counts one request of the key `$3` at the time `$4`. A window that began at or before `$5` has ended, so the request
+/// starts a new one. So it does if the window begins after `$6`, which shows that the clock has gone back.
+const COUNT_REQUEST: &str = "INSERT INTO rates (client, began_at, requests) VALUES ($3, $4, 1)
+    ON CONFLICT (client) DO UPDATE SET
+        requests = CASE WHEN rates.began_at > $5 AND rates.began_at <= $6 THEN rates.requests + 1 ELSE 1 END,
+        began_at = CASE WHEN rates.began_at > $5 AND rates.began_at <= $6 THEN rates.began_at ELSE $4 END
+    RETURNING began_at, requests AS in_window";
+
+/// What the key `$3` has spent since `$2`. One statement reads both tables, so a request that is being collected is
+/// counted exactly once.
+const SPENDING_ROWS: &str = "(
+    SELECT day, dollars, requests, unpriced FROM spending WHERE client = $3 AND day >= $2
+    UNION ALL SELECT day, dollars, 1, 0 FROM inbox WHERE client = $3 AND client <> '' AND day >= $2
+) AS used";
+
 impl Database {
-    /// Counts one request against the key's rate limit, and reads what the key has spent. Each of the two statements
-    /// runs only if the key has that kind of limit.
+    /// Counts one request against the key's rate limit if it has one, and reads what it has spent if it has a budget.
     pub(crate) async fn count_request(&mut self, policy: &KeyPolicy, now: Timestamp) -> Result<KeyUsage, Error> {
         let mut usage = KeyUsage::default();
+        let mut spent = None;
         if policy.requests_per_minute.is_some() {
-            // A window that began at or before `$3` has ended, so the request starts a new one. So it does
-            // if the window begins after `$4`, which shows that the clock has gone back.
-            let sql = "INSERT INTO rates (client, began_at, requests) VALUES ($1, $2, 1)
-                ON CONFLICT (client) DO UPDATE SET
-                    requests = CASE WHEN rates.began_at > $3 AND rates.began_at <= $4
-                        THEN rates.requests + 1 ELSE 1 END,
-                    began_at = CASE WHEN rates.began_at > $3 AND rates.began_at <= $4
-                        THEN rates.began_at ELSE $2 END
-                RETURNING began_at, requests";
-            let query = sqlx::query(sql).bind(&*policy.name).bind(now.as_millisecond());
-            let query = query.bind((now - RATE_WINDOW).as_millisecond()).bind((now + MAX_CLOCK_SKEW).as_millisecond());
+            let reads_spending = self.location.is_shared() && policy.has_budget();
+            let (day, month) = periods(now);
+            let query = sqlx::query(AssertSqlSafe(self.rate_statement(reads_spending)));
+            let query = query.bind(day.as_millisecond()).bind(month.as_millisecond()).bind(&*policy.name);
+            let times = [now, now - RATE_WINDOW, now + MAX_CLOCK_SKEW];
+            let query = times.into_iter().fold(query, |query, time| query.bind(time.as_millisecond()));
             // There is one row. SQLite commits only once the result is read to its end, which `fetch_all` does.
             for row in query.fetch_all(&mut self.connection).await? {
                 usage.window_began = read_time(&row, "began_at")?;
-                usage.requests = read_count(&row, "requests")?;
+                usage.requests = read_count(&row, "in_window")?;
+                spent = reads_spending.then(|| read_spending(&row)).transpose()?;
             }
         }
-        if policy.has_budget() {
-            usage.spent = self.spending(&policy.name, now).await?;
+        match spent {
+            Some(spent) => usage.spent = spent,
+            None if policy.has_budget() => usage.spent = self.spending(&policy.name, now).await?,
+            None => {}
         }
         Ok(usage)
     }
 
+    /// On PostgreSQL the count does not wait for the disk, since a crash of the server that lost it would only allow a
+    /// few more requests. That database can also read the spending in the same statement.
+    fn rate_statement(&self, reads_spending: bool) -> String {
+        if !self.location.is_shared() {
+            return COUNT_REQUEST.to_owned();
+        }
+        let mut sql =
+            format!("WITH rate AS ({COUNT_REQUEST}) SELECT *, set_config('synchronous_commit', 'off', true) FROM rate");
+        if reads_spending {
+            sql += &format!(", (SELECT {SPENDING_COLUMNS} FROM {SPENDING_ROWS}) AS spent");
+        }
+        sql
+    }
+
     /// Returns what was spent today and this month under a key's name, including the requests that are in the inbox.
     pub async fn spending(&mut self, name: &str, now: Timestamp) -> Result<Spending, Error> {
-        // One statement reads both tables, so a request that is being collected is counted exactly once.
-        let sql = format!(
-            "SELECT {SPENDING_COLUMNS} FROM (
-                SELECT day, dollars, requests, unpriced FROM spending WHERE client = $3 AND day >= $2
-                UNION ALL SELECT day, dollars, 1, 0 FROM inbox WHERE client = $3 AND client <> '' AND day >= $2
-            ) AS used"
-        );
+        let sql = format!("SELECT {SPENDING_COLUMNS} FROM {SPENDING_ROWS}");
         let (day, month) = periods(now);
         let query = sqlx::query(AssertSqlSafe(sql)).bind(day.as_millisecond()).bind(month.as_millisecond());
         read_spending(&query.bind(name).fetch_one(&mut self.connection).await?)

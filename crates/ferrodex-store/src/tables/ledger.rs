@@ -11,7 +11,7 @@ use ferrodex_core::digest::Digest;
 use ferrodex_core::issuer::Issuer;
 use jiff::Timestamp;
 use sqlx::any::AnyRow;
-use sqlx::{Connection, Row};
+use sqlx::{AssertSqlSafe, Connection, Row};
 
 use super::threads::StoredThread;
 use crate::db::batch::json_batch;
@@ -109,14 +109,14 @@ impl Database {
     pub(crate) async fn read_ledger(&mut self, query: &LedgerQuery, now: Timestamp) -> Result<LedgerRead, Error> {
         let mut read = LedgerRead::default();
         let sql = "SELECT key, kind, endpoint, account, scope, lapses_at, renewals, body, used_at FROM facts
-            WHERE key IN (SELECT unhex(value->>0) FROM json_each($1)) ORDER BY recorded_at, kind";
+            WHERE KEYS ORDER BY recorded_at, kind";
         let mut skipped = SkippedRows::in_table("facts");
         for row in self.fetch_by_keys(sql, &query.values).await? {
             skipped.keep_readable(read.add_fact(&row, now));
         }
         skipped.warn();
 
-        let sql = "SELECT key, trail, used_at FROM trails WHERE key IN (SELECT unhex(value->>0) FROM json_each($1))";
+        let sql = "SELECT key, trail, used_at FROM trails WHERE KEYS";
         let mut skipped = SkippedRows::in_table("trails");
         for row in self.fetch_by_keys(sql, &query.reasoning).await? {
             skipped.keep_readable(read.add_reasoning(&row, now));
@@ -125,11 +125,19 @@ impl Database {
         Ok(read)
     }
 
+    /// `KEYS` in `sql` stands for the condition that a row has one of `keys`.
     async fn fetch_by_keys(&mut self, sql: &'static str, keys: &[Digest]) -> Result<Vec<AnyRow>, Error> {
         if keys.is_empty() {
             return Ok(Vec::new());
         }
-        Ok(sqlx::query(sql).bind(key_batch(keys)?).fetch_all(&mut self.connection).await?)
+        // PostgreSQL would plan `IN` as a join. A join that was planned while the table was small reads all of it.
+        let condition = if self.location.is_shared() {
+            "key = ANY(ARRAY(SELECT unhex(value->>0) FROM json_each($1)))"
+        } else {
+            "key IN (SELECT unhex(value->>0) FROM json_each($1))"
+        };
+        let query = sqlx::query(AssertSqlSafe(sql.replace("KEYS", condition)));
+        Ok(query.bind(key_batch(keys)?).fetch_all(&mut self.connection).await?)
     }
 
     /// Stores all of `writes` or none of them. Storing the same entries again does no harm.

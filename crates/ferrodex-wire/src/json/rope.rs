@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 
 /// Small pieces are gathered into chunks of about this size before they are sent. A larger piece is sent as it is.
-const CHUNK_SIZE: usize = 64 << 10;
+const CHUNK_SIZE: usize = 256 << 10;
 
 /// A body made of shared pieces, which is never joined in memory on its way to an HTTP upstream.
 #[derive(Clone, Default)]

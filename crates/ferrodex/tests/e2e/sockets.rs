@@ -77,6 +77,22 @@ async fn one_socket_serves_each_model_in_turn_whole_or_continued() {
 }
 
 #[tokio::test]
+async fn instructions_that_each_continuation_repeats_do_not_fill_the_transcript() {
+    let rig = rig_with(|config| config["maxTranscriptBytes"] = 20_000.into()).await;
+    let (caller, instructions) = (rig.caller(), json!({"instructions": "long ".repeat(2000)}));
+    for route in [Route::Native, Route::Chat] {
+        let mut socket = caller.connect().await;
+        let mut reply =
+            socket.exchange(with(caller.request(route.model(), &[user("A")]), instructions.clone())).await.ok();
+        for _ in 0..5 {
+            let next = caller.continuation(route.model(), &reply, &[user("AGAIN")]);
+            reply = socket.exchange(with(next, instructions.clone())).await.ok();
+        }
+        assert_eq!(rig.upstream(route).last().prose().matches("AGAIN").count(), 5);
+    }
+}
+
+#[tokio::test]
 async fn forgotten_response_is_refused_by_its_code_and_nothing_is_sent() {
     let rig = rig_with(|config| config["maxTranscriptBytes"] = 20_000.into()).await;
     for route in [Route::Native, Route::Chat] {

@@ -350,9 +350,9 @@ async fn a_turn_runs_the_same_number_of_statements_however_long_its_history() {
         caller.turn(Transport::Sse, NATIVE, &history).await.ok();
         counts.push(relay.take_statements().iter().filter(|sql| DatabaseRelay::holds_up_a_turn(sql)).count());
     }
-    // A turn reads the facts, the rate and the budget. It writes the issued facts, the accepted facts and its log
-    // record. The two writes of facts may be combined into one.
-    assert!(counts.iter().all(|count| (5..=6).contains(count)), "{counts:?}");
+    // A turn reads the facts, and then the rate with the budget. It writes the issued facts, the accepted facts and
+    // its log record. The two writes of facts may be combined into one.
+    assert!(counts.iter().all(|count| (4..=5).contains(count)), "{counts:?}");
 }
 
 #[tokio::test]

@@ -22,7 +22,9 @@ pub(super) fn write(
     report: &mut EncodeReport,
 ) {
     writer.array(|writer| {
-        let mut messages = ChatHistoryWriter { profile, writer, report, after_tool: false, is_users_turn: true };
+        let checks_signatures = Traits::of(&profile.model).has(Feature::CallSignatures);
+        let mut messages =
+            ChatHistoryWriter { profile, writer, report, checks_signatures, after_tool: false, is_users_turn: true };
         if !system.is_empty() {
             messages.write_message("system", |writer, _| writer.field("content", &Joined(system, "\n\n")));
         }
@@ -54,6 +56,8 @@ struct ChatHistoryWriter<'a> {
     profile: &'a Profile,
     writer: &'a mut Writer,
     report: &'a mut EncodeReport,
+    /// Gemini's own Chat endpoint checks signatures as its native one does.
+    checks_signatures: bool,
     /// Whether the last message written had the role `tool`.
     after_tool: bool,
     /// Whether a template that wants roles to alternate expects a user message next.
@@ -98,6 +102,7 @@ impl ChatHistoryWriter<'_> {
     }
 
     fn write_assistant(&mut self, blocks: &[Positioned<Block>]) {
+        let checks_signatures = self.checks_signatures;
         let profile = self.profile;
         if self.is_users_turn && profile.quirks.alternate_roles {
             self.write_message("user", |writer, _| writer.field("content", "Continue."));
@@ -117,8 +122,8 @@ impl ChatHistoryWriter<'_> {
             if has_calls {
                 writer.key("tool_calls").array(|writer| {
                     for (index, call) in encoding::calls(blocks).enumerate() {
-                        let is_first = index == 0;
-                        write_tool_call(call, is_first, profile, writer);
+                        let needs_signature = index == 0 && checks_signatures;
+                        write_tool_call(call, needs_signature, profile, writer);
                     }
                 });
             }
@@ -170,7 +175,7 @@ fn write_media_part(media: &Media, writer: &mut Writer, report: &mut EncodeRepor
     }
 }
 
-fn write_tool_call(call: &FunctionCall, is_first: bool, profile: &Profile, writer: &mut Writer) {
+fn write_tool_call(call: &FunctionCall, needs_signature: bool, profile: &Profile, writer: &mut Writer) {
     writer.object(|writer| {
         writer.field("id", &*call_id(&call.id, profile));
         writer.field("type", "function");
@@ -178,10 +183,8 @@ fn write_tool_call(call: &FunctionCall, is_first: bool, profile: &Profile, write
             writer.field("name", &call.name);
             writer.field("arguments", &call.arguments);
         });
-        // Gemini's own Chat endpoint checks signatures as its native one does.
-        let needs_signature = || is_first && Traits::of(&profile.model).has(Feature::CallSignatures);
         let signature = match encoding::thought_signature(call.signature.as_ref()) {
-            None if needs_signature() => Some(encoding::PLACEHOLDER_SIGNATURE),
+            None if needs_signature => Some(encoding::PLACEHOLDER_SIGNATURE),
             signature => signature,
         };
         if let Some(signature) = signature {
