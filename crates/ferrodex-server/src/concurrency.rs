@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 const MAX_PER_WORKER: usize = 8;
-/// A slow sender or a slow store holds its permit no longer than this, so at least 200 requests start each second on each worker.
+/// A slow sender or a slow store holds its permit no longer than this, so at least 200 requests start each second.
 const MAX_HOLD: Duration = Duration::from_millis(40);
 
 pub(crate) struct ConcurrencyLimit(Semaphore);

@@ -230,8 +230,9 @@ impl Discovery {
     }
 
     pub(crate) fn refresh_for(self: &Arc<Self>, occasion: Occasion) -> Vec<Fetch> {
-        let config = self.config.load_full();
+        // The lock comes first, so that a caller with an older config cannot follow one with a newer.
         let mut fetches = self.fetches();
+        let config = self.config.load_full();
         let mut wanted = BTreeSet::new();
         for provider in
             self.known.load().providers(&config).into_iter().filter(|provider| listing::should_fetch(provider))

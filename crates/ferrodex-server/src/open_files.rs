@@ -7,6 +7,8 @@ pub(crate) const ADVICE: &str = "try again, or raise the hard limit on open file
 
 /// Kept for the listener, the database, the config and the like.
 const OTHER_FILES: usize = 32;
+/// Kept for the event loop and the idle upstream connections of each worker after the first.
+const FILES_PER_WORKER: usize = 8;
 /// How many connections beyond the limit get an error response at one time, if there are descriptors enough.
 const MAX_REJECTED: usize = 128;
 
@@ -23,15 +25,16 @@ pub(crate) struct ConnectionLimits {
 impl ConnectionLimits {
     /// First raises the soft limit on open files, which a shell may have set as low as 256, as far as is needed and
     /// allowed.
-    pub(crate) fn for_config(max_connections: usize) -> Self {
+    pub(crate) fn for_config(max_connections: usize, worker_count: usize) -> Self {
+        let other_files = OTHER_FILES + (worker_count - 1) * FILES_PER_WORKER;
         // Twice the fixed part leaves room for idle connections to upstreams.
-        let wanted = max_connections.saturating_mul(2).saturating_add(2 * (OTHER_FILES + MAX_REJECTED));
-        Self::within(raise_limit(wanted), max_connections)
+        let wanted = max_connections.saturating_mul(2).saturating_add(2 * (other_files + MAX_REJECTED));
+        Self::within(raise_limit(wanted), other_files, max_connections)
     }
 
     /// A connection that is served takes a second descriptor for its upstream.
-    fn within(open_files: usize, configured: usize) -> Self {
-        let spare = open_files.saturating_sub(OTHER_FILES);
+    fn within(open_files: usize, other_files: usize, configured: usize) -> Self {
+        let spare = open_files.saturating_sub(other_files);
         let rejected = (spare / 8).clamp(1, MAX_REJECTED);
         let served = (spare.saturating_sub(rejected) / 2).max(1).min(configured);
         Self { configured, served, rejected, open_files }
@@ -79,10 +82,10 @@ mod tests {
     #[test]
     fn the_connections_and_their_upstreams_fit_the_descriptors() {
         for open_files in [64, 128, 256, 1024, 4096] {
-            let limits = ConnectionLimits::within(open_files, 4096);
+            let limits = ConnectionLimits::within(open_files, OTHER_FILES, 4096);
             assert!(2 * limits.served + limits.rejected + OTHER_FILES <= open_files);
             assert!(limits.refusal().contains("ulimit"));
         }
-        assert_eq!(ConnectionLimits::within(1 << 20, 4096).served, 4096);
+        assert_eq!(ConnectionLimits::within(1 << 20, OTHER_FILES, 4096).served, 4096);
     }
 }

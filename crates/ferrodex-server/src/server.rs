@@ -20,6 +20,7 @@ use crate::config::{file, reload};
 use crate::discovery::Occasion;
 use crate::handle::ServerHandle;
 use crate::listener::connection::Connections;
+use crate::open_files::ConnectionLimits;
 use crate::open_turns::OpenTurn;
 use crate::options::Options;
 use crate::socket_owner::OwnerLookup;
@@ -100,6 +101,8 @@ impl Server {
         *state.last_config_read.lock().await = Ok(config_bytes);
         let count = worker_count(&state, purpose);
         state.concurrency = ConcurrencyLimit::for_workers(count.get());
+        // This raises the limit on open files, which the workers may need.
+        ConnectionLimits::for_config(state.config.load().max_connections, count.get());
         let workers = Workers::start(count).await.map_err(|source| StartError::Workers { count, source })?;
         Ok(Self { listener, state: Arc::new(state), workers, purpose })
     }
@@ -212,7 +215,7 @@ async fn can_authenticate(config: &ResolvedConfig, options: &Options) -> bool {
 }
 
 async fn accept(listener: TcpListener, state: &Arc<State>, workers: &Workers) {
-    let mut connections = Connections::new(state, routes::router(state));
+    let mut connections = Connections::new(state, routes::router(state), workers.count());
     loop {
         connections.wait_for_room().await;
         match listener.accept().await {

@@ -40,6 +40,10 @@ impl Workers {
         Ok(Self { workers, _stop_on_drop: stop_on_drop })
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.workers.len()
+    }
+
     pub(crate) fn least_busy(&self) -> &Worker {
         let least_busy = self.workers.iter().min_by_key(|worker| Arc::strong_count(&worker.connections));
         least_busy.expect("the first thread is always a worker")

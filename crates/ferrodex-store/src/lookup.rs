@@ -22,7 +22,7 @@ impl StoreState {
     }
 
     /// Takes from the cache what holds at the `assumed` revision. Returns the answer with the database's revision, if
-    /// that was read.
+    /// the answer depends on that.
     async fn lookup_assuming(
         &self,
         query: &LedgerQuery,
@@ -35,6 +35,7 @@ impl StoreState {
             let epoch = memory.ledger.refresh_epoch(stamp, Timestamp::now());
             (epoch, memory.ledger.lookup(query, assumed))
         };
+        let relies_on_revision = misses.values.len() < query.values.len() + query.marks.len();
         misses.values.extend(revision_key);
         if misses.values.is_empty() && misses.reasoning.is_empty() {
             return (view, None);
@@ -63,6 +64,6 @@ impl StoreState {
         }
         view.facts.extend(read.view.facts.into_iter().filter(|(key, _)| Some(*key) != revision_key));
         view.reasoning.extend(read.view.reasoning);
-        (view, revision)
+        (view, revision.filter(|_| relies_on_revision))
     }
 }

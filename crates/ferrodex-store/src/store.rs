@@ -182,7 +182,7 @@ impl Store {
     }
 
     /// Waits until the queued log records and health updates are written, so that they survive a crash, and so that
-    /// replicas, budgets and caps see them.
+    /// replicas and budgets see them. A record in the journal needs no wait.
     pub async fn wait_for_log(&self) {
         let position = self.state.memory().backlog.last_queued.log;
         if self.state.released.borrow().log < position {
@@ -268,7 +268,10 @@ impl Store {
     pub async fn spent(&self, query: &SpendQuery) -> Option<Spent> {
         let read = |mut database: Database| async move {
             // The latest turns may not be in the usage totals yet.
-            database.catch_up().await?;
+            // If that fails, the totals that can be read are still better than none.
+            if self.state.memory().write_error.is_none() {
+                let _ = database.catch_up().await;
+            }
             Ok((database.spent(query).await?, database))
         };
         self.state.query_for_turn(read).await

@@ -43,13 +43,21 @@ pub(crate) struct Connections {
     served: Arc<()>,
     rejected: Arc<()>,
     limits: ConnectionLimits,
+    worker_count: usize,
 }
 
 impl Connections {
-    pub(crate) fn new(state: &Arc<State>, router: Router) -> Self {
+    pub(crate) fn new(state: &Arc<State>, router: Router, worker_count: usize) -> Self {
         let router = TowerToHyperService::new(router);
-        let limits = ConnectionLimits::for_config(state.config.load().max_connections);
-        Self { state: Arc::clone(state), router, served: Arc::default(), rejected: Arc::default(), limits }
+        let limits = ConnectionLimits::for_config(state.config.load().max_connections, worker_count);
+        Self {
+            state: Arc::clone(state),
+            router,
+            served: Arc::default(),
+            rejected: Arc::default(),
+            limits,
+            worker_count,
+        }
     }
 
     /// Waits until another connection could be served or rejected. Meanwhile new ones wait in the system's backlog.
@@ -73,7 +81,7 @@ impl Connections {
         let config = self.state.config.load();
         let stream = with_write_timeout(counted(stream, &worker.connections), config.stall_timeout);
         if config.max_connections != self.limits.configured {
-            self.limits = ConnectionLimits::for_config(config.max_connections);
+            self.limits = ConnectionLimits::for_config(config.max_connections, self.worker_count);
         }
         if self.may_serve() {
             let served = serve(

@@ -46,7 +46,7 @@ pub(crate) struct QueuePositions {
 pub(crate) struct Backlog {
     ledger_writes: VecDeque<(QueuePosition, Arc<KeyedLedgerWrite>)>,
     ledger_bytes: usize,
-    /// The writes that wait for the next log records, by their first key. A later one replaces an earlier one.
+    /// The writes that are saved with the next log records, from here or from the journal, by their first key. A later one replaces an earlier one.
     deferred_writes: BTreeMap<Digest, Arc<KeyedLedgerWrite>>,
     /// The keys of the deferred writes that are not in the journal.
     unjournaled_keys: BTreeSet<Digest>,
@@ -175,7 +175,12 @@ impl Backlog {
 
     pub(crate) fn push_health_updates(&mut self, updates: Vec<HealthUpdate>) {
         let room = MAX_HEALTH_UPDATES.saturating_sub(self.health_updates.len());
-        self.health_updates.extend(updates.into_iter().take(room).map(|update| (update.topic, update)));
+        for update in updates.into_iter().take(room) {
+            // Two workers may publish their updates in another order than they made them.
+            if self.health_updates.get(&update.topic).is_none_or(|queued| queued.changed_at <= update.changed_at) {
+                self.health_updates.insert(update.topic, update);
+            }
+        }
     }
 
     pub(crate) fn push_record(&mut self, record: LogRecord) {

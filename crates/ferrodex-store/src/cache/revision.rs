@@ -30,9 +30,14 @@ impl Revision {
     /// Adds a new revision to `write` if it needs one, so that both are stored together.
     pub(crate) fn add_if_needed(write: &mut LedgerWrite) {
         if write.facts.iter().any(|entry| matches!(entry.fact, Fact::Accepted(_) | Fact::Refused(_))) {
-            let text = format!("{:032x}", fastrand::u128(..));
-            write.facts.push(LedgerEntry::document(Self::key(), DocumentKind::Revision, text));
+            write.facts.push(LedgerEntry::document(Self::key(), DocumentKind::Revision, Self::new_text()));
         }
+    }
+
+    /// Each attempt to store a revision takes a new text. If a repeated write brought an earlier revision back, it would
+    /// hide what other replicas have written meanwhile.
+    pub(crate) fn new_text() -> String {
+        format!("{:032x}", fastrand::u128(..))
     }
 
     /// Whether these facts can change only with the revision. Marks can be deleted, and documents replaced, without it.

@@ -7,7 +7,7 @@
 use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, Once, PoisonError};
 
 use jiff::Timestamp;
 
@@ -40,21 +40,22 @@ impl Journal {
 
     /// Closes the open files, and returns all closed files, oldest first. A process whose file was closed starts a new
     /// one.
-    pub(crate) fn close_files(&self) -> io::Result<Vec<PathBuf>> {
-        for file in self.files(OPEN)? {
+    pub(crate) fn close_files(&self) -> Vec<PathBuf> {
+        for file in self.files(OPEN) {
             let name = format!("{:020}-{:016x}.{CLOSED}", Timestamp::now().as_microsecond(), fastrand::u64(..));
-            unless_missing(fs::rename(file, self.folder.join(name)))?;
+            or_skip(&file, fs::rename(&file, self.folder.join(name)));
         }
-        let mut closed = self.files(CLOSED)?;
+        let mut closed = self.files(CLOSED);
         closed.sort();
-        Ok(closed)
+        closed
     }
 
-    fn files(&self, extension: &str) -> io::Result<Vec<PathBuf>> {
-        let entries = unless_missing(fs::read_dir(&self.folder))?.into_iter().flatten();
-        let mut files: Vec<PathBuf> = entries.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
-        files.retain(|file| file.extension().is_some_and(|found| found == extension));
-        Ok(files)
+    fn files(&self, extension: &str) -> Vec<PathBuf> {
+        let entries = or_skip(&self.folder, fs::read_dir(&self.folder)).into_iter().flatten().flatten();
+        entries
+            .map(|entry| entry.path())
+            .filter(|file| file.extension().is_some_and(|found| found == extension))
+            .collect()
     }
 }
 
@@ -76,8 +77,20 @@ impl JournalFile {
     }
 }
 
-/// A file is missing if another process has collected it first.
-pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+/// A file that cannot be used must not hold up the log, so it is only reported, once. One that is missing has been
+/// collected by another process.
+pub(crate) fn or_skip<T>(path: &Path, result: io::Result<T>) -> Option<T> {
+    static WARNING: Once = Once::new();
+    let warn = |error: &io::Error| {
+        let path = path.display();
+        WARNING.call_once(|| {
+            tracing::warn!("cannot use {path}: {error}. The log may lack its requests; check who owns it")
+        });
+    };
+    unless_missing(result).inspect_err(warn).ok()?
+}
+
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         result => result.map(Some),

@@ -63,3 +63,13 @@ async fn each_request_counts_once_while_processes_write_collect_and_prune() {
     processes.join_all().await;
     assert_eq!(counted_requests(&home).await, 300);
 }
+
+#[tokio::test]
+async fn a_file_that_cannot_be_read_holds_up_no_request() {
+    let home = TestHome::new();
+    let store = home.store().await;
+    fs::create_dir_all(home.file.with_extension("db-inbox").join("0.closed")).unwrap();
+    store.log(record("a"));
+    store.close().await;
+    assert_eq!((store.health().error, home.logged().await), (None, vec!["a".to_owned()]));
+}

@@ -13,7 +13,7 @@ use sqlx::{AnyConnection, Connection};
 
 use super::ledger::{KeyedLedgerWrite, fact_batch, insert_facts};
 use super::log;
-use crate::db::journal::unless_missing;
+use crate::db::journal::or_skip;
 use crate::db::unreadable::SkippedRows;
 use crate::db::{Database, DatabaseLock, Error};
 
@@ -64,16 +64,18 @@ impl Database {
     /// Moves all that is in the journal to the log, which keeps about `max_rows`. Returns how many records the database
     /// has refused, which are dropped.
     pub(crate) async fn collect_journal(&mut self, max_rows: u64) -> Result<u64, Error> {
-        let files = self.location.journal().map(|journal| journal.close_files()).transpose()?.unwrap_or_default();
+        let mut files = self.location.journal().map(|journal| journal.close_files()).unwrap_or_default();
         if files.is_empty() {
             return Ok(0);
         }
         let mut transaction = self.begin(DatabaseLock::Log).await?;
         let mut texts = Vec::new();
-        for file in &files {
+        files.retain(|file| {
+            let Some(bytes) = or_skip(file, fs::read(file)) else { return false };
             // A torn write may end within a character.
-            texts.extend(unless_missing(fs::read(file))?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()));
-        }
+            texts.push(String::from_utf8_lossy(&bytes).into_owned());
+            true
+        });
         let JournalEntries { records, documents, facts } = JournalEntries::parse(&texts);
         for rows in facts.into_values() {
             let insert = sqlx::query(insert_facts!()).bind(rows).bind(Timestamp::now().as_millisecond());
@@ -93,7 +95,7 @@ impl Database {
             tracing::warn!("the database refuses the log rows of {refused_count} requests, which are dropped");
         }
         for file in files {
-            unless_missing(fs::remove_file(file))?;
+            or_skip(&file, fs::remove_file(&file));
         }
         // Until the files are gone, their rows have to stay, or another process would take them for new ones.
         log::prune_by_size(&mut self.connection, max_rows).await?;

@@ -2,11 +2,14 @@
 //!
 //! A mark is a row of `facts` whose `kind` is `refused`. Its `lapses_at` column is the time at which it expires.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrodex_core::custody::ledger::{Fact, LedgerQuery, LedgerView, LedgerWrite, Mark, MarkScope, Slot, with_fact};
+use ferrodex_core::custody::ledger::{
+    DocumentKind, Fact, LedgerQuery, LedgerView, LedgerWrite, Mark, MarkScope, Slot, with_fact,
+};
 use ferrodex_core::digest::Digest;
 use ferrodex_core::issuer::Issuer;
 use jiff::Timestamp;
@@ -14,6 +17,7 @@ use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Connection, Row};
 
 use super::threads::StoredThread;
+use crate::cache::revision::Revision;
 use crate::db::batch::json_batch;
 use crate::db::columns::{invalid_column, millis_before, read_digest, read_json, read_time, timestamp};
 use crate::db::unreadable::{SkippedRows, read_readable_rows};
@@ -293,7 +297,7 @@ struct FactColumns<'a> {
     scope: String,
     expires_at: Option<i64>,
     renewals: u32,
-    body: Option<&'a str>,
+    body: Option<Cow<'a, str>>,
 }
 
 impl<'a> FactColumns<'a> {
@@ -317,6 +321,8 @@ impl<'a> FactColumns<'a> {
                 ..plain("refused", mark.issuer)
             },
             Fact::Document(kind, body) => {
+                let body =
+                    if *kind == DocumentKind::Revision { Revision::new_text().into() } else { Cow::from(&**body) };
                 let kind = serde_json::to_value(kind)?;
                 Self { body: Some(body), ..plain(kind.as_str().unwrap_or_default(), NO_ISSUER) }
             }

@@ -65,12 +65,12 @@ enum Sends {
 }
 
 impl Database {
-    /// Adds `records` to the log and to every table that summarises it, in one transaction. The log is pruned to about
-    /// `max_rows`.
+    /// Adds `records` to the log and to every table that summarises it, in one transaction, unless they are there already.
+    /// The log is pruned to about `max_rows`.
     pub async fn append(&mut self, records: &[LogRecord], max_rows: u64) -> Result<(), Error> {
         let mut transaction = self.begin(DatabaseLock::Log).await?;
         let documents = records.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
-        add(&mut transaction, records, &documents, max_rows).await?;
+        add_new(&mut transaction, records, &documents, max_rows).await?;
         Ok(transaction.commit().await?)
     }
 
