@@ -54,7 +54,9 @@ pub(crate) struct TestHome {
 impl TestHome {
     pub(crate) fn new() -> Self {
         let folder = TempDir::new().unwrap();
-        let file = folder.path().join("my hömé #1 100%41?mode=ro").join("ferrodex.db");
+        // Windows allows no `?` in a name.
+        let name = if cfg!(windows) { "my hömé #1 100%41" } else { "my hömé #1 100%41?mode=ro" };
+        let file = folder.path().join(name).join("ferrodex.db");
         let location = DatabaseLocation::File(file.clone());
         let settings = StoreSettings {
             log_max_rows: 1000,
@@ -64,6 +66,7 @@ impl TestHome {
     }
 
     /// Returns a home whose database is the PostgreSQL one at `url`.
+    #[cfg(unix)]
     pub(crate) fn at(url: &str) -> Self {
         let mut home = Self::new();
         home.settings.location = DatabaseLocation::Postgres(url.into());

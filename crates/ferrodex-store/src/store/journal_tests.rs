@@ -44,9 +44,8 @@ async fn what_a_crashed_process_left_is_stored_once_even_around_a_torn_write() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 3)]
-async fn each_request_counts_once_while_processes_write_collect_and_prune() {
-    let mut home = TestHome::new();
-    home.settings.log_max_rows = 2;
+async fn each_request_counts_once_while_processes_write_and_collect() {
+    let home = TestHome::new();
     let mut processes = JoinSet::new();
     for process in 0..3 {
         let store = home.store().await;

@@ -154,7 +154,8 @@ async fn a_corrupt_database_is_left_alone_until_it_is_moved_away() {
     fs::write(file, &garbage).unwrap();
     let move_away = async {
         assert_eq!(fs::read_to_string(file).unwrap(), garbage);
-        fs::rename(file, file.with_extension("broken")).unwrap();
+        // On Windows this fails for as long as an attempt to open the file lasts.
+        eventually("the file to be moved", async || fs::rename(file, file.with_extension("broken")).is_ok()).await;
     };
     survives_an_outage(&home, home.store().await, "not a database", move_away).await;
 }

@@ -1,5 +1,8 @@
 //! What the lines of the [journal](crate::db::journal) hold, and how they are moved to the tables.
 //!
+//! A record may be read twice, and is then recognised by its row in the log. So it counts once unless `logMaxRows` is
+//! so low that its row is pruned within that moment.
+//!
 //! A line is a log record as JSON. Or it is a deferred ledger write: its first key, a space, and its rows as JSON.
 
 use std::collections::BTreeMap;

@@ -65,12 +65,18 @@ enum Sends {
 }
 
 impl Database {
-    /// Adds `records` to the log and to every table that summarises it, in one transaction, unless they are there already.
-    /// The log is pruned to about `max_rows`.
+    /// Adds `records` to the log and to every table that summarises it, in one transaction. The log is pruned to about
+    /// `max_rows`.
     pub async fn append(&mut self, records: &[LogRecord], max_rows: u64) -> Result<(), Error> {
         let mut transaction = self.begin(DatabaseLock::Log).await?;
-        let documents = records.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
-        add_new(&mut transaction, records, &documents, max_rows).await?;
+        add(&mut transaction, records, &documents_of(records)?, max_rows).await?;
+        Ok(transaction.commit().await?)
+    }
+
+    /// The same as [`Self::append`], for records that may have been logged from the journal.
+    pub(crate) async fn append_new(&mut self, records: &[LogRecord], max_rows: u64) -> Result<(), Error> {
+        let mut transaction = self.begin(DatabaseLock::Log).await?;
+        add_new(&mut transaction, records, &documents_of(records)?, max_rows).await?;
         Ok(transaction.commit().await?)
     }
 
@@ -226,6 +232,10 @@ impl WhereClause {
         self.sql.push_str(&condition.replace('$', &parameter));
         Ok(())
     }
+}
+
+fn documents_of(records: &[LogRecord]) -> serde_json::Result<Vec<String>> {
+    records.iter().map(serde_json::to_string).collect()
 }
 
 fn read_request(row: &AnyRow) -> Result<LogRow, Error> {

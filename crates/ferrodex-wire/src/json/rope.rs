@@ -4,8 +4,10 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-/// Small pieces are gathered into chunks of about this size before they are sent. A larger piece is sent as it is.
+/// Small pieces are gathered into chunks of about this size before they are sent.
 const CHUNK_SIZE: usize = 256 << 10;
+/// A piece of this size is worth a system call of its own, so it is sent as it is.
+const LARGE_PIECE_SIZE: usize = 64 << 10;
 
 /// A body made of shared pieces, which is never joined in memory on its way to an HTTP upstream.
 #[derive(Clone, Default)]
@@ -70,7 +72,7 @@ impl Iterator for RopeChunks {
         let mut count = 0;
         let mut size = 0;
         for piece in pieces.iter() {
-            if size >= CHUNK_SIZE || piece.len() >= CHUNK_SIZE {
+            if size >= CHUNK_SIZE || piece.len() >= LARGE_PIECE_SIZE {
                 break;
             }
             count += 1;

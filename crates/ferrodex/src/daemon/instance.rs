@@ -282,7 +282,7 @@ mod tests {
     fn record_that_nobody_locks_is_removed_and_counts_as_a_death() {
         let dir = tempfile::tempdir().unwrap();
         let home = Home::at(dir.path());
-        register(&home, "1", "serve").unlock().unwrap();
+        drop(register(&home, "1", "serve"));
         assert!(Instance::all(&home).unwrap().is_empty());
         assert_eq!(fs::read_dir(RunFiles::folder(&home)).unwrap().count(), 0);
         assert!(LastExit::death(&home).is_some());
