@@ -1,9 +1,10 @@
 //! The HTTP clients that reach upstreams. They follow no redirect and make no retry of their own, because only a turn
 //! may decide where a request goes and whether it is sent again.
 
+use std::collections::HashMap;
 use std::net::Ipv4Addr;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 use std::{env, fmt};
@@ -21,6 +22,7 @@ use reqwest::{Certificate, Client, ClientBuilder, NoProxy, Proxy, RequestBuilder
 use rustls::RootCertStore;
 use rustls_native_certs::load_certs_from_paths;
 use secrecy::{ExposeSecret, SecretString};
+use tokio::time::Instant;
 
 use crate::host::is_loopback;
 use crate::suspend::SuspendDetector;
@@ -36,6 +38,7 @@ const MAX_REPLY_BYTES: usize = 32 << 20;
 pub(crate) struct HttpClients {
     config: Arc<ArcSwap<ResolvedConfig>>,
     clients: Mutex<Vec<(ClientSettings, Client, SuspendDetector)>>,
+    last_uses: Mutex<HashMap<(ThreadId, String), Instant>>,
 }
 
 /// Requests with equal settings share one client, and so its connections.
@@ -61,7 +64,12 @@ enum ProxyChoice {
 
 impl HttpClients {
     pub(crate) fn new(config: Arc<ArcSwap<ResolvedConfig>>) -> Self {
-        Self { config, clients: Mutex::default() }
+        Self { config, clients: Mutex::default(), last_uses: Mutex::default() }
+    }
+
+    /// When each worker last used each base URL to which it keeps a connection open.
+    pub(crate) fn last_uses(&self) -> MutexGuard<'_, HashMap<(ThreadId, String), Instant>> {
+        self.last_uses.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn client(&self, target: &Target) -> Client {

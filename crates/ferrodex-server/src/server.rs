@@ -10,7 +10,7 @@ use std::time::Duration;
 use ferrodex_core::config::{Env, ResolvedConfig};
 use ferrodex_store::{Database, OpenError, Store};
 use jiff::Timestamp;
-use tokio::net::{TcpListener, lookup_host};
+use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
@@ -31,6 +31,8 @@ use crate::{budgets, latencies, routes, warm_connections};
 
 /// How long to wait after a failed accept, which mostly means that the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
+/// How many connections may wait to be accepted. With the usual 128, the system resets some connections of a burst.
+const BACKLOG: u32 = 4096;
 /// How long the turns that a shutdown cancels get to hand their records to the log.
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -195,9 +197,20 @@ async fn listen(
     if !addresses.iter().all(|address| address.ip().is_loopback()) && !can_authenticate(config, options).await {
         return Err(StartError::NoClientKey { host: host.to_owned() });
     }
-    let listener = TcpListener::bind(&*addresses).await.map_err(failed)?;
+    let none_bound = Err(ErrorKind::AddrNotAvailable.into());
+    let listener =
+        addresses.iter().fold(none_bound, |bound, address| bound.or_else(|_: io::Error| listen_at(*address)));
+    let listener = listener.map_err(failed)?;
     let address = listener.local_addr().map_err(failed)?;
     Ok((listener, address))
+}
+
+fn listen_at(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // A restart needs this on Unix. On Windows it would let a second program take the port.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
 }
 
 /// Whether any caller could show a valid client key.

@@ -31,7 +31,6 @@ use crate::run_models::RunModels;
 use crate::saved_responses::SavedResponses;
 use crate::socket_owner::OwnerLookup;
 use crate::traces::Traces;
-use crate::warm_connections::WarmConnections;
 
 pub(crate) struct State {
     /// The last valid config. A reload can replace it at any time, so the listener loads it once for each request.
@@ -45,7 +44,6 @@ pub(crate) struct State {
     pub(crate) listen_settings: ListenSettings,
     pub(crate) discovery: Arc<Discovery>,
     pub(crate) clients: Arc<HttpClients>,
-    pub(crate) warm_connections: WarmConnections,
     pub(crate) credentials: Arc<Credentials>,
     pub(crate) store: Store,
     pub(crate) metrics: Metrics,
@@ -104,7 +102,6 @@ impl State {
             ),
             credentials,
             clients,
-            warm_connections: WarmConnections::default(),
             config,
             last_config_read: Mutex::new(Ok(Vec::new())),
             config_error: ArcSwapOption::empty(),

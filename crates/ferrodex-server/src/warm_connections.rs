@@ -2,9 +2,8 @@
 //!
 //! A new connection costs a turn two round trips. No request is sent to open one or to keep it.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, ThreadId};
+use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use ferrodex_core::routing::target::Target;
@@ -28,16 +27,6 @@ const MAX_KEPT: usize = 1024;
 /// Which of the log's requests show the providers that a starting client is likely to use.
 const RECENT_REQUESTS: u32 = 10;
 const RECENT_AGE: Duration = Duration::from_hours(7 * 24);
-
-/// When each worker last used each base URL.
-#[derive(Default)]
-pub(crate) struct WarmConnections(Mutex<HashMap<(ThreadId, String), Instant>>);
-
-impl WarmConnections {
-    fn lock(&self) -> MutexGuard<'_, HashMap<(ThreadId, String), Instant>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 /// Connects to the providers of the user's latest requests. Call it when a client starts.
 pub(crate) async fn connect_to_recent(state: Arc<State>) {
@@ -70,7 +59,7 @@ pub(crate) fn keep_open(state: &Arc<State>, target: &Arc<Target>) {
         return;
     }
     let key = (thread::current().id(), target.base_url.as_str().to_owned());
-    let mut last_uses = state.warm_connections.lock();
+    let mut last_uses = state.clients.last_uses();
     let has_room = last_uses.len() < MAX_KEPT || last_uses.contains_key(&key);
     if !has_room || last_uses.insert(key.clone(), Instant::now()).is_some() {
         return;
@@ -79,13 +68,13 @@ pub(crate) fn keep_open(state: &Arc<State>, target: &Arc<Target>) {
     tokio::spawn(async move {
         loop {
             sleep(CHECK_INTERVAL).await;
-            let is_in_use = state.warm_connections.lock().get(&key).is_some_and(|used| used.elapsed() < IN_USE_FOR);
+            let is_in_use = state.clients.last_uses().get(&key).is_some_and(|used| used.elapsed() < IN_USE_FOR);
             if !is_in_use || !Arc::ptr_eq(&config, &state.config.load()) {
                 break;
             }
             open_connection(state.clients.client(&target), target.base_url.join("")).await;
         }
-        state.warm_connections.lock().remove(&key);
+        state.clients.last_uses().remove(&key);
     });
 }
 

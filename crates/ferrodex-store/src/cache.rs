@@ -3,4 +3,3 @@
 pub(crate) mod backlog;
 pub(crate) mod keys;
 pub(crate) mod ledger;
-pub(crate) mod revision;

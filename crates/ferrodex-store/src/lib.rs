@@ -15,6 +15,7 @@
 //! | `tasks` | The background tasks: one writes, and one picks up changes by other processes |
 //! | `state` | What the handles of a [`Store`] share with those tasks |
 //! | `lookup` | Answers a ledger query from the cache, the database and the backlog |
+//! | `revision` | Tells a replica whether the facts that it has cached are still complete |
 //! | `namespace` | Keeps the ledger entries of different client keys apart |
 //!
 //! Nothing here decides what a ledger fact means. That is the job of `ferrodex_core::custody`.
@@ -23,6 +24,7 @@ mod cache;
 mod db;
 mod lookup;
 mod namespace;
+mod revision;
 mod settings;
 mod state;
 mod store;

@@ -5,8 +5,8 @@ use ferrodex_core::digest::Digest;
 use jiff::Timestamp;
 
 use crate::cache::ledger::CacheLookup;
-use crate::cache::revision::Revision;
 use crate::db::change_file::ChangeFile;
+use crate::revision::Revision;
 use crate::state::StoreState;
 
 impl StoreState {

@@ -15,9 +15,9 @@ use tokio::time::{Instant, timeout};
 
 use crate::cache::backlog::QueuePositions;
 use crate::cache::keys::UsageReading;
-use crate::cache::revision::Revision;
 use crate::db::{DATABASE_TIMEOUT, Database, DatabaseLocation, Error, OpenError};
 use crate::namespace::Namespace;
+use crate::revision::Revision;
 use crate::settings::StoreSettings;
 use crate::state::StoreState;
 use crate::tables::journal;

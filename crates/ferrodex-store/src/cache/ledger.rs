@@ -15,9 +15,9 @@ use ferrodex_core::digest::Digest;
 use jiff::Timestamp;
 use quick_cache::{Weighter, unsync};
 
-use super::revision::Revision;
 use crate::db::change_file::ChangeStamp;
 use crate::db::columns::millis_before;
+use crate::revision::Revision;
 
 /// What one cached key takes, apart from any document under it.
 const FACT_KEY_BYTES: usize = 256;

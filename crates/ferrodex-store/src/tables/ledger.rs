@@ -17,11 +17,11 @@ use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Connection, Row};
 
 use super::threads::StoredThread;
-use crate::cache::revision::Revision;
 use crate::db::batch::json_batch;
 use crate::db::columns::{invalid_column, millis_before, read_digest, read_json, read_time, timestamp};
 use crate::db::unreadable::{SkippedRows, read_readable_rows};
 use crate::db::{Database, Error};
+use crate::revision::Revision;
 
 /// An entry's time of last use is updated only once it is this far behind, so that most reads cause no write.
 const LAST_USE_PRECISION: Duration = Duration::from_hours(24);

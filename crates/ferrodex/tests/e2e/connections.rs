@@ -134,3 +134,14 @@ async fn only_a_gateway_takes_every_core_by_default() {
         assert_eq!(1 + names.filter(|name| name.starts_with("worker-")).count(), expected);
     }
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_burst_of_connections_waits_while_the_proxy_is_busy() {
+    let rig = rig_with(|_| {}).await;
+    let address = rig.origin().replace("http://", "");
+    rig.signal("STOP");
+    let connections = within("every connection", join_all((0..300).map(|_| TcpStream::connect(&address)))).await;
+    rig.signal("CONT");
+    assert!(connections.iter().all(Result::is_ok));
+}
