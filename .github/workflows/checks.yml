@@ -21,6 +21,17 @@ jobs:
           persist-credentials: false
       - run: .ci/run
 
+  packages:
+    name: Published crates build on their own
+    runs-on: ubuntu-24.04
+    container: rust:1.95
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: cargo package --workspace --exclude ferrodex-testkit --exclude ferrodex-bench --locked
+
   dependencies:
     name: Advisories
     runs-on: ubuntu-24.04
