@@ -221,7 +221,7 @@ impl Rig {
 
     /// All that the proxies have printed or stored, less the config.
     pub fn traces(&self) -> String {
-        let entries = [self.home(), self.home().join("ferrodex.db-inbox")].into_iter().flat_map(fs::read_dir).flatten();
+        let entries = [self.home(), self.home().join("ferrodex-inbox")].into_iter().flat_map(fs::read_dir).flatten();
         let files = entries.map(|entry| entry.unwrap().path());
         let stored = files.filter(|path| path.is_file() && !path.ends_with("config.json"));
         stored.fold(self.printed(), |all, path| all + &String::from_utf8_lossy(&fs::read(path).unwrap_or_default()))

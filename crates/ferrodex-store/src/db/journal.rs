@@ -29,7 +29,8 @@ pub(crate) struct JournalFile {
 
 impl Journal {
     pub(crate) fn beside(database: &Path) -> Self {
-        let mut folder = database.as_os_str().to_owned();
+        // The name must not match `ferrodex.db*`, by which people copy and delete the database's files.
+        let mut folder = database.with_extension("").into_os_string();
         folder.push("-inbox");
         Self { folder: folder.into() }
     }

@@ -10,7 +10,7 @@ use crate::tables::totals::UsageFilter;
 use crate::testing::*;
 
 fn journal_files(home: &TestHome) -> Vec<PathBuf> {
-    let entries = fs::read_dir(home.file.with_extension("db-inbox")).unwrap();
+    let entries = fs::read_dir(home.file.with_file_name("ferrodex-inbox")).unwrap();
     entries.map(|entry| entry.unwrap().path()).collect()
 }
 
@@ -67,7 +67,7 @@ async fn each_request_counts_once_while_processes_write_and_collect() {
 async fn a_file_that_cannot_be_read_holds_up_no_request() {
     let home = TestHome::new();
     let store = home.store().await;
-    fs::create_dir_all(home.file.with_extension("db-inbox").join("0.closed")).unwrap();
+    fs::create_dir_all(home.file.with_file_name("ferrodex-inbox").join("0.closed")).unwrap();
     store.log(record("a"));
     store.close().await;
     assert_eq!((store.health().error, home.logged().await), (None, vec!["a".to_owned()]));
