@@ -158,7 +158,8 @@ async fn tls_is_used_and_verified_if_the_url_asks() {
 
 #[tokio::test]
 async fn a_turn_that_has_waited_for_a_stopped_server_does_not_wait_again_to_write() {
-    let Some(server) = Postgres::start("fsync = off") else { return };
+    // The server's stop waits for a connection that was begun while it was paused.
+    let Some(server) = Postgres::start("fsync = off\nauthentication_timeout = 2") else { return };
     let url = server.database();
     let store = Store::start(StoreState::new(TestHome::at(&url).settings, Duration::from_millis(500)), None);
     let processes = server.sql(&url, "SELECT string_agg(CAST(pid AS TEXT), ' ') FROM pg_stat_activity");

@@ -33,8 +33,11 @@ async fn keys_are_stored_in_a_real_secret_service_and_opencodexs_are_found_there
     if finish(rig.program("sh").args(["-c", is_installed])).await.code != Some(0) {
         return skip("gnome-keyring, with dbus-run-session and secret-tool,");
     }
-    // The bus and the keyring end when this shell's input is closed.
+    // The bus and the keyring end when this shell's input is closed. The keyring takes its name on the bus after its
+    // command has returned, and a call before that would make the bus start a second one.
     let script = "printf password | gnome-keyring-daemon --unlock --components=secrets >/dev/null
+        until dbus-send --print-reply --dest=org.freedesktop.DBus / org.freedesktop.DBus.GetNameOwner \\
+            string:org.freedesktop.secrets >/dev/null; do kill -0 $PPID || exit; done
         printf sk-imported | secret-tool store --label old service opencodex.provider-api-key.v1 username backup
         echo \"$DBUS_SESSION_BUS_ADDRESS\"; cat";
     let mut session = rig.program("dbus-run-session");
