@@ -29,34 +29,39 @@ async fn a_key_command_that_fails_stops_only_its_provider_and_shows_no_output() 
 #[tokio::test]
 async fn keys_are_stored_in_a_real_secret_service_and_opencodexs_are_found_there() {
     let mut rig = idle_rig().await;
-    let is_installed = "command -v dbus-run-session && command -v gnome-keyring-daemon && command -v secret-tool";
+    let is_installed = "command -v dbus-daemon && command -v gnome-keyring-daemon && command -v secret-tool";
     if finish(rig.program("sh").args(["-c", is_installed])).await.code != Some(0) {
-        return skip("gnome-keyring, with dbus-run-session and secret-tool,");
+        return skip("gnome-keyring, with dbus-daemon and secret-tool,");
     }
-    // The bus and the keyring end when this shell's input is closed. The keyring takes its name on the bus after its
-    // command has returned, and a call before that would make the bus start a second one.
-    let script = "printf password | gnome-keyring-daemon --unlock --components=secrets >/dev/null
-        until dbus-send --print-reply --dest=org.freedesktop.DBus / org.freedesktop.DBus.GetNameOwner \\
-            string:org.freedesktop.secrets >/dev/null; do kill -0 $PPID || exit; done
-        printf sk-imported | secret-tool store --label old service opencodex.provider-api-key.v1 username backup
-        echo \"$DBUS_SESSION_BUS_ADDRESS\"; cat";
-    let mut session = rig.program("dbus-run-session");
-    session.args(["--", "sh", "-c", script]).kill_on_drop(false);
-    let mut session = session.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    let mut lines = BufReader::new(session.stdout.take().unwrap()).lines();
-    let address = within("the keyring", lines.next_line()).await.unwrap().unwrap();
-    rig.env.push(("DBUS_SESSION_BUS_ADDRESS".to_owned(), address));
+    let address = format!("unix:path={}", rig.dir().join("bus").display());
+    rig.env.push(("DBUS_SESSION_BUS_ADDRESS".to_owned(), address.clone()));
     rig.config["providers"]["backup"]["apiKey"] = "keychain:backup".into();
     rig.config["providers"]["gateway"]["apiKey"] = "keychain:absent".into();
-    rig.write_config();
+    // A service may start before the keychain does.
+    rig.start().await;
+    rig.turn("gateway/m", &[user("Go.")]).await.failed_with("keychain");
 
+    // The keyring ends with the bus.
+    let mut bus = rig.program("dbus-daemon");
+    bus.args(["--session", "--nofork", "--print-address", "--address", &address]);
+    let mut bus = bus.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut lines = BufReader::new(bus.stdout.take().unwrap()).lines();
+    within("the bus", lines.next_line()).await.unwrap().unwrap();
+    // The keyring takes its name after its command has returned. A call before that would make the bus start another.
+    let script = "printf password | gnome-keyring-daemon --unlock --components=secrets >/dev/null 2>&1
+        until dbus-send --print-reply --dest=org.freedesktop.DBus / org.freedesktop.DBus.GetNameOwner \\
+            string:org.freedesktop.secrets >/dev/null 2>&1; do :; done
+        printf sk-imported | secret-tool store --label old service opencodex.provider-api-key.v1 username backup";
+    finish(rig.program("sh").args(["-c", script])).await.ok();
+    rig.turn("backup/m", &[user("Go.")]).await.ok();
+    assert_eq!(rig.backup.last().header("authorization"), "Bearer sk-imported");
+
+    rig.kill().await;
     rig.run(&["provider", "edit", "chat", "--keychain", "--api-key", "sk-stored"]).await.ok();
     assert!(!fs::read_to_string(rig.home().join("config.json")).unwrap().contains("sk-stored"));
     rig.start_as(&["serve", "--port", "0"]).await;
-    for (model, upstream, key) in [("chat/m", &rig.chat, "sk-stored"), ("backup/m", &rig.backup, "sk-imported")] {
-        rig.turn(model, &[user("Go.")]).await.ok();
-        assert_eq!(upstream.last().header("authorization"), format!("Bearer {key}"));
-    }
+    rig.turn("chat/m", &[user("Go.")]).await.ok();
+    assert_eq!(rig.chat.last().header("authorization"), "Bearer sk-stored");
     rig.turn("gateway/m", &[user("Go.")]).await.failed_with("ferrodex provider edit gateway --keychain");
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use comfy_table::{ColumnConstraint, ContentArrangement, Table, Width, presets};
+use dialoguer::console::Term;
 use serde_json::Value;
 use similar::{DiffTag, TextDiff};
 
@@ -21,7 +22,7 @@ pub(super) fn print((left_title, left): (&str, &Value), (right_title, right): (&
     let cell = |line: Option<&&str>| line.map(single_line).unwrap_or_default();
 
     let mut table = Table::new();
-    let width = table.width().unwrap_or(DEFAULT_WIDTH);
+    let width = Term::stdout().size_checked().map_or(DEFAULT_WIDTH, |(_, columns)| columns);
     table.load_style(presets::NOTHING).set_width(width).set_content_arrangement(ContentArrangement::Dynamic);
     table.set_header([single_line(left_title), String::new(), single_line(right_title)]);
     for operation in TextDiff::configure().timeout(ALIGNMENT_TIMEOUT).diff_slices(&left, &right).ops() {
