@@ -370,12 +370,12 @@ impl Turn {
         }
     }
 
-    /// While an answer streams, which is most of a turn's life, the history is needed again only if the reply fails.
-    /// So it can be kept compressed. That is not done if a later request may continue this history, nor if the body
+    /// While the model thinks and answers, which is most of a turn's life, the history is needed again only if the reply
+    /// fails. So it can be kept compressed. That is not done if a later request may continue this history, nor if the body
     /// has only a part of it, nor for a compaction, whose answer is built from it.
     fn compress_if_worthwhile(&mut self) -> Option<Action> {
         let Phase::Reading(attempt) = &self.phase else { return None };
-        if !self.request.may_compress || !attempt.has_output() || self.request.parsed.asks_for_compaction() {
+        if !self.request.may_compress || !attempt.awaits_answer() || self.request.parsed.asks_for_compaction() {
             return None;
         }
         if self.downstream.may_be_continued || self.request.parsed.continued > 0 {

@@ -83,6 +83,7 @@ pub(super) struct ReplyProgress {
     pub(super) first_output_at: Option<Timestamp>,
     /// The model has written more than reasoning.
     has_answer: bool,
+    has_headers: bool,
     /// The provider has sent a part of its reply, so it has read the request.
     pub(super) has_begun: bool,
     /// A stop sequence ended the answer, while the provider was still writing.
@@ -177,6 +178,11 @@ impl Attempt {
     /// Whether the model has produced anything. The client may not have received it yet.
     pub(super) fn has_output(&self) -> bool {
         self.reply.first_output_at.is_some()
+    }
+
+    /// Whether the upstream has taken the request, and the turn is likely to end with this reply.
+    pub(super) fn awaits_answer(&self) -> bool {
+        self.reply.has_headers && self.sent.rescue.test.is_none()
     }
 
     /// Whether a routed model was asked to summarise the history for a compaction.
@@ -285,6 +291,7 @@ impl Attempt {
     }
 
     fn on_headers(&mut self, headers: &HeaderMap, request: &Request, downstream: &mut Downstream) {
+        self.reply.has_headers = true;
         self.reply.rate_limit = RateLimitStatus::in_headers(headers, self.sent.sent_at);
         if let Some(plan) = &mut self.reply.plan {
             plan.read_headers(headers);

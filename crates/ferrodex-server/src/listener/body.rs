@@ -70,6 +70,9 @@ async fn collect(mut body: Body, config: &ResolvedConfig, memory: &MemoryLimit) 
     let mut buffer = LimitedBuffer::new(config, memory);
     let declared_length = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     buffer.check_length(declared_length)?;
+    // hyper keeps its read buffer for the life of the connection. It would double that buffer if it had it to itself,
+    // so each piece is held until the next has come.
+    let mut _previous_piece = None;
     loop {
         let frame = if let Ok(frame) = timeout(STALLED_AFTER, body.frame()).await {
             frame
@@ -85,8 +88,9 @@ async fn collect(mut body: Body, config: &ResolvedConfig, memory: &MemoryLimit) 
             let message = "the request body was cut off";
             return Err(error_response::new(StatusCode::BAD_REQUEST, "incomplete_body", message));
         };
-        if let Some(data) = frame.data_ref() {
-            buffer.append(data, declared_length)?;
+        if let Ok(piece) = frame.into_data() {
+            buffer.append(&piece, declared_length)?;
+            _previous_piece = Some(piece);
         }
     }
 }
