@@ -27,6 +27,7 @@ struct MemoryAccount {
     /// The part of `held` that eviction would free.
     evictable_bytes: AtomicUsize,
     evictable: Mutex<EvictionQueue>,
+    evicting: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -73,16 +74,17 @@ impl MemoryLimit {
         Some(value)
     }
 
-    /// Drops the oldest evictable value, which releases its permits. Returns false if there is none.
-    fn evict_oldest(&self) -> bool {
-        let oldest = self.queue().values.keys().next().copied();
-        match oldest {
-            Some(id) => {
-                drop(self.remove(id));
-                true
-            }
-            None => false,
+    /// Drops evictable values, oldest first, until `bytes` can be added. Returns false if they cannot.
+    fn evict_and_add(&self, bytes: usize, limit: usize) -> bool {
+        // A value's bytes count as in use between its removal and its drop, so other threads wait for the eviction.
+        let _one_at_a_time = self.0.evicting.lock().unwrap_or_else(PoisonError::into_inner);
+        while !self.try_add(bytes, limit) {
+            let could_fit = self.in_use().saturating_add(bytes) <= limit;
+            let oldest = self.queue().values.keys().next().copied();
+            let Some(id) = oldest.filter(|_| could_fit) else { return false };
+            drop(self.remove(id));
         }
+        true
     }
 
     fn try_add(&self, bytes: usize, limit: usize) -> bool {
@@ -143,11 +145,8 @@ impl Permit {
         if more == 0 {
             return Ok(());
         }
-        while !self.memory.try_add(more, self.limit) {
-            let could_fit = self.memory.in_use().saturating_add(more) <= self.limit;
-            if !could_fit || !self.memory.evict_oldest() {
-                return Err(MemoryFull(self.limit));
-            }
+        if !self.memory.try_add(more, self.limit) && !self.memory.evict_and_add(more, self.limit) {
+            return Err(MemoryFull(self.limit));
         }
         self.bytes = bytes;
         Ok(())
@@ -226,6 +225,25 @@ mod tests {
         let kept = [30, 30, 30].map(|bytes| memory.keep_evictable(permit(&memory, bytes).unwrap(), bytes));
         let _running = permit(&memory, 50).unwrap();
         assert_eq!(kept.map(|value| value.take().is_some()), [false, false, true]);
+    }
+
+    #[test]
+    fn threads_that_evict_at_once_all_get_their_room() {
+        for _ in 0..200 {
+            let memory = MemoryLimit::default();
+            // The list makes the value slow to drop, and its permit is dropped last.
+            let value = (vec![String::from("item"); 1000], permit(&memory, 100).unwrap());
+            let _kept = memory.keep_evictable(value, 100);
+            let start = std::sync::Barrier::new(2);
+            let ask = || {
+                start.wait();
+                permit(&memory, 50).is_ok()
+            };
+            std::thread::scope(|scope| {
+                let other = scope.spawn(ask);
+                assert!(ask() && other.join().unwrap());
+            });
+        }
     }
 
     #[test]
