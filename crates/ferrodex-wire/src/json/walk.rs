@@ -57,10 +57,10 @@ pub(super) struct Node {
     pub(super) key_bits: u16,
 }
 
-/// Hashes a key to one of 16 bits, by its length and first letter. For a literal key this compiles to a constant.
+/// Hashes a key to one of 16 bits, by its length and last letter. For a literal key this compiles to a constant.
 #[inline]
 pub(super) fn key_bit(key: &[u8]) -> u16 {
-    1 << ((key.len() + key.first().map_or(0, |&first| usize::from(first))) % 16)
+    1 << ((key.len() + key.last().map_or(0, |&last| usize::from(last))) % 16)
 }
 
 impl Node {

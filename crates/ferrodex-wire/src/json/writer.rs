@@ -53,18 +53,21 @@ impl Writer {
     }
 
     /// Writes a field whose key is a literal that needs no escaping. For any other key, use [`Self::key`].
+    #[inline]
     pub fn field(&mut self, key: &'static str, value: &(impl ToJson + ?Sized)) {
         self.literal_key(key);
         value.write(self);
         self.after_value = true;
     }
 
-    #[inline]
+    /// Once this is inlined, the key's length is a constant, and its copy needs no call.
+    #[inline(always)]
     fn literal_key(&mut self, key: &'static str) {
         debug_assert_eq!(Text::from(key).escaped(), key);
         self.write_comma_if_needed();
-        self.quoted(|writer| writer.buffer.extend_from_slice(key.as_bytes()));
-        self.buffer.push(b':');
+        self.buffer.push(b'"');
+        self.buffer.extend_from_slice(key.as_bytes());
+        self.buffer.extend_from_slice(b"\":");
     }
 
     /// Writes the field only if it has a value.
