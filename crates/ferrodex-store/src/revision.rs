@@ -5,6 +5,7 @@
 //! reads the revision in place of the facts of its whole history, unless the revision has changed.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::LazyLock;
 
 use ferrodex_core::custody::ledger::{DocumentKind, Fact, LedgerEntry, LedgerWrite};
 use ferrodex_core::digest::Digest;
@@ -15,7 +16,8 @@ pub(crate) struct Revision(u64);
 impl Revision {
     /// The ledger key that holds it, before a namespace is applied. It is stored, so it must not change.
     pub(crate) fn key() -> Digest {
-        Digest::derive("ledger revision", [&b""[..]])
+        static KEY: LazyLock<Digest> = LazyLock::new(|| Digest::derive("ledger revision", [&b""[..]]));
+        *KEY
     }
 
     /// `facts` are those under [`Self::key`]. A ledger in which nothing was accepted or refused has none.

@@ -65,16 +65,9 @@ enum Sends {
 }
 
 impl Database {
-    /// Adds `records` to the log and to every table that summarises it, in one transaction. The log is pruned to about
-    /// `max_rows`.
+    /// Adds those of `records` that are new to the log and to every table that summarises it, in one transaction. The
+    /// log is pruned to about `max_rows`.
     pub async fn append(&mut self, records: &[LogRecord], max_rows: u64) -> Result<(), Error> {
-        let mut transaction = self.begin(DatabaseLock::Log).await?;
-        add(&mut transaction, records, &documents_of(records)?, max_rows).await?;
-        Ok(transaction.commit().await?)
-    }
-
-    /// The same as [`Self::append`], for records that may have been logged from the journal.
-    pub(crate) async fn append_new(&mut self, records: &[LogRecord], max_rows: u64) -> Result<(), Error> {
         let mut transaction = self.begin(DatabaseLock::Log).await?;
         add_new(&mut transaction, records, &documents_of(records)?, max_rows).await?;
         Ok(transaction.commit().await?)

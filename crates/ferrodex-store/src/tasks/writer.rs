@@ -233,7 +233,7 @@ impl WriterTask {
                     database.add_to_inbox(batch, deferred).await?;
                 } else {
                     database.write_ledger(deferred, Timestamp::now()).await?;
-                    database.append_new(batch, max_rows).await?;
+                    database.append(batch, max_rows).await?;
                 }
                 Ok(((), database))
             };

@@ -22,7 +22,7 @@ on_both_databases!(
 fn request(key: &str, thread: &str, parent: Option<&str>) -> LogRecord {
     let agent = parent.map(|_| format!("{key}-agent"));
     let parent_thread = parent.map(str::to_owned);
-    LogRecord { client_key: Some(key.into()), thread: thread.into(), parent_thread, agent, ..record("r") }
+    LogRecord { client_key: Some(key.into()), thread: thread.into(), parent_thread, agent, ..record(fastrand::u64(..)) }
 }
 
 async fn find(database: &mut Database, id: &str, key: &str) -> StoredThread {

@@ -22,7 +22,7 @@ on_both_databases!(
 
 fn priced(thread: &str, cost: Option<f64>) -> LogRecord {
     let usage = Some(Usage { input: 100, cached: 40, cache_write: 5, output: 10, reasoning: 3, ..Usage::default() });
-    LogRecord { thread: thread.into(), usage, cost, ..record("r") }
+    LogRecord { thread: thread.into(), usage, cost, ..record(fastrand::u64(..)) }
 }
 
 /// Returns the usage grouped by one dimension, as pairs of a label and its totals.
@@ -101,7 +101,7 @@ async fn a_slow_request_does_not_bring_back_an_older_plan_window(home: TestHome)
         let windows = age.iter().map(|_| PlanWindow { minutes: 300, used_percent, resets_at: None }).collect();
         let started_at = Timestamp::now() - age.unwrap_or(0) * DAY;
         let plan = Some(ChatGptPlan { account: "a".into(), windows });
-        database.append(&[LogRecord { started_at, plan, ..record("r") }], 10).await.unwrap();
+        database.append(&[LogRecord { started_at, plan, ..record(used_percent) }], 10).await.unwrap();
     }
     assert_eq!(database.plans().await.unwrap()[0].value.windows[0].used_percent, 40.0);
 }

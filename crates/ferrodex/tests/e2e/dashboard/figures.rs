@@ -12,10 +12,12 @@ use crate::keys::{holding, issue};
 
 wide_and_narrow!(any_thread_can_be_found, a_threads_page_has_its_charts_its_own_figures_and_every_loss);
 
-/// The rig must use SQLite.
+/// Each record gets an id of its own. The rig must use SQLite.
 async fn append_to_log(rig: &Rig, records: &[LogRecord]) {
+    let with_new_id = |record: &LogRecord| LogRecord { id: fastrand::u64(..).to_string(), ..record.clone() };
+    let records: Vec<LogRecord> = records.iter().map(with_new_id).collect();
     let mut database = Database::open(&DatabaseLocation::File(rig.home().join("ferrodex.db"))).await.unwrap();
-    database.append(records, 10_000).await.unwrap();
+    database.append(&records, 10_000).await.unwrap();
     database.close().await;
 }
 
