@@ -24,7 +24,7 @@ pub(crate) fn input_tokens(request: &Request) -> u64 {
 }
 
 /// Estimates the request's tokens from the lengths of its texts alone. It is less exact than [`input_tokens`], but
-/// cheap enough to run on the thread that serves every stream.
+/// cheap enough to run on a worker, between the events of other streams.
 pub(crate) fn rough_input_tokens(request: &Request) -> u64 {
     sum_over(request, |text| rough_tokens(text.escaped().len()), |schema| rough_tokens(schema.size()))
 }

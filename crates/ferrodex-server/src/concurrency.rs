@@ -3,6 +3,7 @@
 //! A few threads read them all, so in a burst nothing is gained by starting every request together: each would be sent
 //! late, and all would be in memory at the same time.
 
+use std::num::NonZeroUsize;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -15,15 +16,9 @@ const MAX_HOLD: Duration = Duration::from_millis(40);
 
 pub(crate) struct ConcurrencyLimit(Semaphore);
 
-impl Default for ConcurrencyLimit {
-    fn default() -> Self {
-        Self(Semaphore::new(MAX_PER_WORKER))
-    }
-}
-
 impl ConcurrencyLimit {
-    pub(crate) fn for_workers(count: usize) -> Self {
-        Self(Semaphore::new(count * MAX_PER_WORKER))
+    pub(crate) fn for_workers(count: NonZeroUsize) -> Self {
+        Self(Semaphore::new(count.get() * MAX_PER_WORKER))
     }
 
     /// Starts `work` when a permit is free, in order of arrival. Work that is slow goes on without its permit.

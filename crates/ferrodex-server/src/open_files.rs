@@ -19,6 +19,7 @@ pub(crate) struct ConnectionLimits {
     pub(crate) configured: usize,
     pub(crate) served: usize,
     pub(crate) rejected: usize,
+    pub(crate) worker_count: usize,
     open_files: usize,
 }
 
@@ -26,18 +27,17 @@ impl ConnectionLimits {
     /// First raises the soft limit on open files, which a shell may have set as low as 256, as far as is needed and
     /// allowed.
     pub(crate) fn for_config(max_connections: usize, worker_count: usize) -> Self {
-        let other_files = OTHER_FILES + (worker_count - 1) * FILES_PER_WORKER;
         // Twice the fixed part leaves room for idle connections to upstreams.
-        let wanted = max_connections.saturating_mul(2).saturating_add(2 * (other_files + MAX_REJECTED));
-        Self::within(raise_limit(wanted), other_files, max_connections)
+        let wanted = max_connections.saturating_mul(2).saturating_add(2 * (other_files(worker_count) + MAX_REJECTED));
+        Self::within(raise_limit(wanted), worker_count, max_connections)
     }
 
     /// A connection that is served takes a second descriptor for its upstream.
-    fn within(open_files: usize, other_files: usize, configured: usize) -> Self {
-        let spare = open_files.saturating_sub(other_files);
+    fn within(open_files: usize, worker_count: usize, configured: usize) -> Self {
+        let spare = open_files.saturating_sub(other_files(worker_count));
         let rejected = (spare / 8).clamp(1, MAX_REJECTED);
         let served = (spare.saturating_sub(rejected) / 2).max(1).min(configured);
-        Self { configured, served, rejected, open_files }
+        Self { configured, served, rejected, worker_count, open_files }
     }
 
     /// What a connection beyond the limit is told.
@@ -48,6 +48,11 @@ impl ConnectionLimits {
         }
         format!("ferrodex has {served} connections open, and may open only {open_files} files; {ADVICE}")
     }
+}
+
+/// The descriptors that are kept for anything but turns.
+fn other_files(worker_count: usize) -> usize {
+    OTHER_FILES + (worker_count - 1) * FILES_PER_WORKER
 }
 
 /// Returns the soft limit that applies afterwards.
@@ -82,10 +87,10 @@ mod tests {
     #[test]
     fn the_connections_and_their_upstreams_fit_the_descriptors() {
         for open_files in [64, 128, 256, 1024, 4096] {
-            let limits = ConnectionLimits::within(open_files, OTHER_FILES, 4096);
+            let limits = ConnectionLimits::within(open_files, 1, 4096);
             assert!(2 * limits.served + limits.rejected + OTHER_FILES <= open_files);
             assert!(limits.refusal().contains("ulimit"));
         }
-        assert_eq!(ConnectionLimits::within(1 << 20, OTHER_FILES, 4096).served, 4096);
+        assert_eq!(ConnectionLimits::within(1 << 20, 1, 4096).served, 4096);
     }
 }

@@ -15,7 +15,6 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::admin::dashboard;
-use crate::concurrency::ConcurrencyLimit;
 use crate::config::{file, reload};
 use crate::discovery::Occasion;
 use crate::handle::ServerHandle;
@@ -24,7 +23,7 @@ use crate::open_files::ConnectionLimits;
 use crate::open_turns::OpenTurn;
 use crate::options::Options;
 use crate::socket_owner::OwnerLookup;
-use crate::state::State;
+use crate::state::{State, is_exposed};
 use crate::traces::Traces;
 use crate::workers::Workers;
 use crate::{budgets, latencies, routes, warm_connections};
@@ -59,6 +58,7 @@ pub struct Server {
     listener: TcpListener,
     state: Arc<State>,
     workers: Workers,
+    limits: ConnectionLimits,
     purpose: Purpose,
 }
 
@@ -97,16 +97,15 @@ impl Server {
         }
         let (listener, address) = listen(&config, &options, options.port.unwrap_or(config.port)).await?;
         let store = Store::open(options.store_settings(&config)).await?;
-        let mut state = State::new(config, store, options, address, OwnerLookup::detect(address).await);
+        let count = worker_count(&config, address, &store, purpose);
+        // The limit on open files is raised before the workers need any.
+        let limits = ConnectionLimits::for_config(config.max_connections, count.get());
+        let workers = Workers::start(count).await.map_err(|source| StartError::Workers { count, source })?;
+        let mut state = State::new(config, store, options, address, OwnerLookup::detect(address).await, count);
         state.traces = Traces::from_environment(&state.clients);
         state.config_error.store(config_error.map(|error| Arc::new(error.to_string())));
         *state.last_config_read.lock().await = Ok(config_bytes);
-        let count = worker_count(&state, purpose);
-        state.concurrency = ConcurrencyLimit::for_workers(count.get());
-        // This raises the limit on open files, which the workers may need.
-        ConnectionLimits::for_config(state.config.load().max_connections, count.get());
-        let workers = Workers::start(count).await.map_err(|source| StartError::Workers { count, source })?;
-        Ok(Self { listener, state: Arc::new(state), workers, purpose })
+        Ok(Self { listener, state: Arc::new(state), workers, limits, purpose })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -120,7 +119,7 @@ impl Server {
     /// Serves until `shutdown` ends, and then lets running turns finish until `overdue` ends. Returns the turns that it
     /// cut off. The port stays open meanwhile, so that a balancer can ask `/readyz`.
     pub async fn run(self, shutdown: impl Future<Output = ()>, overdue: impl Future<Output = ()>) -> Vec<OpenTurn> {
-        let Self { listener, state, workers, purpose } = self;
+        let Self { listener, state, workers, limits, purpose } = self;
         state.discovery.load_native_ids().await;
         state.discovery.refresh_for(Occasion::ConfigLoaded);
         tokio::spawn(budgets::warn_of_unpriced_models(Arc::clone(&state)));
@@ -133,7 +132,7 @@ impl Server {
         let cut_turns = tokio::select! {
             cut_turns = async { shutdown.await; drain(&state, overdue).await } => cut_turns,
             () = reload::follow(&state) => Vec::new(),
-            () = accept(listener, &state, &workers) => Vec::new(),
+            () = accept(listener, &state, &workers, limits) => Vec::new(),
         };
         state.store.close().await;
         if let Some(traces) = &state.traces {
@@ -144,9 +143,8 @@ impl Server {
 }
 
 /// One person's proxy needs one worker, and each further one would cost memory.
-fn worker_count(state: &State, purpose: Purpose) -> NonZeroUsize {
-    let config = state.config.load();
-    let is_gateway = state.is_exposed(&config) || state.store.location().is_shared();
+fn worker_count(config: &ResolvedConfig, address: SocketAddr, store: &Store, purpose: Purpose) -> NonZeroUsize {
+    let is_gateway = is_exposed(address, config) || store.location().is_shared();
     match config.settings.workers {
         _ if purpose != Purpose::Shared => NonZeroUsize::MIN,
         Some(count) => count.into(),
@@ -227,12 +225,12 @@ async fn can_authenticate(config: &ResolvedConfig, options: &Options) -> bool {
     database.keys(1, Timestamp::now()).await.is_ok_and(|keys| !keys.is_empty())
 }
 
-async fn accept(listener: TcpListener, state: &Arc<State>, workers: &Workers) {
-    let mut connections = Connections::new(state, routes::router(state), workers.count());
+async fn accept(listener: TcpListener, state: &Arc<State>, workers: &Workers, limits: ConnectionLimits) {
+    let mut connections = Connections::new(state, routes::router(state), limits);
     loop {
         connections.wait_for_room().await;
         match listener.accept().await {
-            Ok((stream, _)) => connections.accept(stream, workers.least_busy()),
+            Ok((stream, peer)) => connections.accept(stream, peer, workers.least_busy()),
             Err(error) if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset) => {}
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");

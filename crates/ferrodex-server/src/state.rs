@@ -1,6 +1,7 @@
 //! What every request shares.
 
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Instant;
@@ -88,6 +89,7 @@ impl State {
         options: Options,
         address: SocketAddr,
         owner_lookup: OwnerLookup,
+        worker_count: NonZeroUsize,
     ) -> Self {
         let listen_settings = config.listen_settings();
         let config = Arc::new(ArcSwap::from_pointee(config));
@@ -113,7 +115,7 @@ impl State {
             captures: CaptureFolder::new(&options.data_dir),
             captured_replies: None,
             memory: MemoryLimit::default(),
-            concurrency: ConcurrencyLimit::default(),
+            concurrency: ConcurrencyLimit::for_workers(worker_count),
             expired_logins: ExpiredLogins::default(),
             run_models: RunModels::default(),
             saved_responses: SavedResponses::default(),
@@ -136,9 +138,8 @@ impl State {
         TurnEnvironment { config, health: Arc::clone(&self.health), memory: self.memory.clone() }
     }
 
-    /// Whether other machines can call, directly or through a reverse proxy.
     pub(crate) fn is_exposed(&self, config: &ResolvedConfig) -> bool {
-        !self.address.ip().is_loopback() || !config.public_hosts.is_empty()
+        is_exposed(self.address, config)
     }
 
     /// Whether even the proxy's own user must show a client key or the owner token.
@@ -156,6 +157,11 @@ impl State {
     pub(crate) fn has_loaded_keys(&self) -> bool {
         !self.store.location().is_shared() || self.store.has_keys().is_some()
     }
+}
+
+/// Whether other machines can call a proxy that listens at `address`, directly or through a reverse proxy.
+pub(crate) fn is_exposed(address: SocketAddr, config: &ResolvedConfig) -> bool {
+    !address.ip().is_loopback() || !config.public_hosts.is_empty()
 }
 
 /// Extracts the config that was current when the request arrived, so that a reload cannot change its rules halfway.

@@ -8,6 +8,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::thread;
 
+use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -40,13 +41,20 @@ impl Workers {
         Ok(Self { workers, _stop_on_drop: stop_on_drop })
     }
 
-    pub(crate) fn count(&self) -> usize {
-        self.workers.len()
-    }
-
     pub(crate) fn least_busy(&self) -> &Worker {
         let least_busy = self.workers.iter().min_by_key(|worker| Arc::strong_count(&worker.connections));
         least_busy.expect("the first thread is always a worker")
+    }
+}
+
+impl Worker {
+    /// Moves `stream` from the calling thread's event loop to this worker's.
+    pub(crate) fn take_over(&self, stream: TcpStream) -> io::Result<TcpStream> {
+        if self.runtime.id() == Handle::current().id() {
+            return Ok(stream);
+        }
+        let _registers_with_worker = self.runtime.enter();
+        TcpStream::from_std(stream.into_std()?)
     }
 }
 

@@ -1,6 +1,7 @@
 //! One client connection, from its first byte to its close or its upgrade.
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -43,21 +44,12 @@ pub(crate) struct Connections {
     served: Arc<()>,
     rejected: Arc<()>,
     limits: ConnectionLimits,
-    worker_count: usize,
 }
 
 impl Connections {
-    pub(crate) fn new(state: &Arc<State>, router: Router, worker_count: usize) -> Self {
+    pub(crate) fn new(state: &Arc<State>, router: Router, limits: ConnectionLimits) -> Self {
         let router = TowerToHyperService::new(router);
-        let limits = ConnectionLimits::for_config(state.config.load().max_connections, worker_count);
-        Self {
-            state: Arc::clone(state),
-            router,
-            served: Arc::default(),
-            rejected: Arc::default(),
-            limits,
-            worker_count,
-        }
+        Self { state: Arc::clone(state), router, served: Arc::default(), rejected: Arc::default(), limits }
     }
 
     /// Waits until another connection could be served or rejected. Meanwhile new ones wait in the system's backlog.
@@ -72,16 +64,15 @@ impl Connections {
     }
 
     /// Gives `stream` a task of its own on `worker`, so that a panic ends no other connection.
-    pub(crate) fn accept(&mut self, stream: TcpStream, worker: &Worker) {
+    pub(crate) fn accept(&mut self, stream: TcpStream, peer: SocketAddr, worker: &Worker) {
+        let Ok(stream) = worker.take_over(stream) else { return };
+        let Ok(local) = stream.local_addr() else { return };
         let _spawns_on_worker = worker.runtime.enter();
-        // This moves the socket to the worker's own event loop.
-        let Ok(stream) = stream.into_std().and_then(TcpStream::from_std) else { return };
-        let (Ok(peer), Ok(local)) = (stream.peer_addr(), stream.local_addr()) else { return };
         let _ = stream.set_nodelay(true);
         let config = self.state.config.load();
         let stream = with_write_timeout(counted(stream, &worker.connections), config.stall_timeout);
         if config.max_connections != self.limits.configured {
-            self.limits = ConnectionLimits::for_config(config.max_connections, self.worker_count);
+            self.limits = ConnectionLimits::for_config(config.max_connections, self.limits.worker_count);
         }
         if self.may_serve() {
             let served = serve(

@@ -2,6 +2,7 @@
 //!
 //! It has a store and a config of its own, so it reads and changes nothing of the user's.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use ferrodex_core::catalog::KnownModels;
@@ -42,7 +43,8 @@ pub async fn replay(capture: &Capture) -> Result<Capture, ReplayError> {
         dropped_log_lines: || 0,
     };
     let store = Store::open(options.store_settings(&config)).await?;
-    let mut state = State::new(config, store, options, ([127, 0, 0, 1], 0).into(), OwnerLookup::Unavailable);
+    let mut state =
+        State::new(config, store, options, ([127, 0, 0, 1], 0).into(), OwnerLookup::Unavailable, NonZeroUsize::MIN);
     state.captured_replies = Some(CapturedReplies::new(sends.iter().map(|send| send.reply.clone()).collect()));
 
     let (mut head, ()) = http::Request::new(()).into_parts();

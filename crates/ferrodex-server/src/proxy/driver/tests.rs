@@ -41,6 +41,7 @@ async fn fixture(mut config: Value) -> Fixture {
         options,
         ([127, 0, 0, 1], 0).into(),
         crate::socket_owner::OwnerLookup::Unavailable,
+        std::num::NonZeroUsize::MIN,
     ));
 
     let (head, ()) = http::Request::builder().header("originator", "codex").body(()).unwrap().into_parts();
