@@ -17,6 +17,7 @@ from targets import AIOHTTP, CERTIFICATE, CODEX, FERRODEX
 
 PORT = 17443
 BACKEND = f"https://{FAR}:{PORT}/backend-api/codex"
+MODEL = "gpt-5.5"
 ROUNDS = 15
 # How long a person takes to type the next message, at the least.
 PAUSE_SECONDS = 1
@@ -51,12 +52,26 @@ def dummy_login() -> Row:
     return {"auth_mode": "chatgpt", "last_refresh": "2099-01-01T00:00:00Z", "tokens": tokens}
 
 
+def codex_binary() -> Path:
+    return next(CODEX.path.glob("node_modules/@openai/codex-*/vendor/*/*/codex"))
+
+
+def write_model_list() -> Path:
+    """The backend lists the model as Codex knows it. Otherwise Codex would send other tools through ferrodex."""
+    with tempfile.TemporaryDirectory(dir=CODEX.path) as home:
+        bundled = subprocess.check_output([codex_binary(), "debug", "models", "--bundled"], env={"HOME": home})
+    models = [model for model in json.loads(bundled)["models"] if model["slug"] == MODEL]
+    file = CODEX.path / "models.json"
+    file.write_text(json.dumps({"models": models}))
+    return file
+
+
 class CodexThread:
     """One thread in Codex's app server, which is what its own interfaces run."""
 
-    def __init__(self, process: "subprocess.Popen[str]", link: SlowLink, model: str) -> None:
+    def __init__(self, process: "subprocess.Popen[str]", link: SlowLink, model: str, home: Path) -> None:
         assert process.stdin and process.stdout
-        self.input, self.output, self.link = process.stdin, process.stdout, link
+        self.input, self.output, self.link, self.home = process.stdin, process.stdout, link, home
         self.call("initialize", {"clientInfo": {"name": "codex_cli_rs", "version": CODEX.version}})
         self.id = self.call("thread/start", {"model": model})["thread"]["id"]
 
@@ -83,6 +98,12 @@ class CodexThread:
         if received < least_received:
             raise SystemExit(f"the backend got only {received} bytes")
         return {"first_ms": first_ms, "uploaded_kb": uploaded / KB}
+
+    def logged_first_output_ms(self) -> float:
+        """From when the last turn reached ferrodex. That leaves out what Codex does first, which is more at its start."""
+        env = {"HOME": self.home, "FERRODEX_HOME": self.home}
+        rows = json.loads(subprocess.check_output([FERRODEX.path, "logs", "--json"], env=env))
+        return float(rows[-1]["firstOutputMs"])
 
 
 @contextmanager
@@ -111,18 +132,19 @@ def codex_thread(link: SlowLink, model: str, through_ferrodex: bool) -> Iterator
         (home / ".codex").mkdir()
         (home / ".codex/auth.json").write_text(json.dumps(dummy_login()))
         (home / ".codex/config.toml").write_text(f'openai_base_url = "{base_url}"{CODEX_CONFIG}')
-        command = [str(next(CODEX.path.glob("node_modules/@openai/codex-*/vendor/*/*/codex"))), "app-server"]
+        command = [str(codex_binary()), "app-server"]
         pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
         process = subprocess.Popen(command, env=env, cwd=home, stdin=pipe, stdout=pipe, stderr=nowhere, text=True)
         stack.enter_context(process)
         stack.callback(process.kill)
-        yield CodexThread(process, link, model)
+        yield CodexThread(process, link, model, home)
 
 
 def measure() -> Iterator[Row]:
     link, history = SlowLink(PORT), source_text()
     samples: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    backend = [AIOHTTP.path / "bin/python", "-B", Path(__file__).with_name("link_backend.py"), NEAR, PORT, CERTIFICATE]
+    script = Path(__file__).with_name("link_backend.py")
+    backend = [AIOHTTP.path / "bin/python", "-B", script, NEAR, PORT, CERTIFICATE, write_model_list()]
     with subprocess.Popen([str(word) for word in backend], stdout=subprocess.PIPE) as process, ExitStack() as stack:
         stack.callback(process.kill)
         assert process.stdout
@@ -130,14 +152,15 @@ def measure() -> Iterator[Row]:
         for number in range(ROUNDS):
             log("link, round", number + 1)
             for name in ("codex", "ferrodex"):
-                with codex_thread(link, "gpt-5.5", through_ferrodex=name == "ferrodex") as thread:
+                with codex_thread(link, MODEL, through_ferrodex=name == "ferrodex") as thread:
                     samples["link/first", name].append(thread.turn(history, MB))
                     samples["link/continuation", name].append(thread.turn("Go on.", 1))
                     thread.turn("Go on. Then hang up.", 1)
                     samples["link/reconnect", name].append(thread.turn("Go on.", MB))
             with codex_thread(link, "p/m", through_ferrodex=True) as thread:
                 for workload in ("link/routed-first", "link/routed-second"):
-                    samples[workload, "ferrodex"].append(thread.turn("Go on.", 1))
+                    turn = thread.turn("Go on.", 1) | {"from_arrival_ms": thread.logged_first_output_ms()}
+                    samples[workload, "ferrodex"].append(turn)
     for (workload, name), turns in samples.items():
         medians = {figure: median(turn[figure] for turn in turns) for figure in turns[0]}
         yield {"workload": workload, "mode": "passthrough", "target": name, "round_trip": ROUND_TRIP_MS, **medians}

@@ -1,4 +1,4 @@
-"""Stands in for the ChatGPT backend and for a Chat provider. Usage: link_backend.py ADDRESS PORT PEM
+"""Stands in for the ChatGPT backend and for a Chat provider. Usage: link_backend.py ADDRESS PORT PEM MODELS
 
 It is built on aiohttp, so that ferrodex's WebSocket compression is checked against code that is not ferrodex's.
 """
@@ -55,16 +55,19 @@ async def accounts(_: web.Request) -> web.Response:
     return web.json_response({"accounts": [account], "account_ordering": ["a"], "default_account_id": "a"})
 
 
-def main(address: str, port: int, pem: str) -> None:
+def main(address: str, port: int, pem: str, model_list: str) -> None:
+    async def models(_: web.Request) -> web.FileResponse:
+        return web.FileResponse(model_list)
+
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(pem)
     app = web.Application()
     app.add_routes(
         [web.get("/backend-api/codex/responses", responses), web.post("/v1/chat/completions", chat_completions)]
     )
-    app.add_routes([web.get("/{start:.*}/accounts/check", accounts)])
+    app.add_routes([web.get("/{start:.*}/accounts/check", accounts), web.get("/backend-api/codex/models", models)])
     web.run_app(app, host=address, port=port, ssl_context=tls, print=lambda _: print("ready", flush=True))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), sys.argv[3])
+    main(sys.argv[1], int(sys.argv[2]), sys.argv[3], sys.argv[4])

@@ -60,8 +60,10 @@ def ratios(rows: dict[tuple[str, str, str], Row]) -> Iterator[tuple[str, float, 
                 ours = figure(rows.get((workload, mode, "ferrodex"), {}), metric)
                 yield f"{workload} {mode} {metric} against {yardstick}", ours / theirs[metric], limit
     if first := rows.get(("link/routed-first", "passthrough", "ferrodex")):
-        more_ms = first["first_ms"] - rows["link/routed-second", "passthrough", "ferrodex"]["first_ms"]
-        yield "link/routed-first round trips more than the second", more_ms / first["round_trip"], 1
+        second = rows["link/routed-second", "passthrough", "ferrodex"]
+        for metric in ("first_ms", "from_arrival_ms"):
+            round_trips = (first[metric] - second[metric]) / first["round_trip"]
+            yield f"link/routed-first {metric}, in round trips more than the second", round_trips, 1
     for mode in BOTH:
         if row := rows.get(("size/100MB", mode, "ferrodex")):
             yield f"size/100MB {mode} peak_rss_mb against the body", figure(row, "peak_rss_mb") / 100, 3
