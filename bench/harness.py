@@ -146,6 +146,11 @@ class Proxy:
 
         return self.total(read) * 1024 / MB
 
+    def stop(self) -> None:
+        """Has it exit in good order, and waits for that."""
+        os.kill(self.pid, signal.SIGTERM)
+        os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
+
     def load(self, **options: object) -> list[Row]:
         return load(self.port, self.mode, **options)
 

@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tarfile
 import tempfile
 import tomllib
@@ -56,11 +57,12 @@ TARGETS = {
 }
 
 
-def run(*command: str | Path) -> bytes:
+def run(*command: str | Path, rust_flag: str | None = None) -> bytes:
     program = shutil.which(command[0])
     if program is None:
         raise SystemExit(f"error: `{command[0]}` is not on PATH; install it")
-    return subprocess.run([program, *command[1:]], cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
+    env = os.environ | ({"CARGO_ENCODED_RUSTFLAGS": rust_flag} if rust_flag else {})
+    return subprocess.run([program, *command[1:]], cwd=ROOT, env=env, check=True, stdout=subprocess.PIPE).stdout
 
 
 def copy(source: Path, destination: Path, is_program: bool = False) -> None:
@@ -69,16 +71,34 @@ def copy(source: Path, destination: Path, is_program: bool = False) -> None:
     destination.chmod(0o755 if is_program else 0o644)
 
 
-def build_wheel(target: Target, stage: Path) -> Path:
-    """Returns the binary, taken out of the wheel so that every package holds the same one."""
-    for_old_systems = ["--zig", "--compatibility", f"manylinux_{GLIBC.replace('.', '_')}"]
-    run("maturin", "build", "--target", target.triple, "--out", stage, *for_old_systems * (target.system == "linux"))
-    wheel = next(stage.glob("*.whl"))
-    copy(wheel, OUT / wheel.name)
+def build_wheel(target: Target, folder: Path, *options: str, rust_flag: str | None) -> tuple[Path, Path]:
+    """Returns the wheel and its binary, which is taken out of it so that every package holds the same one."""
+    if target.system == "linux":
+        options = ("--zig", "--compatibility", f"manylinux_{GLIBC.replace('.', '_')}", *options)
+    run("maturin", "build", "--target", target.triple, "--out", folder, *options, rust_flag=rust_flag)
+    wheel = next(folder.glob("*.whl"))
     with zipfile.ZipFile(wheel) as archive:
-        binary = Path(archive.extract(f"ferrodex-{VERSION}.data/scripts/{target.binary_name}", stage))
+        binary = Path(archive.extract(f"ferrodex-{VERSION}.data/scripts/{target.binary_name}", folder))
     binary.chmod(0o755)
-    return binary
+    return wheel, binary
+
+
+def record_profile(target: Target, stage: Path) -> Path:
+    """Builds an instrumented binary, runs turns through it, and returns the profile of what ran."""
+    llvm_profdata = Path(run("rustc", "--print", "target-libdir").decode().strip()).parent / "bin/llvm-profdata"
+    if not llvm_profdata.exists():
+        raise SystemExit("error: --pgo needs llvm-profdata; run `rustup component add llvm-tools`")
+    # The path is part of the compiler's flags, so with a fixed one the dependencies are built only once.
+    counts = ROOT / "target/pgo"
+    shutil.rmtree(counts, ignore_errors=True)
+    # Zig cannot link the profiler's runtime, which also rules out maturin's own --pgo. All else is built as it is for
+    # the packages, or the functions would get other names than the profile has.
+    system_linker = ["--auditwheel", "skip", "--", "-Clinker=cc"]
+    _, binary = build_wheel(target, stage / "instrumented", *system_linker, rust_flag=f"-Cprofile-generate={counts}")
+    run(sys.executable, "-B", ROOT / "bench/train.py", binary)
+    profile = stage / "ferrodex.profdata"
+    run(llvm_profdata, "merge", "--output", profile, counts)
+    return profile
 
 
 def write_manual(ferrodex: list[str | Path], folder: Path) -> None:
@@ -208,8 +228,10 @@ def write_index(release_url: str) -> None:
     print(*packages, sep="\n")
 
 
-def pack(target: Target, is_host: bool, stage: Path) -> None:
-    binary = build_wheel(target, stage)
+def pack(target: Target, is_host: bool, uses_pgo: bool, stage: Path) -> None:
+    rust_flag = f"-Cprofile-use={record_profile(target, stage)}" if uses_pgo else None
+    wheel, binary = build_wheel(target, stage, rust_flag=rust_flag)
+    copy(wheel, OUT / wheel.name)
     from_source: list[str | Path] = ["cargo", "run", "--quiet", "--locked", "--bin", "ferrodex", "--"]
     write_manual([binary] if is_host else from_source, stage / "manual")
     pack_archive(target, binary, stage / "manual")
@@ -224,14 +246,17 @@ def main() -> None:
     parser.add_argument("targets", nargs="*", default=[host], help=f"{', '.join(TARGETS)} (default: this machine's)")
     parser.add_argument("--release-url", default=OUT.as_uri(), help="where the Homebrew formula finds the archives")
     parser.add_argument("--index-only", action="store_true", help="build nothing, and cover the packages that exist")
+    parser.add_argument("--pgo", action="store_true", help="optimise with a profile of sample turns, in twice the time")
     arguments = parser.parse_args()
+    if arguments.pgo and (arguments.targets != [host] or sys.platform != "linux"):
+        parser.error("--pgo runs the binary in a network namespace, so it is only for Linux and this machine's target")
     for unknown in set(arguments.targets) - set(TARGETS):
         parser.error(f"there are no packages for {unknown}; name one of {', '.join(TARGETS)}")
     os.umask(0o022)
     OUT.mkdir(parents=True, exist_ok=True)
     for triple in [] if arguments.index_only else arguments.targets:
         with tempfile.TemporaryDirectory() as stage:
-            pack(TARGETS[triple], triple == host, Path(stage))
+            pack(TARGETS[triple], triple == host, arguments.pgo, Path(stage))
     write_index(arguments.release_url.rstrip("/"))
 
 

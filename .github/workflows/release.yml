@@ -26,7 +26,7 @@ jobs:
           - { os: macos-15, target: aarch64-apple-darwin }
           - { os: windows-2025, target: x86_64-pc-windows-msvc }
     runs-on: ${{ matrix.os }}
-    timeout-minutes: 45
+    timeout-minutes: 60
     env:
       TARGET: ${{ matrix.target }}
     steps:
@@ -36,7 +36,14 @@ jobs:
           persist-credentials: false
       - run: rustup toolchain install 1.95 --profile minimal
       - run: rustup override set 1.95
-      - run: scripts/package "$TARGET"
+      - if: runner.os == 'Linux'
+        run: |
+          rustup component add llvm-tools
+          # The profile is recorded in a network namespace.
+          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+          scripts/package --pgo
+      - if: runner.os != 'Linux'
+        run: scripts/package "$TARGET"
       - name: Check that the tag is the version
         run: test "$("target/$TARGET/dist/ferrodex" --version)" = "ferrodex ${GITHUB_REF_NAME#v}"
       - uses: actions/upload-artifact@v4
