@@ -11,7 +11,7 @@ permissions:
 
 jobs:
   linux:
-    name: Format, lints and every test
+    name: Format, lints, every test and the crates' packages
     runs-on: ubuntu-24.04
     container: rust:1.95
     timeout-minutes: 45
@@ -20,17 +20,6 @@ jobs:
         with:
           persist-credentials: false
       - run: .ci/run
-
-  packages:
-    name: Published crates build on their own
-    runs-on: ubuntu-24.04
-    container: rust:1.95
-    timeout-minutes: 30
-    steps:
-      - uses: actions/checkout@v5
-        with:
-          persist-credentials: false
-      - run: cargo package --workspace --exclude ferrodex-testkit --exclude ferrodex-bench --locked
 
   dependencies:
     name: Advisories
