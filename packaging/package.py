@@ -71,11 +71,13 @@ def copy(source: Path, destination: Path, is_program: bool = False) -> None:
     destination.chmod(0o755 if is_program else 0o644)
 
 
-def build_wheel(target: Target, folder: Path, *options: str, rust_flag: str | None) -> tuple[Path, Path]:
+def build_wheel(target: Target, folder: Path, *options: str, pgo_flag: str | None) -> tuple[Path, Path]:
     """Returns the wheel and its binary, which is taken out of it so that every package holds the same one."""
+    if pgo_flag:
+        options = ("--profile", "pgo", *options)
     if target.system == "linux":
         options = ("--zig", "--compatibility", f"manylinux_{GLIBC.replace('.', '_')}", *options)
-    run("maturin", "build", "--target", target.triple, "--out", folder, *options, rust_flag=rust_flag)
+    run("maturin", "build", "--target", target.triple, "--out", folder, *options, rust_flag=pgo_flag)
     wheel = next(folder.glob("*.whl"))
     with zipfile.ZipFile(wheel) as archive:
         binary = Path(archive.extract(f"ferrodex-{VERSION}.data/scripts/{target.binary_name}", folder))
@@ -89,12 +91,12 @@ def record_profile(target: Target, stage: Path) -> Path:
     if not llvm_profdata.exists():
         raise SystemExit("error: --pgo needs llvm-profdata; run `rustup component add llvm-tools`")
     # The path is part of the compiler's flags, so with a fixed one the dependencies are built only once.
-    counts = ROOT / "target/pgo"
+    counts = ROOT / "target/pgo-counts"
     shutil.rmtree(counts, ignore_errors=True)
     # Zig cannot link the profiler's runtime, which also rules out maturin's own --pgo. All else is built as it is for
     # the packages, or the functions would get other names than the profile has.
     system_linker = ["--auditwheel", "skip", "--", "-Clinker=cc"]
-    _, binary = build_wheel(target, stage / "instrumented", *system_linker, rust_flag=f"-Cprofile-generate={counts}")
+    _, binary = build_wheel(target, stage / "instrumented", *system_linker, pgo_flag=f"-Cprofile-generate={counts}")
     run(sys.executable, "-B", ROOT / "bench/train.py", binary)
     profile = stage / "ferrodex.profdata"
     run(llvm_profdata, "merge", "--output", profile, counts)
@@ -229,8 +231,8 @@ def write_index(release_url: str) -> None:
 
 
 def pack(target: Target, is_host: bool, uses_pgo: bool, stage: Path) -> None:
-    rust_flag = f"-Cprofile-use={record_profile(target, stage)}" if uses_pgo else None
-    wheel, binary = build_wheel(target, stage, rust_flag=rust_flag)
+    pgo_flag = f"-Cprofile-use={record_profile(target, stage)}" if uses_pgo else None
+    wheel, binary = build_wheel(target, stage, pgo_flag=pgo_flag)
     copy(wheel, OUT / wheel.name)
     from_source: list[str | Path] = ["cargo", "run", "--quiet", "--locked", "--bin", "ferrodex", "--"]
     write_manual([binary] if is_host else from_source, stage / "manual")

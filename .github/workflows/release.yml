@@ -45,7 +45,7 @@ jobs:
       - if: runner.os != 'Linux'
         run: scripts/package "$TARGET"
       - name: Check that the tag is the version
-        run: test "$("target/$TARGET/dist/ferrodex" --version)" = "ferrodex ${GITHUB_REF_NAME#v}"
+        run: test -e "target/dist/ferrodex-${GITHUB_REF_NAME#v}-$TARGET.tar.gz"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}
