@@ -50,11 +50,12 @@ async fn fixture(mut config: Value) -> Fixture {
     let body = r#"{"model": "silent/m", "stream": true, "input": "Hello."}"#;
     let mut admitted = admit::admit_http(&context, &environment.config, body.into()).unwrap();
     route::route(&context, &environment.config, &mut admitted).await;
-    let mut driver = TurnDriver::new(admitted, context, environment);
-    // The store works on threads of its own, which a paused clock would not wait for.
-    driver.look_up().await;
-    driver.context.store.close().await;
+    // The store works on threads of its own, which a paused clock would not wait for. So the lookup is answered here.
+    context.store.close().await;
     tokio::time::pause();
+    let mut driver = TurnDriver::new(admitted, context, environment);
+    assert!(matches!(driver.turn.poll(driver.now), Action::Lookup(_)));
+    driver.handle(Input::LookupDone(LookupResult::default()));
     Fixture { driver, _provider: provider, _home: home }
 }
 
