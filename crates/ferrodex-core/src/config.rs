@@ -14,6 +14,7 @@ mod preset;
 mod provider;
 mod references;
 pub(crate) mod rules;
+mod schema;
 mod secret;
 mod sidecars;
 mod source;
@@ -43,6 +44,7 @@ pub use provider::{ADAPTERS, Access, Cloud, ConfiguredAuth, Provider, protocol_o
 pub use references::ModelReference;
 pub use rules::CODEX_BACKGROUND_MODEL;
 use rules::RoutingRule;
+pub use schema::schema;
 pub use secret::{HIDDEN, KEYCHAIN_PREFIX, Secret, Unresolved, redact};
 pub use sidecars::{SearchApiAccess, SearchBackend, SearchSidecar, SideModel, Sidecars, VisionSidecar};
 pub use source::ConfigError;
@@ -143,13 +145,6 @@ impl ResolvedConfig {
         let source = Source::read(file)?;
         let (settings, unknown_keys) = source.typed()?;
         Self::resolve(settings, unknown_keys, env).map_err(|error| source.locate(error))
-    }
-
-    /// The JSON Schema of the file, for editors.
-    pub fn schema() -> serde_json::Value {
-        let mut schema = schemars::schema_for!(ConfigFile);
-        schema.insert("title".to_owned(), "ferrodex config.json".into());
-        schema.to_value()
     }
 
     /// The provider or preset of exactly this name.

@@ -1,14 +1,14 @@
 //! What a model's tokens cost, by the size of the input and by the tier that serves the request.
 
 use ferrodex_wire::model::event::{ServiceTier, Usage};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A cache write that is kept for an hour costs this many times the input price, unless it has a price of its own.
 const HOUR_CACHE_FACTOR: f64 = 2.0;
 
 /// US dollars per million tokens.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct Price {
     pub input: f64,
@@ -24,7 +24,8 @@ pub struct Price {
 }
 
 /// US dollars per million tokens, for a request with a long input.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase", expecting = "an object")]
 pub struct LongInputPrice {
     /// It applies to a request with more input tokens than this.

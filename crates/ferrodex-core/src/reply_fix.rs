@@ -16,7 +16,6 @@ use ferrodex_wire::model::event::{Event, ModelCall, StopReason};
 use ferrodex_wire::model::request::{ToolChoice, ToolName};
 use ferrodex_wire::protocols::chat::ThinkTags;
 use ferrodex_wire::text_calls::{Segment, TextCall, TextEnd, TextScanner};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::tools::ToolMap;
@@ -25,7 +24,8 @@ use crate::tools::ToolMap;
 const MAX_PREAMBLE_BYTES: usize = 300;
 
 /// One kind of fix to a model's reply.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum ReplyFix {
     /// A call that was written as text becomes a call.

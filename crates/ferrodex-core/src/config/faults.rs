@@ -5,9 +5,9 @@ use jsonc_parser::errors::ParseErrorKind;
 use serde_json::Value;
 
 use super::edit::Draft;
+use super::schema::known_keys;
 use super::secret::redact_field;
 use super::source::{CURLY_QUOTES, Source, syntax};
-use super::spelling::known_keys;
 use super::{ConfigError, Env, HIDDEN, ResolvedConfig};
 
 const MAX_FAULTS: usize = 50;

@@ -8,7 +8,6 @@ mod sidecars;
 use std::collections::BTreeMap;
 use std::num::{NonZeroU8, NonZeroU32, NonZeroU64, NonZeroUsize};
 
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Secret;
@@ -21,7 +20,8 @@ pub use routing::{
 pub use sidecars::{SearchBackendName, SidecarOverride, VisionBackendName, VisionSidecarFile, WebSearchSidecarFile};
 
 /// The configuration of ferrodex.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct ConfigFile {
     /// The port to listen on. Default: 10100.
@@ -182,7 +182,8 @@ pub(super) const BOOKKEEPING: &[&str] = &[
     "updatedAt",
 ];
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase", expecting = "an object with `key`")]
 pub struct ClientKeyFile {
     pub id: Option<String>,
@@ -192,7 +193,8 @@ pub struct ClientKeyFile {
     pub allowed_models: Option<Vec<String>>,
 }
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase", expecting = "an object with `provider` and `modelId`")]
 pub struct CustomModel {
     pub id: Option<String>,
@@ -205,7 +207,8 @@ pub struct CustomModel {
     pub default_reasoning_effort: Option<String>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct ModelDiscovery {
     /// With `off`, a provider that is in `knownModels` shows no other discovered model.
@@ -214,13 +217,15 @@ pub struct ModelDiscovery {
     pub known_models: BTreeMap<String, SeenModels>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, expecting = "an object")]
 pub struct SeenModels {
     pub ids: Vec<String>,
 }
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(untagged, expecting = "expected a list of hosts, or one string with commas")]
 pub enum Hosts {
     Joined(String),
@@ -238,14 +243,16 @@ impl Hosts {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Switch {
     On,
     Off,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum MultiAgentMode {
     V1,

@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::fmt;
 
-use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
 use serde_json::Value;
@@ -21,7 +20,8 @@ const LITERAL_PREFIX: &str = "literal:";
 pub const KEYCHAIN_PREFIX: &str = "keychain:";
 
 /// The value itself. Each `${NAME}` in it is read from the environment.
-#[derive(Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Default, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Secret(String);
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

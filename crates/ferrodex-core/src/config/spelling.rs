@@ -1,6 +1,6 @@
 //! Suggests what a misspelt name or config key was meant to be.
 
-use super::file::ConfigFile;
+use super::schema::known_keys;
 
 /// How alike two names must be, from 0 to 1, for one to be suggested for the other.
 const MIN_SIMILARITY: f64 = 0.8;
@@ -65,12 +65,4 @@ fn intended_key<'a>(key: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     };
     let (distance, nearest) = known.into_iter().map(|known| (distance_to(known), known)).min()?;
     (distance <= max_distance && nearest != key).then_some(nearest)
-}
-
-/// Every key of the config file, at any depth.
-pub(super) fn known_keys() -> Vec<String> {
-    let schema = schemars::schema_for!(ConfigFile).to_value();
-    let nested_types = schema["$defs"].as_object().into_iter().flat_map(|types| types.values());
-    let objects = nested_types.chain([&schema]).filter_map(|object| object["properties"].as_object());
-    objects.flat_map(|properties| properties.keys().cloned()).collect()
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use dialoguer::{Confirm, Editor};
 use ferrodex_core::config::edit::{Draft, keys_of};
-use ferrodex_core::config::{ConfigError, Fault, HIDDEN, ResolvedConfig, faults};
+use ferrodex_core::config::{ConfigError, Fault, HIDDEN, ResolvedConfig, faults, schema};
 use ferrodex_server::atomic::{self, Mode};
 use ferrodex_server::config::file;
 use serde_json::{Value, json};
@@ -111,7 +111,7 @@ pub(crate) async fn run(Args { format, command }: Args, home: &Home) -> Result<E
             Ok(ExitCode::SUCCESS)
         }
         ConfigCommand::Schema => {
-            terminal::print_json(&ResolvedConfig::schema())?;
+            terminal::print_json(&schema())?;
             Ok(ExitCode::SUCCESS)
         }
     }

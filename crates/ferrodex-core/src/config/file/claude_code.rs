@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 use ferrodex_wire::UpstreamProtocol;
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::sidecars::{SearchBackendName, SidecarOverride, VisionBackendName};
@@ -15,7 +14,8 @@ use crate::model_id;
 const ANTHROPIC_URL: &str = "https://api.anthropic.com";
 
 /// Claude Code, and other clients of `/v1/messages`.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct ClaudeCode {
     /// False turns `/v1/messages` off. Default: true.
@@ -42,7 +42,8 @@ pub struct ClaudeCode {
     pub vision_sidecar: Option<SidecarOverride<VisionBackendName>>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, expecting = "an object")]
 pub struct Tiers {
     pub opus: Option<String>,
@@ -51,7 +52,8 @@ pub struct Tiers {
     pub fable: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum ClaudeAuth {
     Proxy,

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Several models behind one name.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct Combo {
     pub targets: Vec<ComboTarget>,
@@ -29,7 +29,8 @@ pub struct Combo {
     pub require: Requirements,
 }
 
-#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct Requirements {
     pub min_context_window: Option<u64>,
@@ -44,7 +45,8 @@ pub struct Requirements {
 }
 
 /// OpenCodex's form of a combo. It is called `policy/ID`.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct RoutingProfile {
     pub candidates: Vec<ComboTarget>,
@@ -54,7 +56,8 @@ pub struct RoutingProfile {
     pub optimize: Weights,
 }
 
-#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, expecting = "an object")]
 pub struct Weights {
     /// Default: 0.55.
@@ -64,7 +67,8 @@ pub struct Weights {
 }
 
 /// Sends the requests that meet all of `when` to another model.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "an object with `when` and `use`")]
 pub struct RuleFile {
     /// For the log. Default: its position in the list.
@@ -76,7 +80,8 @@ pub struct RuleFile {
     pub model: String,
 }
 
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields, expecting = "an object")]
 pub struct RuleConditions {
     /// A glob for the model id that the client asks for.
@@ -91,7 +96,8 @@ pub struct RuleConditions {
 }
 
 /// What a request is for.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum RequestKind {
     #[default]
@@ -108,7 +114,8 @@ pub enum RequestKind {
 }
 
 /// Keeps the work of some projects at some providers.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "an object with `project` and `allow`")]
 pub struct FenceFile {
     /// A glob for the folder or the Git remote.
@@ -118,7 +125,8 @@ pub struct FenceFile {
 }
 
 /// Caps on what is spent. All but `task` start again at local midnight.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, expecting = "an object")]
 pub struct SpendFile {
     /// For all providers together.
@@ -135,7 +143,8 @@ pub struct SpendFile {
     pub root: Cap,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(
     default,
     rename_all = "camelCase",
@@ -148,7 +157,8 @@ pub struct Cap {
     pub max_tokens: Option<u64>,
 }
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(expecting = "an object with `provider` and `model`")]
 pub struct ComboTarget {
     pub provider: String,
@@ -157,7 +167,8 @@ pub struct ComboTarget {
     pub weight: Option<NonZeroU32>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum ComboStrategy {
     #[default]
@@ -170,7 +181,8 @@ pub enum ComboStrategy {
     Fastest,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum EffortMode {
     #[default]
@@ -179,7 +191,8 @@ pub enum EffortMode {
 }
 
 /// Sends Codex's own small calls, such as for a thread's title, to another model.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct ShadowCallIntercept {
     pub enabled: bool,
@@ -189,7 +202,8 @@ pub struct ShadowCallIntercept {
 }
 
 /// The model that writes summaries.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase", expecting = "an object with `model`")]
 pub struct CompactionRouting {
     pub model: String,
@@ -198,7 +212,8 @@ pub struct CompactionRouting {
     pub triggers: Option<Vec<Trigger>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Trigger {
     Manual,

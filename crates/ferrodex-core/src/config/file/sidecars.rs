@@ -2,13 +2,13 @@
 
 use std::num::NonZeroU32;
 
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::secret::Secret;
 
 /// Searches the web for the models that cannot.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct WebSearchSidecarFile {
     /// Default: true.
@@ -33,7 +33,8 @@ pub struct WebSearchSidecarFile {
     pub cost_per_search: Option<f64>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum SearchBackendName {
     Searxng,
@@ -50,7 +51,8 @@ pub enum SearchBackendName {
 }
 
 /// Describes images for the models that take only text.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
 pub struct VisionSidecarFile {
     /// Default: true.
@@ -65,7 +67,8 @@ pub struct VisionSidecarFile {
     pub timeout_ms: Option<NonZeroU32>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum VisionBackendName {
     Routed,
@@ -74,7 +77,8 @@ pub enum VisionBackendName {
 }
 
 /// Another backend and model for the requests of Claude Code.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(expecting = "an object")]
 pub struct SidecarOverride<Backend> {
     pub backend: Option<Backend>,
