@@ -10,6 +10,7 @@ pub(crate) mod migrations;
 pub(crate) mod pool;
 pub(crate) mod postgres;
 mod private_file;
+pub(crate) mod query_queue;
 pub(crate) mod sqlite;
 pub(crate) mod unreadable;
 

@@ -1,13 +1,17 @@
 //! Answers a ledger query from the cache, the database and the backlog.
 
+use std::collections::HashMap;
+
 use ferrodex_core::custody::ledger::{LedgerQuery, LedgerView};
 use ferrodex_core::digest::Digest;
 use jiff::Timestamp;
 
 use crate::cache::ledger::CacheLookup;
+use crate::db::Database;
 use crate::db::change_file::ChangeFile;
 use crate::revision::Revision;
 use crate::state::StoreState;
+use crate::tables::ledger::LedgerRead;
 
 impl StoreState {
     /// The keys of `query`, and `revision_key`, are as they are stored.
@@ -43,10 +47,7 @@ impl StoreState {
 
         let misses = &misses;
         let _lookup_guard = self.lookup_lock.read().await;
-        let read = self.query_for_turn(|mut database| async move {
-            Ok((database.read_ledger(misses, Timestamp::now()).await?, database))
-        });
-        let read = read.await;
+        let read = self.ledger_reads.ask(misses, |queries| self.read_ledger(queries)).await;
         let mut memory = self.memory();
         let Some(mut read) = read else {
             memory.lookup_error = memory.error().cloned();
@@ -54,16 +55,38 @@ impl StoreState {
             return (view, None);
         };
         // This is taken before an unsaved revision of our own can hide another replica's.
-        let revision = revision_key.map(|key| Revision::of(read.view.facts(&key)));
-        memory.backlog.add_unsaved_entries(misses, &mut read.view);
-        memory.backlog.note_used_keys(read.keys_to_touch);
-        memory.ledger.fill(misses, &read.view, epoch, revision);
+        let revision = revision_key.map(|key| Revision::of(read.facts(&key)));
+        memory.backlog.add_unsaved_entries(misses, &mut read);
+        memory.ledger.fill(misses, &read, epoch, revision);
         // A stale cached fact may have been deleted since, so the database's answer replaces it even if it is empty.
         for key in &misses.values {
             view.facts.remove(key);
         }
-        view.facts.extend(read.view.facts.into_iter().filter(|(key, _)| Some(*key) != revision_key));
-        view.reasoning.extend(read.view.reasoning);
+        view.facts.extend(read.facts.into_iter().filter(|(key, _)| Some(*key) != revision_key));
+        view.reasoning.extend(read.reasoning);
         (view, revision.filter(|_| relies_on_revision))
     }
+
+    /// Reads what all of `queries` ask for at once, and returns the answer to each.
+    async fn read_ledger(&self, queries: Vec<LedgerQuery>) -> Option<Vec<LedgerView>> {
+        let mut all = LedgerQuery::default();
+        for query in &queries {
+            all.values.extend(&query.values);
+            all.reasoning.extend(&query.reasoning);
+        }
+        let all = &all;
+        let read =
+            |mut database: Database| async move { Ok((database.read_ledger(all, Timestamp::now()).await?, database)) };
+        let LedgerRead { view, keys_to_touch } = self.query_for_turn(read).await?;
+        self.memory().backlog.note_used_keys(keys_to_touch);
+        let answer = |query: &LedgerQuery| LedgerView {
+            facts: entries_under(&query.values, &view.facts),
+            reasoning: entries_under(&query.reasoning, &view.reasoning),
+        };
+        Some(queries.iter().map(answer).collect())
+    }
+}
+
+fn entries_under<T: Clone>(keys: &[Digest], entries: &HashMap<Digest, T>) -> HashMap<Digest, T> {
+    keys.iter().filter_map(|key| Some((*key, entries.get(key)?.clone()))).collect()
 }

@@ -3,6 +3,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use ferrodex_core::custody::ledger::{LedgerQuery, LedgerView};
 use jiff::Timestamp;
 use tokio::sync::{RwLock, watch};
 use tokio::time::Instant;
@@ -13,8 +14,10 @@ use crate::cache::ledger::LedgerCache;
 use crate::db::change_file::ChangeFile;
 use crate::db::journal::JournalFile;
 use crate::db::pool::ConnectionPool;
+use crate::db::query_queue::QueryQueue;
 use crate::db::{Database, Error};
 use crate::settings::StoreSettings;
+use crate::tables::key_usage::CountedRequest;
 
 /// After a read fails, turns skip the database for this many times as long as the read took. A slow failure therefore
 /// delays few turns, and a quick one is retried soon.
@@ -34,6 +37,9 @@ pub(crate) struct StoreState {
     pub(crate) journal_file: Option<JournalFile>,
     memory: Mutex<StoreMemory>,
     pub(crate) readers: ConnectionPool,
+    pub(crate) ledger_reads: QueryQueue<LedgerQuery, LedgerView>,
+    /// Each question is the name of a client key, and counts one request of it.
+    pub(crate) rate_counts: QueryQueue<String, CountedRequest>,
     /// A lookup holds this for reading from its database read until it has cached the answer. The writer holds it for
     /// writing while it removes saved entries from the backlog. A lookup therefore finds every entry, either in the
     /// database or in the backlog.
@@ -88,6 +94,8 @@ impl StoreState {
         let reader_count = if settings.location.is_shared() { POSTGRES_READERS } else { 1 };
         Self {
             readers: ConnectionPool::new(settings.location.clone(), reader_count, timeout),
+            ledger_reads: QueryQueue::new(),
+            rate_counts: QueryQueue::new(),
             timeout,
             journal_file: settings.location.journal().map(|journal| journal.new_file()),
             settings,

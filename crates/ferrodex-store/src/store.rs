@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrodex_core::access::{KeyPolicy, LimitReached};
+use ferrodex_core::access::{KeyPolicy, KeyUsage, LimitReached, Spending};
 use ferrodex_core::custody::ledger::{LedgerQuery, LedgerView, LedgerWrite};
 use ferrodex_core::digest::Digest;
 use ferrodex_core::health::{HealthKey, HealthUpdate};
@@ -21,6 +21,7 @@ use crate::revision::Revision;
 use crate::settings::StoreSettings;
 use crate::state::StoreState;
 use crate::tables::journal;
+use crate::tables::key_usage::CountedRequest;
 use crate::tables::ledger::KeyedLedgerWrite;
 use crate::tasks::writer::WriterTask;
 
@@ -251,9 +252,8 @@ impl Store {
         if policy.requests_per_minute.is_none() && !policy.has_budget() {
             return None;
         }
+        let stored = self.count_in_database(policy).await;
         let now = Timestamp::now();
-        let count = |mut database: Database| async move { Ok((database.count_request(policy, now).await?, database)) };
-        let stored = self.state.query_for_turn(count).await;
         let mut memory = self.state.memory();
         let reading = match stored {
             Some(usage) if memory.write_error.is_some() => UsageReading::PossiblyBehind(usage),
@@ -262,6 +262,30 @@ impl Store {
         };
         let usage = memory.keys.count_request(&policy.name, reading, now);
         policy.limit_reached(&usage, now)
+    }
+
+    /// Counts the request if the key has a rate limit, and reads what the key has spent if it has a budget.
+    async fn count_in_database(&self, policy: &KeyPolicy) -> Option<KeyUsage> {
+        let count_all = |names: Vec<String>| async move {
+            let names = &names;
+            let count = |mut database: Database| async move {
+                Ok((database.count_requests(names, Timestamp::now()).await?, database))
+            };
+            self.state.query_for_turn(count).await
+        };
+        let counted = match policy.requests_per_minute {
+            Some(_) => self.state.rate_counts.ask(&policy.name, count_all).await?,
+            None => CountedRequest::default(),
+        };
+        let read_spending = |mut database: Database| async move {
+            Ok((database.spending(&policy.name, Timestamp::now()).await?, database))
+        };
+        let spent = match counted.spent {
+            Some(spent) => spent,
+            None if policy.has_budget() => self.state.query_for_turn(read_spending).await?,
+            None => Spending::default(),
+        };
+        Some(KeyUsage { window_began: counted.window_began, requests: counted.number, spent })
     }
 
     /// Returns `None` while the database is unavailable.

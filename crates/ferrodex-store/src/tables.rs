@@ -12,7 +12,7 @@ mod clock;
 mod health;
 mod inbox;
 pub(crate) mod journal;
-mod key_usage;
+pub(crate) mod key_usage;
 pub(crate) mod keys;
 mod late_prices;
 pub mod latest;

@@ -11,11 +11,12 @@ use url::Url;
 /// The settings of every connection.
 ///
 /// Every statement is written to use an index. Sequential scans are turned off so that a plan made while a table was
-/// small stays fast once it is large. The timeouts stop a replica that vanishes during a transaction from blocking the
-/// others.
-const SESSION_SETTINGS: &str = "SET enable_seqscan = off; SET jit = off; SET lock_timeout = '6s'; \
-                       SET idle_in_transaction_session_timeout = '5s'; SET client_min_messages = error; \
-                       SET default_transaction_isolation = 'read committed'";
+/// small stays fast once it is large. Bitmap scans are turned off because they do not mark deleted rows in an index, so
+/// each turn would visit all of its key's collected requests again. The timeouts stop a replica that vanishes during a
+/// transaction from blocking the others.
+const SESSION_SETTINGS: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; \
+    SET lock_timeout = '6s'; SET idle_in_transaction_session_timeout = '5s'; SET client_min_messages = error; \
+    SET default_transaction_isolation = 'read committed'";
 
 /// Runs before the migrations. It checks the encoding, defines the two SQLite functions that our statements use, and
 /// creates the table that holds the schema version.

@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 
 use ferrodex_testkit::eventually;
+use tokio::task::JoinSet;
 
 use super::*;
 use crate::tables::totals::{UsageDimension, UsageFilter};
@@ -11,6 +12,7 @@ use crate::testing::*;
 on_both_databases!(
     a_new_key_is_found_at_once_and_a_revocation_is_picked_up,
     a_rate_holds_across_processes,
+    requests_that_are_counted_together_each_get_their_own_answer,
     a_budget_counts_each_request_that_has_ended_anywhere,
 );
 
@@ -48,6 +50,21 @@ async fn a_rate_holds_across_processes(home: TestHome) {
     assert!(stores[0].count_request(&KeyPolicy { name: "b".into(), ..policy.clone() }).await.is_none());
     home.run_sql("UPDATE rates SET began_at = began_at - 60000").await;
     assert!(stores[0].count_request(&policy).await.is_none());
+}
+
+async fn requests_that_are_counted_together_each_get_their_own_answer(home: TestHome) {
+    let store = home.store().await;
+    store.log(LogRecord { client_key: Some("spent".into()), cost: Some(2.0), ..record(0) });
+    store.wait_for_log().await;
+    let mut turns = JoinSet::new();
+    for (name, rate) in [("a", 3), ("b", 7), ("spent", 4)].repeat(10) {
+        let policy = KeyPolicy { requests_per_minute: NonZeroU32::new(rate), daily_budget: Some(1.0), ..named(name) };
+        let store = store.clone();
+        turns.spawn(async move { store.count_request(&policy).await.is_none().then_some(name) });
+    }
+    let mut admitted: Vec<_> = turns.join_all().await.into_iter().flatten().collect();
+    admitted.sort();
+    assert_eq!(admitted.concat(), "aaabbbbbbb");
 }
 
 #[tokio::test]

@@ -18,7 +18,9 @@ on_both_databases!(
     a_cached_answer_hides_no_change_by_another_process,
     a_read_that_overlaps_a_write_caches_no_stale_answer,
     a_history_larger_than_the_cache_is_answered_completely,
+    lookups_that_are_read_together_each_get_only_their_own_entries,
     entries_are_pruned_unless_they_were_used,
+    an_entry_that_is_stored_again_is_not_pruned,
     the_log_is_written_in_the_background_and_at_the_close,
     the_log_is_pruned_by_size_and_age,
     a_nul_in_a_name_does_not_fail_the_batch,
@@ -108,6 +110,24 @@ async fn a_read_that_overlaps_a_write_caches_no_stale_answer(home: TestHome) {
     }
     turns.join_all().await;
     assert_eq!(home.store().await.lookup(&query(0..200)).await.facts.len(), 200);
+}
+
+async fn lookups_that_are_read_together_each_get_only_their_own_entries(home: TestHome) {
+    let writer = home.store().await;
+    for number in 0..20 {
+        let reasoning = reasoning(number, "sig").reasoning;
+        writer.record(LedgerWrite { reasoning, ..facts([(number, ISSUED)]) }).await;
+    }
+    let store = home.store().await;
+    let mut turns = JoinSet::new();
+    for number in 0..20 {
+        let store = store.clone();
+        turns.spawn(async move {
+            let view = store.lookup(&query([number, 99])).await;
+            assert!(view.facts.keys().eq([&key(number)]) && view.reasoning.keys().eq([&key(number)]), "{view:?}");
+        });
+    }
+    turns.join_all().await;
 }
 
 async fn a_history_larger_than_the_cache_is_answered_completely(home: TestHome) {
@@ -211,6 +231,16 @@ async fn entries_are_pruned_unless_they_were_used(home: TestHome) {
     Store::open(StoreSettings { ledger_retention: 50 * DAY, ..home.settings.clone() }).await.unwrap().close().await;
     let view = home.store().await.lookup(&query(0..2)).await;
     assert!(view.facts.keys().eq([&key(0)]) && view.reasoning.keys().eq([&key(0)]), "{view:?}");
+}
+
+async fn an_entry_that_is_stored_again_is_not_pruned(home: TestHome) {
+    let entries = [Arc::new(KeyedLedgerWrite { client_key: None, entries: facts([(0, ISSUED)]) })];
+    let mut database = home.database().await;
+    let now = Timestamp::now();
+    database.write_ledger(&entries, now - 100 * DAY).await.unwrap();
+    database.write_ledger(&entries, now).await.unwrap();
+    assert_eq!(database.prune_ledger(50 * DAY, now).await.unwrap(), 0);
+    assert_eq!(database.prune_ledger(50 * DAY, now + 100 * DAY).await.unwrap(), 1);
 }
 
 async fn the_log_is_written_in_the_background_and_at_the_close(home: TestHome) {

@@ -1,9 +1,10 @@
 //! The `spending` and `rates` tables, which count what each client key has used of its budget and its rate limit.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use ferrodex_core::access::{KeyPolicy, KeyUsage, RATE_WINDOW, Spending, periods};
+use ferrodex_core::access::{RATE_WINDOW, Spending, periods};
 use ferrodex_core::log::record::LogRecord;
 use ferrodex_core::log::usage::Totals;
 use ferrodex_core::time::MAX_CLOCK_SKEW;
@@ -12,7 +13,7 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
 use crate::db::batch::json_batch;
-use crate::db::columns::{millis_before, read_count, read_time};
+use crate::db::columns::{invalid_column, millis_before, read_count, read_time};
 use crate::db::{Database, Error};
 
 /// A budget looks back one month at most. Reports of older spending read the `totals` table.
@@ -25,65 +26,92 @@ pub(super) const SPENDING_COLUMNS: &str = "coalesce(sum(CASE WHEN day = $1 THEN 
     CAST(coalesce(sum(unpriced), 0) AS BIGINT) AS unpriced,
     CAST(coalesce(sum(CASE WHEN day = $1 THEN unpriced END), 0) AS BIGINT) AS unpriced_today";
 
-/// Counts one request of the key `$3` at the time `$4`. A window that began at or before `$5` has ended, so the request
-/// starts a new one. So it does if the window begins after `$6`, which shows that the clock has gone back.
-const COUNT_REQUEST: &str = "INSERT INTO rates (client, began_at, requests) VALUES ($3, $4, 1)
+/// Counts requests at the time `$4`. Each row of `$3` has the name of a key and a number of requests. A window that began
+/// at or before `$5` has ended, so they start a new one. So they do if the window begins after `$6`, which shows that
+/// the clock has gone back.
+const COUNT_REQUESTS: &str = "INSERT INTO rates (client, began_at, requests)
+    SELECT value->>0, $4, CAST(value->>1 AS BIGINT) FROM json_each($3) WHERE true
     ON CONFLICT (client) DO UPDATE SET
-        requests = CASE WHEN rates.began_at > $5 AND rates.began_at <= $6 THEN rates.requests + 1 ELSE 1 END,
+        requests = excluded.requests
+            + CASE WHEN rates.began_at > $5 AND rates.began_at <= $6 THEN rates.requests ELSE 0 END,
         began_at = CASE WHEN rates.began_at > $5 AND rates.began_at <= $6 THEN rates.began_at ELSE $4 END
-    RETURNING began_at, requests AS in_window";
+    RETURNING client, began_at, requests AS in_window";
 
-/// What the key `$3` has spent since `$2`. One statement reads both tables, so a request that is being collected is
-/// counted exactly once.
-const SPENDING_ROWS: &str = "(
-    SELECT day, dollars, requests, unpriced FROM spending WHERE client = $3 AND day >= $2
-    UNION ALL SELECT day, dollars, 1, 0 FROM inbox WHERE client = $3 AND client <> '' AND day >= $2
-) AS used";
+/// On PostgreSQL the count does not wait for the disk, since a crash of the server that lost it would only allow a few
+/// more requests. That database can also read the spending in the same statement.
+static COUNT_AND_READ_SPENDING: LazyLock<String> = LazyLock::new(|| {
+    format!(
+        "WITH rate AS ({COUNT_REQUESTS})
+        SELECT *, set_config('synchronous_commit', 'off', true) FROM rate, LATERAL ({}) AS spent",
+        spending_sql("rate.client")
+    )
+});
+
+/// Reads what a key has spent since `$2`. `name` is the SQL for its name. One statement reads both tables, so a request
+/// that is being collected is counted exactly once. The `+ 0` keeps the plan off the index of days, which has every key's rows.
+fn spending_sql(name: &str) -> String {
+    format!(
+        "SELECT {SPENDING_COLUMNS} FROM (
+            SELECT day, dollars, requests, unpriced FROM spending WHERE client = {name} AND day + 0 >= $2
+            UNION ALL SELECT day, dollars, 1, 0 FROM inbox WHERE client = {name} AND client <> '' AND day >= $2
+        ) AS used"
+    )
+}
+
+/// Where a request stands in its key's rate limit.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CountedRequest {
+    pub(crate) window_began: Timestamp,
+    /// The first request of a window has number 1.
+    pub(crate) number: u64,
+    /// What the key has spent, if the same statement could read that.
+    pub(crate) spent: Option<Spending>,
+}
 
 impl Database {
-    /// Counts one request against the key's rate limit if it has one, and reads what it has spent if it has a budget.
-    pub(crate) async fn count_request(&mut self, policy: &KeyPolicy, now: Timestamp) -> Result<KeyUsage, Error> {
-        let mut usage = KeyUsage::default();
-        let mut spent = None;
-        if policy.requests_per_minute.is_some() {
-            let reads_spending = self.location.is_shared() && policy.has_budget();
-            let (day, month) = periods(now);
-            let query = sqlx::query(AssertSqlSafe(self.rate_statement(reads_spending)));
-            let query = query.bind(day.as_millisecond()).bind(month.as_millisecond()).bind(&*policy.name);
-            let times = [now, now - RATE_WINDOW, now + MAX_CLOCK_SKEW];
-            let query = times.into_iter().fold(query, |query, time| query.bind(time.as_millisecond()));
-            // There is one row. SQLite commits only once the result is read to its end, which `fetch_all` does.
-            for row in query.fetch_all(&mut self.connection).await? {
-                usage.window_began = read_time(&row, "began_at")?;
-                usage.requests = read_count(&row, "in_window")?;
-                spent = reads_spending.then(|| read_spending(&row)).transpose()?;
-            }
+    /// Counts one request for each of `names`, in their order, against the rate limit of the key with that name.
+    pub(crate) async fn count_requests(
+        &mut self,
+        names: &[String],
+        now: Timestamp,
+    ) -> Result<Vec<CountedRequest>, Error> {
+        // Every replica locks the rows in the order of their names, so that two cannot deadlock.
+        let mut counts: BTreeMap<&str, u64> = BTreeMap::new();
+        for name in names {
+            *counts.entry(name).or_default() += 1;
         }
-        match spent {
-            Some(spent) => usage.spent = spent,
-            None if policy.has_budget() => usage.spent = self.spending(&policy.name, now).await?,
-            None => {}
+        let reads_spending = self.location.is_shared();
+        let sql: &'static str = if reads_spending { &COUNT_AND_READ_SPENDING } else { COUNT_REQUESTS };
+        let (day, month) = periods(now);
+        let mut query =
+            sqlx::query(sql).bind(day.as_millisecond()).bind(month.as_millisecond()).bind(json_batch(&counts)?);
+        for time in [now, now - RATE_WINDOW, now + MAX_CLOCK_SKEW] {
+            query = query.bind(time.as_millisecond());
         }
-        Ok(usage)
-    }
+        let rows = query.fetch_all(&mut self.connection).await?;
 
-    /// On PostgreSQL the count does not wait for the disk, since a crash of the server that lost it would only allow a
-    /// few more requests. That database can also read the spending in the same statement.
-    fn rate_statement(&self, reads_spending: bool) -> String {
-        if !self.location.is_shared() {
-            return COUNT_REQUEST.to_owned();
+        let mut last_requests: BTreeMap<&str, CountedRequest> = BTreeMap::new();
+        for row in &rows {
+            let last_request = CountedRequest {
+                window_began: read_time(row, "began_at")?,
+                number: read_count(row, "in_window")?,
+                spent: reads_spending.then(|| read_spending(row)).transpose()?,
+            };
+            last_requests.insert(row.try_get("client")?, last_request);
         }
-        let mut sql =
-            format!("WITH rate AS ({COUNT_REQUEST}) SELECT *, set_config('synchronous_commit', 'off', true) FROM rate");
-        if reads_spending {
-            sql += &format!(", (SELECT {SPENDING_COLUMNS} FROM {SPENDING_ROWS}) AS spent");
+        let mut counted = Vec::with_capacity(names.len());
+        for name in names.iter().rev() {
+            let request = last_requests.get_mut(name.as_str()).ok_or_else(|| invalid_column("client"))?;
+            counted.push(*request);
+            request.number = request.number.saturating_sub(1);
         }
-        sql
+        counted.reverse();
+        Ok(counted)
     }
 
     /// Returns what was spent today and this month under a key's name, including the requests that are in the inbox.
     pub async fn spending(&mut self, name: &str, now: Timestamp) -> Result<Spending, Error> {
-        let sql = format!("SELECT {SPENDING_COLUMNS} FROM {SPENDING_ROWS}");
+        let sql = spending_sql("$3");
         let (day, month) = periods(now);
         let query = sqlx::query(AssertSqlSafe(sql)).bind(day.as_millisecond()).bind(month.as_millisecond());
         read_spending(&query.bind(name).fetch_one(&mut self.connection).await?)

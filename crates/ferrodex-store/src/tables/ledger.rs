@@ -30,6 +30,9 @@ const LAST_USE_PRECISION: Duration = Duration::from_hours(24);
 const NO_ISSUER: Issuer = Issuer { endpoint: 0, account: 0 };
 
 /// The statement that stores the [`fact_batch`] `$1` at the time `$2`. It is a macro so that another can contain it.
+///
+/// A row that is stored again keeps its time of last use within [`LAST_USE_PRECISION`], written here in milliseconds.
+/// No indexed column changes then, which makes the update of a thread's checkpoint much cheaper.
 macro_rules! insert_facts {
     () => {
         "INSERT INTO facts
@@ -41,7 +44,8 @@ macro_rules! insert_facts {
             FROM json_each($1) WHERE true
             ON CONFLICT (key, kind, endpoint, account, scope) DO UPDATE SET lapses_at = excluded.lapses_at,
                 renewals = excluded.renewals, client = excluded.client, body = excluded.body,
-                recorded_at = excluded.recorded_at, used_at = excluded.used_at"
+                recorded_at = excluded.recorded_at,
+                used_at = CASE WHEN abs($2 - facts.used_at) < 86400000 THEN facts.used_at ELSE $2 END"
     };
 }
 pub(super) use insert_facts;
