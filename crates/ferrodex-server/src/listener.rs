@@ -4,3 +4,4 @@ pub(crate) mod auth;
 pub(crate) mod body;
 pub(crate) mod connection;
 pub(crate) mod guard;
+mod read_size;

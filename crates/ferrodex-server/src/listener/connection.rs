@@ -24,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::auth::Endpoints;
 use super::guard;
+use super::read_size::{MAX_BUFFER_BYTES, ShortTailReads, UnreadBody};
 use crate::error_response;
 use crate::open_files::ConnectionLimits;
 use crate::state::State;
@@ -34,8 +35,6 @@ use crate::workers::Worker;
 const LINGER: Duration = Duration::from_secs(5);
 /// How often to look for room while no connection can be served or rejected.
 const FULL_POLL_INTERVAL: Duration = Duration::from_millis(10);
-/// A connection keeps its buffer at the largest size that it has reached. This also bounds a request's headers.
-const BUFFER_BYTES: usize = 64 << 10;
 
 pub(crate) struct Connections {
     state: Arc<State>,
@@ -123,7 +122,10 @@ fn counted<S: Stream>(stream: S, count: &Arc<()>) -> impl Stream + use<S> {
 async fn serve(stream: impl Stream, endpoints: Endpoints, router: TowerToHyperService<Router>, state: Arc<State>) {
     let began_after_stop = state.stopping.is_cancelled();
     let shared = Arc::new((endpoints, router, Arc::clone(&state)));
+    let unread = UnreadBody::default();
+    let stream = ShortTailReads { stream, unread: unread.clone() };
     let service = service_fn(move |request: Request<Incoming>| {
+        unread.set(request.body().size_hint().lower());
         let shared = Arc::clone(&shared);
         async move {
             let (endpoints, router, state) = &*shared;
@@ -135,7 +137,7 @@ async fn serve(stream: impl Stream, endpoints: Endpoints, router: TowerToHyperSe
         .timer(TokioTimer::new())
         .keep_alive(!began_after_stop)
         .header_read_timeout(header_timeout)
-        .max_buf_size(BUFFER_BYTES)
+        .max_buf_size(MAX_BUFFER_BYTES)
         .serve_connection(TokioIo::new(stream), service)
         .with_upgrades();
     let stopping = if began_after_stop { CancellationToken::new() } else { state.stopping.clone() };
