@@ -162,6 +162,7 @@ impl Turn {
             purpose,
             for_request,
         } = admitted;
+        let mut is_edited = false;
         let route = match (&purpose, &request.options.search) {
             (Purpose::Search { .. }, Some(options)) => {
                 route.and_then(|route| route.with_search_tool(&environment.config, options))
@@ -169,6 +170,7 @@ impl Turn {
             (Purpose::Client, Some(options)) if search::is_left_to_vendor(&request, &environment.config) => {
                 let route = route.and_then(|route| route.with_search_tool(&environment.config, options));
                 request.tools = Some(Vec::new());
+                is_edited = true;
                 route
             }
             _ => route,
@@ -182,6 +184,7 @@ impl Turn {
         let upstream_history = continued.upstream_history();
         let mut request = TurnRequest::new(request, client, route.as_ref(), continued, arrived_as_zstd);
         request.purpose = purpose;
+        request.is_edited = is_edited;
 
         let record = RecordBuilder::new(&request, route.as_ref(), format, arrived_at, for_request);
 
@@ -371,21 +374,20 @@ impl Turn {
     }
 
     /// While the model thinks and answers, which is most of a turn's life, the history is needed again only if the reply
-    /// fails. So it can be kept compressed. That is not done if a later request may continue this history, nor if the body
-    /// has only a part of it, nor for a compaction, whose answer is built from it.
+    /// fails. So it can be kept compressed, unless a later request may continue it.
     fn compress_if_worthwhile(&mut self) -> Option<Action> {
-        let Phase::Reading(attempt) = &self.phase else { return None };
-        if !self.request.may_compress || !attempt.awaits_answer() || self.request.parsed.asks_for_compaction() {
+        let Phase::Reading(attempt) = &mut self.phase else { return None };
+        if attempt.has_tried_compression || !attempt.awaits_answer() {
             return None;
         }
-        if self.downstream.may_be_continued || self.request.parsed.continued > 0 {
+        if self.downstream.may_be_continued || !self.request.can_drop_history() {
             return None;
         }
         let is_memory_busy = self.environment.memory.in_use() > COMPRESS_ABOVE_BYTES + self.request.size();
         if !is_memory_busy && !self.request.arrived_as_zstd {
             return None;
         }
-        self.request.may_compress = false;
+        attempt.has_tried_compression = true;
         Some(Action::Compress(self.request.parsed.body.clone()))
     }
 

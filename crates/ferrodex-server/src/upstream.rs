@@ -35,7 +35,7 @@ pub(crate) enum Upstream {
     /// No reply is expected.
     #[default]
     Idle,
-    /// The request is being sent. The future yields the first event and the next state.
+    /// The reply has not begun. The future yields the next event and the next state.
     Connecting(BoxFuture<'static, (UpstreamEvent, Upstream)>),
     Body(Box<HttpBody>),
     Socket(Box<UpstreamSocket>),

@@ -120,6 +120,8 @@ pub struct SocketStatus {
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "an event is handled at once and never stored")]
 pub enum UpstreamEvent {
+    /// The connection has taken the whole request. This need not come before the reply, nor at all.
+    RequestSent,
     /// The headers of the HTTP reply, whatever its status.
     Headers(HeaderMap),
     /// One SSE payload or WebSocket message, or the whole body of a reply that was not a stream.

@@ -36,6 +36,8 @@ use crate::reply_fix::ReplyFix;
 const MAX_PREAMBLE_EVENTS: usize = 64;
 /// The same happens if together they exceed `maxEventBytes` divided by this.
 const PREAMBLE_SIZE_DIVISOR: usize = 16;
+/// Memory is counted in steps of this size, so that most events do not write to the count that all workers share.
+const MEMORY_STEP_BYTES: usize = 512;
 
 pub(super) struct Attempt {
     pub(super) sent: SentRequest,
@@ -43,6 +45,8 @@ pub(super) struct Attempt {
     pub(super) timeouts: UpstreamTimeouts,
     /// The last input was an event, so more may have arrived with it.
     pub(super) may_have_more: bool,
+    /// The driver has been asked to compress the request during this send.
+    pub(super) has_tried_compression: bool,
     decoder: Box<dyn Decoder>,
     /// `None` if the request was spliced, so that its events are relayed as they are.
     answer: Option<TranslatedAnswer>,
@@ -83,7 +87,8 @@ pub(super) struct ReplyProgress {
     pub(super) first_output_at: Option<Timestamp>,
     /// The model has written more than reasoning.
     has_answer: bool,
-    has_headers: bool,
+    /// The connection no longer needs the request's body.
+    is_request_sent: bool,
     /// The provider has sent a part of its reply, so it has read the request.
     pub(super) has_begun: bool,
     /// A stop sequence ended the answer, while the provider was still writing.
@@ -167,6 +172,7 @@ impl Attempt {
             stop_matcher: StopMatcher::new(stop_sequences).filter(|_| answer.is_some()),
             timeouts,
             may_have_more: false,
+            has_tried_compression: false,
             decoder,
             answer,
             preamble: Vec::new(),
@@ -182,7 +188,7 @@ impl Attempt {
 
     /// Whether the upstream has taken the request, and the turn is likely to end with this reply.
     pub(super) fn awaits_answer(&self) -> bool {
-        self.reply.has_headers && self.sent.rescue.test.is_none()
+        self.reply.is_request_sent && self.sent.rescue.test.is_none()
     }
 
     /// Whether a routed model was asked to summarise the history for a compaction.
@@ -241,10 +247,13 @@ impl Attempt {
         downstream: &mut Downstream,
         now: Timestamp,
     ) -> Option<AttemptEnd> {
-        self.timeouts.on_activity(now);
-        self.may_have_more = !matches!(event, UpstreamEvent::Activity);
+        if !matches!(event, UpstreamEvent::RequestSent) {
+            self.timeouts.on_activity(now);
+        }
+        self.may_have_more = !matches!(event, UpstreamEvent::RequestSent | UpstreamEvent::Activity);
         let mut events = std::mem::take(&mut self.event_buffer);
         match event {
+            UpstreamEvent::RequestSent => self.reply.is_request_sent = true,
             UpstreamEvent::Activity => {}
             UpstreamEvent::Headers(headers) => {
                 self.timeouts.on_progress(now);
@@ -291,7 +300,7 @@ impl Attempt {
     }
 
     fn on_headers(&mut self, headers: &HeaderMap, request: &Request, downstream: &mut Downstream) {
-        self.reply.has_headers = true;
+        self.reply.is_request_sent = true;
         self.reply.rate_limit = RateLimitStatus::in_headers(headers, self.sent.sent_at);
         if let Some(plan) = &mut self.reply.plan {
             plan.read_headers(headers);
@@ -460,7 +469,7 @@ impl Attempt {
     /// Counts all that this attempt holds against the memory limit.
     fn count_memory(&mut self, downstream: &Downstream) -> Result<(), MemoryFull> {
         let held = self.answer_bytes(downstream) + self.preamble_bytes() + self.decoder.held();
-        self.limits.permit.resize(held, SMALL_OUTPUT_BYTES)
+        self.limits.permit.resize(held.next_multiple_of(MEMORY_STEP_BYTES), SMALL_OUTPUT_BYTES)
     }
 }
 

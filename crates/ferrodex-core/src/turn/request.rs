@@ -196,8 +196,8 @@ pub(super) struct TurnRequest {
     pub(super) descriptions: Option<Descriptions>,
     /// How many items at the end of `parsed` the model has added in this turn, before its searches.
     added_item_count: usize,
-    /// A request is compressed at most once.
-    pub(super) may_compress: bool,
+    /// `parsed` has been changed since it was read from its body.
+    pub(super) is_edited: bool,
     compressed: Option<CompressedHistory>,
     /// The transcript that this request continues. Its items have moved into `parsed`.
     continued: Transcript,
@@ -243,7 +243,7 @@ impl TurnRequest {
             search_offer: SearchOffer::None,
             descriptions: None,
             added_item_count: 0,
-            may_compress: true,
+            is_edited: false,
             compressed: None,
             parsed,
             client,
@@ -284,6 +284,14 @@ impl TurnRequest {
         }
     }
 
+    /// Whether the history is in memory, could be read again from the client's body, and is needed only after a failure.
+    /// A side call's request is not the client's, a continuation's body has only a part of it, and a compaction's answer
+    /// is built from it.
+    pub(super) fn can_drop_history(&self) -> bool {
+        let is_clients_body = matches!(self.purpose, Purpose::Client) && !self.is_edited && self.parsed.continued == 0;
+        self.compressed.is_none() && is_clients_body && !self.parsed.asks_for_compaction()
+    }
+
     /// Drops every reference into the request's body, so that its memory is freed.
     pub(super) fn drop_history(&mut self, restore: RestoreRequest) {
         self.compressed = Some(CompressedHistory { restore, rough_tokens: self.rough_tokens() });
@@ -300,7 +308,7 @@ impl TurnRequest {
     /// Adds a response of the model that ended in searches, as the client will replay it in its next request.
     pub(super) fn append_response(&mut self, items: Vec<Item>) {
         self.restore_history();
-        self.may_compress = false;
+        self.is_edited = true;
         self.added_item_count += items.len();
         self.parsed.append_response(items);
         self.ledger_keys.add_new_items(&self.parsed);

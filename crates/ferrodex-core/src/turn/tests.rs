@@ -1,5 +1,6 @@
 //! Turns with scripted upstreams and a simulated clock.
 
+mod compression;
 mod driver;
 mod failover;
 mod limit_wait;

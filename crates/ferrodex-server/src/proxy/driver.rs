@@ -140,7 +140,8 @@ impl TurnDriver {
     async fn perform<T>(&mut self, action: Action, client: Pin<&mut impl Future<Output = T>>) -> Option<DriverStep<T>> {
         match action {
             Action::Lookup(lookup) => {
-                let result = look_up(&self.context, lookup).await;
+                // This future is large, and unless it is boxed a turn holds room for it until it ends.
+                let result = Box::pin(look_up(&self.context, lookup)).await;
                 self.handle(Input::LookupDone(result));
             }
             Action::Compute { bytes } => {

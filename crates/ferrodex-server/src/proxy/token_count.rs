@@ -66,7 +66,7 @@ async fn read_count(mut upstream: Upstream) -> Option<u64> {
         match upstream.next().await {
             UpstreamEvent::Payload(reply) => return count::read(reply),
             UpstreamEvent::Closed | UpstreamEvent::Failed(_) | UpstreamEvent::LocalFault(_) => return None,
-            UpstreamEvent::Headers(_) | UpstreamEvent::Activity => {}
+            UpstreamEvent::RequestSent | UpstreamEvent::Headers(_) | UpstreamEvent::Activity => {}
         }
     }
 }

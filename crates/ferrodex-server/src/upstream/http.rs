@@ -12,9 +12,11 @@ use ferrodex_core::turn::UpstreamEvent;
 use ferrodex_wire::failure::Failure;
 use ferrodex_wire::framer::{EventTooLarge, Framer};
 use ferrodex_wire::json::{Rope, RopeChunks};
+use futures_util::FutureExt;
 use http::{HeaderMap, HeaderValue, Method, header};
 use http_body::{Frame, SizeHint};
 use jiff::Timestamp;
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::errors::{connection_failure, event_too_large};
@@ -43,7 +45,7 @@ pub(super) fn add_request_headers(
     headers.entry(header::ACCEPT).or_insert(HeaderValue::from_static("text/event-stream"));
 }
 
-/// Sends the request, and returns the first event of its reply with the state that follows.
+/// Sends the request, and returns the first event with the state that follows.
 pub(super) async fn send(
     request: reqwest::RequestBuilder,
     body: Rope,
@@ -52,8 +54,25 @@ pub(super) async fn send(
     permit: Permit,
     recorder: Option<Arc<Recorder>>,
 ) -> (UpstreamEvent, Upstream) {
-    let body = reqwest::Body::wrap(RopeBody { chunks: body.into_chunks(), must_yield: false });
-    let mut response = match request.body(body).send().await {
+    let (until_dropped, body_dropped) = oneshot::channel();
+    let body = RopeBody { chunks: body.into_chunks(), must_yield: false, _until_dropped: until_dropped };
+    let response = request.body(reqwest::Body::wrap(body)).send();
+    let mut reply = read_head(response, token, framer, permit, recorder).boxed();
+    tokio::select! {
+        biased;
+        first_event = &mut reply => first_event,
+        _ = body_dropped => (UpstreamEvent::RequestSent, Upstream::Connecting(reply)),
+    }
+}
+
+async fn read_head(
+    response: impl Future<Output = reqwest::Result<reqwest::Response>>,
+    token: Option<UsedToken>,
+    framer: Box<dyn Framer>,
+    permit: Permit,
+    recorder: Option<Arc<Recorder>>,
+) -> (UpstreamEvent, Upstream) {
+    let mut response = match response.await {
         Ok(response) => response,
         Err(error) => return (connection_failure(&error), Upstream::Idle),
     };
@@ -93,6 +112,8 @@ impl HttpBody {
     /// Returns `None` when the body has ended cleanly. Nothing is lost if this is cancelled.
     pub(super) async fn next(&mut self) -> Option<UpstreamEvent> {
         if self.unframed.is_empty() {
+            // Even an empty slice keeps the whole buffer that it was cut from.
+            self.unframed = Bytes::new();
             match self.response.chunk().await {
                 Ok(chunk) => self.unframed = chunk?,
                 Err(error) => return Some(connection_failure(&error)),
@@ -138,6 +159,8 @@ async fn read_short_body(mut response: reqwest::Response) -> Vec<u8> {
 struct RopeBody {
     chunks: RopeChunks,
     must_yield: bool,
+    /// The HTTP client drops the body when it has taken the last chunk.
+    _until_dropped: oneshot::Sender<()>,
 }
 
 impl http_body::Body for RopeBody {

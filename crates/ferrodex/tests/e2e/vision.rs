@@ -5,7 +5,7 @@ use std::fs;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ferrodex_testkit::items::*;
-use ferrodex_testkit::{Answer, ClaudeCode, Codex, Frame, Part, Purpose, Rig, Route, Sent, case, finish};
+use ferrodex_testkit::{Answer, ClaudeCode, Codex, Frame, Part, Purpose, Rig, Route, Sent, Transport, case, finish};
 use serde_json::{Value, json};
 
 use crate::images::picture;
@@ -58,6 +58,33 @@ async fn images_are_described_at_once_and_each_only_once_through_a_crash() {
     assert!(rig.backup.sends().len() == 2 && rig.backup.sends().iter().all(|sent| !sent.holds("PRIVATE")));
     rig.stop().await;
     assert!(!rig.traces().contains("SECOND"));
+}
+
+#[tokio::test]
+async fn a_busy_proxy_sends_a_second_describer_only_the_image() {
+    let rig = rig_with(|config| {
+        let targets =
+            [json!({"provider": "backup", "model": "m"}), json!({"provider": "gem", "model": "gemini-3-pro"})];
+        config["combos"] = json!({"describers": {"targets": targets}});
+        config["providers"]["chat"]["noVisionModels"] = json!(["m"]);
+        config["visionSidecar"] = json!({"backend": "routed", "model": "combo/describers"});
+    })
+    .await;
+    rig.gateway.script([Part::Frame(Frame::Hold), Part::text("Done.")]);
+    let large = [user(&"word ".repeat(1 << 20))];
+    let other_caller = rig.caller().new_thread();
+    let other_turn = other_caller.turn(Transport::Sse, "gateway/m", &large);
+    let describe = async {
+        rig.gateway.received(Purpose::Turn, 1).await;
+        rig.backup.script(Answer::error(503, "Overloaded."));
+        let body = rig.caller().request("chat/m", &[shown([text_part("PRIVATE"), image(1)])]).to_string();
+        let compressed = zstd::encode_all(body.as_bytes(), 1).unwrap();
+        rig.caller().header("content-encoding", "zstd").post("/v1/responses", compressed).await.ok();
+        rig.gateway.release();
+    };
+    tokio::join!(other_turn, describe).0.ok();
+    let sent = rig.gemini.last();
+    assert!(has_image(&sent) && !sent.holds("PRIVATE"));
 }
 
 #[tokio::test]

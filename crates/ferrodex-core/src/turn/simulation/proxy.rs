@@ -79,6 +79,7 @@ impl World {
                     let peer = self.peer_of(&request);
                     last_send = Some((peer, request.issuer, request.transport));
                     reply = self.send(peer, *request).into_iter().map(Some).chain([None]).collect();
+                    turn.handle(Input::Upstream(UpstreamEvent::RequestSent), self.now);
                 }
                 Action::ReadBuffered => turn.handle(Input::NothingBuffered, self.now),
                 Action::Wait { until } => match reply.pop_front() {

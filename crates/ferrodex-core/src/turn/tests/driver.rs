@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ferrodex_wire::failure::Failure;
 use ferrodex_wire::json::Document;
+use ferrodex_wire::model::request::Request;
 use ferrodex_wire::reply::ReplyFormat;
 use ferrodex_wire::{ClientKind, ClientProtocol};
 use http::HeaderMap;
@@ -59,10 +60,12 @@ impl Proxy {
         let route =
             routing::route(&self.environment.config, &KnownModels::default(), &request.model, &Caller::default());
         let client = Client { kind: ClientKind::Codex, thread: self.thread.clone(), ..Client::default() };
-        let admitted = AdmittedRequest::new(request, client, route, format, self.now);
+        let admitted = AdmittedRequest::new(request.clone(), client, route, format, self.now);
         let mut turn = TestTurn {
             turn: Turn::new(admitted, self.environment.clone(), self.now),
             now: self.now,
+            request,
+            compression_count: 0,
             wakes_at: None,
             write_takes: Duration::ZERO,
             ledger: self.ledger.clone(),
@@ -81,6 +84,8 @@ impl Proxy {
 
 pub(super) struct TestTurn {
     turn: Turn,
+    request: Request,
+    pub(super) compression_count: usize,
     now: Timestamp,
     /// `None` once the turn is done.
     wakes_at: Option<Timestamp>,
@@ -173,11 +178,12 @@ impl TestTurn {
                     body: serde_json::from_slice(&request.body.into_bytes()).unwrap(),
                 }),
                 Action::ReadBuffered => self.turn.handle(Input::NothingBuffered, self.now),
-                Action::ReleaseUpstream
-                | Action::DropUpstream
-                | Action::Compress(_)
-                | Action::Connect(_)
-                | Action::WaitsForLimit { .. } => {}
+                Action::ReleaseUpstream | Action::DropUpstream | Action::Connect(_) | Action::WaitsForLimit { .. } => {}
+                Action::Compress(_) => {
+                    self.compression_count += 1;
+                    let request = self.request.clone();
+                    self.turn.handle(Input::Compressed(Box::new(|| request)), self.now);
+                }
                 Action::Store(write) => self.ledger.apply(&write),
                 Action::Log(record) => assert!(self.record.replace(*record).is_none(), "a turn was logged twice"),
                 Action::Write(output) => {
