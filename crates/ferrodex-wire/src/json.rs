@@ -20,6 +20,7 @@ pub use rope::{Rope, RopeChunks};
 pub use text::{Text, TextBuffer};
 pub use walk::{DEFAULT_MAX_DEPTH, Error};
 use walk::{Node, NodeKind};
+pub(crate) use writer::Plain;
 pub use writer::{Joined, ToJson, Writer};
 
 /// The index of a [`Json`] that stands for a missing value. No node has it.

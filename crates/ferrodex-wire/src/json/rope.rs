@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 
 /// Small pieces are gathered into chunks of about this size before they are sent.
-const CHUNK_SIZE: usize = 256 << 10;
+const CHUNK_SIZE: usize = 128 << 10;
 /// A piece of this size is worth a system call of its own, so it is sent as it is.
 const LARGE_PIECE_SIZE: usize = 64 << 10;
 

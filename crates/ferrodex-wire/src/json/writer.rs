@@ -185,6 +185,16 @@ impl ToJson for str {
     }
 }
 
+/// A string that needs no escaping, such as the name of an event.
+pub(crate) struct Plain<'a>(pub(crate) &'a str);
+
+impl ToJson for Plain<'_> {
+    fn write(&self, writer: &mut Writer) {
+        debug_assert_eq!(Text::from(self.0).escaped(), self.0);
+        writer.quoted(|writer| writer.buffer.extend_from_slice(self.0.as_bytes()));
+    }
+}
+
 impl ToJson for String {
     fn write(&self, writer: &mut Writer) {
         self.as_str().write(writer);

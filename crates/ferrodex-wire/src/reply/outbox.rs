@@ -4,6 +4,10 @@ use bytes::Bytes;
 
 use crate::json::Writer;
 
+/// Room for an ordinary event.
+const EVENT_BYTES: usize = 512;
+const MAX_RESERVED_BYTES: usize = 40 << 10;
+
 /// How events reach the client.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ReplyFormat {
@@ -21,11 +25,13 @@ pub struct Outbox {
     writer: Writer,
     /// The length of each waiting socket message.
     lengths: Vec<usize>,
+    /// How much was drained last. The next batch is likely to be as large, so it starts with that much room.
+    last_batch_bytes: usize,
 }
 
 impl Outbox {
     pub fn new(format: ReplyFormat) -> Self {
-        Self { format, writer: Writer::contiguous(), lengths: Vec::new() }
+        Self { format, writer: Writer::contiguous(), lengths: Vec::new(), last_batch_bytes: 0 }
     }
 
     pub fn format(&self) -> ReplyFormat {
@@ -72,6 +78,9 @@ impl Outbox {
 
     fn frame(&mut self, name: &[u8], data: impl FnOnce(&mut Writer)) {
         let start = self.writer.raw_buffer().len();
+        if start == 0 && self.format != ReplyFormat::Json {
+            self.writer.raw_buffer().reserve(self.last_batch_bytes.min(MAX_RESERVED_BYTES) + EVENT_BYTES);
+        }
         match self.format {
             ReplyFormat::Json => {}
             ReplyFormat::Socket => {
@@ -80,7 +89,6 @@ impl Outbox {
             }
             ReplyFormat::Sse => {
                 let buffer = self.writer.raw_buffer();
-                buffer.reserve(512);
                 if !name.is_empty() {
                     buffer.extend_from_slice(b"event: ");
                     buffer.extend_from_slice(name);
@@ -104,6 +112,7 @@ impl Outbox {
 
     /// Takes everything that is waiting: one piece of an HTTP body, or the socket messages in order.
     pub fn drain(&mut self) -> impl Iterator<Item = Bytes> + use<> {
+        self.last_batch_bytes = self.len();
         let mut all = Bytes::from(std::mem::take(self.writer.raw_buffer()));
         let mut lengths = std::mem::take(&mut self.lengths).into_iter();
         std::iter::from_fn(move || {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::error::{ResponsesError, to_protocol_error};
 use super::search::{Citations, annotated_part, search_item};
-use crate::json::{Document, Raw, Text, Writer};
+use crate::json::{Document, Plain, Raw, Text, Writer};
 use crate::model::event::{RelayedEvent, RelayedKind, StopReason, Usage};
 use crate::model::request::{Call, Item, ItemKind, Part, Request, Role, ToolKind};
 use crate::model::search::{SearchResult, Source};
@@ -80,7 +80,7 @@ enum OpenItem {
 impl ResponsesReplyWriter {
     fn write_event(&mut self, name: &str, outbox: &mut Outbox, write_fields: impl FnOnce(&Self, &mut Writer)) {
         outbox.event(name, |writer| {
-            writer.field("type", name);
+            writer.field("type", &Plain(name));
             writer.field("sequence_number", &self.sequence);
             write_fields(self, writer);
         });
@@ -260,7 +260,7 @@ impl ReplyWriter for ResponsesReplyWriter {
         }
         self.write_part_event("response.output_text.delta", id, CONTENT_INDEX, outbox, |writer| {
             writer.field("delta", delta);
-            writer.key("logprobs").array(|_| {});
+            writer.key(&Plain("logprobs")).array(|_| {});
         });
     }
 
