@@ -77,6 +77,21 @@ pub async fn rig_with(change: impl FnOnce(&mut serde_json::Value)) -> Rig {
     rig
 }
 
+/// Sets a time zone in which it is about noon, so that no cap for the day starts anew during the test.
+pub fn keep_away_from_midnight(rig: &mut Rig) {
+    let hours_past_noon = jiff::tz::TimeZone::UTC.to_datetime(jiff::Timestamp::now()).hour() - 12;
+    rig.env.push(("TZ".into(), format!("NOON{hours_past_noon:+}")));
+}
+
+/// Like [`rig_with`], for a test of the caps for the day.
+pub async fn rig_at_noon_with(change: impl FnOnce(&mut serde_json::Value)) -> Rig {
+    let mut rig = idle_rig().await;
+    keep_away_from_midnight(&mut rig);
+    change(&mut rig.config);
+    rig.start().await;
+    rig
+}
+
 /// A running proxy with one provider for each route.
 pub async fn rig() -> Rig {
     rig_with(|_| {}).await

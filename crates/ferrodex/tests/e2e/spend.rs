@@ -6,7 +6,7 @@ use ferrodex_testkit::items::{NATIVE, user};
 use ferrodex_testkit::{Answer, ClaudeCode, Codex, Purpose, Reaction, Rig, Transport, eventually};
 use serde_json::{Value, json};
 
-use crate::{idle_rig, rig_with};
+use crate::{idle_rig, rig_at_noon_with, rig_with};
 
 fn plan_limit(seconds: u64) -> Answer {
     Answer::status(429, json!({"error": {"type": "usage_limit_reached", "resets_in_seconds": seconds}}))
@@ -14,7 +14,7 @@ fn plan_limit(seconds: u64) -> Answer {
 
 #[tokio::test]
 async fn at_a_providers_cap_a_combo_moves_on_and_a_lone_model_says_how_to_lift_it() {
-    let mut rig = rig_with(|config| {
+    let mut rig = rig_at_noon_with(|config| {
         let targets = ["chat", "backup"].map(|provider| json!({"provider": provider, "model": "m"}));
         config["combos"] = json!({"main": {"targets": targets}});
         config["providers"]["chat"]["modelCosts"] = json!({"m": {"input": 10_000, "output": 0}});

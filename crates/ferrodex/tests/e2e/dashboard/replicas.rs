@@ -12,6 +12,7 @@ async fn a_replicas_pages_follow_and_undo_what_the_other_did() {
     let mut rig = idle_rig().await;
     rig.env = vec![("FERRODEX_ADMIN_TOKEN".into(), token.into())];
     rig.config["combos"]["main"] = combo_of_chat_and_backup();
+    crate::keep_away_from_midnight(&mut rig);
     rig.config["spend"] = json!({"day": {"maxTokens": 1000}, "task": {"maxTokens": 2000}});
     let team = Team::start(rig, &server.database()).await;
     let caller = team.at(0, &team.issue("alpha", &[]).await).thread("the-long-thread");

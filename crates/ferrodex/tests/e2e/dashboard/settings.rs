@@ -3,6 +3,7 @@
 use ferrodex_testkit::{Profile, Reply};
 
 use super::*;
+use crate::rig_at_noon_with;
 
 wide_and_narrow!(rules_and_fences_are_added_and_removed, a_cap_shows_what_is_used_and_is_removed);
 
@@ -59,7 +60,7 @@ async fn a_stale_page_removes_no_other_rule() {
 }
 
 async fn a_cap_shows_what_is_used_and_is_removed(width: u64) {
-    let rig = rig_with(|config| {
+    let rig = rig_at_noon_with(|config| {
         config["providers"]["chat"]["modelCosts"]["m"] = a_dollar_a_turn();
         config["spend"] = json!({"task": {"maxTokens": 1000}, "identity": {"maxDollars": 9}});
     })
