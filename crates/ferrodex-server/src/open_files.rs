@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::io;
+use std::num::NonZeroUsize;
 
 pub(crate) const ADVICE: &str = "try again, or raise the hard limit on open files (`ulimit -Hn`, or `LimitNOFILE`)";
 
@@ -19,21 +20,21 @@ pub(crate) struct ConnectionLimits {
     pub(crate) configured: usize,
     pub(crate) served: usize,
     pub(crate) rejected: usize,
-    pub(crate) worker_count: usize,
+    pub(crate) worker_count: NonZeroUsize,
     open_files: usize,
 }
 
 impl ConnectionLimits {
     /// First raises the soft limit on open files, which a shell may have set as low as 256, as far as is needed and
     /// allowed.
-    pub(crate) fn for_config(max_connections: usize, worker_count: usize) -> Self {
+    pub(crate) fn for_config(max_connections: usize, worker_count: NonZeroUsize) -> Self {
         // Twice the fixed part leaves room for idle connections to upstreams.
         let wanted = max_connections.saturating_mul(2).saturating_add(2 * (other_files(worker_count) + MAX_REJECTED));
         Self::within(raise_limit(wanted), worker_count, max_connections)
     }
 
     /// A connection that is served takes a second descriptor for its upstream.
-    fn within(open_files: usize, worker_count: usize, configured: usize) -> Self {
+    fn within(open_files: usize, worker_count: NonZeroUsize, configured: usize) -> Self {
         let spare = open_files.saturating_sub(other_files(worker_count));
         let rejected = (spare / 8).clamp(1, MAX_REJECTED);
         let served = (spare.saturating_sub(rejected) / 2).max(1).min(configured);
@@ -51,8 +52,8 @@ impl ConnectionLimits {
 }
 
 /// The descriptors that are kept for anything but turns.
-fn other_files(worker_count: usize) -> usize {
-    OTHER_FILES + (worker_count - 1) * FILES_PER_WORKER
+fn other_files(worker_count: NonZeroUsize) -> usize {
+    OTHER_FILES + (worker_count.get() - 1) * FILES_PER_WORKER
 }
 
 /// Returns the soft limit that applies afterwards.
@@ -87,10 +88,10 @@ mod tests {
     #[test]
     fn the_connections_and_their_upstreams_fit_the_descriptors() {
         for open_files in [64, 128, 256, 1024, 4096] {
-            let limits = ConnectionLimits::within(open_files, 1, 4096);
+            let limits = ConnectionLimits::within(open_files, NonZeroUsize::MIN, 4096);
             assert!(2 * limits.served + limits.rejected + OTHER_FILES <= open_files);
             assert!(limits.refusal().contains("ulimit"));
         }
-        assert_eq!(ConnectionLimits::within(1 << 20, 1, 4096).served, 4096);
+        assert_eq!(ConnectionLimits::within(1 << 20, NonZeroUsize::MIN, 4096).served, 4096);
     }
 }

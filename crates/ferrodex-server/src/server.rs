@@ -99,7 +99,7 @@ impl Server {
         let store = Store::open(options.store_settings(&config)).await?;
         let count = worker_count(&config, address, &store, purpose);
         // The limit on open files is raised before the workers need any.
-        let limits = ConnectionLimits::for_config(config.max_connections, count.get());
+        let limits = ConnectionLimits::for_config(config.max_connections, count);
         let workers = Workers::start(count).await.map_err(|source| StartError::Workers { count, source })?;
         let mut state = State::new(config, store, options, address, OwnerLookup::detect(address).await, count);
         state.traces = Traces::from_environment(&state.clients);
@@ -195,12 +195,21 @@ async fn listen(
     if !addresses.iter().all(|address| address.ip().is_loopback()) && !can_authenticate(config, options).await {
         return Err(StartError::NoClientKey { host: host.to_owned() });
     }
-    let none_bound = Err(ErrorKind::AddrNotAvailable.into());
-    let listener =
-        addresses.iter().fold(none_bound, |bound, address| bound.or_else(|_: io::Error| listen_at(*address)));
-    let listener = listener.map_err(failed)?;
+    let listener = listen_at_first(&addresses).map_err(failed)?;
     let address = listener.local_addr().map_err(failed)?;
     Ok((listener, address))
+}
+
+/// If none of `addresses` can be bound, the error is that of the last.
+fn listen_at_first(addresses: &[SocketAddr]) -> io::Result<TcpListener> {
+    let mut last_error = ErrorKind::AddrNotAvailable.into();
+    for address in addresses {
+        match listen_at(*address) {
+            Ok(listener) => return Ok(listener),
+            Err(error) => last_error = error,
+        }
+    }
+    Err(last_error)
 }
 
 fn listen_at(address: SocketAddr) -> io::Result<TcpListener> {
