@@ -28,6 +28,7 @@ mod credentials;
 mod discovery;
 mod error_response;
 mod expired_logins;
+mod freed_memory;
 mod handle;
 mod host;
 mod http_clients;

@@ -19,6 +19,8 @@ pub struct Options {
     pub wiring: WiringProbe,
     /// Counts the lines of the log that were dropped because nobody was reading it.
     pub dropped_log_lines: fn() -> u64,
+    /// Has the program's allocator return its free memory to the system.
+    pub release_memory: fn(),
 }
 
 impl Options {

@@ -132,6 +132,7 @@ impl Server {
         let cut_turns = tokio::select! {
             cut_turns = async { shutdown.await; drain(&state, overdue).await } => cut_turns,
             () = reload::follow(&state) => Vec::new(),
+            () = state.freed_memory.release_periodically() => Vec::new(),
             () = accept(listener, &state, &workers, limits) => Vec::new(),
         };
         state.store.close().await;

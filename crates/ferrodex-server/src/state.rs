@@ -23,6 +23,7 @@ use crate::concurrency::ConcurrencyLimit;
 use crate::credentials::Credentials;
 use crate::discovery::Discovery;
 use crate::expired_logins::ExpiredLogins;
+use crate::freed_memory::FreedMemory;
 use crate::http_clients::HttpClients;
 use crate::metrics::Metrics;
 use crate::open_turns::OpenTurns;
@@ -62,6 +63,7 @@ pub(crate) struct State {
     pub(crate) run_models: RunModels,
     pub(crate) saved_responses: SavedResponses,
     pub(crate) open_turns: OpenTurns,
+    pub(crate) freed_memory: FreedMemory,
     pub(crate) provider_changes: ProviderChanges,
     pub(crate) options: Options,
     /// `None` if the data folder cannot be written.
@@ -96,6 +98,7 @@ impl State {
         let clients = Arc::new(HttpClients::new(Arc::clone(&config)));
         let credentials = Credentials::new(Arc::clone(&clients), &options.data_dir);
         Self {
+            freed_memory: FreedMemory::new(options.release_memory),
             discovery: Discovery::new(
                 Arc::clone(&config),
                 Arc::clone(&clients),

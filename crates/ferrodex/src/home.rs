@@ -65,6 +65,7 @@ impl Home {
             port: None,
             wiring: WiringProbe(Arc::new(|_| None)),
             dropped_log_lines: terminal::log::dropped_lines,
+            release_memory: || mimalloc::collect(true),
         }
     }
 

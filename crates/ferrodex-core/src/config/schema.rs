@@ -1,6 +1,6 @@
 //! The JSON Schema of the config file.
 //!
-//! The code that derives it from the file's types is ten times as large as the schema, so only a test has that code.
+//! The code that derives it from the file's types is much larger than the schema, so only a test has that code.
 
 use serde_json::Value;
 

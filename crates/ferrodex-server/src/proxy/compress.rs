@@ -55,7 +55,9 @@ pub(super) async fn in_memory(
 
     let context = Arc::clone(context);
     let mut permit = environment.memory.permit(limit);
+    let counted = context.state.freed_memory.count_compressed_request();
     Some(Box::new(move || {
+        drop(counted);
         let body = zstd::decode_all(&*compressed).expect("the body was decompressed or compressed here before");
         permit.force_to(body.len());
         let document = Document::parse_to_depth(permit.attach_to(body), usize::MAX).expect("it was parsed before");

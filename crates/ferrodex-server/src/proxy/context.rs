@@ -5,8 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use ferrodex_store::Store;
 use ferrodex_wire::ClientProtocol;
-use http::HeaderMap;
 use http::request::Parts;
+use http::{HeaderMap, HeaderValue};
 
 use crate::listener::auth::CallerIdentity;
 use crate::state::State;
@@ -69,7 +69,7 @@ impl RequestContext {
             state,
             route,
             path_model: head.extensions.get().cloned(),
-            headers: head.headers,
+            headers: detached(head.headers),
             zstd_body,
             key,
             store,
@@ -80,4 +80,15 @@ impl RequestContext {
     pub(super) fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name).and_then(|value| value.to_str().ok()).filter(|value| !value.is_empty())
     }
+}
+
+/// Copies the values, which as slices would keep the connection's read buffer for the length of the turn.
+fn detached(mut headers: HeaderMap) -> HeaderMap {
+    for value in headers.values_mut() {
+        if let Ok(mut copy) = HeaderValue::from_bytes(value.as_bytes()) {
+            copy.set_sensitive(value.is_sensitive());
+            *value = copy;
+        }
+    }
+    headers
 }

@@ -41,6 +41,7 @@ pub async fn replay(capture: &Capture) -> Result<Capture, ReplayError> {
         port: None,
         wiring: WiringProbe(Arc::new(|_| None)),
         dropped_log_lines: || 0,
+        release_memory: || {},
     };
     let store = Store::open(options.store_settings(&config)).await?;
     let mut state =

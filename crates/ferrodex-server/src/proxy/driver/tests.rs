@@ -33,6 +33,7 @@ async fn fixture(mut config: Value) -> Fixture {
         port: None,
         wiring,
         dropped_log_lines: || 0,
+        release_memory: || {},
     };
     let store = Store::open(options.store_settings(&config)).await.unwrap();
     let state = Arc::new(State::new(

@@ -344,7 +344,8 @@ impl ReplyWriter for ResponsesReplyWriter {
             RelayedKind::Start if self.is_started => return,
             RelayedKind::Start => {
                 self.is_started = true;
-                self.opening = Some(event.data.clone());
+                // A slice would keep the whole read buffer for the length of the reply.
+                self.opening = Some(Bytes::copy_from_slice(&event.data));
             }
             RelayedKind::Metadata
                 if !self.is_codex && !KNOWN_METADATA_EVENTS.iter().any(|name| event.name == *name) =>
