@@ -60,7 +60,7 @@ def postgres(target: Target) -> Iterator[Database]:
     debian = [str(folder) for folder in sorted(Path("/usr/lib/postgresql").glob("*/bin"))]
     initdb = shutil.which("initdb", path=os.pathsep.join([*debian, PATH]))
     if not initdb:
-        raise SystemExit("this part needs PostgreSQL; install Debian's postgresql")
+        raise SystemExit("this needs PostgreSQL; install Debian's postgresql")
     # PostgreSQL does not run as root, which is who the benchmark is in its namespace.
     programs, port, as_nobody = Path(initdb).parent, next(PORTS), ["unshare", "--map-user=65534"]
     settings = [f"port={port}", "unix_socket_directories=", "shared_preload_libraries=pg_stat_statements"]
@@ -118,32 +118,60 @@ def one_by_one(database: Database, cases: dict[str, tuple[Proxy, Row]], size: st
         yield row(f"{name}/{size}", MODE, verdicts, "ferrodex", **figures)
 
 
-def all_at_once(database: Database, replicas: list[Proxy], size: str) -> Row:
-    """Sixteen people, each with a limited key, send as fast as two replicas answer."""
-    keys = [database.issue(f"person-{size}-{n}", LIMITS) for n in range(16)]
+@dataclass
+class Gateway:
+    """Two replicas on one database, and sixteen people who each have a limited key."""
 
-    def converse(n: int, count: int) -> list[Row]:
-        return replicas[n % 2].load(history=SIZES[size][0], count=count, key=keys[n], **TURN)
+    database: Database
+    replicas: list[Proxy]
+    keys: list[str]
 
-    with ThreadPoolExecutor(len(keys)) as pool:
-        list(pool.map(converse, range(len(keys)), [1] * len(keys)))
-        (disk, wal), began = database.kilobytes(), time.monotonic()
-        before = [process.settled_cpu_ms() for process in (*replicas, database.process)]
-        verdicts = [verdict for some in pool.map(converse, range(len(keys)), [400] * len(keys)) for verdict in some]
-    seconds, turns = time.monotonic() - began, len(verdicts)
-    after = [process.settled_cpu_ms() for process in (*replicas, database.process)]
-    disk_after, wal_after = database.kilobytes()
-    return row(
-        f"busy/{size}",
-        MODE,
-        verdicts,
-        database.target.name,
-        cpu_ms_per_request=(sum(after[:2]) - sum(before[:2])) / turns,
-        database_cpu_ms_per_request=(after[2] - before[2]) / turns,
-        disk_kb_per_request=(disk_after - disk) / turns,
-        wal_kb_per_request=(wal_after - wal) / turns,
-        between_turns_ms=1000 * seconds / turns,
-    )
+    def converse(self, size: str, count: int) -> list[Row]:
+        """Everyone sends `count` turns, as fast as the replicas answer."""
+
+        def converse_as(n: int) -> list[Row]:
+            return self.replicas[n % 2].load(history=SIZES[size][0], count=count, key=self.keys[n], **TURN)
+
+        with ThreadPoolExecutor(len(self.keys)) as pool:
+            return [verdict for some in pool.map(converse_as, range(len(self.keys))) for verdict in some]
+
+    def costs_so_far(self) -> dict[str, float]:
+        disk, wal = self.database.kilobytes()
+        return {
+            "cpu_ms_per_request": sum(replica.settled_cpu_ms() for replica in self.replicas),
+            "database_cpu_ms_per_request": self.database.process.settled_cpu_ms(),
+            "disk_kb_per_request": disk,
+            "wal_kb_per_request": wal,
+        }
+
+
+@contextmanager
+def gateway(target: Target) -> Iterator[Gateway]:
+    with postgres(target) as database, ExitStack() as stack:
+        replicas = [stack.enter_context(running(target, MODE, databaseUrl=database.url)) for _ in range(2)]
+        fill(database)
+        yield Gateway(database, replicas, [database.issue(f"person-{n}", LIMITS) for n in range(16)])
+
+
+def all_at_once(gateways: dict[str, Gateway], size: str, rounds: int = 4) -> Iterator[Row]:
+    """The gateways take turns, so machine noise hits all alike."""
+    for one in gateways.values():
+        one.converse(size, 1)
+    before = {name: one.costs_so_far() for name, one in gateways.items()}
+    seen: dict[str, list[Row]] = {name: [] for name in gateways}
+    seconds = dict.fromkeys(gateways, 0.0)
+    for _ in range(rounds):
+        for name, one in gateways.items():
+            began = time.monotonic()
+            seen[name] += one.converse(size, 200)
+            seconds[name] += time.monotonic() - began
+            time.sleep(0.5)  # for the last rows to reach the log and the sums
+    for name, verdicts in seen.items():
+        after = gateways[name].costs_so_far()
+        figures = {cost: (after[cost] - before[name][cost]) / len(verdicts) for cost in after}
+        yield row(
+            f"busy/{size}", MODE, verdicts, name, **figures, between_turns_ms=1000 * seconds[name] / len(verdicts)
+        )
 
 
 def measure() -> Iterator[Row]:
@@ -159,10 +187,9 @@ def measure() -> Iterator[Row]:
         for size in SIZES:
             log("team", size)
             yield from one_by_one(database, cases, size)
-    for target in [FERRODEX, BASELINE] if BASELINE.binary else [FERRODEX]:
-        log("team, all at once:", target.name)
-        with postgres(target) as database, ExitStack() as stack:
-            replicas = [stack.enter_context(running(target, MODE, databaseUrl=database.url)) for _ in range(2)]
-            fill(database)
-            for size in ("30KB", "1MB"):
-                yield all_at_once(database, replicas, size)
+    with ExitStack() as stack:
+        targets = [FERRODEX, BASELINE] if BASELINE.binary else [FERRODEX]
+        gateways = {target.name: stack.enter_context(gateway(target)) for target in targets}
+        for size in ("30KB", "1MB"):
+            log("team, all at once", size)
+            yield from all_at_once(gateways, size)
