@@ -9,6 +9,7 @@ from harness import KB, MB, RIG, Row, log, running, server, tally
 from run import enter_jail, set_up
 from scaling import PATHS, PROTOCOLS, UNHURRIED
 from targets import CERTIFICATE, FERRODEX, MOCK_PORT, MODES
+from team import LIMITS, MODE, TURN, postgres
 
 LOADS: list[Row] = [
     {"count": 100, "history": 30 * KB},
@@ -21,13 +22,24 @@ LOADS: list[Row] = [
 IDLE_SECONDS = 1.5
 
 
+def check(verdicts: list[Row]) -> None:
+    if errors := tally(verdicts)["errors"]:
+        raise SystemExit(f"ferrodex failed some requests: {errors}")
+
+
 def train(mode: str, provider: Row, request: Row) -> None:
     with running(FERRODEX, mode, provider) as proxy:
         for load in LOADS:
-            if errors := tally(proxy.load(**load, **request, **UNHURRIED))["errors"]:
-                raise SystemExit(f"ferrodex failed some requests: {errors}")
+            check(proxy.load(**load, **request, **UNHURRIED))
         time.sleep(IDLE_SECONDS)
         # The build writes its counts as it exits.
+        proxy.stop()
+
+
+def train_gateway() -> None:
+    with postgres(FERRODEX) as database, running(FERRODEX, MODE, databaseUrl=database.url) as proxy:
+        key = database.issue("person", LIMITS)
+        check(proxy.load(streams=8, sessions=8, count=100, history=30 * KB, key=key, **TURN))
         proxy.stop()
 
 
@@ -45,6 +57,8 @@ def main() -> None:
             for name, (provider, request) in (PATHS | (PROTOCOLS if mode == "translate" else {})).items():
                 log("training", mode, name)
                 train(mode, provider, request)
+        log("training a gateway")
+        train_gateway()
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import tarfile
 import tempfile
 import tomllib
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,13 @@ VERSION: str = WORKSPACE["version"]
 DESCRIPTION: str = tomllib.loads((ROOT / "crates/ferrodex/Cargo.toml").read_text())["package"]["description"]
 LICENCES = ["LICENSE-APACHE", "LICENSE-MIT"]
 GLIBC = "2.28"
+# With a profile, LLVM first inlines generously everywhere, even in crates that are built for size. These flags allow
+# little of that, and next to none later in code that the profile has not seen run.
+PGO_INLINING = [
+    "-Cllvm-args=-preinline-threshold=10",
+    "-Cllvm-args=-inline-cold-callsite-threshold=10",
+    "-Cllvm-args=-inlinecold-threshold=10",
+]
 COMPLETIONS = {"bash": "ferrodex.bash", "zsh": "_ferrodex", "fish": "ferrodex.fish", "powershell": "ferrodex.ps1"}
 
 
@@ -57,11 +65,11 @@ TARGETS = {
 }
 
 
-def run(*command: str | Path, rust_flag: str | None = None) -> bytes:
+def run(*command: str | Path, rust_flags: Sequence[str] = ()) -> bytes:
     program = shutil.which(command[0])
     if program is None:
         raise SystemExit(f"error: `{command[0]}` is not on PATH; install it")
-    env = os.environ | ({"CARGO_ENCODED_RUSTFLAGS": rust_flag} if rust_flag else {})
+    env = os.environ | ({"CARGO_ENCODED_RUSTFLAGS": "\x1f".join(rust_flags)} if rust_flags else {})
     return subprocess.run([program, *command[1:]], cwd=ROOT, env=env, check=True, stdout=subprocess.PIPE).stdout
 
 
@@ -73,11 +81,10 @@ def copy(source: Path, destination: Path, is_program: bool = False) -> None:
 
 def build_wheel(target: Target, folder: Path, *options: str, pgo_flag: str | None) -> tuple[Path, Path]:
     """Returns the wheel and its binary, which is taken out of it so that every package holds the same one."""
-    if pgo_flag:
-        options = ("--profile", "pgo", *options)
+    rust_flags = [pgo_flag, *PGO_INLINING] if pgo_flag else []
     if target.system == "linux":
         options = ("--zig", "--compatibility", f"manylinux_{GLIBC.replace('.', '_')}", *options)
-    run("maturin", "build", "--target", target.triple, "--out", folder, *options, rust_flag=pgo_flag)
+    run("maturin", "build", "--target", target.triple, "--out", folder, *options, rust_flags=rust_flags)
     wheel = next(folder.glob("*.whl"))
     with zipfile.ZipFile(wheel) as archive:
         binary = Path(archive.extract(f"ferrodex-{VERSION}.data/scripts/{target.binary_name}", folder))

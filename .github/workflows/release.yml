@@ -39,6 +39,7 @@ jobs:
       - if: runner.os == 'Linux'
         run: |
           rustup component add llvm-tools
+          sudo apt-get update && sudo apt-get install -y postgresql
           # The profile is recorded in a network namespace.
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
           scripts/package --pgo
