@@ -1,6 +1,7 @@
 //! Answers a ledger query from the cache, the database and the backlog.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use ferrodex_core::custody::ledger::{LedgerQuery, LedgerView};
 use ferrodex_core::digest::Digest;
@@ -15,7 +16,7 @@ use crate::tables::ledger::LedgerRead;
 
 impl StoreState {
     /// The keys of `query`, and `revision_key`, are as they are stored.
-    pub(crate) async fn lookup(&self, query: &LedgerQuery, revision_key: Digest) -> LedgerView {
+    pub(crate) async fn lookup(self: &Arc<Self>, query: &LedgerQuery, revision_key: Digest) -> LedgerView {
         let revision_key = (self.settings.location.is_shared() && !query.values.is_empty()).then_some(revision_key);
         let assumed = revision_key.and_then(|key| self.memory().ledger.revision(&key));
         let (view, found) = self.lookup_assuming(query, revision_key, assumed).await;
@@ -28,7 +29,7 @@ impl StoreState {
     /// Takes from the cache what holds at the `assumed` revision. Returns the answer with the database's revision, if
     /// the answer depends on that.
     async fn lookup_assuming(
-        &self,
+        self: &Arc<Self>,
         query: &LedgerQuery,
         revision_key: Option<Digest>,
         assumed: Option<Revision>,
@@ -47,7 +48,7 @@ impl StoreState {
 
         let misses = &misses;
         let _lookup_guard = self.lookup_lock.read().await;
-        let read = self.ledger_reads.ask(misses, |queries| self.read_ledger(queries)).await;
+        let read = self.shared_query_for_turn(&self.ledger_reads, misses.clone(), Self::read_ledger).await;
         let mut memory = self.memory();
         let Some(mut read) = read else {
             memory.lookup_error = memory.error().cloned();
@@ -68,7 +69,7 @@ impl StoreState {
     }
 
     /// Reads what all of `queries` ask for at once, and returns the answer to each.
-    async fn read_ledger(&self, queries: Vec<LedgerQuery>) -> Option<Vec<LedgerView>> {
+    async fn read_ledger(self: Arc<Self>, queries: Vec<LedgerQuery>) -> Option<Vec<LedgerView>> {
         let mut all = LedgerQuery::default();
         for query in &queries {
             all.values.extend(&query.values);

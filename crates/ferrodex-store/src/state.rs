@@ -1,12 +1,12 @@
 //! The state that the handles of a store share with its background tasks. It also tracks whether the database works.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ferrodex_core::custody::ledger::{LedgerQuery, LedgerView};
 use jiff::Timestamp;
 use tokio::sync::{RwLock, watch};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use crate::cache::backlog::{Backlog, QueuePositions};
 use crate::cache::keys::KeyCache;
@@ -131,6 +131,25 @@ impl StoreState {
         let began = Instant::now();
         let result = self.readers.run(work).await;
         self.note_read_result(began, result)
+    }
+
+    /// Like [`Self::query_for_turn`], for a query that `run` answers together with those of other turns.
+    pub(crate) async fn shared_query_for_turn<Question: Send + 'static, Answer: Send + 'static, Work>(
+        self: &Arc<Self>,
+        queue: &QueryQueue<Question, Answer>,
+        question: Question,
+        run: fn(Arc<Self>, Vec<Question>) -> Work,
+    ) -> Option<Answer>
+    where
+        Work: Future<Output = Option<Vec<Answer>>> + Send + 'static,
+    {
+        if self.reads_are_paused() {
+            return None;
+        }
+        let began = Instant::now();
+        let state = Arc::clone(self);
+        let answer = queue.ask(question, move |questions| run(Arc::clone(&state), questions));
+        timeout(self.timeout, answer).await.unwrap_or_else(|_| self.note_read_result(began, Err(Error::Timeout)))
     }
 
     /// Updates the key cache with every change that was made before this call. Calls that overlap share one read.

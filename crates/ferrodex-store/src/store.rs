@@ -266,15 +266,9 @@ impl Store {
 
     /// Counts the request if the key has a rate limit, and reads what the key has spent if it has a budget.
     async fn count_in_database(&self, policy: &KeyPolicy) -> Option<KeyUsage> {
-        let count_all = |names: Vec<String>| async move {
-            let names = &names;
-            let count = |mut database: Database| async move {
-                Ok((database.count_requests(names, Timestamp::now()).await?, database))
-            };
-            self.state.query_for_turn(count).await
-        };
+        let state = &self.state;
         let counted = match policy.requests_per_minute {
-            Some(_) => self.state.rate_counts.ask(&policy.name, count_all).await?,
+            Some(_) => state.shared_query_for_turn(&state.rate_counts, policy.name.clone(), count_requests).await?,
             None => CountedRequest::default(),
         };
         let read_spending = |mut database: Database| async move {
@@ -330,6 +324,13 @@ impl Store {
         self.wake_writer();
         let _ = timeout(DATABASE_TIMEOUT, self.writer_wakeup.closed()).await;
     }
+}
+
+async fn count_requests(state: Arc<StoreState>, names: Vec<String>) -> Option<Vec<CountedRequest>> {
+    let names = &names;
+    let count =
+        |mut database: Database| async move { Ok((database.count_requests(names, Timestamp::now()).await?, database)) };
+    state.query_for_turn(count).await
 }
 
 #[cfg(test)]

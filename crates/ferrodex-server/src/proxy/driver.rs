@@ -23,6 +23,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use tokio::time::{Sleep, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::context::RequestContext;
 use super::{compress, route};
@@ -176,7 +177,10 @@ impl TurnDriver {
             Action::Spawn(admitted) => spawn(*admitted, Arc::clone(&self.context), self.environment.clone()),
             Action::Ask { id, turn } => {
                 let reply = ask(*turn, Arc::clone(&self.context), self.environment.clone());
-                self.side_turns.push(reply.map(move |body| Input::Answered { id, body }).boxed());
+                // In a task of its own it goes on while a slow client holds up this turn. It may hold a lock of the store.
+                let task = AbortOnDropHandle::new(self.context.state.tasks.spawn(reply));
+                self.side_turns
+                    .push(task.map(move |body| Input::Answered { id, body: body.unwrap_or_default() }).boxed());
             }
             Action::Store(write) => self.context.store.record(write).await,
             Action::StoreWithLog(write) => self.context.store.record_with_log(write),

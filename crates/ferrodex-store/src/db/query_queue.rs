@@ -4,67 +4,71 @@
 //! all who have asked meanwhile. A turn that finds none running does not wait.
 
 use std::mem;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
 
-/// A question, and where its answer goes. The answer is `None` if the statement failed.
-type Waiting<Question, Answer> = (Question, oneshot::Sender<Option<Answer>>);
+pub(crate) struct QueryQueue<Question, Answer>(Arc<Mutex<Queue<Question, Answer>>>);
 
-pub(crate) struct QueryQueue<Question, Answer> {
-    /// It has at most one entry for each turn that has asked since the running statement began.
-    waiting: Mutex<Vec<Waiting<Question, Answer>>>,
-    /// Held by the caller that is running a statement.
-    running: tokio::sync::Mutex<()>,
+struct Queue<Question, Answer> {
+    /// It has one entry for each call since the running statement began.
+    waiting: Vec<(Question, oneshot::Sender<Answer>)>,
+    /// The statements run in a task of their own, so that no caller can delay or cancel one that others wait for.
+    runner: Option<JoinHandle<()>>,
 }
 
-impl<Question: Clone, Answer> QueryQueue<Question, Answer> {
+impl<Question: Send + 'static, Answer: Send + 'static> QueryQueue<Question, Answer> {
     pub(crate) fn new() -> Self {
-        Self { waiting: Mutex::default(), running: tokio::sync::Mutex::default() }
+        Self(Arc::new(Mutex::new(Queue { waiting: Vec::new(), runner: None })))
     }
 
-    /// Returns the answer from a statement that began after this call. `run` returns one answer for each question, in
-    /// their order. Any caller's `run` may be the one that is used.
-    pub(crate) async fn ask<Work>(&self, question: &Question, run: impl Fn(Vec<Question>) -> Work) -> Option<Answer>
+    /// Returns the answer from a statement that began after this call, or `None` if that failed. `run` returns one
+    /// answer for each question, in their order. Another caller's `run` may be the one that is used.
+    pub(crate) async fn ask<Work>(
+        &self,
+        question: Question,
+        run: impl Fn(Vec<Question>) -> Work + Send + 'static,
+    ) -> Option<Answer>
+    where
+        Work: Future<Output = Option<Vec<Answer>>> + Send + 'static,
+    {
+        let (sender, answer) = oneshot::channel();
+        {
+            let mut queue = self.lock();
+            queue.waiting.push((question, sender));
+            if queue.runner.as_ref().is_none_or(JoinHandle::is_finished) {
+                queue.runner = Some(tokio::spawn(Self(Arc::clone(&self.0)).answer_all(run)));
+            }
+        }
+        answer.await.ok()
+    }
+
+    async fn answer_all<Work>(self, run: impl Fn(Vec<Question>) -> Work)
     where
         Work: Future<Output = Option<Vec<Answer>>>,
     {
-        loop {
-            let (sender, mut receiver) = oneshot::channel();
-            self.waiting().push((question.clone(), sender));
-            let answer = tokio::select! {
-                biased;
-                answer = &mut receiver => answer,
-                _running = self.running.lock() => {
-                    self.answer_all(&run).await;
-                    receiver.await
-                }
-            };
-            // An error means that the caller who ran the statement was cancelled, so the question is asked again.
-            if let Ok(answer) = answer {
-                return answer;
+        while let Some((questions, senders)) = self.next_batch() {
+            let answers = run(questions).await.unwrap_or_default();
+            for (sender, answer) in senders.into_iter().zip(answers) {
+                let _ = sender.send(answer);
             }
         }
     }
 
-    async fn answer_all<Work>(&self, run: impl Fn(Vec<Question>) -> Work)
-    where
-        Work: Future<Output = Option<Vec<Answer>>>,
-    {
-        let waiting = mem::take(&mut *self.waiting());
-        let (questions, senders): (Vec<_>, Vec<_>) =
-            waiting.into_iter().filter(|(_, sender)| !sender.is_closed()).unzip();
-        if questions.is_empty() {
-            return;
+    /// Takes the questions whose callers are still waiting. If there are none, the runner must end.
+    fn next_batch(&self) -> Option<(Vec<Question>, Vec<oneshot::Sender<Answer>>)> {
+        let mut queue = self.lock();
+        queue.waiting.retain(|(_, sender)| !sender.is_closed());
+        if queue.waiting.is_empty() {
+            queue.runner = None;
+            return None;
         }
-        let mut answers = run(questions).await.into_iter().flatten();
-        for sender in senders {
-            let _ = sender.send(answers.next());
-        }
+        Some(mem::take(&mut queue.waiting).into_iter().unzip())
     }
 
-    fn waiting(&self) -> MutexGuard<'_, Vec<Waiting<Question, Answer>>> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Queue<Question, Answer>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -81,22 +85,25 @@ mod tests {
     /// Doubles numbers slowly, and fails if 0 is among them.
     struct Doubler {
         queue: QueryQueue<u64, u64>,
-        batches: Mutex<Vec<Vec<u64>>>,
+        batches: Arc<Mutex<Vec<Vec<u64>>>>,
     }
 
     impl Doubler {
         fn new() -> Self {
-            Self { queue: QueryQueue::new(), batches: Mutex::default() }
+            Self { queue: QueryQueue::new(), batches: Arc::default() }
         }
 
         async fn ask_at(&self, second: u64, number: u64) -> Option<u64> {
             sleep(Duration::from_secs(second)).await;
-            let run = |numbers: Vec<u64>| async move {
-                self.batches.lock().unwrap().push(numbers.clone());
-                sleep(STATEMENT_TIME).await;
-                numbers.iter().map(|number| (*number > 0).then_some(2 * number)).collect()
+            let batches = Arc::clone(&self.batches);
+            let run = move |numbers: Vec<u64>| {
+                batches.lock().unwrap().push(numbers.clone());
+                async move {
+                    sleep(STATEMENT_TIME).await;
+                    numbers.iter().map(|number| (*number > 0).then_some(2 * number)).collect()
+                }
             };
-            self.queue.ask(&number, run).await
+            self.queue.ask(number, run).await
         }
     }
 
@@ -117,13 +124,21 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_cancelled_caller_leaves_nobody_without_an_answer() {
+    async fn a_cancelled_caller_makes_no_question_run_twice() {
         let doubler = Doubler::new();
         let cancelled_while_running = timeout(Duration::from_secs(15), doubler.ask_at(1, 2));
         let cancelled_while_waiting = timeout(Duration::from_secs(5), doubler.ask_at(3, 4));
         let answers =
             tokio::join!(doubler.ask_at(0, 1), cancelled_while_running, doubler.ask_at(2, 3), cancelled_while_waiting);
         assert_eq!(answers.2, Some(6));
-        assert_eq!(*doubler.batches.lock().unwrap(), [vec![1], vec![2, 3], vec![3]]);
+        assert_eq!(*doubler.batches.lock().unwrap(), [vec![1], vec![2, 3]]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_caller_that_is_no_longer_polled_holds_nobody_up() {
+        let doubler = Doubler::new();
+        let mut stalled = Box::pin(doubler.ask_at(0, 1));
+        timeout(Duration::from_secs(1), &mut stalled).await.unwrap_err();
+        assert_eq!(timeout(3 * STATEMENT_TIME, doubler.ask_at(0, 2)).await, Ok(Some(4)));
     }
 }
