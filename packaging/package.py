@@ -11,7 +11,6 @@ import tarfile
 import tempfile
 import tomllib
 import zipfile
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,12 +21,19 @@ VERSION: str = WORKSPACE["version"]
 DESCRIPTION: str = tomllib.loads((ROOT / "crates/ferrodex/Cargo.toml").read_text())["package"]["description"]
 LICENCES = ["LICENSE-APACHE", "LICENSE-MIT"]
 GLIBC = "2.28"
-# With a profile, LLVM first inlines generously everywhere, even in crates that are built for size. These flags allow
-# little of that, and next to none later in code that the profile has not seen run.
+# With a profile, LLVM inlines generously, even in crates that are built for size. These flags keep the binary small.
 PGO_INLINING = [
-    "-Cllvm-args=-preinline-threshold=10",
-    "-Cllvm-args=-inline-cold-callsite-threshold=10",
-    "-Cllvm-args=-inlinecold-threshold=10",
+    "-Cllvm-args=-disable-preinline",
+    "-Cllvm-args=-hot-callsite-threshold=325",
+    "-Cllvm-args=-inline-cold-callsite-threshold=25",
+    "-Cllvm-args=-inlinecold-threshold=25",
+]
+# These add to those in .cargo/config.toml. No panic unwinds through C, and zstd needs only one of each kind of decoder.
+PGO_C_FLAGS = [
+    "-fno-unwind-tables",
+    "-fno-asynchronous-unwind-tables",
+    "-DHUF_FORCE_DECOMPRESS_X1",
+    "-DZSTD_FORCE_DECOMPRESS_SEQUENCES_SHORT",
 ]
 COMPLETIONS = {"bash": "ferrodex.bash", "zsh": "_ferrodex", "fish": "ferrodex.fish", "powershell": "ferrodex.ps1"}
 
@@ -65,11 +71,11 @@ TARGETS = {
 }
 
 
-def run(*command: str | Path, rust_flags: Sequence[str] = ()) -> bytes:
+def run(*command: str | Path, variables: dict[str, str] | None = None) -> bytes:
     program = shutil.which(command[0])
     if program is None:
         raise SystemExit(f"error: `{command[0]}` is not on PATH; install it")
-    env = os.environ | ({"CARGO_ENCODED_RUSTFLAGS": "\x1f".join(rust_flags)} if rust_flags else {})
+    env = os.environ | (variables or {})
     return subprocess.run([program, *command[1:]], cwd=ROOT, env=env, check=True, stdout=subprocess.PIPE).stdout
 
 
@@ -79,12 +85,22 @@ def copy(source: Path, destination: Path, is_program: bool = False) -> None:
     destination.chmod(0o755 if is_program else 0o644)
 
 
+def pgo_variables(target: Target, pgo_flag: str) -> dict[str, str]:
+    # A panic's message then names a dependency's file from its crate's folder, and not from this machine's root.
+    cargo_home = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo"))
+    short_paths = [f"--remap-path-prefix={folder}=" for folder in sorted(cargo_home.glob("registry/src/*"))]
+    return {
+        "CARGO_ENCODED_RUSTFLAGS": "\x1f".join([pgo_flag, *PGO_INLINING, *short_paths]),
+        f"CFLAGS_{target.triple.replace('-', '_')}": " ".join(PGO_C_FLAGS),
+    }
+
+
 def build_wheel(target: Target, folder: Path, *options: str, pgo_flag: str | None) -> tuple[Path, Path]:
     """Returns the wheel and its binary, which is taken out of it so that every package holds the same one."""
-    rust_flags = [pgo_flag, *PGO_INLINING] if pgo_flag else []
+    variables = pgo_variables(target, pgo_flag) if pgo_flag else None
     if target.system == "linux":
         options = ("--zig", "--compatibility", f"manylinux_{GLIBC.replace('.', '_')}", *options)
-    run("maturin", "build", "--target", target.triple, "--out", folder, *options, rust_flags=rust_flags)
+    run("maturin", "build", "--target", target.triple, "--out", folder, *options, variables=variables)
     wheel = next(folder.glob("*.whl"))
     with zipfile.ZipFile(wheel) as archive:
         binary = Path(archive.extract(f"ferrodex-{VERSION}.data/scripts/{target.binary_name}", folder))
