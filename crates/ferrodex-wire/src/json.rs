@@ -19,7 +19,7 @@ pub(crate) use nesting::Nesting;
 pub use rope::{Rope, RopeChunks};
 pub use text::{Text, TextBuffer};
 pub use walk::{DEFAULT_MAX_DEPTH, Error};
-use walk::{Node, NodeKind};
+use walk::{Index, Node, NodeKind};
 pub(crate) use writer::Plain;
 pub use writer::{Joined, ToJson, Writer};
 
@@ -29,9 +29,7 @@ const ABSENT: usize = usize::MAX;
 /// A valid JSON buffer and the index of its values.
 pub struct Document {
     source: Bytes,
-    nodes: Vec<Node>,
-    /// Whether any string has a surrogate escape. If none has, nothing needs to be checked for lone surrogates.
-    has_surrogates: bool,
+    index: Index,
 }
 
 impl Document {
@@ -42,15 +40,13 @@ impl Document {
 
     /// Accepts what `serde_json` accepts as a `RawValue`, lone surrogate escapes included, up to `max_depth` levels.
     pub fn parse_to_depth(source: Bytes, max_depth: usize) -> Result<Self, Error> {
-        let nodes = walk::index(&source, max_depth)?;
-        let has_surrogates = nodes.iter().any(|node| node.kind == NodeKind::SurrogateString);
-        Ok(Self { source, nodes, has_surrogates })
+        let index = walk::index(&source, max_depth)?;
+        Ok(Self { source, index })
     }
 
-    /// Whether all the document's arrays, at any depth, have more than `limit` elements in total.
-    pub fn has_more_elements_than(&self, limit: usize) -> bool {
-        let mut elements = (0..self.nodes.len()).flat_map(|index| self.root().with_index(index).elements());
-        self.nodes.len() > limit && elements.nth(limit).is_some()
+    /// How many elements all the document's arrays have, at any depth.
+    pub fn element_count(&self) -> usize {
+        self.index.element_count
     }
 
     pub fn root(&self) -> Json<'_> {
@@ -69,7 +65,7 @@ pub struct Json<'a> {
 impl<'a> Json<'a> {
     #[inline]
     fn node(self) -> Option<&'a Node> {
-        self.document.nodes.get(self.index)
+        self.document.index.nodes.get(self.index)
     }
 
     #[inline]
@@ -106,7 +102,7 @@ impl<'a> Json<'a> {
     /// Returns the index of the value of `key` in this object, whose nodes stop before `end`.
     fn find_field(self, key: &str, end: usize) -> Option<usize> {
         let mut index = self.index + 1;
-        while let Some([name, value, ..]) = self.document.nodes.get(index..end) {
+        while let Some([name, value, ..]) = self.document.index.nodes.get(index..end) {
             if self.node_decodes_to(name, key) {
                 return Some(index + 1);
             }
@@ -242,13 +238,13 @@ impl<'a> Json<'a> {
     /// providers refuse, and treats null as absent.
     pub fn portable(self) -> Option<Raw> {
         let Raw(bytes) = self.raw().filter(|_| self.is_set())?;
-        Some(Raw(if self.document.has_surrogates { text::replace_lone_surrogates(bytes) } else { bytes }))
+        Some(Raw(if self.document.index.has_surrogates { text::replace_lone_surrogates(bytes) } else { bytes }))
     }
 
     /// The byte range in the document of every number in this value, at any depth.
     pub fn numbers(self) -> impl Iterator<Item = std::ops::Range<usize>> + 'a {
         let end = self.node().map_or(0, |node| node.next as usize);
-        let nodes = self.document.nodes.get(self.index..end).unwrap_or_default();
+        let nodes = self.document.index.nodes.get(self.index..end).unwrap_or_default();
         nodes.iter().filter(|node| node.kind == NodeKind::Number).map(Node::range)
     }
 }
@@ -288,7 +284,7 @@ impl Raw {
 
     /// Parses the value again, for the rare case in which it must be read or edited.
     pub fn reopen(&self) -> Document {
-        let empty = || Document { source: Bytes::new(), nodes: Vec::new(), has_surrogates: false };
+        let empty = || Document { source: Bytes::new(), index: Index::default() };
         Document::parse_to_depth(self.0.clone(), usize::MAX).unwrap_or_else(|_| empty())
     }
 

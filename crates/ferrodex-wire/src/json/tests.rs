@@ -146,3 +146,12 @@ fn blank_text_is_any_white_space() {
         assert_eq!(Text::from(text).is_blank(), text.trim().is_empty(), "{text:?}");
     }
 }
+
+#[test]
+fn the_elements_of_arrays_are_counted_at_any_depth() {
+    for (source, expected) in
+        [("1", 0), ("[ ]", 0), (r#"{"a": 1, "b": "[1,2]"}"#, 0), (r#"[[], [1, {"a": [2, 3]}]]"#, 6)]
+    {
+        assert_eq!(Document::parse(source.into()).unwrap().element_count(), expected, "{source}");
+    }
+}

@@ -121,11 +121,11 @@ impl Text {
 
     /// Returns this text if it is the source of a JSON object. Lone surrogate escapes in that source are replaced.
     pub fn valid_object(&self) -> Option<Self> {
-        let nodes = walk::index(&self.decoded_bytes(), DEFAULT_MAX_DEPTH).ok()?;
-        if nodes.iter().any(|node| node.kind == NodeKind::SurrogateString) {
+        let index = walk::index(&self.decoded_bytes(), DEFAULT_MAX_DEPTH).ok()?;
+        if index.has_surrogates {
             return self.parse_object().map(|object| object.to_text());
         }
-        (nodes.first()?.kind == NodeKind::Object).then(|| self.clone())
+        (index.nodes.first()?.kind == NodeKind::Object).then(|| self.clone())
     }
 }
 

@@ -69,15 +69,26 @@ impl Node {
     }
 }
 
-/// Validates `source`, and returns a node for each of its values and keys.
-pub(super) fn index(source: &[u8], max_depth: usize) -> Result<Vec<Node>, Error> {
+/// What the parser has found in a buffer.
+#[derive(Default)]
+pub(super) struct Index {
+    /// One for each value and key.
+    pub(super) nodes: Vec<Node>,
+    /// How many elements all the arrays have, at any depth.
+    pub(super) element_count: usize,
+    /// Whether any string has a surrogate escape. If none has, nothing needs to be checked for lone surrogates.
+    pub(super) has_surrogates: bool,
+}
+
+/// Validates and indexes `source`.
+pub(super) fn index(source: &[u8], max_depth: usize) -> Result<Index, Error> {
     if u32::try_from(source.len()).is_err() {
         return Err(Error::TooLarge);
     }
-    let nodes = Vec::with_capacity(40 + source.len() / 128);
-    let nodes = dispatch!(Level::new(), simd => Parser { simd, source, offset: 0, nodes }.parse_document(max_depth));
+    let index = Index { nodes: Vec::with_capacity(40 + source.len() / 128), ..Index::default() };
+    let parsed = dispatch!(Level::new(), simd => Parser { simd, source, offset: 0, index }.parse_document(max_depth));
     // Text in another encoding often breaks the syntax first, but the encoding is the more useful error to report.
-    nodes.map_err(|error| check_utf8(source).err().unwrap_or(error))
+    parsed.map_err(|error| check_utf8(source).err().unwrap_or(error))
 }
 
 fn check_utf8(bytes: &[u8]) -> Result<(), Error> {
@@ -88,12 +99,12 @@ struct Parser<'a, S> {
     simd: S,
     source: &'a [u8],
     offset: usize,
-    nodes: Vec<Node>,
+    index: Index,
 }
 
 impl<S: Simd> Parser<'_, S> {
     #[inline(always)]
-    fn parse_document(mut self, max_depth: usize) -> Result<Vec<Node>, Error> {
+    fn parse_document(mut self, max_depth: usize) -> Result<Index, Error> {
         // `open` is the index of the innermost container that has not been closed. While a container is open, its
         // `next` holds the index of its parent, so no separate stack is needed.
         let mut open = u32::MAX;
@@ -108,14 +119,12 @@ impl<S: Simd> Parser<'_, S> {
                     let (kind, closer) =
                         if bracket == b'{' { (NodeKind::Object, b'}') } else { (NodeKind::Array, b']') };
                     let parent = open;
-                    open = self.nodes.len() as u32;
+                    open = self.index.nodes.len() as u32;
                     self.push(Node { start: self.offset as u32, end: 0, next: parent, kind, key_bits: 0 })?;
                     depth += 1;
                     self.offset += 1;
                     if self.peek() != Some(closer) {
-                        if kind == NodeKind::Object {
-                            self.read_key(open)?;
-                        }
+                        self.start_member(open, kind)?;
                         continue;
                     }
                 }
@@ -128,16 +137,14 @@ impl<S: Simd> Parser<'_, S> {
             // Close containers until a comma announces another value, or the document ends.
             loop {
                 let byte = self.peek();
-                let node_count = self.nodes.len() as u32;
-                let Some(container) = self.nodes.get_mut(open as usize) else {
-                    return if byte.is_none() { Ok(self.nodes) } else { Err(self.unexpected()) };
+                let node_count = self.index.nodes.len() as u32;
+                let Some(container) = self.index.nodes.get_mut(open as usize) else {
+                    return if byte.is_none() { Ok(self.index) } else { Err(self.unexpected()) };
                 };
                 match (byte, container.kind) {
                     (Some(b','), kind) => {
                         self.offset += 1;
-                        if kind == NodeKind::Object {
-                            self.read_key(open)?;
-                        }
+                        self.start_member(open, kind)?;
                         break;
                     }
                     (Some(b'}'), NodeKind::Object) | (Some(b']'), NodeKind::Array) => {
@@ -171,10 +178,10 @@ impl<S: Simd> Parser<'_, S> {
 
     #[inline]
     fn push(&mut self, node: Node) -> Result<(), Error> {
-        if self.nodes.len() == MAX_VALUES {
+        if self.index.nodes.len() == MAX_VALUES {
             return Err(Error::TooLarge);
         }
-        self.nodes.push(node);
+        self.index.nodes.push(node);
         Ok(())
     }
 
@@ -184,10 +191,20 @@ impl<S: Simd> Parser<'_, S> {
         self.push(Node {
             start: start as u32,
             end: self.offset as u32,
-            next: self.nodes.len() as u32 + 1,
+            next: self.index.nodes.len() as u32 + 1,
             kind,
             key_bits: 0,
         })
+    }
+
+    /// Does what comes before each value in the container whose node is at `container`.
+    #[inline(always)]
+    fn start_member(&mut self, container: u32, kind: NodeKind) -> Result<(), Error> {
+        if kind == NodeKind::Object {
+            return self.read_key(container);
+        }
+        self.index.element_count += 1;
+        Ok(())
     }
 
     /// Reads a key of the object whose node is at `object`, and the colon after it.
@@ -200,7 +217,7 @@ impl<S: Simd> Parser<'_, S> {
         let is_plain = self.read_string()? == NodeKind::PlainString;
         // A key with an escape could decode to anything, so it sets every bit.
         let bits = if is_plain { key_bit(&self.source[start + 1..self.offset - 1]) } else { u16::MAX };
-        self.nodes[object as usize].key_bits |= bits;
+        self.index.nodes[object as usize].key_bits |= bits;
         if self.peek() != Some(b':') {
             return Err(self.unexpected());
         }
@@ -261,6 +278,7 @@ impl<S: Simd> Parser<'_, S> {
                 || string_end(simd, source, start + 1),
             )?,
         };
+        self.index.has_surrogates |= kind == NodeKind::SurrogateString;
         self.offset = quote + 1;
         self.push_leaf(start, kind)?;
         Ok(kind)
