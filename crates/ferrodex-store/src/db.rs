@@ -16,6 +16,7 @@ pub(crate) mod unreadable;
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use sqlx::{Any, AnyConnection, AssertSqlSafe, Connection, Transaction};
 
 pub use error::{Error, OpenError};
@@ -70,27 +71,32 @@ impl Database {
         }
     }
 
-    async fn connect_and_migrate(location: &DatabaseLocation, older_schema: OlderSchema) -> Result<Self, Error> {
-        install_drivers();
-        let connection = match location {
-            DatabaseLocation::File(file) => sqlite::connect(file).await?,
-            DatabaseLocation::Postgres(url) => postgres::connect(url).await?,
-        };
-        let mut database = Self { connection, location: location.clone() };
-        let applied = migrations::count_applied(&mut database.connection, location).await?;
-        if applied == MIGRATIONS.len() {
-            return Ok(database);
-        }
-        if applied > 0 && older_schema == OlderSchema::Refuse {
-            return Err(OpenError::Older { location: location.clone() }.into());
-        }
-        if !location.is_shared() {
-            sqlite::use_write_ahead_log(&mut database.connection).await?;
-        }
-        let mut transaction = database.begin(DatabaseLock::Schema).await?;
-        migrations::apply_missing(&mut transaction, location).await?;
-        transaction.commit().await?;
-        Ok(database)
+    fn connect_and_migrate(
+        location: &DatabaseLocation,
+        older_schema: OlderSchema,
+    ) -> BoxFuture<'_, Result<Self, Error>> {
+        Box::pin(async move {
+            install_drivers();
+            let connection = match location {
+                DatabaseLocation::File(file) => sqlite::connect(file).await?,
+                DatabaseLocation::Postgres(url) => postgres::connect(url).await?,
+            };
+            let mut database = Self { connection, location: location.clone() };
+            let applied = migrations::count_applied(&mut database.connection, location).await?;
+            if applied == MIGRATIONS.len() {
+                return Ok(database);
+            }
+            if applied > 0 && older_schema == OlderSchema::Refuse {
+                return Err(OpenError::Older { location: location.clone() }.into());
+            }
+            if !location.is_shared() {
+                sqlite::use_write_ahead_log(&mut database.connection).await?;
+            }
+            let mut transaction = database.begin(DatabaseLock::Schema).await?;
+            migrations::apply_missing(&mut transaction, location).await?;
+            transaction.commit().await?;
+            Ok(database)
+        })
     }
 
     /// Closes the connection. When the last one closes, SQLite moves its write-ahead log into the database file.

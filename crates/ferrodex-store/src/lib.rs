@@ -7,6 +7,9 @@
 //! - [`Store`] serves turns. It answers from memory where it can, writes from a background task, and never fails.
 //! - [`Database`] is one plain connection, for commands and dashboard pages. It has no cache, and returns its errors.
 //!
+//! The compiler copies an `async fn` into each crate that awaits it. So a few functions that reach much code return a
+//! boxed future, which keeps the binary small.
+//!
 //! | Module | Job |
 //! |---|---|
 //! | `db` | Connections, migrations, and the differences between SQLite and PostgreSQL |

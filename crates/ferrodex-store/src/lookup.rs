@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ferrodex_core::custody::ledger::{LedgerQuery, LedgerView};
 use ferrodex_core::digest::Digest;
+use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 
 use crate::cache::ledger::CacheLookup;
@@ -16,14 +17,22 @@ use crate::tables::ledger::LedgerRead;
 
 impl StoreState {
     /// The keys of `query`, and `revision_key`, are as they are stored.
-    pub(crate) async fn lookup(self: &Arc<Self>, query: &LedgerQuery, revision_key: Digest) -> LedgerView {
-        let revision_key = (self.settings.location.is_shared() && !query.values.is_empty()).then_some(revision_key);
-        let assumed = revision_key.and_then(|key| self.memory().ledger.revision(&key));
-        let (view, found) = self.lookup_assuming(query, revision_key, assumed).await;
-        match (assumed, found) {
-            (Some(assumed), Some(found)) if assumed != found => self.lookup_assuming(query, revision_key, None).await.0,
-            _ => view,
-        }
+    pub(crate) fn lookup<'a>(
+        self: &'a Arc<Self>,
+        query: &'a LedgerQuery,
+        revision_key: Digest,
+    ) -> BoxFuture<'a, LedgerView> {
+        Box::pin(async move {
+            let revision_key = (self.settings.location.is_shared() && !query.values.is_empty()).then_some(revision_key);
+            let assumed = revision_key.and_then(|key| self.memory().ledger.revision(&key));
+            let (view, found) = self.lookup_assuming(query, revision_key, assumed).await;
+            match (assumed, found) {
+                (Some(assumed), Some(found)) if assumed != found => {
+                    self.lookup_assuming(query, revision_key, None).await.0
+                }
+                _ => view,
+            }
+        })
     }
 
     /// Takes from the cache what holds at the `assumed` revision. Returns the answer with the database's revision, if

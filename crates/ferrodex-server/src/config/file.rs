@@ -113,9 +113,14 @@ pub fn edit<T>(
     let _lock = lock(file)?;
     let mut draft = draft(file)?;
     let outcome = change(&mut draft).map_err(Error::Refused)?;
+    Ok((outcome, save_draft(file, draft)?))
+}
+
+/// The caller must hold the file's lock.
+fn save_draft(file: &Path, draft: Draft) -> Result<ResolvedConfig, Error> {
     let (text, config) = draft.finish(&variable).map_err(Error::Refused)?;
     atomic::write(file, text.as_bytes(), Mode::Private)?;
-    Ok((outcome, config))
+    Ok(config)
 }
 
 /// Saves `text` as it is, if it is a valid config and the file still holds `before`.

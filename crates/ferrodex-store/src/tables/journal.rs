@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::{fs, slice};
 
 use ferrodex_core::log::record::LogRecord;
+use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use sqlx::{AnyConnection, Connection};
@@ -66,43 +67,45 @@ impl<'a> JournalEntries<'a> {
 impl Database {
     /// Moves all that is in the journal to the log, which keeps about `max_rows`. Returns how many records the database
     /// has refused, which are dropped.
-    pub(crate) async fn collect_journal(&mut self, max_rows: u64) -> Result<u64, Error> {
-        let mut files = self.location.journal().map(|journal| journal.close_files()).unwrap_or_default();
-        if files.is_empty() {
-            return Ok(0);
-        }
-        let mut transaction = self.begin(DatabaseLock::Log).await?;
-        let mut texts = Vec::new();
-        files.retain(|file| {
-            let Some(bytes) = or_skip(file, fs::read(file)) else { return false };
-            // A torn write may end within a character.
-            texts.push(String::from_utf8_lossy(&bytes).into_owned());
-            true
-        });
-        let JournalEntries { records, documents, facts } = JournalEntries::parse(&texts);
-        for rows in facts.into_values() {
-            let insert = sqlx::query(insert_facts!()).bind(rows).bind(Timestamp::now().as_millisecond());
-            match insert.execute(&mut *transaction).await.map_err(Error::from) {
-                Err(error) if !error.is_refused_data() => return Err(error),
-                _ => {}
+    pub(crate) fn collect_journal(&mut self, max_rows: u64) -> BoxFuture<'_, Result<u64, Error>> {
+        Box::pin(async move {
+            let mut files = self.location.journal().map(|journal| journal.close_files()).unwrap_or_default();
+            if files.is_empty() {
+                return Ok(0);
             }
-        }
-        let mut refused_count = 0;
-        if !add_unless_refused(&mut transaction, &records, &documents).await? {
-            for (record, document) in records.chunks(1).zip(documents.chunks(1)) {
-                refused_count += u64::from(!add_unless_refused(&mut transaction, record, document).await?);
+            let mut transaction = self.begin(DatabaseLock::Log).await?;
+            let mut texts = Vec::new();
+            files.retain(|file| {
+                let Some(bytes) = or_skip(file, fs::read(file)) else { return false };
+                // A torn write may end within a character.
+                texts.push(String::from_utf8_lossy(&bytes).into_owned());
+                true
+            });
+            let JournalEntries { records, documents, facts } = JournalEntries::parse(&texts);
+            for rows in facts.into_values() {
+                let insert = sqlx::query(insert_facts!()).bind(rows).bind(Timestamp::now().as_millisecond());
+                match insert.execute(&mut *transaction).await.map_err(Error::from) {
+                    Err(error) if !error.is_refused_data() => return Err(error),
+                    _ => {}
+                }
             }
-        }
-        transaction.commit().await?;
-        if refused_count > 0 {
-            tracing::warn!("the database refuses the log rows of {refused_count} requests, which are dropped");
-        }
-        for file in files {
-            or_skip(&file, fs::remove_file(&file));
-        }
-        // Until the files are gone, their rows have to stay, or another process would take them for new ones.
-        log::prune_by_size(&mut self.connection, max_rows).await?;
-        Ok(refused_count)
+            let mut refused_count = 0;
+            if !add_unless_refused(&mut transaction, &records, &documents).await? {
+                for (record, document) in records.chunks(1).zip(documents.chunks(1)) {
+                    refused_count += u64::from(!add_unless_refused(&mut transaction, record, document).await?);
+                }
+            }
+            transaction.commit().await?;
+            if refused_count > 0 {
+                tracing::warn!("the database refuses the log rows of {refused_count} requests, which are dropped");
+            }
+            for file in files {
+                or_skip(&file, fs::remove_file(&file));
+            }
+            // Until the files are gone, their rows have to stay, or another process would take them for new ones.
+            log::prune_by_size(&mut self.connection, max_rows).await?;
+            Ok(refused_count)
+        })
     }
 }
 

@@ -88,6 +88,7 @@ impl Database {
         for time in [now, now - RATE_WINDOW, now + MAX_CLOCK_SKEW] {
             query = query.bind(time.as_millisecond());
         }
+        // SQLite commits only once the result has been read to its end, which `fetch_all` does.
         let rows = query.fetch_all(&mut self.connection).await?;
 
         let mut last_requests: BTreeMap<&str, CountedRequest> = BTreeMap::new();

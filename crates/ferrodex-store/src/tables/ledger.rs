@@ -25,6 +25,7 @@ use crate::revision::Revision;
 
 /// An entry's time of last use is updated only once it is this far behind, so that most reads cause no write.
 const LAST_USE_PRECISION: Duration = Duration::from_hours(24);
+const _: () = assert!(LAST_USE_PRECISION.as_millis() == 86_400_000, "`insert_facts!` has this number too");
 
 /// What the issuer columns hold for a fact that has no issuer.
 const NO_ISSUER: Issuer = Issuer { endpoint: 0, account: 0 };

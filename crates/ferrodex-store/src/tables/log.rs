@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use ferrodex_core::log::record::{LogRecord, Outcome};
+use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::{Any, AnyConnection, Arguments, AssertSqlSafe, Encode, Row, Type};
@@ -260,38 +261,40 @@ pub(super) async fn add_new(
 /// Does the work of [`Database::append`] inside the caller's transaction, which must hold [`DatabaseLock::Log`].
 ///
 /// `documents` has the JSON to store for each record. It may have fields that this version does not know.
-async fn add(
-    connection: &mut AnyConnection,
-    records: &[LogRecord],
-    documents: &[String],
+fn add<'a>(
+    connection: &'a mut AnyConnection,
+    records: &'a [LogRecord],
+    documents: &'a [String],
     max_rows: u64,
-) -> Result<(), Error> {
-    let mut rows = Vec::with_capacity(records.len());
-    for (record, document) in records.iter().zip(documents) {
-        rows.push((
-            &record.id,
-            record.started_at.as_millisecond(),
-            &record.thread,
-            record.provider.as_deref().unwrap_or_default(),
-            record.model.as_ref().unwrap_or(&record.requested_model),
-            u8::from(record.outcome == Outcome::Failed),
-            u8::from(record.send_count > 1),
-            record.client_key.as_deref().unwrap_or_default(),
-            document,
-        ));
-    }
-    let sql = "INSERT INTO requests (id, started_at, thread, provider, model, failed, resent, client, record)
+) -> BoxFuture<'a, Result<(), Error>> {
+    Box::pin(async move {
+        let mut rows = Vec::with_capacity(records.len());
+        for (record, document) in records.iter().zip(documents) {
+            rows.push((
+                &record.id,
+                record.started_at.as_millisecond(),
+                &record.thread,
+                record.provider.as_deref().unwrap_or_default(),
+                record.model.as_ref().unwrap_or(&record.requested_model),
+                u8::from(record.outcome == Outcome::Failed),
+                u8::from(record.send_count > 1),
+                record.client_key.as_deref().unwrap_or_default(),
+                document,
+            ));
+        }
+        let sql = "INSERT INTO requests (id, started_at, thread, provider, model, failed, resent, client, record)
         SELECT value->>0, CAST(value->>1 AS BIGINT), value->>2, value->>3, value->>4, CAST(value->>5 AS BIGINT),
             CAST(value->>6 AS BIGINT), value->>7, value->>8
         FROM json_each($1)";
-    sqlx::query(sql).bind(json_batch(rows)?).execute(&mut *connection).await?;
-    totals::add(connection, records).await?;
-    cache_misses::add(connection, records).await?;
-    key_usage::add(connection, records).await?;
-    threads::add(connection, records).await?;
-    latest::add(connection, records).await?;
-    prune_by_size(connection, max_rows).await?;
-    Ok(())
+        sqlx::query(sql).bind(json_batch(rows)?).execute(&mut *connection).await?;
+        totals::add(connection, records).await?;
+        cache_misses::add(connection, records).await?;
+        key_usage::add(connection, records).await?;
+        threads::add(connection, records).await?;
+        latest::add(connection, records).await?;
+        prune_by_size(connection, max_rows).await?;
+        Ok(())
+    })
 }
 
 /// Deletes a limited number of the oldest rows beyond `max_rows`, and returns how many.
