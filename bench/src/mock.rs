@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt, stream};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
-use hyper::body::{Frame, Incoming};
+use hyper::body::{Body, Frame, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response};
@@ -21,6 +21,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
@@ -32,6 +33,8 @@ use crate::workload::{BLOB, Fault, MARK, Script};
 
 type Reply = Response<UnsyncBoxBody<Bytes, Error>>;
 const SILENCE: Duration = Duration::from_secs(600);
+/// A larger body is checked on another thread, so that the mock's own pause is not taken for the proxy's.
+const HUGE_BODY_BYTES: u64 = 32 << 20;
 
 #[derive(Default, Serialize)]
 struct Stats {
@@ -156,7 +159,11 @@ async fn answer(request: Request<Incoming>, peer: u16) -> Result<Reply, Error> {
             None => return refuse(404, "no such path"),
         },
     };
-    let call = match Call::check(&request.into_body().collect().await?.to_bytes(), peer) {
+    let is_huge = request.body().size_hint().lower() > HUGE_BODY_BYTES;
+    let body = request.into_body().collect().await?;
+    let check = move || Call::check(&body.to_bytes(), peer);
+    let checked = if is_huge { spawn_blocking(check).await? } else { check() };
+    let call = match checked {
         Ok(call) => call,
         Err(why) => return refuse(400, why),
     };
