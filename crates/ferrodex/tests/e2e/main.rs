@@ -71,7 +71,10 @@ pub async fn idle_rig() -> Rig {
 
 /// A running proxy, after `change` has edited its config.
 pub async fn rig_with(change: impl FnOnce(&mut serde_json::Value)) -> Rig {
-    let mut rig = idle_rig().await;
+    started_with(idle_rig().await, change).await
+}
+
+async fn started_with(mut rig: Rig, change: impl FnOnce(&mut serde_json::Value)) -> Rig {
     change(&mut rig.config);
     rig.start().await;
     rig
@@ -87,9 +90,7 @@ pub fn keep_away_from_midnight(rig: &mut Rig) {
 pub async fn rig_at_noon_with(change: impl FnOnce(&mut serde_json::Value)) -> Rig {
     let mut rig = idle_rig().await;
     keep_away_from_midnight(&mut rig);
-    change(&mut rig.config);
-    rig.start().await;
-    rig
+    started_with(rig, change).await
 }
 
 /// A running proxy with one provider for each route.
