@@ -158,7 +158,7 @@ impl Turn {
             format,
             transcript,
             arrived_at,
-            arrived_as_zstd,
+            zstd_body,
             purpose,
             for_request,
         } = admitted;
@@ -182,7 +182,7 @@ impl Turn {
         let failure = route.as_ref().err().cloned();
         let route = route.ok();
         let upstream_history = continued.upstream_history();
-        let mut request = TurnRequest::new(request, client, route.as_ref(), continued, arrived_as_zstd);
+        let mut request = TurnRequest::new(request, client, route.as_ref(), continued, zstd_body);
         request.purpose = purpose;
         request.is_edited = is_edited;
 
@@ -384,11 +384,11 @@ impl Turn {
             return None;
         }
         let is_memory_busy = self.environment.memory.in_use() > COMPRESS_ABOVE_BYTES + self.request.size();
-        if !is_memory_busy && !self.request.arrived_as_zstd {
+        if !is_memory_busy && self.request.zstd_body.is_none() {
             return None;
         }
         attempt.has_tried_compression = true;
-        Some(Action::Compress(self.request.parsed.body.clone()))
+        Some(Action::Compress { body: self.request.parsed.body.clone(), as_zstd: self.request.zstd_body.clone() })
     }
 
     fn on_compressed(&mut self, restore: RestoreRequest) {

@@ -62,12 +62,22 @@ pub(crate) fn record_reasoning(id: &Text, reasoning: StoredReasoning, write: &mu
     }
 }
 
-/// Returns the entries to record if `issuer` completes a turn that included `sent_values`. Each value that was on
-/// trial is proven from then on.
-pub(crate) fn entries_if_accepted(sent_values: &[SentValue], issuer: Issuer) -> Vec<LedgerEntry> {
-    let on_trial = sent_values.iter().filter(|sent| {
-        matches!(sent.trust, Trust::OnTrial | Trust::OtherAccount)
-            && matches!(sent.slot, Slot::Part | Slot::Reasoning | Slot::Compaction)
-    });
-    on_trial.map(|sent| LedgerEntry { key: sent.key, slot: sent.slot, fact: Fact::Accepted(issuer) }).collect()
+/// The opaque values that one send has put on trial. A stream holds these until it ends, so they are kept small.
+#[derive(Default)]
+pub(crate) struct ValuesOnTrial(Box<[(Digest, Slot)]>);
+
+impl ValuesOnTrial {
+    pub(crate) fn among(sent_values: &[SentValue]) -> Self {
+        let on_trial = sent_values.iter().filter(|sent| {
+            matches!(sent.trust, Trust::OnTrial | Trust::OtherAccount)
+                && matches!(sent.slot, Slot::Part | Slot::Reasoning | Slot::Compaction)
+        });
+        Self(on_trial.map(|sent| (sent.key, sent.slot)).collect())
+    }
+
+    /// Records that `issuer` has completed the turn. Each value is proven from then on.
+    pub(crate) fn record_accepted(self, issuer: Issuer, write: &mut LedgerWrite) {
+        let entry = |(key, slot)| LedgerEntry { key, slot, fact: Fact::Accepted(issuer) };
+        write.facts.extend(self.0.into_iter().map(entry));
+    }
 }

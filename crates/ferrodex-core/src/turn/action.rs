@@ -44,8 +44,9 @@ pub enum Action {
     ReleaseUpstream,
     /// The rest of the upstream's reply is not wanted. Close its connection.
     DropUpstream,
-    /// Compress this request body, and answer with [`Input::Compressed`]. This is optional.
-    Compress(Bytes),
+    /// Compress this request body, and answer with [`Input::Compressed`]. This is optional. `as_zstd` is the body as
+    /// the client sent it, if that was compressed already.
+    Compress { body: Bytes, as_zstd: Option<Bytes> },
     /// Run one more turn in the background, with the same caller. Nobody reads its reply.
     Spawn(Box<AdmittedRequest>),
     /// Run one more turn with the same caller, and pass in its reply as [`Input::Answered`] with this `id`. While
@@ -154,12 +155,13 @@ pub struct UpstreamRequest {
 }
 
 /// How the driver is to compress a request body.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Default)]
 pub enum BodyCompression {
+    #[default]
     None,
     Zstd,
-    /// The body is unchanged, so the zstd bytes that the client sent can go as they are.
-    ClientsZstd,
+    /// The body is unchanged, so these zstd bytes, which the client sent, can go as they are.
+    ClientsZstd(Bytes),
 }
 
 impl UpstreamRequest {

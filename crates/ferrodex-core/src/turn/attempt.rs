@@ -25,8 +25,7 @@ use super::stop_sequences::{Scanned, StopMatcher};
 use super::summary_pieces::Piece;
 use super::timeouts::UpstreamTimeouts;
 use super::transcript::UpstreamHistory;
-use crate::custody::ledger::LedgerEntry;
-use crate::custody::observe;
+use crate::custody::observe::{self, ValuesOnTrial};
 use crate::log::record::Transport;
 use crate::log::usage::ChatGptPlan;
 use crate::memory::{MemoryFull, Permit};
@@ -71,8 +70,8 @@ pub(super) struct SentRequest {
     pub(super) omitted_items: Option<usize>,
     /// What the upstream's WebSocket holds once it has answered.
     pub(super) upstream_history: Option<UpstreamHistory>,
-    /// The opaque values that went on trial. If the reply completes, the ledger records that they were accepted.
-    pub(super) values_on_trial: Vec<LedgerEntry>,
+    /// If the reply completes, the ledger records that these were accepted.
+    pub(super) values_on_trial: ValuesOnTrial,
     /// A reply with no text and no call counts as a failure.
     pub(super) refuses_empty_reply: bool,
     /// A reported input below this many tokens shows that the provider cut the prompt.

@@ -117,7 +117,8 @@ impl Turn {
             self.learn_from_acceptance(attempt, now);
             self.check_cache_use(attempt, now);
             if stop == StopReason::Done {
-                self.downstream.ledger_write.facts.append(&mut attempt.sent.values_on_trial);
+                let values = std::mem::take(&mut attempt.sent.values_on_trial);
+                values.record_accepted(attempt.sent.peer.issuer, &mut self.downstream.ledger_write);
                 self.keep_plain_summary(attempt, now);
             }
         }

@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use bytes::Bytes;
 use ferrodex_wire::failure::Failure;
 use ferrodex_wire::json::{Raw, Text};
 use ferrodex_wire::model::request::{Item, ItemSource, Request, ToolChoice};
@@ -79,8 +80,8 @@ pub struct AdmittedRequest {
     /// What is remembered of the response that the request may continue.
     pub transcript: Transcript,
     pub arrived_at: Timestamp,
-    /// The client compressed the body with zstd, and the driver still has those bytes.
-    pub arrived_as_zstd: bool,
+    /// The body as the client sent it, if it was compressed with zstd.
+    pub zstd_body: Option<Bytes>,
     pub(super) purpose: Purpose,
     /// The id in the log of the request that this one is made for.
     pub(super) for_request: Option<String>,
@@ -102,7 +103,7 @@ impl AdmittedRequest {
             format,
             transcript: Transcript::default(),
             arrived_at,
-            arrived_as_zstd: false,
+            zstd_body: None,
             purpose: Purpose::Client,
             for_request: None,
         }
@@ -189,7 +190,7 @@ pub(super) struct TurnRequest {
     pub(super) wants_summary: bool,
     /// Claude Code is in auto mode, and expects a verdict on each call.
     pub(super) wants_safety_check: bool,
-    pub(super) arrived_as_zstd: bool,
+    pub(super) zstd_body: Option<Bytes>,
     pub(super) purpose: Purpose,
     pub(super) search_offer: SearchOffer,
     /// `None` until a target needs them.
@@ -217,7 +218,7 @@ impl TurnRequest {
         client: Client,
         route: Option<&Route>,
         continued: Transcript,
-        arrived_as_zstd: bool,
+        zstd_body: Option<Bytes>,
     ) -> Self {
         let custody_thread = client.thread.clone().unwrap_or_else(ThreadId::for_one_request);
         let targets = route.map(Route::targets).unwrap_or_default();
@@ -248,7 +249,7 @@ impl TurnRequest {
             parsed,
             client,
             custody_thread,
-            arrived_as_zstd,
+            zstd_body,
             continued,
         }
     }

@@ -26,7 +26,7 @@ use super::target_state::Adjustment;
 use super::timeouts::UpstreamTimeouts;
 use super::transcript::UpstreamHistory;
 use super::{Action, BodyCompression, Phase, SocketStatus, Turn, UpstreamRequest};
-use crate::custody::observe;
+use crate::custody::observe::ValuesOnTrial;
 use crate::digest::Digest;
 use crate::health::QueueFull;
 use crate::log::record::{NoRetryReason, Outcome, SendReason, SkippedTarget, Transport};
@@ -270,7 +270,7 @@ impl Turn {
         };
         let sent = SentRequest {
             peer_id: chosen.id,
-            values_on_trial: observe::entries_if_accepted(&filtered.sent_values, peer.issuer),
+            values_on_trial: ValuesOnTrial::among(&filtered.sent_values),
             refuses_empty_reply: self.refuses_empty_reply(),
             min_input_tokens,
             cache: self.expect_cache_use(chosen.id, now),
@@ -299,13 +299,11 @@ impl Turn {
         }
         let is_http = transport == Transport::Http;
         // Codex compresses what it sends to the ChatGPT backend, because home uplinks are slow. ferrodex does the same.
-        let uses_zstd = is_http && self.request.arrived_as_zstd && peer.target.profile.dialect == Dialect::ChatGpt;
-        let compression = if !uses_zstd {
-            BodyCompression::None
-        } else if encoded.body.is(&request.body) {
-            BodyCompression::ClientsZstd
-        } else {
-            BodyCompression::Zstd
+        let takes_zstd = is_http && peer.target.profile.dialect == Dialect::ChatGpt;
+        let compression = match self.request.zstd_body.as_ref().filter(|_| takes_zstd) {
+            None => BodyCompression::None,
+            Some(as_sent) if encoded.body.is(&request.body) => BodyCompression::ClientsZstd(as_sent.clone()),
+            Some(_) => BodyCompression::Zstd,
         };
         let came_over_socket = self.downstream.format() == ReplyFormat::Socket;
         UpstreamRequest {

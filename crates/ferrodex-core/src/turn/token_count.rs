@@ -39,7 +39,7 @@ impl TokenCount {
         }
         let route = route.ok();
         let peer = route.as_ref().map(|route| Peer::new(&route.targets()[0], 0, &client));
-        let request = TurnRequest::new(request, client, route.as_ref(), Transcript::default(), false);
+        let request = TurnRequest::new(request, client, route.as_ref(), Transcript::default(), None);
         Ok(Self { request, peer, config })
     }
 

@@ -58,9 +58,7 @@ pub(super) fn admit(
 ) -> AdmittedRequest {
     let client = identify_client(context, Some(&request));
     let not_routed = Err(Failure::new(FailureKind::Invalid, "the request was not routed"));
-    let mut admitted = AdmittedRequest::new(request, client, not_routed, format, arrived_at);
-    admitted.arrived_as_zstd = context.zstd_body.is_some();
-    admitted
+    AdmittedRequest::new(request, client, not_routed, format, arrived_at)
 }
 
 /// Turns a panic during admission, when there is no turn to end yet, into a status that clients do not retry.
@@ -74,7 +72,7 @@ pub(super) fn parse_json(body: Bytes, config: &ResolvedConfig) -> Result<Documen
         let fix = if matches!(error, json::Error::TooDeep(_)) { "; raise `maxNesting`" } else { "" };
         error_response::new(StatusCode::BAD_REQUEST, "invalid_json", &format!("Invalid JSON body: {error}{fix}"))
     })?;
-    if document.has_more_elements_than(MAX_ARRAY_ELEMENTS) {
+    if document.element_count() > MAX_ARRAY_ELEMENTS {
         let message = format!("the request's lists have over {MAX_ARRAY_ELEMENTS} entries in all; compact the thread");
         return Err(error_response::new(StatusCode::BAD_REQUEST, "too_many_entries", &message));
     }

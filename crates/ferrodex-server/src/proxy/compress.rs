@@ -14,10 +14,10 @@ use crate::blocking;
 const LEVEL: i32 = 1;
 
 /// Compresses the body of `request`, if the turn asked for that.
-pub(super) async fn for_upstream(request: &mut UpstreamRequest, context: &RequestContext) {
-    let compressed = match request.compression {
+pub(super) async fn for_upstream(request: &mut UpstreamRequest) {
+    let compressed = match std::mem::take(&mut request.compression) {
         BodyCompression::None => None,
-        BodyCompression::ClientsZstd => context.zstd_body.clone(),
+        BodyCompression::ClientsZstd(as_sent) => Some(as_sent),
         BodyCompression::Zstd => {
             let body = request.body.clone();
             blocking::run(body.len(), move || zstd::bulk::compress(&body.into_bytes(), LEVEL).ok().map(Bytes::from))
@@ -33,12 +33,13 @@ pub(super) async fn for_upstream(request: &mut UpstreamRequest, context: &Reques
 /// Keeps a client's `body` compressed, and returns the function that reads the request from it again.
 pub(super) async fn in_memory(
     body: Bytes,
+    as_zstd: Option<Bytes>,
     context: &Arc<RequestContext>,
     environment: &TurnEnvironment,
 ) -> Option<RestoreRequest> {
     let limit = environment.config.max_in_flight_bytes;
-    let compressed = match &context.zstd_body {
-        Some(as_sent) => as_sent.clone(),
+    let compressed = match as_zstd {
+        Some(as_sent) => as_sent,
         None => {
             let body_size = body.len();
             let compress = move || {

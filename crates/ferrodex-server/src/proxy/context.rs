@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use ferrodex_store::Store;
 use ferrodex_wire::ClientProtocol;
 use http::request::Parts;
@@ -51,15 +50,13 @@ pub(super) struct RequestContext {
     pub(super) route: ApiRoute,
     pub(super) path_model: Option<PathModel>,
     pub(super) headers: HeaderMap,
-    /// The body of an HTTP request as it was sent, if it was compressed with zstd.
-    pub(super) zstd_body: Option<Bytes>,
     pub(super) key: CallerIdentity,
     /// The store, with the ledger of that client key.
     pub(super) store: Store,
 }
 
 impl RequestContext {
-    pub(super) fn new(state: Arc<State>, route: ApiRoute, head: Parts, zstd_body: Option<Bytes>) -> Arc<Self> {
+    pub(super) fn new(state: Arc<State>, route: ApiRoute, head: Parts) -> Arc<Self> {
         let key = CallerIdentity::of(&head.extensions);
         let store = match key.name() {
             Some(name) => state.store.for_client_key(&name),
@@ -70,7 +67,6 @@ impl RequestContext {
             route,
             path_model: head.extensions.get().cloned(),
             headers: detached(head.headers),
-            zstd_body,
             key,
             store,
         })

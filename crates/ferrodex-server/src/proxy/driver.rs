@@ -169,8 +169,8 @@ impl TurnDriver {
                 // Other replicas should hear of a new cooldown now, and not only when this turn ends.
                 self.context.store.publish_health(self.environment.health.take_updates());
             }
-            Action::Compress(body) => {
-                if let Some(restore) = compress::in_memory(body, &self.context, &self.environment).await {
+            Action::Compress { body, as_zstd } => {
+                if let Some(restore) = compress::in_memory(body, as_zstd, &self.context, &self.environment).await {
                     self.handle(Input::Compressed(restore));
                 }
             }
@@ -199,7 +199,7 @@ impl TurnDriver {
     }
 
     async fn send(&mut self, mut request: UpstreamRequest) {
-        compress::for_upstream(&mut request, &self.context).await;
+        compress::for_upstream(&mut request).await;
         let open_socket = match request.transport {
             Transport::Websocket => self.sockets.take_open(),
             Transport::Http => None,

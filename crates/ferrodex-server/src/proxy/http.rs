@@ -143,13 +143,14 @@ pub(super) async fn read_and_admit<T: Send + 'static>(
     let environment = state.turn_environment(config);
     let body = body::read(&head.headers, body, &environment.config, &environment.memory).await?;
     state.discovery.wait_for_first_answers().await;
-    let context = RequestContext::new(Arc::clone(state), route, head, body.as_zstd);
+    let context = RequestContext::new(Arc::clone(state), route, head);
     let size = body.decoded.len();
     let admit = {
         let (context, config) = (Arc::clone(&context), Arc::clone(&environment.config));
         move || admit::admit_http(&context, &config, body.decoded)
     };
     let mut admitted = blocking::run(size, move || admit::catching_panics(admit)).await?;
+    admitted.zstd_body = body.as_zstd;
     admitted.transcript = saved_transcript(state, &admitted).await.unwrap_or_default();
     let size = size + admitted.transcript.size();
     super::route::route(&context, &environment.config, &mut admitted).await;

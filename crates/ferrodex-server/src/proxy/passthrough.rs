@@ -55,7 +55,7 @@ pub(crate) async fn relay(
 ) -> Result<Response, ErrorResponse> {
     let (mut head, body) = request.into_parts();
     let key = CallerIdentity::of(&head.extensions);
-    let context = RequestContext::new(Arc::clone(state), ApiRoute::Responses, head.clone(), None);
+    let context = RequestContext::new(Arc::clone(state), ApiRoute::Responses, head.clone());
     let caller = route::relayed_caller(&context, config).await;
     let target = routing::native(config, &caller).ok_or_else(|| {
         let message = format!("only the provider `{NATIVE}` serves {}, and it is not in use", head.uri.path());

@@ -51,7 +51,7 @@ pub async fn replay(capture: &Capture) -> Result<Capture, ReplayError> {
     let (mut head, ()) = http::Request::new(()).into_parts();
     head.headers = header_map(&capture.request.headers);
     head.extensions.insert(PathModel(capture.request.model.clone()));
-    let context = RequestContext::new(Arc::new(state), api_route(&capture.request)?, head, None);
+    let context = RequestContext::new(Arc::new(state), api_route(&capture.request)?, head);
     let environment = context.state.turn_environment(context.state.config.load_full());
     let admitted = admit::admit_http(&context, &environment.config, body_bytes(&whole_body(&capture.request)));
     let mut admitted = admitted.map_err(|error| String::from_utf8_lossy(&error.body).into_owned())?;

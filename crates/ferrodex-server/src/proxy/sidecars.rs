@@ -47,7 +47,7 @@ async fn search_or_relay(
 ) -> Result<Response, ErrorResponse> {
     let (mut head, body) = request.into_parts();
     let body = body::read(&head.headers, body, config, &state.memory).await?.decoded;
-    let context = RequestContext::new(Arc::clone(state), ApiRoute::Responses, head.clone(), None);
+    let context = RequestContext::new(Arc::clone(state), ApiRoute::Responses, head.clone());
     let document = admit::parse_json(body.clone(), config)?;
     let request = admit::read_request(&context, document.root())?;
     let mut admitted = admit::admit(&context, request, ReplyFormat::Json, Timestamp::now());
@@ -93,7 +93,7 @@ pub(crate) async fn test(
     let (mut head, _) = request.into_parts();
     // These hold the admin token, which is for no upstream.
     head.headers = HeaderMap::new();
-    let context = RequestContext::new(state, ApiRoute::Responses, head, None);
+    let context = RequestContext::new(state, ApiRoute::Responses, head);
     let (client, now) = (Client::default(), Timestamp::now());
     let search = config.sidecars.search.as_ref().filter(|search| !search.needs_login()).map(async |sidecar| {
         let query = SearchQuery::new(TEST_QUERY, SearchOptions::default());

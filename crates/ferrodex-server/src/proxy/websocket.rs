@@ -53,7 +53,7 @@ pub(crate) async fn upgrade(
 
     state.discovery.wait_for_first_answers().await;
     let permit = state.memory.permit(config.max_in_flight_bytes);
-    let context = RequestContext::new(Arc::clone(&state), ApiRoute::Responses, request.into_parts().0, None);
+    let context = RequestContext::new(Arc::clone(&state), ApiRoute::Responses, request.into_parts().0);
     // Between two programs on one machine, compression only costs time.
     let offer = DeflateTerms::accept_offer(&context.headers).filter(|_| context.key.is_remote);
     let (deflate, answer) = offer.unzip();

@@ -107,7 +107,7 @@ impl World {
                 }
                 Action::WaitsForLimit { .. } => {}
                 Action::Connect(_) => {}
-                Action::Compress(_) => {
+                Action::Compress { .. } => {
                     let request = request.clone();
                     turn.handle(Input::Compressed(Box::new(|| request)), self.now);
                 }
@@ -161,7 +161,7 @@ impl World {
         );
         admitted.transcript = std::mem::take(&mut self.session.transcript);
         // This makes every HTTP turn drop its history while the answer streams.
-        admitted.arrived_as_zstd = true;
+        admitted.zstd_body = Some(bytes::Bytes::new());
         let environment = TurnEnvironment {
             config: Arc::clone(&self.config),
             health: Arc::clone(&self.health),

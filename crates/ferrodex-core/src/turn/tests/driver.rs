@@ -179,7 +179,7 @@ impl TestTurn {
                 }),
                 Action::ReadBuffered => self.turn.handle(Input::NothingBuffered, self.now),
                 Action::ReleaseUpstream | Action::DropUpstream | Action::Connect(_) | Action::WaitsForLimit { .. } => {}
-                Action::Compress(_) => {
+                Action::Compress { .. } => {
                     self.compression_count += 1;
                     let request = self.request.clone();
                     self.turn.handle(Input::Compressed(Box::new(|| request)), self.now);

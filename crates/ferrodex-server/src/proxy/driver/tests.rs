@@ -46,7 +46,7 @@ async fn fixture(mut config: Value) -> Fixture {
     ));
 
     let (head, ()) = http::Request::builder().header("originator", "codex").body(()).unwrap().into_parts();
-    let context = RequestContext::new(state, ApiRoute::Responses, head, None);
+    let context = RequestContext::new(state, ApiRoute::Responses, head);
     let environment = context.state.turn_environment(context.state.config.load_full());
     let body = r#"{"model": "silent/m", "stream": true, "input": "Hello."}"#;
     let mut admitted = admit::admit_http(&context, &environment.config, body.into()).unwrap();
