@@ -8,6 +8,8 @@ use bytes::Bytes;
 const CHUNK_SIZE: usize = 128 << 10;
 /// A piece of this size is worth a system call of its own, so it is sent as it is.
 const LARGE_PIECE_SIZE: usize = 64 << 10;
+/// A larger piece is sent in parts. A fast connection would take all of it with no pause, while other streams wait.
+const MAX_CHUNK_SIZE: usize = 512 << 10;
 
 /// A body made of shared pieces, which is never joined in memory on its way to an HTTP upstream.
 #[derive(Clone, Default)]
@@ -78,7 +80,10 @@ impl Iterator for RopeChunks {
             count += 1;
             size += piece.len();
         }
-        let chunk = if count <= 1 {
+        let first = pieces.front_mut()?;
+        let chunk = if first.len() > MAX_CHUNK_SIZE {
+            first.split_to(MAX_CHUNK_SIZE)
+        } else if count <= 1 {
             pieces.pop_front()?
         } else {
             let mut chunk = Vec::with_capacity(size);

@@ -100,15 +100,23 @@ let offset = location.index(source.len());
         let texts: Vec<String> = sizes.iter().map(|&size| "x".repeat(size)).collect();
         let mut writer = Writer::default();
         writer.array(|writer| {
-for text in &texts {
-writer.value(&Text::from_escaped(text.clone().into()));
-}
-});
+            for text in &texts {
+                writer.value(&Text::from_escaped(text.clone().into()));
+            }
+        });
         let rope = writer.finish();
         let expected = format!("[{}]", texts.iter().map(|text| format!("\"{text}\"")).collect::<Vec<_>>().join(","));
         prop_assert_eq!(rope.len(), expected.len());
         prop_assert_eq!(rope.into_chunks().collect::<Vec<_>>().concat(), expected.into_bytes());
     }
+}
+
+#[test]
+fn a_large_piece_of_a_rope_is_sent_in_parts() {
+    let body: Bytes = (0..1_200_000_u32).map(|number| (number % 251) as u8).collect();
+    let chunks: Vec<Bytes> = Rope::from(body.clone()).into_chunks().collect();
+    assert_eq!(chunks.len(), 3);
+    assert!(chunks.concat() == body);
 }
 
 #[test]

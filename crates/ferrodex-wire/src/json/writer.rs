@@ -251,7 +251,7 @@ macro_rules! serialized_as_json {
     ($($type:ty),*) => {$(
         impl ToJson for $type {
             fn write(&self, writer: &mut Writer) {
-// Writing to a `Vec` cannot fail.
+                // Writing to a `Vec` cannot fail.
                 let _ = serde_json::to_writer(&mut writer.buffer, self);
             }
         }
