@@ -8,6 +8,7 @@ use super::{envelope, stored_reasoning, token};
 use crate::digest::Digest;
 
 /// The ledger keys of one history.
+#[derive(Default)]
 pub(crate) struct LedgerKeys {
     /// Everything to ask the ledger.
     pub(crate) query: LedgerQuery,

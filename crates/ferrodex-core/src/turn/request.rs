@@ -180,7 +180,8 @@ pub(super) struct TurnRequest {
     /// The thread that custody marks are made for. A request with no thread gets one of its own, so that no other
     /// conversation shares its marks.
     pub(super) custody_thread: ThreadId,
-    /// The hashes under which the ledger knows the history's opaque values.
+    /// The hashes under which the ledger knows the history's opaque values. They are dropped with the history, and
+    /// restored with it.
     pub(super) ledger_keys: LedgerKeys,
     /// `None` if the request names no thread.
     pub(super) checkpoint: Option<Checkpoint>,
@@ -297,12 +298,14 @@ impl TurnRequest {
     pub(super) fn drop_history(&mut self, restore: RestoreRequest) {
         self.compressed = Some(CompressedHistory { restore, rough_tokens: self.rough_tokens() });
         self.parsed = self.parsed.outline();
+        self.ledger_keys = LedgerKeys::default();
     }
 
     /// Undoes [`Self::drop_history`], if that was called.
     pub(super) fn restore_history(&mut self) {
         if let Some(compressed) = self.compressed.take() {
             self.parsed = (compressed.restore)();
+            self.ledger_keys.add_new_items(&self.parsed);
         }
     }
 
