@@ -26,6 +26,7 @@ TARGETS: list[tuple[str, tuple[str, ...], str, dict[str, float]]] = [
     ("start", TRANSLATE, "install_mb", {"opencodex": 1 / 8}),
     ("size/10MB", BOTH, CPU, {"size/1MB": 12}),
     ("size/100MB", BOTH, CPU, {"size/10MB": 12}),
+    ("after-pause/100MB", BOTH, CPU, {"after-pause/10MB": 12}),
     ("bystander", BOTH, "gap_ms", {"nginx": 2}),
     ("soak/100k", PASSTHROUGH, "rss_mb", {"soak/10k": 1.2}),
     ("ledger/1M", PASSTHROUGH, CPU, {"ledger/empty": 1.2}),

@@ -23,19 +23,22 @@ PROTOCOLS: Paths = {
     "gemini": ({"adapter": "google", "baseUrl": MOCK}, {}),
 }
 UNHURRIED = {"budget_ms": 900_000}
+# Long enough for ferrodex to return its freed memory, as it does while a real model answers.
+SECONDS_BETWEEN_TURNS = 6
 
 
 def row(workload: str, mode: str, verdicts: list[Row], target: str = "ferrodex", **figures: object) -> Row:
     return {"workload": workload, "mode": mode, "target": target, **tally(verdicts), **figures}
 
 
-def in_turns(cases: dict[str, tuple[Proxy, Row]], count: int, rounds: int = 5) -> Iterator[Row]:
+def in_turns(cases: dict[str, tuple[Proxy, Row]], count: int, rounds: int = 5, pause_seconds: int = 0) -> Iterator[Row]:
     """CPU per request for each workload. They take turns, so machine noise hits all alike."""
     seen: dict[str, list[Row]] = {name: [] for name in cases}
     cpu = dict.fromkeys(cases, 0.0)
     for proxy, request in cases.values():
         proxy.load(**request)  # the first turn of a thread has its blobs to record
     for _ in range(rounds):
+        time.sleep(pause_seconds)
         for name, (proxy, request) in cases.items():
             verdicts, cost = proxy.timed(count=count, tag=f"{proxy.mode}-{name}", **request, **UNHURRIED)
             seen[name] += verdicts
@@ -71,7 +74,9 @@ def sizes(mode: str) -> Iterator[Row]:
         cases = {
             f"size/{n}MB": (stack.enter_context(running(FERRODEX, mode)), {"history": n * MB}) for n in (1, 10, 100)
         }
-        yield from in_turns(cases, count=3, rounds=3)
+        yield from in_turns(cases, count=3, rounds=6)
+        after_pauses = {name.replace("size/", "after-pause/"): case for name, case in cases.items()}
+        yield from in_turns(after_pauses, count=1, rounds=8, pause_seconds=SECONDS_BETWEEN_TURNS)
 
 
 def paths(mode: str) -> Iterator[Row]:
