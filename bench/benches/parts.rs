@@ -15,9 +15,7 @@ use ferrodex_core::health::HealthTable;
 use ferrodex_core::log::record::Outcome;
 use ferrodex_core::memory::MemoryLimit;
 use ferrodex_core::routing::{self, Caller};
-use ferrodex_core::turn::{
-    Action, AdmittedRequest, Client, Input, LookupResult, SocketStatus, Turn, TurnEnvironment, UpstreamEvent,
-};
+use ferrodex_core::turn::{Action, AdmittedRequest, Client, Input, SocketStatus, Turn, TurnEnvironment, UpstreamEvent};
 use ferrodex_store::{Store, StoreSettings};
 use ferrodex_wire::ClientKind;
 use ferrodex_wire::json::Document;
@@ -46,7 +44,7 @@ fn run(turn: &mut Turn) -> bool {
     let mut is_completed = false;
     loop {
         match turn.poll(NOW) {
-            Action::Lookup(_) => turn.handle(Input::LookupDone(LookupResult::default()), NOW),
+            Action::Lookup(_) => turn.handle(Input::LookupDone(Box::default()), NOW),
             Action::Compute { .. } => turn.handle(Input::Compute(SocketStatus::default()), NOW),
             Action::Send(request) => request.body.into_chunks().for_each(drop),
             Action::ReadBuffered => turn.handle(Input::NothingBuffered, NOW),

@@ -11,9 +11,7 @@ use ferrodex_core::log::record::Outcome;
 use ferrodex_core::memory::MemoryLimit;
 use ferrodex_core::routing::{self, Caller};
 use ferrodex_core::thread::ThreadId;
-use ferrodex_core::turn::{
-    Action, AdmittedRequest, Client, Input, LookupResult, SocketStatus, Turn, TurnEnvironment, UpstreamEvent,
-};
+use ferrodex_core::turn::{Action, AdmittedRequest, Client, Input, SocketStatus, Turn, TurnEnvironment, UpstreamEvent};
 use ferrodex_wire::failure::Failure;
 use ferrodex_wire::json::Document;
 use ferrodex_wire::reply::ReplyFormat;
@@ -147,7 +145,7 @@ impl Exchange {
         let mut payloads = [].iter();
         loop {
             let input = match turn.poll(NOW) {
-                Action::Lookup(_) => Input::LookupDone(LookupResult::default()),
+                Action::Lookup(_) => Input::LookupDone(Box::default()),
                 Action::Compute { .. } => Input::Compute(SocketStatus::default()),
                 Action::Send(request) => {
                     request.body.into_chunks().for_each(drop);
@@ -157,7 +155,7 @@ impl Exchange {
                 Action::ReadBuffered => Input::NothingBuffered,
                 Action::Wait { .. } if self.reply.is_none() => {
                     let body = br#"{"error":{"message":"That will not do."}}"#;
-                    Input::Upstream(UpstreamEvent::Failed(Failure::from_http(400, &HeaderMap::new(), body, NOW)))
+                    Input::Upstream(UpstreamEvent::from(Failure::from_http(400, &HeaderMap::new(), body, NOW)))
                 }
                 Action::Wait { .. } => {
                     Input::Upstream(payloads.next().cloned().map_or(UpstreamEvent::Closed, UpstreamEvent::Payload))

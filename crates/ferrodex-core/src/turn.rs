@@ -206,7 +206,7 @@ impl Turn {
         turn.offer_search();
         match failure {
             Some(failure) => turn.fail(TurnError::permanent(failure), now),
-            None => turn.queued.push_back(Action::Lookup(turn.lookup(now))),
+            None => turn.queued.push_back(Action::Lookup(Box::new(turn.lookup(now)))),
         }
         turn
     }
@@ -244,7 +244,7 @@ impl Turn {
             return Action::Log(record);
         }
         if let Some(output) = self.downstream.take_output(self.has_ended(), &self.environment, now) {
-            return Action::Write(output);
+            return Action::Write(Box::new(output));
         }
         if let Some(action) = self.compress_if_worthwhile() {
             return action;
@@ -258,7 +258,7 @@ impl Turn {
             Phase::Due(due) if due.not_before <= now => Action::Compute { bytes: self.request.work_bytes() },
             Phase::Due(due) => Action::Wait { until: due.not_before.min(wake_at) },
             Phase::Reading(attempt) => Action::Wait { until: attempt.deadline().min(wake_at) },
-            Phase::Ended => Action::Done(self.take_transcript()),
+            Phase::Ended => Action::Done(Box::new(self.take_transcript())),
         }
     }
 
@@ -270,7 +270,7 @@ impl Turn {
         match input {
             Input::LookupDone(result) => match std::mem::replace(&mut self.phase, Phase::Idle) {
                 Phase::Describing(describing) => self.on_stored_descriptions(*describing, result.ledger, now),
-                _ => self.on_lookup(result, now),
+                _ => self.on_lookup(*result, now),
             },
             Input::Compute(sockets) => match std::mem::replace(&mut self.phase, Phase::Idle) {
                 Phase::Due(due) => self.start_send(due, sockets, now),
@@ -298,7 +298,7 @@ impl Turn {
                 self.end(Outcome::Incomplete, None, now);
             }
             Input::ClientGone => self.end(Outcome::Cancelled, None, now),
-            Input::Abort(failure) => self.fail(TurnError::own(failure), now),
+            Input::Abort(failure) => self.fail(TurnError::own(*failure), now),
         }
     }
 
@@ -361,7 +361,7 @@ impl Turn {
         {
             let failure = attempt.timeout_failure();
             self.queued.push_back(Action::DropUpstream);
-            self.on_upstream_event(UpstreamEvent::Failed(failure), now);
+            self.on_upstream_event(UpstreamEvent::from(failure), now);
             return;
         }
         if now >= self.downstream.keep_alive_at() {

@@ -84,7 +84,7 @@ impl Upstream {
         let connecting = async move {
             let token = match credentials.authorize(&mut request, &body, &target, &credential).await {
                 Ok(token) => token,
-                Err(failure) => return (UpstreamEvent::Failed(failure), Self::Idle),
+                Err(failure) => return (UpstreamEvent::from(failure), Self::Idle),
             };
             let request = RequestBuilder::from_parts(client, request);
             if transport == Transport::Http {

@@ -277,6 +277,10 @@ impl Raw {
         &self.0
     }
 
+    pub(crate) fn into_bytes(self) -> Bytes {
+        self.0
+    }
+
     /// Copies the value, so that the copy does not keep the whole source buffer in memory.
     pub fn detached(&self) -> Self {
         Self(Bytes::copy_from_slice(&self.0))

@@ -22,10 +22,11 @@ use crate::log::record::{LogRecord, Transport};
 use crate::routing::target::Target;
 use crate::spend::{SpendQuery, Spent};
 
-/// What the driver must do next.
+/// What the driver must do next. An action and an [`Input`] are moved for every event of a reply, so their large variants
+/// are boxed.
 pub enum Action {
     /// Ask the store, and answer with [`Input::LookupDone`].
-    Lookup(Lookup),
+    Lookup(Box<Lookup>),
     /// Pass in [`Input::Compute`]. That takes time in proportion to `bytes`, so a driver that serves other turns
     /// should do it on another thread if they are many.
     Compute { bytes: usize },
@@ -59,14 +60,14 @@ pub enum Action {
     /// Add this row to the request log.
     Log(Box<LogRecord>),
     /// Send this to the client. Polling again means that the client has taken it.
-    Write(Output),
+    Write(Box<Output>),
     /// The turn is over. The transcript is kept for a request that continues it.
-    Done(Transcript),
+    Done(Box<Transcript>),
 }
 
 /// What happened.
 pub enum Input {
-    LookupDone(LookupResult),
+    LookupDone(Box<LookupResult>),
     /// Lets the turn prepare a send, or work out what follows a failed one.
     Compute(SocketStatus),
     Upstream(UpstreamEvent),
@@ -85,7 +86,7 @@ pub enum Input {
     /// The client has disconnected. Poll on until [`Action::Log`], so that the turn is logged.
     ClientGone,
     /// ferrodex itself has failed, so the turn must end with this error.
-    Abort(Failure),
+    Abort(Box<Failure>),
 }
 
 /// All that a turn needs from the store before its first send.
@@ -119,7 +120,6 @@ pub struct SocketStatus {
 
 /// One step of an upstream's reply. HTTP, SSE and WebSocket all produce these.
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "an event is handled at once and never stored")]
 pub enum UpstreamEvent {
     /// The connection has taken the whole request. This need not come before the reply, nor at all.
     RequestSent,
@@ -132,9 +132,15 @@ pub enum UpstreamEvent {
     /// The body ended cleanly. The answer may still be incomplete.
     Closed,
     /// The reply had an error status, or the connection failed.
-    Failed(Failure),
+    Failed(Box<Failure>),
     /// This machine lacks the memory or the file descriptors for the send. The text says which.
     LocalFault(String),
+}
+
+impl From<Failure> for UpstreamEvent {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(Box::new(failure))
+    }
 }
 
 /// A request for the driver to send upstream.

@@ -273,7 +273,7 @@ impl Attempt {
             }
             UpstreamEvent::Failed(failure) => {
                 self.decoder.end(false, &mut events);
-                events.push(failure.into());
+                events.push(Event::Failure(failure));
             }
             UpstreamEvent::LocalFault(message) => return Some(AttemptEnd::LocalFault(unavailable(message))),
         }

@@ -44,12 +44,12 @@ impl Turn {
         }
         let images = Image::all_in(&request.parsed.items);
         let ledger = LedgerQuery { marks: images.iter().map(Image::ledger_key).collect(), ..LedgerQuery::default() };
-        self.queued.push_back(Action::Lookup(Lookup {
+        self.queued.push_back(Action::Lookup(Box::new(Lookup {
             ledger,
             health: Vec::new(),
             counts_toward_limits: false,
             spend: None,
-        }));
+        })));
         self.phase = Phase::Describing(Box::new(Describing {
             peer,
             reason,

@@ -30,11 +30,11 @@ impl CapturedReplies {
             if let Some(recorder) = recorder {
                 recorder.on_error_status(status, &body, &[]);
             }
-            events.push(UpstreamEvent::Failed(Failure::from_http(status, &headers, &body, Timestamp::now())));
+            events.push(UpstreamEvent::from(Failure::from_http(status, &headers, &body, Timestamp::now())));
         } else {
             events.extend(reply.events.iter().map(body_bytes).map(UpstreamEvent::Payload));
             let failure = reply.failure.map(|it| Failure { status: it.status, ..Failure::new(it.kind, it.message) });
-            events.extend(failure.map(UpstreamEvent::Failed));
+            events.extend(failure.map(UpstreamEvent::from));
         }
         events
     }

@@ -142,8 +142,8 @@ impl TurnDriver {
         match action {
             Action::Lookup(lookup) => {
                 // This future is large, and unless it is boxed a turn holds room for it until it ends.
-                let result = Box::pin(look_up(&self.context, lookup)).await;
-                self.handle(Input::LookupDone(result));
+                let result = Box::pin(look_up(&self.context, *lookup)).await;
+                self.handle(Input::LookupDone(Box::new(result)));
             }
             Action::Compute { bytes } => {
                 let turn = Arc::clone(&self.turn);
@@ -185,8 +185,8 @@ impl TurnDriver {
             Action::Store(write) => self.context.store.record(write).await,
             Action::StoreWithLog(write) => self.context.store.record_with_log(write),
             Action::Log(record) => self.log(*record).await,
-            Action::Write(output) => return Some(DriverStep::Output(output)),
-            Action::Done(transcript) => return Some(DriverStep::Done(transcript)),
+            Action::Write(output) => return Some(DriverStep::Output(*output)),
+            Action::Done(transcript) => return Some(DriverStep::Done(*transcript)),
         }
         self.now = self.clock.now();
         None
@@ -243,7 +243,7 @@ impl TurnDriver {
                     () = stopping.cancelled() => (FailureKind::Server, "ferrodex was stopped while this turn waited for a limit"),
                     () = stop_waiting.cancelled() => (FailureKind::Invalid, "this turn was stopped in the dashboard while it waited for a limit"),
                 };
-                return Input::Abort(Failure::new(kind, message));
+                return Input::Abort(Box::new(Failure::new(kind, message)));
             }
             if !side_turns.is_empty()
                 && let Some(answered) = side_turns.next().await

@@ -13,7 +13,7 @@ pub(super) fn connection_failure(error: &reqwest::Error) -> UpstreamEvent {
         return UpstreamEvent::LocalFault(format!("ferrodex has no file descriptor left; {}", open_files::ADVICE));
     }
     if was_not_begun(error) {
-        return UpstreamEvent::Failed(Failure::not_begun());
+        return UpstreamEvent::from(Failure::not_begun());
     }
     let cause = root_cause(error);
     let failure = if cause.contains("UnknownIssuer") {
@@ -25,12 +25,12 @@ pub(super) fn connection_failure(error: &reqwest::Error) -> UpstreamEvent {
     } else {
         Failure::new(FailureKind::Cut, format!("the connection broke: {cause}"))
     };
-    UpstreamEvent::Failed(failure)
+    UpstreamEvent::from(failure)
 }
 
 pub(super) fn event_too_large(limit: usize) -> UpstreamEvent {
     let message = format!("an event of the reply is over ferrodex's limit of {limit} bytes; raise `maxEventBytes`");
-    UpstreamEvent::Failed(Failure::new(FailureKind::Invalid, message))
+    UpstreamEvent::from(Failure::new(FailureKind::Invalid, message))
 }
 
 /// HTTP/2 guarantees that the server did nothing with a stream that it refused, or that came after its goodbye.

@@ -93,7 +93,7 @@ async fn read_head(
         if let Some(token) = token {
             token.on_failure(&mut failure);
         }
-        Upstream::Ending(vec![UpstreamEvent::Failed(failure)].into_iter())
+        Upstream::Ending(vec![UpstreamEvent::from(failure)].into_iter())
     };
     (UpstreamEvent::Headers(headers), next_state)
 }

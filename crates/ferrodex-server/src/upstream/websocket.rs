@@ -97,11 +97,11 @@ fn refused(status: StatusCode, issuer: Issuer) -> (UpstreamEvent, Upstream) {
     let is_unauthorized = status == StatusCode::UNAUTHORIZED;
     let mut failure = Failure::new(FailureKind::SocketUnusable, message);
     failure.status = is_unauthorized.then_some(status.as_u16());
-    (UpstreamEvent::Failed(failure), Upstream::UpgradeRefused(UpgradeRefusal { issuer, is_unauthorized }))
+    (UpstreamEvent::from(failure), Upstream::UpgradeRefused(UpgradeRefusal { issuer, is_unauthorized }))
 }
 
 fn broken(error: &Error) -> UpstreamEvent {
-    UpstreamEvent::Failed(Failure::new(FailureKind::Cut, format!("the socket broke: {error}")))
+    UpstreamEvent::from(Failure::new(FailureKind::Cut, format!("the socket broke: {error}")))
 }
 
 impl UpstreamSocket {
@@ -128,7 +128,7 @@ impl UpstreamSocket {
             Ok(Message::Text(text)) => UpstreamEvent::Payload(text.into()),
             Ok(Message::Binary(bytes)) => UpstreamEvent::Payload(bytes),
             Ok(Message::Close(Some(close))) => {
-                UpstreamEvent::Failed(Failure::from_close(close.code.into(), &close.reason))
+                UpstreamEvent::from(Failure::from_close(close.code.into(), &close.reason))
             }
             Ok(Message::Close(None)) => broken(&Error::ConnectionClosed),
             Ok(Message::Ping(_) | Message::Pong(_) | Message::Frame(_)) => UpstreamEvent::Activity,

@@ -69,7 +69,7 @@ impl Request {
             None => return Err(RequestError::new("model", "must be a string")),
         };
         Ok(Self {
-            body: body.raw().map(|raw| raw.as_bytes().clone()).unwrap_or_default(),
+            body: body.raw().map(Raw::into_bytes).unwrap_or_default(),
             fields: body.fields().filter_map(|(key, value)| Some((key.text()?, value.raw()?))).collect(),
             ..Self::empty(protocol, model, body.get("stream").bool().unwrap_or(false))
         })

@@ -10,9 +10,7 @@ use ferrodex_core::config::ResolvedConfig;
 use ferrodex_core::health::HealthTable;
 use ferrodex_core::memory::MemoryLimit;
 use ferrodex_core::routing::{self, Caller};
-use ferrodex_core::turn::{
-    Action, AdmittedRequest, Client, Input, LookupResult, SocketStatus, Turn, TurnEnvironment, UpstreamEvent,
-};
+use ferrodex_core::turn::{Action, AdmittedRequest, Client, Input, SocketStatus, Turn, TurnEnvironment, UpstreamEvent};
 use ferrodex_testkit::{Context, Issued, Profile, Vendor, items};
 use ferrodex_wire::ClientKind;
 use ferrodex_wire::json::Document;
@@ -64,7 +62,7 @@ fn sent(config: &Arc<ResolvedConfig>, model: &str, input: &[Value], tools: &[Val
     let mut turn = Turn::new(admitted, environment, NOW);
     loop {
         match turn.poll(NOW) {
-            Action::Lookup(_) => turn.handle(Input::LookupDone(LookupResult::default()), NOW),
+            Action::Lookup(_) => turn.handle(Input::LookupDone(Box::default()), NOW),
             Action::Compute { .. } => turn.handle(Input::Compute(SocketStatus::default()), NOW),
             Action::Send(request) => return (turn, serde_json::from_slice(&request.body.into_bytes()).unwrap()),
             _ => panic!("the turn for {model} made no send"),

@@ -68,7 +68,10 @@ impl World {
                     let query = lookup.ledger;
                     ledger.facts.retain(|key, _| query.values.contains(key) || query.marks.contains(key));
                     ledger.reasoning.retain(|key, _| query.reasoning.contains(key));
-                    turn.handle(Input::LookupDone(LookupResult { ledger, ..LookupResult::default() }), self.now);
+                    turn.handle(
+                        Input::LookupDone(Box::new(LookupResult { ledger, ..LookupResult::default() })),
+                        self.now,
+                    );
                 }
                 Action::Compute { .. } => turn.handle(Input::Compute(self.session.sockets), self.now),
                 Action::Send(request) => {
@@ -121,7 +124,7 @@ impl World {
                 }
                 // The thread must survive whether or not a plain summary was kept.
                 Action::Spawn(_) | Action::Ask { .. } => {}
-                Action::Done(transcript) => break transcript,
+                Action::Done(transcript) => break *transcript,
             }
         };
 
@@ -184,14 +187,14 @@ impl World {
     fn upstream_event(&self, step: Option<Wire>) -> UpstreamEvent {
         match step {
             Some(Wire::Event(event)) => UpstreamEvent::Payload(event.to_string().into()),
-            Some(Wire::Status(status, body)) => UpstreamEvent::Failed(Failure::from_http(
+            Some(Wire::Status(status, body)) => UpstreamEvent::from(Failure::from_http(
                 status,
                 &HeaderMap::new(),
                 body.to_string().as_bytes(),
                 self.now,
             )),
-            Some(Wire::Close(code, reason)) => UpstreamEvent::Failed(Failure::from_close(code, &reason)),
-            Some(Wire::Cut) => UpstreamEvent::Failed(Failure::new(FailureKind::Cut, "cut")),
+            Some(Wire::Close(code, reason)) => UpstreamEvent::from(Failure::from_close(code, &reason)),
+            Some(Wire::Cut) => UpstreamEvent::from(Failure::new(FailureKind::Cut, "cut")),
             Some(Wire::Rejecting) => UpstreamEvent::Activity,
             None => UpstreamEvent::Closed,
         }

@@ -139,7 +139,7 @@ impl TestTurn {
 
     pub(super) fn refuse(&mut self, status: u16, message: &str) {
         let body = json!({"error": {"message": message}}).to_string();
-        self.upstream(UpstreamEvent::Failed(Failure::from_http(status, &HeaderMap::new(), body.as_bytes(), self.now)));
+        self.upstream(UpstreamEvent::from(Failure::from_http(status, &HeaderMap::new(), body.as_bytes(), self.now)));
     }
 
     /// Lets time pass with nothing from the upstream, for `seconds` or until the turn is done.
@@ -167,7 +167,7 @@ impl TestTurn {
             match self.turn.poll(self.now) {
                 Action::Lookup(_) => {
                     let result = LookupResult { ledger: self.ledger.clone(), ..LookupResult::default() };
-                    self.turn.handle(Input::LookupDone(result), self.now);
+                    self.turn.handle(Input::LookupDone(Box::new(result)), self.now);
                 }
                 Action::Compute { .. } => self.turn.handle(Input::Compute(SocketStatus::default()), self.now),
                 Action::Send(request) => self.sends.push(TestSend {

@@ -60,7 +60,7 @@ fn an_omitted_effort_stays_with_its_target() {
 }
 
 fn cut() -> UpstreamEvent {
-    UpstreamEvent::Failed(Failure::new(FailureKind::Cut, "the connection broke"))
+    UpstreamEvent::from(Failure::new(FailureKind::Cut, "the connection broke"))
 }
 
 fn with_responses_providers(config: &mut Value) {
@@ -123,7 +123,7 @@ fn only_a_reply_with_no_output_counts_as_empty() {
     assert_eq!((&turn.record().recovery_kinds[..], proxy.cooldown_count()), (&[SendReason::EmptyCompletion][..], 0));
 
     let mut turn = proxy.ask("a/m");
-    turn.upstream(UpstreamEvent::Failed(Failure::new(FailureKind::Server, "the model's reply was empty")));
+    turn.upstream(UpstreamEvent::from(Failure::new(FailureKind::Server, "the model's reply was empty")));
     assert_eq!((turn.record().send_count, proxy.cooldown_count()), (1, 1));
 }
 

@@ -72,7 +72,7 @@ impl LoggedTurn {
         }
         let mut turn = self.lock();
         if catch_unwind(AssertUnwindSafe(|| turn.handle(input, now))).is_err() {
-            turn.handle(Input::Abort(Failure::new(FailureKind::Invalid, INTERNAL_ERROR)), now);
+            turn.handle(Input::Abort(Box::new(Failure::new(FailureKind::Invalid, INTERNAL_ERROR))), now);
         }
     }
 

@@ -56,7 +56,7 @@ async fn fixture(mut config: Value) -> Fixture {
     tokio::time::pause();
     let mut driver = TurnDriver::new(admitted, context, environment);
     assert!(matches!(driver.turn.poll(driver.now), Action::Lookup(_)));
-    driver.handle(Input::LookupDone(LookupResult::default()));
+    driver.handle(Input::LookupDone(Box::default()));
     Fixture { driver, _provider: provider, _home: home }
 }
 

@@ -239,7 +239,10 @@ impl World {
             match turn.poll(self.now) {
                 Action::Lookup(_) => {
                     turn.handle(
-                        Input::LookupDone(LookupResult { ledger: self.ledger.clone(), ..LookupResult::default() }),
+                        Input::LookupDone(Box::new(LookupResult {
+                            ledger: self.ledger.clone(),
+                            ..LookupResult::default()
+                        })),
                         self.now,
                     );
                 }

@@ -206,7 +206,7 @@ impl Provider {
 }
 
 fn http_error(status: u16, body: &str) -> UpstreamEvent {
-    UpstreamEvent::Failed(Failure::from_http(status, &HeaderMap::new(), body.as_bytes(), Timestamp::UNIX_EPOCH))
+    UpstreamEvent::from(Failure::from_http(status, &HeaderMap::new(), body.as_bytes(), Timestamp::UNIX_EPOCH))
 }
 
 fn random_words(rng: &mut Rng) -> String {

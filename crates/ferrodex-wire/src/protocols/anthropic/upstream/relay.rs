@@ -88,7 +88,7 @@ impl EventReader for AnthropicRelay {
         };
         self.relayed_bytes += event.bytes().len();
         if let Some(raw) = event.raw() {
-            events.push(Event::Relayed(RelayedEvent { name, data: raw.as_bytes().clone(), kind }));
+            events.push(Event::Relayed(RelayedEvent { name, data: raw.into_bytes(), kind }));
         }
         Ok(())
     }

@@ -221,6 +221,6 @@ fn has_expected_counts(usage: Json<'_>) -> bool {
 
 fn push_relayed(name: Text, data: Option<Raw>, kind: RelayedKind, events: &mut Vec<Event>) {
     if let Some(data) = data {
-        events.push(Event::Relayed(RelayedEvent { name, data: data.as_bytes().clone(), kind }));
+        events.push(Event::Relayed(RelayedEvent { name, data: data.into_bytes(), kind }));
     }
 }
