@@ -14,7 +14,7 @@ use crate::{Options, WiringProbe};
 /// A driver for a streamed request from Codex, whose provider accepts connections and never answers.
 struct Fixture {
     driver: Box<TurnDriver>,
-    _provider: TcpListener,
+    provider: TcpListener,
     _home: TempDir,
 }
 
@@ -48,16 +48,21 @@ async fn fixture(mut config: Value) -> Fixture {
     let (head, ()) = http::Request::builder().header("originator", "codex").body(()).unwrap().into_parts();
     let context = RequestContext::new(state, ApiRoute::Responses, head);
     let environment = context.state.turn_environment(context.state.config.load_full());
-    let body = r#"{"model": "silent/m", "stream": true, "input": "Hello."}"#;
-    let mut admitted = admit::admit_http(&context, &environment.config, body.into()).unwrap();
-    route::route(&context, &environment.config, &mut admitted).await;
+    let admitted = routed_request(&context, &environment.config).await;
     // The store works on threads of its own, which a paused clock would not wait for. So the lookup is answered here.
     context.store.close().await;
     tokio::time::pause();
     let mut driver = TurnDriver::new(admitted, context, environment);
     assert!(matches!(driver.turn.poll(driver.now), Action::Lookup(_)));
     driver.handle(Input::LookupDone(Box::default()));
-    Fixture { driver, _provider: provider, _home: home }
+    Fixture { driver, provider, _home: home }
+}
+
+async fn routed_request(context: &Arc<RequestContext>, config: &Arc<ResolvedConfig>) -> AdmittedRequest {
+    let body = r#"{"model": "silent/m", "stream": true, "input": "Hello."}"#;
+    let mut admitted = admit::admit_http(context, config, body.into()).unwrap();
+    route::route(context, config, &mut admitted).await;
+    admitted
 }
 
 fn last_event(output: &Output) -> Value {
@@ -92,4 +97,16 @@ async fn a_panic_ends_its_turn_with_a_terminal_event() {
     }
     assert_eq!(last["type"], "response.failed");
     assert_eq!(last["response"]["error"]["message"], INTERNAL_ERROR);
+}
+
+#[tokio::test]
+async fn a_side_turn_runs_while_a_slow_client_holds_up_its_parent() {
+    let Fixture { mut driver, provider, _home } = fixture(json!({})).await;
+    tokio::time::resume();
+    let admitted = routed_request(&driver.context, &driver.environment.config).await;
+    let turn = Box::new(SideTurn { admitted, needs_routing: false });
+    driver.perform(Action::Ask { id: 0, turn }, pin!(pending::<()>())).await;
+
+    // The parent is not run again, so only the side turn can connect.
+    assert!(timeout(Duration::from_secs(30), provider.accept()).await.is_ok());
 }
