@@ -388,7 +388,7 @@ impl Turn {
             return None;
         }
         attempt.has_tried_compression = true;
-        Some(Action::Compress { body: self.request.parsed.body.clone(), as_zstd: self.request.zstd_body.clone() })
+        Some(Action::Compress { body: self.request.parsed.body.clone(), zstd_body: self.request.zstd_body.clone() })
     }
 
     fn on_compressed(&mut self, restore: RestoreRequest) {

@@ -45,9 +45,9 @@ pub enum Action {
     ReleaseUpstream,
     /// The rest of the upstream's reply is not wanted. Close its connection.
     DropUpstream,
-    /// Compress this request body, and answer with [`Input::Compressed`]. This is optional. `as_zstd` is the body as
+    /// Compress this request body, and answer with [`Input::Compressed`]. This is optional. `zstd_body` is the body as
     /// the client sent it, if that was compressed already.
-    Compress { body: Bytes, as_zstd: Option<Bytes> },
+    Compress { body: Bytes, zstd_body: Option<Bytes> },
     /// Run one more turn in the background, with the same caller. Nobody reads its reply.
     Spawn(Box<AdmittedRequest>),
     /// Run one more turn with the same caller, and pass in its reply as [`Input::Answered`] with this `id`. While

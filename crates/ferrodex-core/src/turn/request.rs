@@ -180,8 +180,8 @@ pub(super) struct TurnRequest {
     /// The thread that custody marks are made for. A request with no thread gets one of its own, so that no other
     /// conversation shares its marks.
     pub(super) custody_thread: ThreadId,
-    /// The hashes under which the ledger knows the history's opaque values. They are dropped with the history, and
-    /// restored with it.
+    /// The hashes under which the ledger knows the history's opaque values. They are dropped with the history. Only
+    /// the keys of its items are restored, since the others are for the turn's first lookup.
     pub(super) ledger_keys: LedgerKeys,
     /// `None` if the request names no thread.
     pub(super) checkpoint: Option<Checkpoint>,

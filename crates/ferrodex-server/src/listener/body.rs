@@ -26,7 +26,7 @@ const RESERVE_FACTOR: usize = 8;
 pub(crate) struct RequestBody {
     pub(crate) decoded: Bytes,
     /// The body as it was sent, if it was compressed with zstd.
-    pub(crate) as_zstd: Option<Bytes>,
+    pub(crate) zstd_body: Option<Bytes>,
 }
 
 pub(crate) async fn read(
@@ -40,14 +40,14 @@ pub(crate) async fn read(
     let as_sent = collected.map_err(|_| overdue(config))??;
     let encoding = headers.get(header::CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase());
     match encoding.as_deref() {
-        None | Some(b"" | b"identity") => Ok(RequestBody { decoded: as_sent, as_zstd: None }),
+        None | Some(b"" | b"identity") => Ok(RequestBody { decoded: as_sent, zstd_body: None }),
         Some(b"zstd") => {
             let decoder = zstd::Decoder::with_buffer(as_sent.clone().reader()).map_err(invalid_encoding)?;
-            Ok(RequestBody { decoded: decompress(decoder, new_buffer()).await?, as_zstd: Some(as_sent) })
+            Ok(RequestBody { decoded: decompress(decoder, new_buffer()).await?, zstd_body: Some(as_sent) })
         }
         Some(b"gzip" | b"x-gzip") => {
             let decoder = MultiGzDecoder::new(as_sent.reader());
-            Ok(RequestBody { decoded: decompress(decoder, new_buffer()).await?, as_zstd: None })
+            Ok(RequestBody { decoded: decompress(decoder, new_buffer()).await?, zstd_body: None })
         }
         Some(_) => {
             let message = "ferrodex cannot read this Content-Encoding; send zstd, gzip or none";

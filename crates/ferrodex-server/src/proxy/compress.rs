@@ -33,12 +33,12 @@ pub(super) async fn for_upstream(request: &mut UpstreamRequest) {
 /// Keeps a client's `body` compressed, and returns the function that reads the request from it again.
 pub(super) async fn in_memory(
     body: Bytes,
-    as_zstd: Option<Bytes>,
+    zstd_body: Option<Bytes>,
     context: &Arc<RequestContext>,
     environment: &TurnEnvironment,
 ) -> Option<RestoreRequest> {
     let limit = environment.config.max_in_flight_bytes;
-    let compressed = match as_zstd {
+    let compressed = match zstd_body {
         Some(as_sent) => as_sent,
         None => {
             let body_size = body.len();

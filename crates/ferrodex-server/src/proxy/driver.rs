@@ -169,8 +169,8 @@ impl TurnDriver {
                 // Other replicas should hear of a new cooldown now, and not only when this turn ends.
                 self.context.store.publish_health(self.environment.health.take_updates());
             }
-            Action::Compress { body, as_zstd } => {
-                if let Some(restore) = compress::in_memory(body, as_zstd, &self.context, &self.environment).await {
+            Action::Compress { body, zstd_body } => {
+                if let Some(restore) = compress::in_memory(body, zstd_body, &self.context, &self.environment).await {
                     self.handle(Input::Compressed(restore));
                 }
             }

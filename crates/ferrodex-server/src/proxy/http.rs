@@ -150,7 +150,7 @@ pub(super) async fn read_and_admit<T: Send + 'static>(
         move || admit::admit_http(&context, &config, body.decoded)
     };
     let mut admitted = blocking::run(size, move || admit::catching_panics(admit)).await?;
-    admitted.zstd_body = body.as_zstd;
+    admitted.zstd_body = body.zstd_body;
     admitted.transcript = saved_transcript(state, &admitted).await.unwrap_or_default();
     let size = size + admitted.transcript.size();
     super::route::route(&context, &environment.config, &mut admitted).await;

@@ -6,9 +6,9 @@ use bytes::Bytes;
 
 /// Small pieces are gathered into chunks of about this size before they are sent.
 const CHUNK_SIZE: usize = 128 << 10;
-/// A piece of this size is worth a system call of its own, so it is sent as it is.
+/// A piece of this size is worth a system call of its own, so it is not copied.
 const LARGE_PIECE_SIZE: usize = 64 << 10;
-/// A larger piece is sent in parts. A fast connection would take all of it with no pause, while other streams wait.
+/// A piece over this size is sent in parts. A fast connection would take all of it at once, while other streams wait.
 const MAX_CHUNK_SIZE: usize = 512 << 10;
 
 /// A body made of shared pieces, which is never joined in memory on its way to an HTTP upstream.

@@ -197,7 +197,7 @@ impl<S: Simd> Parser<'_, S> {
         })
     }
 
-    /// Does what comes before each value in the container whose node is at `container`.
+    /// Reads the key of an object's next member, or counts an array's next element. `container` is the node of either.
     #[inline(always)]
     fn start_member(&mut self, container: u32, kind: NodeKind) -> Result<(), Error> {
         if kind == NodeKind::Object {
