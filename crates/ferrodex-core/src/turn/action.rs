@@ -22,8 +22,8 @@ use crate::log::record::{LogRecord, Transport};
 use crate::routing::target::Target;
 use crate::spend::{SpendQuery, Spent};
 
-/// What the driver must do next. An action and an [`Input`] are moved for every event of a reply, so their large variants
-/// are boxed.
+/// What the driver must do next. An action and an [`Input`] are moved for every event of a reply, so their large
+/// variants are boxed.
 pub enum Action {
     /// Ask the store, and answer with [`Input::LookupDone`].
     Lookup(Box<Lookup>),
