@@ -116,7 +116,7 @@ pub fn edit<T>(
     Ok((outcome, save_draft(file, draft)?))
 }
 
-/// The caller must hold the file's lock.
+/// The part of [`edit`] that is not generic, so that it is compiled once. The caller must hold the file's lock.
 fn save_draft(file: &Path, draft: Draft) -> Result<ResolvedConfig, Error> {
     let (text, config) = draft.finish(&variable).map_err(Error::Refused)?;
     atomic::write(file, text.as_bytes(), Mode::Private)?;

@@ -102,7 +102,7 @@ impl SearchApi {
         let parameters = facts.parameters(&query_of(conversation), &options);
         let headers = vec![("accept", "application/json".to_owned())];
         if !facts.is_get {
-            let body = Raw::of(&Value::Object(parameters)).as_bytes().clone().into();
+            let body = Raw::of(&Value::Object(parameters)).into_bytes().into();
             return EncodedRequest { path: facts.path.clone(), headers, body, ..EncodedRequest::default() };
         }
         let pair = |(name, value): (&String, &Value)| {

@@ -115,7 +115,7 @@ impl AnthropicReplyWriter {
                 writer.field("index", &index.saturating_add(self.index as u64));
             });
         });
-        renumbered.as_bytes().clone()
+        renumbered.into_bytes()
     }
 
     /// Writes the assembled message. This does nothing if the reply is streamed.
@@ -268,7 +268,7 @@ impl ReplyWriter for AnthropicReplyWriter {
         error.extend([("type".into(), type_name.into()), ("message".into(), message.into())]);
         let event = events::event("error", |writer| writer.field("error", &Value::from(error)));
         if may_refuse {
-            return Some(client_error.to_response(status, event.as_bytes().clone()));
+            return Some(client_error.to_response(status, event.into_bytes()));
         }
         outbox.verbatim(b"error", event.as_bytes());
         None
